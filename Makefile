@@ -1,0 +1,46 @@
+# Every target builds the environment that it needs in .venv, from a bare Python 3.11.
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+BIN := .venv/bin
+INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-version-check \
+	-c constraints.txt
+# mypy and import-linter can follow only a strict editable install: a link for each source file.
+EDITABLE := --config-settings editable_mode=strict --editable
+SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
+
+.PHONY: demo test quick lint install dev clean FORCE
+
+demo: install
+	@$(BIN)/ebt-node demo $(ARGS)
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+quick: dev
+	$(BIN)/pytest -m 'not slow and not interop and not spark' $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p ebt_node
+	$(BIN)/lint-imports
+
+install: .venv/installed
+dev: .venv/installed-dev
+
+clean:
+	rm -rf .venv build *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# Changes only when a source file is added or removed, which is when the links must be made again.
+.venv/sources: FORCE | $(BIN)/python
+	@echo $(SOURCES) | cmp -s - $@ || echo $(SOURCES) > $@
+
+.venv/installed: pyproject.toml constraints.txt .venv/sources
+	$(INSTALL) $(EDITABLE) .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt .venv/sources
+	$(INSTALL) $(EDITABLE) '.[dev,pipeline]'
+	@touch $@ .venv/installed

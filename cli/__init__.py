@@ -1,0 +1,1 @@
+"""The `ebt-node` command."""

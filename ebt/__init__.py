@@ -1,0 +1,1 @@
+"""Replicates signed append-only logs and live topics between peers."""

@@ -1,0 +1,1 @@
+"""Topic routers: floodsub, gossipsub and episub. No I/O and no clock."""

@@ -1,0 +1,1 @@
+"""Who is connected to whom: episub's active and passive views. No I/O and no clock."""

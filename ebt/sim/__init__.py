@@ -1,0 +1,1 @@
+"""The simulator: runs the protocols in virtual time over a model network."""

@@ -1,0 +1,1 @@
+"""Wire messages, their codecs and the transports that carry them."""

@@ -1,0 +1,1 @@
+"""Spark jobs that verify, store and analyse whole networks of feeds."""

@@ -1,0 +1,1 @@
+"""Identities, feed formats, the SQLite store and archives."""
