@@ -1,0 +1,138 @@
+"""The text forms of feed ids, message ids and the keys of named logs."""
+
+import re
+import reprlib
+from binascii import a2b_base64, b2a_base64
+from typing import TypeGuard
+from urllib.parse import unquote
+
+from ebt_node.errors import InvalidInputError
+
+FEED_ID_LENGTH = 53
+MAX_LOG_NAME_BYTES = 128
+
+# The last digit of 32 bytes has two spare bits. They must be zero, or one key would have four ids.
+_BASE64_32 = r"[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]="
+_FEED_ID = re.compile(rf"@{_BASE64_32}\.ed25519")
+_MESSAGE_ID = re.compile(rf"%{_BASE64_32}\.sha256")
+_FEED_URI = re.compile(r"ssb:(?://)?feed[/:](?:classic|ed25519)[/:](.{43,132})")
+_MESSAGE_URI = re.compile(r"ssb:(?://)?message[/:](?:classic|sha256)[/:](.{43,132})")
+_NOT_IN_NAMES = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_PASTED_WITH = " \t\r\n\"'`‘’“”\u00a0\u200b\ufeff"
+
+_short = reprlib.Repr()
+_short.maxstring = 80
+
+
+def to_base64(data: bytes) -> str:
+    return b2a_base64(data, newline=False).decode()
+
+
+def feed_id(public_key: bytes) -> str:
+    return f"@{to_base64(public_key)}.ed25519"
+
+
+def public_key(feed_id: str) -> bytes:
+    if not is_feed_id(feed_id):
+        raise _not_a_feed_id(feed_id)
+    return a2b_base64(feed_id[1:45])
+
+
+def is_feed_id(value: object) -> TypeGuard[str]:
+    """Whether `value` is a feed id in its one canonical form."""
+    return isinstance(value, str) and _FEED_ID.fullmatch(value) is not None
+
+
+def parse_feed_id(text: str) -> str:
+    """The canonical form of a feed id or `ssb:feed/classic/` URI, as a person pasted it."""
+    candidate = _tidy(text, _FEED_URI, "@{}.ed25519")
+    if not is_feed_id(candidate):
+        raise _not_a_feed_id(candidate)
+    return candidate
+
+
+def message_id(hash: bytes) -> str:
+    return f"%{to_base64(hash)}.sha256"
+
+
+def message_hash(value: object) -> bytes | None:
+    """The hash in a canonical message id, or None if `value` is anything else."""
+    if isinstance(value, str) and _MESSAGE_ID.fullmatch(value):
+        return a2b_base64(value[1:45])
+    return None
+
+
+def parse_message_id(text: str) -> bytes:
+    """The hash in a message id or `ssb:message/classic/` URI, as a person pasted it."""
+    digest = message_hash(_tidy(text, _MESSAGE_URI, "%{}.sha256"))
+    if digest is None:
+        raise InvalidInputError(
+            f"{_short.repr(text)} is not a message id; write %, 44 base64 characters, then .sha256"
+        )
+    return digest
+
+
+def log_key(author: str, name: str) -> str:
+    """The key under which the log `name` of `author` is stored and replicated."""
+    if not is_feed_id(author):
+        raise _not_a_feed_id(author)
+    if fault := _name_fault(name):
+        raise InvalidInputError(f"the log name {_short.repr(name)} {fault}; choose another")
+    return f"{author}/{name}"
+
+
+def split_key(key: str) -> tuple[str, str | None]:
+    """The author, and the log's name or None. Base64 holds slashes, so the cut is by length."""
+    return key[:FEED_ID_LENGTH], key[FEED_ID_LENGTH + 1 :] or None
+
+
+def author_of(key: str) -> str:
+    return key[:FEED_ID_LENGTH]
+
+
+def is_log(key: str) -> bool:
+    return len(key) > FEED_ID_LENGTH
+
+
+def is_feed_key(value: object) -> TypeGuard[str]:
+    """Whether `value` is the canonical key of a main feed or of a named log."""
+    if not isinstance(value, str) or not _FEED_ID.match(value):
+        return False
+    rest = value[FEED_ID_LENGTH:]
+    return not rest or (rest[0] == "/" and not _name_fault(rest[1:]))
+
+
+def _name_fault(name: object) -> str | None:
+    if not isinstance(name, str):
+        return "is not text"
+    if not name:
+        return "is empty"
+    if _NOT_IN_NAMES.search(name):
+        return "holds a control character or a lone surrogate"
+    if len(name.encode()) > MAX_LOG_NAME_BYTES:
+        return f"is longer than {MAX_LOG_NAME_BYTES} bytes"
+    return None
+
+
+def _tidy(text: object, uri: re.Pattern[str], template: str) -> object:
+    if not isinstance(text, str):
+        return text
+    text = text.strip(_PASTED_WITH)
+    if match := uri.fullmatch(text):
+        digits = unquote(match[1]).replace("-", "+").replace("_", "/")
+        return template.format(digits.removesuffix("=") + "=")
+    return text
+
+
+def _not_a_feed_id(value: object) -> InvalidInputError:
+    if not isinstance(value, str):
+        cause = "it is not text"
+    elif not value.startswith("@"):
+        cause = "it does not start with @"
+    elif not value.endswith(".ed25519"):
+        cause = "it does not end with .ed25519"
+    else:
+        cause = "its key is not 32 bytes in canonical base64"
+    return InvalidInputError(
+        f"{_short.repr(value)} is not a feed id: {cause}; write @KEY=.ed25519, copied whole"
+    )
