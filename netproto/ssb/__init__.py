@@ -1,0 +1,1 @@
+"""Secure Scuttlebutt's transport: secret handshake, box stream and muxrpc over TCP."""

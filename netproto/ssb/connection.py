@@ -1,0 +1,90 @@
+"""An authenticated, encrypted muxrpc connection with one peer."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from ebt_node.errors import NetworkError
+from ebt_node.netproto.ssb import handshake
+from ebt_node.netproto.ssb.address import feed_id
+from ebt_node.netproto.ssb.calls import CallHandler, Calls, StreamHandler
+from ebt_node.netproto.ssb.limits import TransportLimits
+from ebt_node.netproto.ssb.link import Link
+from ebt_node.netproto.ssb.stream import Stream
+
+__all__ = ["CallHandler", "Connection", "StreamHandler"]
+
+_CLIENT_BYTES = handshake.HELLO_BYTES + handshake.CLIENT_PROOF_BYTES
+_SERVER_BYTES = handshake.HELLO_BYTES + handshake.SERVER_PROOF_BYTES
+
+
+class Connection:
+    """Made by `dial` and `listen`. Call `start` first: until then the socket is not read."""
+
+    def __init__(
+        self,
+        transport: asyncio.Transport,
+        session: handshake.Session,
+        limits: TransportLimits,
+        *,
+        remote_host: str,
+        dialled: bool,
+    ) -> None:
+        self.remote_key = session.remote_key
+        self.remote_id = feed_id(session.remote_key)
+        self.remote_host = remote_host
+        self.dialled = dialled
+        self._link = Link(transport, session, limits)
+        self._calls = self._link.owner = Calls(self._link)
+
+    @property
+    def bytes_in(self) -> int:
+        return self._link.bytes_in + (_SERVER_BYTES if self.dialled else _CLIENT_BYTES)
+
+    @property
+    def bytes_out(self) -> int:
+        return self._link.outbox.written + (_CLIENT_BYTES if self.dialled else _SERVER_BYTES)
+
+    @property
+    def closed(self) -> bool:
+        return self._link.closed
+
+    @property
+    def error(self) -> NetworkError | None:
+        """Why the connection ended; None while it is open, and after a goodbye."""
+        return self._link.error
+
+    @property
+    def paused(self) -> bool:
+        """We have stopped reading, so silence is not the peer's fault."""
+        return self._link.paused
+
+    @property
+    def queued_bytes(self) -> int:
+        """Sent by us, and not yet taken by the kernel."""
+        return self._link.outbox.size
+
+    def start(self, calls: Mapping[str, CallHandler], streams: Mapping[str, StreamHandler]) -> None:
+        """Serve these dotted names. Each handler runs in a task, cancelled when we close."""
+        self._calls.call_handlers, self._calls.stream_handlers = calls, streams
+        self._link.start()
+
+    async def call(self, name: str, *args: object) -> Any:
+        """The peer's answer: bytes, text or parsed JSON. Raises RemoteError if it is an error."""
+        return await self._calls.call(name, args)
+
+    def open(
+        self, name: str, *args: object, kind: Literal["duplex", "source", "sink"] = "duplex"
+    ) -> Stream:
+        """Read the stream to its end, or end it: unread packets hold up the whole connection."""
+        return self._calls.open(name, args, kind)
+
+    def close(self, error: NetworkError | None = None) -> None:
+        """Send what is queued, and say goodbye. `error` is for our side; the peer is not told."""
+        self._link.close(error)
+
+    async def wait_closed(self) -> None:
+        """Wait until the socket is released and the handlers have finished."""
+        await self._link.released.wait()
+        if tasks := self._calls.tasks - {asyncio.current_task()}:
+            await asyncio.wait(tasks)

@@ -1,0 +1,122 @@
+"""One muxrpc stream. There is no half-close: an end from either side stops both directions."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from ebt_node.errors import NetworkError
+from ebt_node.netproto.ssb import muxrpc
+from ebt_node.netproto.ssb.link import Link
+from ebt_node.netproto.ssb.muxrpc import BodyKind, Packet
+
+__all__ = ["BodyKind", "Packet", "Stream"]
+
+# What Python spends on a packet beside its body. Without it, tiny packets would dodge the limit.
+PACKET_OVERHEAD_BYTES = 96
+_END_FLAGS = muxrpc.STREAM | muxrpc.END | BodyKind.JSON
+
+
+class Stream:
+    """Made by a Connection. `number` is what our packets carry: positive if we opened it."""
+
+    def __init__(
+        self, link: Link, number: int, name: str, *, readable: bool, on_end: Callable[[int], object]
+    ) -> None:
+        self.name = name
+        self.ended = False
+        self._link = link
+        self._number = number
+        self._readable = readable
+        self._on_end = on_end
+        self._error: NetworkError | None = None
+        self._inbox: list[Packet] = []
+        self._counted_bytes = 0  # This stream's share of the connection's inbox.
+        self._ever_read = False
+        self._arrival: asyncio.Future[None] | None = None
+        self._waiters: list[asyncio.Future[None]] = []  # The end wakes them all.
+
+    async def receive(self) -> list[Packet]:
+        """All that has arrived, or [] after a clean end. Cancelling it loses nothing."""
+        self._ever_read = True
+        while not self._inbox and not self.ended:
+            if self._arrival is not None and not self._arrival.done():
+                raise RuntimeError(f"two tasks are reading the stream {self.name}")
+            self._arrival = asyncio.get_running_loop().create_future()
+            await self._wait(self._arrival)
+        packets, self._inbox = self._inbox, []
+        self._uncount()
+        if not packets and self._error is not None:
+            raise self._error
+        return packets
+
+    def send(self, bodies: Iterable[bytes], kind: BodyKind) -> None:
+        """Queue one packet for each body. Follow it with `drain`."""
+        if not self.ended:
+            self._link.send(self._number, muxrpc.STREAM | kind, bodies)
+
+    def send_json(self, value: object) -> None:
+        if not self.ended:
+            self.send([muxrpc.encode_json(value)], BodyKind.JSON)
+
+    async def drain(self) -> None:
+        """Wait for room in the connection's outbox. Streams get it in the order they asked."""
+        if not self.ended and (turn := self._link.outbox.turn()) is not None:
+            await self._wait(turn)
+
+    def end(self, error: str | None = None) -> None:
+        self._uncount()
+        if not self.ended:
+            self.finish(None)
+            self._send_end(muxrpc.CLEAN_END if error is None else muxrpc.encode_error(error))
+
+    async def wait_ended(self) -> None:
+        if not self.ended:
+            await self._wait(asyncio.get_running_loop().create_future())
+
+    # The rest is for the connection.
+
+    def deliver(self, packets: list[Packet]) -> None:
+        if not self._readable or not packets:
+            return
+        size = sum([len(packet.body) for packet in packets]) + PACKET_OVERHEAD_BYTES * len(packets)
+        self._inbox += packets
+        self._counted_bytes += size
+        self._link.count_unread(size)
+        if self._arrival is not None and not self._arrival.done():
+            self._arrival.set_result(None)
+
+    def deliver_end(self, packet: Packet) -> None:
+        clean = packet.kind is BodyKind.JSON and packet.json() is True
+        self.finish(None if clean else muxrpc.decode_error(self.name, packet))
+        self._send_end(muxrpc.CLEAN_END)
+        if self._number > 0:  # Its opener may never look again. A handler's return always ends it.
+            self._uncount()
+
+    def drop_if_ignored(self) -> None:
+        """Data that nobody has ever asked for must not hold up the other streams for good."""
+        if self._counted_bytes and not self._ever_read:
+            self._inbox = []
+            reason = f"{self.name} was sent data that it does not read"
+            self.end(reason)
+            self._error = NetworkError(reason)
+
+    def finish(self, error: NetworkError | None) -> None:
+        self.ended, self._error = True, error
+        self._on_end(self._number)
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _send_end(self, body: bytes) -> None:
+        self._link.reply(self._number, _END_FLAGS, body)
+
+    def _uncount(self) -> None:
+        if self._counted_bytes:
+            self._link.count_unread(-self._counted_bytes)
+            self._counted_bytes = 0
+
+    async def _wait(self, waiter: asyncio.Future[None]) -> None:
+        self._waiters.append(waiter)
+        try:
+            await waiter
+        finally:
+            self._waiters.remove(waiter)
