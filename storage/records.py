@@ -5,6 +5,20 @@ from typing import Any, NamedTuple, Protocol
 
 from ebt_node.errors import InvalidMessageError
 
+# The largest whole number that JSON carries exactly.
+MAX_SEQUENCE = 2**53 - 1
+
+
+class Head(NamedTuple):
+    """What is held of a feed: first..sequence, ending in the record with this id."""
+
+    sequence: int
+    id: bytes = b""
+    first: int = 1
+
+
+EMPTY = Head(0)
+
 
 class Record(NamedTuple):
     """One authenticated link of a feed's chain: a classic message, or a block of a named log."""

@@ -1,0 +1,326 @@
+"""The EBT state machine. The live node, the simulator and the `Replicator` facade all drive it.
+
+The rules that it keeps:
+- A note or a run never mentions a sequence that the driver has not reported as stored.
+- A feed has at most one source (`sources.py`), and is pushed only on request (`outbox.py`).
+- Whoever sends -1 forgets the feed on that link, and so names it again when it next shares it.
+  A -1 is therefore never answered, and never remembered by both sides.
+- The side that answered the dial speaks first.
+
+After any call, the driver serves each peer of `take_woken` with `take_frames`, `reads` and
+`sending`, and sets one timer for `next_deadline`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from ebt_node.errors import ProtocolError
+from ebt_node.netproto.ebt.frames import HEAD_BYTES, Digest, Frame, Level, Note, Notes, Probe, Run
+from ebt_node.replication.fetching import Fetching
+from ebt_node.replication.holdings import Holdings
+from ebt_node.replication.link import DECLINED, Link
+from ebt_node.replication.outbox import Outbox, Read
+from ebt_node.replication.settings import Settings
+from ebt_node.replication.skipping import SkipCheck
+from ebt_node.storage.records import Head
+
+
+class Ebt:
+    def __init__(
+        self,
+        own_id: str,
+        heads: Mapping[str, Head],
+        settings: Settings,
+        author_of: Callable[[str], str] = str,
+    ) -> None:
+        """A feed whose author is not itself is a named log, which only native links carry."""
+        self.holdings = Holdings(own_id, heads, author_of, settings.serve_unwanted)
+        self.links: dict[str, Link] = {}
+        self.outbox = Outbox(self.holdings, settings.notes_per_frame)
+        self.fetching = Fetching(self.holdings, self.links, self.outbox, settings)
+        self._settings = settings
+
+    # What the owner decides.
+
+    def want(self, feed: str, now: float, *, priority: int = 0, keep: int = 0) -> None:
+        holdings = self.holdings
+        is_new = feed not in holdings.wanted or holdings.windows.get(feed, 0) != keep
+        holdings.wanted[feed] = priority
+        if is_new:
+            holdings.windows.pop(feed, None)
+            if keep:
+                holdings.windows[feed] = keep
+            self._reshare(feed, self.links.values(), now)
+
+    def unwant(self, feed: str, now: float) -> None:
+        if self.holdings.wanted.pop(feed, None) is not None:
+            self.holdings.windows.pop(feed, None)
+            self.fetching.release(feed)
+            self._reshare(feed, self.links.values(), now)
+
+    def block(self, author: str, peer: str, blocking: bool, now: float) -> None:
+        if not self.holdings.set_block(author, peer, blocking) or not self.links:
+            return
+        link = self.links.get(peer)
+        if author == self.holdings.own_id:
+            if link is not None and blocking:
+                self._end(link, "we block this peer", now)
+            for feed in self._feeds_of(peer):
+                self._reshare(feed, self.links.values(), now)
+        elif link is not None:
+            for feed in self._feeds_of(author):
+                self._reshare(feed, [link], now)
+
+    def refuse(self, peer: str, feed: str, now: float) -> None:
+        """Stop one feed on one link: the peer's copy is bad, or ours cannot be read."""
+        if (link := self.links.get(peer)) is not None:
+            link.refused.add(feed)
+            self._reshare(feed, [link], now)
+
+    # What the store reports.
+
+    def stored(self, feed: str, head: Head, now: float) -> None:
+        """The feed's durable head is now `head`, whether by publishing, import or replication."""
+        before = self.holdings.head(feed)
+        self.holdings.set_head(feed, head)
+        if head.sequence < before.sequence:
+            self._reshare(feed, self.links.values(), now)
+            return
+        self.fetching.grew(feed, before, now)
+        for link in self.links.values():
+            if link.opened and self.shares(link, feed):
+                self.outbox.spread(link, feed)
+
+    def unreadable(self, peer: str, read: Read, now: float) -> None:
+        """A read failed. If the peer still waits for it, tell it to look elsewhere."""
+        link = self.links.get(peer)
+        if link is not None and self.outbox.is_due(link, read.feed, read.start):
+            self.refuse(peer, read.feed, now)
+
+    # What the network reports.
+
+    def connect(
+        self,
+        peer: str,
+        clock: dict[str, int],
+        now: float,
+        *,
+        dialled: bool,
+        native: bool,
+        skip_nothing: bool = False,
+        refused: Iterable[str] = (),
+    ) -> Link:
+        """Open a link, given the peer's remembered clock. It replaces any link to that peer."""
+        self.disconnect(peer, now)
+        burst = self._settings.max_notes_burst
+        link = self.links[peer] = Link(peer, native, clock, skip_nothing, set(refused), burst, now)
+        if self.holdings.blocks(self.holdings.own_id, peer):
+            self._end(link, "we block this peer", now)
+        elif not dialled:
+            self._open(link, now)
+        return link
+
+    def disconnect(self, peer: str, now: float) -> None:
+        if (link := self.links.get(peer)) is not None:
+            self.fetching.remove_peer(link, now)
+            self.outbox.remove_peer(peer)
+            del self.links[peer]
+
+    def on_control(
+        self, link: Link, frame: Notes | Digest | Probe | Level, now: float
+    ) -> list[str]:
+        """Returns the feeds where the peer's head is as long as ours and yet another."""
+        if link.ended:
+            return []
+        match frame:
+            case Notes():
+                return self._on_notes(link, frame, now)
+            case Digest():
+                self._on_digest(link, frame, now)
+            case Probe():
+                link.level_owed = frame.number
+            case Level():
+                link.level_at = frame.number
+        return []
+
+    def on_run(self, link: Link, run: Run, now: float) -> bool:
+        """True if the driver should check and store the run, and then call `fetching.settled`."""
+        return self.shares(link, run.feed) and self.fetching.accept(link, run, now)
+
+    def on_timer(self, now: float) -> None:
+        self.fetching.on_timer(now)
+
+    def next_deadline(self) -> float | None:
+        return self.fetching.sources.next_deadline()
+
+    # What the driver pulls.
+
+    def take_woken(self) -> list[str]:
+        woken = self.outbox.woken
+        for peer, link in self.links.items():
+            if link.level_owed is not None and self.is_level(link):
+                woken[peer] = None
+        peers = list(woken)
+        woken.clear()
+        return peers
+
+    def take_frames(self, link: Link) -> list[Frame]:
+        """Everything but messages. The driver sends these first."""
+        if not link.opened or link.ended:
+            return []
+        frames, link.frames = link.frames, []
+        if link.declines:
+            frames += self.outbox.in_frames(dict.fromkeys(link.declines))
+            link.declines = {}
+        if link.notes:
+            link.asked += any(link.notes.values())
+            frames += self.outbox.in_frames(self._take_notes(link))
+        if link.level_owed is not None and self.is_level(link):
+            frames.append(Level(link.level_owed))
+            link.level_owed = None
+        return frames
+
+    def is_level(self, link: Link) -> bool:
+        """Whether we have nothing more to ask of this peer or to send it."""
+        return (
+            link.heard
+            and link.skip_check is None
+            and not link.has_output()
+            and not self.fetching.awaits(link.peer)
+        )
+
+    def probe(self, link: Link) -> None:
+        """Ask a native peer to say when it is level too; `link.level_at` gets its answer."""
+        self.outbox.queue_frame(link, Probe(link.asked))
+
+    def shares(self, link: Link, feed: str) -> bool:
+        return (
+            self.holdings.may_share(feed, link.peer)
+            and feed not in link.refused
+            and (link.native or self.holdings.author_of(feed) == feed)
+            and not link.ended
+        )
+
+    def _open(self, link: Link, now: float) -> None:
+        """Queue the opening notes: all that we share, less what the peer is known to agree on."""
+        link.opened = True
+        for feed in [feed for feed in link.clock if not self.shares(link, feed)]:
+            link.forget(feed)
+        never_skipped = (self.holdings.own_id, link.peer)
+        skipped = {}
+        for feed in self.holdings.feeds():
+            if feed in link.notes or not self.shares(link, feed):
+                continue
+            head, theirs = self.holdings.head(feed), link.clock.get(feed)
+            if (
+                link.skip_nothing
+                or feed in never_skipped
+                or theirs not in (head.sequence, DECLINED)
+            ):
+                self._name(link, feed)
+            elif theirs != DECLINED:
+                skipped[feed] = head
+        opening = dict.fromkeys(link.declines) | self._take_notes(link)
+        link.declines = {}
+        for frame in self.outbox.in_frames(opening):
+            self.outbox.queue_frame(link, frame)
+        if link.native:
+            link.skip_check = SkipCheck(skipped)
+
+    def _on_notes(self, link: Link, frame: Notes, now: float) -> list[str]:
+        self._charge(link, len(frame.notes) + 1, now)
+        diverged = []
+        for feed, note in frame.notes.items():
+            if link.skip_check is not None and not link.heard:
+                link.skip_check.leave_out(feed)
+            if self._on_note(link, feed, note, now):
+                diverged.append(feed)
+        if len(link.declines) > self._settings.max_unknown_feeds:
+            limit = self._settings.max_unknown_feeds
+            raise ProtocolError(f"the peer named over {limit} unknown feeds and reads no answers")
+        if not link.heard and not frame.more:
+            link.heard = True
+            if not link.opened:
+                self._open(link, now)
+            if link.skip_check is not None:
+                self.outbox.queue_frame(link, link.skip_check.start())
+        return diverged
+
+    def _on_note(self, link: Link, feed: str, note: Note | None, now: float) -> bool:
+        if not self.shares(link, feed):
+            if note is not None:
+                self.outbox.queue_decline(link, feed)
+            return False
+        if note is None:
+            self._drop(link, feed, now)
+            link.learn(feed, DECLINED)
+            return False
+        link.learn_note(feed, note)
+        if note.eager:
+            self.outbox.start_pushing(link, feed)
+        elif note.eager is not None:
+            self.outbox.stop_pushing(link, feed)
+        self.fetching.consider(link, feed, now)
+        if feed not in link.told:
+            self._name(link, feed)
+        ours = self.holdings.head(feed)
+        return note.sequence == ours.sequence and note.head not in (b"", ours.id[:HEAD_BYTES])
+
+    def _on_digest(self, link: Link, digest: Digest, now: float) -> None:
+        if link.skip_check is None:
+            raise ProtocolError("the peer sent a digest out of turn")
+        finer, doubtful = link.skip_check.compare(digest)
+        if finer is not None:
+            self.outbox.queue_frame(link, finer)
+        for feed in doubtful:
+            if feed not in link.told and self.shares(link, feed):
+                self._name(link, feed)
+        if link.skip_check.done:
+            link.skip_check = None
+
+    def _charge(self, link: Link, notes: int, now: float) -> None:
+        rate, burst = self._settings.max_notes_per_second, self._settings.max_notes_burst
+        link.notes_allowed = min(link.notes_allowed + (now - link.allowed_at) * rate, burst) - notes
+        link.allowed_at = now
+        if link.notes_allowed < 0:
+            raise ProtocolError(f"the peer sent over {burst} notes at more than {rate} a second")
+
+    def _name(self, link: Link, feed: str) -> None:
+        self.fetching.adopt(link, feed)
+        self.outbox.queue_note(link, feed)
+
+    def _take_notes(self, link: Link) -> dict[str, Note | None]:
+        pending, link.notes = link.notes, {}
+        source_of = self.fetching.sources.of
+        return {
+            feed: self.outbox.note_for(
+                link, feed, source_of(feed) == link.peer if pending[feed] else None
+            )
+            for feed in self.holdings.by_priority(pending)
+        }
+
+    def _reshare(self, feed: str, links: Iterable[Link], now: float) -> None:
+        """Tell peers where we now stand on a feed."""
+        for link in links:
+            if self.shares(link, feed):
+                if feed in link.told:
+                    self.fetching.consider(link, feed, now)
+                if link.opened or link.clock.get(feed) == DECLINED:
+                    self._name(link, feed)
+            elif feed in link.told or feed in link.clock or feed in link.notes:
+                self._drop(link, feed, now)
+                self.outbox.queue_decline(link, feed)
+
+    def _drop(self, link: Link, feed: str, now: float) -> None:
+        self.outbox.stop_pushing(link, feed)
+        self.fetching.dismiss(link, feed, now)
+        link.forget(feed)
+
+    def _end(self, link: Link, reason: str, now: float) -> None:
+        link.ended = reason
+        self.fetching.remove_peer(link, now)
+        self.outbox.remove_peer(link.peer)
+        self.outbox.woken[link.peer] = None
+
+    def _feeds_of(self, author: str) -> list[str]:
+        author_of = self.holdings.author_of
+        return [feed for feed in self.holdings.feeds() if author_of(feed) == author]

@@ -1,0 +1,152 @@
+"""The receiving half of EBT: which offers count, which runs are taken, and how far we are."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ebt_node.netproto.ebt.frames import Run
+from ebt_node.replication.holdings import Holdings
+from ebt_node.replication.intake import Intake
+from ebt_node.replication.link import DECLINED, Link
+from ebt_node.replication.outbox import Outbox
+from ebt_node.replication.settings import Settings
+from ebt_node.replication.sources import Sources
+from ebt_node.storage.records import Head
+
+
+class Progress(NamedTuple):
+    """Messages held when the present catching up began, held now, and held once it is done."""
+
+    start: int
+    current: int
+    total: int
+
+
+class Fetching:
+    def __init__(
+        self, holdings: Holdings, links: Mapping[str, Link], outbox: Outbox, settings: Settings
+    ) -> None:
+        self._holdings = holdings
+        self._links = links
+        self._outbox = outbox
+        self._intake = Intake()
+        self.sources = Sources(settings, lambda peer, feed: outbox.queue_note(links[peer], feed))
+        # Nothing is fetched while the store cannot be written.
+        self.paused = False
+        self.duplicates = 0
+        self._start = holdings.messages
+        # What peers had offered when they left, so that a broken sync does not read as done.
+        self._left_behind: dict[str, int] = {}
+
+    def awaits(self, peer: str) -> bool:
+        return self.paused or self.sources.offers_anything(peer) or self._intake.has_sender(peer)
+
+    def adopt(self, link: Link, feed: str) -> None:
+        """Ask the peer to push a feed that has no source, unless it is known to be behind."""
+        ours = self._holdings.head(feed).sequence
+        if self._fetches(feed) and link.clock.get(feed, ours) >= ours:
+            self.sources.adopt(feed, link.peer)
+
+    def consider(self, link: Link, feed: str, now: float) -> None:
+        """Bring the peer's offer in line with its clock."""
+        if not self._fetches(feed) or not self._can_supply(link, feed):
+            self.sources.retract(feed, link.peer, now)
+            return
+        if self.sources.is_idle() and not self._left_behind:
+            self._start = self._holdings.messages
+        from_author = self._holdings.author_of(feed) == link.peer
+        self.sources.offer(feed, link.peer, now, from_author=from_author)
+
+    def accept(self, link: Link, run: Run, now: float) -> bool:
+        feed = run.feed
+        link.learn(feed, max(run.last, link.clock.get(feed, DECLINED)))
+        if not self._fetches(feed):
+            return False
+        reached = self._intake.reached(feed, self._holdings.head(feed).sequence)
+        self.duplicates += max(0, min(run.last, reached) - run.first + 1)
+        if run.last <= reached:
+            return False
+        follows = run.first <= reached + 1 or feed in self._holdings.windows
+        if follows and self._intake.admit(link.peer, run):
+            return True
+        # It has claimed to be ahead. If no run that fits comes, its timer runs out.
+        self.consider(link, feed, now)
+        return False
+
+    def settled(self, peer: str, run: Run, now: float) -> None:
+        """An accepted run is stored, or never will be. Report `stored` and `refuse` first."""
+        feed = run.feed
+        held = self._holdings.head(feed).sequence
+        if held >= run.last:
+            self.sources.progressed(feed, peer, now)
+        if self._intake.settle(peer, run, held):
+            self._consider_everyone(feed, now)
+            if (source := self.sources.of(feed)) is not None:
+                self._outbox.queue_note(self._links[source], feed)
+
+    def grew(self, feed: str, before: Head, now: float) -> None:
+        if self._left_behind.get(feed, 0) <= self._holdings.head(feed).sequence:
+            self._left_behind.pop(feed, None)
+        for peer in list(self.sources.offers(feed)):
+            self.consider(self._links[peer], feed, now)
+        for link in self._links.values():
+            # We may have reached the start of a peer's tail.
+            if link.firsts and link.firsts.get(feed, 0) > before.sequence + 1:
+                self.consider(link, feed, now)
+
+    def dismiss(self, link: Link, feed: str, now: float) -> None:
+        self.sources.dismiss(feed, link.peer, now)
+
+    def release(self, feed: str) -> None:
+        self.sources.release(feed)
+        self._left_behind.pop(feed, None)
+
+    def remove_peer(self, link: Link, now: float) -> None:
+        if link.peer not in self.sources.suspects and self.sources.offers_anything(link.peer):
+            for feed in self.sources.missing_feeds():
+                if link.peer in self.sources.offers(feed):
+                    self._left_behind[feed] = link.clock[feed]
+        self.sources.remove_peer(link.peer, now)
+
+    def pause(self) -> None:
+        self.paused = True
+        for feed in self.sources.feeds_in_use():
+            self.sources.release(feed)
+
+    def resume(self, now: float) -> None:
+        self.paused = False
+        for feed in self._holdings.wanted:
+            self._consider_everyone(feed, now)
+
+    def on_timer(self, now: float) -> None:
+        for feed in list(self.sources.overdue(now)):
+            if self._intake.has_feed(feed):
+                self.sources.wait_longer(feed, now)  # The delay is ours.
+            else:
+                self.sources.give_up_on_source(feed, now)
+
+    def progress(self) -> Progress:
+        """Each missing message counts once, however many peers offer it, eager or lazy."""
+        targets = dict(self._left_behind)
+        for feed in self.sources.missing_feeds():
+            targets[feed] = max(self._links[peer].clock[feed] for peer in self.sources.offers(feed))
+        holdings = self._holdings
+        missing = sum(
+            min(target - holdings.head(feed).sequence, holdings.windows.get(feed, target))
+            for feed, target in targets.items()
+        )
+        current = holdings.messages
+        return Progress(min(self._start, current), current, current + missing)
+
+    def _fetches(self, feed: str) -> bool:
+        return feed in self._holdings.wanted and not self.paused
+
+    def _can_supply(self, link: Link, feed: str) -> bool:
+        ours = self._holdings.head(feed).sequence
+        return link.clock.get(feed, DECLINED) > ours and (
+            link.firsts.get(feed, 1) <= ours + 1 or feed in self._holdings.windows
+        )
+
+    def _consider_everyone(self, feed: str, now: float) -> None:
+        for link in self._links.values():
+            if link.opened and not link.ended:
+                self.consider(link, feed, now)

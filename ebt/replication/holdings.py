@@ -1,0 +1,73 @@
+"""What we hold and want, and with whom each feed may be shared."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from ebt_node.storage.records import EMPTY, Head
+
+_UNWANTED = 1 << 30
+
+
+class Holdings:
+    def __init__(
+        self,
+        own_id: str,
+        heads: Mapping[str, Head],
+        author_of: Callable[[str], str],
+        serve_unwanted: bool,
+    ) -> None:
+        self.own_id = own_id
+        self.author_of = author_of
+        self._serve_unwanted = serve_unwanted
+        # What is durable. A feed that is empty has no entry.
+        self.heads = dict(heads)
+        self.messages = sum(map(_count, heads.values()))
+        # The feeds that we fetch, each with its priority: the lowest is asked for first.
+        self.wanted: dict[str, int] = {}
+        # The logs of which we want only the last so many entries.
+        self.windows: dict[str, int] = {}
+        # For each peer, the authors who block it.
+        self.blockers: dict[str, set[str]] = {}
+
+    def head(self, feed: str) -> Head:
+        """What we tell peers that we hold. A tail counts for nothing if we want the whole log."""
+        head = self.heads.get(feed, EMPTY)
+        if head.first > 1 and feed in self.wanted and feed not in self.windows:
+            return EMPTY
+        return head
+
+    def set_head(self, feed: str, head: Head) -> None:
+        self.messages += _count(head) - _count(self.heads.pop(feed, EMPTY))
+        if head.sequence:
+            self.heads[feed] = head
+
+    def set_block(self, author: str, peer: str, blocking: bool) -> bool:
+        """True if that changed anything."""
+        if self.blocks(author, peer) == blocking:
+            return False
+        authors = self.blockers.setdefault(peer, set())
+        authors ^= {author}
+        if not authors:
+            del self.blockers[peer]
+        return True
+
+    def blocks(self, author: str, peer: str) -> bool:
+        return author in self.blockers.get(peer, ())
+
+    def may_share(self, feed: str, peer: str) -> bool:
+        """Not with a peer that its author blocks, and not at all if we block its author."""
+        if feed not in self.wanted and not (self._serve_unwanted and feed in self.heads):
+            return False
+        if not self.blockers:
+            return True
+        author = self.author_of(feed)
+        return not self.blocks(author, peer) and not self.blocks(self.own_id, author)
+
+    def feeds(self) -> Iterable[str]:
+        return self.wanted | self.heads
+
+    def by_priority(self, feeds: Iterable[str]) -> list[str]:
+        return sorted(feeds, key=lambda feed: self.wanted.get(feed, _UNWANTED))
+
+
+def _count(head: Head) -> int:
+    return head.sequence - head.first + 1

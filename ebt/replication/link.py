@@ -1,0 +1,94 @@
+"""What we know of one connected peer. An idle feed costs a link one number, and no object."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from ebt_node.netproto.ebt.frames import Frame, Note
+from ebt_node.replication.skipping import SkipCheck
+
+# In a clock: the peer does not replicate the feed, or not with us.
+DECLINED = -1
+
+
+@dataclass(slots=True, eq=False)
+class Link:
+    peer: str
+    # The peer is an ebt-node: it carries logs, and understands news, digests and probes.
+    native: bool
+    # What the peer is known to hold, by its own word. This alone outlives the connection.
+    clock: dict[str, int]
+    # Our opening notes name every feed, whatever the clock says.
+    skip_nothing: bool
+    # Feeds that are not shared on this link, though no block forbids it.
+    refused: set[str]
+    # What the peer may still send before it counts as flooding, and when that was topped up.
+    notes_allowed: float
+    allowed_at: float
+
+    # We have queued our opening notes, and heard all of the peer's.
+    opened: bool = False
+    heard: bool = False
+    skip_check: SkipCheck | None = None
+    # Why the driver must end the connection.
+    ended: str | None = None
+
+    # Entries of `clock` that differ from the stored copy.
+    unsaved: set[str] = field(default_factory=set)
+    # Where the peer's copy of a log starts, if not at 1, and how much it wants, if not all.
+    firsts: dict[str, int] = field(default_factory=dict)
+    windows: dict[str, int] = field(default_factory=dict)
+    # How far we have sent a feed, while that is beyond `clock`.
+    sent: dict[str, int] = field(default_factory=dict)
+    # Feeds for which the peer has had a note since either side last declined them.
+    told: set[str] = field(default_factory=set)
+
+    # Waiting to go out, in this order. A note is written as it leaves, so the newest wins.
+    frames: list[Frame] = field(default_factory=list)
+    declines: dict[str, None] = field(default_factory=dict)
+    # True: state the link's mode, which makes the peer resume from our sequence. False: news.
+    notes: dict[str, bool] = field(default_factory=dict)
+    live: OrderedDict[str, None] = field(default_factory=OrderedDict)
+    backlog: OrderedDict[str, None] = field(default_factory=OrderedDict)
+
+    # Counts what we have sent that may give the peer more to do. A probe carries the count, so
+    # the answer shows whether it is still true.
+    asked: int = 0
+    level_at: int | None = None
+    level_owed: int | None = None
+
+    def learn(self, feed: str, sequence: int) -> None:
+        if self.clock.get(feed) != sequence:
+            self.clock[feed] = sequence
+            self.unsaved.add(feed)
+        if self.sent.get(feed, sequence + 1) <= sequence:
+            del self.sent[feed]
+
+    def learn_note(self, feed: str, note: Note) -> None:
+        """The stated sequence replaces ours even if lower: that is how lost data is recovered."""
+        self.learn(feed, note.sequence)
+        if note.eager is not None:
+            self.sent.pop(feed, None)
+        _set_unless_default(self.firsts, feed, note.first, 1)
+        _set_unless_default(self.windows, feed, note.keep, 0)
+
+    def forget(self, feed: str) -> None:
+        if self.clock.pop(feed, None) is not None:
+            self.unsaved.add(feed)
+        self.told.discard(feed)
+        for table in (self.firsts, self.windows, self.sent, self.notes):
+            table.pop(feed, None)
+        self.unqueue(feed)
+
+    def unqueue(self, feed: str) -> None:
+        self.live.pop(feed, None)
+        self.backlog.pop(feed, None)
+
+    def has_output(self) -> bool:
+        return bool(self.frames or self.declines or self.notes or self.live or self.backlog)
+
+
+def _set_unless_default(table: dict[str, int], feed: str, value: int, default: int) -> None:
+    if value > default:
+        table[feed] = value
+    elif table:
+        table.pop(feed, None)

@@ -1,0 +1,127 @@
+"""What waits to go to each peer. The driver pulls it when the socket has room.
+
+Nothing here holds a message. A slow peer makes the driver read the store more slowly, and that
+is all. Notes go before messages, and live messages before a backlog.
+"""
+
+from itertools import islice
+from typing import NamedTuple
+
+from ebt_node.netproto.ebt.frames import HEAD_BYTES, Frame, Note, Notes, Run
+from ebt_node.plumtree import Plumtree
+from ebt_node.replication.holdings import Holdings
+from ebt_node.replication.link import DECLINED, Link
+
+
+class Read(NamedTuple):
+    """The driver should read some or all of these sequences, from `start`, and send them."""
+
+    feed: str
+    start: int
+    end: int
+
+
+class Outbox:
+    def __init__(self, holdings: Holdings, notes_per_frame: int) -> None:
+        self._holdings = holdings
+        self._notes_per_frame = notes_per_frame
+        # A feed's eager links are the peers that asked us to push it.
+        self._tree: Plumtree[str, str, None] = Plumtree()
+        # The peers that have new output.
+        self.woken: dict[str, None] = {}
+
+    def pushes(self, feed: str, peer: str) -> bool:
+        return peer in self._tree.eager(feed)
+
+    def queue_frame(self, link: Link, frame: Frame) -> None:
+        link.frames.append(frame)
+        self.woken[link.peer] = None
+
+    def queue_note(self, link: Link, feed: str, *, news_only: bool = False) -> None:
+        restate = not (news_only and link.native and feed in link.told)
+        link.notes[feed] = restate or link.notes.get(feed, False)
+        self.woken[link.peer] = None
+
+    def queue_decline(self, link: Link, feed: str) -> None:
+        link.declines[feed] = None
+        self.woken[link.peer] = None
+
+    def start_pushing(self, link: Link, feed: str) -> None:
+        self._tree.graft(feed, link.peer)
+        link.unqueue(feed)
+        if self._next_read(link, feed):
+            link.backlog[feed] = None
+            self.woken[link.peer] = None
+
+    def stop_pushing(self, link: Link, feed: str) -> None:
+        self._tree.remove(feed, link.peer)
+        link.unqueue(feed)
+
+    def remove_peer(self, peer: str) -> None:
+        self._tree.remove_peer(peer)
+        self.woken.pop(peer, None)
+
+    def spread(self, link: Link, feed: str) -> None:
+        """A feed has grown: push it on an eager link, and announce it on a lazy one."""
+        theirs = link.clock.get(feed)
+        if theirs == DECLINED:
+            return
+        if self._next_read(link, feed):
+            if feed not in link.backlog:
+                link.live[feed] = None
+            self.woken[link.peer] = None
+        # A classic peer resumes from every note, so it gets none while it may be sending.
+        elif link.native or theirs is None or theirs < self._holdings.head(feed).sequence:
+            self.queue_note(link, feed, news_only=True)
+
+    def note_for(self, link: Link, feed: str, eager: bool | None) -> Note:
+        link.told.add(feed)
+        head = self._holdings.head(feed)
+        keep = self._holdings.windows.get(feed, 0)
+        return Note(head.sequence, eager, head.id[:HEAD_BYTES], head.first, keep)
+
+    def in_frames(self, notes: dict[str, Note | None]) -> list[Frame]:
+        """Always at least one frame, and none over the limit."""
+        size = self._notes_per_frame
+        if len(notes) <= size:
+            return [Notes(notes)]
+        items = iter(notes.items())
+        starts = range(0, len(notes), size)
+        return [Notes(dict(islice(items, size)), start + size < len(notes)) for start in starts]
+
+    def reads(self, link: Link, limit: int) -> list[Read]:
+        reads: list[Read] = []
+        while not reads and (link.live or link.backlog):
+            for feed in list(islice(link.live or link.backlog, limit)):
+                if read := self._next_read(link, feed):
+                    reads.append(read)
+                else:
+                    link.unqueue(feed)
+        return reads
+
+    def is_due(self, link: Link, feed: str, start: int) -> bool:
+        read = self._next_read(link, feed)
+        return read is not None and read.start == start
+
+    def sending(self, link: Link, run: Run) -> bool:
+        """False if the run is no longer wanted: a block or a note came while it was being read."""
+        read = self._next_read(link, run.feed)
+        if read is None or not run.first <= read.start <= run.last <= read.end:
+            return False
+        link.sent[run.feed] = run.last
+        link.asked += 1
+        if run.last == read.end:
+            link.unqueue(run.feed)
+        elif run.feed in link.live:
+            del link.live[run.feed]
+            link.backlog[run.feed] = None
+        return True
+
+    def _next_read(self, link: Link, feed: str) -> Read | None:
+        if not self.pushes(feed, link.peer):
+            return None
+        head = self._holdings.head(feed)
+        start = max(link.clock[feed], link.sent.get(feed, 0)) + 1
+        if window := link.windows.get(feed):
+            start = max(start, head.sequence - window + 1, head.first)
+        return Read(feed, start, head.sequence) if head.first <= start <= head.sequence else None

@@ -1,0 +1,57 @@
+"""Checks that request skipping was right.
+
+Skipping assumes that neither side ever moves backwards. A peer that was wiped, rolled back or
+forked breaks that, and both would stay silent for good. So each sends one number that sums up the
+feeds which neither named. If the two differ, each sends one number a bucket, and names the feeds
+of the buckets that differ.
+"""
+
+from hashlib import blake2b
+from zlib import crc32
+
+from ebt_node.errors import ProtocolError
+from ebt_node.netproto.ebt.frames import Digest
+from ebt_node.storage.records import Head
+
+FEEDS_PER_BUCKET = 32
+MAX_BUCKETS = 1 << 15
+
+
+class SkipCheck:
+    def __init__(self, skipped: dict[str, Head]) -> None:
+        # As they were when our opening notes were written.
+        self._skipped = skipped
+        self._ours: Digest | None = None
+        self.done = False
+
+    def leave_out(self, feed: str) -> None:
+        """The peer's opening notes named this feed."""
+        self._skipped.pop(feed, None)
+
+    def start(self) -> Digest:
+        """Our first digest, once both openings are known."""
+        return self._digest(1)
+
+    def compare(self, theirs: Digest) -> tuple[Digest | None, list[str]]:
+        """The finer digest to send, if any, and the feeds to name."""
+        ours = self._ours
+        if ours is None or len(ours.buckets) != len(theirs.buckets):
+            raise ProtocolError("the peer sent a digest out of turn")
+        size = len(ours.buckets)
+        if size == 1 and ours != theirs:
+            feeds = max(ours.feeds, theirs.feeds)
+            return self._digest(min(2 + feeds // FEEDS_PER_BUCKET, MAX_BUCKETS)), []
+        self.done = True
+        differing = {n for n in range(size) if ours.buckets[n] != theirs.buckets[n]}
+        if not differing:
+            return None, []
+        return None, [feed for feed in self._skipped if crc32(feed.encode()) % size in differing]
+
+    def _digest(self, size: int) -> Digest:
+        buckets = [0] * size
+        for feed, head in self._skipped.items():
+            name = feed.encode()
+            summary = blake2b(b"%b %d %b" % (name, head.sequence, head.id), digest_size=8)
+            buckets[crc32(name) % size] ^= int.from_bytes(summary.digest())
+        self._ours = Digest(len(self._skipped), tuple(buckets))
+        return self._ours

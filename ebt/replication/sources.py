@@ -1,0 +1,150 @@
+"""Chooses the one peer that pushes each feed to us: EBT's policy over the Plumtree engine.
+
+A feed's eager link is its *source*. A feed is missing while any peer *offers* more than we hold.
+A claim alone wins nothing: the source keeps the feed until its own timer for that feed runs out.
+An offer's rank counts its stalls, and each stall doubles the wait before it is tried again.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+
+from ebt_node.plumtree import Missing, Plumtree
+from ebt_node.replication.settings import Settings
+
+MAX_DOUBLINGS = 4
+
+
+class Sources:
+    def __init__(self, settings: Settings, tell: Callable[[str, str], None]) -> None:
+        """`tell(peer, feed)` is called when a peer becomes, or stops being, a feed's source."""
+        self._settings = settings
+        self._tell = tell
+        self._tree: Plumtree[str, str, None] = Plumtree()
+        self._offer_counts: Counter[str] = Counter()
+        # Peers that stalled and have not made it good. Their new offers start one rank down.
+        self.suspects: set[str] = set()
+
+    def of(self, feed: str) -> str | None:
+        return next(iter(self._tree.eager(feed)), None)
+
+    def offers(self, feed: str) -> Collection[str]:
+        missing = self._tree.missing(feed, None)
+        return missing.announcers if missing else ()
+
+    def offers_anything(self, peer: str) -> bool:
+        return self._offer_counts[peer] > 0
+
+    def is_idle(self) -> bool:
+        return not self._tree.all_missing()
+
+    def missing_feeds(self) -> list[str]:
+        return [feed for feed, _ in self._tree.all_missing()]
+
+    def feeds_in_use(self) -> list[str]:
+        return self._tree.keys()
+
+    def adopt(self, feed: str, peer: str) -> None:
+        """Give a feed that has no source one, so that its next message needs no round trip."""
+        if not self._tree.eager(feed):
+            self._tree.graft(feed, peer)
+
+    def offer(self, feed: str, peer: str, now: float, *, from_author: bool) -> None:
+        if peer in self.offers(feed):
+            return
+        self._offer_counts[peer] += 1
+        missing = self._tree.announce(feed, None, peer, float("inf"), int(peer in self.suspects))
+        source = self.of(feed)
+        if from_author and source not in missing.announcers:
+            self._switch(feed, peer, now)  # Nobody can have it sooner.
+        else:
+            self._review(feed, now, restart=peer == source)
+
+    def retract(self, feed: str, peer: str, now: float) -> None:
+        """The peer has nothing more for us. It stays the source, if it is."""
+        if peer in self.offers(feed):
+            self._offer_counts[peer] -= 1
+            self._tree.retract(feed, None, peer)
+            self._review(feed, now, restart=peer == self.of(feed))
+
+    def dismiss(self, feed: str, peer: str, now: float) -> None:
+        """The peer cannot supply this feed at all."""
+        was_source = self._tree.remove(feed, peer)
+        self.retract(feed, peer, now)
+        if was_source:
+            self._review(feed, now, restart=False)
+
+    def release(self, feed: str) -> None:
+        """We no longer fetch this feed."""
+        self._offer_counts.subtract(list(self.offers(feed)))
+        self._tree.arrived(feed, None)
+        if (source := self.of(feed)) is not None:
+            self._tree.remove(feed, source)
+            self._tell(source, feed)
+
+    def remove_peer(self, peer: str, now: float) -> None:
+        self._offer_counts.pop(peer, None)
+        self.suspects.discard(peer)
+        for feed in self._tree.remove_peer(peer):
+            self._review(feed, now, restart=False)
+
+    def progressed(self, feed: str, peer: str, now: float) -> None:
+        missing = self._tree.missing(feed, None)
+        if missing is None:
+            return
+        if missing.announcers.get(peer):
+            self.suspects.discard(peer)
+            self._tree.announce(feed, None, peer, now, rank=0)
+        self._tree.progressed(feed, None, now + self._patience(feed, missing))
+
+    def overdue(self, now: float) -> Iterator[str]:
+        return (feed for feed, _ in self._tree.overdue(now))
+
+    def wait_longer(self, feed: str, now: float) -> None:
+        self._review(feed, now, restart=True)
+
+    def give_up_on_source(self, feed: str, now: float) -> None:
+        """The feed's timer ran out. With no other offer, the source stays, one rank down."""
+        source = self.of(feed)
+        missing = self._tree.missing(feed, None)
+        if missing is not None and source is not None and source in missing.announcers:
+            self.suspects.add(source)
+            self._tree.announce(feed, None, source, float("inf"), missing.announcers[source] + 1)
+        self._switch_to_next(feed, now)
+
+    def next_deadline(self) -> float | None:
+        deadline = self._tree.next_deadline()
+        return None if deadline == float("inf") else deadline
+
+    def _review(self, feed: str, now: float, *, restart: bool) -> None:
+        """Set the feed's timer. Unless it `restart`s, it may only come sooner."""
+        missing = self._tree.missing(feed, None)
+        if missing is None:
+            return
+        if self.of(feed) is None:
+            self._switch_to_next(feed, now)
+            return
+        deadline = now + self._patience(feed, missing)
+        if restart or missing.deadline is None or deadline < missing.deadline:
+            self._tree.wait_until(feed, None, deadline)
+
+    def _patience(self, feed: str, missing: Missing[str]) -> float:
+        source, ranks = self.of(feed), missing.announcers
+        best = min((rank for peer, rank in ranks.items() if peer != source), default=None)
+        if best is None:
+            return self._settings.timeout
+        if source is None or best < ranks.get(source, 1):
+            return self._settings.grace
+        return float(self._settings.timeout * 2 ** min(best, MAX_DOUBLINGS))
+
+    def _switch_to_next(self, feed: str, now: float) -> None:
+        peer = self._tree.next_announcer(feed, None, besides=self._tree.eager(feed))
+        if peer is not None:
+            self._switch(feed, peer, now)
+
+    def _switch(self, feed: str, peer: str, now: float) -> None:
+        if (old := self.of(feed)) is not None:
+            self._tree.remove(feed, old)
+            self._tell(old, feed)
+        if self._tree.graft(feed, peer):
+            self._tell(peer, feed)
+            self._review(feed, now, restart=True)

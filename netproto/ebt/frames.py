@@ -1,0 +1,62 @@
+"""What two replicators say to each other."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+HEAD_BYTES = 8
+
+
+class Note(NamedTuple):
+    """What the sender has of one feed. A classic peer knows only the first two fields."""
+
+    # It durably holds first..sequence.
+    sequence: int
+    # True: send me the rest. False: only announce. None: this is news; leave the link as it is.
+    eager: bool | None
+    # The start of its last record's id, which tells two branches of equal length apart.
+    head: bytes = b""
+    first: int = 1
+    # It wants only about this many of the last entries; 0 for all.
+    keep: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Notes:
+    # None is the -1 of the wire: "I do not replicate this feed, or not with you".
+    notes: dict[str, Note | None]
+    # The opening notes go on in the next frame.
+    more: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """Consecutive records of one feed. Nothing about them is checked yet."""
+
+    feed: str
+    first: int
+    last: int
+    # Bytes on a node; the caller's own messages behind the `Replicator` facade.
+    bodies: list[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Digest:
+    """A summary of the feeds that the opening notes skipped: one number for each bucket."""
+
+    feeds: int
+    buckets: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """Asks the peer to send `Level` once it has nothing more to ask or send."""
+
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    number: int
+
+
+Frame = Notes | Run | Digest | Probe | Level

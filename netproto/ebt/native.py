@@ -1,0 +1,105 @@
+"""Replication between two ebt-nodes: one msgpack array a packet. See docs/replication.md."""
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgpack
+
+from ebt_node.errors import ProtocolError
+from ebt_node.netproto.ebt.frames import HEAD_BYTES, Digest, Frame, Level, Note, Notes, Probe, Run
+
+METHOD = "ebtNode.replicate"
+ARGUMENTS = {"version": 1}
+
+# No array or map of a frame is longer, which bounds what a packet can make us allocate.
+MAX_ITEMS = 1 << 16
+_MAX_NUMBER = 2**53 - 1
+_NOTES, _RUN, _DIGEST, _PROBE, _LEVEL = range(5)
+
+
+class NativeCodec:
+    def __init__(self, is_feed: Callable[[object], bool]) -> None:
+        self._is_feed = is_feed
+
+    def encode(self, frame: Frame) -> list[bytes]:
+        fields: tuple[object, ...]
+        match frame:
+            case Run():
+                fields = (_RUN, frame.feed, frame.first, frame.last, frame.bodies)
+            case Notes():
+                fields = (_NOTES, frame.notes, frame.more)
+            case Digest():
+                fields = (_DIGEST, frame.feeds, frame.buckets)
+            case Probe():
+                fields = (_PROBE, frame.number)
+            case Level():
+                fields = (_LEVEL, frame.number)
+        return [msgpack.packb(fields)]
+
+    def decode(self, packets: Iterable[bytes]) -> list[Frame]:
+        return [frame for packet in packets if (frame := self._frame(_unpack(packet)))]
+
+    def _frame(self, fields: object) -> Frame | None:
+        """Later versions may add kinds of frame, and fields at the end: those are skipped."""
+        if not isinstance(fields, list) or not fields or type(fields[0]) is not int:
+            raise ProtocolError("the peer sent a replication frame with no kind")
+        match fields:
+            case [0, dict(notes), bool(more), *_]:
+                return Notes(
+                    {sys.intern(key): _note(n) for key, n in notes.items() if self._is_feed(key)},
+                    more,
+                )
+            case [1, str(feed), first, last, list(bodies), *_] if (
+                self._is_feed(feed)
+                and 0 < _number(first) <= _number(last)
+                and set(map(type, bodies)) == {bytes}
+            ):
+                return Run(sys.intern(feed), first, last, bodies)
+            case [2, feeds, list(buckets), *_] if set(map(type, buckets)) == {int}:
+                return Digest(_number(feeds), tuple(buckets))
+            case [3, number, *_]:
+                return Probe(_number(number))
+            case [4, number, *_]:
+                return Level(_number(number))
+        if _NOTES <= fields[0] <= _LEVEL:
+            raise ProtocolError(f"the peer sent a malformed replication frame of kind {fields[0]}")
+        return None
+
+
+def _unpack(packet: bytes) -> Any:
+    containers = 0
+
+    def count(container: Any) -> Any:
+        nonlocal containers
+        containers += 1 + len(container) // 64
+        if containers > 2 * MAX_ITEMS:
+            raise ValueError("too many items")
+        return container
+
+    try:
+        return msgpack.unpackb(
+            packet,
+            max_array_len=MAX_ITEMS,
+            max_map_len=MAX_ITEMS,
+            max_ext_len=0,
+            list_hook=count,
+            object_hook=count,
+        )
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise ProtocolError(f"the peer sent a frame that is not valid msgpack: {error}") from None
+
+
+def _note(fields: object) -> Note | None:
+    match fields:
+        case None:
+            return None
+        case [sequence, bool() | None as eager, bytes(head), first, keep, *_]:
+            return Note(_number(sequence), eager, head[:HEAD_BYTES], _number(first), _number(keep))
+    raise ProtocolError("the peer sent a malformed note")
+
+
+def _number(value: object) -> int:
+    if type(value) is not int or not 0 <= value <= _MAX_NUMBER:
+        raise ProtocolError("the peer sent a sequence or a count that is out of range")
+    return value

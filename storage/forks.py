@@ -1,0 +1,97 @@
+"""Proofs that an author signed two histories. Anyone can check one, with no other data."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgpack
+
+from ebt_node.storage import reading
+from ebt_node.storage.formats import format_of
+from ebt_node.storage.records import Record
+
+
+class Proof(NamedTuple):
+    """Two short runs of one feed whose first records cannot lie on the same chain.
+
+    Each run ends on a sealed record, so it is valid by itself.
+    """
+
+    feed: str
+    # The histories differ here. If `exact`, they agree on everything before it.
+    sequence: int
+    exact: bool
+    ours: list[bytes]
+    theirs: list[bytes]
+
+
+def conflict(ours: Record, theirs: Record) -> tuple[int, bool] | None:
+    """Where two records of one feed contradict each other, and whether that is the very split."""
+    if ours.id == theirs.id:
+        return None
+    if ours.previous == theirs.previous:
+        return min(ours.first, theirs.first), True
+    earlier, later = sorted((ours, theirs), key=lambda record: record.first)
+    if later.first <= earlier.last:
+        return later.first, False
+    if later.first == earlier.last + 1 and later.previous != earlier.id:
+        return earlier.first, False
+    return None
+
+
+def holds(feed: str, ours: Sequence[bytes], theirs: Sequence[bytes]) -> bool:
+    """Check a proof from scratch: both runs are signed by the author, and they conflict."""
+    one, other = (format_of(feed).check(feed, bodies) for bodies in (ours, theirs))
+    if one.error or other.error or not one.records or not other.records:
+        return False
+    return conflict(one.records[0], other.records[0]) is not None
+
+
+def find(db: sqlite3.Connection, records: Sequence[Record], held_to: int) -> Proof | None:
+    """Compare checked records with the feed that we hold up to `held_to`."""
+    feed = records[0].feed
+    for position, theirs in enumerate(records):
+        if theirs.first > held_to + 1:
+            break
+        stored = next(reading.in_order(db, feed, min(theirs.first, held_to)), None)
+        if stored is None:
+            break
+        if found := conflict(format_of(feed).parse(stored.body), theirs):
+            held = reading.in_order(db, feed, stored.last)
+            return Proof(feed, *found, _up_to_a_seal(held), _up_to_a_seal(records[position:]))
+    return None
+
+
+def keep(db: sqlite3.Connection, proof: Proof, peer: str | None) -> None:
+    """Store the proof unless a better one is held, and note the peer as on the other branch."""
+    db.execute(
+        "INSERT INTO forks VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE"
+        " SET sequence = excluded.sequence, exact = excluded.exact, proof = excluded.proof"
+        " WHERE (excluded.sequence, NOT excluded.exact) < (sequence, NOT exact)",
+        (proof.feed, proof.sequence, proof.exact, msgpack.packb([proof.ours, proof.theirs])),
+    )
+    if peer is not None:
+        db.execute("INSERT OR IGNORE INTO forked_peers VALUES (?, ?)", (peer, proof.feed))
+
+
+def proofs(db: sqlite3.Connection) -> list[Proof]:
+    rows = db.execute("SELECT feed, sequence, exact, proof FROM forks ORDER BY feed")
+    return [Proof(feed, at, bool(exact), *msgpack.unpackb(runs)) for feed, at, exact, runs in rows]
+
+
+def count(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT count(*) FROM forks").fetchone()[0])
+
+
+def forked_at(db: sqlite3.Connection, peer: str) -> list[str]:
+    """The feeds of which this peer holds the other branch."""
+    return [feed for (feed,) in db.execute("SELECT feed FROM forked_peers WHERE peer = ?", (peer,))]
+
+
+def _up_to_a_seal(records: Iterable[Record | reading.Stored]) -> list[bytes]:
+    bodies = []
+    for record in records:
+        bodies.append(record.body)
+        if record.sealed:
+            break
+    return bodies

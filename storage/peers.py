@@ -1,0 +1,105 @@
+"""What we remember of peers: where to dial them, and what each was last known to hold."""
+
+import sqlite3
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ebt_node.storage import forks
+
+# Anyone can connect under a new key, so only the latest of the peers that we do not dial are kept.
+MAX_REMEMBERED_VISITORS = 2_000
+
+
+class KnownPeer(NamedTuple):
+    id: str
+    address: str | None
+    # Seconds since 1970.
+    last_seen: float | None
+    last_level: float | None
+
+
+class Recollection(NamedTuple):
+    clock: dict[str, int]
+    # When we last named every feed to this peer, skipping none.
+    last_full_clock: float | None
+    forked: list[str]
+
+
+class Sighting(NamedTuple):
+    """News of one peer. None in `clock` forgets a feed; None elsewhere leaves what is stored."""
+
+    peer: str
+    clock: Mapping[str, int | None]
+    seen: float
+    level: float | None
+    full_clock: float | None
+
+
+def known(db: sqlite3.Connection) -> list[KnownPeer]:
+    rows = db.execute("SELECT key, address, last_seen, last_level FROM peers ORDER BY id")
+    return [KnownPeer(*row) for row in rows]
+
+
+def set_address(db: sqlite3.Connection, peer: str, address: str | None) -> None:
+    db.execute(
+        "INSERT INTO peers (key, address) VALUES (?, ?)"
+        " ON CONFLICT DO UPDATE SET address = excluded.address",
+        (peer, address),
+    )
+
+
+def recall(db: sqlite3.Connection, peer: str) -> Recollection:
+    row = db.execute("SELECT id, last_full_clock FROM peers WHERE key = ?", (peer,)).fetchone()
+    peer_row, last_full_clock = row or (None, None)
+    rows = db.execute(
+        "SELECT key, peer_clocks.sequence FROM peer_clocks JOIN feeds ON id = feed WHERE peer = ?",
+        (peer_row,),
+    )
+    clock = {sys.intern(feed): sequence for feed, sequence in rows}
+    return Recollection(clock, last_full_clock, forks.forked_at(db, peer))
+
+
+def holders(db: sqlite3.Connection, feed: str) -> dict[str, int]:
+    """The sequence that each peer was last known to hold of a feed; -1 if it declined it."""
+    query = (
+        "SELECT peers.key, sequence FROM peers CROSS JOIN peer_clocks ON peer = peers.id"
+        " WHERE feed = (SELECT id FROM feeds WHERE key = ?)"
+    )
+    return dict(db.execute(query, (feed,)))
+
+
+def record(db: sqlite3.Connection, sightings: list[Sighting]) -> None:
+    for sighting in sightings:
+        _record(db, sighting)
+    stale = db.execute(
+        "SELECT id FROM peers WHERE address IS NULL ORDER BY last_seen DESC LIMIT -1 OFFSET ?",
+        (MAX_REMEMBERED_VISITORS,),
+    ).fetchall()
+    db.executemany("DELETE FROM peer_clocks WHERE peer = ?", stale)
+    db.executemany("DELETE FROM peers WHERE id = ?", stale)
+
+
+def _record(db: sqlite3.Connection, sighting: Sighting) -> None:
+    db.execute("INSERT OR IGNORE INTO peers (key) VALUES (?)", (sighting.peer,))
+    (row,) = db.execute("SELECT id FROM peers WHERE key = ?", (sighting.peer,)).fetchone()
+    db.execute(
+        "UPDATE peers SET last_seen = ?, last_level = coalesce(?, last_level),"
+        " last_full_clock = coalesce(?, last_full_clock) WHERE id = ?",
+        (sighting.seen, sighting.level, sighting.full_clock, row),
+    )
+    clock = sighting.clock.items()
+    db.executemany(
+        "INSERT OR IGNORE INTO feeds (key) VALUES (?)",
+        [(feed,) for feed, sequence in clock if sequence is not None and sequence <= 0],
+    )
+    db.executemany(
+        "DELETE FROM peer_clocks WHERE peer = ? AND feed = (SELECT id FROM feeds WHERE key = ?)",
+        [(row, feed) for feed, sequence in clock if sequence is None],
+    )
+    # A feed with no row is one of which we hold nothing. A peer that is ahead is never skipped,
+    # so its claim need not be kept.
+    db.executemany(
+        "INSERT OR REPLACE INTO peer_clocks SELECT ?, id, ? FROM feeds WHERE key = ?",
+        [(row, sequence, feed) for feed, sequence in clock if sequence is not None],
+    )

@@ -1,0 +1,106 @@
+"""The store's tables, and the steps that bring an older store up to date."""
+
+import sqlite3
+from collections.abc import Sequence
+
+from ebt_node.errors import StorageError
+
+# "EBTn": tells our files from any other SQLite database.
+APPLICATION_ID = 0x4542546E
+
+# Step n turns version n into version n + 1. A released step is never edited: add another.
+MIGRATIONS: Sequence[str] = (
+    """
+    CREATE TABLE meta (key TEXT PRIMARY KEY, value) WITHOUT ROWID;
+    INSERT INTO meta VALUES ('store_id', lower(hex(randomblob(8))));
+
+    -- We hold first..sequence, and `head` is the id of the last record. Empty: sequence = 0.
+    CREATE TABLE feeds (
+        id INTEGER PRIMARY KEY,
+        key TEXT NOT NULL UNIQUE,
+        first INTEGER NOT NULL DEFAULT 1,
+        sequence INTEGER NOT NULL DEFAULT 0,
+        head BLOB,
+        bytes INTEGER NOT NULL DEFAULT 0,
+        requested INTEGER NOT NULL DEFAULT 0,
+        keep INTEGER NOT NULL DEFAULT 0
+    );
+
+    -- A record holds `entries` sequences, up to `sequence`. An arrival number is never reused.
+    CREATE TABLE records (
+        arrival INTEGER PRIMARY KEY AUTOINCREMENT,
+        feed INTEGER NOT NULL,
+        sequence INTEGER NOT NULL,
+        entries INTEGER NOT NULL,
+        received INTEGER NOT NULL,
+        sealed INTEGER NOT NULL,
+        id_prefix INTEGER,
+        checksum INTEGER NOT NULL,
+        body BLOB NOT NULL
+    );
+    CREATE UNIQUE INDEX records_in_order ON records (feed, sequence);
+
+    -- Filled on demand: an index on random hashes would slow every commit as the store grows.
+    CREATE TABLE message_ids (
+        id_prefix INTEGER, arrival INTEGER, PRIMARY KEY (id_prefix, arrival)
+    ) WITHOUT ROWID;
+
+    -- What main feeds say. These can be rebuilt from `records`.
+    CREATE TABLE contacts (
+        author INTEGER, contact TEXT, edge INTEGER NOT NULL, PRIMARY KEY (author, contact)
+    ) WITHOUT ROWID;
+    CREATE TABLE announced_logs (
+        author INTEGER, name TEXT, PRIMARY KEY (author, name)
+    ) WITHOUT ROWID;
+    CREATE TABLE names (author INTEGER PRIMARY KEY, name TEXT NOT NULL);
+
+    -- `address` is set for the peers that we dial again.
+    CREATE TABLE peers (
+        id INTEGER PRIMARY KEY,
+        key TEXT NOT NULL UNIQUE,
+        address TEXT,
+        last_seen REAL,
+        last_level REAL,
+        last_full_clock REAL
+    );
+    CREATE TABLE peer_clocks (
+        peer INTEGER, feed INTEGER, sequence INTEGER NOT NULL, PRIMARY KEY (peer, feed)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE forks (
+        feed TEXT PRIMARY KEY,
+        sequence INTEGER NOT NULL,
+        exact INTEGER NOT NULL,
+        proof BLOB NOT NULL
+    );
+    CREATE TABLE forked_peers (peer TEXT, feed TEXT, PRIMARY KEY (peer, feed)) WITHOUT ROWID;
+    """,
+)
+
+
+def version_of(db: sqlite3.Connection, name: str) -> int:
+    """The store's version, 0 if it is empty. Refuses, untouched, a file that we cannot read."""
+    application, version, tables = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if application != APPLICATION_ID and tables:
+        raise StorageError(f"{name} is not an ebt-node store; move it away or use another home")
+    if version > len(MIGRATIONS):
+        raise StorageError(
+            f"{name} has store version {version}, and this ebt-node reads up to"
+            f" {len(MIGRATIONS)}; upgrade ebt-node"
+        )
+    return int(version)
+
+
+def migrate(db: sqlite3.Connection, version: int) -> None:
+    """Run each missing step in a transaction of its own, so that a crash loses only that step."""
+    for reached, step in enumerate(MIGRATIONS[version:], start=version + 1):
+        try:
+            db.executescript(
+                f"BEGIN IMMEDIATE; {step}; PRAGMA application_id = {APPLICATION_ID};"
+                f" PRAGMA user_version = {reached}; COMMIT"
+            )
+        finally:
+            db.rollback()
