@@ -31,6 +31,11 @@ def loads(text: bytes | str) -> Any:
     return _parse(text)[0]
 
 
+def loads_unrounded(text: bytes | str) -> Any:
+    """Parse strict JSON, but keep each number as the int or float that was written."""
+    return _parse_slowly(text, int)
+
+
 def pretty(value: object) -> bytes:
     """`JSON.stringify(value, null, 2)` in UTF-8."""
     return _dumps(value, indented=True)
@@ -59,30 +64,32 @@ def _parse(text: bytes | str) -> tuple[Any, bool]:
         value = orjson.loads(text)
     except orjson.JSONDecodeError:
         # orjson also refuses lone surrogates and numbers past a double, which JavaScript takes.
-        return _as_javascript(_parse_slowly(text), MAX_NESTING), False
+        return _as_javascript(_parse_slowly(text, float), MAX_NESTING), False
     if _is_plain((value,), MAX_NESTING):
         return value, True
     return _as_javascript(value, MAX_NESTING), False
 
 
-def _parse_slowly(text: bytes | str) -> Any:
+def _parse_slowly(text: bytes | str, integer: type[int | float]) -> Any:
     try:
         decoded = text if isinstance(text, str) else str(text, "utf-8")
-        return json.loads(decoded, parse_int=float, parse_constant=_refuse_constant)
+        return json.loads(decoded, parse_int=integer, parse_constant=_refuse_constant)
     except UnicodeDecodeError as error:
         raise InvalidInputError(f"not JSON: invalid UTF-8 at byte {error.start + 1}") from None
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at")
         raise InvalidInputError(f"not JSON: {cause} at character {error.pos + 1}") from None
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None
+    except ValueError as error:  # From _refuse_constant, or an integer of thousands of digits.
+        raise InvalidInputError(f"not JSON: {str(error).partition(':')[0]}") from None
 
 
 def _refuse_constant(name: str) -> NoReturn:
-    raise InvalidInputError(f"not JSON: {name} is not a JSON number")
+    raise ValueError(f"{name} is not a JSON number")
 
 
-def _too_deep() -> InvalidInputError:
+def too_deep() -> InvalidInputError:
     return InvalidInputError(f"the JSON is nested more than {MAX_NESTING} levels deep; flatten it")
 
 
@@ -139,7 +146,7 @@ def _as_javascript(value: Any, levels: int) -> Any:
     if kind is not dict and kind is not list:
         return value
     if not levels:
-        raise _too_deep()
+        raise too_deep()
     if kind is list:
         return [_as_javascript(item, levels - 1) for item in value]
     return {key: _as_javascript(value[key], levels - 1) for key in _key_order(value)}
@@ -158,7 +165,7 @@ def _encode(value: object, newline: str, levels: int) -> str:
             f"JSON cannot hold a value of type {type(value).__name__}; convert it first"
         )
     if not levels:
-        raise _too_deep()
+        raise too_deep()
     inner = newline and newline + "  "
     if isinstance(value, dict):
         brackets, colon = "{}", ": " if newline else ":"

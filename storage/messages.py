@@ -14,8 +14,8 @@ class Message:
     id: str
     author: str
     sequence: int
-    # Milliseconds since 1970, as the author claims; 0 if the author wrote no number there.
-    timestamp: float = field(compare=False)
+    # Milliseconds since 1970, as the author claims.
+    timestamp: float
     # A dict with a "type", or a string if the message is encrypted.
     content: Any = field(hash=False)
     # The whole message as it was signed.
@@ -31,9 +31,8 @@ class Message:
         """The inverse of `to_json`. It verifies nothing."""
         try:
             value = form["value"]
-            claimed = value["timestamp"] if type(value["timestamp"]) in (int, float) else 0
-            author, sequence, content = value["author"], value["sequence"], value["content"]
-            return cls(form["key"], author, sequence, claimed, content, value, form["timestamp"])
+            fields = value["author"], value["sequence"], value["timestamp"], value["content"]
+            return cls(form["key"], *fields, value, form["timestamp"])
         except (KeyError, TypeError):
             raise InvalidInputError("a message's JSON form is {key, value, timestamp}") from None
 

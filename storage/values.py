@@ -30,8 +30,7 @@ UNDECODABLE = Undecodable.UNDECODABLE
 def pack(value: object) -> bytes:
     """Encode one value, and refuse it unless every reader can decode it."""
     try:
-        # The default buffer is large enough for its allocation to cost more than the packing.
-        packed: bytes = msgpack.packb(value, buf_size=1024)  # type: ignore[call-arg]
+        packed: bytes = msgpack.packb(value)
         if type(value) is bytes or type(value) is str:
             _check_size(packed)
         else:

@@ -1,0 +1,194 @@
+"""Cuts text into JSON values, however they are laid out. A damaged one costs only itself."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.storage.canonical import MAX_NESTING, too_deep
+from ebt_node.storage.streams import Stream
+
+# Above the largest block in base64, and the largest entry with every byte escaped.
+MAX_RECORD_BYTES = 8 * 1024 * 1024
+
+_STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
+_UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}\n]++|%b)*+' % _STRING)
+_SCALAR_IN_ARRAY = re.compile(rb"(?:%b|[-+.\w]++)(?=[ \t]*+[,\]])" % _STRING)
+_INDENT = re.compile(rb"[ \t]*+")
+# Also what is left where files were joined or pasted: a BOM, no-break space or DOS end mark.
+_BETWEEN_VALUES = re.compile(rb"(?:[ \t\n\x1a\x1e]++|\xef\xbb\xbf|\xc2\xa0)*+")
+
+
+class Unreadable(NamedTuple):
+    """A part of a file that holds no usable record."""
+
+    line: int
+    cause: str
+
+
+class Parsed(NamedTuple):
+    line: int
+    value: Any
+
+
+def scan(
+    text: Stream, parse: Callable[[bytes], Any], *, unwrap_arrays: bool
+) -> Iterator[Parsed | Unreadable]:
+    """Each value of `text`. With `unwrap_arrays`, an outermost array stands for its items."""
+    return iter(_Scanner(text, parse, unwrap_arrays))
+
+
+def too_large() -> InvalidInputError:
+    return InvalidInputError(f"the record is over the limit of {MAX_RECORD_BYTES} bytes")
+
+
+class _Scanner:
+    def __init__(self, text: Stream, parse: Callable[[bytes], Any], unwrap_arrays: bool) -> None:
+        self._text = text
+        self._ahead = text.ahead
+        self._parse = parse
+        self._unwrap_arrays = unwrap_arrays
+        self._line = 1
+        # The width of the current line's indentation, and whether nothing else of it was consumed.
+        self._indent = 0
+        self._at_line_start = True
+        self._in_array = False
+
+    def __iter__(self) -> Iterator[Parsed | Unreadable]:
+        item: Parsed | Unreadable | None = None
+        while self._skip_space():
+            mark = self._ahead[:1]
+            if mark == b"[" and self._unwrap_arrays and not self._in_array:
+                self._in_array = True
+            elif mark == b"]" and self._in_array:
+                self._in_array = False
+            elif mark != b"," or (self._at_line_start and not self._in_array):
+                yield (item := self._whole_line() or self._any_layout())
+                continue
+            self._consume(1)
+        if self._text.damage:
+            yield Unreadable(self._line, self._text.damage)
+        elif self._in_array and not isinstance(item, Unreadable):
+            yield Unreadable(self._line, "the array is never closed, so the file may be cut short")
+
+    def _whole_line(self) -> Parsed | None:
+        """The usual case, which needs no search for the value's end."""
+        end = self._ahead.find(b"\n", 0, MAX_RECORD_BYTES) if self._at_line_start else -1
+        if end < 0:
+            return None
+        try:
+            parsed = Parsed(self._line, self._parse(bytes(self._ahead[:end]).removesuffix(b",")))
+        except InvalidInputError:
+            return None
+        del self._ahead[: end + 1]
+        self._line += 1
+        self._indent = 0
+        return parsed
+
+    def _any_layout(self) -> Parsed | Unreadable:
+        line, end, closed = self._line, 0, False
+        find_end = self._end_of_container if self._ahead[0] in b"[{" else self._end_of_scalar
+        try:
+            end, closed = find_end()
+            if end > MAX_RECORD_BYTES:
+                raise too_large()
+            value = self._parse(bytes(self._ahead[:end]))
+        except InvalidInputError as error:
+            if closed and self._in_array and self._ahead.find(b"\n", 0, end) < 0:
+                self._consume(end)
+                return Unreadable(line, str(error))
+            loss = "" if self._at_line_start else "; the rest of the line cannot be read"
+            self._skip_damage()
+            return Unreadable(line, f"{error}{loss}")
+        self._consume(end)
+        return Parsed(line, value)
+
+    def _end_of_scalar(self) -> tuple[int, bool]:
+        while True:
+            if self._in_array and (scalar := _SCALAR_IN_ARRAY.match(self._ahead)):
+                return scalar.end(), True
+            if (end := self._ahead.find(b"\n")) >= 0:
+                return end, False
+            if not self._read_on():
+                return len(self._ahead), False
+
+    def _end_of_container(self) -> tuple[int, bool]:
+        """Where the brackets balance, and True; or where it is clear that they never will."""
+        ahead, at, depth = self._ahead, 0, 0
+        while at <= MAX_RECORD_BYTES:
+            at = _end(_UP_TO_BRACKET, ahead, at)
+            mark = bytes(ahead[at : at + 1])
+            if mark in (b"", b'"'):  # The rest is still to be read, or a string is never closed.
+                if (end := ahead.find(b"\n", at)) >= 0:
+                    return end, False
+                if not self._read_on():
+                    return len(ahead), False
+                continue
+            at += 1
+            if mark != b"\n":
+                depth += 1 if mark in b"[{" else -1
+                if not depth:
+                    return at, True
+                if depth > MAX_NESTING:
+                    raise too_deep()
+            elif self._starts_record(at):
+                return at - 1, False
+        return at, False
+
+    def _starts_record(self, at: int) -> bool:
+        """Whether the line at `at` opens an object that is not indented under the current one."""
+        self._text.fill(at + 2)
+        start = _end(_INDENT, self._ahead, at)
+        return start - at <= self._indent and self._ahead.startswith(b'{"', start)
+
+    def _read_on(self) -> bool:
+        """Read to a line's end, or until twice as much is held, so that rescans stay linear."""
+        held = len(self._ahead)
+        while len(self._ahead) <= min(2 * held, MAX_RECORD_BYTES):
+            chunk = self._text.more()
+            if not chunk or b"\n" in chunk:
+                break
+        return len(self._ahead) > held
+
+    def _skip_damage(self) -> None:
+        """Skip this line, those indented under it, and the line that closes them."""
+        indent, is_container = self._indent, self._ahead[0] in b"[{"
+        self._skip_line()
+        while is_container and self._skip_space() and self._indent > indent:
+            self._skip_line()
+        if is_container and self._indent == indent and self._ahead.startswith(b"}"):
+            self._consume(1)
+
+    def _skip_line(self) -> None:
+        while (end := self._ahead.find(b"\n")) < 0:
+            self._ahead.clear()
+            if not self._text.more():
+                return
+        self._consume(end)
+
+    def _skip_space(self) -> bool:
+        """Move to the next thing that is not space. False at the end of the text."""
+        while self._text.fill(1):
+            if self._ahead[0] > 0x7F:
+                self._text.fill(3)
+            end = _end(_BETWEEN_VALUES, self._ahead, 0)
+            if not end:
+                return True
+            last_break = self._ahead.rfind(b"\n", 0, end)
+            if last_break >= 0:
+                self._line += self._ahead.count(b"\n", 0, end)
+                self._indent, self._at_line_start = 0, True
+            if self._at_line_start:
+                self._indent += end - last_break - 1
+            del self._ahead[:end]
+        return False
+
+    def _consume(self, size: int) -> None:
+        self._line += self._ahead.count(b"\n", 0, size)
+        self._at_line_start = False
+        del self._ahead[:size]
+
+
+def _end(always_matches: re.Pattern[bytes], text: bytearray, at: int) -> int:
+    match = always_matches.match(text, at)
+    return match.end() if match else at
