@@ -1,0 +1,61 @@
+import io
+import os
+import sys
+
+import pytest
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.storage import textfiles
+from ebt_node.storage.textfiles import json_values, read_lines, read_text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_list_reads_however_it_was_saved(tmp_path, encoding):
+    path = tmp_path / "list"
+    path.write_bytes("# friends\r\n\r\n  ann \r\nzoë\rbob".encode(encoding))
+    assert read_lines(path) == ["ann", "zoë", "bob"]
+    assert read_text(path) == "# friends\n\n  ann \nzoë\nbob"
+
+
+def test_an_unreadable_file_names_the_cause(tmp_path):
+    with pytest.raises(InvalidInputError, match="Is a directory"):
+        read_text(tmp_path)
+    with pytest.raises(InvalidInputError, match="line 2: not UTF-8"):
+        read_text(io.BytesIO(b"ann\nzo\xeb\n"))
+
+
+def test_the_size_of_a_text_file_is_limited(monkeypatch):
+    monkeypatch.setattr(textfiles, "MAX_TEXT_BYTES", 10)
+    assert read_text(io.BytesIO(b"x" * 10)) == "x" * 10
+    with pytest.raises(InvalidInputError, match="over the limit"):
+        read_text(io.BytesIO(b"x" * 11))
+
+
+def test_values_keep_their_lines_and_their_numbers():
+    text = b'2.0\n\n[1, 2]\n{\n  "b": 9007199254740993,\n  "1": null\n}\n"last"'
+    expected = [(1, 2.0), (3, [1, 2]), (4, {"b": 2**53 + 1, "1": None}), (8, "last")]
+    assert repr([tuple(item) for item in json_values(io.BytesIO(text))]) == repr(expected)
+
+
+def test_an_array_can_stand_for_its_items():
+    values = json_values(io.BytesIO(b'[{"a": 1},\n {"a": 2}]'), unwrap_arrays=True)
+    assert list(values) == [(1, {"a": 1}), (2, {"a": 2})]
+
+
+@pytest.mark.parametrize("line", [b"1,5", b"NaN", b"{'a': 1}", b",1", b"9" * 5000], ids=range(5))
+def test_a_bad_value_names_its_line(line):
+    values = json_values(io.BytesIO(b"1\n" + line + b"\n3\n"))
+    assert next(values) == (1, 1)
+    with pytest.raises(InvalidInputError, match="line 2: not JSON"):
+        next(values)
+
+
+@pytest.mark.timeout(10)
+def test_values_come_from_standard_input_as_they_are_written(monkeypatch):
+    reading, writing = os.pipe()
+    with open(reading) as stdin, open(writing, "wb", buffering=0) as writer:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        values = json_values("-")
+        for line, value in [(b"1\n", 1), (b"22\n", 22), (b'{"a":\n 1}\n', {"a": 1})]:
+            writer.write(line)
+            assert next(values)[1] == value
