@@ -114,18 +114,25 @@ def decode_text(data: bytes, what: str) -> str:
         raise ProtocolError(f"{what} is not UTF-8") from None
 
 
+class OversizedFrameError(ProtocolError):
+    """The frame is being skipped, so reading may go on."""
+
+
 class FrameReader:
     """Cuts a byte stream into length-prefixed frames. An oversized one is refused by its prefix."""
 
-    __slots__ = ("_buffer", "_max_bytes", "_what")
+    __slots__ = ("_buffer", "_max_bytes", "_to_skip", "_what")
 
     def __init__(self, what: str, max_bytes: int) -> None:
         self._what = what
         self._max_bytes = max_bytes
         self._buffer = bytearray()
+        self._to_skip = 0
 
     def feed(self, data: bytes) -> None:
-        self._buffer += data
+        skipped = min(self._to_skip, len(data))
+        self._to_skip -= skipped
+        self._buffer += data[skipped:]
 
     def next_frame(self) -> bytes | None:
         buffer = self._buffer
@@ -133,11 +140,13 @@ class FrameReader:
             size, start = decode_varint(buffer)
         except IndexError:
             return None
+        end = start + size
         if size > self._max_bytes:
-            raise ProtocolError(
+            self._to_skip = max(0, end - len(buffer))
+            del buffer[:end]
+            raise OversizedFrameError(
                 f"{self._what} of {size} bytes is over the limit of {self._max_bytes}"
             )
-        end = start + size
         if end > len(buffer):
             return None
         frame = bytes(buffer[start:end])

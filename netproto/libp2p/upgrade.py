@@ -11,6 +11,7 @@ class Upgrade:
 
     def __init__(self, key: SigningKey, *, dialled: bool, expected: bytes | None = None) -> None:
         self.records: noise.Records | None = None
+        self.bytes_in = self.bytes_out = 0
         self._security = Negotiation([noise.PROTOCOL], opener=dialled)
         self._handshake = noise.Handshake(key, dialled=dialled, expected=expected)
         self._muxer = Negotiation([yamux.PROTOCOL], opener=dialled)
@@ -19,10 +20,26 @@ class Upgrade:
     def peer_id(self) -> bytes:
         return self._handshake.peer_id
 
+    @property
+    def greeted(self) -> bool:
+        return self._security.agreed is not None
+
     def greeting(self) -> bytes:
-        return self._security.greeting()
+        greeting = self._security.greeting()
+        self.bytes_out += len(greeting)
+        return greeting
 
     def receive(self, data: bytes) -> bytes:
+        reply = self._advance(data)
+        self.bytes_in += len(data)
+        self.bytes_out += len(reply)
+        return reply
+
+    def rest(self) -> bytes:
+        """The first yamux bytes, already decrypted."""
+        return self._muxer.rest()
+
+    def _advance(self, data: bytes) -> bytes:
         reply = b""
         if self._security.agreed is None:
             reply += self._security.receive(data)
@@ -40,7 +57,3 @@ class Upgrade:
         if self._muxer.agreed is not None:
             self.records = records
         return reply
-
-    def rest(self) -> bytes:
-        """The first yamux bytes, already decrypted."""
-        return self._muxer.rest()

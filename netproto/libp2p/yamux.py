@@ -5,6 +5,7 @@ A fault on one stream resets that stream. Only a header that makes no sense rais
 start of the next frame is then unknown.
 """
 
+from collections.abc import Callable
 from struct import Struct
 
 from ebt_node.errors import ProtocolError
@@ -27,10 +28,13 @@ class Stream:
         self.id = stream_id
         self.window = INITIAL_WINDOW
         """The unread bytes that the peer may make us hold. It may be raised."""
+        self.sent_bytes = 0
         self.ended = False
         """Nothing more will arrive, though there may be something left to read."""
         self.fault: str | None = None
         """Why the stream was reset, if it was."""
+        self.on_change: Callable[[], object] = lambda: None
+        """Called when something arrives or leaves. It must not call back into the muxer."""
         self._muxer = muxer
         self._inbox = bytearray()
         self._outbox = bytearray()
@@ -73,6 +77,7 @@ class Stream:
         self.ended = self._closing = self._closed = True
         self._outbox.clear()
         self._muxer._forget(self)
+        self.on_change()
 
     def _take_frames(self) -> list[bytes | bytearray]:
         frames: list[bytes | bytearray] = []
@@ -80,20 +85,25 @@ class Stream:
             frames += [HEADER.pack(0, DATA, 0, self.id, size), self._outbox[:size]]
             del self._outbox[:size]
             self._credit -= size
+            self.sent_bytes += size
         if self._closing and not self._outbox and not self._closed:
             self._closed = True
             frames.append(HEADER.pack(0, WINDOW_UPDATE, FIN, self.id, 0))
             if self.ended:
                 self._muxer._forget(self)
+        self.on_change()
         return frames
 
 
 class Muxer:
-    def __init__(self, *, dialled: bool, max_streams: int) -> None:
+    def __init__(
+        self, *, dialled: bool, max_streams: int, on_fault: Callable[[str], object]
+    ) -> None:
         self.gone_away: int | None = None
         """The code with which the peer said goodbye."""
         self._next_id = 1 if dialled else 2
         self._max_streams = max_streams
+        self._on_fault = on_fault
         self._streams: dict[int, Stream] = {}
         self._inbound = 0  # How many of those the peer opened.
         self._senders: dict[int, Stream] = {}
@@ -103,11 +113,14 @@ class Muxer:
         self._target: Stream | None = None
         self._flags = self._remaining = 0
         self._opened: list[Stream] = []
-        self._changed: dict[int, Stream] = {}
 
     @property
     def has_output(self) -> bool:
         return bool(self._controls or self._senders)
+
+    @property
+    def queued_bytes(self) -> int:
+        return sum(stream.queued_bytes for stream in self._streams.values())
 
     def open(self) -> Stream:
         stream = self._streams[self._next_id] = Stream(self, self._next_id)
@@ -126,8 +139,8 @@ class Muxer:
         for stream in list(self._streams.values()):
             stream._abort(fault)
 
-    def receive(self, data: bytes) -> tuple[list[Stream], list[Stream]]:
-        """Return the streams that the peer opened, and all on which something arrived."""
+    def receive(self, data: bytes) -> list[Stream]:
+        """Return the streams that the peer opened."""
         buffer = self._buffer
         buffer += data
         while len(buffer) >= (1 if self._remaining else HEADER.size):
@@ -142,18 +155,17 @@ class Muxer:
                 self._on_frame_end(self._target)
         if len(self._controls) > MAX_CONTROL_BYTES:
             raise ProtocolError("the peer keeps asking without reading the answers")
-        news = self._opened, list(self._changed.values())
-        self._opened, self._changed = [], {}
-        return news
+        opened, self._opened = self._opened, []
+        return opened
 
-    def take_output(self) -> tuple[bytes, list[Stream]]:
-        """Return all that may be sent now, and the streams that it came from."""
+    def take_output(self) -> bytes:
+        """Return all that may be sent now."""
         frames: list[bytes | bytearray] = [self._controls]
         senders = list(self._senders.values())
         self._controls, self._senders = bytearray(), {}
         for stream in senders:
             frames += stream._take_frames()
-        return b"".join(frames), senders
+        return b"".join(frames)
 
     def _on_header(self, version: int, kind: int, flags: int, stream_id: int, length: int) -> None:
         if version != 0 or kind > GO_AWAY:
@@ -172,22 +184,23 @@ class Muxer:
         self._remaining = length if kind == DATA else 0
         if stream is None:
             return
-        self._changed[stream_id] = stream
         if kind == WINDOW_UPDATE:
             stream._credit += length
             if stream._outbox:
                 self._senders[stream_id] = stream
-        elif length > stream._granted:
-            stream.reset(f"the peer sent {length} bytes into a window of {stream._granted}")
-        else:
-            stream._granted -= length
+            return
+        stream._granted -= length
+        if stream._granted < 0:
+            fault = f"the peer overran a stream's window by {-stream._granted} bytes"
+            stream.reset(fault)
+            self._on_fault(fault)
 
     def _on_body(self, body: bytearray) -> None:
         self._remaining -= len(body)
         stream = self._target
         if stream is not None and not stream.ended:
             stream._inbox += body
-            self._changed[stream.id] = stream
+            stream.on_change()
 
     def _on_frame_end(self, stream: Stream) -> None:
         self._target = None
@@ -195,6 +208,7 @@ class Muxer:
             stream._abort(stream.fault or "the peer reset the stream")
         elif self._flags & FIN:
             stream.ended = True
+            stream.on_change()
             if stream._closed:
                 self._forget(stream)
 
@@ -203,6 +217,7 @@ class Muxer:
             raise ProtocolError(f"the peer opened yamux stream {stream_id}, which it may not")
         if self._inbound >= self._max_streams:
             self._control(WINDOW_UPDATE, RST, stream_id, 0)
+            self._on_fault(f"the peer opened more than {self._max_streams} streams at once")
             return None
         self._inbound += 1
         stream = self._streams[stream_id] = Stream(self, stream_id)

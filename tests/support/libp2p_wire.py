@@ -1,5 +1,7 @@
 """Keys and byte streams for the tests of the libp2p wire."""
 
+import asyncio
+from contextlib import asynccontextmanager
 from itertools import cycle
 
 from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
@@ -9,7 +11,10 @@ from hypothesis import strategies as st
 from nacl.signing import SigningKey
 
 from ebt_node.netproto.libp2p import keys
+from ebt_node.netproto.libp2p.connection import PUBSUB_PROTOCOLS
+from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.protobuf import bytes_field, varint_field
+from ebt_node.netproto.libp2p.transport import TransportLimits, dial, listen
 
 ANN, BOB = SigningKey(bytes(range(32))), SigningKey(bytes(range(1, 33)))
 ANN_ID, BOB_ID = (keys.peer_id_from_ed25519(bytes(key.verify_key)) for key in (ANN, BOB))
@@ -53,3 +58,39 @@ def foreign_key(kind):
         curve = ec.SECP256K1() if kind == keys.SECP256K1 else ec.SECP256R1()
         key, scheme = ec.derive_private_key(12345, curve), (ec.ECDSA(SHA256()),)
     return encoded_key(kind, key.public_key()), lambda data: key.sign(data, *scheme)
+
+
+@asynccontextmanager
+async def listening(key=BOB, *, admit=lambda _: True, protocols=PUBSUB_PROTOCOLS, **limits):
+    """Yield the address of a listener, and a queue of its started connections."""
+    accepted = asyncio.Queue()
+
+    def on_connection(connection):
+        connection.start(protocols, [address])
+        accepted.put_nowait(connection)
+
+    listener = await listen(
+        "127.0.0.1",
+        0,
+        key,
+        admit=admit,
+        on_connection=on_connection,
+        limits=TransportLimits(**limits),
+    )
+    peer_id = keys.peer_id_from_ed25519(bytes(key.verify_key))
+    address = Multiaddr.of("127.0.0.1", listener.port, peer_id)
+    try:
+        yield address, accepted
+    finally:
+        await listener.close()
+
+
+@asynccontextmanager
+async def dialling(address, key=ANN, *, protocols=PUBSUB_PROTOCOLS, **limits):
+    connection = await dial(address, key, TransportLimits(**limits))
+    try:
+        connection.start(protocols)
+        yield connection
+    finally:
+        connection.close()
+        await connection.wait_closed()

@@ -21,13 +21,13 @@ from tests.support.libp2p_wire import piece_sizes, pieces
 
 
 def muxer(dialled=False):
-    return Muxer(dialled=dialled, max_streams=2)
+    return Muxer(dialled=dialled, max_streams=2, on_fault=lambda fault: None)
 
 
 def carry(source, target, sizes=(50_000,)):
     """Deliver what is waiting, and return the streams that it opens."""
-    output = source.take_output()[0]
-    return [stream for piece in pieces(output, sizes) for stream in target.receive(piece)[0]]
+    output = source.take_output()
+    return [stream for piece in pieces(output, sizes) for stream in target.receive(piece)]
 
 
 def data_frame(stream_id, body, flags=0):
@@ -63,9 +63,9 @@ def test_a_sender_stops_at_the_window_until_the_reader_reads():
 def test_a_window_overrun_resets_only_its_stream():
     bob = muxer()
     overrun = data_frame(1, bytes(INITIAL_WINDOW), SYN) + data_frame(1, b"x")
-    (greedy, polite), _ = bob.receive(overrun + data_frame(3, bytes(INITIAL_WINDOW), SYN))
-    assert "1 bytes into a window of 0" in greedy.fault
-    assert HEADER.pack(0, WINDOW_UPDATE, RST, 1, 0) in bob.take_output()[0]
+    greedy, polite = bob.receive(overrun + data_frame(3, bytes(INITIAL_WINDOW), SYN))
+    assert "window by 1 bytes" in greedy.fault
+    assert HEADER.pack(0, WINDOW_UPDATE, RST, 1, 0) in bob.take_output()
     assert (polite.fault, len(polite.read())) == (None, INITIAL_WINDOW)
 
 
@@ -85,7 +85,7 @@ def test_pings_are_answered_while_the_answers_are_read():
     bob, ping = muxer(), HEADER.pack(0, PING, SYN, 0, 7)
     most = MAX_CONTROL_BYTES // HEADER.size
     bob.receive(ping * most)
-    assert bob.take_output()[0] == HEADER.pack(0, PING, ACK, 0, 7) * most
+    assert bob.take_output() == HEADER.pack(0, PING, ACK, 0, 7) * most
     with pytest.raises(ProtocolError, match="without reading"):
         bob.receive(ping * (most + 1))
 
@@ -113,5 +113,5 @@ def test_garbage_raises_only_protocol_errors(parts):
     bob, opened = muxer(), []
     with suppress(ProtocolError):
         for part in parts:
-            opened += bob.receive(part)[0]
+            opened += bob.receive(part)
             assert sum(not stream.ended for stream in opened) <= 2

@@ -1,0 +1,284 @@
+"""What every transport does with TCP: dial, listen, and see a handshake through in time."""
+
+import asyncio
+import contextlib
+import dataclasses
+import errno
+import logging
+import os
+import socket
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+from ebt_node.errors import InvalidInputError, NetworkError
+
+_log = logging.getLogger(__name__)
+
+_SOCKET_OPTIONS = (
+    (socket.IPPROTO_TCP, "TCP_NODELAY", 1),
+    # What the kernel holds unsent, a live message cannot overtake.
+    (socket.IPPROTO_TCP, "TCP_NOTSENT_LOWAT", 128 * 1024),
+    (socket.SOL_SOCKET, "SO_KEEPALIVE", 1),
+    (socket.IPPROTO_TCP, "TCP_KEEPIDLE", 60),
+    (socket.IPPROTO_TCP, "TCP_KEEPINTVL", 15),
+    (socket.IPPROTO_TCP, "TCP_KEEPCNT", 4),
+)
+_LISTEN_CURES = {
+    errno.EADDRINUSE: "the port is in use; stop what holds it, or choose another port",
+    errno.EADDRNOTAVAIL: "this machine has no such address; choose one of its own",
+    errno.EACCES: "permission denied; choose a port above 1023",
+}
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+    async def wait_closed(self) -> None: ...
+
+
+class ListenerLimits(Protocol):
+    @property
+    def max_connections(self) -> int: ...
+
+    @property
+    def max_handshakes(self) -> int: ...
+
+    @property
+    def handshake_seconds(self) -> float: ...
+
+
+Connection = TypeVar("Connection", bound=Closable)
+
+
+def check_limits(limits: Any) -> None:
+    """Refuse a dataclass of limits unless each is a number above 0."""
+    for field in dataclasses.fields(limits):
+        value = getattr(limits, field.name)
+        if type(value) not in (int, field.type) or not value > 0:
+            kind = "whole number" if field.type is int else "number"
+            raise InvalidInputError(f"{field.name} must be a {kind} above 0, not {value!r}")
+
+
+def format_host_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
+    """Runs a handshake on a new socket, and reports a connection or an error, once."""
+
+    transport: asyncio.Transport
+    on_done: Callable[[Connection | NetworkError], object]
+
+    def __init__(self) -> None:
+        self.host, self.port = "", 0
+        self.on_start: Callable[[], object] = lambda: None
+        self._done = False
+
+    @property
+    @abstractmethod
+    def greeted(self) -> bool:
+        """The peer has shown that it speaks our protocol."""
+
+    @abstractmethod
+    def opening(self) -> bytes:
+        """What we send first."""
+
+    @abstractmethod
+    def advance(self, data: bytes) -> Connection | None:
+        """Answer the peer. The connection, once there is one, takes over the transport."""
+
+    @abstractmethod
+    def why_hung_up(self) -> str:
+        """The likely cause, if the peer hangs up now."""
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        peer = transport.get_extra_info("peername") or ("", 0)  # None if it has already reset.
+        self.host, self.port = peer[0].removeprefix("::ffff:"), peer[1]
+        _tune(transport.get_extra_info("socket"))
+        self.transport.write(self.opening())
+        self.on_start()
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            connection = self.advance(data)
+        except NetworkError as error:
+            self.fail(error)
+        else:
+            if connection is not None:
+                self._report(connection)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._report(NetworkError(f"the peer hung up in the handshake: {self.why_hung_up()}"))
+
+    def fail(self, error: NetworkError) -> None:
+        self.transport.abort()
+        self._report(error)
+
+    def _report(self, outcome: Connection | NetworkError) -> None:
+        if not self._done:
+            self._done = True
+            self.on_done(outcome)
+
+
+async def connect(
+    host: str, port: int, greeting: Greeting[Connection], seconds: float
+) -> Connection:
+    """Look up the host, connect and shake hands, all within the time given."""
+    try:
+        async with asyncio.timeout(seconds):
+            return await _shake_hands(await _open_socket(host, port, seconds), greeting)
+    except TimeoutError:
+        cause = f"no answer in {seconds:g} s; check the address and any firewall"
+    except (socket.gaierror, UnicodeError):
+        cause = "the host is unknown; check its spelling and your network"
+    except ConnectionRefusedError:
+        cause = "the connection was refused; check the port, and that the peer is running"
+    except OSError as error:
+        cause = _describe(error)
+    except NetworkError as error:
+        cause = str(error)
+    raise NetworkError(f"cannot connect to {format_host_port(host, port)}: {cause}")
+
+
+async def _shake_hands(sock: socket.socket, greeting: Greeting[Connection]) -> Connection:
+    outcomes: asyncio.Queue[Connection | NetworkError] = asyncio.Queue()
+    greeting.on_done = outcomes.put_nowait
+    transport, _ = await asyncio.get_running_loop().create_connection(lambda: greeting, sock=sock)
+    try:
+        outcome = await outcomes.get()
+    except asyncio.CancelledError:
+        transport.abort()
+        raise
+    if isinstance(outcome, NetworkError):
+        raise outcome
+    return outcome
+
+
+async def _open_socket(host: str, port: int, seconds: float) -> socket.socket:
+    """Try each address of the host. asyncio can too, but it merges their errors into one text."""
+    loop = asyncio.get_running_loop()
+    places = await _resolve(host, port)
+    errors = []
+    for family, place in places:
+        try:
+            with contextlib.ExitStack() as on_failure:
+                sock = on_failure.enter_context(socket.socket(family))
+                sock.setblocking(False)
+                async with asyncio.timeout(seconds / min(len(places), 2)):
+                    await loop.sock_connect(sock, place)
+                on_failure.pop_all()
+                return sock
+        except OSError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+async def _resolve(host: str, port: int) -> list[tuple[socket.AddressFamily, tuple[str, int]]]:
+    """The host's addresses, IPv4 first. A numeric host costs no thread."""
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+    except socket.gaierror:
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    found.sort(key=lambda entry: entry[0] != socket.AF_INET)
+    return [(entry[0], cast(tuple[str, int], entry[4])) for entry in found]
+
+
+class Listener(Generic[Connection]):
+    """Made by a transport's `listen`. Its greetings refuse a peer while it is `full`."""
+
+    def __init__(
+        self,
+        greet: Callable[[], Greeting[Connection]],
+        on_connection: Callable[[Connection], None],
+        limits: ListenerLimits,
+    ) -> None:
+        self.port = 0
+        self._greet = greet
+        self._on_connection = on_connection
+        self._limits = limits
+        self._server: asyncio.Server | None = None
+        self._greetings: dict[Greeting[Connection], asyncio.TimerHandle] = {}  # Oldest first.
+        self._connections: dict[asyncio.Task[None], Connection] = {}
+
+    @property
+    def full(self) -> bool:
+        return len(self._connections) >= self._limits.max_connections
+
+    async def serve(self, host: str, port: int) -> None:
+        """Port 0 picks a free one. The host "::" takes IPv4 as well, where the system can."""
+        sock = await _bind(host, port)
+        self.port = sock.getsockname()[1]
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(self._new_greeting, sock=sock, start_serving=False)
+        await self._server.start_serving()
+
+    async def close(self) -> None:
+        """Stop listening, and close the connections that came in here."""
+        server, self._server = self._server, None
+        if server is not None:
+            server.close()
+        for greeting in list(self._greetings):
+            greeting.fail(NetworkError("the listener closed"))
+        for connection in self._connections.values():
+            connection.close()
+        if self._connections:
+            await asyncio.wait(self._connections)
+
+    def _new_greeting(self) -> Greeting[Connection]:
+        greeting = self._greet()
+        greeting.on_start = lambda: self._on_accepted(greeting)
+        greeting.on_done = lambda outcome: self._on_greeted(greeting, outcome)
+        return greeting
+
+    def _on_accepted(self, greeting: Greeting[Connection]) -> None:
+        self._greetings[greeting] = asyncio.get_running_loop().call_later(
+            self._limits.handshake_seconds, greeting.fail, NetworkError("the handshake timed out")
+        )
+        if self._server is None:
+            greeting.fail(NetworkError("the listener closed"))
+        elif len(self._greetings) > self._limits.max_handshakes:
+            self._least_promising(greeting).fail(NetworkError("too many handshakes at once"))
+
+    def _least_promising(self, newcomer: Greeting[Connection]) -> Greeting[Connection]:
+        """The busiest host's oldest silent socket. Refusing newcomers would let a flood win."""
+        per_host = Counter(greeting.host for greeting in self._greetings)
+        others = (greeting for greeting in self._greetings if greeting is not newcomer)
+        return max(others, key=lambda greeting: (per_host[greeting.host], not greeting.greeted))
+
+    def _on_greeted(
+        self, greeting: Greeting[Connection], outcome: Connection | NetworkError
+    ) -> None:
+        self._greetings.pop(greeting).cancel()
+        if isinstance(outcome, NetworkError):
+            _log.info("no connection with %s: %s", greeting.host, outcome)
+            return
+        watcher = asyncio.create_task(outcome.wait_closed())
+        self._connections[watcher] = outcome
+        watcher.add_done_callback(self._connections.pop)
+        self._on_connection(outcome)
+
+
+async def _bind(host: str, port: int) -> socket.socket:
+    try:
+        family, place = (await _resolve(host, port))[0]
+        both = host == "::" and socket.has_dualstack_ipv6()
+        return socket.create_server(place, family=family, dualstack_ipv6=both)
+    except (socket.gaierror, UnicodeError):
+        cause = "the host is unknown; give an address of this machine"
+    except OSError as error:
+        cause = _LISTEN_CURES.get(error.errno or 0) or _describe(error)
+    raise NetworkError(f"cannot listen on {format_host_port(host, port)}: {cause}")
+
+
+def _describe(error: OSError) -> str:
+    return os.strerror(error.errno).lower() if error.errno else str(error)
+
+
+def _tune(sock: socket.socket) -> None:
+    for level, name, value in _SOCKET_OPTIONS:
+        if hasattr(socket, name):
+            with contextlib.suppress(OSError):  # The kernel lacks it, or the peer has reset.
+                sock.setsockopt(level, getattr(socket, name), value)
