@@ -16,7 +16,7 @@ MAX_PORT = 65535
 _WRAPPING = " \t\r\n\u00a0\u200b\ufeff\"'`<>\u2018\u2019\u201c\u201d"
 _KEY = re.compile(r"[A-Za-z0-9+/]{43}=")
 _HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?")
-_OLD_FORM = re.compile(r"(?P<place>[^@]*):@(?P<key>[^.]*)\.ed25519(~(?P<seed>.*))?")
+_OLD_FORM = re.compile(r"(?P<place>[^@~]*):@(?P<key>[^.]*)\.ed25519(~(?P<seed>.*))?")
 _CURE = "write it as net:HOST:PORT~shs:KEY"
 
 

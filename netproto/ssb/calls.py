@@ -58,6 +58,7 @@ class Calls:
         self._call_tasks: set[asyncio.Task[None]] = set()
         self._stream_tasks: dict[asyncio.Task[None], Stream] = {}
         self._request_bytes = 0
+        self._held_starts: dict[asyncio.Future[None], None] = {}  # In arrival order.
 
     @property
     def tasks(self) -> set[asyncio.Task[None]]:
@@ -88,6 +89,8 @@ class Calls:
     def on_run(self, run: Run) -> None:
         if run.flags & STREAM:
             self._on_stream_packets(run)
+            if self._link.inbox_full:
+                self._release_starts()
         elif run.number < 0:
             answer = self._answers.get(-run.number)
             if answer is not None and not answer.done():
@@ -194,8 +197,19 @@ class Calls:
 
     async def _wait_for_room(self) -> None:
         """No work is started for a peer that is not reading the results."""
-        if (turn := self._link.outbox.turn()) is not None:
-            await turn
+        if not self._link.inbox_full and (turn := self._link.outbox.turn()) is not None:
+            self._held_starts[turn] = None
+            try:
+                await turn
+            finally:
+                self._held_starts.pop(turn, None)
+
+    def _release_starts(self) -> None:
+        """Only handlers can empty a full inbox, and the peer may be waiting for just that."""
+        for turn in self._held_starts:
+            if not turn.done():
+                turn.set_result(None)
+        self._held_starts.clear()
 
 
 def _explain(name: str, error: Exception) -> str:

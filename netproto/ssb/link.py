@@ -53,11 +53,12 @@ class Link(asyncio.Protocol):
         transport.pause_reading()
 
     @property
+    def inbox_full(self) -> bool:
+        return self._unread_bytes > self.limits.inbox_bytes
+
+    @property
     def paused(self) -> bool:
-        return (
-            self._unread_bytes > self.limits.inbox_bytes
-            or self._reply_bytes > self.limits.max_reply_bytes
-        )
+        return self.inbox_full or self._reply_bytes > self.limits.max_reply_bytes
 
     def start(self) -> None:
         self._started = True
@@ -69,7 +70,9 @@ class Link(asyncio.Protocol):
         """Queue packets, and return their size."""
         if self.closed:
             return 0
-        data = muxrpc.encode(number, flags, bodies, self.limits.max_packet_bytes)
+        # A low limit must not keep us from ending a call.
+        largest = muxrpc.MAX_PACKET_BYTES if flags & muxrpc.END else self.limits.max_packet_bytes
+        data = muxrpc.encode(number, flags, bodies, largest)
         if self.outbox.size + len(data) > self.limits.max_queued_bytes:
             limit = self.limits.max_queued_bytes
             self.abort(NetworkError(f"the peer reads too slowly: over {limit} bytes wait for it"))
@@ -183,7 +186,7 @@ class Link(asyncio.Protocol):
             self.abort(NetworkError(f"the peer has read nothing for {stalled:g} s"))
         elif now - self._active_at >= idle:
             self.close(NetworkError(f"the connection was idle for {idle:g} s"))
-        elif self.paused and now - self._taken_at >= stalled:
+        elif self.inbox_full and now - self._taken_at >= stalled:
             self.owner.on_inbox_stuck()
 
     def _note_progress(self, now: float) -> None:
