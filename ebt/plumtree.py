@@ -11,7 +11,7 @@ Sets are dicts, so that every choice depends on the order of events alone.
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import count, islice
 from random import Random
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
@@ -108,6 +108,16 @@ class Plumtree(Generic[Key, Peer, Item]):
         candidates = [peer for peer in self.eager(key) if peer not in protected]
         excess = max(0, min(len(self.eager(key)) - size, len(candidates)))
         return [peer for peer in random.sample(candidates, excess) if self.prune(key, peer)]
+
+    def rotate(
+        self, key: Key, size: int, eligible: Callable[[Peer], bool] | None = None
+    ) -> list[Peer]:
+        """The `size` lazy links that have waited longest for a turn. They go to the back."""
+        peers = self._lazy.get(key, {})
+        chosen = list(islice(filter(eligible, peers) if eligible else peers, size))
+        for peer in chosen:
+            peers[peer] = peers.pop(peer)
+        return chosen
 
     # Missing items.
 

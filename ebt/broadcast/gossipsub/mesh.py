@@ -1,0 +1,214 @@
+"""Gossipsub's choice of eager links: GRAFT, PRUNE and their upkeep.
+
+A topic's eager links are its mesh if we subscribe to it, and otherwise its fanout, of which the
+peers are not told. Under version 1.0 no peer is scored, so each test of a score passes.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Mapping
+from random import Random
+from statistics import median
+from typing import Generic, TypeVar
+
+from ebt_node.broadcast.floodsub import Neighbour
+from ebt_node.broadcast.gossipsub.backoff import Backoffs
+from ebt_node.broadcast.gossipsub.score import Scores
+from ebt_node.broadcast.gossipsub.settings import MAX_BACKOFF_SECONDS, GossipSettings
+from ebt_node.broadcast.outbox import Outbox
+from ebt_node.netproto.pubsub import PeerInfo, Protocol, Prune
+from ebt_node.plumtree import Plumtree
+
+Peer = TypeVar("Peer", bound=Hashable)
+
+# A GRAFT this soon after our PRUNE costs two points instead of one.
+_GRAFT_FLOOD_SECONDS = 10
+_HEARTBEATS_PER_SWEEP = 15
+
+
+class Mesh(Generic[Peer]):
+    def __init__(
+        self,
+        settings: GossipSettings,
+        random: Random,
+        tree: Plumtree[str, Peer, bytes],
+        scores: Scores[Peer],
+        outbox: Outbox[Peer],
+        peers: Mapping[Peer, Neighbour],
+        topics: Collection[str],
+    ) -> None:
+        self._settings = settings
+        self._random = random
+        self._tree = tree
+        self._scores = scores
+        self._outbox = outbox
+        self._peers = peers
+        self._topics = topics
+        self._backoffs: Backoffs[Peer] = Backoffs()
+        self._last_published: dict[str, float] = {}  # For each topic with a fanout.
+        # The peer's backoff began later than ours, by the time that the PRUNE took.
+        self._slack = 2 * settings.heartbeat
+
+    def add(self, topic: str, peer: Peer, now: float) -> None:
+        """A peer has subscribed."""
+        settings = self._settings
+        self._tree.add(topic, peer)
+        thin = topic in self._topics and len(self._tree.eager(topic)) < settings.d_low
+        if thin and settings.hardened and settings.graft_at_once:
+            self._grow(topic, settings.d_low, now, lambda other: other == peer)
+
+    def remove(self, topic: str, peer: Peer, now: float) -> None:
+        if self._tree.remove(topic, peer) and topic in self._topics:
+            self._scores.pruned(topic, peer, now)
+
+    def join(self, topic: str, now: float) -> None:
+        self._last_published.pop(topic, None)
+        for peer in list(self._tree.eager(topic)):
+            if self._may_graft(topic, peer, now):
+                self._tell_grafted(topic, peer, now)
+            else:
+                self._tree.prune(topic, peer)
+        self._grow(topic, self._settings.d, now)
+
+    def leave(self, topic: str, now: float) -> None:
+        for peer in self._tree.shrink(topic, 0, self._random):
+            self._tell_pruned(topic, peer, now, self._settings.unsubscribe_backoff)
+
+    def use_fanout(self, topic: str, now: float) -> None:
+        """We publish to a topic without subscribing."""
+        self._last_published[topic] = now
+        self._fill_fanout(topic)
+
+    def on_graft(self, topic: str, peer: Peer, now: float) -> None:
+        """A GRAFT from a lazy or eager link of a topic that we subscribe to."""
+        settings, mesh = self._settings, self._tree.eager(topic)
+        if peer in mesh:
+            return
+        age = self._backoffs.age(topic, peer, now)
+        if age is not None:
+            if self._knows_backoff(peer):
+                self._scores.misbehaved(peer, 2 if age < _GRAFT_FLOOD_SECONDS else 1)
+            self.refuse(topic, peer, now)
+        elif self._scores.of(peer) < 0:
+            self.refuse(topic, peer, now)
+        elif settings.hardened and len(mesh) >= settings.d_high and not self._is_outbound(peer):
+            self.refuse(topic, peer, now, suggest=True)
+        elif self._tree.graft(topic, peer):
+            self._scores.grafted(topic, peer, now)
+
+    def on_prune(self, prune: Prune, peer: Peer, now: float) -> bool:
+        """False if the topic is none of ours."""
+        topic, settings = prune.topic, self._settings
+        # A PRUNE that crossed our own, as we left the topic, still binds us if we come back.
+        if topic not in self._topics and self._backoffs.age(topic, peer, now) is None:
+            return False
+        if topic in self._topics and self._tree.prune(topic, peer):
+            self._scores.pruned(topic, peer, now)
+        if settings.hardened:
+            seconds = min(prune.backoff or settings.prune_backoff, MAX_BACKOFF_SECONDS)
+            self._backoffs.start(topic, peer, seconds, now)
+        return True
+
+    def refuse(
+        self, topic: str, peer: Peer, now: float, backoff: int | None = None, suggest: bool = False
+    ) -> None:
+        """Send a PRUNE. With `suggest`, it names other peers to try."""
+        prune = Prune(topic)
+        if self._settings.hardened:
+            backoff = backoff or self._settings.prune_backoff
+            self._backoffs.start(topic, peer, backoff, now)
+            if self._knows_backoff(peer):
+                prune = Prune(topic, self._suggestions(topic, peer) if suggest else (), backoff)
+        self._outbox.prune(peer, prune)
+
+    def heartbeat(self, count: int, now: float) -> None:
+        for topic in self._topics:
+            self._maintain(topic, count, now)
+        for topic, published in list(self._last_published.items()):
+            if now - published > self._settings.fanout_ttl:
+                del self._last_published[topic]
+                self._tree.shrink(topic, 0, self._random)
+            else:
+                self._fill_fanout(topic)
+        if count % _HEARTBEATS_PER_SWEEP == 0:
+            self._backoffs.expire(now - self._slack)
+
+    def _maintain(self, topic: str, count: int, now: float) -> None:
+        settings, tree = self._settings, self._tree
+        for peer in [peer for peer in tree.eager(topic) if self._scores.of(peer) < 0]:
+            tree.prune(topic, peer)
+            self._tell_pruned(topic, peer, now)
+        if len(tree.eager(topic)) < settings.d_low:
+            self._grow(topic, settings.d, now)
+        elif len(tree.eager(topic)) > settings.d_high:
+            keep = self._survivors(topic) if settings.hardened else ()
+            for peer in tree.shrink(topic, settings.d, self._random, keep):
+                self._tell_pruned(topic, peer, now, suggest=True)
+        if settings.hardened:
+            mesh = tree.eager(topic)
+            lacking = settings.d_out - sum(map(self._is_outbound, mesh))
+            if lacking > 0:
+                self._grow(topic, len(mesh) + lacking, now, self._is_outbound)
+            if count % settings.opportunistic_heartbeats == 0:
+                self._graft_better_peers(topic, now)
+
+    def _survivors(self, topic: str) -> list[Peer]:
+        """Who stays in a crowded mesh: the quota of outbound peers, the best, and any others."""
+        settings, mesh = self._settings, list(self._tree.eager(topic))
+        self._random.shuffle(mesh)
+        best = sorted(mesh, key=self._scores.of, reverse=True)
+        outbound = [peer for peer in best if self._is_outbound(peer)]
+        ranked = outbound[: settings.d_out] + best[: settings.d_score] + mesh
+        return list(dict.fromkeys(ranked))[: settings.d]
+
+    def _graft_better_peers(self, topic: str, now: float) -> None:
+        mesh, score = self._tree.eager(topic), self._scores.of
+        if len(mesh) < 2:
+            return
+        middle = median(map(score, mesh))
+        if middle < self._settings.scoring.opportunistic_threshold:
+            size = len(mesh) + self._settings.opportunistic_peers
+            self._grow(topic, size, now, lambda peer: score(peer) > middle)
+
+    def _fill_fanout(self, topic: str) -> None:
+        floor, score = self._settings.scoring.publish_threshold, self._scores.of
+        for peer in [peer for peer in self._tree.eager(topic) if score(peer) < floor]:
+            self._tree.prune(topic, peer)
+        if len(self._tree.eager(topic)) < self._settings.d:
+            self._tree.grow(topic, self._settings.d, self._random, lambda p: score(p) >= floor)
+
+    def _grow(
+        self, topic: str, size: int, now: float, wanted: Callable[[Peer], bool] | None = None
+    ) -> None:
+        def eligible(peer: Peer) -> bool:
+            return (wanted is None or wanted(peer)) and self._may_graft(topic, peer, now)
+
+        for peer in self._tree.grow(topic, size, self._random, eligible):
+            self._tell_grafted(topic, peer, now)
+
+    def _may_graft(self, topic: str, peer: Peer, now: float) -> bool:
+        return (
+            self._scores.of(peer) >= 0 and self._backoffs.age(topic, peer, now, self._slack) is None
+        )
+
+    def _tell_grafted(self, topic: str, peer: Peer, now: float) -> None:
+        self._scores.grafted(topic, peer, now)
+        self._outbox.graft(peer, topic)
+
+    def _tell_pruned(
+        self, topic: str, peer: Peer, now: float, backoff: int | None = None, suggest: bool = False
+    ) -> None:
+        self._scores.pruned(topic, peer, now)
+        self.refuse(topic, peer, now, backoff, suggest)
+
+    def _suggestions(self, topic: str, pruned: Peer) -> list[PeerInfo]:
+        subscribers = [*self._tree.eager(topic), *self._tree.lazy(topic)]
+        wanted = self._settings.peer_exchange
+        # Twice as many are drawn, so that some may be unfit, without a pass over all of them.
+        drawn = self._random.sample(subscribers, min(2 * wanted, len(subscribers)))
+        fit = (peer for peer in drawn if peer != pruned and self._scores.of(peer) >= 0)
+        return [info for peer in fit if (info := self._peers[peer].link.info)][:wanted]
+
+    def _is_outbound(self, peer: Peer) -> bool:
+        return self._peers[peer].link.outbound
+
+    def _knows_backoff(self, peer: Peer) -> bool:
+        return self._peers[peer].link.protocol in (Protocol.MESHSUB_1_1, Protocol.MESHSUB_1_2)
