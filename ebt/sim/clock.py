@@ -27,7 +27,10 @@ class Clock:
         self.at(self.now + delay, action, *arguments)
 
     def run(self, seconds: float) -> None:
-        end, queue = self.now + seconds, self._queue
+        self.run_to(self.now + seconds)
+
+    def run_to(self, end: float) -> None:
+        queue = self._queue
         while queue and queue[0][0] <= end:
             self.now, _, action, arguments = heappop(queue)
             action(*arguments)

@@ -30,3 +30,8 @@ def open_trace(path: Path | None, describe: Callable[[Any], str] = repr) -> Iter
         raise InvalidInputError(
             f"cannot write the trace to {path}: {error.strerror}; choose another file"
         ) from error
+
+
+def labelled(path: Path, label: str) -> Path:
+    """The file for one of several runs: `run.txt` becomes `run.LABEL.txt`."""
+    return path.parent / f"{path.stem}.{label}{path.suffix}"

@@ -1,0 +1,39 @@
+"""Every scenario by name, and one plain function that runs any of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.sim.broadcast import BroadcastSettings, CompareSettings, run_broadcast, run_compare
+from ebt_node.sim.progress import Progress
+from ebt_node.sim.settings import build
+from ebt_node.sim.sybil import SybilSettings, run_sybil
+
+
+@dataclass(frozen=True)
+class Scenario:
+    settings: type  # A dataclass, as `ebt_node.sim.settings` describes.
+    run: Callable[[Any, Progress], dict[str, Any]]  # The result must be plain JSON.
+
+
+SCENARIOS: dict[str, Scenario] = {
+    "broadcast": Scenario(BroadcastSettings, run_broadcast),
+    "compare": Scenario(CompareSettings, run_compare),
+    "sybil": Scenario(SybilSettings, run_sybil),
+}
+
+
+def settings_for(scenario_name: str, /, **settings: object) -> object:
+    """Check settings without running anything. A value may be given as text."""
+    if scenario_name not in SCENARIOS:
+        raise InvalidInputError(
+            f"there is no scenario {scenario_name!r}; choose one of {', '.join(SCENARIOS)}"
+        )
+    return build(SCENARIOS[scenario_name].settings, settings)
+
+
+def run(scenario_name: str, /, **settings: object) -> dict[str, Any]:
+    """The results of one run. The same settings always give the same results."""
+    checked = settings_for(scenario_name, **settings)
+    return SCENARIOS[scenario_name].run(checked, lambda share: None)
