@@ -12,9 +12,8 @@ from ebt_node.storage.streams import Stream
 MAX_RECORD_BYTES = 8 * 1024 * 1024
 
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
-_UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}\n]++|%b)*+' % _STRING)
+_UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%b)*+' % _STRING)
 _SCALAR_IN_ARRAY = re.compile(rb"(?:%b|[-+.\w]++)(?=[ \t]*+[,\]])" % _STRING)
-_INDENT = re.compile(rb"[ \t]*+")
 # Also what is left where files were joined or pasted: a BOM, no-break space or DOS end mark.
 _BETWEEN_VALUES = re.compile(rb"(?:[ \t\n\x1a\x1e]++|\xef\xbb\xbf|\xc2\xa0)*+")
 
@@ -114,7 +113,8 @@ class _Scanner:
 
     def _end_of_container(self) -> tuple[int, bool]:
         """Where the brackets balance, and True; or where it is clear that they never will."""
-        ahead, at, depth = self._ahead, 0, 0
+        ahead, at = self._ahead, 0
+        open_brackets: list[bytes] = []
         while at <= MAX_RECORD_BYTES:
             at = _end(_UP_TO_BRACKET, ahead, at)
             mark = bytes(ahead[at : at + 1])
@@ -124,22 +124,18 @@ class _Scanner:
                 if not self._read_on():
                     return len(ahead), False
                 continue
+            if mark in b"]}":
+                open_brackets.pop()
+                if not open_brackets:
+                    return at + 1, True
+            elif open_brackets and _starts_another_record(ahead, at, open_brackets[-1]):
+                return at, False
+            elif len(open_brackets) == MAX_NESTING:
+                raise too_deep()
+            else:
+                open_brackets.append(mark)
             at += 1
-            if mark != b"\n":
-                depth += 1 if mark in b"[{" else -1
-                if not depth:
-                    return at, True
-                if depth > MAX_NESTING:
-                    raise too_deep()
-            elif self._starts_record(at):
-                return at - 1, False
         return at, False
-
-    def _starts_record(self, at: int) -> bool:
-        """Whether the line at `at` opens an object that is not indented under the current one."""
-        self._text.fill(at + 2)
-        start = _end(_INDENT, self._ahead, at)
-        return start - at <= self._indent and self._ahead.startswith(b'{"', start)
 
     def _read_on(self) -> bool:
         """Read to a line's end, or until twice as much is held, so that rescans stay linear."""
@@ -187,6 +183,15 @@ class _Scanner:
         self._line += self._ahead.count(b"\n", 0, size)
         self._at_line_start = False
         del self._ahead[:size]
+
+
+def _starts_another_record(text: bytearray, at: int, inside: bytes) -> bool:
+    """Whether the bracket at `at` begins a line, in a place where JSON allows no value."""
+    before = at - 1
+    while text[before] in b" \t\n":
+        before -= 1
+    value_may_follow = b"[," if inside == b"[" else b":"
+    return text[before] not in value_may_follow and text.find(b"\n", before, at) >= 0
 
 
 def _end(always_matches: re.Pattern[bytes], text: bytearray, at: int) -> int:

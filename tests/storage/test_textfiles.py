@@ -1,8 +1,11 @@
 import io
+import json
 import os
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage import textfiles
@@ -35,6 +38,23 @@ def test_values_keep_their_lines_and_their_numbers():
     text = b'2.0\n\n[1, 2]\n{\n  "b": 9007199254740993,\n  "1": null\n}\n"last"'
     expected = [(1, 2.0), (3, [1, 2]), (4, {"b": 2**53 + 1, "1": None}), (8, "last")]
     assert repr([tuple(item) for item in json_values(io.BytesIO(text))]) == repr(expected)
+
+
+@given(
+    st.lists(
+        st.recursive(
+            st.none() | st.integers() | st.text('[]{}",:\\\n', max_size=3),
+            lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("k"), inner),
+            max_leaves=6,
+        ),
+        max_size=3,
+    ),
+    st.sampled_from([None, 0, 2]),
+    st.sampled_from([(",", ":"), (",\n", ":\n"), ("\n,", " : ")]),
+)
+def test_valid_json_reads_in_any_layout(values, indent, separators):
+    text = "\n".join(json.dumps(value, indent=indent, separators=separators) for value in values)
+    assert [value for _, value in json_values(io.BytesIO(text.encode()))] == values
 
 
 def test_an_array_can_stand_for_its_items():
