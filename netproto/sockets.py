@@ -50,6 +50,7 @@ class ListenerLimits(Protocol):
 
 
 Connection = TypeVar("Connection", bound=Closable)
+_Place = tuple[socket.AddressFamily, tuple[str, int]]
 
 
 def check_limits(limits: Any) -> None:
@@ -124,12 +125,13 @@ class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
 
 
 async def connect(
-    host: str, port: int, greeting: Greeting[Connection], seconds: float
+    host: str, port: int, greeting: Greeting[Connection], seconds: float, family: int = 0
 ) -> Connection:
     """Look up the host, connect and shake hands, all within the time given."""
     try:
         async with asyncio.timeout(seconds):
-            return await _shake_hands(await _open_socket(host, port, seconds), greeting)
+            places = await _resolve(host, port, family)
+            return await _shake_hands(await _open_socket(places, seconds), greeting)
     except TimeoutError:
         cause = f"no answer in {seconds:g} s; check the address and any firewall"
     except (socket.gaierror, UnicodeError):
@@ -157,10 +159,9 @@ async def _shake_hands(sock: socket.socket, greeting: Greeting[Connection]) -> C
     return outcome
 
 
-async def _open_socket(host: str, port: int, seconds: float) -> socket.socket:
+async def _open_socket(places: list[_Place], seconds: float) -> socket.socket:
     """Try each address of the host. asyncio can too, but it merges their errors into one text."""
     loop = asyncio.get_running_loop()
-    places = await _resolve(host, port)
     errors = []
     for family, place in places:
         try:
@@ -176,12 +177,14 @@ async def _open_socket(host: str, port: int, seconds: float) -> socket.socket:
     raise errors[0]
 
 
-async def _resolve(host: str, port: int) -> list[tuple[socket.AddressFamily, tuple[str, int]]]:
+async def _resolve(host: str, port: int, family: int = 0) -> list[_Place]:
     """The host's addresses, IPv4 first. A numeric host costs no thread."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
     except socket.gaierror:
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        found = await asyncio.get_running_loop().getaddrinfo(
+            host, port, family=family, type=socket.SOCK_STREAM
+        )
     found.sort(key=lambda entry: entry[0] != socket.AF_INET)
     return [(entry[0], cast(tuple[str, int], entry[4])) for entry in found]
 

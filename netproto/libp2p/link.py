@@ -86,7 +86,7 @@ class Link(asyncio.Protocol):
         self._read(data)
 
     def eof_received(self) -> None:
-        self.close(NetworkError("the peer hung up without a goodbye"))
+        self.close(NetworkError("the peer hung up"))
 
     def connection_lost(self, exc: Exception | None) -> None:
         cause = getattr(exc, "strerror", None) or exc or "the socket was closed"

@@ -1,5 +1,6 @@
 """Dialling and listening: TCP, Noise and yamux, up to a ready Connection."""
 
+import socket
 from collections.abc import Callable
 
 from nacl.signing import SigningKey
@@ -17,6 +18,7 @@ __all__ = ["Listener", "TransportLimits", "dial", "listen"]
 Listener = sockets.Listener[Connection]
 
 _DEFAULT_LIMITS = TransportLimits()
+_FAMILIES = {"dns4": socket.AF_INET, "dns6": socket.AF_INET6}
 
 
 class _Greeting(sockets.Greeting[Connection]):
@@ -72,7 +74,10 @@ async def dial(
     if address.peer_id is None:
         raise InvalidInputError(f"{address} does not say which peer to expect; add /p2p/ID")
     greeting = _Greeting(signing_key, limits, expected=address.peer_id)
-    return await sockets.connect(address.host, address.port, greeting, limits.handshake_seconds)
+    family = _FAMILIES.get(address.kind, socket.AF_UNSPEC)
+    return await sockets.connect(
+        address.host, address.port, greeting, limits.handshake_seconds, family
+    )
 
 
 async def listen(
