@@ -4,7 +4,7 @@ The rules that it keeps:
 - A note or a run never mentions a sequence that the driver has not reported as stored.
 - A feed has at most one source (`sources.py`), and is pushed only on request (`outbox.py`).
 - Whoever sends -1 forgets the feed on that link, and so names it again when it next shares it.
-  A -1 is therefore never answered, and never remembered by both sides.
+  A -1 is therefore never answered. One from an earlier connection is only presumed to hold.
 - The side that answered the dial speaks first.
 
 After any call, the driver serves each peer of `take_woken` with `take_frames`, `reads` and
@@ -20,7 +20,7 @@ from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.outbox import Outbox, Read
 from ebt_node.replication.settings import Settings
-from ebt_node.replication.skipping import SkipCheck
+from ebt_node.replication.skipping import SkipCheck, sample
 from ebt_node.storage.records import Head
 
 
@@ -58,13 +58,14 @@ class Ebt:
             self._reshare(feed, self.links.values(), now)
 
     def block(self, author: str, peer: str, blocking: bool, now: float) -> None:
-        if not self.holdings.set_block(author, peer, blocking) or not self.links:
+        if author == peer or not self.holdings.set_block(author, peer, blocking) or not self.links:
             return
         link = self.links.get(peer)
         if author == self.holdings.own_id:
             if link is not None and blocking:
                 self._end(link, "we block this peer", now)
             for feed in self._feeds_of(peer):
+                self.fetching.release(feed)
                 self._reshare(feed, self.links.values(), now)
         elif link is not None:
             for feed in self._feeds_of(author):
@@ -113,6 +114,7 @@ class Ebt:
         self.disconnect(peer, now)
         burst = self._settings.max_notes_burst
         link = self.links[peer] = Link(peer, native, clock, skip_nothing, set(refused), burst, now)
+        link.presumed = {feed: None for feed, sequence in clock.items() if sequence == DECLINED}
         if self.holdings.blocks(self.holdings.own_id, peer):
             self._end(link, "we block this peer", now)
         elif not dialled:
@@ -172,7 +174,7 @@ class Ebt:
             frames += self.outbox.in_frames(dict.fromkeys(link.declines))
             link.declines = {}
         if link.notes:
-            link.asked += any(link.notes.values())
+            link.asked += any(self._asks_something(link, feed) for feed in link.notes)
             frames += self.outbox.in_frames(self._take_notes(link))
         if link.level_owed is not None and self.is_level(link):
             frames.append(Level(link.level_owed))
@@ -219,6 +221,8 @@ class Ebt:
                 self._name(link, feed)
             elif theirs != DECLINED:
                 skipped[feed] = head
+        for feed in sample(list(link.presumed), self._settings.declines_rechecked, now):
+            self._name(link, feed)
         opening = dict.fromkeys(link.declines) | self._take_notes(link)
         link.declines = {}
         for frame in self.outbox.in_frames(opening):
@@ -239,6 +243,7 @@ class Ebt:
             raise ProtocolError(f"the peer named over {limit} unknown feeds and reads no answers")
         if not link.heard and not frame.more:
             link.heard = True
+            self.fetching.returned(link.peer)
             if not link.opened:
                 self._open(link, now)
             if link.skip_check is not None:
@@ -258,7 +263,7 @@ class Ebt:
         if note.eager:
             self.outbox.start_pushing(link, feed)
         elif note.eager is not None:
-            self.outbox.stop_pushing(link, feed)
+            self.outbox.turn_lazy(link, feed)
         self.fetching.consider(link, feed, now)
         if feed not in link.told:
             self._name(link, feed)
@@ -288,6 +293,10 @@ class Ebt:
         self.fetching.adopt(link, feed)
         self.outbox.queue_note(link, feed)
 
+    def _asks_something(self, link: Link, feed: str) -> bool:
+        """Whether a waiting note may give the peer work. An acknowledgement does not."""
+        return link.notes[feed] or self.holdings.head(feed).sequence > link.clock.get(feed, 0)
+
     def _take_notes(self, link: Link) -> dict[str, Note | None]:
         pending, link.notes = link.notes, {}
         source_of = self.fetching.sources.of
@@ -301,12 +310,13 @@ class Ebt:
     def _reshare(self, feed: str, links: Iterable[Link], now: float) -> None:
         """Tell peers where we now stand on a feed."""
         for link in links:
+            in_play = feed in link.told or feed in link.notes
             if self.shares(link, feed):
-                if feed in link.told:
+                if in_play:
                     self.fetching.consider(link, feed, now)
                 if link.opened or link.clock.get(feed) == DECLINED:
                     self._name(link, feed)
-            elif feed in link.told or feed in link.clock or feed in link.notes:
+            elif not link.ended and (in_play or feed in link.clock):
                 self._drop(link, feed, now)
                 self.outbox.queue_decline(link, feed)
 

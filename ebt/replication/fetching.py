@@ -35,15 +35,17 @@ class Fetching:
         self.duplicates = 0
         self._start = holdings.messages
         # What peers had offered when they left, so that a broken sync does not read as done.
-        self._left_behind: dict[str, int] = {}
+        self._left_behind: dict[str, tuple[int, str]] = {}
 
     def awaits(self, peer: str) -> bool:
         return self.paused or self.sources.offers_anything(peer) or self._intake.has_sender(peer)
 
     def adopt(self, link: Link, feed: str) -> None:
-        """Ask the peer to push a feed that has no source, unless it is known to be behind."""
-        ours = self._holdings.head(feed).sequence
-        if self._fetches(feed) and link.clock.get(feed, ours) >= ours:
+        """Ask an author to push its own feed before it has offered anything.
+
+        Any other source must offer first: a tree of guesses costs duplicates as it is mended.
+        """
+        if self._fetches(feed) and self._holdings.author_of(feed) == link.peer:
             self.sources.adopt(feed, link.peer)
 
     def consider(self, link: Link, feed: str, now: float) -> None:
@@ -84,8 +86,9 @@ class Fetching:
                 self._outbox.queue_note(self._links[source], feed)
 
     def grew(self, feed: str, before: Head, now: float) -> None:
-        if self._left_behind.get(feed, 0) <= self._holdings.head(feed).sequence:
-            self._left_behind.pop(feed, None)
+        left = self._left_behind.get(feed)
+        if left is not None and left[0] <= self._holdings.head(feed).sequence:
+            del self._left_behind[feed]
         for peer in list(self.sources.offers(feed)):
             self.consider(self._links[peer], feed, now)
         for link in self._links.values():
@@ -104,8 +107,15 @@ class Fetching:
         if link.peer not in self.sources.suspects and self.sources.offers_anything(link.peer):
             for feed in self.sources.missing_feeds():
                 if link.peer in self.sources.offers(feed):
-                    self._left_behind[feed] = link.clock[feed]
+                    offer = (link.clock[feed], link.peer)
+                    self._left_behind[feed] = max(offer, self._left_behind.get(feed, offer))
         self.sources.remove_peer(link.peer, now)
+
+    def returned(self, peer: str) -> None:
+        """The peer is back, and its new notes stand for what it had offered."""
+        self._left_behind = {
+            feed: left for feed, left in self._left_behind.items() if left[1] != peer
+        }
 
     def pause(self) -> None:
         self.paused = True
@@ -126,12 +136,13 @@ class Fetching:
 
     def progress(self) -> Progress:
         """Each missing message counts once, however many peers offer it, eager or lazy."""
-        targets = dict(self._left_behind)
+        targets = {feed: sequence for feed, (sequence, _) in self._left_behind.items()}
         for feed in self.sources.missing_feeds():
-            targets[feed] = max(self._links[peer].clock[feed] for peer in self.sources.offers(feed))
+            offered = (self._links[peer].clock[feed] for peer in self.sources.offers(feed))
+            targets[feed] = max(targets.get(feed, 0), *offered)
         holdings = self._holdings
         missing = sum(
-            min(target - holdings.head(feed).sequence, holdings.windows.get(feed, target))
+            max(0, min(target - holdings.head(feed).sequence, holdings.windows.get(feed, target)))
             for feed, target in targets.items()
         )
         current = holdings.messages

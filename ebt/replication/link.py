@@ -39,6 +39,8 @@ class Link:
     windows: dict[str, int] = field(default_factory=dict)
     # How far we have sent a feed, while that is beyond `clock`.
     sent: dict[str, int] = field(default_factory=dict)
+    # Feeds that it declined on an earlier connection, and that nobody has named on this one.
+    presumed: dict[str, None] = field(default_factory=dict)
     # Feeds for which the peer has had a note since either side last declined them.
     told: set[str] = field(default_factory=set)
 
@@ -75,7 +77,7 @@ class Link:
         if self.clock.pop(feed, None) is not None:
             self.unsaved.add(feed)
         self.told.discard(feed)
-        for table in (self.firsts, self.windows, self.sent, self.notes):
+        for table in (self.firsts, self.windows, self.sent, self.presumed, self.notes):
             table.pop(feed, None)
         self.unqueue(feed)
 

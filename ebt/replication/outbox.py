@@ -40,6 +40,7 @@ class Outbox:
     def queue_note(self, link: Link, feed: str, *, news_only: bool = False) -> None:
         restate = not (news_only and link.native and feed in link.told)
         link.notes[feed] = restate or link.notes.get(feed, False)
+        link.presumed.pop(feed, None)
         self.woken[link.peer] = None
 
     def queue_decline(self, link: Link, feed: str) -> None:
@@ -57,6 +58,13 @@ class Outbox:
         self._tree.remove(feed, link.peer)
         link.unqueue(feed)
 
+    def turn_lazy(self, link: Link, feed: str) -> None:
+        """What was to be pushed was never announced, so announce it now."""
+        unsent = feed in link.live or feed in link.backlog
+        self.stop_pushing(link, feed)
+        if unsent and link.clock[feed] < self._holdings.head(feed).sequence:
+            self.queue_note(link, feed, news_only=True)
+
     def remove_peer(self, peer: str) -> None:
         self._tree.remove_peer(peer)
         self.woken.pop(peer, None)
@@ -64,7 +72,7 @@ class Outbox:
     def spread(self, link: Link, feed: str) -> None:
         """A feed has grown: push it on an eager link, and announce it on a lazy one."""
         theirs = link.clock.get(feed)
-        if theirs == DECLINED:
+        if theirs == DECLINED and feed not in link.presumed:
             return
         if self._next_read(link, feed):
             if feed not in link.backlog:
@@ -91,7 +99,7 @@ class Outbox:
 
     def reads(self, link: Link, limit: int) -> list[Read]:
         reads: list[Read] = []
-        while not reads and (link.live or link.backlog):
+        while link.opened and not reads and (link.live or link.backlog):
             for feed in list(islice(link.live or link.backlog, limit)):
                 if read := self._next_read(link, feed):
                     reads.append(read)
@@ -106,7 +114,9 @@ class Outbox:
     def sending(self, link: Link, run: Run) -> bool:
         """False if the run is no longer wanted: a block or a note came while it was being read."""
         read = self._next_read(link, run.feed)
-        if read is None or not run.first <= read.start <= run.last <= read.end:
+        if read is None or not _reached(link, run.feed) < run.last <= read.end:
+            return False
+        if run.first > read.start:
             return False
         link.sent[run.feed] = run.last
         link.asked += 1
@@ -121,7 +131,11 @@ class Outbox:
         if not self.pushes(feed, link.peer):
             return None
         head = self._holdings.head(feed)
-        start = max(link.clock[feed], link.sent.get(feed, 0)) + 1
+        start = _reached(link, feed) + 1
         if window := link.windows.get(feed):
             start = max(start, head.sequence - window + 1, head.first)
         return Read(feed, start, head.sequence) if head.first <= start <= head.sequence else None
+
+
+def _reached(link: Link, feed: str) -> int:
+    return max(link.clock[feed], link.sent.get(feed, 0))

@@ -11,6 +11,9 @@ class Settings:
     grace: float = 0.25
     # Whether a feed that we hold but do not want is still served.
     serve_unwanted: bool = True
+    # How many of the feeds that a peer once declined are named again in each opening. No digest
+    # covers them, and a crash can leave each side believing that the other declined.
+    declines_rechecked: int = 4
     notes_per_frame: int = 4096
     # A peer may send this many notes at once, and this many a second after that.
     max_notes_burst: int = 2_000_000

@@ -17,6 +17,12 @@ FEEDS_PER_BUCKET = 32
 MAX_BUCKETS = 1 << 15
 
 
+def sample(feeds: list[str], size: int, now: float) -> list[str]:
+    """A few feeds, and others at another time."""
+    salt = crc32(repr(now).encode())
+    return [feeds[(salt + step) % len(feeds)] for step in range(min(size, len(feeds)))]
+
+
 class SkipCheck:
     def __init__(self, skipped: dict[str, Head]) -> None:
         # As they were when our opening notes were written.

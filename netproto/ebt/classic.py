@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import orjson
 
 from ebt_node.errors import ProtocolError, RemoteError
-from ebt_node.netproto.ebt.frames import Frame, Note, Notes, Run
+from ebt_node.netproto.ebt.frames import MAX_NUMBER, Frame, Note, Notes, Run
 
 METHOD = "ebt.replicate"
 ARGUMENTS = {"version": 3, "format": "classic"}
@@ -26,7 +26,8 @@ def encode_note(note: Note | None) -> int:
 
 def decode_note(value: object) -> Note | None:
     """Anything but a whole number from 0 up declines the feed, as it does in JavaScript."""
-    if type(value) is not int or value < 0:  # isinstance would let True through.
+    # isinstance would let True through.
+    if type(value) is not int or not 0 <= value // 2 <= MAX_NUMBER:
         return None
     return Note(value // 2, value % 2 == 0)
 

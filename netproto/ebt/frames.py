@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 HEAD_BYTES = 8
+# The largest sequence or count in a frame: what JSON carries exactly.
+MAX_NUMBER = 2**53 - 1
 
 
 class Note(NamedTuple):

@@ -7,14 +7,23 @@ from typing import Any
 import msgpack
 
 from ebt_node.errors import ProtocolError
-from ebt_node.netproto.ebt.frames import HEAD_BYTES, Digest, Frame, Level, Note, Notes, Probe, Run
+from ebt_node.netproto.ebt.frames import (
+    HEAD_BYTES,
+    MAX_NUMBER,
+    Digest,
+    Frame,
+    Level,
+    Note,
+    Notes,
+    Probe,
+    Run,
+)
 
 METHOD = "ebtNode.replicate"
 ARGUMENTS = {"version": 1}
 
 # No array or map of a frame is longer, which bounds what a packet can make us allocate.
 MAX_ITEMS = 1 << 16
-_MAX_NUMBER = 2**53 - 1
 _NOTES, _RUN, _DIGEST, _PROBE, _LEVEL = range(5)
 
 
@@ -46,18 +55,16 @@ class NativeCodec:
             raise ProtocolError("the peer sent a replication frame with no kind")
         match fields:
             case [0, dict(notes), bool(more), *_]:
-                return Notes(
-                    {sys.intern(key): _note(n) for key, n in notes.items() if self._is_feed(key)},
-                    more,
-                )
+                feeds = (key for key in notes if isinstance(key, str) and self._is_feed(key))
+                return Notes({sys.intern(feed): _note(notes[feed]) for feed in feeds}, more)
             case [1, str(feed), first, last, list(bodies), *_] if (
                 self._is_feed(feed)
                 and 0 < _number(first) <= _number(last)
                 and set(map(type, bodies)) == {bytes}
             ):
                 return Run(sys.intern(feed), first, last, bodies)
-            case [2, feeds, list(buckets), *_] if set(map(type, buckets)) == {int}:
-                return Digest(_number(feeds), tuple(buckets))
+            case [2, count, list(buckets), *_] if set(map(type, buckets)) == {int}:
+                return Digest(_number(count), tuple(buckets))
             case [3, number, *_]:
                 return Probe(_number(number))
             case [4, number, *_]:
@@ -80,7 +87,7 @@ def _unpack(packet: bytes) -> Any:
     try:
         return msgpack.unpackb(
             packet,
-            max_array_len=MAX_ITEMS,
+            max_array_len=min(MAX_ITEMS, len(packet)),
             max_map_len=MAX_ITEMS,
             max_ext_len=0,
             list_hook=count,
@@ -100,6 +107,6 @@ def _note(fields: object) -> Note | None:
 
 
 def _number(value: object) -> int:
-    if type(value) is not int or not 0 <= value <= _MAX_NUMBER:
+    if type(value) is not int or not 0 <= value <= MAX_NUMBER:
         raise ProtocolError("the peer sent a sequence or a count that is out of range")
     return value
