@@ -18,6 +18,7 @@ from ebt_node.broadcast.router import (
     Validate,
     check_message,
     check_topic,
+    is_topic,
 )
 from ebt_node.checks import check_order, check_range
 from ebt_node.errors import InvalidInputError
@@ -25,7 +26,6 @@ from ebt_node.netproto.pubsub import (
     MAX_DATA_BYTES,
     MAX_FRAME_BYTES,
     MAX_MESSAGE_ID_BYTES,
-    MAX_TOPIC_BYTES,
     Control,
     MessageIdFunction,
     Protocol,
@@ -191,8 +191,7 @@ class Floodsub(Router[Peer, Rpc]):
         topics = self._peers[peer].topics
         if topic in topics:
             return True
-        size = len(topic.encode(errors="surrogatepass"))
-        if len(topics) >= MAX_TOPICS_PER_PEER or not 0 < size <= MAX_TOPIC_BYTES:
+        if len(topics) >= MAX_TOPICS_PER_PEER or not is_topic(topic):
             return False
         topics.add(topic)
         self._link(topic, peer, now)

@@ -74,17 +74,33 @@ class Outbox(Generic[Peer]):
 
     def flush(self, effects: list[Effect[Peer, Rpc]]) -> list[Effect[Peer, Rpc]]:
         """These effects, with all queued control added."""
-        waiting = {peer: self._controls(queued) for peer, queued in self.queued.items()}
-        self.queued = {}
+        waiting = self._take_controls()
         merged: list[Effect[Peer, Rpc]] = []
         for effect in effects:
             if isinstance(effect, Send) and effect.frame.messages:
                 merged += self._piggyback(effect, waiting)
             else:
                 merged.append(effect)
+        audiences: dict[int, list[Peer]] = {}
         for peer, controls in waiting.items():
-            merged += [Send((peer,), Rpc((), (), control)) for control, _ in controls]
+            for control, _ in controls:
+                peers = audiences.setdefault(id(control), [])
+                if not peers:
+                    merged.append(Send(peers, Rpc((), (), control)))
+                peers.append(peer)
         return merged
+
+    def _take_controls(self) -> dict[Peer, list[tuple[Control, int]]]:
+        """Peers that are to hear the very same notes share their frames."""
+        made: dict[tuple[int, ...], list[tuple[Control, int]]] = {}
+        waiting = {}
+        for peer, queued in self.queued.items():
+            notes = (*map(id, queued.mesh.values()), *map(id, queued.gossip))
+            if notes not in made:
+                made[notes] = self._controls(queued)
+            waiting[peer] = made[notes].copy()
+        self.queued = {}
+        return waiting
 
     def _piggyback(
         self, send: Send[Peer, Rpc], waiting: dict[Peer, list[tuple[Control, int]]]

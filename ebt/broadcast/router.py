@@ -177,6 +177,15 @@ def check_topic(topic: str) -> None:
         )
 
 
+def is_topic(topic: str) -> bool:
+    """Whether to heed a topic that a peer names."""
+    try:
+        check_topic(topic)
+    except InvalidInputError:
+        return False
+    return True
+
+
 def check_message(message: TopicMessage, max_data_bytes: int = MAX_DATA_BYTES) -> None:
     """Refuse a message of our own that peers would drop."""
     check_topic(message.topic)

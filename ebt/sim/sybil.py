@@ -34,7 +34,7 @@ class SybilSettings(LoadSettings):
     attack: str = option("cold-boot", "Silent from the start, or only after warm-up.", ATTACKS)
     sybils: int = option(4, "How many Sybils there are for each honest node.")
     sybil_connect: int = option(100, "How many honest nodes each Sybil dials.")
-    nodes: int = option(200, "How many honest nodes there are.")
+    nodes: int = option(100, "How many honest nodes there are.")
     connect: int = option(20, "How many honest peers each honest node dials.")
     messages: int = option(60, "How many messages are counted.")
     delay: float = option(0.5, "Seconds between messages.")

@@ -5,6 +5,7 @@ peers are not told. Under version 1.0 no peer is scored, so each test of a score
 """
 
 from collections.abc import Callable, Collection, Hashable, Mapping
+from itertools import islice
 from random import Random
 from statistics import median
 from typing import Generic, TypeVar
@@ -201,11 +202,11 @@ class Mesh(Generic[Peer]):
 
     def _suggestions(self, topic: str, pruned: Peer) -> list[PeerInfo]:
         subscribers = [*self._tree.eager(topic), *self._tree.lazy(topic)]
-        wanted = self._settings.peer_exchange
-        # Twice as many are drawn, so that some may be unfit, without a pass over all of them.
-        drawn = self._random.sample(subscribers, min(2 * wanted, len(subscribers)))
-        fit = (peer for peer in drawn if peer != pruned and self._scores.of(peer) >= 0)
-        return [info for peer in fit if (info := self._peers[peer].link.info)][:wanted]
+        # A run from a random start costs far less than a sample, and a Sybil can ask often.
+        start = self._random.randrange(len(subscribers) or 1)
+        run = subscribers[start:] + subscribers[:start]
+        infos = (self._peers[p].link.info for p in run if p != pruned and self._scores.of(p) >= 0)
+        return list(islice(filter(None, infos), self._settings.peer_exchange))
 
     def _is_outbound(self, peer: Peer) -> bool:
         return self._peers[peer].link.outbound

@@ -14,9 +14,9 @@ from ebt_node.broadcast.gossipsub.mesh import Mesh
 from ebt_node.broadcast.gossipsub.score import Scores
 from ebt_node.broadcast.gossipsub.settings import VERSIONS, GossipSettings
 from ebt_node.broadcast.intake import Arrival, Verdict
-from ebt_node.broadcast.router import Connect, Dial, Link, TopicLinks
+from ebt_node.broadcast.router import Connect, Dial, Link, TopicLinks, is_topic
 from ebt_node.errors import InvalidInputError
-from ebt_node.netproto.pubsub import MAX_TOPIC_BYTES, Control, Protocol, Prune, Rpc, TopicMessage
+from ebt_node.netproto.pubsub import Control, Protocol, Prune, Rpc, TopicMessage
 from ebt_node.plumtree import Plumtree
 
 Peer = TypeVar("Peer", bound=Hashable)
@@ -218,7 +218,7 @@ class Gossipsub(Floodsub[Peer]):
     def _on_graft(self, peer: Peer, topic: str, now: float) -> None:
         if topic not in self._topics:
             # Version 1.1 is silent here, so that made-up topics cost us nothing.
-            if not self._settings.hardened and len(topic.encode()) <= MAX_TOPIC_BYTES:
+            if not self._settings.hardened and is_topic(topic):
                 self._mesh.refuse(topic, peer, now)
         elif peer in self._direct:
             self._mesh.refuse(topic, peer, now)

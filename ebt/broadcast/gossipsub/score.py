@@ -29,6 +29,9 @@ class TopicCounters:
     invalid: float = 0
 
 
+_BLANK = TopicCounters()
+
+
 @dataclass(slots=True)
 class Record:
     updated: float  # When the counters last decayed.
@@ -158,7 +161,8 @@ class Scores(Generic[Peer]):
         elapsed, record.updated = now - record.updated, now
 
         def decayed(count: float, half_life: float) -> float:
-            count *= 0.5 ** (elapsed / half_life)
+            if count:
+                count *= 0.5 ** (elapsed / half_life)
             return count if count > _NEGLIGIBLE else 0
 
         record.behaviour = decayed(record.behaviour, self._settings.behaviour_half_life)
@@ -168,7 +172,7 @@ class Scores(Generic[Peer]):
             counters.delivered = decayed(counters.delivered, scoring.quota_half_life)
             counters.failure = decayed(counters.failure, scoring.failure_half_life)
             counters.invalid = decayed(counters.invalid, scoring.invalid_half_life)
-            if counters == TopicCounters():
+            if counters == _BLANK:
                 del record.topics[topic]
 
     def _store(self, peer: Peer, record: Record) -> None:
