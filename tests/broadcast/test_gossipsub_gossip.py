@@ -8,6 +8,7 @@ from ebt_node.broadcast.gossipsub.gossip import MAX_ANNOUNCED_IDS, MAX_DECLINED_
 from ebt_node.broadcast.gossipsub.settings import Scoring
 from ebt_node.broadcast.intake import Verdict
 from ebt_node.broadcast.router import Send
+from ebt_node.netproto.libp2p.signing import rust_id
 from ebt_node.netproto.pubsub import (
     MAX_MESSAGE_ID_BYTES,
     IDontWant,
@@ -111,15 +112,16 @@ def test_an_id_that_was_given_up_on_is_asked_for_when_announced_again():
     assert stage.sent("iwant") == {"ann": [IWant([b"id"])], "bob": [IWant([b"id"])]}
 
 
-def test_a_peer_that_names_messages_as_js_does_keeps_its_promise():
-    stage = gossipsub(["js"], scoring=STRICT)
+@pytest.mark.parametrize("their_id", [js_id, rust_id])
+def test_a_peer_that_names_messages_otherwise_keeps_its_promise(their_id):
+    stage = gossipsub(["ann"], scoring=STRICT)
     for _ in range(20):
-        news = message(author=b"\x00\x24" + bytes(36))
-        announce(stage, "js", js_id(news))
-        stage.hear("js", news)
+        news = message(author=bytes.fromhex("002408011220") + bytes(32))
+        announce(stage, "ann", their_id(news))
+        stage.hear("ann", news)
         stage.beat()
-    assert len(stage.sent("iwant")["js"]) == 20
-    assert stage.router.score("js") > 15
+    assert len(stage.sent("iwant")["ann"]) == 20
+    assert stage.router.score("ann") > 15
 
 
 def test_a_slow_validator_breaks_nobodys_promise():

@@ -16,6 +16,7 @@ from ebt_node.broadcast.gossipsub.score import Scores
 from ebt_node.broadcast.gossipsub.settings import GossipSettings
 from ebt_node.broadcast.intake import Intake
 from ebt_node.broadcast.outbox import Outbox
+from ebt_node.netproto.libp2p.signing import rust_id
 from ebt_node.netproto.pubsub import (
     MAX_MESSAGE_ID_BYTES,
     IDontWant,
@@ -52,6 +53,8 @@ class Gossip(Generic[Peer]):
     ) -> None:
         self.cache: MessageCache[Peer] = MessageCache(settings.cache_windows)
         self.declined: Declined[Peer] = Declined(settings.cache_windows)
+        # The peers that we have asked lately, and when their last promise falls due.
+        self.debtors: dict[Peer, float] = {}
         self._settings = settings
         self._random = random
         self._tree = tree
@@ -72,7 +75,7 @@ class Gossip(Generic[Peer]):
                 self._announced[peer] += len(unseen)
                 wanted += [id for id in unseen if self._note_missing(note.topic, id, peer, now)]
         if wanted:
-            self._outbox.iwant(peer, wanted)
+            self._ask(peer, wanted, now)
 
     def on_iwant(self, peer: Peer, notes: Sequence[IWant]) -> list[TopicMessage]:
         if not self._is_trusted(peer):
@@ -89,7 +92,7 @@ class Gossip(Generic[Peer]):
     def on_messages(self, peer: Peer, messages: Iterable[TopicMessage]) -> None:
         """A peer that sends a message has kept its promise, even if it names messages otherwise."""
         for message in messages:
-            for message_id in (self._settings.message_id, spec_id, js_id):
+            for message_id in (self._settings.message_id, spec_id, js_id, rust_id):
                 self._tree.retract(message.topic, message_id(message), peer)
 
     def heartbeat(self, now: float) -> None:
@@ -152,7 +155,12 @@ class Gossip(Generic[Peer]):
         for peer in liars:
             self._scores.misbehaved(peer)
         for peer, ids in requests.items():
-            self._outbox.iwant(peer, ids)
+            self._ask(peer, ids, now)
+        self.debtors = {peer: until for peer, until in self.debtors.items() if until > now}
+
+    def _ask(self, peer: Peer, ids: Sequence[bytes], now: float) -> None:
+        self.debtors[peer] = now + self._settings.promise_timeout
+        self._outbox.iwant(peer, ids)
 
     def _retract_broken(self, topic: str, id: bytes, now: float) -> list[Peer]:
         broken = [peer for peer, rank in self._ranks(topic, id) if _UNASKED < rank <= now]

@@ -68,7 +68,7 @@ class Gossipsub(Floodsub[Peer]):
             # Subscriptions are said once, and must still be known when the score has recovered.
             frame = Rpc(frame.subscriptions)
         elif frame.messages:
-            if self._tree.all_missing():
+            if peer in self._gossip.debtors:
                 self._gossip.on_messages(peer, frame.messages)
             if self._scores.has_quotas:
                 for message in frame.messages:
