@@ -8,6 +8,7 @@ from ebt_node.broadcast.gossipsub.router import Gossipsub
 from ebt_node.broadcast.gossipsub.settings import GossipSettings
 from ebt_node.checks import check_range
 from ebt_node.sim.cluster import RouterFactory, RouterKind, message_name
+from ebt_node.sim.episub import EPISUB
 from ebt_node.sim.settings import tuned
 
 # The published simulations are of version 1.0.
@@ -49,4 +50,5 @@ ROUTERS: dict[str, RouterKind] = {
     "randomsub": RouterKind(configure=_randomsub),
     "meshsub": RouterKind(configure=_meshsub),
     "gossipsub": RouterKind(configure=_gossipsub),
+    "episub": EPISUB,
 }

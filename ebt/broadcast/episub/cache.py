@@ -1,0 +1,64 @@
+"""The accepted messages that episub can still send again, oldest first."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from ebt_node.netproto.episub.frames import Peer
+from ebt_node.netproto.pubsub import TopicMessage
+
+MAX_CACHED_MESSAGES = 200_000
+MAX_CACHED_BYTES = 64 << 20
+
+
+@dataclass(slots=True)
+class Cached:
+    id: bytes
+    message: TopicMessage
+    # The links that it crossed to get here, and the last of them. 0 and None for our own.
+    hops: int
+    parent: Peer | None
+    time: float
+    # How often it has been sent again to each peer.
+    resent: dict[Peer, int] | None = None
+
+    def may_resend(self, peer: Peer, limit: int) -> bool:
+        """Count a request for the message. False once the peer has had its share."""
+        if self.resent is None:
+            self.resent = {}
+        self.resent[peer] = self.resent.get(peer, 0) + 1
+        return self.resent[peer] <= limit
+
+
+class Cache:
+    def __init__(self, ttl: float) -> None:
+        self.by_id: dict[bytes, Cached] = {}
+        self._ttl = ttl
+        self._oldest_first: deque[tuple[Cached, int]] = deque()
+        self._bytes = 0
+
+    def add(self, entry: Cached) -> None:
+        size = entry.message.size
+        self.by_id[entry.id] = entry
+        self._oldest_first.append((entry, size))
+        self._bytes += size
+        while self._bytes > MAX_CACHED_BYTES or len(self._oldest_first) > MAX_CACHED_MESSAGES:
+            self._drop_oldest()
+
+    def since(self, topic: str, time: float, limit: int) -> list[Cached]:
+        """A topic's newest messages from a time on, oldest first."""
+        found: list[Cached] = []
+        for entry, _ in reversed(self._oldest_first):
+            if entry.time < time or len(found) == limit:
+                break
+            if entry.message.topic == topic:
+                found.append(entry)
+        return found[::-1]
+
+    def expire(self, now: float) -> None:
+        while self._oldest_first and self._oldest_first[0][0].time + self._ttl <= now:
+            self._drop_oldest()
+
+    def _drop_oldest(self) -> None:
+        entry, size = self._oldest_first.popleft()
+        self._bytes -= size
+        self.by_id.pop(entry.id, None)

@@ -1,0 +1,210 @@
+"""A node's connections, which all its topics share: dialling, pinging and letting go.
+
+A connection is needed while a topic holds it, while a ping is out, and for `timeout` after a frame.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import ceil, inf
+from random import Random
+
+from ebt_node.membership.effects import Dial, Effect, Release, Send
+from ebt_node.membership.settings import MembershipSettings
+from ebt_node.membership.timers import Timers
+from ebt_node.netproto.episub.frames import Contact, MembershipFrame, Peer, Ping
+
+# Other nodes' frames make us dial, so both the dials and what waits on them are bounded.
+MAX_DIALS = 64
+MAX_WAITING_FRAMES = 256
+PING_ATTEMPTS = 2
+
+
+@dataclass(slots=True)
+class Link:
+    # Where the peer can be dialled, by its own word once it has spoken.
+    address: str | None
+    # Whether it is ours to release: we dialled it, or claimed it.
+    owned: bool
+    used_at: float
+    topics: dict[str, None] = field(default_factory=dict)
+    # How many topics have the peer as a neighbour.
+    holds: int = 0
+    measured_at: float = -inf
+    # The pings that are out: when each nonce was sent.
+    pings: dict[int, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Dialling:
+    address: str
+    waiting: list[MembershipFrame] = field(default_factory=list)
+    measure: bool = False
+
+
+class Links:
+    def __init__(self, me: Contact, settings: MembershipSettings, random: Random) -> None:
+        self.me = me
+        self.settings = settings
+        self.random = random
+        # The time of the event being handled, and its effects so far.
+        self.now = 0.0
+        self.effects: list[Effect] = []
+        self.up: dict[Peer, Link] = {}
+        self.timers: Timers[Peer] = Timers()
+        self._dialling: dict[Peer, _Dialling] = {}
+
+    def contact(self, peer: Peer) -> Contact:
+        return Contact(peer, self.up[peer].address)
+
+    def subscribers(self, topic: str) -> list[Peer]:
+        return [peer for peer, link in self.up.items() if topic in link.topics]
+
+    def claim(self, peer: Peer) -> bool:
+        link = self.up.get(peer)
+        if link is None or not (link.holds or self.now < link.used_at + self.settings.timeout):
+            return False
+        link.owned = True
+        self._check_after(peer, self.now)
+        return True
+
+    def send(self, peer: Peer, frame: MembershipFrame) -> None:
+        """Send a frame if the peer is connected."""
+        link = self.up.get(peer)
+        if link is not None:
+            link.used_at = self.now
+            self.effects.append(Send(peer, frame))
+
+    def tell_all(self, frame: MembershipFrame) -> None:
+        """Send news over every connection, without making any of them needed."""
+        self.effects.extend(Send(peer, frame) for peer in self.up)
+
+    def connect(self, contact: Contact) -> bool:
+        """Dial unless connected. False if the peer is out of reach."""
+        peer, address = contact
+        if peer in self.up or peer in self._dialling:
+            return True
+        if address is None or peer == self.me.peer or len(self._dialling) >= MAX_DIALS:
+            return False
+        self._dialling[peer] = _Dialling(address)
+        self.effects.append(Dial(peer, address))
+        self.timers.wake_by(peer, self.now + PING_ATTEMPTS * self.settings.timeout)
+        return True
+
+    def reach(self, contact: Contact, frame: MembershipFrame) -> bool:
+        """Send a frame, dialling first if need be. False if the peer is out of reach."""
+        if contact.peer in self.up:
+            self.send(contact.peer, frame)
+            return True
+        if not self.connect(contact):
+            return False
+        waiting = self._dialling[contact.peer].waiting
+        if len(waiting) >= MAX_WAITING_FRAMES:
+            return False
+        waiting.append(frame)
+        return True
+
+    def measure(self, contact: Contact) -> bool:
+        """Take a round trip, dialling first if need be. False if the peer is out of reach."""
+        link = self.up.get(contact.peer)
+        if link is None:
+            if not self.connect(contact):
+                return False
+            self._dialling[contact.peer].measure = True
+        elif not link.pings:
+            self._ping(contact.peer, link)
+        return True
+
+    def keep_alive(self, peer: Peer) -> None:
+        """Ping a connected peer, unless some topic has done so lately."""
+        link = self.up[peer]
+        if not link.pings and self.now - link.measured_at > self.settings.max_interval / 2:
+            self._ping(peer, link)
+
+    def ponged(self, peer: Peer, link: Link, nonce: int) -> float | None:
+        """The round trip that a PONG completes, if it answers a ping of ours."""
+        sent_at = link.pings.get(nonce)
+        if sent_at is None:
+            return None
+        link.pings.clear()
+        link.measured_at = self.now
+        if link.holds or not link.owned:
+            self.timers.cancel(peer)
+        return self.now - sent_at
+
+    def hold(self, peer: Peer) -> None:
+        self.up[peer].holds += 1
+
+    def let_go(self, peer: Peer) -> None:
+        link = self.up.get(peer)
+        if link is not None:
+            link.holds -= 1
+            link.used_at = self.now
+            if link.owned:
+                self._check_after(peer, self.now)
+
+    def opened(self, peer: Peer, greeting: MembershipFrame) -> None:
+        dialling = self._dialling.pop(peer, None)
+        address = dialling.address if dialling else None
+        link = self.up[peer] = Link(address, owned=dialling is not None, used_at=self.now)
+        self.timers.cancel(peer)
+        self.send(peer, greeting)
+        if dialling is not None:
+            self._check_after(peer, self.now)
+            for frame in dialling.waiting:
+                self.send(peer, frame)
+            if dialling.measure:
+                self._ping(peer, link)
+
+    def closed(self, peer: Peer) -> Link | None:
+        link = self.up.pop(peer, None)
+        if link is not None:
+            self.timers.cancel(peer)
+        return link
+
+    def abandon_dial(self, peer: Peer) -> bool:
+        """True if the peer was being dialled."""
+        if self._dialling.pop(peer, None) is None:
+            return False
+        self.timers.cancel(peer)
+        return True
+
+    def expire(self) -> Iterator[Peer]:
+        """Release idle connections. Yields the peers that did not answer a dial or pings."""
+        for peer in self.timers.due(self.now):
+            link = self.up.get(peer)
+            if link is None:
+                del self._dialling[peer]
+                self.effects.append(Release(peer))
+                yield peer
+            elif not link.pings:
+                self._release_if_idle(peer, link)
+            elif self.now < (last := max(link.pings.values())) + self.settings.timeout:
+                self._check_after(peer, last)
+            elif len(link.pings) < PING_ATTEMPTS:
+                self._ping(peer, link)
+            else:
+                link.pings.clear()
+                self._check_after(peer, self.now)
+                yield peer
+
+    def _release_if_idle(self, peer: Peer, link: Link) -> None:
+        if link.holds or not link.owned:
+            return
+        if self.now < link.used_at + self.settings.timeout:
+            self._check_after(peer, link.used_at)
+        else:
+            link.owned = False
+            self.effects.append(Release(peer))
+
+    def _ping(self, peer: Peer, link: Link) -> None:
+        # A nonce that cannot be guessed, so that no peer can answer early and seem near.
+        nonce = self.random.getrandbits(32)
+        link.pings[nonce] = self.now
+        self.send(peer, Ping(nonce))
+        self._check_after(peer, self.now)
+
+    def _check_after(self, peer: Peer, start: float) -> None:
+        # Rounded up, so that one wake-up serves many connections.
+        timeout = self.settings.timeout
+        grain = timeout / 4
+        self.timers.wake_by(peer, max(ceil(start / grain) * grain, start) + timeout)

@@ -1,0 +1,162 @@
+"""A node's part in one topic: as a member with views, or as a visitor that only sends."""
+
+from collections.abc import Collection, Iterable
+
+from ebt_node.membership.discovery import (
+    MAX_CONTACTS_ANSWERED,
+    NARROW_SEARCH,
+    WIDE_SEARCH,
+    Discovery,
+)
+from ebt_node.membership.links import Links
+from ebt_node.membership.neighbors import Neighbors
+from ebt_node.membership.shuffling import Shuffler
+from ebt_node.membership.views import Views
+from ebt_node.netproto.episub.frames import (
+    Contact,
+    Disconnect,
+    ForwardJoin,
+    GetNodes,
+    Join,
+    Leave,
+    Neighbor,
+    OverlayFrame,
+    Peer,
+    Shuffle,
+    ShuffleReply,
+)
+
+# Each quiet round is this much further from the next.
+SLOWDOWN = 1.5
+JITTER = 0.25
+
+
+class Pace:
+    """When the next round of upkeep is due."""
+
+    def __init__(self, links: Links) -> None:
+        self._links = links
+        self._interval = links.settings.min_interval
+
+    def hurry(self) -> float:
+        self._interval = self._links.settings.min_interval
+        return self.next_round()
+
+    def next_round(self, *, waiting: bool = False) -> float:
+        links, settings = self._links, self._links.settings
+        wait = min(self._interval, settings.timeout) if waiting else self._interval
+        self._interval = min(self._interval * SLOWDOWN, settings.max_interval)
+        return links.now + wait * links.random.uniform(1 - JITTER, 1 + JITTER)
+
+
+class Overlay:
+    def __init__(self, topic: str, links: Links, discovery: Discovery) -> None:
+        self.views = Views(topic, links)
+        self.neighbors = Neighbors(self.views, links)
+        self.pace = Pace(links)
+        # The nodes that we were told to join through. They need not be members.
+        self.seeds: dict[Peer, Contact] = {}
+        self._topic = topic
+        self._links = links
+        self._discovery = discovery
+        self._shuffler = Shuffler(self.views, links)
+
+    def search(self, seeds: Collection[Contact], width: int) -> None:
+        links = self._links
+        query = self._discovery.query(self._topic, as_member=True)
+        self._discovery.search(self._topic, width, as_member=True)
+        for seed in self.views.pick([*seeds], links.settings.random_links):
+            links.reach(seed, query)
+
+    def start(self) -> None:
+        """Ask the members already connected for their views, and join through them."""
+        connected = self._connected_members()
+        self.search(connected, WIDE_SEARCH)
+        self.learn(connected)
+
+    def learn(self, contacts: Iterable[Contact]) -> None:
+        self.views.top_up(contacts)
+        if self.views.is_starved():
+            self.neighbors.grow()
+
+    def round(self) -> float:
+        """Do a round of upkeep. Returns the time of the next."""
+        views = self.views
+        if views.has_room():
+            views.top_up(self._connected_members())
+        self.neighbors.stabilise()
+        # In a large overlay the neighbours' neighbours are many. Few means small, or cut off.
+        horizon = views.horizon()
+        on_island = len(horizon) <= 2 * self._links.settings.active_size + 1
+        self.neighbors.rejoin(horizon, on_island=on_island)
+        seeds = [seed for seed in self.seeds.values() if on_island and seed.peer not in horizon]
+        self.search(seeds, NARROW_SEARCH if views.active else WIDE_SEARCH)
+        self._shuffler.shuffle()
+        self._shuffler.probe()
+        return self.pace.next_round(waiting=not views.active and self.neighbors.is_waiting())
+
+    def answer(self, query: GetNodes) -> None:
+        views, me = self.views, self._links.me
+        known = views.sample(views.active | views.passive, MAX_CONTACTS_ANSWERED - 1)
+        self._discovery.answer(query, [me, *known] if me.address else known)
+        if query.address:
+            self.learn([Contact(query.path[0], query.address)])
+
+    def receive(self, peer: Peer, frame: OverlayFrame) -> None:
+        match frame:
+            case Neighbor():
+                self.neighbors.on_neighbor(peer, frame)
+            case Shuffle():
+                self._shuffler.on_shuffle(peer, frame)
+            case Join():
+                self.neighbors.on_join(peer, frame)
+            case ForwardJoin():
+                self.neighbors.on_forward_join(peer, frame)
+            case Disconnect():
+                self.neighbors.on_disconnect(peer)
+            case ShuffleReply():
+                self._shuffler.on_reply(frame)
+                self.learn(())
+            case Leave():
+                self.neighbors.on_leave(peer, frame)
+
+    def _connected_members(self) -> list[Contact]:
+        return [self._links.contact(peer) for peer in self._links.subscribers(self._topic)]
+
+
+class Visit:
+    """Links to a few members of a topic. They are one-way: the members keep no record of them."""
+
+    def __init__(self, topic: str, links: Links, discovery: Discovery) -> None:
+        self.views = Views(topic, links)
+        self.pace = Pace(links)
+        self.ends_at = links.now
+        self._topic = topic
+        self._links = links
+        self._discovery = discovery
+
+    def learn(self, contacts: Iterable[Contact]) -> None:
+        """Dial members. Each is linked when it says that it is one."""
+        lacking = self._links.settings.random_links - len(self.views.active)
+        strangers = [contact for contact in contacts if contact.peer not in self._links.up]
+        for contact in self.views.pick(strangers, lacking):
+            self._links.connect(contact)
+
+    def refill(self) -> None:
+        views = self.views
+        members = [p for p in self._links.subscribers(self._topic) if p not in views.active]
+        for peer in views.pick(members, self._links.settings.random_links - len(views.active)):
+            views.activate(peer)
+
+    def round(self) -> float:
+        self.refill()
+        for peer in self.views.active:
+            self._links.keep_alive(peer)
+        if self.views.is_starved():
+            width = NARROW_SEARCH if self.views.active else WIDE_SEARCH
+            self._discovery.search(self._topic, width, as_member=False)
+        return min(self.pace.next_round(), self.ends_at)
+
+    def end(self) -> None:
+        for peer in [*self.views.active]:
+            self.views.deactivate(peer)

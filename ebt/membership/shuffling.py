@@ -1,0 +1,63 @@
+"""One topic's passive view: swapping entries with distant nodes, and probing those it holds."""
+
+from math import inf
+
+from ebt_node.membership.links import Links
+from ebt_node.membership.views import Views
+from ebt_node.netproto.episub.frames import Contact, GetTopics, Peer, Shuffle, ShuffleReply
+
+
+class Shuffler:
+    def __init__(self, views: Views, links: Links) -> None:
+        self._views = views
+        self._links = links
+        self._settings = links.settings
+        self._longest_walk = links.settings.shuffle_ttl if links.me.address else 0
+        self._ttl = self._longest_walk
+        # The most that one shuffle may change, whatever the other side sends.
+        self._exchange = 1 + links.settings.shuffle_active + links.settings.shuffle_passive
+        # What our unanswered shuffle offered.
+        self._offered: tuple[Contact, ...] | None = None
+
+    def shuffle(self) -> None:
+        views, settings = self._views, self._settings
+        first = views.next_hop()
+        if first is None:
+            return
+        if self._offered is not None:
+            # Perhaps nobody can dial us. At 0 a neighbour answers over our own connection.
+            self._ttl //= 2
+        self._offered = (
+            *views.sample(views.active, settings.shuffle_active),
+            *views.sample(views.passive, settings.shuffle_passive),
+        )
+        self._links.send(first, Shuffle(views.topic, self._links.me, self._offered, self._ttl))
+
+    def probe(self) -> None:
+        """Check that some passive peers are alive and subscribed, and take their round trips."""
+        views, settings = self._views, self._settings
+        members = [*views.passive.values()]
+        unmeasured = [member for member in members if member.rtt == inf and settings.near_links]
+        chosen = views.pick(unmeasured, settings.probes)
+        for member in chosen or views.pick(members, min(1, settings.probes)):
+            self._links.send(member.contact.peer, GetTopics())
+            self._links.measure(member.contact)
+
+    def on_shuffle(self, sender: Peer, shuffle: Shuffle) -> None:
+        views, origin = self._views, shuffle.origin
+        if sender not in views.active:
+            return
+        contacts = shuffle.contacts[: self._exchange - 1]
+        ttl = min(shuffle.ttl, self._settings.shuffle_ttl)
+        onward = Shuffle(views.topic, origin, contacts, ttl - 1)
+        if ttl and views.walk_on(onward, sender, origin.peer):
+            return
+        given = views.sample(views.passive, len(contacts) + 1)
+        if self._links.reach(origin, ShuffleReply(views.topic, tuple(given))):
+            views.remember((origin, *contacts), replacing=given)
+
+    def on_reply(self, reply: ShuffleReply) -> None:
+        if self._offered is not None:
+            self._views.remember(reply.contacts[: self._exchange], replacing=self._offered)
+            self._offered = None
+            self._ttl = min(self._ttl + 1, self._longest_walk)

@@ -1,0 +1,42 @@
+"""At most one deadline for each key, with the earliest always at hand."""
+
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush
+from math import inf
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key", str, int)
+
+
+class Timers(Generic[Key]):
+    __slots__ = ("_deadlines", "_heap")
+
+    def __init__(self) -> None:
+        self._deadlines: dict[Key, float] = {}
+        # Entries that no longer match their key's deadline are skipped when they surface.
+        self._heap: list[tuple[float, Key]] = []
+
+    def wake_by(self, key: Key, deadline: float) -> None:
+        """Set a key's timer, unless it runs out sooner already."""
+        if deadline < self._deadlines.get(key, inf):
+            self._deadlines[key] = deadline
+            heappush(self._heap, (deadline, key))
+            if len(self._heap) > 4 * len(self._deadlines) + 64:
+                self._heap = [(when, name) for name, when in self._deadlines.items()]
+                heapify(self._heap)
+
+    def cancel(self, key: Key) -> None:
+        self._deadlines.pop(key, None)
+
+    def earliest(self) -> float:
+        """The next deadline, or infinity."""
+        heap = self._heap
+        while heap and self._deadlines.get(heap[0][1]) != heap[0][0]:
+            heappop(heap)
+        return heap[0][0] if heap else inf
+
+    def due(self, now: float) -> Iterator[Key]:
+        while self.earliest() <= now:
+            key = heappop(self._heap)[1]
+            del self._deadlines[key]
+            yield key

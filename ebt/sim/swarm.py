@@ -1,0 +1,142 @@
+"""Drives the membership protocol on the model network, and takes a census of the overlay."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from ebt_node.membership.effects import Dial, Release, Send
+from ebt_node.membership.protocol import SWARM, Membership
+from ebt_node.membership.settings import MembershipSettings
+from ebt_node.netproto.episub.frames import Contact, MembershipFrame
+from ebt_node.sim.network import Network
+
+
+def contact_of(node: int) -> Contact:
+    return Contact(node, f"sim:{node}")
+
+
+class MemberNode:
+    """After calling its protocol directly, call `flush`."""
+
+    def __init__(self, network: Network, me: Contact, membership: Membership, sent: Counter[str]):
+        self.node: int = me.peer
+        self.membership = membership
+        self._network = network
+        self._sent = sent
+
+    def link_up(self, peer: int, outbound: bool, now: float) -> None:
+        self.membership.peer_up(peer, now)
+        self.flush()
+
+    def link_down(self, peer: int, now: float) -> None:
+        self.membership.peer_down(peer, now)
+        self.flush()
+
+    def receive(self, peer: int, frame: MembershipFrame, now: float) -> None:
+        self.membership.receive(peer, frame, now)
+        self.flush()
+
+    def wake(self, now: float) -> None:
+        self.membership.handle_timer(now)
+        self.flush()
+
+    def flush(self) -> None:
+        network, node = self._network, self.node
+        for effect in self.membership.take_effects():
+            if isinstance(effect, Send):
+                self._sent[type(effect.frame).__name__.lower()] += 1
+                network.send(node, effect.peer, effect.frame)
+            elif isinstance(effect, Dial):
+                network.dial(node, effect.peer)
+            elif isinstance(effect, Release):
+                network.hang_up(node, effect.peer)
+            elif network.trace:
+                network.note(node, repr(effect))
+        network.wake_at(node, self.membership.next_deadline())
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """The active views of the living nodes. Only links that both ends hold count as links."""
+
+    nodes: int
+    components: int
+    largest_component: int
+    # How many nodes have each number of links.
+    degrees: dict[int, int]
+    # Entries for a living peer that does not return them, and for a dead one.
+    one_sided: int
+    dead: int
+
+    @property
+    def is_sound(self) -> bool:
+        return self.components == 1 and not self.one_sided and not self.dead
+
+
+def take_census(views: Mapping[int, Collection[int]]) -> Census:
+    links = {
+        node: [peer for peer in view if node in views.get(peer, ())] for node, view in views.items()
+    }
+    entries = sum(map(len, views.values()))
+    dead = sum(peer not in views for view in views.values() for peer in view)
+    sizes = _component_sizes(links)
+    return Census(
+        nodes=len(views),
+        components=len(sizes),
+        largest_component=max(sizes, default=0),
+        degrees=dict(sorted(Counter(map(len, links.values())).items())),
+        one_sided=entries - dead - sum(map(len, links.values())),
+        dead=dead,
+    )
+
+
+def _component_sizes(links: Mapping[int, Collection[int]]) -> list[int]:
+    unvisited, sizes = set(links), []
+    while unvisited:
+        component = [unvisited.pop()]
+        for node in component:
+            reached = unvisited.intersection(links[node])
+            unvisited -= reached
+            component += reached
+        sizes.append(len(component))
+    return sizes
+
+
+class Group:
+    """Nodes that join one swarm."""
+
+    def __init__(self, network: Network, settings: MembershipSettings | None = None) -> None:
+        self.network = network
+        self.members: dict[int, MemberNode] = {}
+        # How many frames of each kind were sent.
+        self.sent: Counter[str] = Counter()
+        self._settings = settings or MembershipSettings()
+
+    def join(self, through: int = 0, *, nat: bool = False, knows_of_nat: bool = False) -> int:
+        """Start a node. One behind NAT gives out a useless address, unless it knows better."""
+        node = len(self.network)
+        member = self._make(Contact(node, None) if nat and knows_of_nat else contact_of(node))
+        self.network.add(member, nat)
+        self._enter(member, through)
+        return node
+
+    def restart(self, node: int, through: int = 0) -> None:
+        member = self._make(contact_of(node))
+        self.network.restart(node, member)
+        self._enter(member, through)
+
+    def views(self, topic: str = SWARM) -> dict[int, Collection[int]]:
+        return {node: self.members[node].membership.active(topic) for node in self.network.living()}
+
+    def census(self) -> Census:
+        return take_census(self.views())
+
+    def _make(self, me: Contact) -> MemberNode:
+        random = self.network.random(f"member {me.peer} {self.network.clock.now}")
+        membership = Membership(me, random, self._settings)
+        self.members[me.peer] = MemberNode(self.network, me, membership, self.sent)
+        return self.members[me.peer]
+
+    def _enter(self, member: MemberNode, through: int) -> None:
+        member.membership.join(SWARM, self.network.clock.now, [contact_of(through)])
+        member.flush()

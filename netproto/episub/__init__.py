@@ -1,0 +1,1 @@
+"""What episub and its membership protocol say to a peer: `frames`, and their `codec`."""
