@@ -1,1 +1,49 @@
 """Replicates signed append-only logs and live topics between peers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ebt_node.errors import (
+    EbtError,
+    HomeBusyError,
+    InvalidInputError,
+    InvalidMessageError,
+    NetworkError,
+    NotFoundError,
+    PublishRefusedError,
+    StorageError,
+)
+
+if TYPE_CHECKING:
+    from ebt_node._public import *  # noqa: F403
+
+__all__ = [  # noqa: F405
+    "Change",
+    "EbtError",
+    "Entry",
+    "HomeBusyError",
+    "ImportResult",
+    "InvalidInputError",
+    "InvalidMessageError",
+    "Message",
+    "NetworkError",
+    "Node",
+    "NotFoundError",
+    "PeerInfo",
+    "Progress",
+    "PublishRefusedError",
+    "Status",
+    "StorageError",
+    "SyncResult",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The node loads on first use, since every command and Spark executor imports this file."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("ebt_node._public"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

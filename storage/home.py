@@ -43,6 +43,12 @@ class Home:
     def socket(self) -> Path:
         return self.path / "socket"
 
+    def owns(self, path: Path) -> bool:
+        """Whether writing to `path` would destroy one of the home's own files."""
+        path, own = path.resolve(), (self.secret, self.store, self.config, self.token)
+        names = {"lock", *(file.name + end for file in own for end in ("", "-wal", "-shm"))}
+        return path.parent == self.path.resolve() and path.name in names
+
 
 class HomeLock:
     """Held by the one process that writes a home. The system frees it if that process dies."""

@@ -14,6 +14,7 @@ from nacl.signing import SigningKey
 
 from ebt_node.errors import InvalidInputError, StorageError
 from ebt_node.storage import canonical, ids
+from ebt_node.storage.drafts import sync_folder
 from ebt_node.storage.textfiles import read_text
 
 SEED_BYTES = 32
@@ -110,8 +111,4 @@ def _create_durably(path: Path, data: bytes) -> None:
         os.fchmod(draft.fileno(), 0o400)
         os.fsync(draft.fileno())
         os.link(draft.name, path)  # Unlike a rename, a link fails if the name is taken.
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync_folder(path.parent)

@@ -75,6 +75,10 @@ def decode(feed_key: str, body: bytes, received: int) -> list[Message] | list[En
     if ids.is_log(feed_key):
         author, name, first, timestamp, held = logs.read_block(body)
         return [Entry(author, name, at, timestamp, value) for at, value in enumerate(held, first)]
+    return [decode_message(body, received)]
+
+
+def decode_message(body: bytes, received: int) -> Message:
     value, _, pretty = canonical.reencode(body)
     key = ids.message_id(classic.hash_of(pretty))
-    return [Message.from_json({"key": key, "value": value, "timestamp": received})]
+    return Message.from_json({"key": key, "value": value, "timestamp": received})

@@ -67,6 +67,12 @@ def set_meta(db: sqlite3.Connection, key: str, value: str | float | None) -> Non
     db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
 
 
+def prove_room(db: sqlite3.Connection, size: int) -> None:
+    """Write and free this many bytes, which fails if the disk has no room for them."""
+    db.execute("INSERT OR REPLACE INTO meta VALUES ('room', zeroblob(?))", (size,))
+    db.execute("DELETE FROM meta WHERE key = 'room'")
+
+
 def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> dict[str, Head]:
     """Mark feeds as wanted, keeping about `keep` entries (0: all); None takes the mark away.
 

@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.nodes import Nodes
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -17,3 +19,12 @@ settings.load_profile("seeded")
 def no_real_home(tmp_path, monkeypatch):
     """No test may touch the home of whoever runs it."""
     monkeypatch.setitem(os.environ, "EBT_NODE_HOME", str(tmp_path / "default-home"))
+
+
+@pytest.fixture
+async def nodes(tmp_path, caplog):
+    running = Nodes(tmp_path)
+    yield running
+    await running.stop_all()
+    crashes = [record for record in caplog.get_records("call") if record.exc_info]
+    assert not crashes + [record for record in caplog.records if record.exc_info]

@@ -1,0 +1,37 @@
+"""Feeds in and out as files."""
+
+from collections.abc import Callable
+from typing import IO
+
+from ebt_node.node import exporting, importing
+from ebt_node.node.api.base import Base, FilePath
+from ebt_node.node.importing import ImportResult
+
+
+class Archives(Base):
+    async def export_archive(
+        self,
+        output: FilePath | IO[bytes],
+        *feeds: str,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> int:
+        """Write feeds with their logs, or all that is held, as NDJSON. Returns how many messages.
+
+        A file appears whole or not at all, and is compressed if its name ends in `.gz`.
+        """
+        authors = [self._feed_key(feed) for feed in feeds]
+        return await exporting.export(self._parts, output, authors, on_progress)
+
+    async def import_archive(
+        self,
+        source: FilePath | IO[bytes],
+        *,
+        on_rejected: Callable[[int, str], object] | None = None,
+        on_progress: Callable[[int, int], object] | None = None,
+    ) -> ImportResult:
+        """Verify and store an archive or an SSB log, in whatever order its messages come.
+
+        Every good message is kept. `on_rejected` gets the line and the cause of each other one.
+        `on_progress` gets the records done and their total, which grows as the file is read.
+        """
+        return await importing.Import(self._writer.ledger, on_rejected, on_progress).run(source)

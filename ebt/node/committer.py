@@ -1,0 +1,99 @@
+"""The one way to the disk. All that has arrived shares a transaction, and its fsync."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ebt_node.errors import EbtError, StorageError
+from ebt_node.storage.store import Store
+
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class _Job:
+    change: Callable[[sqlite3.Connection], Any]
+    then: Callable[[Any], object] | None
+    outcome: asyncio.Future[Any]
+
+
+class Committer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: list[_Job] = []
+        self._worker: asyncio.Task[None] | None = None
+        self._closed = False
+        self.commits = 0
+
+    def submit(
+        self,
+        change: Callable[[sqlite3.Connection], Result],
+        then: Callable[[Result], object] | None = None,
+    ) -> asyncio.Future[Result]:
+        """Queue a change. It runs on SQLite's thread, and may raise EbtError only before it writes.
+
+        Once it is on disk, `then` is called with its result, in the order of submission, and
+        before any other task runs. That happens even if nobody waits for the future any more.
+        """
+        job = _Job(change, then, asyncio.get_running_loop().create_future())
+        if self._closed:
+            job.outcome.set_exception(StorageError("the node is closed"))
+            return job.outcome
+        self._waiting.append(job)
+        if self._worker is None:
+            self._worker = asyncio.create_task(self._work())
+        return job.outcome
+
+    async def flush(self) -> None:
+        """Wait for what is queued now."""
+        if self._worker is not None:
+            await self.submit(lambda _: None)
+
+    async def close(self) -> None:
+        """Finish what is queued."""
+        while self._worker is not None:
+            await asyncio.wait([self._worker])
+        self._closed = True
+
+    async def _work(self) -> None:
+        try:
+            while self._waiting:
+                jobs, self._waiting = self._waiting, []
+                try:
+                    results = await self._store.write(_apply, jobs)
+                    self.commits += 1
+                except Exception as error:
+                    results = [error] * len(jobs)
+                for job, result in zip(jobs, results, strict=True):
+                    _finish(job, result)
+        finally:
+            self._worker = None
+
+
+def _apply(db: sqlite3.Connection, jobs: list[_Job]) -> list[Any]:
+    results = []
+    for job in jobs:
+        changes = db.total_changes
+        try:
+            results.append(job.change(db))
+        except EbtError as error:
+            if db.total_changes != changes:
+                raise
+            results.append(error)
+    return results
+
+
+def _finish(job: _Job, result: Any) -> None:
+    if job.then is not None and not isinstance(result, Exception):
+        try:
+            job.then(result)
+        except Exception as error:
+            result = error
+    if job.outcome.done():
+        return
+    if isinstance(result, Exception):
+        job.outcome.set_exception(result)
+    else:
+        job.outcome.set_result(result)

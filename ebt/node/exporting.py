@@ -1,0 +1,84 @@
+"""Writes feeds out as an archive."""
+
+import asyncio
+import gzip
+import os
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, cast
+
+from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
+from ebt_node.node.parts import Parts
+from ebt_node.storage import archive, ids, reading
+from ebt_node.storage.drafts import replacing
+from ebt_node.storage.records import Head
+from ebt_node.storage.store import Store
+
+PAGE_RECORDS = 1000
+GZIP_LEVEL = 6
+
+
+async def export(
+    parts: Parts,
+    output: str | os.PathLike[str] | IO[bytes],
+    authors: Sequence[str],
+    on_progress: Callable[[int, int], object] | None,
+) -> int:
+    heads = await choose(parts.store, authors)
+    done, total = 0, sum(head.sequence - head.first + 1 for head in heads.values())
+    try:
+        with ExitStack() as stack:
+            if isinstance(output, str | os.PathLike):
+                path = Path(output)
+                if parts.home is not None and parts.home.owns(path):
+                    raise InvalidInputError(f"{path} is one of the home's own files; use another")
+                file = stack.enter_context(replacing(path))
+                if path.suffix == ".gz":
+                    zipped = gzip.GzipFile("", "wb", GZIP_LEVEL, file)
+                    file = cast(IO[bytes], stack.enter_context(zipped))
+            else:
+                file = output
+            async for count, chunk in chunks(parts.store, heads):
+                await asyncio.to_thread(file.write, chunk)
+                done += count
+                if on_progress is not None:
+                    on_progress(done, max(done, total))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        name = output if isinstance(output, str | os.PathLike) else "the archive"
+        raise StorageError(f"cannot write {name}: {error.strerror or error}") from None
+    return done
+
+
+async def choose(store: Store, authors: Sequence[str]) -> dict[str, Head]:
+    """The feeds and logs of these authors; with none named, all."""
+    heads = await store.read(reading.heads)
+    held = set(map(ids.author_of, heads))
+    for author in authors:
+        if author not in held:
+            raise NotFoundError(f"nothing of {author} is held; see `ebt-node clock` for what is")
+    chosen = set(authors) or held
+    return {feed: head for feed, head in heads.items() if ids.author_of(feed) in chosen}
+
+
+async def chunks(store: Store, heads: dict[str, Head]) -> AsyncIterator[tuple[int, bytes]]:
+    """Whole lines, with how many messages they hold. What arrives meanwhile is left out."""
+    pending = [(feed, head.first, head.sequence) for feed, head in reversed(heads.items())]
+    while pending:
+        yield await store.read(_next_chunk, pending)
+
+
+def _next_chunk(db: sqlite3.Connection, pending: list[tuple[str, int, int]]) -> tuple[int, bytes]:
+    count, lines = 0, bytearray()
+    while pending and len(lines) < reading.PAGE_BYTES:
+        feed, start, end = pending.pop()
+        page = [s for s in reading.page(db, feed, start, PAGE_RECORDS) if s.last <= end]
+        for stored in page:
+            lines += archive.archive_line(feed, stored.body, stored.received)
+            count += stored.last - stored.first + 1
+        if page and page[-1].last < end:
+            pending.append((feed, page[-1].last + 1, end))
+    return count, bytes(lines)

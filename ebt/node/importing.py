@@ -1,0 +1,121 @@
+"""Brings an archive in: read it all, then check and store it feed by feed, in order."""
+
+import asyncio
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+
+from ebt_node.node.ledger import Ledger, now_ms
+from ebt_node.storage import archive, database, sorting, writing
+from ebt_node.storage.archive import Found, Unreadable
+from ebt_node.storage.records import Record
+from ebt_node.storage.streams import Source
+from ebt_node.storage.writing import Appended
+
+READ_RECORDS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class ImportResult:
+    # Messages and log entries.
+    imported: int
+    duplicates: int
+    # Records of the file.
+    rejected: int
+
+
+class Import:
+    def __init__(
+        self,
+        ledger: Ledger,
+        on_rejected: Callable[[int, str], object] | None,
+        on_progress: Callable[[int, int], object] | None,
+    ) -> None:
+        self._ledger = ledger
+        self._on_rejected = on_rejected or (lambda *_: None)
+        self._on_progress = on_progress or (lambda *_: None)
+        self._imported = self._duplicates = self._rejected = 0
+        self._done = self._total = 0
+
+    async def run(self, source: Source) -> ImportResult:
+        sorter, records = sorting.Sorter(), archive.read_archive(source)
+        # One thread, so that the sorter is closed after its last step even if we are cancelled.
+        reader = ThreadPoolExecutor(1, "ebt-node-import")
+        try:
+            with database.explained("in the temporary folder"):
+                await self._read_all(records, sorter, reader)
+                await self._store_all(sorter.batches(), reader)
+        finally:
+            reader.submit(sorter.close)
+            reader.shutdown(wait=False)
+        return ImportResult(self._imported, self._duplicates, self._rejected)
+
+    async def _read_all(
+        self, records: Iterator[Found | Unreadable], sorter: sorting.Sorter, on: ThreadPoolExecutor
+    ) -> None:
+        def read_some() -> tuple[int, list[Unreadable]]:
+            count, unreadable = 0, []
+            for record in islice(records, READ_RECORDS):
+                count += 1
+                if isinstance(record, Found):
+                    sorter.add([record])
+                else:
+                    unreadable.append(record)
+            return count, unreadable
+
+        while (step := await asyncio.wrap_future(on.submit(read_some)))[0]:
+            self._total += step[0]
+            for record in step[1]:
+                self._reject(record.line, record.cause)
+            self._on_progress(self._done, self._total)
+
+    async def _store_all(
+        self, batches: Iterator[list[sorting.Candidate]], on: ThreadPoolExecutor
+    ) -> None:
+        checking: deque[asyncio.Future[sorting.Verdicts]] = deque()
+        while batch := await asyncio.wrap_future(on.submit(next, batches, [])):
+            checking.append(
+                asyncio.wrap_future(self._ledger.verifiers.submit(sorting.check, batch))
+            )
+            if len(checking) > 2 * self._ledger.threads:
+                await self._store(await checking.popleft())
+        while checking:
+            await self._store(await checking.popleft())
+
+    async def _store(self, verdicts: sorting.Verdicts) -> None:
+        def store(db: sqlite3.Connection) -> list[Appended]:
+            runs = ([record for record, _ in run] for run in verdicts.runs)
+            return [writing.append(db, records, now_ms(), as_tail=True) for records in runs]
+
+        outcomes = await self._ledger.committer.submit(store, self._ledger.announce)
+        for line, cause in verdicts.rejected:
+            self._reject(line, cause)
+        for run, appended in zip(verdicts.runs, outcomes, strict=True):
+            for position, (record, lines) in enumerate(run):
+                self._count(record, lines, position, appended)
+        self._on_progress(self._done, self._total)
+
+    def _count(self, record: Record, lines: list[int], position: int, appended: Appended) -> None:
+        if position >= appended.duplicates + len(appended.added):
+            for line in lines:
+                self._reject(line, _misfit(record, appended))
+            return
+        entries, is_new = record.last - record.first + 1, position >= appended.duplicates
+        self._imported += entries * is_new
+        self._duplicates += entries * (len(lines) - is_new)
+        self._done += len(lines)
+
+    def _reject(self, line: int, cause: str) -> None:
+        self._rejected += 1
+        self._done += 1
+        self._on_rejected(line, cause)
+
+
+def _misfit(record: Record, appended: Appended) -> str:
+    what = f"sequence {record.first} of {record.feed}"
+    if appended.fork is not None:
+        return f"{what} is on another branch than the one held; see `ebt-node forks`"
+    return f"{what} cannot follow, since {appended.head.sequence + 1} is missing"

@@ -1,0 +1,113 @@
+"""Decides which feeds and logs are fetched, and tells the replicator as that changes."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from ebt_node.replication.core import Ebt
+from ebt_node.replication.graph import FollowGraph
+from ebt_node.storage import ids, reading, statements
+from ebt_node.storage.statements import BLOCK, Statements
+
+# What was asked for by hand is fetched as early as what we follow.
+_REQUESTED_PRIORITY = 1
+
+
+class Remembered(NamedTuple):
+    edges: dict[str, dict[str, int]]
+    requests: dict[str, int]
+    logs: list[str]
+
+
+def remembered(db: sqlite3.Connection) -> Remembered:
+    return Remembered(statements.edges(db), reading.requests(db), statements.announced_logs(db))
+
+
+class Interests:
+    def __init__(
+        self,
+        ebt: Ebt,
+        stored: Remembered,
+        hops: int,
+        log_patterns: Sequence[str],
+        now: Callable[[], float],
+    ) -> None:
+        self._ebt = ebt
+        self._own_id = ebt.holdings.own_id
+        self._patterns = log_patterns
+        self._now = now
+        self.graph = FollowGraph(self._own_id, hops, stored.edges)
+        # Requests made by hand, with how much to keep (0: all).
+        self.requests = stored.requests
+        # Each author's logs that are announced or requested.
+        self.logs: dict[str, dict[str, None]] = {}
+        # Feeds that are left alone to stay within the disk budget.
+        self.shed: set[str] = set()
+        self._note_logs([*stored.logs, *stored.requests])
+        for author, edges in stored.edges.items():
+            self._apply_blocks(author, {c: edge for c, edge in edges.items() if edge == BLOCK})
+        self._review([*self.graph.distances, *map(ids.author_of, stored.requests)])
+
+    def heard(self, author: str, said: Statements) -> None:
+        """Call this before the replicator learns of the messages: a block must come first."""
+        if said.edges:
+            self._change_edges(author, said.edges)
+        if said.logs:
+            self._note_logs(said.logs)
+            self._review([author])
+
+    def replace_edges(self, author: str, edges: Mapping[str, int]) -> None:
+        """The author's feed was cut short, and now says only this."""
+        self._change_edges(author, dict.fromkeys(self.graph.edges.get(author, ())) | dict(edges))
+
+    def request(self, feeds: Sequence[str], keep: int | None) -> None:
+        for feed in feeds:
+            self.requests.pop(feed, None)
+            if keep is not None:
+                self.requests[feed] = keep
+        self._note_logs(feeds)
+        self._review(map(ids.author_of, feeds))
+
+    def set_shed(self, feeds: set[str]) -> None:
+        changed, self.shed = feeds ^ self.shed, feeds
+        self._review(map(ids.author_of, changed))
+
+    def _change_edges(self, author: str, edges: Mapping[str, int | None]) -> None:
+        self._apply_blocks(author, edges)
+        self._review(self.graph.update(author, edges))
+
+    def _apply_blocks(self, author: str, edges: Mapping[str, int | None]) -> None:
+        now = self._now()
+        for contact, edge in edges.items():
+            if contact != author:
+                self._ebt.block(author, contact, edge == BLOCK, now)
+
+    def _note_logs(self, feeds: Iterable[str]) -> None:
+        for log in filter(ids.is_log, feeds):
+            self.logs.setdefault(ids.author_of(log), {})[log] = None
+
+    def _review(self, authors: Iterable[str]) -> None:
+        now = self._now()
+        for author in dict.fromkeys(authors):
+            priority = self._priority(author)
+            for feed in (author, *self.logs.get(author, ())):
+                if priority is None or feed in self.shed or not self._is_chosen(author, feed):
+                    self._ebt.unwant(feed, now)
+                else:
+                    self._ebt.want(feed, now, priority=priority, keep=self.requests.get(feed, 0))
+
+    def _priority(self, author: str) -> int | None:
+        if self._ebt.holdings.blocks(self._own_id, author):
+            return None
+        distance = self.graph.distances.get(author, -1)
+        # Whoever fetches a log needs the main feed too, which says whom the author blocks.
+        if any(feed in self.requests for feed in (author, *self.logs.get(author, ()))):
+            return 0 if distance == 0 else _REQUESTED_PRIORITY
+        return distance if distance >= 0 else None
+
+    def _is_chosen(self, author: str, feed: str) -> bool:
+        name = ids.split_key(feed)[1]
+        if name is None or author == self._own_id or feed in self.requests:
+            return True
+        return any(fnmatchcase(name, pattern) for pattern in self._patterns)

@@ -1,0 +1,110 @@
+"""What the node holds, and all that must learn of it when that changes."""
+
+import asyncio
+import os
+import sqlite3
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self
+
+from ebt_node.node import interests
+from ebt_node.node.committer import Committer
+from ebt_node.node.config import Config
+from ebt_node.node.waiting import Signal
+from ebt_node.replication.core import Ebt
+from ebt_node.replication.outbox import Read
+from ebt_node.storage import ids, reading
+from ebt_node.storage.reading import Span
+from ebt_node.storage.records import Head
+from ebt_node.storage.store import Store
+from ebt_node.storage.writing import Appended
+
+# The latest small run of this many feeds stays in memory, so a live message is sent with no read.
+RECENT_FEEDS = 256
+RECENT_BYTES = 16 << 10
+# More threads than this only wait for the GIL.
+MAX_VERIFYING_THREADS = 4
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Ledger:
+    def __init__(
+        self,
+        own_id: str,
+        store: Store,
+        config: Config,
+        heads: dict[str, Head],
+        stored: interests.Remembered,
+    ) -> None:
+        self.own_id = own_id
+        self.store = store
+        self.now = asyncio.get_running_loop().time
+        self.committer = Committer(store)
+        self.ebt = Ebt(own_id, heads, config.replication, ids.author_of)
+        self.interests = interests.Interests(self.ebt, stored, config.hops, config.logs, self.now)
+        self.threads = min(os.cpu_count() or 1, MAX_VERIFYING_THREADS)
+        self.verifiers = ThreadPoolExecutor(self.threads, "ebt-node-verify")
+        # Fires after anything that the replicator, or a reader, may care about.
+        self.changed = Signal()
+        # Called first, in this order, whenever `changed` fires.
+        self.reactions: list[Callable[[], object]] = []
+        # Called for each run that was committed and that we did not sign here.
+        self.on_received: list[Callable[[Appended], object]] = []
+        self.appends = 0
+        self.closed = False
+        self._recent: OrderedDict[str, Span] = OrderedDict()
+
+    @classmethod
+    async def open(cls, own_id: str, store: Store, config: Config) -> Self:
+        def load(db: sqlite3.Connection) -> tuple[dict[str, Head], interests.Remembered]:
+            return reading.heads(db), interests.remembered(db)
+
+        return cls(own_id, store, config, *await store.read(load))
+
+    async def close(self) -> None:
+        await self.committer.close()
+        self.verifiers.shutdown(cancel_futures=True)
+        self.closed = True
+        self.changed.notify()
+
+    def announce(self, outcomes: Iterable[Appended], *, signed_here: bool = False) -> None:
+        """Make committed runs known. Nothing is announced, sent or shown before this."""
+        now = self.now()
+        for appended in outcomes:
+            if appended.added:
+                self.appends += 1
+                self._remember(appended)
+                self.interests.heard(appended.feed, appended.said)
+                self.ebt.stored(appended.feed, appended.head, now)
+            if not signed_here:
+                for listener in self.on_received:
+                    listener(appended)
+        self.react()
+
+    def cut(self, feed: str, head: Head) -> None:
+        """Part or all of a feed was deleted."""
+        self._recent.pop(feed, None)
+        self.ebt.stored(feed, head, self.now())
+
+    def react(self) -> None:
+        for reaction in self.reactions:
+            reaction()
+        self.changed.notify()
+
+    def recent(self, read: Read) -> Span | None:
+        span = self._recent.get(read.feed)
+        return span if span and span.first == read.start and span.last <= read.end else None
+
+    def _remember(self, appended: Appended) -> None:
+        self._recent.pop(appended.feed, None)
+        bodies = [record.body for record in appended.added]
+        if sum(map(len, bodies)) <= RECENT_BYTES:
+            first, last = appended.added[0].first, appended.added[-1].last
+            self._recent[appended.feed] = Span(first, last, bodies)
+            if len(self._recent) > RECENT_FEEDS:
+                self._recent.popitem(last=False)

@@ -1,0 +1,180 @@
+"""Waits until we and one peer have nothing more for each other."""
+
+import asyncio
+import contextlib
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ebt_node.errors import NetworkError, StorageError
+from ebt_node.node.connections import Connections
+from ebt_node.node.ledger import Ledger
+from ebt_node.node.peer import Traffic
+from ebt_node.node.replicating import Replication
+from ebt_node.node.session import Session
+
+# A classic peer never says that it is done. ssb-db2 holds messages for up to 375 ms.
+QUIET_SECONDS = 0.5
+POLL_SECONDS = 0.1
+# How long a connection that crossed with ours may take to show up.
+REPLACEMENT_SECONDS = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class SyncResult:
+    # Messages and log entries.
+    received: int
+    sent: int
+    # TCP bytes.
+    bytes_in: int
+    bytes_out: int
+    # From the dial until all was stored.
+    seconds: float
+
+
+class Levelling:
+    """One wait, for one peer. It outlives a connection that another to the same peer replaces."""
+
+    def __init__(
+        self, peer_id: str, ledger: Ledger, connections: Connections, replication: Replication
+    ) -> None:
+        self._peer_id = peer_id
+        self._ledger = ledger
+        self._connections = connections
+        self._replication = replication
+        self._started = self._finished = ledger.now()
+        self._peer = connections.peers.get(peer_id)
+        self._session = replication.sessions.get(peer_id)
+        self._used = {self._peer} if self._peer else set()
+        self._before = self._peer.traffic() if self._peer else Traffic()
+
+    def result(self) -> SyncResult:
+        total = Traffic().plus(*(peer.traffic() for peer in self._used))
+        received, sent, bytes_in, bytes_out = map(operator.sub, total, self._before)
+        return SyncResult(received, sent, bytes_in, bytes_out, self._finished - self._started)
+
+    async def wait(self, timeout: float, on_progress: Callable[[], object] | None = None) -> None:
+        """Fails after `timeout` seconds in which nothing moved."""
+        waiting = asyncio.create_task(self._until_level())
+        try:
+            mark, moved_at = self._mark(), self._ledger.now()
+            while not (await asyncio.wait([waiting], timeout=min(POLL_SECONDS, timeout)))[0]:
+                if on_progress is not None:
+                    on_progress()
+                if self._mark() != mark:
+                    mark, moved_at = self._mark(), self._ledger.now()
+                elif self._ledger.now() - moved_at >= timeout:
+                    raise NetworkError(
+                        f"the sync with {self._peer_id} made no progress for {timeout:g} s;"
+                        " see `ebt-node explain FEED`, or raise --timeout"
+                    )
+            waiting.result()
+        finally:
+            waiting.cancel()
+
+    async def _until_level(self) -> None:
+        while True:
+            session = await self._next_session()
+            with contextlib.suppress(_SessionEndedError):
+                await (self._level_native if session.link.native else self._level_classic)(session)
+                return
+
+    async def _next_session(self) -> Session:
+        peers, replication, changed = (
+            self._connections.peers,
+            self._replication,
+            self._ledger.changed,
+        )
+        while True:
+            self._peer = peer = peers.get(self._peer_id, self._peer)
+            if peer is None:
+                raise NetworkError(f"{self._peer_id} is not connected; connect to it first")
+            await changed.until(
+                lambda peer=peer: (
+                    self._peer_id in replication.sessions  # type: ignore[misc]
+                    or peer in replication.failures
+                    or peers.get(self._peer_id) is not peer
+                )
+            )
+            if (session := replication.sessions.get(self._peer_id)) is not None:
+                self._used.add(session.peer)
+                self._peer, self._session = session.peer, session
+                return session
+            reason = replication.failures.get(peer)
+            if reason or not await changed.within(REPLACEMENT_SECONDS, self._is_connected):
+                cause = reason or peer.connection.error or "it hung up; it may block you"
+                raise NetworkError(f"the sync with {self._peer_id} was cut short: {cause}")
+
+    async def _level_native(self, session: Session) -> None:
+        link = session.link
+        link.level_at = None
+        while True:
+            await self._locally_level(session)
+            self._finished = self._ledger.now()
+            if link.level_at == link.asked:
+                return
+            probe = link.asked
+            self._ledger.ebt.probe(link)
+            self._ledger.react()
+            await self._until(session, lambda probe=probe: link.level_at == probe)  # type: ignore[misc]
+
+    async def _level_classic(self, session: Session) -> None:
+        seen = None
+        while True:
+            await self._locally_level(session)
+            if session.link.sent and await confirm_by_clock(session, self._ledger):
+                seen = None
+                await asyncio.sleep(POLL_SECONDS if session.link.sent else 0)
+            elif seen == session.activity:
+                return
+            else:
+                self._finished, seen = self._ledger.now(), session.activity
+                # Answered or refused, it comes after the answers to all that we have sent.
+                with contextlib.suppress(NetworkError):
+                    await session.peer.connection.call("whoami")
+                await asyncio.sleep(QUIET_SECONDS)
+
+    async def _locally_level(self, session: Session) -> None:
+        ebt, forensics = self._ledger.ebt, self._replication.forensics
+        await self._until(
+            session, lambda: ebt.is_level(session.link) and not forensics.is_busy(session.peer)
+        )
+
+    async def _until(self, session: Session, ready: Callable[[], object]) -> None:
+        ingest = self._replication.ingest
+        await self._ledger.changed.until(lambda: session.stopped or ingest.trouble or ready())
+        if ingest.trouble:
+            raise StorageError(ingest.trouble)
+        if session.stopped:
+            raise _SessionEndedError
+
+    def _is_connected(self) -> bool:
+        return self._peer_id in self._connections.peers
+
+    def _mark(self) -> tuple[int, ...]:
+        """Changes when messages move or are confirmed. Mere chatter is no progress."""
+        if self._session is None:
+            return ()
+        link = self._session.link
+        unconfirmed = sum(last - link.clock[feed] for feed, last in link.sent.items())
+        return self._ledger.appends, self._session.peer.sent, len(link.clock), unconfirmed
+
+
+class _SessionEndedError(Exception):
+    pass
+
+
+async def confirm_by_clock(session: Session, ledger: Ledger) -> bool:
+    """Ask a classic peer how much of what we sent it has stored. False if it will not say."""
+    try:
+        clock = await session.peer.connection.call("ebt.clock")
+    except NetworkError:
+        return False
+    if not isinstance(clock, dict) or session.stopped:
+        return False
+    link = session.link
+    for feed, sent in list(link.sent.items()):
+        if type(held := clock.get(feed)) is int and held > link.clock[feed]:
+            link.learn(feed, min(held, sent))
+    ledger.changed.notify()
+    return True

@@ -1,0 +1,51 @@
+"""One connected SSB peer, as the node's services see it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ebt_node.netproto.ssb.address import Address
+from ebt_node.netproto.ssb.connection import CallHandler, Connection, StreamHandler
+from ebt_node.node.waiting import Tasks
+
+
+class Traffic(NamedTuple):
+    # Messages and log entries.
+    received: int = 0
+    sent: int = 0
+    # TCP bytes.
+    bytes_in: int = 0
+    bytes_out: int = 0
+
+    def plus(self, *others: "Traffic") -> "Traffic":
+        return Traffic(*map(sum, zip(self, *others, strict=True)))
+
+
+@dataclass(eq=False)
+class Peer:
+    connection: Connection
+    # Where we dialled it; None if it dialled us.
+    address: Address | None
+    # The methods that it may call, by dotted name.
+    calls: dict[str, CallHandler] = field(default_factory=dict)
+    streams: dict[str, StreamHandler] = field(default_factory=dict)
+    # Cancelled when the connection ends.
+    tasks: Tasks = field(default_factory=Tasks)
+    # Seconds since 1970.
+    since: float = field(default_factory=time.time)
+    # Messages and log entries that we stored from it, and that we sent it.
+    received: int = 0
+    sent: int = 0
+
+    @property
+    def id(self) -> str:
+        return self.connection.remote_id
+
+    def traffic(self) -> Traffic:
+        connection = self.connection
+        return Traffic(self.received, self.sent, connection.bytes_in, connection.bytes_out)
+
+
+# Called with each new peer, before anything is read from it, to add methods and to start tasks.
+Service = Callable[[Peer], object]

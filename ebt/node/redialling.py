@@ -1,0 +1,109 @@
+"""Stays connected to the peers that the owner chose, across failures and restarts."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from ebt_node.errors import EbtError, NetworkError
+from ebt_node.netproto.ssb.address import Address, parse_address
+from ebt_node.node.connections import Connections
+from ebt_node.node.ledger import Ledger
+from ebt_node.node.peer import Peer
+from ebt_node.node.waiting import Tasks, log
+from ebt_node.storage import peers
+
+FIRST_DELAY_SECONDS = 0.25
+MAX_DELAY_SECONDS = 60.0
+# A connection that lasted this long starts the backoff afresh.
+STABLE_SECONDS = 10.0
+
+
+class Redialler:
+    def __init__(self, connections: Connections, ledger: Ledger) -> None:
+        self._connections = connections
+        self._ledger = ledger
+        self._tasks = Tasks()
+        self._loops: dict[str, asyncio.Task[None]] = {}
+        self._errands: Counter[str] = Counter()
+        # Why the last dial of a peer failed, while it is not connected.
+        self.errors: dict[str, str] = {}
+
+    async def resume(self) -> None:
+        for known in await self._ledger.store.read(peers.known):
+            if known.address is not None and known.id not in self._loops:
+                self._start(parse_address(known.address))
+
+    async def remember(self, address: Address) -> None:
+        await self._store(address.id, str(address))
+        self._start(address)
+
+    async def forget(self, peer_id: str) -> None:
+        self._stop(peer_id)
+        await self._store(peer_id, None)
+
+    @asynccontextmanager
+    async def visit(self, address: Address, timeout: float) -> AsyncIterator[Peer]:
+        """A connection for one errand. If made for errands alone, it ends with the last of them."""
+        is_errand = address.id in self._errands or address.id not in self._connections.peers
+        try:
+            async with asyncio.timeout(timeout):
+                peer = await self._connections.dial(address)
+        except TimeoutError:
+            raise NetworkError(
+                f"{address.host} port {address.port} did not answer in {timeout:g} s;"
+                " check the address, or raise --timeout"
+            ) from None
+        if not is_errand:
+            yield peer
+            return
+        self._errands[address.id] += 1
+        try:
+            yield peer
+        finally:
+            self._errands -= Counter([address.id])
+            if address.id not in self._errands and not self.is_dialling(address.id):
+                await self._connections.hang_up(peer)
+
+    def is_dialling(self, peer_id: str) -> bool:
+        return peer_id in self._loops
+
+    async def close(self) -> None:
+        await self._tasks.close()
+
+    async def _store(self, peer_id: str, address: str | None) -> None:
+        change = partial(peers.set_address, peer=peer_id, address=address)
+        await self._ledger.committer.submit(change)
+
+    def _start(self, address: Address) -> None:
+        self._stop(address.id)
+        self._loops[address.id] = self._tasks.spawn(self._stay_connected(address))
+
+    def _stop(self, peer_id: str) -> None:
+        self.errors.pop(peer_id, None)
+        if (loop := self._loops.pop(peer_id, None)) is not None:
+            loop.cancel()
+
+    async def _stay_connected(self, address: Address) -> None:
+        peer_id, delay, changed = address.id, FIRST_DELAY_SECONDS, self._ledger.changed
+        while True:
+            if self._connections.objection(peer_id) is not None:
+                await changed.until(lambda: self._connections.objection(peer_id) is None)
+                delay = FIRST_DELAY_SECONDS
+            started = self._ledger.now()
+            try:
+                peer = await self._connections.dial(address)
+            except EbtError as error:
+                if self.errors.get(peer_id) != str(error):
+                    log.warning("%s (will try again)", error)
+                self.errors[peer_id] = str(error)
+            else:
+                self.errors.pop(peer_id, None)
+                await peer.connection.wait_closed()
+                if self._ledger.now() - started > STABLE_SECONDS:
+                    delay = FIRST_DELAY_SECONDS
+            # The jitter keeps a hub's peers from all coming back in the same instant.
+            await asyncio.sleep(delay * random.uniform(0.75, 1.25))
+            delay = min(2 * delay, MAX_DELAY_SECONDS)

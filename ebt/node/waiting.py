@@ -1,0 +1,69 @@
+"""Waiting on conditions, and background tasks that never fail in silence."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+log = logging.getLogger("ebt_node")
+
+
+class Signal:
+    """Wakes only the waiters whose condition has come true, in the order that they came."""
+
+    def __init__(self) -> None:
+        self._waiters: dict[asyncio.Future[None], Callable[[], object]] = {}
+
+    def notify(self) -> None:
+        for waiter, ready in self._waiters.items():
+            if not waiter.done() and ready():
+                waiter.set_result(None)
+
+    async def until(self, ready: Callable[[], object]) -> None:
+        while not ready():
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters[waiter] = ready
+            try:
+                await waiter
+            finally:
+                del self._waiters[waiter]
+
+    async def within(self, seconds: float | None, ready: Callable[[], object]) -> bool:
+        """Whether the condition came true in time."""
+        try:
+            async with asyncio.timeout(seconds):
+                await self.until(ready)
+        except TimeoutError:
+            return False
+        return True
+
+
+class Tasks:
+    """Background work that ends with its owner."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+        self._closed = False
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        if self._closed:
+            task.cancel()
+        return task
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._running:
+            task.cancel()
+        if self._running:
+            await asyncio.wait(self._running)
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("a background task failed", exc_info=error)

@@ -1,0 +1,118 @@
+"""Puts an archive's records in order on disk, and authenticates them in batches."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from ebt_node.errors import InvalidMessageError
+from ebt_node.storage import classic, ids
+from ebt_node.storage.archive import Found
+from ebt_node.storage.logs import LOGS, SEAL_WINDOW
+from ebt_node.storage.records import Record
+
+BATCH_BYTES = 256 << 10
+
+# Records that follow one another, each with the lines that hold it.
+_Run = list[tuple[Record, list[int]]]
+
+
+@dataclass(slots=True)
+class Candidate:
+    """One body, with each line that holds it and the key that the line gives it."""
+
+    feed: str
+    body: bytes
+    lines: list[tuple[int, bytes | None]]
+
+
+@dataclass(slots=True)
+class Verdicts:
+    runs: list[_Run] = field(default_factory=list)
+    rejected: list[tuple[int, str]] = field(default_factory=list)
+
+
+class Sorter:
+    """Any thread may call it, one at a time. Its file vanishes with it, even after a crash."""
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("", check_same_thread=False)
+        self._db.executescript(
+            "PRAGMA journal_mode = OFF; CREATE TABLE found (line, feed, first, body, claimed_id)"
+        )
+
+    def add(self, found: Iterable[Found]) -> None:
+        self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?)", found)
+
+    def batches(self) -> Iterator[list[Candidate]]:
+        """Each can be checked by itself: none ends on a block that a later one could vouch for."""
+        batch: list[Candidate] = []
+        size = 0
+        for candidate in self._in_order():
+            batch.append(candidate)
+            size += len(candidate.body)
+            if size >= BATCH_BYTES and (
+                not ids.is_log(candidate.feed)
+                or LOGS.is_signed(candidate.body)
+                or size - len(candidate.body) > BATCH_BYTES + 2 * SEAL_WINDOW
+            ):
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _in_order(self) -> Iterator[Candidate]:
+        self._db.execute("CREATE INDEX in_order ON found (feed, first)")
+        query = "SELECT feed, first, line, body, claimed_id FROM found ORDER BY feed, first, rowid"
+        for (feed, _), rows in groupby(self._db.execute(query), lambda row: row[:2]):
+            alike: dict[bytes, Candidate] = {}
+            for _, _, line, body, claimed_id in rows:
+                alike.setdefault(body, Candidate(feed, body, [])).lines.append((line, claimed_id))
+            yield from alike.values()
+
+
+def check(batch: list[Candidate]) -> Verdicts:
+    verdicts = Verdicts()
+    for feed, candidates in groupby(batch, lambda candidate: candidate.feed):
+        # Each run that is still open, by the id of its last record.
+        open_runs: dict[bytes | None, _Run] = {}
+        runs: list[_Run] = []
+        for candidate in candidates:
+            if (read := _read(candidate, verdicts)) is None:
+                continue
+            record = read[0]
+            run = open_runs.pop(record.previous, None)
+            if run is None or run[-1][0].last + 1 != record.first:
+                runs.append(run := [])
+            run.append(read)
+            open_runs[record.id] = run
+        for run in runs:
+            valid = _vouched_for(feed, run, verdicts) if ids.is_log(feed) else run
+            if valid:
+                verdicts.runs.append(valid)
+    return verdicts
+
+
+def _read(candidate: Candidate, verdicts: Verdicts) -> tuple[Record, list[int]] | None:
+    """A message is authenticated here. A block's signature waits for its run."""
+    try:
+        record = (LOGS.parse if ids.is_log(candidate.feed) else classic.check_one)(candidate.body)
+    except InvalidMessageError as error:
+        verdicts.rejected += [(line, str(error)) for line, _ in candidate.lines]
+        return None
+    lines = []
+    for line, claimed_id in candidate.lines:
+        if claimed_id in (None, record.id):
+            lines.append(line)
+        else:
+            verdicts.rejected.append((line, 'the "key" is not the id of the message'))
+    return (record, lines) if lines else None
+
+
+def _vouched_for(feed: str, run: _Run, verdicts: Verdicts) -> _Run:
+    records, error = LOGS.check(feed, [record.body for record, _ in run])
+    verdicts.rejected += [(line, str(error)) for _, lines in run[len(records) :] for line in lines]
+    return [(record, lines) for record, (_, lines) in zip(records, run, strict=False)]
