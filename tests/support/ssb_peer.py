@@ -14,20 +14,17 @@ class SsbPeerError(Exception):
     """The peer answered a command with an error, or has exited."""
 
 
-class SsbPeer:
-    """`async with SsbPeer(folder, "--friends") as js: await js.call("publish", content=...)`"""
+class Child:
+    """A process that greets with one JSON line, and answers each JSON line with another."""
 
-    def __init__(self, folder, *flags):
-        self._arguments = ["--dir", str(folder), *map(str, flags)]
+    def __init__(self, *command):
+        self._command = [str(word) for word in command]
         self._turn = asyncio.Lock()
         self._unanswered = 0
 
     async def __aenter__(self):
         self._process = await asyncio.create_subprocess_exec(
-            "node",
-            "--no-deprecation",
-            peer_folder("ssb") / "ssb-peer.js",
-            *self._arguments,
+            *self._command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             limit=MAX_ANSWER_BYTES,
@@ -38,14 +35,14 @@ class SsbPeer:
         except BaseException:
             await self._stop(patience=0)
             raise
-        self.id, self.address = ready["id"], ready["address"]
+        vars(self).update(ready)
         return self
 
     async def __aexit__(self, error_type, *_):
         await self._stop(patience=0 if error_type or self._unanswered else STOP_SECONDS)
 
     async def call(self, command, /, **fields):
-        """Run one of the commands in ssb-peer.js, and return its answer."""
+        """Run one of its commands, and return the answer."""
         async with self._turn:
             self._process.stdin.write(json.dumps({"cmd": command, **fields}).encode() + b"\n")
             self._unanswered += 1
@@ -72,6 +69,14 @@ class SsbPeer:
             if self._process.returncode is None:
                 self._process.kill()
             await self._process.wait()
+
+
+class SsbPeer(Child):
+    """`async with SsbPeer(folder, "--friends") as js: await js.call("publish", content=...)`"""
+
+    def __init__(self, folder, *flags):
+        script = peer_folder("ssb") / "ssb-peer.js"
+        super().__init__("node", "--no-deprecation", script, "--dir", folder, *flags)
 
 
 def make_corpus(path, feeds, messages, seed="corpus"):
