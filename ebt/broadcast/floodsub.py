@@ -113,6 +113,8 @@ class Floodsub(Router[Peer, Rpc]):
                 f"a node can subscribe to {MAX_TOPICS_PER_PEER:,} topics; leave one first"
             )
         self._topics[topic] = None
+        # The PRUNEs of a leave go first, or peers would graft us again before they heard them.
+        self._effects = self._outbox.flush(self._effects)
         self._send(list(self._peers), [Rpc([Subscription(topic)])])
         self._join(topic, now)
 

@@ -75,8 +75,10 @@ class Outbox(Generic[Peer]):
     def flush(self, effects: list[Effect[Peer, Rpc]]) -> list[Effect[Peer, Rpc]]:
         """These effects, with all queued control added."""
         waiting = self._take_controls()
-        merged: list[Effect[Peer, Rpc]] = []
-        for effect in effects:
+        # A GRAFT that overtook our own UNSUBSCRIBE would be undone by it.
+        start = max((at + 1 for at, e in enumerate(effects) if _subscribes(e)), default=0)
+        merged = effects[:start]
+        for effect in effects[start:]:
             if isinstance(effect, Send) and effect.frame.messages:
                 merged += self._piggyback(effect, waiting)
             else:
@@ -147,6 +149,10 @@ def pack(parts: Iterable[Part], size: Callable[[Part], int], room: int) -> Itera
         left -= needed
     if run:
         yield run
+
+
+def _subscribes(effect: Effect[Peer, Rpc]) -> bool:
+    return isinstance(effect, Send) and bool(effect.frame.subscriptions)
 
 
 def _control(notes: Iterable[tuple[Note, int]]) -> tuple[Control, int]:

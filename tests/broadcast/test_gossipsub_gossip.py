@@ -18,9 +18,8 @@ from ebt_node.netproto.pubsub import (
     js_id,
     spec_id,
 )
-from tests.support.pubsub import TOPIC, gossipsub, message, names
+from tests.support.pubsub import NO_MESH, TOPIC, gossipsub, message, names
 
-NO_MESH = {"d": 0, "d_low": 0, "d_high": 0, "d_out": 0, "d_score": 0}
 STRICT = Scoring(behaviour_allowance=0)
 
 
@@ -168,15 +167,21 @@ def test_a_peers_announcements_are_limited_for_each_heartbeat():
     assert ids_in(stage.sent("iwant")["ann"]) == ids
 
 
-def test_missing_ids_and_cached_bytes_are_limited(monkeypatch):
+def test_liars_who_fill_the_table_of_missing_ids_do_not_stop_repair(monkeypatch):
     monkeypatch.setattr(gossip, "MAX_MISSING_IDS", 2)
+    stage = gossipsub(["liar", "honest"])
+    announce(stage, "liar", b"lie 1", b"lie 2", b"lie 3")
+    announce(stage, "honest", b"truth")
+    assert ids_in(stage.sent("iwant")["honest"]) == [b"truth"]
+    assert reachable_bytes(stage.router) & {b"lie 2", b"lie 3"} == {b"lie 2"}
+
+
+def test_cached_bytes_are_limited(monkeypatch):
     monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 25_000)
     stage = gossipsub(["ann", "bob"], **NO_MESH)
-    announce(stage, "ann", b"1", b"2", b"3")
     run = [message(bytes(10_000)) for _ in range(3)]
     stage.hear("ann", *run)
     stage.beat()
-    assert ids_in(stage.sent("iwant")["ann"]) == [b"1", b"2"]
     assert ids_in(stage.sent("ihave")["bob"]) == [spec_id(item) for item in run[:2]]
     assert stage.delivered == run
 

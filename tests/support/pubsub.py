@@ -16,6 +16,7 @@ from ebt_node.netproto.pubsub import (
 )
 
 TOPIC = "chat"
+NO_MESH = {"d": 0, "d_low": 0, "d_high": 0, "d_out": 0, "d_score": 0}
 _seqnos = count(1)
 
 

@@ -123,13 +123,12 @@ class Gossip(Generic[Peer]):
     def _note_missing(self, topic: str, id: bytes, peer: Peer, now: float) -> bool:
         """Record an announcement. True if the peer is to be asked now."""
         tree, due = self._tree, now + self._settings.promise_timeout
-        missing = tree.missing(topic, id)
-        if missing is None and (
-            len(tree.all_missing()) >= MAX_MISSING_IDS or len(id) > MAX_MESSAGE_ID_BYTES
-        ):
+        if len(id) > MAX_MESSAGE_ID_BYTES:
             return False
+        missing, waiting = tree.missing(topic, id), self._intake.is_waiting(id)
+        if missing is None and len(tree.all_missing()) >= MAX_MISSING_IDS:
+            return not waiting  # Ask on trust, or liars who fill the table would end all repair.
         ranks = missing.announcers if missing else {}
-        waiting = self._intake.is_waiting(id)
         if ranks.get(peer, _UNASKED) != _UNASKED:
             return not waiting  # Our IWANT may have been lost. The first deadline stands.
         asked = sum(rank != _UNASKED for rank in ranks.values())
