@@ -64,7 +64,7 @@ def _run(name: str, /, as_json: bool, **values: object) -> None:
         task = bar.add_task(f"Simulating {name}", total=1)
         results = SCENARIOS[name].run(settings, lambda share: bar.update(task, completed=share))
     if as_json:
-        click.echo(json.dumps(results))
+        click.echo(json.dumps({key: results[key] for key in SCENARIOS[name].json_keys or results}))
     else:
         _print_table(results)
 

@@ -10,15 +10,18 @@ from ebt_node.sim.progress import Progress
 from ebt_node.sim.settings import build
 from ebt_node.sim.sybil import SybilSettings, run_sybil
 
+_BROADCAST_KEYS = ("delivered", "expected", "sent", "redundancy", "last_hop", "latency_ms")
+
 
 @dataclass(frozen=True)
 class Scenario:
     settings: type  # A dataclass, as `ebt_node.sim.settings` describes.
     run: Callable[[Any, Progress], dict[str, Any]]  # The result must be plain JSON.
+    json_keys: tuple[str, ...] = ()  # If any are given, `--json` prints these alone.
 
 
 SCENARIOS: dict[str, Scenario] = {
-    "broadcast": Scenario(BroadcastSettings, run_broadcast),
+    "broadcast": Scenario(BroadcastSettings, run_broadcast, _BROADCAST_KEYS),
     "compare": Scenario(CompareSettings, run_compare),
     "sybil": Scenario(SybilSettings, run_sybil),
 }

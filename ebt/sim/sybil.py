@@ -25,6 +25,7 @@ _SETTLE_SECONDS = 5
 _HEAD_START_SECONDS = 1
 _REGRAFT_SECONDS = 60
 _GRAFT = Rpc(control=Control(graft=[Graft(TOPIC)]))
+_Shares = dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,30 +109,44 @@ class Sybil:
 
 def run_sybil(settings: SybilSettings, progress: Progress) -> dict[str, Any]:
     versions = settings.versions()
-    tallies = {
-        name: _simulate(settings, name, part_of(progress, index, len(versions)))
-        for index, name in enumerate(versions)
-    }
+    tallies, results = {}, {}
+    for index, name in enumerate(versions):
+        tallies[name], shares = _simulate(settings, name, part_of(progress, index, len(versions)))
+        results[name] = tallies[name].results() | {"sybil_share_of_meshes": shares}
     sybils = settings.nodes * settings.sybils
     if settings.plot:
         title = f"{settings.attack} attack: {settings.nodes:,} honest nodes, {sybils:,} Sybils"
         plot_broadcasts(settings.plot, title, tallies)
-    results = {name: tally.results() for name, tally in tallies.items()}
     return {"attack": settings.attack, **heading(settings), "sybils": sybils, "versions": results}
 
 
-def _simulate(settings: SybilSettings, version: str, progress: Progress) -> Tally:
+def _simulate(settings: SybilSettings, version: str, progress: Progress) -> tuple[Tally, _Shares]:
     kind = ROUTERS["gossipsub"]
     path = settings.trace and labelled(settings.trace, version)
     with open_trace(path, kind.describe) as trace:
         changes = settings.versions()[version]
         cluster = Cluster(settings.network(trace), kind, changes, settings.connect)
-        run_with_progress(cluster.network.clock, _schedule(settings, cluster), progress)
-    return cluster.tally
+        clock, shares = cluster.network.clock, {}
+
+        def measure(moment: str) -> None:
+            shares[moment] = _sybil_share(cluster)
+
+        first, last = _schedule(settings, cluster)
+        clock.at(first, measure, "first")
+        clock.at(last, measure, "last")
+        run_with_progress(clock, last + settings.linger, progress)
+    return cluster.tally, shares
 
 
-def _schedule(settings: SybilSettings, cluster: Cluster) -> float:
-    """Returns the length of the run."""
+def _sybil_share(cluster: Cluster) -> float:
+    """How far the attack has got: the share of honest nodes' mesh links that lead to Sybils."""
+    honest = cluster.members
+    peers = [peer for member in honest.values() for peer in member.router.links(TOPIC).eager]
+    return round(sum(peer not in honest for peer in peers) / (len(peers) or 1), 3)
+
+
+def _schedule(settings: SybilSettings, cluster: Cluster) -> tuple[float, float]:
+    """Returns the times of the first and the last message that count."""
     network, clock = cluster.network, cluster.network.clock
     random, honest = network.random("script"), range(settings.nodes)
     covert = settings.attack == "covert"
@@ -152,4 +167,4 @@ def _schedule(settings: SybilSettings, cluster: Cluster) -> float:
         name = f"m{index + 1}" if index >= 0 else f"w{warmup + index + 1}"
         publishers = [random.choice(honest)]
         clock.at(turn + index * settings.delay, cluster.publish, name, publishers, index >= 0)
-    return turn + (settings.messages - 1) * settings.delay + settings.linger
+    return turn, turn + (settings.messages - 1) * settings.delay

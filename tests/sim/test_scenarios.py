@@ -86,6 +86,7 @@ def test_version_1_1_delivers_everything_among_sybils_where_1_0_is_late_or_loses
     versions = run("sybil", attack=attack, linger=10, **small)["versions"]
     assert versions["1.1"]["reliability"] == versions["1.1+quota"]["reliability"] == 1
     assert versions["1.0"]["reliability"] < 1
+    assert all(result["sybil_share_of_meshes"]["first"] > 0.2 for result in versions.values())
     assert versions["1.1"]["latency_ms"]["p50"] < versions["1.0"]["latency_ms"]["p50"]
 
 
@@ -146,7 +147,9 @@ def command(*arguments):
 
 def test_the_command_prints_what_the_function_returns():
     printed = command("broadcast", "--nodes", 30, "--set", "d=5", "--retransmit", "--json")
-    assert json.loads(printed) == run("broadcast", nodes=30, set="d=5", retransmit=True)
+    results = run("broadcast", nodes=30, set="d=5", retransmit=True)
+    keys = ("delivered", "expected", "sent", "redundancy", "last_hop", "latency_ms")
+    assert json.loads(printed) == {key: results[key] for key in keys}
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
