@@ -1,0 +1,158 @@
+"""The tables and the picture of docs/simulator.md and docs/gossipsub.md, as Markdown.
+
+Run it as `python -m benchmarks.gossipsub`, which takes about ten minutes, or name some tables.
+It exits with 1 if a result is outside its bound. Only times and memory depend on the machine.
+"""
+
+import argparse
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from random import Random
+
+from ebt_node.broadcast.floodsub import Floodsub
+from ebt_node.broadcast.gossipsub.router import Gossipsub
+from ebt_node.broadcast.intake import Verdict
+from ebt_node.broadcast.router import Link
+from ebt_node.netproto.pubsub import Rpc, Subscription, TopicMessage
+from ebt_node.sim.scenarios import run
+
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
+KINDS = ("publish", "graft", "ihave", "prune", "iwant")
+# The runs of vyzo/gerbil-simsub's README: nodes, messages, delay, and its counts of KINDS.
+PUBLISHED = [
+    (100, 10, 1, (6473, 380, 4402, 7, 31)),
+    (100, 100, 0.1, (63351, 374, 4844, 8, 163)),
+    (100, 1000, 0.01, (646973, 376, 8413, 0, 1037)),
+    (1000, 10, 1, (61957, 3651, 45456, 15, 155)),
+    (1000, 100, 0.5, (621559, 3661, 198372, 21, 1146)),
+    (1000, 100, 0.1, (653634, 3740, 84297, 53, 20749)),
+]
+BOUNDS = {"publish": 0.1, "graft": 0.1, "ihave": 0.15}
+LAGGED_RUNS = (3, 6)  # The original ran on a real clock, and seems to have fallen behind in these.
+
+failures = []
+
+
+def expect(holds, what):
+    if not holds:
+        failures.append(what)
+
+
+def header(*cells):
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def row(*cells):
+    texts = (f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells)
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def delivered(results):
+    return f"{results['delivered']:,} of {results['expected']:,}"
+
+
+def delays(results):
+    return [round(delay) for delay in results["latency_ms"].values()]
+
+
+def published():
+    header("Run", "Nodes", "Messages", "Delay", "Source", "Delivered", *KINDS)
+    for number, (nodes, messages, delay, counts) in enumerate(PUBLISHED, 1):
+        results = run("broadcast", nodes=nodes, messages=messages, delay=delay)
+        expect(results["delivered"] == nodes * messages, f"run {number}: deliveries")
+        cells = []
+        for kind, theirs in zip(KINDS, counts, strict=True):
+            ours = results["sent"][kind]
+            cells.append(f"{ours:,} ({ours / theirs - 1:+.1%})" if kind in BOUNDS else ours)
+            if kind in BOUNDS and not (kind == "ihave" and number in LAGGED_RUNS):
+                expect(abs(ours / theirs - 1) <= BOUNDS[kind], f"run {number}: {kind}")
+        row(number, nodes, messages, delay, "published", nodes * messages, *counts)
+        row("", "", "", "", "measured", results["delivered"], *cells)
+
+
+def routers():
+    IMAGES.mkdir(exist_ok=True)
+    load = {"nodes": 1000, "messages": 30, "warmup": 10, "sources": 1, "fail": 0.5}
+    compared = run("compare", plot=IMAGES / "routers.png", **load)["routers"]
+    header("Router", "Delivered", "Redundancy", "Last hop", "p50 ms", "p99 ms", "Max ms")
+    for name, results in compared.items():
+        shape = (f"{results['redundancy']:.2f}", f"{results['last_hop']:.1f}")
+        row(name, delivered(results), *shape, *delays(results))
+
+
+def sybil():
+    columns = ("Delivered", "p50 ms", "p99 ms", "Max ms", "Sybils in meshes, first → last message")
+    header("Attack", "Version", *columns)
+    for attack in ("cold-boot", "covert"):
+        for version, results in run("sybil", attack=attack)["versions"].items():
+            shares = " → ".join(f"{s:.0%}" for s in results["sybil_share_of_meshes"].values())
+            row(attack, version, delivered(results), *delays(results), shares)
+            expect(version == "1.0" or results["reliability"] == 1, f"{attack}: {version}")
+
+
+def timed(nodes, messages):
+    began = time.process_time()
+    results = run("broadcast", nodes=nodes, messages=messages, delay=0.1)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return results, time.process_time() - began, peak >> (20 if sys.platform == "darwin" else 10)
+
+
+def scale():
+    header("Nodes", "Messages", "Delivered", "Payloads sent", "CPU seconds", "Peak MiB")
+    for nodes, messages in ((1000, 100), (10_000, 10), (10_000, 100)):
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh_process:
+            results, seconds, peak = fresh_process.submit(timed, nodes, messages).result()
+        row(nodes, messages, delivered(results), results["sent"]["publish"], round(seconds), peak)
+        expect(results["reliability"] == 1 and peak <= 4096, f"{nodes} nodes")
+
+
+def relay_cost(router, run_length, count=20_000):
+    """µs to take a message in, hear its verdict, relay it, and drop one duplicate."""
+    for peer in range(20):
+        router.peer_up(peer, Link(router.protocols[0]), 0)
+        router.receive(peer, Rpc([Subscription("chat")]), 0)
+    router.subscribe("chat", 0)
+    router.take_effects()
+    data, author, raw = bytes(256), bytes(38), bytes(400)
+    messages = [TopicMessage("chat", data, author, n.to_bytes(8), raw=raw) for n in range(count)]
+    frames = [Rpc((), messages[at : at + run_length]) for at in range(0, count, run_length)]
+    began = time.process_time()
+    for frame in frames:
+        router.receive(0, frame, 0)
+        [question] = router.take_effects()
+        router.validated([(arrival, Verdict.ACCEPT) for arrival in question.arrivals], 0)
+        router.receive(1, frame, 0)
+        router.take_effects()
+    return (time.process_time() - began) / count * 1e6
+
+
+def cost():
+    header("Router", "µs, one message a frame", "µs, 100 a frame")
+    for name, make in (
+        ("floodsub", lambda: Floodsub(validate=True)),
+        ("gossipsub 1.2", lambda: Gossipsub(Random(1), validate=True)),
+    ):
+        costs = [min(relay_cost(make(), length) for _ in range(3)) for length in (1, 100)]
+        row(name, *(f"{cost:.1f}" for cost in costs))
+
+
+def main():
+    tables = {table.__name__: table for table in (published, routers, sybil, scale, cost)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}")
+    chosen = parser.parse_args().tables or tables
+    if unknown := set(chosen) - set(tables):
+        parser.error(f"there is no table {min(unknown)!r}; choose from {', '.join(tables)}")
+    for name in chosen:
+        print(f"\n### {name}\n")
+        tables[name]()
+    if failures:
+        sys.exit(f"outside their bounds: {'; '.join(failures)}")
+
+
+if __name__ == "__main__":
+    main()
