@@ -32,6 +32,7 @@ __all__ = [  # noqa: F405
     "PeerInfo",
     "Progress",
     "PublishRefusedError",
+    "Replicator",
     "Status",
     "StorageError",
     "SyncResult",

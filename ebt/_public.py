@@ -4,6 +4,7 @@ from ebt_node.node.api import Node as Node
 from ebt_node.node.importing import ImportResult as ImportResult
 from ebt_node.node.levelling import SyncResult as SyncResult
 from ebt_node.node.readers import Change as Change
+from ebt_node.node.replicator import Replicator as Replicator
 from ebt_node.node.reports import PeerInfo as PeerInfo
 from ebt_node.node.reports import Status as Status
 from ebt_node.replication.fetching import Progress as Progress

@@ -165,6 +165,11 @@ class Ebt:
         woken.clear()
         return peers
 
+    def has_work(self, link: Link) -> bool:
+        """Whether serving this peer now would send or read anything."""
+        owes_level = link.level_owed is not None and self.is_level(link)
+        return link.opened and not link.ended and (link.has_output() or owes_level)
+
     def take_frames(self, link: Link) -> list[Frame]:
         """Everything but messages. The driver sends these first."""
         if not link.opened or link.ended:

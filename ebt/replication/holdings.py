@@ -19,7 +19,7 @@ class Holdings:
         self.author_of = author_of
         self._serve_unwanted = serve_unwanted
         # What is durable. A feed that is empty has no entry.
-        self.heads = dict(heads)
+        self.heads = {feed: head for feed, head in heads.items() if head.sequence}
         self.messages = sum(map(_count, heads.values()))
         # The feeds that we fetch, each with its priority: the lowest is asked for first.
         self.wanted: dict[str, int] = {}

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from ebt_node.checks import check_range
+from ebt_node.netproto.ebt.native import MAX_ITEMS
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -20,3 +23,9 @@ class Settings:
     max_notes_per_second: int = 50_000
     # Refusals that may wait for a peer which names unknown feeds faster than it reads.
     max_unknown_feeds: int = 250_000
+
+    def __post_init__(self) -> None:
+        check_range(self, "timeout", "grace", low=0.001)
+        check_range(self, "declines_rechecked", low=0)
+        check_range(self, "notes_per_frame", low=1, high=MAX_ITEMS)
+        check_range(self, "max_notes_burst", "max_notes_per_second", "max_unknown_feeds", low=1)

@@ -1,1 +1,1 @@
-"""The frames of EBT replication, and their two encodings. No I/O."""
+"""The frames of EBT replication, and their encodings. No I/O."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ebt_node.errors import ProtocolError
+
 HEAD_BYTES = 8
 # The largest sequence or count in a frame: what JSON carries exactly.
 MAX_NUMBER = 2**53 - 1
@@ -62,3 +64,9 @@ class Level:
 
 
 Frame = Notes | Run | Digest | Probe | Level
+
+
+def checked_number(value: object) -> int:
+    if type(value) is not int or not 0 <= value <= MAX_NUMBER:
+        raise ProtocolError("the peer sent a sequence or a count that is out of range")
+    return value

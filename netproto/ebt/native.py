@@ -9,7 +9,6 @@ import msgpack
 from ebt_node.errors import ProtocolError
 from ebt_node.netproto.ebt.frames import (
     HEAD_BYTES,
-    MAX_NUMBER,
     Digest,
     Frame,
     Level,
@@ -17,6 +16,7 @@ from ebt_node.netproto.ebt.frames import (
     Notes,
     Probe,
     Run,
+    checked_number,
 )
 
 METHOD = "ebtNode.replicate"
@@ -59,16 +59,16 @@ class NativeCodec:
                 return Notes({sys.intern(feed): _note(notes[feed]) for feed in feeds}, more)
             case [1, str(feed), first, last, list(bodies), *_] if (
                 self._is_feed(feed)
-                and 0 < _number(first) <= _number(last)
+                and 0 < checked_number(first) <= checked_number(last)
                 and set(map(type, bodies)) == {bytes}
             ):
                 return Run(sys.intern(feed), first, last, bodies)
             case [2, count, list(buckets), *_] if set(map(type, buckets)) == {int}:
-                return Digest(_number(count), tuple(buckets))
+                return Digest(checked_number(count), tuple(buckets))
             case [3, number, *_]:
-                return Probe(_number(number))
+                return Probe(checked_number(number))
             case [4, number, *_]:
-                return Level(_number(number))
+                return Level(checked_number(number))
         if _NOTES <= fields[0] <= _LEVEL:
             raise ProtocolError(f"the peer sent a malformed replication frame of kind {fields[0]}")
         return None
@@ -102,11 +102,6 @@ def _note(fields: object) -> Note | None:
         case None:
             return None
         case [sequence, bool() | None as eager, bytes(head), first, keep, *_]:
-            return Note(_number(sequence), eager, head[:HEAD_BYTES], _number(first), _number(keep))
+            sequence, first, keep = map(checked_number, (sequence, first, keep))
+            return Note(sequence, eager, head[:HEAD_BYTES], first, keep)
     raise ProtocolError("the peer sent a malformed note")
-
-
-def _number(value: object) -> int:
-    if type(value) is not int or not 0 <= value <= MAX_NUMBER:
-        raise ProtocolError("the peer sent a sequence or a count that is out of range")
-    return value
