@@ -7,6 +7,8 @@ from typing import Any
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.broadcast import BroadcastSettings, CompareSettings, run_broadcast, run_compare
 from ebt_node.sim.progress import Progress
+from ebt_node.sim.replication import ReplicationSettings, run_replication
+from ebt_node.sim.schedules import SchedulesSettings, run_schedules
 from ebt_node.sim.settings import build
 from ebt_node.sim.sybil import SybilSettings, run_sybil
 
@@ -23,6 +25,8 @@ class Scenario:
 SCENARIOS: dict[str, Scenario] = {
     "broadcast": Scenario(BroadcastSettings, run_broadcast, _BROADCAST_KEYS),
     "compare": Scenario(CompareSettings, run_compare),
+    "replication": Scenario(ReplicationSettings, run_replication),
+    "schedules": Scenario(SchedulesSettings, run_schedules),
     "sybil": Scenario(SybilSettings, run_sybil),
 }
 

@@ -1,0 +1,132 @@
+"""Replicas on a model network: who they are, what they send, and whether all is as it should be.
+
+The checks read the replicas' disks, and never ask a replicator what it may share or has missed.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+
+from ebt_node.netproto.ebt.frames import Digest, Frame, Level, Note, Notes, Probe, Run
+from ebt_node.replication.settings import Settings
+from ebt_node.sim.network import Network
+from ebt_node.sim.replica import Disk, Replica, author_of
+
+
+class Fleet:
+    def __init__(self, network: Network, settings: Settings) -> None:
+        self.network = network
+        self.settings = settings
+        self.replicas: dict[str, Replica] = {}
+        self.names: list[str] = []
+        self.numbers: dict[str, int] = {}
+        # The nodes that speak only `ebt.replicate`.
+        self.classic: set[str] = set()
+        self.classic_skips_nothing = False
+        # For each author and peer, the sequences that block (True) and unblock it.
+        self.blocks: dict[str, dict[str, list[tuple[int, bool]]]] = {}
+        # frames, messages, notes and digests sent; messages delivered.
+        self.counts: Counter[str] = Counter()
+        self.leaks: list[str] = []
+        self.errors: list[str] = []
+
+    def add(self, name: str, disk: Disk | None = None) -> Replica:
+        """Start a node, which follows itself."""
+        disk = disk or Disk()
+        disk.wanted.setdefault(name, 0)
+        replica = self.replicas[name] = Replica(self, len(self.names), name, disk)
+        self.numbers[name] = self.network.add(replica)
+        self.names.append(name)
+        return replica
+
+    def restart(self, name: str, disk: Disk | None = None) -> Replica:
+        """Crash a node and start it again, from its own disk or from another."""
+        old = self.replicas[name]
+        new = self.replicas[name] = Replica(self, old.node, name, disk or old.disk)
+        self.network.restart(old.node, new)
+        return new
+
+    def is_native(self, name: str, peer: str) -> bool:
+        return name not in self.classic and peer not in self.classic
+
+    def knows_block(self, disk: Disk, author: str, peer: str) -> bool:
+        held = disk.head(author).sequence
+        said = [blocks for at, blocks in self.blocks.get(author, {}).get(peer, ()) if at <= held]
+        return bool(said) and said[-1]
+
+    def send(self, sender: Replica, peer: str, frame: Frame) -> None:
+        feeds = []
+        self.counts["frames"] += 1
+        if isinstance(frame, Notes):
+            self.counts["notes"] += len(frame.notes)
+            feeds = [feed for feed, note in frame.notes.items() if note is not None]
+        elif isinstance(frame, Run):
+            self.counts["messages"] += frame.last - frame.first + 1
+            feeds = [frame.feed]
+        elif isinstance(frame, Digest):
+            self.counts["digests"] += 1
+        if self.blocks and any(self.forbids(sender, feed, peer) for feed in feeds):
+            self.leaks.append(f"{sender.name} leaks to {peer}: {describe(frame)}")
+        self.network.send(sender.node, self.numbers[peer], frame)
+
+    def on_stored(self, feed: str, first: int, last: int) -> None:
+        self.counts["delivered"] += last - first + 1
+
+    def forbids(self, holder: Replica, feed: str, peer: str) -> bool:
+        author, disk = author_of(feed), holder.disk
+        pairs = ((author, peer), (holder.name, peer), (holder.name, author))
+        return any(self.knows_block(disk, *pair) for pair in pairs)
+
+    def faults(self) -> Iterator[str]:
+        """What is wrong, once the network has come to rest."""
+        yield from self.leaks
+        yield from self.errors
+        feeds = sorted({feed for one in self.replicas.values() for feed in one.disk.wanted})
+        for taker in self.replicas.values():
+            givers = [self.replicas[self.names[peer]] for peer in self.network.peers(taker.node)]
+            for giver in givers:
+                if not taker.ebt.is_level(taker.ebt.links[giver.name]):
+                    yield f"{taker.name} is not level with {giver.name}"
+            for giver, feed in product(givers, feeds):
+                if self._is_owed(taker, giver, feed):
+                    yield f"{taker.name} lacks some of {feed}, which {giver.name} holds"
+                asked = taker.ebt.fetching.sources.of(feed) == giver.name
+                if asked != giver.ebt.outbox.pushes(feed, taker.name):
+                    yield f"{taker.name} and {giver.name} disagree on who pushes {feed}"
+
+    def _is_owed(self, taker: Replica, giver: Replica, feed: str) -> bool:
+        keep = taker.disk.wanted.get(feed)
+        if keep is None or (feed != author_of(feed) and not self.is_native(taker.name, giver.name)):
+            return False
+        if self.forbids(giver, feed, taker.name) or self.forbids(taker, feed, giver.name):
+            return False
+        (_, held), (first, offered) = _usable(taker.disk, feed), _usable(giver.disk, feed)
+        return offered > held and (keep > 0 or first <= held + 1)
+
+
+def _usable(disk: Disk, feed: str) -> tuple[int, int]:
+    """The first and last sequence. A node that wants a whole log does not count its tail."""
+    head = disk.head(feed)
+    return (1, 0) if head.first > 1 and disk.wanted.get(feed) == 0 else (head.first, head.sequence)
+
+
+def describe(frame: Frame) -> str:
+    match frame:
+        case Run():
+            span = f"{frame.first}" if frame.first == frame.last else f"{frame.first}..{frame.last}"
+            return f"MESSAGES {frame.feed} {span}"
+        case Notes():
+            notes = ", ".join(f"{feed} {_describe_note(n)}" for feed, n in frame.notes.items())
+            return f"NOTES {notes or 'none'}{', and more' * frame.more}"
+        case Digest():
+            return f"DIGEST of {frame.feeds} in {len(frame.buckets)}"
+        case Probe() | Level():
+            return f"{type(frame).__name__.upper()} {frame.number}"
+
+
+def _describe_note(note: Note | None) -> str:
+    if note is None:
+        return "declined"
+    held = f"{note.first}..{note.sequence}" if note.first > 1 else str(note.sequence)
+    mode = {True: " eager", False: " lazy", None: ""}[note.eager]
+    return f"{held}{mode}{f' keep {note.keep}' if note.keep else ''}"

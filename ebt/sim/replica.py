@@ -1,0 +1,232 @@
+"""One node of a replication run: the real `Ebt`, driven as the live node drives it.
+
+A message has no content here. A run's one body, like a head's id, names its branch of the feed.
+Reads and writes take time, so that notes and blocks can cross them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from heapq import heappop, heappush
+from itertools import count
+from typing import TYPE_CHECKING
+
+from ebt_node.errors import ProtocolError
+from ebt_node.netproto.ebt.frames import Frame, Note, Notes, Run
+from ebt_node.replication.core import Ebt
+from ebt_node.replication.link import Link
+from ebt_node.replication.outbox import Read
+from ebt_node.storage.records import EMPTY, Head
+
+if TYPE_CHECKING:
+    from ebt_node.sim.fleet import Fleet
+
+TRUNK, FORGED = b"trunk", b"forged"
+READ_SECONDS = 0.001
+WRITE_SECONDS = 0.002
+# One turn of the sender takes this many feeds, and this many messages of each.
+TURN_FEEDS = 16
+TURN_MESSAGES = 10
+
+
+def author_of(feed: str) -> str:
+    return feed.partition("/")[0]
+
+
+@dataclass(slots=True)
+class Disk:
+    """What outlives a crash."""
+
+    heads: dict[str, Head] = field(default_factory=dict)
+    # How much to keep of each feed that is wanted; 0 for all.
+    wanted: dict[str, int] = field(default_factory=dict)
+    clocks: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def head(self, feed: str) -> Head:
+        return self.heads.get(feed, EMPTY)
+
+
+class Replica:
+    def __init__(self, fleet: "Fleet", node: int, name: str, disk: Disk) -> None:
+        self.node = node
+        self.name = name
+        self.disk = disk
+        self.ebt = Ebt(name, disk.heads, fleet.settings, author_of)
+        # Feeds on which a peer's note showed another branch.
+        self.diverged: list[tuple[str, str]] = []
+        self.unreadable: set[str] = set()
+        self.read_seconds = READ_SECONDS
+        self.write_seconds = WRITE_SECONDS
+        self._fleet = fleet
+        self._network = fleet.network
+        self._reading: set[Link] = set()
+        self._jobs: list[tuple[float, int, Callable[[], None]]] = []
+        self._tickets = count()
+        for feed in disk.heads:
+            self._apply_blocks(feed)
+        for feed, keep in disk.wanted.items():
+            self.ebt.want(feed, self._now, priority=int(feed != name), keep=keep)
+
+    # What its owner does.
+
+    def follow(self, *feeds: str, keep: int = 0) -> None:
+        for feed in feeds:
+            self.disk.wanted[feed] = keep
+            self.ebt.want(feed, self._now, priority=int(feed != self.name), keep=keep)
+        self.react()
+
+    def unfollow(self, feed: str) -> None:
+        self.disk.wanted.pop(feed, None)
+        self.ebt.unwant(feed, self._now)
+        self.react()
+
+    def publish(self, messages: int = 1, log: str = "") -> None:
+        feed = f"{self.name}/{log}" if log else self.name
+        self.hold(feed, self.disk.head(feed).sequence + messages)
+
+    def block(self, peer: str, blocking: bool = True) -> None:
+        """As in SSB, a block is a message, and binds only those who have stored it."""
+        sequence = self.disk.head(self.name).sequence + 1
+        self._fleet.blocks.setdefault(self.name, {}).setdefault(peer, []).append(
+            (sequence, blocking)
+        )
+        self.publish()
+
+    def hold(self, feed: str, sequence: int, branch: bytes = TRUNK, first: int = 1) -> None:
+        """Set what is stored of a feed, as publishing, an import or a repair does."""
+        self.disk.heads[feed] = Head(sequence, branch, first) if sequence else EMPTY
+        self._apply_blocks(feed)
+        self.ebt.stored(feed, self.disk.heads[feed], self._now)
+        self.react()
+
+    def set_disk_full(self, full: bool) -> None:
+        if full:
+            self.ebt.fetching.pause()
+        else:
+            self.ebt.fetching.resume(self._now)
+        self.react()
+
+    def save_clocks(self) -> None:
+        for link in self.ebt.links.values():
+            self._save(link)
+
+    def is_busy(self) -> bool:
+        return bool(self._jobs)
+
+    # What the network does.
+
+    def link_up(self, peer: int, outbound: bool, now: float) -> None:
+        name = self._fleet.names[peer]
+        if old := self.ebt.links.get(name):
+            self._save(old)
+        native = self._fleet.is_native(self.name, name)
+        self.ebt.connect(
+            name,
+            dict(self.disk.clocks.get(name, {})),
+            now,
+            dialled=outbound,
+            native=native,
+            skip_nothing=not native and self._fleet.classic_skips_nothing,
+        )
+        self.react()
+
+    def link_down(self, peer: int, now: float) -> None:
+        if link := self.ebt.links.get(self._fleet.names[peer]):
+            self._save(link)
+            self.ebt.disconnect(link.peer, now)
+            self.react()
+
+    def receive(self, peer: int, frame: Frame, now: float) -> None:
+        link = self.ebt.links[self._fleet.names[peer]]
+        try:
+            if not isinstance(frame, Run):
+                feeds = self.ebt.on_control(link, frame, now)
+                self.diverged += [(link.peer, feed) for feed in feeds]
+            elif self.ebt.on_run(link, frame, now):
+                self._later(self.write_seconds, partial(self._write, link.peer, frame))
+        except ProtocolError as error:
+            self._fleet.errors.append(f"{self.name} drops {link.peer}: {error}")
+            self._network.hang_up(self.node, peer)
+        self.react()
+
+    def wake(self, now: float) -> None:
+        while self._jobs and self._jobs[0][0] <= now:
+            heappop(self._jobs)[2]()
+        self.ebt.on_timer(now)
+        self.react()
+
+    def react(self) -> None:
+        for peer in self.ebt.take_woken():
+            self._serve(self.ebt.links[peer])
+        deadline = self.ebt.next_deadline()
+        if self._jobs and (deadline is None or self._jobs[0][0] < deadline):
+            deadline = self._jobs[0][0]
+        self._network.wake_at(self.node, deadline)
+
+    @property
+    def _now(self) -> float:
+        return self._network.clock.now
+
+    def _later(self, delay: float, job: Callable[[], None]) -> None:
+        heappush(self._jobs, (self._now + delay, next(self._tickets), job))
+
+    def _serve(self, link: Link) -> None:
+        if link.ended:
+            self._network.hang_up(self.node, self._fleet.numbers[link.peer])
+        elif link not in self._reading:
+            for frame in self.ebt.take_frames(link):
+                self._fleet.send(self, link.peer, frame if link.native else _as_classic(frame))
+            if reads := self.ebt.outbox.reads(link, TURN_FEEDS):
+                self._reading.add(link)
+                runs = [(read, self._read(read)) for read in reads]
+                self._later(self.read_seconds, partial(self._send_runs, link, runs))
+
+    def _read(self, read: Read) -> Run | None:
+        if read.feed in self.unreadable:
+            return None
+        last = min(read.end, read.start + TURN_MESSAGES - 1)
+        return Run(read.feed, read.start, last, [self.disk.head(read.feed).id])
+
+    def _send_runs(self, link: Link, runs: list[tuple[Read, Run | None]]) -> None:
+        self._reading.remove(link)
+        if self.ebt.links.get(link.peer) is not link:
+            return
+        for read, run in runs:
+            if run is None:
+                self.ebt.unreadable(link.peer, read, self._now)
+            elif self.ebt.outbox.sending(link, run):
+                self._fleet.send(self, link.peer, run)
+        self._serve(link)
+
+    def _write(self, peer: str, run: Run) -> None:
+        held, keep = self.disk.head(run.feed), self.disk.wanted.get(run.feed, 0)
+        (branch,) = run.bodies
+        if run.first > held.sequence + 1 if keep else run.first == 1 < held.first:
+            held = Head(run.first - 1, branch, run.first)  # A new tail, or the whole log at last.
+        if branch == FORGED or held.id not in (b"", branch):
+            self.ebt.refuse(peer, run.feed, self._now)
+        elif run.first <= held.sequence + 1 <= run.last and not self.ebt.fetching.paused:
+            self._fleet.on_stored(run.feed, held.sequence + 1, run.last)
+            first = max(held.first, run.last - keep + 1) if keep else held.first
+            self.hold(run.feed, run.last, branch, first)
+        self.ebt.fetching.settled(peer, run, self._now)
+
+    def _apply_blocks(self, feed: str) -> None:
+        for peer in self._fleet.blocks.get(feed, ()):
+            blocking = self._fleet.knows_block(self.disk, feed, peer)
+            self.ebt.block(feed, peer, blocking, self._now)
+
+    def _save(self, link: Link) -> None:
+        clock = self.disk.clocks.setdefault(link.peer, {})
+        for feed in sorted(link.unsaved):
+            clock.pop(feed, None)
+            if feed in link.clock:
+                clock[feed] = link.clock[feed]
+        link.unsaved.clear()
+
+
+def _as_classic(frame: Frame) -> Notes:
+    """Only what `ebt.replicate` can say."""
+    assert isinstance(frame, Notes)
+    notes = frame.notes.items()
+    return Notes({feed: note and Note(note.sequence, bool(note.eager)) for feed, note in notes})
