@@ -168,8 +168,9 @@ def test_an_early_graft_is_refused_and_costs_a_peer_that_knows_better(
 
 def crowded(**settings):
     stage = gossipsub(names(30), **settings)
-    while len(stage.mesh) < 12:
-        stage.hear(min(stage.lazy), graft=GRAFT)
+    for peer in sorted(stage.lazy)[:6]:
+        stage.hear(peer, graft=GRAFT)
+    assert len(stage.mesh) == 12
     return stage
 
 

@@ -57,6 +57,7 @@ def test_gossip_repairs_what_a_lossy_mesh_misses_and_costs_less_than_flooding():
         ({"fail": 0.5, "sources": 10}, 30),
         ({"churn": 0.3}, 35),
         ({"nat": 0.5}, 50),
+        ({"nat": 1, "fanout": 1, "set": "version=1.2"}, 50),  # A hub with more leaves than d_high.
         ({"latency": "place", "loss": 0.2, "retransmit": True}, 50),
         ({"set": ["version=1.2", "scoring.default_topic.quota=1"]}, 50),
     ],
