@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.commands import Homes
 from tests.support.nodes import Nodes
 
 settings.register_profile(
@@ -28,3 +29,9 @@ async def nodes(tmp_path, caplog):
     await running.stop_all()
     crashes = [record for record in caplog.get_records("call") if record.exc_info]
     assert not crashes + [record for record in caplog.records if record.exc_info]
+
+
+@pytest.fixture
+def homes(tmp_path):
+    with Homes(tmp_path) as made:
+        yield made

@@ -1,0 +1,120 @@
+"""What every command gets: its home, its output, and the node, whether or not `serve` runs."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, aclosing
+from functools import cached_property
+from typing import Any
+
+from ebt_node.cli import remote
+from ebt_node.cli.output import Output, safe
+from ebt_node.errors import EbtError, HomeBusyError
+from ebt_node.node.api import Node
+from ebt_node.node.api.base import parts_of
+from ebt_node.storage.home import Home
+from ebt_node.web import wire
+from ebt_node.web.operation import Call, Needs, Operation
+from ebt_node.web.operations import reading
+
+TURN_SECONDS = 30
+# While it waits for its turn, a command looks this often for a `serve` that has started.
+LOOK_SECONDS = 0.1
+
+
+class App:
+    def __init__(self, home: Home, out: Output, options: Mapping[str, Any]) -> None:
+        self.home = home
+        self.out = out
+        # For the `Node` that this command opens if no `serve` is running.
+        self.options = dict(options)
+        self._runner = asyncio.Runner()
+        self._stack = AsyncExitStack()
+        self._node: Node | None = None
+        self._writable = False
+
+    def call(self, operation: Operation, /, **arguments: Any) -> Any:
+        """The operation's result, as JSON values. An argument that is None is left out."""
+        results: list[Any] = []
+        self.stream(operation, results.append, **arguments)
+        return results if operation.streams else results[0]
+
+    def stream(
+        self, operation: Operation, each: Callable[[Any], object], /, **arguments: Any
+    ) -> None:
+        """Call `each` with every item as it comes: a JSON value, or bytes."""
+        given = {name: value for name, value in arguments.items() if value is not None}
+        deadline = time.monotonic() + TURN_SECONDS
+        if operation.needs is not Needs.READER and not self._writable:
+            self.release()
+        while self._node is None:
+            if (connection := remote.dial(self.home)) is not None:
+                listeners: dict[bytes, Callable[[Any], object]] = {
+                    wire.VALUE: each,
+                    wire.BYTES: each,
+                    wire.PROGRESS: lambda at: self.out.advance(*at),
+                    wire.NOTICE: self.out.note,
+                }
+                return remote.run(connection, operation, given, listeners)
+            if operation.needs is Needs.SERVER:
+                break
+            try:
+                self._runner.run(self._open(writable=operation.needs is Needs.WRITER))
+            except HomeBusyError:
+                if time.monotonic() >= deadline:
+                    raise
+        if self._node is None or operation.needs is Needs.SERVER:
+            raise EbtError(
+                f"this needs a running node, and none runs in {self.home.path};"
+                " start `ebt-node serve` there first"
+            )
+        return self._runner.run(self._run_here(self._node, operation, given, each))
+
+    def is_served(self) -> bool:
+        """Whether `serve` is running on the home."""
+        connection = remote.dial(self.home)
+        if connection is not None:
+            connection.close()
+        return connection is not None
+
+    def name(self, feed: str) -> str:
+        """How people know a feed: by its name and the start of its id, or else by its id."""
+        name = self.names.get(feed)
+        return f"{safe(name)} ({feed[:9]})" if name else safe(feed)
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """Fetched on first use, which must not be from within `stream`."""
+        found: dict[str, str] = self.call(reading.names)
+        return found
+
+    def announce_identity(self, node: Node) -> None:
+        if parts_of(node).created:
+            self.out.note(f"Made a new identity, {node.id}, in {self.home.path}")
+
+    def release(self) -> None:
+        """Close this command's own node, so that others get their turn. A call opens it again."""
+        if self._node is not None:
+            self._node, self._writable = None, False
+            self._runner.run(self._stack.aclose())
+
+    def close(self) -> None:
+        try:
+            self.release()
+        finally:
+            self._runner.close()
+
+    async def _open(self, *, writable: bool) -> None:
+        node = Node(
+            self.home.path, readonly=not writable, redial=False, wait=LOOK_SECONDS, **self.options
+        )
+        self._node, self._writable = await self._stack.enter_async_context(node), writable
+        self.announce_identity(node)
+
+    async def _run_here(
+        self, node: Node, operation: Operation, given: dict[str, Any], each: Callable[[Any], object]
+    ) -> None:
+        call = Call(node, self.out.advance, self.out.note)
+        async with aclosing(operation.run(call, given)) as items:
+            async for item in items:
+                each(item if isinstance(item, bytes) else wire.loads(wire.dumps(item)))

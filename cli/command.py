@@ -1,0 +1,72 @@
+"""Declares a command: it takes the options common to all, and gets an `App` first.
+
+A subject has a module in `ebt_node.web.operations`, one in `ebt_node.cli.commands`, and a line
+in `ebt_node.cli.main.SUBJECTS`. Its commands are plain functions that call its operations:
+
+    @command()
+    @click.argument("address")
+    def connect(app: App, address: str) -> None:
+        peer = app.call(network.connect, address=address)
+        app.out.result(peer, f"Connected to {app.name(peer['id'])}.")
+
+To fail, raise an `EbtError`.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import wraps
+from typing import Any, TypeVar
+
+import click
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+
+
+def common_options(target: Target) -> Target:
+    """They may stand before or after the command's name, so they are kept in the context."""
+    options = [
+        ("--json", None, "Print one JSON value a line, and nothing else."),
+        ("--caps", "KEY", "The network's key.  [default: SSB's main network]"),
+        ("--home", "DIR", "The node's folder.  [default: EBT_NODE_HOME, or your data folder]"),
+    ]
+    for flag, metavar, text in options:
+        click.option(
+            flag,
+            metavar=metavar,
+            is_flag=not metavar,
+            help=text,
+            expose_value=False,
+            callback=_keep,
+        )(target)
+    return target
+
+
+def command(
+    name: str | None = None, *, group: click.Group | None = None
+) -> Callable[[Callable[..., None]], click.Command]:
+    """Use it as `click.command`. With `group`, it is a subcommand, as in `invite create`."""
+
+    def declare(function: Callable[..., None]) -> click.Command:
+        @wraps(function)
+        def run(**arguments: Any) -> None:
+            from ebt_node.cli.app import App
+            from ebt_node.cli.output import Output
+            from ebt_node.storage.home import Home, default_home
+
+            common = click.get_current_context().meta
+            home = Home.at(common.get("home") or default_home())
+            options = {"caps": common["caps"]} if "caps" in common else {}
+            with closing(App(home, Output(as_json="json" in common), options)) as app:
+                function(app, **arguments)
+
+        declared: click.Command = (group.command if group else click.command)(name)(run)
+        return common_options(declared)
+
+    return declare
+
+
+def _keep(context: click.Context, option: click.Parameter, value: object) -> None:
+    if value == "":  # An unset shell variable must not select the default home or network.
+        raise click.BadParameter("it is empty")
+    if value:
+        context.meta[str(option.name)] = value

@@ -1,0 +1,1 @@
+"""The commands, a module for each subject. `ebt_node.cli.main` lists them."""

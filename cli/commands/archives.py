@@ -1,0 +1,60 @@
+"""Feeds in and out as files."""
+
+import gzip
+from contextlib import ExitStack
+
+import click
+
+from ebt_node.cli import files
+from ebt_node.cli.app import App
+from ebt_node.cli.command import command
+from ebt_node.cli.output import count, safe_json
+from ebt_node.errors import InvalidInputError
+from ebt_node.node.exporting import GZIP_LEVEL
+from ebt_node.web.operations import archives
+
+
+@command()
+@click.argument("feeds", nargs=-1, metavar="[FEED]...")
+@click.option("--output", "-o", metavar="F", default="-", help="A file; F.gz is compressed.")
+def export(app: App, feeds: tuple[str, ...], output: str) -> None:
+    """Write feeds with their logs, or all that is held, as NDJSON."""
+    records = 0
+    with ExitStack() as stack:
+        file = stack.enter_context(files.target(output, app.home))
+        write, on_screen = file.write, file.isatty()
+        if output.endswith(".gz"):
+            write = stack.enter_context(gzip.GzipFile("", "wb", GZIP_LEVEL, file)).write
+        if not on_screen:
+            stack.enter_context(app.out.progress("Exporting"))
+
+        def keep(chunk: bytes) -> None:
+            nonlocal records
+            records += chunk.count(b"\n")
+            write(safe_json(chunk) if on_screen else chunk)
+
+        app.stream(archives.export_archive, keep, feed=list(feeds))
+    if output != "-":
+        app.out.result({"exported": records}, f"Wrote {count(records, 'record')} to {output}.")
+
+
+@command("import")
+@click.argument("file")
+def import_(app: App, file: str) -> None:
+    """Verify and store an archive or an SSB log. FILE may be - for stdin.
+
+    Every good message is kept. Each other one is named with its line, and the status is then 1.
+    """
+    with files.source(file) as archive, app.out.progress("Importing"):
+        done = app.call(archives.import_archive, archive=archive)
+    del done["problems"]
+    app.out.result(
+        done,
+        f"Imported {count(done['imported'], 'message')};"
+        f" {done['duplicates']:,} already held, {done['rejected']:,} rejected.",
+    )
+    if done["rejected"]:
+        raise InvalidInputError(
+            f"rejected {count(done['rejected'], 'record')} and kept the rest;"
+            " mend the lines named above, then import again"
+        )

@@ -1,0 +1,89 @@
+"""Connections, syncing, and how far along the node is."""
+
+from typing import Any
+
+import click
+
+from ebt_node.cli.app import App
+from ebt_node.cli.command import command
+from ebt_node.cli.output import count, size
+from ebt_node.web.operations import network
+
+
+@command()
+@click.argument("address")
+@click.option(
+    "--timeout", metavar="S", default=30.0, help="Fail after this long with no progress (30)."
+)
+def sync(app: App, address: str, timeout: float) -> None:
+    """Replicate both ways with a peer until level, then exit."""
+    with app.out.progress("Syncing"):
+        done = app.call(network.sync, address=address, timeout=timeout)
+    app.out.result(
+        done,
+        f"Received {count(done['received'], 'message')} and sent {done['sent']:,}"
+        f" in {done['seconds']:.2f} s"
+        f" ({size(done['bytes_in'])} in, {size(done['bytes_out'])} out).",
+    )
+
+
+@command()
+@click.argument("address")
+def connect(app: App, address: str) -> None:
+    """Have the running node dial a peer, and keep it connected."""
+    peer = app.call(network.connect, address=address)
+    app.out.result(peer, f"Connected to {app.name(peer['id'])}.")
+
+
+@command()
+@click.argument("feed")
+def disconnect(app: App, feed: str) -> None:
+    """Have the running node hang up on a peer, and stop dialling it."""
+    app.call(network.disconnect, feed=feed)
+    app.out.say("Disconnected.")
+
+
+@command()
+def peers(app: App) -> None:
+    """List the peers that are connected or being dialled."""
+    found = app.call(network.peers)
+    if app.out.as_json:
+        for peer in found:
+            app.out.result(peer)
+    elif found:
+        app.out.table(
+            ("peer", "state", "protocol", "received", "sent"),
+            [
+                (app.name(p["id"]), _state(p), p["protocol"], p["received"], p["sent"])
+                for p in found
+            ],
+        )
+    else:
+        app.out.say("No peers. With `ebt-node serve` running, try `ebt-node connect ADDRESS`.")
+
+
+@command()
+def status(app: App) -> None:
+    """Show what the node holds, and how far it is with catching up."""
+    state = app.call(network.status)
+    if app.out.as_json:
+        app.out.result(state)
+        return
+    missing = state["progress"]["total"] - state["progress"]["current"]
+    app.out.fields(
+        {
+            "id": state["id"],
+            "home": app.home.path,
+            "serving": app.is_served(),
+            **{name: state[name] for name in ("feeds", "logs", "messages", "peers", "forks")},
+            "to fetch": count(missing, "message") if missing else "nothing known",
+        }
+    )
+    for warning in state["warnings"]:
+        app.out.say(f"Warning: {warning}")
+
+
+def _state(peer: dict[str, Any]) -> str:
+    if not peer["connected"]:
+        return f"offline: {peer['error']}" if peer["error"] else "offline"
+    return str(peer["error"] or ("level" if peer["level"] else "connected"))

@@ -1,0 +1,98 @@
+"""The `ebt-node` command: finds a command by its name, and turns each failure into one line."""
+
+import io
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from ebt_node.cli.command import common_options
+from ebt_node.cli.output import safe
+from ebt_node.errors import EbtError
+
+# The heading in the help, the module under `ebt_node.cli`, and the commands that it declares.
+# A module loads only when one of its commands runs, or for the help.
+SUBJECTS = (
+    ("Start", "commands.identity", "init whoami"),
+    ("Start", "commands.serve", "serve"),
+    ("Read", "commands.reading", "clock"),
+    ("Peers", "commands.network", "sync connect disconnect peers status"),
+    ("Archives", "commands.archives", "export import"),
+    ("Study", "sim", "sim"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for _, _, names in SUBJECTS for name in names.split()]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for _, module, names in SUBJECTS:
+            if cmd_name in names.split():
+                members = vars(import_module(f"ebt_node.cli.{module}")).values()
+                commands = (member for member in members if isinstance(member, click.Command))
+                return next(command for command in commands if command.name == cmd_name)
+        return None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        width = max(map(len, self.list_commands(ctx)))
+        for heading, _, names in SUBJECTS:
+            for name in names.split():
+                if (command := self.get_command(ctx, name)) is not None:
+                    row = name.ljust(width), command.get_short_help_str(100)
+                    sections.setdefault(heading, []).append(row)
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ebt-node", message="ebt-node %(version)s")
+@common_options
+def root() -> None:
+    """Replicates signed append-only logs and live topics between peers."""
+
+
+def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with root.make_context("ebt-node", sys.argv[1:]) as context:
+            root.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as done:
+        sys.exit(done.exit_code)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(2)
+    except click.UsageError as error:
+        where = error.ctx.command_path if error.ctx else "ebt-node"
+        _fail(f"{' '.join(error.format_message().split())} See `{where} --help`.", 2)
+    except click.ClickException as error:
+        _fail(error.format_message())
+    except EbtError as error:
+        _fail(str(error))
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
+        _drop_output()
+    except OSError as error:
+        _drop_output()
+        _fail(f"{error.filename or 'cannot go on'}: {error.strerror or error}")
+    except (KeyboardInterrupt, click.Abort):
+        # Dying of the signal tells a shell to stop its loop too.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    sys.exit(0)
+
+
+def _fail(text: str, status: int = 1) -> NoReturn:
+    print(f"ebt-node: {safe(text)}", file=sys.stderr)
+    sys.exit(status)
+
+
+def _drop_output() -> None:
+    """Python would try again to flush it on the way out, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,96 @@
+"""Calls an operation on the node that `serve` is running. See `ebt_node.web.wire`."""
+
+import contextlib
+import http.client
+import io
+import json
+import socket
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any, cast
+
+from ebt_node.errors import EbtError, InvalidInputError, StorageError
+from ebt_node.storage.home import Home
+from ebt_node.web import wire
+from ebt_node.web.operation import Operation
+
+_CHUNK_BYTES = 256 << 10
+
+
+class NodeStoppedError(EbtError):
+    """The running node went away in the middle of a call."""
+
+
+def dial(home: Home) -> socket.socket | None:
+    """A connection to the node that is serving this home, if one is."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        with wire.socket_address(home.socket) as address:
+            connection.connect(address)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, PermissionError):
+            raise StorageError(
+                f"cannot enter the home {home.path}: {error.strerror}; run as its owner"
+            ) from None
+        return None
+    return connection
+
+
+def run(
+    connection: socket.socket,
+    operation: Operation,
+    arguments: Mapping[str, Any],
+    listeners: Mapping[bytes, Callable[[Any], object]],
+) -> None:
+    """Pass what each frame holds to the listener for its mark."""
+    with connection:
+        for mark, value in _frames(connection, operation, dict(arguments)):
+            if mark == wire.FAILURE:
+                raise wire.error_from(value)
+            if mark == wire.END:
+                return
+            listeners[mark](value)
+    raise NodeStoppedError("the node stopped before it was done; look at what it holds, then retry")
+
+
+def _frames(
+    connection: socket.socket, operation: Operation, arguments: dict[str, Any]
+) -> Iterator[tuple[bytes, Any]]:
+    """They simply end if the connection does."""
+    body = operation.body
+    upload = arguments.pop(body.name) if body is not None and body.is_upload else None
+    head = json.dumps(arguments).encode()
+    client = http.client.HTTPConnection("localhost")
+    client.sock = connection
+    with contextlib.suppress(OSError, http.client.HTTPException):
+        headers = {wire.ARGUMENTS_HEADER: str(len(head))}
+        client.request("POST", wire.CALL_PATH + operation.name, _chunks(head, upload), headers)
+        with client.getresponse() as response:
+            answer = io.BufferedReader(_AsItArrives(response), _CHUNK_BYTES)
+            while (line := answer.readline()).endswith(b"\n"):
+                mark, value = line[:1], wire.loads(line[1:])
+                yield mark, answer.read(value) if mark == wire.BYTES else value
+
+
+def _chunks(head: bytes, upload: IO[bytes] | None) -> Iterator[bytes]:
+    yield head
+    try:
+        while upload is not None and (chunk := upload.read(_CHUNK_BYTES)):
+            yield chunk
+    except OSError as error:
+        raise InvalidInputError(f"cannot read the input: {error.strerror}") from None
+
+
+class _AsItArrives(io.RawIOBase):
+    """A response's own `readline` is slow, and its `readinto` waits to fill the buffer."""
+
+    def __init__(self, response: http.client.HTTPResponse) -> None:
+        self._response = response
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        chunk = self._response.read1(len(buffer))
+        cast(memoryview, buffer)[: len(chunk)] = chunk
+        return len(chunk)

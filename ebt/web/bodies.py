@@ -1,0 +1,36 @@
+"""Request bodies, within their limits."""
+
+import asyncio
+import tempfile
+from contextlib import AsyncExitStack
+from typing import IO
+
+from aiohttp import web
+
+from ebt_node.errors import StorageError
+from ebt_node.node.api import Node
+from ebt_node.node.api.base import parts_of
+
+MAX_JSON_BYTES = 16 << 20
+MAX_UPLOAD_BYTES = 64 << 30
+_CHUNK_BYTES = 1 << 20
+
+NODE = web.AppKey("node", Node)
+
+
+async def spooled(request: web.Request, stack: AsyncExitStack) -> IO[bytes]:
+    """The rest of the body, in a file with no name. It is in the home, since /tmp may be memory."""
+    home = parts_of(request.app[NODE]).home
+    folder = home.path if home else None
+    try:
+        file = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        async for chunk in request.content.iter_chunked(_CHUNK_BYTES):
+            if file.tell() + len(chunk) > MAX_UPLOAD_BYTES:
+                raise web.HTTPRequestEntityTooLarge(MAX_UPLOAD_BYTES, file.tell() + len(chunk))
+            await asyncio.to_thread(file.write, chunk)
+        file.seek(0)
+    except ConnectionError:
+        raise
+    except OSError as error:
+        raise StorageError(f"cannot hold the upload: {error.strerror}; make room") from None
+    return file

@@ -1,0 +1,52 @@
+"""Feeds in and out as NDJSON."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, TypedDict
+
+from ebt_node.node import exporting
+from ebt_node.storage import ids
+from ebt_node.web.operation import Call, Feed, Needs, Upload, operation
+
+MAX_PROBLEMS = 100
+
+
+class Imported(TypedDict):
+    imported: int
+    duplicates: int
+    rejected: int
+    # The line and cause of the first rejections.
+    problems: list[str]
+
+
+@operation("GET /api/export", Needs.READER, media_type="application/x-ndjson")
+async def export_archive(
+    call: Call, feed: Annotated[list[Feed] | None, "By default, all that is held."] = None
+) -> AsyncIterator[bytes]:
+    """Feeds with their logs, as an archive."""
+    store = call.parts.store
+    authors = [call.node.id if name == "me" else ids.parse_feed_id(name) for name in feed or ()]
+    heads = await exporting.choose(store, authors)
+    done, total = 0, sum(head.sequence - head.first + 1 for head in heads.values())
+    async for count, chunk in exporting.chunks(store, heads):
+        done += count
+        call.progress(done, max(done, total))
+        yield chunk
+
+
+@operation("POST /api/import", Needs.WRITER)
+async def import_archive(call: Call, archive: Upload) -> Imported:
+    """Verify and store an archive or an SSB log. Every good message is kept."""
+    problems: list[str] = []
+
+    def rejected(line: int, cause: str) -> None:
+        call.notice(problem := f"line {line}: {cause}")
+        if len(problems) < MAX_PROBLEMS:
+            problems.append(problem)
+
+    done = await call.node.import_archive(archive, on_rejected=rejected, on_progress=call.progress)
+    return Imported(
+        imported=done.imported,
+        duplicates=done.duplicates,
+        rejected=done.rejected,
+        problems=problems,
+    )

@@ -1,0 +1,47 @@
+"""Connections, syncing, and how far along the node is."""
+
+from typing import Annotated
+
+from ebt_node.node.levelling import SyncResult
+from ebt_node.node.reports import PeerInfo, Status
+from ebt_node.web.operation import Call, Needs, operation
+
+Address = Annotated[str, "`net:HOST:PORT~shs:KEY`, or a libp2p multiaddr."]
+
+
+@operation("GET /api/status", Needs.READER)
+async def status(call: Call) -> Status:
+    """What the node holds, and how far it is with catching up."""
+    return await call.node.status()
+
+
+@operation("GET /api/peers", Needs.READER)
+async def peers(call: Call) -> list[PeerInfo]:
+    """The peers that are connected, then those that are being dialled."""
+    return await call.node.peers()
+
+
+@operation("POST /api/connect", Needs.SERVER)
+async def connect(call: Call, address: Address) -> PeerInfo:
+    """Dial a peer, and dial it again whenever the connection is lost."""
+    return await call.node.connect(address)
+
+
+@operation("POST /api/disconnect", Needs.SERVER)
+async def disconnect(call: Call, feed: Annotated[str, "The peer's id."]) -> None:
+    """Hang up on a peer, and stop dialling it."""
+    await call.node.disconnect(feed)
+
+
+@operation("POST /api/sync", Needs.WRITER)
+async def sync(
+    call: Call,
+    address: Address,
+    timeout: Annotated[float, "Fail after this many seconds with no progress."] = 30,
+) -> SyncResult:
+    """Replicate both ways until level with a peer."""
+    return await call.node.sync(
+        address,
+        timeout=timeout,
+        on_progress=lambda at: call.progress(at.current - at.start, at.total - at.start),
+    )

@@ -1,0 +1,94 @@
+"""Writing to the own feed and logs, and choosing what to fetch."""
+
+from typing import Annotated, Any, TypedDict
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.storage import values as log_values
+from ebt_node.storage.messages import Message
+from ebt_node.storage.records import MAX_SEQUENCE
+from ebt_node.web.operation import BODY, Call, Feed, Force, Needs, operation
+from ebt_node.web.schema import Between
+
+Content = dict[str, Any] | str
+Expect = Annotated[
+    int | None,
+    "The sequence that the (first) message should get, which makes a retry safe.",
+    Between(1, MAX_SEQUENCE),
+]
+
+
+class Appended(TypedDict):
+    log: str
+    sequence: int
+
+
+@operation("POST /api/publish", Needs.WRITER)
+async def publish(
+    call: Call,
+    content: Annotated[Content, "An object with a `type`, or boxed text.", BODY],
+    expect: Expect = None,
+    force: Force = False,
+) -> Message:
+    """Sign a message into the main feed. It is on disk when the answer comes."""
+    return await call.node.publish(content, expect=expect, force=force)
+
+
+@operation("POST /api/publish/batch", Needs.WRITER)
+async def publish_batch(
+    call: Call,
+    contents: Annotated[list[Content], BODY],
+    expect: Expect = None,
+    force: Force = False,
+) -> list[Message]:
+    """Sign several messages in one commit, or none of them."""
+    return await call.node.publish_many(contents, expect=expect, force=force)
+
+
+@operation("POST /api/append", Needs.WRITER)
+async def append(
+    call: Call,
+    log: Annotated[str, "The name of one of this identity's logs."],
+    values: Annotated[list[Any], 'JSON values. `{"$bytes": BASE64}` stands for raw bytes.'],
+    force: Force = False,
+) -> Appended:
+    """Add values to a named log, as one atomic, signed block."""
+    if not values:
+        raise InvalidInputError("there is nothing to append; give at least one value")
+    last = await call.node.append(log, *map(log_values.from_json, values), force=force)
+    return {"log": last.log, "sequence": last.sequence}
+
+
+@operation("POST /api/follow", Needs.WRITER)
+async def follow(call: Call, feed: Feed, force: Force = False) -> Message:
+    """Follow a feed in public, and fetch it."""
+    return await call.node.follow(feed, force=force)
+
+
+@operation("POST /api/unfollow", Needs.WRITER)
+async def unfollow(call: Call, feed: Feed, force: Force = False) -> Message:
+    """Stop following a feed."""
+    return await call.node.unfollow(feed, force=force)
+
+
+@operation("POST /api/block", Needs.WRITER)
+async def block(call: Call, feed: Feed, force: Force = False) -> Message:
+    """Stop fetching a feed, refuse its connections, and keep the own feed from it."""
+    return await call.node.block(feed, force=force)
+
+
+@operation("POST /api/unblock", Needs.WRITER)
+async def unblock(call: Call, feed: Feed, force: Force = False) -> Message:
+    """Lift a block."""
+    return await call.node.unblock(feed, force=force)
+
+
+@operation("POST /api/request", Needs.WRITER)
+async def request(
+    call: Call,
+    feeds: list[Feed],
+    log: Annotated[str | None, "Fetch this log of each feed."] = None,
+    keep: Annotated[int | None, "Hold only about this many of the log's last entries."] = None,
+    stop: Annotated[bool, "End an earlier request."] = False,
+) -> None:
+    """Fetch feeds, or one log of each, with no public follow."""
+    await call.node.request(*feeds, log=log, keep=keep, stop=stop)

@@ -1,0 +1,116 @@
+"""Reading what the node holds."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, TypedDict
+
+from ebt_node.node.readers import Change
+from ebt_node.storage.messages import Entry, Message
+from ebt_node.storage.records import MAX_SEQUENCE
+from ebt_node.web.operation import Call, Feed, Needs, Page, operation
+from ebt_node.web.schema import Between
+
+DEFAULT_PAGE_ITEMS = 100
+MAX_PAGE_ITEMS = 10_000
+# A page ends early once its log entries hold about this much.
+MAX_PAGE_BYTES = 16 << 20
+
+Log = Annotated[str | None, "The name of one of the feed's logs."]
+First = Annotated[int, "The lowest sequence.", Between(0, MAX_SEQUENCE)]
+Last = Annotated[int | None, "The highest sequence.", Between(0, MAX_SEQUENCE)]
+Limit = Annotated[int, "The most items in a page.", Between(1, MAX_PAGE_ITEMS)]
+
+
+class Id(TypedDict):
+    id: str
+
+
+@operation("GET /api/whoami", Needs.READER)
+async def whoami(call: Call) -> Id:
+    """This node's feed id."""
+    return {"id": call.node.id}
+
+
+@operation(None, Needs.WRITER)
+async def init(call: Call) -> Id:
+    """Opening the home for writing has made or restored its identity."""
+    return {"id": call.node.id}
+
+
+@operation("GET /api/clock", Needs.READER)
+async def clock(call: Call) -> dict[str, int]:
+    """The head of every feed held, and of every log, as `FEED/NAME`."""
+    return await call.node.clock()
+
+
+@operation("GET /api/names", Needs.READER)
+async def names(call: Call) -> dict[str, str]:
+    """The name that each feed gives itself. It is the author's text: escape it to show it."""
+    return await call.node.names()
+
+
+@operation("GET /api/message", Needs.READER)
+async def get(call: Call, id: Annotated[str, "The message's id."]) -> Message:
+    """One message, by its id."""
+    return await call.node.get(id)
+
+
+@operation(None, Needs.READER)
+async def read(
+    call: Call,
+    feed: Feed,
+    log: Log = None,
+    start: int | None = None,
+    end: int | None = None,
+    limit: int | None = None,
+    reverse: bool = False,
+    live: bool = False,
+) -> AsyncIterator[Message | Entry]:
+    items = call.node.read(
+        feed, log=log, start=start, end=end, limit=limit, reverse=reverse, live=live
+    )
+    async for item in items:
+        yield item
+
+
+@operation("GET /api/messages", Needs.READER)
+async def messages(
+    call: Call,
+    feed: Feed,
+    log: Log = None,
+    from_: First = 1,
+    to: Last = None,
+    limit: Limit = DEFAULT_PAGE_ITEMS,
+    reverse: Annotated[bool, "Newest first."] = False,
+) -> Page[Message | Entry]:
+    """A page of a feed's messages, or of the entries of one of its logs."""
+    found: list[Message | Entry] = []
+    size = 0
+    items = call.node.read(feed, log=log, start=from_, end=to, limit=limit + 1, reverse=reverse)
+    async for item in items:
+        if len(found) == limit or size > MAX_PAGE_BYTES:
+            return Page(found, {"to" if reverse else "from": item.sequence})
+        found.append(item)
+        size += _size(item)
+    return Page(found, None)
+
+
+@operation("GET /api/changes", Needs.READER)
+async def changes(
+    call: Call,
+    after: Annotated[str | None, "The cursor of the last change seen."] = None,
+    limit: Limit = DEFAULT_PAGE_ITEMS,
+) -> Page[Change]:
+    """A page of all messages and entries, in the order that they arrived."""
+    found: list[Change] = []
+    size = 0
+    async for change in call.node.changes(after):
+        if len(found) == limit or size > MAX_PAGE_BYTES:
+            return Page(found, {"after": found[-1].cursor})
+        found.append(change)
+        size += _size(change.message)
+    return Page(found, None)
+
+
+def _size(item: Message | Entry) -> int:
+    """Only entries can be large."""
+    return len(repr(item.value)) if isinstance(item, Entry) else 0

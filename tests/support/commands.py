@@ -1,0 +1,117 @@
+"""The real `ebt-node` command and a real `serve`, for tests. See the `homes` fixture."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+PATIENCE_SECONDS = 120
+COMMAND = str(Path(sys.executable).with_name("ebt-node"))
+
+
+class CommandHome:
+    """`ann = homes("ann")`, then `ann.json("publish", "hi")` or `ann.serve()`."""
+
+    def __init__(self, path, stack):
+        self.path = path
+        self._stack = stack
+
+    @cached_property
+    def id(self):
+        return self.one("whoami")["id"]
+
+    def run(self, *arguments, input=b"", status=0, **options):
+        """The finished process, with its output as text. It must not have crashed."""
+        done = subprocess.run(
+            self._command(arguments),
+            input=input.encode() if isinstance(input, str) else input,
+            capture_output=True,
+            timeout=PATIENCE_SECONDS,
+            **options,
+        )
+        done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        """Each value that the command prints under `--json`."""
+        printed = self.run(*arguments, "--json", **options).stdout
+        return [json.loads(line) for line in printed.split("\n")[:-1]]
+
+    def one(self, *arguments, **options):
+        (value,) = self.json(*arguments, **options)
+        return value
+
+    def fails(self, *arguments, status=1, **options):
+        """The one line that a failing command prints."""
+        lines = self.run(*arguments, status=status, **options).stderr.splitlines()
+        (line,) = [line for line in lines if not line.startswith("Made a new identity")]
+        return line
+
+    def start(self, *arguments, **options):
+        """A process with pipes, which is killed at the end of the test if it still runs."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(self._command(arguments), **pipes | options)
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return process
+
+    def serve(self, *flags, **options):
+        """A running node, on free ports of loopback."""
+        log = self.path.with_name(f"{self.path.name[:50]}.log")
+        log.parent.mkdir(parents=True, exist_ok=True)
+        places = "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
+        with log.open("wb") as file:
+            process = self.start("serve", "--json", *places, *flags, stderr=file, **options)
+        served = Served(self, process, log)
+        self._stack.callback(served.stop)
+        return served
+
+    def _command(self, arguments):
+        return [COMMAND, "--home", str(self.path), *map(str, arguments)]
+
+
+class Served:
+    def __init__(self, home, process, log):
+        self.home, self.process, self._log = home, process, log
+        first = process.stdout.readline()
+        assert first, self.log
+        self.ready = json.loads(first)
+        self.id, self.address, self.http = (self.ready[key] for key in ("id", "address", "http"))
+
+    @property
+    def token(self):
+        return (self.home.path / "token").read_text().strip()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def stop(self):
+        """By SIGTERM, which must end it cleanly."""
+        if self.process.poll() is None:
+            self.process.terminate()
+            assert self.process.wait(PATIENCE_SECONDS) == 0, self.log
+        assert "Traceback" not in self.log, self.log
+
+
+class Homes(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self._folder = folder
+
+    def __call__(self, name):
+        return CommandHome(self._folder / name, self)
+
+
+def eventually(ready):
+    """Poll for what another process brings about, and return it."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (found := ready()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.05)
+    return found
