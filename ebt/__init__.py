@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
     "Change",
+    "Damage",
     "EbtError",
     "Entry",
     "HomeBusyError",
@@ -36,6 +37,7 @@ __all__ = [  # noqa: F405
     "Status",
     "StorageError",
     "SyncResult",
+    "Verification",
 ]
 
 

@@ -7,6 +7,8 @@ from ebt_node.node.readers import Change as Change
 from ebt_node.node.replicator import Replicator as Replicator
 from ebt_node.node.reports import PeerInfo as PeerInfo
 from ebt_node.node.reports import Status as Status
+from ebt_node.node.verifying import Verification as Verification
 from ebt_node.replication.fetching import Progress as Progress
+from ebt_node.storage.auditing import Damage as Damage
 from ebt_node.storage.messages import Entry as Entry
 from ebt_node.storage.messages import Message as Message

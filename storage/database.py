@@ -66,17 +66,38 @@ def open_writer(path: Path | None) -> sqlite3.Connection:
 def open_reader(path: Path) -> sqlite3.Connection:
     """Open a store for reading. It needs no lock, and sees each commit of a running node."""
     with explained(path):
-        # Not mode=ro, which would leave the WAL's side files behind. SQLite falls back to
-        # reading only where it may not write.
-        uri = f"{path.resolve().as_uri()}?mode=rw"
-        db = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
+        db = connect_existing(path)
         with _closed_on_error(db):
-            db.execute("PRAGMA query_only = ON")
-            if schema.version_of(db, str(path)) < len(schema.MIGRATIONS):
-                raise OutdatedStoreError(
-                    f"{path} is from an older ebt-node; run `ebt-node status` on its home"
-                )
+            check_current(db, path)
         return db
+
+
+def connect_existing(path: Path) -> sqlite3.Connection:
+    """For reading a file in whatever state. Raises SQLite's own errors."""
+    # Not mode=ro, which would leave the WAL's side files behind. SQLite falls back to
+    # reading only where it may not write.
+    uri = f"{path.resolve().as_uri()}?mode=rw"
+    db = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
+    db.execute("PRAGMA query_only = ON")
+    return db
+
+
+def check_current(db: sqlite3.Connection, path: Path) -> None:
+    if schema.version_of(db, str(path)) < len(schema.MIGRATIONS):
+        raise OutdatedStoreError(
+            f"{path} is from an older ebt-node; run `ebt-node status` on its home"
+        )
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether a query that works on a sound store failed because of what is in the file."""
+    # A mangled schema gives "no such column", or a message that is not UTF-8.
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+
+
+def lenient_text(data: bytes) -> str:
+    return data.decode(errors="replace")
 
 
 class OutdatedStoreError(StorageError):

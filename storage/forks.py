@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgpack
 
+from ebt_node.errors import InvalidMessageError
 from ebt_node.storage import reading
 from ebt_node.storage.formats import format_of
 from ebt_node.storage.records import Record
@@ -39,12 +40,27 @@ def conflict(ours: Record, theirs: Record) -> tuple[int, bool] | None:
     return None
 
 
-def holds(feed: str, ours: Sequence[bytes], theirs: Sequence[bytes]) -> bool:
-    """Check a proof from scratch: both runs are signed by the author, and they conflict."""
+def prove(feed: str, ours: list[bytes], theirs: list[bytes]) -> Proof:
+    """Check two runs from scratch: the author signed both, and they conflict."""
     one, other = (format_of(feed).check(feed, bodies) for bodies in (ours, theirs))
-    if one.error or other.error or not one.records or not other.records:
-        return False
-    return conflict(one.records[0], other.records[0]) is not None
+    if error := one.error or other.error:
+        raise InvalidMessageError(f"the proof does not hold: {error}")
+    found = one.records and other.records and conflict(one.records[0], other.records[0])
+    if not found:
+        raise InvalidMessageError("the proof does not hold: its two sides can share one history")
+    return Proof(feed, *found, ours, theirs)
+
+
+def unsound(db: sqlite3.Connection) -> list[str]:
+    """The feeds whose stored proof is damaged."""
+    damaged = []
+    for feed, sequence, exact, runs in db.execute("SELECT feed, sequence, exact, proof FROM forks"):
+        try:
+            if prove(feed, *msgpack.unpackb(runs))[1:3] != (sequence, exact):
+                damaged.append(feed)
+        except (ValueError, TypeError, AttributeError, msgpack.UnpackException):
+            damaged.append(feed)
+    return damaged
 
 
 def find(db: sqlite3.Connection, records: Sequence[Record], held_to: int) -> Proof | None:

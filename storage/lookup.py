@@ -37,5 +37,21 @@ def catch_up(db: sqlite3.Connection) -> None:
     writing.set_meta(db, _INDEXED_TO, reading.last_arrival(db))
 
 
+def is_complete(db: sqlite3.Connection) -> bool:
+    missing = db.execute(
+        "SELECT 1 FROM records WHERE arrival <= ? AND id_prefix IS NOT NULL AND NOT EXISTS"
+        " (SELECT 1 FROM message_ids AS ids"
+        " WHERE ids.id_prefix = records.id_prefix AND ids.arrival = records.arrival)",
+        (_indexed_to(db),),
+    )
+    return missing.fetchone() is None
+
+
+def reset(db: sqlite3.Connection) -> None:
+    """Empty the index. The next search builds it again."""
+    db.execute("DELETE FROM message_ids")
+    writing.set_meta(db, _INDEXED_TO, 0)
+
+
 def _indexed_to(db: sqlite3.Connection) -> int:
     return int(reading.meta(db, _INDEXED_TO) or 0)

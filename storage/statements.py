@@ -37,7 +37,7 @@ def contact_edge(content: Mapping[str, Any]) -> tuple[str, int] | None:
 
 def index(db: sqlite3.Connection, author: int, records: Iterable[Record]) -> Statements:
     """Index one feed's new records. `author` is its row in `feeds`."""
-    said = _read(records)
+    said = read(records, Statements())
     if said.edges:
         rows = [(author, contact, edge) for contact, edge in said.edges.items()]
         db.executemany("INSERT OR REPLACE INTO contacts VALUES (?, ?, ?)", rows)
@@ -77,8 +77,17 @@ def names(db: sqlite3.Connection) -> dict[str, str]:
     return dict(db.execute("SELECT key, name FROM names JOIN feeds ON id = author"))
 
 
-def _read(records: Iterable[Record]) -> Statements:
-    said = Statements()
+def stored(db: sqlite3.Connection, feed: str) -> Statements:
+    """All that the indexes hold of one feed, with its logs in order."""
+    of_feed = "WHERE author = (SELECT id FROM feeds WHERE key = ?)"
+    contacts = dict(db.execute(f"SELECT contact, edge FROM contacts {of_feed}", (feed,)))
+    logs = db.execute(f"SELECT name FROM announced_logs {of_feed}", (feed,)).fetchall()
+    (name,) = db.execute(f"SELECT name FROM names {of_feed}", (feed,)).fetchone() or (None,)
+    return Statements(contacts, sorted(f"{feed}/{log}" for (log,) in logs), name)
+
+
+def read(records: Iterable[Record], said: Statements) -> Statements:
+    """Add what the records say to `said`."""
     for record in records:
         content = record.content
         if content is None:
