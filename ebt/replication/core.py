@@ -38,13 +38,15 @@ class Ebt:
         self.outbox = Outbox(self.holdings, settings.notes_per_frame)
         self.fetching = Fetching(self.holdings, self.links, self.outbox, settings)
         self._settings = settings
+        # The links whose probe waits for an answer.
+        self._probed: dict[str, Link] = {}
 
     # What the owner decides.
 
     def want(self, feed: str, now: float, *, priority: int = 0, keep: int = 0) -> None:
         holdings = self.holdings
         is_new = feed not in holdings.wanted or holdings.windows.get(feed, 0) != keep
-        holdings.wanted[feed] = priority
+        holdings.want(feed, priority)
         if is_new:
             holdings.windows.pop(feed, None)
             if keep:
@@ -58,17 +60,17 @@ class Ebt:
             self._reshare(feed, self.links.values(), now)
 
     def block(self, author: str, peer: str, blocking: bool, now: float) -> None:
-        if author == peer or not self.holdings.set_block(author, peer, blocking) or not self.links:
+        if author == peer or not self.holdings.set_block(author, peer, blocking):
             return
         link = self.links.get(peer)
         if author == self.holdings.own_id:
             if link is not None and blocking:
                 self._end(link, "we block this peer", now)
-            for feed in self._feeds_of(peer):
+            for feed in self.holdings.feeds_of(peer):
                 self.fetching.release(feed)
                 self._reshare(feed, self.links.values(), now)
         elif link is not None:
-            for feed in self._feeds_of(author):
+            for feed in self.holdings.feeds_of(author):
                 self._reshare(feed, [link], now)
 
     def refuse(self, peer: str, feed: str, now: float) -> None:
@@ -83,7 +85,7 @@ class Ebt:
         """The feed's durable head is now `head`, whether by publishing, import or replication."""
         before = self.holdings.head(feed)
         self.holdings.set_head(feed, head)
-        if head.sequence < before.sequence:
+        if self.holdings.head(feed).sequence < before.sequence:
             self._reshare(feed, self.links.values(), now)
             return
         self.fetching.grew(feed, before, now)
@@ -125,6 +127,7 @@ class Ebt:
         if (link := self.links.get(peer)) is not None:
             self.fetching.remove_peer(link, now)
             self.outbox.remove_peer(peer)
+            self._probed.pop(peer, None)
             del self.links[peer]
 
     def on_control(
@@ -133,6 +136,7 @@ class Ebt:
         """Returns the feeds where the peer's head is as long as ours and yet another."""
         if link.ended:
             return []
+        self._charge(link, 1 + (len(frame.notes) if isinstance(frame, Notes) else 0), now)
         match frame:
             case Notes():
                 return self._on_notes(link, frame, now)
@@ -140,13 +144,17 @@ class Ebt:
                 self._on_digest(link, frame, now)
             case Probe():
                 link.level_owed = frame.number
+                self._probed[link.peer] = link
             case Level():
                 link.level_at = frame.number
         return []
 
     def on_run(self, link: Link, run: Run, now: float) -> bool:
         """True if the driver should check and store the run, and then call `fetching.settled`."""
-        return self.shares(link, run.feed) and self.fetching.accept(link, run, now)
+        if self.shares(link, run.feed) and self.fetching.accept(link, run, now):
+            return True
+        self._charge(link, 1, now)
+        return False
 
     def on_timer(self, now: float) -> None:
         self.fetching.on_timer(now)
@@ -158,8 +166,8 @@ class Ebt:
 
     def take_woken(self) -> list[str]:
         woken = self.outbox.woken
-        for peer, link in self.links.items():
-            if link.level_owed is not None and self.is_level(link):
+        for peer, link in self._probed.items():
+            if self.is_level(link):
                 woken[peer] = None
         peers = list(woken)
         woken.clear()
@@ -184,6 +192,7 @@ class Ebt:
         if link.level_owed is not None and self.is_level(link):
             frames.append(Level(link.level_owed))
             link.level_owed = None
+            self._probed.pop(link.peer, None)
         return frames
 
     def is_level(self, link: Link) -> bool:
@@ -215,7 +224,7 @@ class Ebt:
         never_skipped = (self.holdings.own_id, link.peer)
         skipped = {}
         for feed in self.holdings.feeds():
-            if feed in link.notes or not self.shares(link, feed):
+            if feed in link.notes or link.has_declined(feed) or not self.shares(link, feed):
                 continue
             head, theirs = self.holdings.head(feed), link.clock.get(feed)
             if (
@@ -228,15 +237,16 @@ class Ebt:
                 skipped[feed] = head
         for feed in sample(list(link.presumed), self._settings.declines_rechecked, now):
             self._name(link, feed)
+        # A feed that was declined and is shared after all gets both, so the peer names it again.
+        later = {feed: link.notes.pop(feed) for feed in link.declines if feed in link.notes}
         opening = dict.fromkeys(link.declines) | self._take_notes(link)
-        link.declines = {}
+        link.declines, link.notes = {}, later
         for frame in self.outbox.in_frames(opening):
             self.outbox.queue_frame(link, frame)
         if link.native:
             link.skip_check = SkipCheck(skipped)
 
     def _on_notes(self, link: Link, frame: Notes, now: float) -> list[str]:
-        self._charge(link, len(frame.notes) + 1, now)
         diverged = []
         for feed, note in frame.notes.items():
             if link.skip_check is not None and not link.heard:
@@ -264,15 +274,21 @@ class Ebt:
             self._drop(link, feed, now)
             link.learn(feed, DECLINED)
             return False
-        link.learn_note(feed, note)
+        ours = self.holdings.head(feed)
+        # It is behind, though we took it to be further on: we may have announced nothing.
+        fell_behind = note.sequence < min(ours.sequence, link.clock.get(feed, 0))
+        link.learn_note(feed, note, ours.sequence)
         if note.eager:
             self.outbox.start_pushing(link, feed)
-        elif note.eager is not None:
+        elif note.eager is None:
+            self.outbox.keep_pushing(link, feed)
+        else:
             self.outbox.turn_lazy(link, feed)
-        self.fetching.consider(link, feed, now)
+        self.fetching.heard(link, feed, now)
         if feed not in link.told:
             self._name(link, feed)
-        ours = self.holdings.head(feed)
+        elif fell_behind and not link.native and not note.eager:
+            self.outbox.queue_note(link, feed)
         return note.sequence == ours.sequence and note.head not in (b"", ours.id[:HEAD_BYTES])
 
     def _on_digest(self, link: Link, digest: Digest, now: float) -> None:
@@ -319,6 +335,7 @@ class Ebt:
             if self.shares(link, feed):
                 if in_play:
                     self.fetching.consider(link, feed, now)
+                    self.outbox.keep_pushing(link, feed)
                 if link.opened or link.clock.get(feed) == DECLINED:
                     self._name(link, feed)
             elif not link.ended and (in_play or feed in link.clock):
@@ -335,7 +352,3 @@ class Ebt:
         self.fetching.remove_peer(link, now)
         self.outbox.remove_peer(link.peer)
         self.outbox.woken[link.peer] = None
-
-    def _feeds_of(self, author: str) -> list[str]:
-        author_of = self.holdings.author_of
-        return [feed for feed in self.holdings.feeds() if author_of(feed) == author]

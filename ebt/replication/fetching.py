@@ -58,6 +58,13 @@ class Fetching:
         from_author = self._holdings.author_of(feed) == link.peer
         self.sources.offer(feed, link.peer, now, from_author=from_author)
 
+    def heard(self, link: Link, feed: str, now: float) -> None:
+        """The peer sent a note. A source that takes its offer back loses its turn at once."""
+        had_offered = link.peer in self.sources.offers(feed)
+        self.consider(link, feed, now)
+        if had_offered and link.peer not in self.sources.offers(feed):
+            self.sources.pass_on(feed, link.peer, now)
+
     def accept(self, link: Link, run: Run, now: float) -> bool:
         feed = run.feed
         link.learn(feed, max(run.last, link.clock.get(feed, DECLINED)))
@@ -104,7 +111,8 @@ class Fetching:
         self._left_behind.pop(feed, None)
 
     def remove_peer(self, link: Link, now: float) -> None:
-        if link.peer not in self.sources.suspects and self.sources.offers_anything(link.peer):
+        is_trusted = not link.ended and link.peer not in self.sources.suspects
+        if is_trusted and self.sources.offers_anything(link.peer):
             for feed in self.sources.missing_feeds():
                 if link.peer in self.sources.offers(feed):
                     offer = (link.clock[feed], link.peer)

@@ -27,6 +27,10 @@ class Holdings:
         self.windows: dict[str, int] = {}
         # For each peer, the authors who block it.
         self.blockers: dict[str, set[str]] = {}
+        # Each author's named logs that have been held or wanted.
+        self._logs: dict[str, dict[str, None]] = {}
+        for feed in self.heads:
+            self._index(feed)
 
     def head(self, feed: str) -> Head:
         """What we tell peers that we hold. A tail counts for nothing if we want the whole log."""
@@ -35,7 +39,13 @@ class Holdings:
             return EMPTY
         return head
 
+    def want(self, feed: str, priority: int) -> None:
+        self.wanted[feed] = priority
+        self._index(feed)
+
     def set_head(self, feed: str, head: Head) -> None:
+        if feed not in self.heads:
+            self._index(feed)
         self.messages += _count(head) - _count(self.heads.pop(feed, EMPTY))
         if head.sequence:
             self.heads[feed] = head
@@ -65,8 +75,15 @@ class Holdings:
     def feeds(self) -> Iterable[str]:
         return self.wanted | self.heads
 
+    def feeds_of(self, author: str) -> list[str]:
+        return [author, *self._logs.get(author, ())]
+
     def by_priority(self, feeds: Iterable[str]) -> list[str]:
         return sorted(feeds, key=lambda feed: self.wanted.get(feed, _UNWANTED))
+
+    def _index(self, feed: str) -> None:
+        if (author := self.author_of(feed)) != feed:
+            self._logs.setdefault(author, {})[feed] = None
 
 
 def _count(head: Head) -> int:

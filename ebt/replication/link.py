@@ -1,4 +1,7 @@
-"""What we know of one connected peer. An idle feed costs a link one number, and no object."""
+"""What we know of one connected peer. An idle feed costs a link one number, and no object.
+
+Sets of feeds are dicts, which take less than half the room and keep their order.
+"""
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
@@ -33,7 +36,7 @@ class Link:
     ended: str | None = None
 
     # Entries of `clock` that differ from the stored copy.
-    unsaved: set[str] = field(default_factory=set)
+    unsaved: dict[str, None] = field(default_factory=dict)
     # Where the peer's copy of a log starts, if not at 1, and how much it wants, if not all.
     firsts: dict[str, int] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
@@ -42,7 +45,7 @@ class Link:
     # Feeds that it declined on an earlier connection, and that nobody has named on this one.
     presumed: dict[str, None] = field(default_factory=dict)
     # Feeds for which the peer has had a note since either side last declined them.
-    told: set[str] = field(default_factory=set)
+    told: dict[str, None] = field(default_factory=dict)
 
     # Waiting to go out, in this order. A note is written as it leaves, so the newest wins.
     frames: list[Frame] = field(default_factory=list)
@@ -61,13 +64,14 @@ class Link:
     def learn(self, feed: str, sequence: int) -> None:
         if self.clock.get(feed) != sequence:
             self.clock[feed] = sequence
-            self.unsaved.add(feed)
+            self.unsaved[feed] = None
         if self.sent.get(feed, sequence + 1) <= sequence:
             del self.sent[feed]
 
-    def learn_note(self, feed: str, note: Note) -> None:
+    def learn_note(self, feed: str, note: Note, held: int) -> None:
         """The stated sequence replaces ours even if lower: that is how lost data is recovered."""
-        self.learn(feed, note.sequence)
+        # Peers that are level with us share our int, which is larger than its slot in the clock.
+        self.learn(feed, held if held == note.sequence else note.sequence)
         if note.eager is not None:
             self.sent.pop(feed, None)
         _set_unless_default(self.firsts, feed, note.first, 1)
@@ -75,11 +79,15 @@ class Link:
 
     def forget(self, feed: str) -> None:
         if self.clock.pop(feed, None) is not None:
-            self.unsaved.add(feed)
-        self.told.discard(feed)
-        for table in (self.firsts, self.windows, self.sent, self.presumed, self.notes):
+            self.unsaved[feed] = None
+        for table in (self.firsts, self.windows, self.sent, self.presumed, self.told, self.notes):
             table.pop(feed, None)
         self.unqueue(feed)
+
+    def has_declined(self, feed: str) -> bool:
+        """Whether the peer sent -1 on this connection, and we have not asked again since."""
+        is_fresh = feed not in self.presumed and feed not in self.told
+        return is_fresh and self.clock.get(feed) == DECLINED
 
     def unqueue(self, feed: str) -> None:
         self.live.pop(feed, None)

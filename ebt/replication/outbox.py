@@ -50,7 +50,11 @@ class Outbox:
     def start_pushing(self, link: Link, feed: str) -> None:
         self._tree.graft(feed, link.peer)
         link.unqueue(feed)
-        if self._next_read(link, feed):
+        self.keep_pushing(link, feed)
+
+    def keep_pushing(self, link: Link, feed: str) -> None:
+        """What either side holds has changed, so there may be something to send that was not."""
+        if feed not in link.live and self._next_read(link, feed):
             link.backlog[feed] = None
             self.woken[link.peer] = None
 
@@ -71,19 +75,18 @@ class Outbox:
 
     def spread(self, link: Link, feed: str) -> None:
         """A feed has grown: push it on an eager link, and announce it on a lazy one."""
-        theirs = link.clock.get(feed)
-        if theirs == DECLINED and feed not in link.presumed:
+        if link.has_declined(feed):
             return
         if self._next_read(link, feed):
             if feed not in link.backlog:
                 link.live[feed] = None
             self.woken[link.peer] = None
         # A classic peer resumes from every note, so it gets none while it may be sending.
-        elif link.native or theirs is None or theirs < self._holdings.head(feed).sequence:
+        elif link.native or link.clock.get(feed, DECLINED) < self._holdings.head(feed).sequence:
             self.queue_note(link, feed, news_only=True)
 
     def note_for(self, link: Link, feed: str, eager: bool | None) -> Note:
-        link.told.add(feed)
+        link.told[feed] = None
         head = self._holdings.head(feed)
         keep = self._holdings.windows.get(feed, 0)
         return Note(head.sequence, eager, head.id[:HEAD_BYTES], head.first, keep)
@@ -125,6 +128,8 @@ class Outbox:
         elif run.feed in link.live:
             del link.live[run.feed]
             link.backlog[run.feed] = None
+            if link.native:  # The peer has not heard how much is coming.
+                self.queue_note(link, run.feed, news_only=True)
         return True
 
     def _next_read(self, link: Link, feed: str) -> Read | None:

@@ -6,7 +6,7 @@ An offer's rank counts its stalls, and each stall doubles the wait before it is 
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from ebt_node.plumtree import Missing, Plumtree
 from ebt_node.replication.settings import Settings
@@ -66,6 +66,11 @@ class Sources:
             self._tree.retract(feed, None, peer)
             self._review(feed, now, restart=peer == self.of(feed))
 
+    def pass_on(self, feed: str, peer: str, now: float) -> None:
+        """If this is the source, and another peer has an offer, ask that one instead."""
+        if peer == self.of(feed):
+            self._switch_to_next(feed, now)
+
     def dismiss(self, feed: str, peer: str, now: float) -> None:
         """The peer cannot supply this feed at all."""
         was_source = self._tree.remove(feed, peer)
@@ -88,6 +93,8 @@ class Sources:
             self._review(feed, now, restart=False)
 
     def progressed(self, feed: str, peer: str, now: float) -> None:
+        if not self.offers_anything(peer):
+            self.suspects.discard(peer)
         missing = self._tree.missing(feed, None)
         if missing is None:
             return
@@ -129,7 +136,7 @@ class Sources:
 
     def _patience(self, feed: str, missing: Missing[str]) -> float:
         source, ranks = self.of(feed), missing.announcers
-        best = min((rank for peer, rank in ranks.items() if peer != source), default=None)
+        best = _best_rank(ranks, besides=source)
         if best is None:
             return self._settings.timeout
         if source is None or best < ranks.get(source, 1):
@@ -148,3 +155,14 @@ class Sources:
         if self._tree.graft(feed, peer):
             self._tell(peer, feed)
             self._review(feed, now, restart=True)
+
+
+def _best_rank(ranks: Mapping[str, float], besides: str | None) -> float | None:
+    """Stops at the first peer in good standing, so many offers cost no more than a few."""
+    best = None
+    for peer, rank in ranks.items():
+        if peer != besides and (best is None or rank < best):
+            best = rank
+            if not best:
+                break
+    return best

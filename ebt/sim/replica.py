@@ -218,7 +218,7 @@ class Replica:
 
     def _save(self, link: Link) -> None:
         clock = self.disk.clocks.setdefault(link.peer, {})
-        for feed in sorted(link.unsaved):
+        for feed in link.unsaved:
             clock.pop(feed, None)
             if feed in link.clock:
                 clock[feed] = link.clock[feed]

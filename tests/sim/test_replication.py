@@ -1,0 +1,97 @@
+"""The `replication` and `schedules` scenarios."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from ebt_node.cli.sim import sim
+from ebt_node.errors import InvalidInputError
+from ebt_node.plumtree import Plumtree
+from ebt_node.replication.holdings import Holdings
+from ebt_node.replication.skipping import SkipCheck
+from ebt_node.sim.scenarios import run
+
+SMALL = {"nodes": 12, "feeds": 3, "messages": 9}
+
+
+@pytest.mark.slow
+def test_a_hundred_nodes_and_twenty_feeds_converge_with_few_duplicates():
+    results = run("replication", nodes=100, feeds=20, messages=100)
+    assert (results["converged"], results["delivered"]) == (True, 100 * 99)
+    assert results["duplicates"] <= 0.05 * results["delivered"]
+
+
+def test_the_command_prints_json_and_leaves_the_warm_up_out():
+    words = "replication --nodes 12 --feeds 3 --messages 9 --warmup 6 --json"
+    results = json.loads(CliRunner().invoke(sim, words).output)
+    assert (results["converged"], results["delivered"], results["missing"]) == (True, 9 * 11, 0)
+    assert 0 < results["notes"] < run("replication", **SMALL)["notes"]
+
+
+def test_the_living_converge_after_crashes_and_loss():
+    results = run("replication", nodes=30, feeds=3, messages=30, connect=5, fail=0.3, loss=0.05)
+    assert results["converged"] and results["delivered"] < 30 * 29
+
+
+def test_a_run_that_is_cut_short_has_not_converged():
+    results = run("replication", **SMALL, linger=0)
+    assert not results["converged"]
+    assert results["missing"] == 9 * 11 - results["delivered"]
+
+
+def test_an_impatient_setting_shows_as_duplicates():
+    assert run("replication", nodes=30, feeds=5, messages=20, set="grace=0.001")["duplicates"] > 0
+
+
+def test_a_broken_graft_stops_replication(monkeypatch):
+    monkeypatch.setattr(Plumtree, "graft", lambda *link: False)
+    assert run("replication", **SMALL)["delivered"] == 0
+
+
+@pytest.mark.slow
+def test_the_trace_and_the_plot_are_written(tmp_path):
+    run("replication", **SMALL, trace=tmp_path / "run.txt", plot=tmp_path / "run.svg")
+    assert (tmp_path / "run.txt").read_text().count("MESSAGES") == 9 * 11
+    assert "delivered: 99" in (tmp_path / "run.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("scenario", "settings", "named"),
+    [
+        ("replication", {"nodes": 5, "feeds": 6}, "feeds"),
+        ("replication", {"nodes": 100_000, "feeds": 100}, "limit"),
+        ("replication", {"set": "timeout=0"}, "timeout"),
+        ("replication", {"loss": 0.1, "retransmit": False}, "retransmit"),
+        ("schedules", {"runs": 0}, "runs"),
+        ("schedules", {"trace": "run.txt"}, "set runs to 1"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(scenario, settings, named):
+    with pytest.raises(InvalidInputError, match=named):
+        run(scenario, **settings)
+
+
+@pytest.mark.slow
+def test_seeded_schedules_converge_and_leak_nothing():
+    results = run("schedules", runs=300)
+    assert (results["passed"], results["leaks"], results["failed"]) == (300, 0, {})
+    assert min(results["steps"].values()) > 100
+
+
+def test_schedules_catch_a_leak(monkeypatch):
+    monkeypatch.setattr(Holdings, "blocks", lambda *pair: False)
+    results = run("schedules", runs=5)
+    assert results["leaks"] > 0 and "leaks to" in str(results["failed"])
+
+
+@pytest.mark.slow
+def test_schedules_catch_blind_skipping_and_a_failing_seed_replays(monkeypatch, tmp_path):
+    compare = SkipCheck.compare
+    monkeypatch.setattr(SkipCheck, "compare", lambda *digest: (compare(*digest)[0], []))
+    label, fault = next(iter(run("schedules", runs=100)["failed"].items()))
+    traces = [tmp_path / "one.txt", tmp_path / "two.txt"]
+    for trace in traces:
+        replay = run("schedules", seed=label.split()[1], runs=1, trace=trace)
+        assert replay["failed"] == {label: fault}
+    assert traces[0].read_text() == traces[1].read_text()
