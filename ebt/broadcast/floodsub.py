@@ -274,8 +274,16 @@ class Floodsub(Router[Peer, Rpc]):
 class Randomsub(Floodsub[Peer]):
     """Sends each message to `d` subscribers picked afresh. It exists for comparison."""
 
-    def __init__(self, random: Random, d: int = 6, settings: FloodSettings | None = None) -> None:
-        super().__init__(settings)
+    def __init__(
+        self,
+        random: Random,
+        d: int = 6,
+        settings: FloodSettings | None = None,
+        *,
+        validate: bool = False,
+        author: bytes | None = None,
+    ) -> None:
+        super().__init__(settings, validate=validate, author=author)
         self._random = random
         self._d = d
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, resembles_peer_id
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps, parse_host_port
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.replication.settings import Settings
@@ -53,9 +54,14 @@ class Config:
             if place is not None:
                 parse_host_port(place, DEFAULT_PORT)
         parse_caps(self.caps)
-        object.__setattr__(self, "allow", tuple(map(ids.parse_feed_id, self.allow)))
+        object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))
         if self.hops > MAX_HOPS:
             raise InvalidInputError(f"hops is {self.hops}, over the limit of {MAX_HOPS}")
+
+
+def parse_key_name(text: str) -> str:
+    """Read a feed id or a libp2p peer id. An ed25519 key comes back as its feed id either way."""
+    return key_name(parse_peer_id(text)) if resembles_peer_id(text) else ids.parse_feed_id(text)
 
 
 def load(path: Path | None, arguments: Mapping[str, object]) -> Config:

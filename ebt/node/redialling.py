@@ -3,11 +3,14 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import Generic, Protocol, TypeVar
 
 from ebt_node.errors import EbtError, NetworkError
+from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
+from ebt_node.netproto.sockets import Closable
 from ebt_node.netproto.ssb.address import Address, parse_address
 from ebt_node.node.connections import Connections
 from ebt_node.node.ledger import Ledger
@@ -20,29 +23,97 @@ MAX_DELAY_SECONDS = 60.0
 # A connection that lasted this long starts the backoff afresh.
 STABLE_SECONDS = 10.0
 
+Place = TypeVar("Place", Address, Multiaddr)
 
-class Redialler:
-    def __init__(self, connections: Connections, ledger: Ledger) -> None:
-        self._connections = connections
+
+class Connected(Protocol):
+    @property
+    def connection(self) -> Closable: ...
+
+
+class Redialling(Generic[Place]):
+    """For one transport. `recall` reads a stored address, and gives None for another's."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        dial: Callable[[Place], Awaitable[Connected]],
+        objection: Callable[[str], str | None],
+        recall: Callable[[str], Place | None],
+    ) -> None:
+        self._dial: Callable[[Place], Awaitable[Connected]] = dial
+        self._objection = objection
+        self._recall: Callable[[str], Place | None] = recall
         self._ledger = ledger
         self._tasks = Tasks()
         self._loops: dict[str, asyncio.Task[None]] = {}
-        self._errands: Counter[str] = Counter()
         # Why the last dial of a peer failed, while it is not connected.
         self.errors: dict[str, str] = {}
 
     async def resume(self) -> None:
         for known in await self._ledger.store.read(peers.known):
-            if known.address is not None and known.id not in self._loops:
-                self._start(parse_address(known.address))
+            address = None if known.address is None else self._recall(known.address)
+            if address is not None and known.id not in self._loops:
+                self.keep(address)
 
-    async def remember(self, address: Address) -> None:
+    async def remember(self, address: Place) -> None:
         await self._store(address.id, str(address))
-        self._start(address)
+        self.keep(address)
+
+    def keep(self, address: Place) -> None:
+        """Stay connected until the node stops."""
+        self._stop(address.id)
+        self._loops[address.id] = self._tasks.spawn(self._stay_connected(address))
 
     async def forget(self, peer_id: str) -> None:
         self._stop(peer_id)
         await self._store(peer_id, None)
+
+    def is_dialling(self, peer_id: str) -> bool:
+        return peer_id in self._loops
+
+    async def close(self) -> None:
+        await self._tasks.close()
+
+    async def _store(self, peer_id: str, address: str | None) -> None:
+        change = partial(peers.set_address, peer=peer_id, address=address)
+        await self._ledger.committer.submit(change)
+
+    def _stop(self, peer_id: str) -> None:
+        self.errors.pop(peer_id, None)
+        if (loop := self._loops.pop(peer_id, None)) is not None:
+            loop.cancel()
+
+    async def _stay_connected(self, address: Place) -> None:
+        peer_id, delay, changed = address.id, FIRST_DELAY_SECONDS, self._ledger.changed
+        while True:
+            if self._objection(peer_id) is not None:
+                await changed.until(lambda: self._objection(peer_id) is None)
+                delay = FIRST_DELAY_SECONDS
+            started = self._ledger.now()
+            try:
+                peer = await self._dial(address)
+            except EbtError as error:
+                if self.errors.get(peer_id) != str(error):
+                    log.warning("%s (will try again)", error)
+                self.errors[peer_id] = str(error)
+            else:
+                self.errors.pop(peer_id, None)
+                await peer.connection.wait_closed()
+                if self._ledger.now() - started > STABLE_SECONDS:
+                    delay = FIRST_DELAY_SECONDS
+            # The jitter keeps a hub's peers from all coming back in the same instant.
+            await asyncio.sleep(delay * random.uniform(0.75, 1.25))
+            delay = min(2 * delay, MAX_DELAY_SECONDS)
+
+
+class Redialler(Redialling[Address]):
+    """For SSB peers."""
+
+    def __init__(self, connections: Connections, ledger: Ledger) -> None:
+        super().__init__(ledger, connections.dial, connections.objection, _ssb_address)
+        self._connections = connections
+        self._errands: Counter[str] = Counter()
 
     @asynccontextmanager
     async def visit(self, address: Address, timeout: float) -> AsyncIterator[Peer]:
@@ -67,43 +138,6 @@ class Redialler:
             if address.id not in self._errands and not self.is_dialling(address.id):
                 await self._connections.hang_up(peer)
 
-    def is_dialling(self, peer_id: str) -> bool:
-        return peer_id in self._loops
 
-    async def close(self) -> None:
-        await self._tasks.close()
-
-    async def _store(self, peer_id: str, address: str | None) -> None:
-        change = partial(peers.set_address, peer=peer_id, address=address)
-        await self._ledger.committer.submit(change)
-
-    def _start(self, address: Address) -> None:
-        self._stop(address.id)
-        self._loops[address.id] = self._tasks.spawn(self._stay_connected(address))
-
-    def _stop(self, peer_id: str) -> None:
-        self.errors.pop(peer_id, None)
-        if (loop := self._loops.pop(peer_id, None)) is not None:
-            loop.cancel()
-
-    async def _stay_connected(self, address: Address) -> None:
-        peer_id, delay, changed = address.id, FIRST_DELAY_SECONDS, self._ledger.changed
-        while True:
-            if self._connections.objection(peer_id) is not None:
-                await changed.until(lambda: self._connections.objection(peer_id) is None)
-                delay = FIRST_DELAY_SECONDS
-            started = self._ledger.now()
-            try:
-                peer = await self._connections.dial(address)
-            except EbtError as error:
-                if self.errors.get(peer_id) != str(error):
-                    log.warning("%s (will try again)", error)
-                self.errors[peer_id] = str(error)
-            else:
-                self.errors.pop(peer_id, None)
-                await peer.connection.wait_closed()
-                if self._ledger.now() - started > STABLE_SECONDS:
-                    delay = FIRST_DELAY_SECONDS
-            # The jitter keeps a hub's peers from all coming back in the same instant.
-            await asyncio.sleep(delay * random.uniform(0.75, 1.25))
-            delay = min(2 * delay, MAX_DELAY_SECONDS)
+def _ssb_address(text: str) -> Address | None:
+    return None if is_multiaddr(text) else parse_address(text)

@@ -120,6 +120,10 @@ class Channel:
         """Wait for room in the outbox."""
         await self._pipe.drain()
 
+    def close(self) -> None:
+        """Give up pubsub, and leave the connection open."""
+        self._pipe.reset("pubsub was closed")
+
     def _on_change(self) -> None:
         self._pipe.wake()
         if self.ended:

@@ -44,6 +44,7 @@ class Connection:
         self.remote_peer = upgrade.peer_id
         self.remote_id = format_peer_id(upgrade.peer_id)
         self.remote_host = remote.host
+        self.local_host: str = transport.get_extra_info("sockname")[0].removeprefix("::ffff:")
         self.dialled = dialled
         self._remote = remote
         self._signing_key = signing_key

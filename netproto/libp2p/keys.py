@@ -1,27 +1,20 @@
 """Public keys and peer ids. In code a peer id is its binary multihash; text is for people."""
 
 import base64
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from hashlib import sha256
 
 import base58
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import load_der_public_key
 from nacl.bindings import crypto_sign_open
 from nacl.exceptions import BadSignatureError
 
 from ebt_node.errors import InvalidInputError, ProtocolError
 from ebt_node.netproto.libp2p.protobuf import Fields, bytes_field, varint_field
+from ebt_node.netproto.ssb.address import feed_id
 
 MAX_KEY_BYTES = 2048
-MIN_RSA_BITS = 2048
-MAX_RSA_BITS = 8192
-MAX_RSA_EXPONENT = 2**32 - 1
-"""A huge exponent would make each verification as slow as signing."""
 MAX_INLINE_KEY_BYTES = 42
 """A key up to this size is its own peer id; a longer one is hashed."""
 MAX_PEER_ID_CHARS = 128
@@ -32,20 +25,22 @@ _SHA256_PREFIX = b"\x12\x20"
 _ED25519_KEY_PREFIX = b"\x08\x01\x12\x20"
 _ED25519_ID_PREFIX = b"\x00\x24" + _ED25519_KEY_PREFIX
 _CID_PREFIX = b"\x01\x72"  # Version 1, of a libp2p key.
+_PEER_ID_START = re.compile(r"\s*(12D3|16U|Qm|bafz|k51|k2k|kzw)")
 
-_Check = Callable[[bytes, bytes], object]
+# Given a signature and the data. Raises BadSignatureError.
+Check = Callable[[bytes, bytes], object]
 
 
 @dataclass(frozen=True, slots=True)
 class PublicKey:
     encoded: bytes
     peer_id: bytes
-    _check: _Check = field(compare=False, repr=False)
+    _check: Check = field(compare=False, repr=False)
 
     def verifies(self, signature: bytes, data: bytes) -> bool:
         try:
             self._check(signature, data)
-        except (BadSignatureError, InvalidSignature):
+        except BadSignatureError:
             return False
         return True
 
@@ -55,11 +50,11 @@ def decode_public_key(encoded: bytes) -> PublicKey:
         raise ProtocolError(f"a key of {len(encoded)} bytes is over the limit of {MAX_KEY_BYTES}")
     fields = Fields(encoded)
     kind, data = fields.integer(1), fields.last(2)
-    if kind is None or kind not in _LOADERS:
+    if kind is None or kind not in (RSA, ED25519, SECP256K1, ECDSA):
         raise ProtocolError(f"a key has the unknown type {kind}")
     try:
-        check = _LOADERS[kind](data)
-    except (ValueError, UnsupportedAlgorithm):
+        check = _load(kind, data)
+    except ValueError:
         raise ProtocolError(f"a key of type {kind} is malformed") from None
     # Encoded afresh, so that padding cannot give one key many ids.
     canonical = varint_field(1, kind) + bytes_field(2, data)
@@ -68,43 +63,26 @@ def decode_public_key(encoded: bytes) -> PublicKey:
     return PublicKey(canonical, _SHA256_PREFIX + sha256(canonical).digest(), check)
 
 
-def _load_ed25519(data: bytes) -> _Check:
+def _load_ed25519(data: bytes) -> Check:
     if len(data) != 32:
         raise ValueError
 
     def check(signature: bytes, signed: bytes) -> None:
         # The two are joined, so any other length would move bytes between them.
         if len(signature) != 64:
-            raise InvalidSignature
+            raise BadSignatureError
         crypto_sign_open(signature + signed, data)
 
     return check
 
 
-def _load_secp256k1(data: bytes) -> _Check:
-    key = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256K1(), data)
-    return partial(key.verify, signature_algorithm=ec.ECDSA(SHA256()))
+def _load(kind: int, data: bytes) -> Check:
+    if kind == ED25519:
+        return _load_ed25519(data)
+    # Loading `cryptography` would slow the start of every command.
+    from ebt_node.netproto.libp2p import other_keys
 
-
-def _load_ecdsa(data: bytes) -> _Check:
-    key = load_der_public_key(data)
-    if not isinstance(key, ec.EllipticCurvePublicKey):
-        raise ValueError
-    return partial(key.verify, signature_algorithm=ec.ECDSA(SHA256()))
-
-
-def _load_rsa(data: bytes) -> _Check:
-    key = load_der_public_key(data)
-    if not isinstance(key, rsa.RSAPublicKey) or key.public_numbers().e > MAX_RSA_EXPONENT:
-        raise ValueError
-    if not MIN_RSA_BITS <= key.key_size <= MAX_RSA_BITS:
-        raise ProtocolError(
-            f"an RSA key of {key.key_size} bits is outside {MIN_RSA_BITS} to {MAX_RSA_BITS}"
-        )
-    return partial(key.verify, padding=padding.PKCS1v15(), algorithm=SHA256())
-
-
-_LOADERS = {RSA: _load_rsa, ED25519: _load_ed25519, SECP256K1: _load_secp256k1, ECDSA: _load_ecdsa}
+    return other_keys.LOADERS[kind](data)
 
 
 def encode_ed25519_key(public_key: bytes) -> bytes:
@@ -136,6 +114,17 @@ def is_peer_id(data: bytes) -> bool:
 
 def format_peer_id(peer_id: bytes) -> str:
     return base58.b58encode(peer_id).decode()
+
+
+def key_name(peer_id: bytes) -> str:
+    """The feed id of an ed25519 key, which names it on every transport; else the peer id."""
+    key = ed25519_from_peer_id(peer_id)
+    return format_peer_id(peer_id) if key is None else feed_id(key)
+
+
+def resembles_peer_id(text: object) -> bool:
+    """Whether this is meant as a peer id. It may yet fail to parse."""
+    return isinstance(text, str) and _PEER_ID_START.match(text) is not None
 
 
 def parse_peer_id(text: str) -> bytes:

@@ -30,6 +30,10 @@ class Multiaddr:
     port: int
     peer_id: bytes | None = None
 
+    @property
+    def id(self) -> str:
+        return format_peer_id(self.peer_id or b"")
+
     @classmethod
     def of(cls, host: str, port: int, peer_id: bytes | None = None) -> Self:
         """The address of an IP address or a host name."""
@@ -101,6 +105,11 @@ class Multiaddr:
     def __str__(self) -> str:
         peer = f"/p2p/{format_peer_id(self.peer_id)}" if self.peer_id else ""
         return f"/{self.kind}/{self.host}/tcp/{self.port}{peer}"
+
+
+def is_multiaddr(text: object) -> bool:
+    """Whether this is meant as one. It may yet fail to parse."""
+    return isinstance(text, str) and text.lstrip(_PASTED_WITH).startswith("/")
 
 
 def _checked_host(kind: str, host: str) -> str:

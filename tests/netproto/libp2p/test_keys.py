@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError, ProtocolError
-from ebt_node.netproto.libp2p import keys
+from ebt_node.netproto.libp2p import keys, other_keys
 from ebt_node.netproto.libp2p.protobuf import bytes_field
 from tests.support.libp2p_wire import ANN, ANN_ID, ANN_TEXT, encoded_key, foreign_key, mutations
 
@@ -69,9 +69,9 @@ def test_padding_up_to_the_size_limit_does_not_change_the_id():
 @pytest.mark.parametrize(
     ("within", "beyond"),
     [
-        (rsa_key(keys.MIN_RSA_BITS), rsa_key(keys.MIN_RSA_BITS - 1)),
-        (rsa_key(keys.MAX_RSA_BITS), rsa_key(keys.MAX_RSA_BITS + 1)),
-        (rsa_key(2048, keys.MAX_RSA_EXPONENT), rsa_key(2048, keys.MAX_RSA_EXPONENT + 2)),
+        (rsa_key(other_keys.MIN_RSA_BITS), rsa_key(other_keys.MIN_RSA_BITS - 1)),
+        (rsa_key(other_keys.MAX_RSA_BITS), rsa_key(other_keys.MAX_RSA_BITS + 1)),
+        (rsa_key(2048, other_keys.MAX_RSA_EXPONENT), rsa_key(2048, other_keys.MAX_RSA_EXPONENT + 2)),
     ],
     ids=["smallest", "largest", "exponent"],
 )
