@@ -36,7 +36,10 @@ __all__ = [  # noqa: F405
     "Replicator",
     "Status",
     "StorageError",
+    "Subscription",
     "SyncResult",
+    "TopicEvent",
+    "TopicInfo",
     "Verification",
 ]
 

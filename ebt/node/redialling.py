@@ -115,6 +115,10 @@ class Redialler(Redialling[Address]):
         self._connections = connections
         self._errands: Counter[str] = Counter()
 
+    def is_wanted(self, peer_id: str) -> bool:
+        """Whether the owner has asked for a connection to this peer, for good or for an errand."""
+        return peer_id in self._errands or self.is_dialling(peer_id)
+
     @asynccontextmanager
     async def visit(self, address: Address, timeout: float) -> AsyncIterator[Peer]:
         """A connection for one errand. If made for errands alone, it ends with the last of them."""
@@ -135,7 +139,7 @@ class Redialler(Redialling[Address]):
             yield peer
         finally:
             self._errands -= Counter([address.id])
-            if address.id not in self._errands and not self.is_dialling(address.id):
+            if not self.is_wanted(address.id):
                 await self._connections.hang_up(peer)
 
 

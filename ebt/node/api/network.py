@@ -56,7 +56,7 @@ class Network(Base):
         Fails after `timeout` seconds in which nothing moves.
         """
         parts, target = self._writer, _plain_address(address)
-        _check_timeout(timeout)
+        check_timeout(timeout)
         levelling = Levelling(target.id, parts.ledger, parts.connections, parts.replication)
         async with parts.redialler.visit(target, timeout):
             await levelling.wait(timeout, on_progress and (lambda: on_progress(self.progress())))
@@ -65,7 +65,7 @@ class Network(Base):
     async def caught_up(self, peer: str, *, timeout: float = 30) -> None:
         """Wait until this node and a connected peer have nothing more for each other."""
         parts, peer_id = self._writer, self._feed_key(peer)
-        _check_timeout(timeout)
+        check_timeout(timeout)
         await Levelling(peer_id, parts.ledger, parts.connections, parts.replication).wait(timeout)
 
     async def held_by(
@@ -75,7 +75,7 @@ class Network(Base):
         if not isinstance(message, Message | Entry):
             raise InvalidInputError("held_by takes a message or an entry, as `publish` returns it")
         if timeout is not None:
-            _check_timeout(timeout)
+            check_timeout(timeout)
         feed = self._feed_key(message.author, message.log if isinstance(message, Entry) else None)
         count = whole_number("peers", peers, 0)
         return await receipts.wait(self._writer, feed, message.sequence, count, timeout)
@@ -120,6 +120,6 @@ def _plain_address(text: str) -> Address:
     return address
 
 
-def _check_timeout(timeout: object) -> None:
+def check_timeout(timeout: object) -> None:
     if not isinstance(timeout, int | float) or not timeout > 0:
         raise InvalidInputError(f"the timeout must be a number of seconds above 0, not {timeout!r}")

@@ -71,7 +71,10 @@ def test_padding_up_to_the_size_limit_does_not_change_the_id():
     [
         (rsa_key(other_keys.MIN_RSA_BITS), rsa_key(other_keys.MIN_RSA_BITS - 1)),
         (rsa_key(other_keys.MAX_RSA_BITS), rsa_key(other_keys.MAX_RSA_BITS + 1)),
-        (rsa_key(2048, other_keys.MAX_RSA_EXPONENT), rsa_key(2048, other_keys.MAX_RSA_EXPONENT + 2)),
+        (
+            rsa_key(2048, other_keys.MAX_RSA_EXPONENT),
+            rsa_key(2048, other_keys.MAX_RSA_EXPONENT + 2),
+        ),
     ],
     ids=["smallest", "largest", "exponent"],
 )

@@ -1,0 +1,1 @@
+"""Live topics: drives the routers over SSB and libp2p connections."""

@@ -1,0 +1,93 @@
+"""Topics between real nodes, for tests."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from nacl.signing import SigningKey
+
+from ebt_node.netproto.libp2p import transport
+from ebt_node.netproto.libp2p.keys import format_peer_id, key_name
+from ebt_node.netproto.libp2p.multiaddr import Multiaddr
+from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
+from ebt_node.netproto.libp2p.signing import Signer
+from ebt_node.netproto.pubsub import Rpc
+from tests.support.nodes import PATIENCE_SECONDS
+
+LOOPBACK = "127.0.0.1:0"
+# Membership at ten times its usual pace.
+BRISK = {"min_interval": 0.1, "max_interval": 3, "timeout": 2}
+
+
+def topics(**table):
+    """The `settings` of a node with this `[topics]` table."""
+    return {"topics": table}
+
+
+def hub(node):
+    return node._hub
+
+
+def links(node, topic="chat"):
+    """The eager peers and the lazy peers."""
+    found = [info for info in hub(node).describe() if info.topic == topic]
+    return (set(found[0].eager), set(found[0].lazy)) if found else (set(), set())
+
+
+async def until_topics(node, ready):
+    """Wait for a condition that can change only when the node's routers act."""
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        await hub(node).changed.until(ready)
+
+
+async def meshed(node, count=1, topic="chat"):
+    await until_topics(node, lambda: len(links(node, topic)[0]) >= count)
+
+
+async def take(subscription, count=1):
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        return [await anext(subscription) for _ in range(count)]
+
+
+async def heard(subscription, count=1):
+    return [event.data for event in await take(subscription, count)]
+
+
+async def eventually(ready):
+    """For a condition that nothing signals."""
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        while not ready():
+            await asyncio.sleep(0.01)
+
+
+class ScriptedPeer:
+    """A libp2p peer that says only what a test tells it to."""
+
+    def __init__(self, key, connection, channel):
+        self.connection, self.channel = connection, channel
+        self.signer = Signer(key, 1 << 60)
+        self.id, self.feed = format_peer_id(self.signer.peer_id), key_name(self.signer.peer_id)
+        self._rpcs = []
+
+    def send(self, *messages, **parts):
+        self.channel.send([encode_rpc(Rpc(messages=messages, **parts))])
+
+    async def hear(self, wanted):
+        """The first RPC from now on for which `wanted` holds."""
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            while True:
+                if not self._rpcs:
+                    self._rpcs = list(map(decode_rpc, await self.channel.receive()))
+                if wanted(rpc := self._rpcs.pop(0)):
+                    return rpc
+
+
+@asynccontextmanager
+async def scripted_peer(node, key=None, **start):
+    key = key or SigningKey.generate()
+    connection = await transport.dial(Multiaddr.parse(node.libp2p_address), key)
+    try:
+        connection.start(**start)
+        yield ScriptedPeer(key, connection, await connection.open_pubsub())
+    finally:
+        connection.close()
+        await connection.wait_closed()
