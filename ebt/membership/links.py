@@ -15,6 +15,7 @@ from ebt_node.netproto.episub.frames import Contact, MembershipFrame, Peer, Ping
 
 # Other nodes' frames make us dial, so both the dials and what waits on them are bounded.
 MAX_DIALS = 64
+MAX_DIALS_PER_SECOND = 64
 MAX_WAITING_FRAMES = 256
 PING_ATTEMPTS = 2
 
@@ -29,7 +30,9 @@ class Link:
     topics: dict[str, None] = field(default_factory=dict)
     # How many topics have the peer as a neighbour.
     holds: int = 0
-    measured_at: float = -inf
+    heard_at: float = -inf
+    # It left our pings unanswered. Until it speaks again, it counts as being in no topic.
+    silent: bool = False
     # The pings that are out: when each nonce was sent.
     pings: dict[int, float] = field(default_factory=dict)
 
@@ -52,6 +55,8 @@ class Links:
         self.up: dict[Peer, Link] = {}
         self.timers: Timers[Peer] = Timers()
         self._dialling: dict[Peer, _Dialling] = {}
+        self._dials_left = 0
+        self._dials_renewed_at = -inf
 
     def contact(self, peer: Peer) -> Contact:
         return Contact(peer, self.up[peer].address)
@@ -83,7 +88,7 @@ class Links:
         peer, address = contact
         if peer in self.up or peer in self._dialling:
             return True
-        if address is None or peer == self.me.peer or len(self._dialling) >= MAX_DIALS:
+        if address is None or peer == self.me.peer or not self._may_dial():
             return False
         self._dialling[peer] = _Dialling(address)
         self.effects.append(Dial(peer, address))
@@ -115,9 +120,9 @@ class Links:
         return True
 
     def keep_alive(self, peer: Peer) -> None:
-        """Ping a connected peer, unless some topic has done so lately."""
+        """Ping a connected peer, unless it has spoken lately."""
         link = self.up[peer]
-        if not link.pings and self.now - link.measured_at > self.settings.max_interval / 2:
+        if not link.pings and self.now - link.heard_at > self.settings.max_interval / 2:
             self._ping(peer, link)
 
     def ponged(self, peer: Peer, link: Link, nonce: int) -> float | None:
@@ -126,7 +131,6 @@ class Links:
         if sent_at is None:
             return None
         link.pings.clear()
-        link.measured_at = self.now
         if link.holds or not link.owned:
             self.timers.cancel(peer)
         return self.now - sent_at
@@ -184,8 +188,18 @@ class Links:
                 self._ping(peer, link)
             else:
                 link.pings.clear()
+                link.topics.clear()
+                link.silent = True
                 self._check_after(peer, self.now)
                 yield peer
+
+    def _may_dial(self) -> bool:
+        if self.now >= self._dials_renewed_at + 1:
+            self._dials_left, self._dials_renewed_at = MAX_DIALS_PER_SECOND, self.now
+        if not self._dials_left or len(self._dialling) >= MAX_DIALS:
+            return False
+        self._dials_left -= 1
+        return True
 
     def _release_if_idle(self, peer: Peer, link: Link) -> None:
         if link.holds or not link.owned:

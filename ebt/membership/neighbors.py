@@ -74,6 +74,9 @@ class Neighbors:
         for peer in views.active if views.changed else views.pick([*views.active], 1):
             self._links.send(peer, update)
         views.changed = False
+        if self._settings.near_links:
+            for member in views.pick([*views.active.values()], 1):
+                self._links.measure(member.contact)
         for peer in views.active:
             self._links.keep_alive(peer)
 
@@ -98,13 +101,11 @@ class Neighbors:
         if not self._joined and self._views.active:
             self._joined = True
             self._asked.clear()
-        cutoff = self._links.now - self._settings.timeout
-        silent = [peer for peer, since in self._asked.items() if since <= cutoff]
-        for peer in silent:
-            del self._asked[peer]
-        if silent and not self._joined:
+        if not self._joined and self._asked:
             # Perhaps nobody can dial us. At 0 the first node answers over our own connection.
             self._join_ttl //= 2
+        cutoff = self._links.now - self._settings.timeout
+        self._asked = {peer: since for peer, since in self._asked.items() if since > cutoff}
 
     def _insist(self, contact: Contact) -> None:
         # Not counted as asked: a peer that is probably dead must not hold up the healing.

@@ -78,16 +78,13 @@ class Membership:
         """The connected peers that are in a topic."""
         return self._links.subscribers(topic)
 
-    def is_connected(self, peer: Peer) -> bool:
-        return peer in self._links.up
-
     def take_effects(self) -> list[Effect]:
         effects, self._links.effects = self._links.effects, []
         return effects
 
     def next_deadline(self) -> float | None:
-        links_due = self._links.timers.earliest()
-        deadline = min(links_due, self._rounds.earliest(), self._forget_seekers_at)
+        links_due = self._links.timers.earliest
+        deadline = min(links_due, self._rounds.earliest, self._forget_seekers_at)
         return None if deadline == inf else deadline
 
     # Commands.
@@ -173,9 +170,6 @@ class Membership:
         """Do whatever is due. An early call does no harm."""
         self._links.now = now
         for peer in self._links.expire():
-            if peer in self._links.up:
-                # Until it speaks again, a silent peer is no candidate for any topic.
-                self._links.up[peer].topics.clear()
             self._lose(peer, failed=True)
         for topic in self._rounds.due(now):
             if topic in self._visits and self._visits[topic].ends_at <= now:
@@ -187,13 +181,24 @@ class Membership:
             wait = self._links.settings.max_interval if self._discovery.expire() else inf
             self._forget_seekers_at = now + wait
 
+    def heard_from(self, peer: Peer, now: float) -> bool:
+        """Note a sign of life outside this protocol, which saves a ping. False if not connected."""
+        link = self._links.up.get(peer)
+        if link is None:
+            return False
+        link.heard_at = now
+        return True
+
     def receive(self, peer: Peer, frame: Frame, now: float) -> None:
         links = self._links
         link = links.up.get(peer)
         if link is None:
             return
         links.now = now
-        link.used_at = now
+        link.used_at = link.heard_at = now
+        if link.silent:
+            link.silent = False
+            links.send(peer, GetTopics())
         match frame:
             case Topics():
                 self._on_topics(peer, link, frame)

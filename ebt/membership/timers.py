@@ -9,9 +9,10 @@ Key = TypeVar("Key", str, int)
 
 
 class Timers(Generic[Key]):
-    __slots__ = ("_deadlines", "_heap")
+    __slots__ = ("_deadlines", "_heap", "earliest")
 
     def __init__(self) -> None:
+        self.earliest = inf
         self._deadlines: dict[Key, float] = {}
         # Entries that no longer match their key's deadline are skipped when they surface.
         self._heap: list[tuple[float, Key]] = []
@@ -24,19 +25,17 @@ class Timers(Generic[Key]):
             if len(self._heap) > 4 * len(self._deadlines) + 64:
                 self._heap = [(when, name) for name, when in self._deadlines.items()]
                 heapify(self._heap)
+            self.earliest = self._heap[0][0]
 
     def cancel(self, key: Key) -> None:
-        self._deadlines.pop(key, None)
-
-    def earliest(self) -> float:
-        """The next deadline, or infinity."""
-        heap = self._heap
-        while heap and self._deadlines.get(heap[0][1]) != heap[0][0]:
-            heappop(heap)
-        return heap[0][0] if heap else inf
+        if self._deadlines.pop(key, None) == self.earliest:
+            heap = self._heap
+            while heap and self._deadlines.get(heap[0][1]) != heap[0][0]:
+                heappop(heap)
+            self.earliest = heap[0][0] if heap else inf
 
     def due(self, now: float) -> Iterator[Key]:
-        while self.earliest() <= now:
-            key = heappop(self._heap)[1]
-            del self._deadlines[key]
+        while self.earliest <= now:
+            key = self._heap[0][1]
+            self.cancel(key)
             yield key

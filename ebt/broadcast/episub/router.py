@@ -125,7 +125,7 @@ class Episub(Router[Peer, Frame]):
         self._accept([one for one in arrivals if self._intake.mark_seen(one.id, now)], now)
 
     def receive(self, peer: Peer, frame: Frame, now: float) -> None:
-        if not self._membership.is_connected(peer):
+        if not self._membership.heard_from(peer, now):
             return
         if isinstance(frame, IHave):
             self._tree.on_ihave(peer, frame, now)
@@ -163,7 +163,12 @@ class Episub(Router[Peer, Frame]):
     # Output and views.
 
     def next_deadline(self) -> float | None:
-        deadline = min(self._upkeep_at, self._sweep_at, self._tree.next_deadline())
+        # Asked after every frame, and a call to `min` would double its cost.
+        deadline = self._tree.next_deadline()
+        if self._sweep_at < deadline:
+            deadline = self._sweep_at
+        if self._upkeep_at < deadline:
+            deadline = self._upkeep_at
         return None if deadline == inf else deadline
 
     def topics(self) -> Collection[str]:

@@ -162,9 +162,11 @@ class Tree:
         if not ihave.summaries:
             self._ask_to_catch_up(topic, peer, now)
         for id, hops in ihave.summaries:
-            if id not in self._intake.seen:
-                self._await(topic, id, peer, hops, now)
-            elif (entry := self.cache.by_id.get(id)) and entry.hops > hops:
+            entry = self.cache.by_id.get(id)
+            if entry is None:
+                if id not in self._intake.seen:
+                    self._await(topic, id, peer, hops, now)
+            elif entry.hops > hops and entry.message.topic == topic:
                 self._shorten(topic, entry, peer, hops)
 
     def on_catch_up(self, peer: Peer, request: CatchUp, now: float) -> None:
