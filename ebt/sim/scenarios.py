@@ -6,6 +6,8 @@ from typing import Any
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.broadcast import BroadcastSettings, CompareSettings, run_broadcast, run_compare
+from ebt_node.sim.burst import BurstSettings, run_burst
+from ebt_node.sim.membership import SwarmSettings, run_membership
 from ebt_node.sim.progress import Progress
 from ebt_node.sim.replication import ReplicationSettings, run_replication
 from ebt_node.sim.schedules import SchedulesSettings, run_schedules
@@ -24,7 +26,9 @@ class Scenario:
 
 SCENARIOS: dict[str, Scenario] = {
     "broadcast": Scenario(BroadcastSettings, run_broadcast, _BROADCAST_KEYS),
+    "burst": Scenario(BurstSettings, run_burst),
     "compare": Scenario(CompareSettings, run_compare),
+    "membership": Scenario(SwarmSettings, run_membership),
     "replication": Scenario(ReplicationSettings, run_replication),
     "schedules": Scenario(SchedulesSettings, run_schedules),
     "sybil": Scenario(SybilSettings, run_sybil),

@@ -1,13 +1,12 @@
-"""Drives the membership protocol on the model network, and takes a census of the overlay."""
+"""Drives the membership protocol on the model network."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
-from ebt_node.membership.effects import Dial, Release, Send
+from ebt_node.membership.effects import Dial, NeighborUp, Release, Send
 from ebt_node.membership.protocol import SWARM, Membership
 from ebt_node.membership.settings import MembershipSettings
 from ebt_node.netproto.episub.frames import Contact, MembershipFrame
+from ebt_node.sim.census import Census, Graph, take_census
 from ebt_node.sim.network import Network
 
 
@@ -50,59 +49,13 @@ class MemberNode:
                 network.dial(node, effect.peer)
             elif isinstance(effect, Release):
                 network.hang_up(node, effect.peer)
-            elif network.trace:
-                network.note(node, repr(effect))
+            else:
+                change = "gains" if isinstance(effect, NeighborUp) else "drops"
+                network.note(node, f"{change} the neighbour {effect.peer}")
         network.wake_at(node, self.membership.next_deadline())
 
 
-@dataclass(frozen=True, slots=True)
-class Census:
-    """The active views of the living nodes. Only links that both ends hold count as links."""
-
-    nodes: int
-    components: int
-    largest_component: int
-    # How many nodes have each number of links.
-    degrees: dict[int, int]
-    # Entries for a living peer that does not return them, and for a dead one.
-    one_sided: int
-    dead: int
-
-    @property
-    def is_sound(self) -> bool:
-        return self.components == 1 and not self.one_sided and not self.dead
-
-
-def take_census(views: Mapping[int, Collection[int]]) -> Census:
-    links = {
-        node: [peer for peer in view if node in views.get(peer, ())] for node, view in views.items()
-    }
-    entries = sum(map(len, views.values()))
-    dead = sum(peer not in views for view in views.values() for peer in view)
-    sizes = _component_sizes(links)
-    return Census(
-        nodes=len(views),
-        components=len(sizes),
-        largest_component=max(sizes, default=0),
-        degrees=dict(sorted(Counter(map(len, links.values())).items())),
-        one_sided=entries - dead - sum(map(len, links.values())),
-        dead=dead,
-    )
-
-
-def _component_sizes(links: Mapping[int, Collection[int]]) -> list[int]:
-    unvisited, sizes = set(links), []
-    while unvisited:
-        component = [unvisited.pop()]
-        for node in component:
-            reached = unvisited.intersection(links[node])
-            unvisited -= reached
-            component += reached
-        sizes.append(len(component))
-    return sizes
-
-
-class Group:
+class Swarm:
     """Nodes that join one swarm."""
 
     def __init__(self, network: Network, settings: MembershipSettings | None = None) -> None:
@@ -125,8 +78,8 @@ class Group:
         self.network.restart(node, member)
         self._enter(member, through)
 
-    def views(self, topic: str = SWARM) -> dict[int, Collection[int]]:
-        return {node: self.members[node].membership.active(topic) for node in self.network.living()}
+    def views(self) -> Graph:
+        return {node: self.members[node].membership.active(SWARM) for node in self.network.living()}
 
     def census(self) -> Census:
         return take_census(self.views())

@@ -175,6 +175,21 @@ def test_a_node_that_was_cut_off_for_a_while_catches_up():
     assert net.received[5] == [sent]
 
 
+def test_a_sender_outside_the_topic_finds_a_subscriber_again_that_was_frozen():
+    net = Routers(2)
+    net.subscribe(0)
+    net.network.connect(0, 1)
+    net.publish(1)
+    net.clock.run(1)
+    net.network.stall(0, 70)
+    net.clock.run(69)
+    assert not net.nodes[1].router.subscribers(TOPIC)
+    net.clock.run(2)
+    sent = net.publish(1)
+    net.clock.run(1)
+    assert net.received[0][-1] == sent
+
+
 def test_unsubscribing_stops_delivery_and_subscribing_again_resumes_it():
     net = joined(10)
     net.call(4, "unsubscribe", TOPIC)

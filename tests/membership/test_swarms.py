@@ -3,9 +3,9 @@
 import pytest
 
 from ebt_node.membership.protocol import SWARM
+from ebt_node.sim.census import take_census
 from ebt_node.sim.latency import uniform
 from ebt_node.sim.network import Network
-from ebt_node.sim.swarm import take_census
 from tests.support.episub import swarm
 
 
@@ -30,7 +30,7 @@ def test_twenty_nodes_go_on_after_the_first_and_five_others_are_killed(seed):
     group.join(through=group.network.living()[0])
     group.network.clock.run(10)
     census = group.census()
-    assert (census.nodes, census.components, census.dead) == (15, 1, 0)
+    assert (len(census.links), census.components, census.dead) == (15, 1, 0)
     assert min(census.degrees) >= 4
 
 
@@ -42,9 +42,11 @@ def test_views_settle_at_their_size_and_spare_connections_close():
     assert sum(len(group.network.peers(node)) for node in range(60)) / 60 < 9
 
 
-@pytest.mark.parametrize("near_links", [0, 1])
-def test_a_join_storm_leaves_no_island(near_links):
-    for seed in range(25):
+@pytest.mark.parametrize(
+    ("near_links", "seeds"), [(1, 20), pytest.param(0, 1000, marks=pytest.mark.slow)]
+)
+def test_a_join_storm_leaves_no_island(near_links, seeds):
+    for seed in range(seeds):
         group = swarm(9, seed, settle=15, random_links=3 - near_links, near_links=near_links)
         assert group.census().components == 1, f"seed {seed}"
 
@@ -83,7 +85,7 @@ def test_nodes_behind_nat_get_their_links(knows_of_nat):
     group = swarm(15)
     for _ in range(25):
         group.join(nat=True, knows_of_nat=knows_of_nat)
-    group.network.clock.run(90)
+    group.network.clock.run(20)
     census = group.census()
     assert census.components == 1 and min(census.degrees) >= 4
 

@@ -14,7 +14,7 @@ from ebt_node.netproto.episub.frames import Contact, Intent, Neighbor, Ping, Pon
 from ebt_node.netproto.pubsub import Protocol, TopicMessage, spec_id
 from ebt_node.sim.network import Network
 from ebt_node.sim.routing import RouterNode
-from ebt_node.sim.swarm import Group, contact_of
+from ebt_node.sim.swarm import Swarm, contact_of
 
 TOPIC = "chat"
 WELL_LINKED = ("me", "v", "w", "x", "y", "z", "zz")
@@ -159,7 +159,7 @@ class ScriptedRouter(Scripted):
 
 def swarm(size, seed=1, settle=30, network=None, **settings):
     """Nodes that all join through the first at the same instant."""
-    group = Group(Network(seed) if network is None else network, MembershipSettings(**settings))
+    group = Swarm(Network(seed) if network is None else network, MembershipSettings(**settings))
     for _ in range(size):
         group.join()
     group.network.clock.run(settle)
