@@ -1,0 +1,83 @@
+"""An ebt-node in a process of its own, driven by JSON lines as the JavaScript peers are.
+
+Fields named *_ms are readings of the system-wide monotonic clock.
+"""
+
+import asyncio
+import json
+import os
+import re
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+
+from ebt_node import Node
+
+ENTRY_BYTES = 500
+
+
+def now_ms():
+    return time.monotonic() * 1000
+
+
+def peak_mib():
+    """Not getrusage, whose peak includes what the parent held when it forked."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+class Commands:
+    def __init__(self, node):
+        self.node = node
+
+    async def load(self, file):
+        return asdict(await self.node.import_archive(file))
+
+    async def create(self, count, blocks, batch):
+        for log in range(count):
+            for start in range(0, blocks, max(batch, 1000)):
+                size = min(max(batch, 1000), blocks - start)
+                entries = [os.urandom(ENTRY_BYTES) for _ in range(size)]
+                batches = (entries[at : at + batch] for at in range(0, size, batch))
+                await asyncio.gather(*(self.node.append(f"log-{log}", *each) for each in batches))
+
+    async def request_many(self, feeds, log=None, keep=None):
+        await self.node.request(*feeds, log=log, keep=keep)
+
+    async def sync(self, address):
+        return asdict(await self.node.sync(address, timeout=600))
+
+    async def connect(self, address):
+        await self.node.connect(address)
+
+    async def publish(self, content):
+        started_ms = now_ms()
+        await self.node.publish(content)
+        return {"started_ms": started_ms}
+
+    async def wait(self, feed, seq):
+        await anext(self.node.read(feed, start=seq, live=True))
+        return {"at_ms": now_ms()}
+
+    async def stats(self):
+        total = (await self.node.status()).messages
+        return {"cpu_s": time.process_time(), "peak_rss_mb": peak_mib(), "total": total}
+
+    async def stop(self):
+        pass
+
+
+async def main(home):
+    requests = asyncio.StreamReader(limit=1 << 30)
+    protocol = asyncio.StreamReaderProtocol(requests)
+    await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
+    async with Node(home, listen="127.0.0.1:0") as node:
+        print(json.dumps({"id": node.id, "address": node.address}), flush=True)
+        async for line in requests:
+            fields = json.loads(line)
+            answer = await getattr(Commands(node), fields.pop("cmd"))(**fields)
+            print(json.dumps({"ok": True, **(answer or {})}), flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1]))
