@@ -34,7 +34,7 @@ class App:
         self._writable = False
 
     def call(self, operation: Operation, /, **arguments: Any) -> Any:
-        """The operation's result, as JSON values. An argument that is None is left out."""
+        """The operation's result, as JSON values. An option that is None is left out."""
         results: list[Any] = []
         self.stream(operation, results.append, **arguments)
         return results if operation.streams else results[0]
@@ -43,7 +43,11 @@ class App:
         self, operation: Operation, each: Callable[[Any], object], /, **arguments: Any
     ) -> None:
         """Call `each` with every item as it comes: a JSON value, or bytes."""
-        given = {name: value for name, value in arguments.items() if value is not None}
+        given = {
+            name: value
+            for name, value in arguments.items()
+            if value is not None or operation.parameters[name].required
+        }
         deadline = time.monotonic() + TURN_SECONDS
         if operation.needs is not Needs.READER and not self._writable:
             self.release()
@@ -55,7 +59,7 @@ class App:
                     wire.PROGRESS: lambda at: self.out.advance(*at),
                     wire.NOTICE: self.out.note,
                 }
-                return remote.run(connection, operation, given, listeners)
+                return remote.run(connection, operation, given, listeners, self.options.get("caps"))
             if operation.needs is Needs.SERVER:
                 break
             try:
@@ -79,7 +83,7 @@ class App:
 
     def name(self, feed: str) -> str:
         """How people know a feed: by its name and the start of its id, or else by its id."""
-        name = self.names.get(feed)
+        name = None if self.out.as_json else self.names.get(feed)
         return f"{safe(name)} ({feed[:9]})" if name else safe(feed)
 
     @cached_property
@@ -87,10 +91,6 @@ class App:
         """Fetched on first use, which must not be from within `stream`."""
         found: dict[str, str] = self.call(reading.names)
         return found
-
-    def announce_identity(self, node: Node) -> None:
-        if parts_of(node).created:
-            self.out.note(f"Made a new identity, {node.id}, in {self.home.path}")
 
     def release(self) -> None:
         """Close this command's own node, so that others get their turn. A call opens it again."""
@@ -109,7 +109,8 @@ class App:
             self.home.path, readonly=not writable, redial=False, wait=LOOK_SECONDS, **self.options
         )
         self._node, self._writable = await self._stack.enter_async_context(node), writable
-        self.announce_identity(node)
+        if parts_of(node).created:
+            self.out.note(f"Made a new identity, {node.id}, in {self.home.path}")
 
     async def _run_here(
         self, node: Node, operation: Operation, given: dict[str, Any], each: Callable[[Any], object]

@@ -50,13 +50,16 @@ def command(
         @wraps(function)
         def run(**arguments: Any) -> None:
             from ebt_node.cli.app import App
+            from ebt_node.cli.logs import logging_to_stderr
             from ebt_node.cli.output import Output
+            from ebt_node.node.config import Logging
             from ebt_node.storage.home import Home, default_home
 
             common = click.get_current_context().meta
             home = Home.at(common.get("home") or default_home())
             options = {"caps": common["caps"]} if "caps" in common else {}
-            with closing(App(home, Output(as_json="json" in common), options)) as app:
+            app = App(home, Output(as_json="json" in common), options)
+            with logging_to_stderr(Logging(level="error")), closing(app):
                 function(app, **arguments)
 
         declared: click.Command = (group.command if group else click.command)(name)(run)

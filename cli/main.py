@@ -17,8 +17,9 @@ from ebt_node.errors import EbtError
 # A module loads only when one of its commands runs, or for the help.
 SUBJECTS = (
     ("Start", "commands.identity", "init whoami"),
-    ("Start", "commands.serve", "serve"),
-    ("Read", "commands.reading", "clock"),
+    ("Start", "commands.serve", "serve dashboard"),
+    ("Write", "commands.publishing", "publish append follow unfollow block unblock request"),
+    ("Read", "commands.reading", "read get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers status"),
     ("Archives", "commands.archives", "export import"),
     ("Study", "sim", "sim"),

@@ -54,6 +54,15 @@ class Output:
         elif text is not None:
             self.say(text)
 
+    def message(self, form: object, text: str | None = None) -> None:
+        """As `result`, for `{key, value, timestamp}`, with numbers as the author signed them."""
+        if self.as_json:
+            from ebt_node.storage.canonical import compact
+
+            self.json_line(compact(form))
+        elif text is not None:
+            self.say(text)
+
     def json_line(self, line: bytes) -> None:
         self.raw(safe_json(line) + b"\n")
 

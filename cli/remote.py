@@ -41,10 +41,11 @@ def run(
     operation: Operation,
     arguments: Mapping[str, Any],
     listeners: Mapping[bytes, Callable[[Any], object]],
+    caps: str | None,
 ) -> None:
-    """Pass what each frame holds to the listener for its mark."""
+    """Pass what each frame holds to the listener for its mark. `caps` must be the node's."""
     with connection:
-        for mark, value in _frames(connection, operation, dict(arguments)):
+        for mark, value in _frames(connection, operation, dict(arguments), caps):
             if mark == wire.FAILURE:
                 raise wire.error_from(value)
             if mark == wire.END:
@@ -54,12 +55,12 @@ def run(
 
 
 def _frames(
-    connection: socket.socket, operation: Operation, arguments: dict[str, Any]
+    connection: socket.socket, operation: Operation, arguments: dict[str, Any], caps: str | None
 ) -> Iterator[tuple[bytes, Any]]:
     """They simply end if the connection does."""
     body = operation.body
     upload = arguments.pop(body.name) if body is not None and body.is_upload else None
-    head = json.dumps(arguments).encode()
+    head = json.dumps([arguments, caps]).encode()
     client = http.client.HTTPConnection("localhost")
     client.sock = connection
     with contextlib.suppress(OSError, http.client.HTTPException):

@@ -65,7 +65,7 @@ class HomeLock:
             self._lock.acquire(blocking=False)
         except Timeout:
             raise HomeBusyError(
-                f"the home {self._home.path} is held by {self._describe_holder()};"
+                f"the home {self._home.path} is held by {self.describe_holder()};"
                 " stop that process, or use another home"
             ) from None
         except OSError as error:
@@ -81,7 +81,7 @@ class HomeLock:
     def release(self) -> None:
         self._lock.release()
 
-    def _describe_holder(self) -> str:
+    def describe_holder(self) -> str:
         try:
             return self._holder.read_text("utf-8", "replace")[:200] or "another process"
         except OSError:

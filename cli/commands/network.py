@@ -9,16 +9,26 @@ from ebt_node.cli.command import command
 from ebt_node.cli.output import count, size
 from ebt_node.web.operations import network
 
+hops_option = click.option(
+    "--hops", metavar="N", type=click.IntRange(0), help="Fetch feeds this far away.  [default: 2]"
+)
+logs_option = click.option(
+    "--logs", metavar="PATTERN", multiple=True, help="Also fetch named logs, such as 'sensor-*'."
+)
+
 
 @command()
 @click.argument("address")
 @click.option(
     "--timeout", metavar="S", default=30.0, help="Fail after this long with no progress (30)."
 )
-def sync(app: App, address: str, timeout: float) -> None:
+@hops_option
+@logs_option
+def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[str, ...]) -> None:
     """Replicate both ways with a peer until level, then exit."""
+    app.options["hops"] = hops
     with app.out.progress("Syncing"):
-        done = app.call(network.sync, address=address, timeout=timeout)
+        done = app.call(network.sync, address=address, timeout=timeout, hops=hops, logs=list(logs))
     app.out.result(
         done,
         f"Received {count(done['received'], 'message')} and sent {done['sent']:,}"

@@ -1,9 +1,84 @@
 """Reading what the node holds."""
 
+import time
+from typing import Any
+
+import click
+
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
-from ebt_node.storage import ids
+from ebt_node.cli.remote import NodeStoppedError
+from ebt_node.storage import canonical, ids
+from ebt_node.web import wire
 from ebt_node.web.operations import reading
+
+_CONTACTS = (
+    ("blocking", True, "blocks"),
+    ("following", True, "follows"),
+    ("blocking", False, "unblocks"),
+    ("following", False, "unfollows"),
+)
+
+
+@command()
+@click.argument("feed")
+@click.option("--log", metavar="NAME", help="Read this log of the feed.")
+@click.option("--from", "start", metavar="SEQ", type=click.IntRange(0), help="The lowest sequence.")
+@click.option("--to", "end", metavar="SEQ", type=click.IntRange(0), help="The highest sequence.")
+@click.option("--limit", metavar="N", type=click.IntRange(0), help="Stop after this many.")
+@click.option("--reverse", is_flag=True, help="Newest first.")
+@click.option("--live", is_flag=True, help="Then wait for new ones.")
+def read(app: App, feed: str, **span: Any) -> None:
+    """Print a feed's messages, or the entries of one of its logs, in order."""
+    if span["live"] and span["reverse"]:
+        raise click.UsageError("Give either --live or --reverse.")
+    people, shown = not app.out.as_json, 0
+    if people:
+        _ = app.names  # They cannot be fetched in the middle of the stream.
+
+    def show(item: dict[str, Any]) -> None:
+        nonlocal shown
+        shown += 1
+        if span["log"] is None:
+            signed = item["value"]
+            app.out.message(item, _line(signed, _gist(signed["content"], app)) if people else None)
+        else:
+            signed = item
+            app.out.result(
+                item, _line(item, wire.dumps(item["value"]).decode()) if people else None
+            )
+        span["start"] = signed["sequence"] + 1
+        span["limit"] = span["limit"] and span["limit"] - 1
+
+    while True:
+        try:
+            app.stream(reading.read, show, feed=feed, **span)
+            break
+        except NodeStoppedError:  # The store is still there, so a reader goes on from its place.
+            if span["reverse"]:
+                raise
+    if people and not shown:
+        app.out.note("Nothing of that is held. `ebt-node clock` shows what is.")
+
+
+@command()
+@click.argument("id")
+def get(app: App, id: str) -> None:
+    """Print one message, by its id."""
+    message = app.call(reading.get, id=id)
+    app.out.message(message)
+    if not app.out.as_json:
+        signed = message["value"]
+        app.out.fields(
+            {
+                "id": message["key"],
+                "author": app.name(signed["author"]),
+                "sequence": signed["sequence"],
+                "signed": _when(signed["timestamp"]),
+                "stored": _when(message["timestamp"]),
+                "content": canonical.compact(signed["content"]).decode(),
+            }
+        )
 
 
 @command()
@@ -17,3 +92,29 @@ def clock(app: App) -> None:
         keys = ((*ids.split_key(key), sequence) for key, sequence in sorted(heads.items()))
         rows = [(feed, app.names.get(feed, ""), log or "", head) for feed, log, head in keys]
         app.out.table(("feed", "name", "log", "sequence"), rows)
+
+
+def _line(item: dict[str, Any], text: str) -> str:
+    return f"{item['sequence']:>6}  {_when(item['timestamp'])}  {text}"
+
+
+def _when(milliseconds: float) -> str:
+    """An author may claim any time."""
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(milliseconds / 1000))
+    except (OverflowError, OSError, ValueError):
+        return f"{milliseconds:>19g}"
+
+
+def _gist(content: Any, app: App) -> str:
+    """The kind comes first, so that no post can pass for a follow."""
+    match content:
+        case str():
+            return "private"
+        case {"type": "post", "text": str(text)}:
+            return f"post     {text}"
+        case {"type": "contact", "contact": contact} if ids.is_feed_id(contact):
+            for field, value, verb in _CONTACTS:
+                if content.get(field) is value:
+                    return f"contact  {verb} {app.name(contact)}"
+    return canonical.compact(content).decode()

@@ -1,44 +1,80 @@
 """Running the node."""
 
 import asyncio
+import os
 import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from ebt_node.cli.app import TURN_SECONDS, App
 from ebt_node.cli.command import command
+from ebt_node.cli.commands.network import hops_option, logs_option
+from ebt_node.cli.logs import logging_to_stderr
 from ebt_node.errors import HomeBusyError
 from ebt_node.node import config
 from ebt_node.node.api import Node
+from ebt_node.node.api.base import parts_of
+from ebt_node.node.waiting import log
+from ebt_node.storage.home import HomeLock
+from ebt_node.web.operations import signing_in
 
 DEFAULT_LISTEN = f"0.0.0.0:{config.DEFAULT_PORT}"
 
 
 @command()
 @click.option("--listen", metavar="H:P", help=f"For SSB peers.  [default: {DEFAULT_LISTEN}]")
-@click.option("--http", metavar="H:P", help="For the HTTP API and the dashboard.")
+@click.option("--http", metavar="H:P", help="For HTTP.  [default: 127.0.0.1:8009]")
 @click.option("--libp2p", metavar="H:P", help="For libp2p peers.  [default: nowhere]")
 @click.option("--external", metavar="H[:P]", help="The address to give out, if it differs.")
 @click.option("--connect", metavar="ADDRESS", multiple=True, help="Stay connected to this peer.")
 @click.option("--join", metavar="ADDRESS", multiple=True, help="Join this peer's swarm.")
-@click.option("--hops", metavar="N", type=int, help="Fetch feeds this far away.  [default: 2]")
-@click.option("--logs", metavar="PATTERN", multiple=True, help="Also fetch these named logs.")
+@hops_option
+@logs_option
 @click.option("--router", metavar="NAME", help="For topics.  [default: gossipsub]")
 @click.option("--lan/--no-lan", default=None, help="Find peers on the local network.")
-def serve(app: App, **flags: Any) -> None:
-    """Run the peer until SIGINT or SIGTERM. Port 0 picks a free port."""
-    given = app.options | {name: value for name, value in flags.items() if value not in (None, ())}
+@click.option("--allow", metavar="FEED", multiple=True, help="Talk to these peers alone.")
+@click.option("--log-level", type=click.Choice(config.LOG_LEVELS), help="[default: info]")
+@click.option("--log-format", type=click.Choice(config.LOG_FORMATS), help="[default: text]")
+def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any) -> None:
+    """Run the peer until SIGINT or SIGTERM.
+
+    Port 0 picks a free port. Each flag overrides the same setting in the home's config.toml.
+    """
+    flags["logging"] = _given({"level": log_level, "format": log_format})
+    given = app.options | _given(flags)
     settings = config.load(app.home.config, given)
     if app.is_served():
-        raise HomeBusyError(f"a node is already serving {app.home.path}; stop it first")
-    asyncio.run(_serve(app, settings, given))
+        raise HomeBusyError(
+            f"the home {app.home.path} is being served by {HomeLock(app.home).describe_holder()};"
+            " stop that process, or use another home"
+        )
+    with logging_to_stderr(settings.logging), suppress(asyncio.CancelledError):
+        asyncio.run(_serve(app, settings, given))
+
+
+@command()
+@click.option("--open/--no-open", "open_", default=True, help="Open it in a browser, if any.")
+def dashboard(app: App, open_: bool) -> None:
+    """Open the running node's dashboard, signed in.
+
+    The link works once, within ten minutes.
+    """
+    link = app.call(signing_in.sign_in_link)
+    app.out.result(link, link["url"])
+    has_screen = sys.platform != "linux" or not {"DISPLAY", "WAYLAND_DISPLAY"}.isdisjoint(
+        os.environ
+    )
+    if open_ and has_screen and sys.stdout.isatty() and not app.out.as_json:
+        click.launch(link["url"])
 
 
 async def _serve(app: App, settings: config.Config, given: dict[str, Any]) -> None:
     from ebt_node.web.server import serving
 
-    stop = asyncio.Event()
     node = Node(
         app.home.path,
         listen=settings.listen or DEFAULT_LISTEN,
@@ -47,12 +83,27 @@ async def _serve(app: App, settings: config.Config, given: dict[str, Any]) -> No
         wait=TURN_SECONDS,
         settings=given,
     )
+    stop, starting = asyncio.Event(), asyncio.current_task()
+    _on_stop_signal(starting.cancel if starting else stop.set)
     async with node, serving(node, app.home, settings.http) as url:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        app.announce_identity(node)
+        _on_stop_signal(stop.set)
+        if parts_of(node).created:
+            log.info("Made a new identity, %s, in %s", node.id, app.home.path)
         libp2p = getattr(node, "libp2p_address", None) if settings.libp2p else None
         ready = {"id": node.id, "address": node.address, "http": url, "libp2p": libp2p}
         app.out.result(ready)
         app.out.fields({name: value for name, value in ready.items() if value})
+        log.info("serving at %s, with HTTP at %s", node.address, url)
+        for warning in (await node.status()).warnings:
+            log.warning("%s", warning)
         await stop.wait()
+    log.info("stopped")
+
+
+def _on_stop_signal(act: Callable[[], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, act)
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value not in (None, ())}

@@ -2,9 +2,11 @@
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from contextlib import suppress
+from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
@@ -18,8 +20,26 @@ from ebt_node.storage.textfiles import read_text
 
 DEFAULT_PORT = 8008
 MAX_HOPS = 16
+LOG_LEVELS = ("debug", "info", "warning", "error")
+LOG_FORMATS = ("text", "json")
 
 Section = TypeVar("Section")
+
+_FLAGS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([KMGT])(i?)B", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Logging:
+    level: str = "info"
+    format: str = "text"
+
+    def __post_init__(self) -> None:
+        for name, choices in (("level", LOG_LEVELS), ("format", LOG_FORMATS)):
+            if (value := getattr(self, name)) not in choices:
+                raise InvalidInputError(
+                    f"the setting logging.{name} must be one of {', '.join(choices)}, not {value!r}"
+                )
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +48,8 @@ class Config:
     listen: str | None = None
     http: str | None = None
     libp2p: str | None = None
+    # More names by which the HTTP API may be reached, such as that of a proxy.
+    http_hosts: tuple[str, ...] = ()
     # HOST[:PORT] to give out, if not the one listened on.
     external: str | None = None
     caps: str = ids.to_base64(MAIN_NETWORK)
@@ -44,10 +66,10 @@ class Config:
     disk_budget: int = 0
     limits: TransportLimits = field(default_factory=TransportLimits)
     replication: Settings = field(default_factory=Settings)
+    logging: Logging = field(default_factory=Logging)
     # Checked by the parts that use them, with `section`.
     topics: dict[str, Any] = field(default_factory=dict)
     pub: dict[str, Any] = field(default_factory=dict)
-    logging: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for place in (self.listen, self.http, self.libp2p, self.external):
@@ -66,19 +88,20 @@ def parse_key_name(text: str) -> str:
 
 def load(path: Path | None, arguments: Mapping[str, object]) -> Config:
     """An argument that is None is not given."""
-    stored = _read(path) if path is not None and path.exists() else {}
-    try:
-        section(Config, stored)
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{path}: {error}") from None
-    merged = stored | _environment()
-    for name, value in arguments.items():
-        below = merged.get(name)
-        if isinstance(value, Mapping) and isinstance(below, dict):
-            merged[name] = below | dict(value)
-        elif value is not None:
-            merged[name] = value
-    return section(Config, merged)
+    stored = _read(path) if path is not None and os.path.exists(path) else {}
+    merged: dict[str, Any] = {}
+    for origin, layer in ((path, stored), ("the environment", _environment()), (None, arguments)):
+        for name, value in layer.items():
+            below = merged.get(name)
+            if isinstance(value, Mapping) and isinstance(below, dict):
+                merged[name] = below | dict(value)
+            elif value is not None:
+                merged[name] = value
+        try:
+            config = section(Config, merged)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"{origin}: {error}" if origin else str(error)) from None
+    return config
 
 
 def section(kind: type[Section], values: Mapping[str, object], prefix: str = "") -> Section:
@@ -97,6 +120,10 @@ def _checked(kind: Any, value: object, name: str) -> object:
         return section(kind, value, f"{name}.")
     if kind == tuple[str, ...] and isinstance(value, str | list | tuple):
         value = (value,) if isinstance(value, str) else tuple(value)
+    is_size = kind is int and name.endswith(("bytes", "budget"))
+    if is_size and isinstance(value, str) and (size := _SIZE.fullmatch(value.strip())):
+        unit = (1024 if size[3] else 1000) ** ("KMGT".index(size[2].upper()) + 1)
+        value = round(float(size[1]) * unit)
     description, fits = _KINDS.get(kind, ("a table", lambda _: False))
     if not fits(value):
         raise InvalidInputError(f"the setting {name} must be {description}, not {value!r}")
@@ -125,19 +152,36 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _environment() -> dict[str, object]:
-    """EBT_NODE_HOPS=3 and the like. A list is split at commas."""
-    types = get_type_hints(Config)
+    """EBT_NODE_HOPS=3, or for a key of a table EBT_NODE_LOGGING_LEVEL=debug."""
+    given = {
+        name.removeprefix("EBT_NODE_").lower(): text.strip()
+        for name, text in os.environ.items()
+        if name.startswith("EBT_NODE_") and text.strip()
+    }
+    return _from_texts(Config, given) if given else {}
+
+
+def _from_texts(table: Any, given: Mapping[str, str]) -> dict[str, object]:
     found: dict[str, object] = {}
-    for name in (setting.name for setting in fields(Config)):
-        text = os.environ.get(f"EBT_NODE_{name.upper()}", "").strip()
-        if not text:
-            continue
-        if types[name] is int and text.isdecimal():
-            found[name] = int(text)
-        elif types[name] is bool:
-            found[name] = {"1": True, "true": True, "0": False, "false": False}.get(text, text)
-        elif types[name] == tuple[str, ...]:
-            found[name] = [item.strip() for item in text.split(",")]
-        else:
-            found[name] = text
+    for name, kind in get_type_hints(table).items():
+        prefix = f"{name}_"
+        inner = {key.removeprefix(prefix): given[key] for key in given if key.startswith(prefix)}
+        if inner and is_dataclass(kind):
+            found[name] = _from_texts(kind, inner)
+        elif inner and kind == dict[str, Any]:
+            found[name] = {key: _from_text(Any, text) for key, text in inner.items()}
+        elif name in given:
+            found[name] = _from_text(kind, given[name])
     return found
+
+
+def _from_text(kind: Any, text: str) -> object:
+    """A list is split at commas. What is not of its kind is left for `section` to refuse."""
+    if kind == tuple[str, ...]:
+        return [item.strip() for item in text.split(",") if item.strip()]
+    if kind is bool:
+        return _FLAGS.get(text.lower(), text)
+    if kind in (int, float, Any):
+        with suppress(ValueError, RecursionError):
+            return tomllib.loads(f"value = {text}")["value"]
+    return text

@@ -1,7 +1,8 @@
 """Decides which feeds and logs are fetched, and tells the replicator as that changes."""
 
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ class Interests:
         self._ebt = ebt
         self._own_id = ebt.holdings.own_id
         self._patterns = log_patterns
+        # The hops and log patterns of the node itself, then of each sync that asks for more.
+        self._reaches = [(hops, log_patterns)]
         self._now = now
         self.graph = FollowGraph(self._own_id, hops, stored.edges)
         # Requests made by hand, with how much to keep (0: all).
@@ -68,6 +71,23 @@ class Interests:
                 self.requests[feed] = keep
         self._note_logs(feeds)
         self._review(map(ids.author_of, feeds))
+
+    @contextmanager
+    def widened(self, hops: int, log_patterns: Sequence[str]) -> Iterator[None]:
+        """Fetch at least this much, for a while."""
+        self._reaches.append((hops, log_patterns))
+        try:
+            self._apply_reaches()
+            yield
+        finally:
+            self._reaches.remove((hops, log_patterns))
+            self._apply_reaches()
+
+    def _apply_reaches(self) -> None:
+        before, hops = self.graph, max(hops for hops, _ in self._reaches)
+        self.graph = FollowGraph(self._own_id, hops, before.edges)
+        self._patterns = [pattern for _, patterns in self._reaches for pattern in patterns]
+        self._review([*before.distances, *self.graph.distances, *map(ids.author_of, self.requests)])
 
     def set_shed(self, feeds: set[str]) -> None:
         changed, self.shed = feeds ^ self.shed, feeds

@@ -10,12 +10,14 @@ from aiohttp import web
 from ebt_node.errors import StorageError
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
+from ebt_node.web.access import Access
 
 MAX_JSON_BYTES = 16 << 20
 MAX_UPLOAD_BYTES = 64 << 30
 _CHUNK_BYTES = 1 << 20
 
 NODE = web.AppKey("node", Node)
+ACCESS = web.AppKey("access", Access)
 
 
 async def spooled(request: web.Request, stack: AsyncExitStack) -> IO[bytes]:

@@ -26,11 +26,13 @@ from functools import cached_property
 from typing import IO, TYPE_CHECKING, Annotated, Any, TypeVar, get_args, get_type_hints
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.storage import ids
 from ebt_node.web import schema
 
 if TYPE_CHECKING:
     from ebt_node.node.api import Node
     from ebt_node.node.parts import Parts
+    from ebt_node.web.access import Access
 
 Item = TypeVar("Item")
 
@@ -55,12 +57,17 @@ class Call:
     node: "Node"
     progress: Callable[[int, int], object] = lambda done, total: None
     notice: Callable[[str], object] = lambda text: None
+    # Who may use the HTTP API. None unless the node is being served.
+    access: "Access | None" = None
 
     @property
     def parts(self) -> "Parts":
         from ebt_node.node.api.base import parts_of
 
         return parts_of(self.node)
+
+    def feed_id(self, text: str) -> str:
+        return self.node.id if text == "me" else ids.parse_feed_id(text)
 
 
 class Page(list[Item]):
@@ -108,6 +115,11 @@ class Operation:
     @property
     def streams(self) -> bool:
         return inspect.isasyncgenfunction(self.function)
+
+    @property
+    def content_type(self) -> str:
+        """Of a stream."""
+        return self.media_type if self.result is bytes else "application/x-ndjson"
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:

@@ -7,10 +7,12 @@ from typing import Any
 
 from aiohttp import web
 
-from ebt_node.errors import EbtError, NotFoundError
+from ebt_node.errors import EbtError, InvalidInputError, NotFoundError
+from ebt_node.netproto.ssb.address import parse_caps
+from ebt_node.node.api.base import parts_of
 from ebt_node.node.waiting import Signal, log
 from ebt_node.web import wire
-from ebt_node.web.bodies import NODE, spooled
+from ebt_node.web.bodies import ACCESS, NODE, spooled
 from ebt_node.web.operation import Call
 from ebt_node.web.operations import every_operation
 
@@ -78,6 +80,7 @@ async def _produce(request: web.Request, frames: _Frames) -> None:
         request.app[NODE],
         lambda done, total: frames.put(wire.PROGRESS, [done, total]),
         lambda text: frames.put(wire.NOTICE, text),
+        request.app[ACCESS],
     )
     async with AsyncExitStack() as stack:
         if operation.body is not None and operation.body.is_upload:
@@ -92,5 +95,9 @@ async def _produce(request: web.Request, frames: _Frames) -> None:
 
 async def _arguments(request: web.Request) -> dict[str, Any]:
     size = int(request.headers[wire.ARGUMENTS_HEADER])
-    given: dict[str, Any] = json.loads(await request.content.readexactly(size))
-    return given
+    given, caps = json.loads(await request.content.readexactly(size))
+    if caps is not None and parse_caps(caps) != parts_of(request.app[NODE]).connections.caps:
+        raise InvalidInputError(
+            "the running node is on another network; leave --caps out, or restart `serve` with it"
+        )
+    return dict(given)

@@ -1,44 +1,86 @@
 """Serves a node: to commands on the socket in its home, and to apps over HTTP."""
 
+import logging
+import os
 import socket
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from aiohttp import web
 
-from ebt_node.errors import StorageError
+from ebt_node.errors import NetworkError, StorageError
+from ebt_node.netproto.ssb.address import parse_host_port
 from ebt_node.node.api import Node
+from ebt_node.node.api.base import parts_of
+from ebt_node.node.waiting import log
 from ebt_node.storage.home import Home
-from ebt_node.web import wire
-from ebt_node.web.bodies import NODE
+from ebt_node.web import api, wire
+from ebt_node.web.access import Access, is_loopback, load_token
+from ebt_node.web.bodies import ACCESS, NODE
 from ebt_node.web.relay import relay
 
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8009
 # How long a request under way may take to finish, once the node is told to stop.
 GRACE_SECONDS = 0.5
 
+# aiohttp quotes a malformed request in its log, token and all. We log failures ourselves.
+_unheard = logging.Logger("aiohttp", logging.CRITICAL + 1)
+
 
 @asynccontextmanager
-async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str | None]:
-    """Gives the base URL, if there is one. The node must hold the home's lock."""
+async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str]:
+    """Gives the base URL. The node must hold the home's lock."""
+    host, port = parse_host_port(http or DEFAULT_HOST, DEFAULT_PORT)
+    access = Access(load_token(home.token), host, parts_of(node).config.http_hosts)
+    commands = web.Application()
+    commands.router.add_post(wire.CALL_PATH + "{name}", relay)
     async with AsyncExitStack() as stack:
-        commands = web.Application()
-        commands[NODE] = node
-        commands.router.add_post(wire.CALL_PATH + "{name}", relay)
-        private = stack.enter_context(_private_socket(home.socket))
+
+        async def start(app: web.Application, listener: socket.socket) -> None:
+            stack.enter_context(listener)
+            app[NODE], app[ACCESS] = node, access
+            runner = web.AppRunner(
+                app,
+                access_log=None,
+                logger=_unheard,
+                handler_cancellation=True,
+                shutdown_timeout=GRACE_SECONDS,
+                auto_decompress=False,
+            )
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            await web.SockSite(runner, listener).start()
+
+        public = _http_socket(host, port, or_any_port=http is None)
+        access.url = _url(host, public.getsockname()[1])
+        await start(api.application(), public)
+        await start(commands, _private_socket(home.socket))
         stack.callback(home.socket.unlink, missing_ok=True)
-        await web.SockSite(await _runner(commands, stack), private).start()
-        yield None
+        if not is_loopback(host):
+            log.warning("HTTP on %s is not encrypted; put a proxy with TLS in front", host)
+        yield access.url
 
 
-async def _runner(app: web.Application, stack: AsyncExitStack) -> web.AppRunner:
-    # No access log: a query may hold a sign-in code or an invite.
-    runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=GRACE_SECONDS
-    )
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    return runner
+def _http_socket(host: str, port: int, *, or_any_port: bool) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    if or_any_port:  # Nobody chose it, so a second node on this machine need not fail.
+        with suppress(OSError):
+            return socket.create_server((host, port), family=family)
+        port = 0
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        known = error.errno is not None and error.errno > 0
+        cause = os.strerror(error.errno or 0).lower() if known else "there is no such host"
+        raise NetworkError(
+            f"cannot serve HTTP on {host} port {port}: {cause}; choose another with --http"
+        ) from None
+
+
+def _url(host: str, port: int) -> str:
+    host = {"0.0.0.0": DEFAULT_HOST, "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _private_socket(path: Path) -> socket.socket:

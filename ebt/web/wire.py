@@ -14,7 +14,7 @@ from ebt_node import errors
 from ebt_node.storage import canonical
 from ebt_node.storage.messages import Entry, Message
 
-# Over the socket, a command posts its arguments here as JSON, then any upload.
+# Over the socket, a command posts JSON here, then any upload: its arguments, and its --caps.
 CALL_PATH = "/call/"
 ARGUMENTS_HEADER = "Arguments-Length"
 # The answer is a run of frames: a mark, then JSON and a line feed. That of BYTES is their number,

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from typing import Annotated, TypedDict
 
 from ebt_node.node import exporting
-from ebt_node.storage import ids
 from ebt_node.web.operation import Call, Feed, Needs, Upload, operation
 
 MAX_PROBLEMS = 100
@@ -24,7 +23,7 @@ async def export_archive(
 ) -> AsyncIterator[bytes]:
     """Feeds with their logs, as an archive."""
     store = call.parts.store
-    authors = [call.node.id if name == "me" else ids.parse_feed_id(name) for name in feed or ()]
+    authors = [call.feed_id(name) for name in feed or ()]
     heads = await exporting.choose(store, authors)
     done, total = 0, sum(head.sequence - head.first + 1 for head in heads.values())
     async for count, chunk in exporting.chunks(store, heads):

@@ -1,10 +1,13 @@
 """Connections, syncing, and how far along the node is."""
 
+from contextlib import ExitStack
 from typing import Annotated
 
+from ebt_node.node.config import MAX_HOPS
 from ebt_node.node.levelling import SyncResult
 from ebt_node.node.reports import PeerInfo, Status
 from ebt_node.web.operation import Call, Needs, operation
+from ebt_node.web.schema import Between
 
 Address = Annotated[str, "`net:HOST:PORT~shs:KEY`, or a libp2p multiaddr."]
 
@@ -38,10 +41,23 @@ async def sync(
     call: Call,
     address: Address,
     timeout: Annotated[float, "Fail after this many seconds with no progress."] = 30,
+    hops: Annotated[int | None, "Fetch feeds this far away.", Between(0, MAX_HOPS)] = None,
+    logs: Annotated[list[str] | None, "Patterns of named logs to fetch too."] = None,
 ) -> SyncResult:
-    """Replicate both ways until level with a peer."""
-    return await call.node.sync(
-        address,
-        timeout=timeout,
-        on_progress=lambda at: call.progress(at.current - at.start, at.total - at.start),
-    )
+    """Replicate both ways until level with a peer.
+
+    `hops` and `logs` add to the node's own settings, for as long as this takes.
+    """
+    ledger, own_hops = call.parts.ledger, call.parts.config.hops
+    if hops is not None and hops < own_hops:
+        call.notice(f"The running node goes on fetching within {own_hops} hops.")
+    with ExitStack() as stack:
+        if logs or (hops or 0) > own_hops:
+            stack.callback(ledger.react)
+            stack.enter_context(ledger.interests.widened(hops or 0, logs or ()))
+            ledger.react()
+        return await call.node.sync(
+            address,
+            timeout=timeout,
+            on_progress=lambda at: call.progress(at.current - at.start, at.total - at.start),
+        )

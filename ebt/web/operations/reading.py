@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, TypedDict
 
-from ebt_node.node.readers import Change
+from ebt_node.node.readers import Change, latest_cursor
 from ebt_node.storage.messages import Entry, Message
 from ebt_node.storage.records import MAX_SEQUENCE
 from ebt_node.web.operation import Call, Feed, Needs, Page, operation
@@ -22,6 +22,10 @@ Limit = Annotated[int, "The most items in a page.", Between(1, MAX_PAGE_ITEMS)]
 
 class Id(TypedDict):
     id: str
+
+
+class Cursor(TypedDict):
+    cursor: str
 
 
 @operation("GET /api/whoami", Needs.READER)
@@ -109,6 +113,12 @@ async def changes(
         found.append(change)
         size += _size(change.message)
     return Page(found, None)
+
+
+@operation("GET /api/cursor", Needs.READER)
+async def cursor(call: Call) -> Cursor:
+    """The cursor after which only what is still to arrive follows."""
+    return {"cursor": await latest_cursor(call.parts.ledger)}
 
 
 def _size(item: Message | Entry) -> int:

@@ -1,0 +1,175 @@
+"""Writing to the own feed and logs, and choosing what to fetch."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import click
+
+from ebt_node.cli.app import App
+from ebt_node.cli.command import command
+from ebt_node.cli.feeding import Feeding
+from ebt_node.cli.output import count
+from ebt_node.errors import InvalidInputError
+from ebt_node.node.ledger import now_ms
+from ebt_node.storage import canonical, classic, ids, logs, textfiles, values
+from ebt_node.storage.identity import Identity
+from ebt_node.storage.streams import name_of
+from ebt_node.web.operation import Operation
+from ebt_node.web.operations import publishing
+
+# One commit. A running node stores nothing else meanwhile.
+BATCH_CONTENTS = 1000
+
+force_option = click.option(
+    "--force", is_flag=True, help="Sign even though your feed may be longer elsewhere."
+)
+
+
+@command()
+@click.argument("text", required=False)
+@click.option("--content", metavar="JSON", help='Any content, such as \'{"type": "about"}\'.')
+@click.option("--file", metavar="F", help="One content a line; - is stdin.")
+@click.option(
+    "--expect",
+    metavar="SEQ",
+    type=click.IntRange(1),
+    help="The sequence that the first message should get, which makes a retry safe.",
+)
+@force_option
+def publish(
+    app: App,
+    text: str | None,
+    content: str | None,
+    file: str | None,
+    expect: int | None,
+    force: bool,
+) -> None:
+    """Add to your main feed. TEXT makes a post."""
+    if [text, content, file].count(None) != 2:
+        raise click.UsageError("Give one of TEXT, --content and --file.")
+    if file is not None:
+        _publish_file(app, file, expect, force)
+        return
+    if text is not None and not text.strip():
+        raise InvalidInputError("the text is empty, and a post is for good; write something")
+    body = {"type": "post", "text": text} if content is None else _json(content, "--content")
+    message = app.call(publishing.publish, content=body, expect=expect, force=force)
+    app.out.message(message, f"Published {message['key']} as {message['value']['sequence']}.")
+
+
+@command()
+@click.argument("log")
+@click.argument("value", required=False)
+@click.option("--file", metavar="F", help="One value a line; - is stdin.")
+@force_option
+def append(app: App, log: str, value: str | None, file: str | None, force: bool) -> None:
+    """Add JSON values to one of your named logs.
+
+    {"$bytes": "BASE64"} stands for raw bytes. Put -- before a negative number.
+    """
+    if (value is None) == (file is None):
+        raise click.UsageError("Give either VALUE or --file.")
+    last: dict[str, Any] = {}
+
+    def send(forms: list[Any]) -> None:
+        last.update(app.call(publishing.append, log=log, values=forms, force=force))
+
+    def cut(forms: Iterable[Any]) -> Iterator[list[Any]]:
+        return map(values.to_json, logs.batches(map(values.from_json, forms)))
+
+    if value is not None:
+        send([_json(value, "the value")])
+    elif file is not None:
+        with app.out.progress("Appending"):
+            Feeding(app, lambda form: values.pack(values.from_json(form)), cut, send).run(file)
+        if not last:
+            raise InvalidInputError(f"{name_of(file)} holds no value; write one JSON value a line")
+    app.out.result(last, f"The log {log} now ends at {last['sequence']:,}.")
+
+
+def _contact_command(operation: Operation, done: str) -> click.Command:
+    def contact(app: App, feed: str, force: bool) -> None:
+        message = app.call(operation, feed=feed, force=force)
+        app.out.message(message, f"{done} {app.name(message['value']['content']['contact'])}.")
+
+    contact.__doc__ = operation.function.__doc__
+    return command(operation.name)(click.argument("feed")(force_option(contact)))
+
+
+follow = _contact_command(publishing.follow, "Following")
+unfollow = _contact_command(publishing.unfollow, "No longer following")
+block = _contact_command(publishing.block, "Blocked")
+unblock = _contact_command(publishing.unblock, "Unblocked")
+
+
+@command()
+@click.argument("feeds", nargs=-1, metavar="[FEED]...")
+@click.option("--file", metavar="F", help="One feed a line; - is stdin.")
+@click.option("--log", metavar="NAME", help="Fetch this log of each feed.")
+@click.option(
+    "--keep", metavar="N", type=click.IntRange(1), help="Hold only about the log's last N entries."
+)
+@click.option("--stop", is_flag=True, help="End an earlier request. What is held stays.")
+def request(
+    app: App,
+    feeds: tuple[str, ...],
+    file: str | None,
+    log: str | None,
+    keep: int | None,
+    stop: bool,
+) -> None:
+    """Fetch feeds, or one log of each, with no public follow."""
+    if not feeds and file is None:
+        raise click.UsageError("Give at least one FEED, or --file.")
+    wanted = list(dict.fromkeys([*feeds, *(() if file is None else _listed_feeds(file))]))
+    app.call(publishing.request, feeds=wanted, log=log, keep=keep, stop=stop)
+    what = ("" if log is None else f"the log {log} of ") + count(len(wanted), "feed")
+    app.out.say(f"No longer requesting {what}." if stop else f"Requested {what}.")
+
+
+def _publish_file(app: App, file: str, expect: int | None, force: bool) -> None:
+    rehearser, previous = Identity.generate(), bytes(32)
+
+    def check(content: object) -> None:
+        classic.create(rehearser, previous, 2, content, now_ms())
+
+    def cut(contents: Iterable[Any]) -> Iterator[list[Any]]:
+        rest = iter(contents)
+        return iter(lambda: list(islice(rest, BATCH_CONTENTS)), [])
+
+    def send(contents: list[Any]) -> None:
+        at = None if expect is None else expect + feeding.sent
+        for message in app.call(
+            publishing.publish_batch, contents=contents, expect=at, force=force
+        ):
+            app.out.message(message)
+
+    feeding = Feeding(app, check, cut, send, unwrap_arrays=True)
+    with app.out.progress("Publishing"):
+        feeding.run(file)
+    app.out.say(f"Published {count(feeding.sent, 'message')}.")
+
+
+def _json(text: str, what: str) -> Any:
+    try:
+        return canonical.loads_unrounded(text.lstrip("\ufeff"))
+    except InvalidInputError as error:
+        raise InvalidInputError(
+            f"{what} is {error}; JSON puts text in double quotes, as in '\"hello\"'"
+        ) from None
+
+
+def _listed_feeds(file: str) -> list[str]:
+    """One a line, perhaps with commas, a comment, or the brackets of a JSON array around them."""
+    found = []
+    for number, line in enumerate(textfiles.read_text(file).split("\n"), 1):
+        words = line.partition("#")[0].translate(dict.fromkeys(map(ord, ",;[]\ufeff\x1a"), " "))
+        for word in words.split():
+            try:
+                found.append(word if word == "me" else ids.parse_feed_id(word))
+            except InvalidInputError as error:
+                raise InvalidInputError(f"{name_of(file)}, line {number}: {error}") from None
+    if not found:
+        raise InvalidInputError(f"{name_of(file)} names no feed; write one id a line")
+    return found

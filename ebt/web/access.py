@@ -1,0 +1,109 @@
+"""Who may use the HTTP API: the token's holder, or a browser that has signed in."""
+
+import ipaddress
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from hashlib import sha256
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ebt_node.errors import StorageError
+from ebt_node.storage.drafts import replacing
+from ebt_node.storage.textfiles import read_text
+
+MIN_TOKEN_CHARACTERS = 16
+CODE_SECONDS = 10 * 60
+SESSION_SECONDS = 7 * 24 * 3600
+# Of codes, and of sessions. Past it, the oldest ends.
+MAX_PASSES = 256
+SIGN_IN_PATH = "/signin"
+
+
+def load_token(path: Path) -> str:
+    """The token in the file, which is made if it is missing."""
+    try:
+        if not path.exists():
+            with replacing(path, 0o600) as file:
+                file.write(secrets.token_urlsafe(32).encode())
+        if path.stat().st_mode & 0o077:
+            path.chmod(0o600)
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}; mend that first") from None
+    token = read_text(path).strip()
+    if len(token) < MIN_TOKEN_CHARACTERS:
+        raise StorageError(
+            f"the token in {path} has under {MIN_TOKEN_CHARACTERS} characters;"
+            " delete the file to get a new one"
+        )
+    return token
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Passes:
+    """Random texts that are good for a while. Only their hashes are kept, and compared."""
+
+    def __init__(self, seconds: float, now: Callable[[], float]) -> None:
+        self._seconds = seconds
+        self._now = now
+        self._ends: dict[bytes, float] = {}
+
+    def issue(self) -> str:
+        text = secrets.token_urlsafe(24)
+        self._ends[_digest(text)] = self._now() + self._seconds
+        if len(self._ends) > MAX_PASSES:
+            del self._ends[next(iter(self._ends))]
+        return text
+
+    def holds(self, text: str) -> bool:
+        return self._ends.get(_digest(text), 0) > self._now()
+
+    def spend(self, text: str) -> bool:
+        return self._ends.pop(_digest(text), 0) > self._now()
+
+
+class Access:
+    def __init__(
+        self, token: str, host: str, names: Iterable[str], now: Callable[[], float] = time.time
+    ) -> None:
+        """`host` is the one listened on, and `names` are more by which it may be reached."""
+        self._token = _digest(token)
+        self._only_loopback = is_loopback(host)
+        self._names = {name.lower() for name in (host, *names)}
+        self.codes = Passes(CODE_SECONDS, now)
+        self.sessions = Passes(SESSION_SECONDS, now)
+        # Browsers share cookies between the ports of a host, so each node names its own.
+        self.cookie = f"ebt-node-{sha256(self._token).hexdigest()[:8]}"
+        # Set once the server listens.
+        self.url = ""
+
+    def sign_in_link(self) -> str:
+        return f"{self.url}{SIGN_IN_PATH}?code={self.codes.issue()}"
+
+    def is_token(self, authorization: str) -> bool:
+        scheme, _, token = authorization.partition(" ")
+        matches = secrets.compare_digest(_digest(token.strip()), self._token)
+        return matches and scheme.lower() == "bearer"
+
+    def is_own_host(self, header: str) -> bool:
+        """A page elsewhere can point its own name at this machine, but it cannot be a number."""
+        try:
+            name = urlsplit(f"//{header}").hostname or ""
+            if "@" in header or "/" in header:
+                return False
+            if name in self._names or is_loopback(name):
+                return True
+            ipaddress.ip_address(name)
+        except ValueError:
+            return False
+        return not self._only_loopback
+
+
+def _digest(text: str) -> bytes:
+    return sha256(text.encode(errors="surrogatepass")).digest()

@@ -1,0 +1,120 @@
+"""The WebSocket `/api/events`: each message as it is stored, and other live streams on request."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any
+
+from aiohttp import WSCloseCode, web
+
+from ebt_node.errors import EbtError, InvalidInputError
+from ebt_node.node.readers import latest_cursor
+from ebt_node.node.waiting import Tasks
+from ebt_node.storage.messages import Message
+from ebt_node.web import wire
+from ebt_node.web.bodies import NODE
+from ebt_node.web.guard import refusal
+from ebt_node.web.operation import Call, Feed, Needs, Operation, operation
+from ebt_node.web.operations import every_operation
+from ebt_node.web.routes import query_arguments
+
+MAX_SOCKETS = 256
+MAX_STREAMS_A_SOCKET = 64
+HEARTBEAT_SECONDS = 30.0
+CLOSE_SECONDS = 1.0
+
+SOCKETS = web.AppKey("sockets", set[web.WebSocketResponse])
+
+Events = AsyncGenerator[dict[str, Any]]
+
+
+@operation("GET /api/events", Needs.SERVER)
+async def events(
+    call: Call,
+    after: Annotated[str | None, "A cursor to go on from, or `start`. By default, now."] = None,
+    feed: Annotated[list[Feed] | None, "Only what these authors write."] = None,
+    messages: Annotated[bool, "With false, only the other streams that are asked for."] = True,
+) -> Any:
+    """A WebSocket. Each text frame is one JSON object with a `type`.
+
+    A `message` or an `entry` has it under that name, and a `cursor` to go on from.
+    """
+    authors = {call.feed_id(name) for name in feed or ()}
+    if after is None:
+        after = await latest_cursor(call.parts.ledger)
+    elif after == "start":
+        after = None
+    await anext(call.node.changes(after), None)  # A bad cursor fails before the upgrade.
+    return _changes(call, after, authors) if messages else None
+
+
+def live_streams() -> dict[str, Operation]:
+    """The operations that the socket offers, by the query parameter that asks for each."""
+    offered = (found for found in every_operation().values() if found.route == "EVENTS")
+    return {next(iter(found.parameters)): found for found in offered}
+
+
+async def handle(request: web.Request) -> web.StreamResponse:
+    socket = web.WebSocketResponse(
+        heartbeat=HEARTBEAT_SECONDS, timeout=CLOSE_SECONDS, compress=False, max_msg_size=1024
+    )
+    if not socket.can_prepare(request):
+        raise InvalidInputError("this is a WebSocket; without one, page through /api/changes")
+    sockets = request.app[SOCKETS]
+    if len(sockets) >= MAX_SOCKETS:
+        return refusal(429, "too_many", f"{MAX_SOCKETS} WebSockets are open; close one")
+    streams, tasks = await _streams(request), Tasks()
+    sockets.add(socket)
+    try:
+        await socket.prepare(request)
+        for stream in streams:
+            tasks.spawn(_send(stream, socket))
+        async for _ in socket:  # Reading is what answers pings, and notices the end.
+            pass
+    finally:
+        sockets.discard(socket)
+        await tasks.close()
+    return socket
+
+
+async def close_all(app: web.Application) -> None:
+    closing = [socket.close(code=WSCloseCode.GOING_AWAY, drain=False) for socket in app[SOCKETS]]
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.gather(*closing, return_exceptions=True), CLOSE_SECONDS)
+
+
+async def _streams(request: web.Request) -> list[Events]:
+    call, given, streams = Call(request.app[NODE]), query_arguments(events, request), []
+    for name, offered in live_streams().items():
+        given.pop(name, None)
+        for value in dict.fromkeys(request.query.getall(name, ())):
+            streams.append(_labelled(name, offered.run(call, {name: value})))
+    if len(streams) > MAX_STREAMS_A_SOCKET:
+        raise InvalidInputError(f"over {MAX_STREAMS_A_SOCKET} streams on one socket; open another")
+    return streams + [changes async for changes in events.run(call, given) if changes]
+
+
+async def _changes(call: Call, after: str | None, authors: set[str]) -> Events:
+    async for cursor, item in call.node.changes(after, live=True):
+        if not authors or item.author in authors:
+            kind = "message" if isinstance(item, Message) else "entry"
+            yield {"type": kind, "cursor": cursor, kind: item}
+
+
+async def _labelled(name: str, items: AsyncGenerator[Any]) -> Events:
+    async with contextlib.aclosing(items):
+        async for item in items:
+            yield {"type": name, **wire.loads(wire.dumps(item))}
+
+
+async def _send(stream: Events, socket: web.WebSocketResponse) -> None:
+    """Sending waits for a slow reader, so the stream is read more slowly and nothing piles up."""
+    with contextlib.suppress(ConnectionError):
+        try:
+            async with contextlib.aclosing(stream):
+                async for event in stream:
+                    await socket.send_str(wire.dumps(event).decode())
+        except EbtError as error:
+            form = wire.error_form(wire.failure(error)[1], str(error))
+            await socket.send_str(wire.dumps({"type": "error", **form}).decode())
+            await socket.close(code=WSCloseCode.POLICY_VIOLATION)

@@ -1,0 +1,108 @@
+"""What every HTTP request passes: the checks before it, and the one shape of its errors."""
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from ebt_node.errors import EbtError
+from ebt_node.node.waiting import log
+from ebt_node.web import wire
+from ebt_node.web.access import SESSION_SECONDS, SIGN_IN_PATH
+from ebt_node.web.bodies import ACCESS
+
+OPEN_PATHS = ("/healthz", SIGN_IN_PATH)
+
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data:; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_REFUSALS = {
+    400: ("invalid_input", "the request is malformed; see /openapi.json"),
+    404: ("not_found", "there is no such route; see /openapi.json"),
+    405: ("method_not_allowed", "this route takes another method; see the Allow header"),
+    413: ("too_large", "the body is over the limit; send it in parts"),
+}
+
+
+def json_response(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=wire.dumps(value), status=status, content_type="application/json")
+
+
+def refusal(status: int, code: str, message: str) -> web.Response:
+    response = json_response(wire.error_form(code, message), status)
+    if status == 401:
+        response.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
+    return response
+
+
+@web.middleware
+async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if (objection := _objection(request)) is not None:
+        return objection
+    try:
+        return await handler(request)
+    except Exception as error:
+        answer = _answer_to(error, request)
+        if request.writer.output_size:  # Only a broken connection says that an answer is not whole.
+            raise ConnectionAbortedError from None
+        return answer
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+
+
+async def sign_in(request: web.Request) -> web.Response:
+    access = request.app[ACCESS]
+    if not access.codes.spend(request.query.get("code", "")):
+        return refusal(401, "unauthorized", "the link is used or old; run `ebt-node dashboard`")
+    response = web.Response(status=303, headers={hdrs.LOCATION: "/"})
+    session = access.sessions.issue()
+    response.set_cookie(
+        access.cookie, session, max_age=SESSION_SECONDS, httponly=True, samesite="Strict"
+    )
+    return response
+
+
+def _objection(request: web.Request) -> web.Response | None:
+    access, headers = request.app[ACCESS], request.headers
+    host, origin = headers.get(hdrs.HOST, "localhost"), headers.get(hdrs.ORIGIN)
+    if not access.is_own_host(host):
+        return refusal(403, "forbidden", "that Host is not this node; add it to `http_hosts`")
+    if origin not in (None, f"http://{host}", f"https://{host}"):
+        return refusal(403, "forbidden", "a page of another origin may not call this node")
+    if request.path in OPEN_PATHS:
+        return None
+    if hdrs.AUTHORIZATION in headers:
+        if access.is_token(headers[hdrs.AUTHORIZATION]):
+            return None
+    # A page on another port of this host gets our cookie sent, and with a GET it names no origin.
+    elif headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin") and (
+        access.sessions.holds(request.cookies.get(access.cookie, ""))
+    ):
+        return None
+    return refusal(
+        401,
+        "unauthorized",
+        "send `Authorization: Bearer TOKEN` with the file `token` of the node's home,"
+        " or sign in with `ebt-node dashboard`",
+    )
+
+
+def _answer_to(error: Exception, request: web.Request) -> web.Response:
+    if isinstance(error, EbtError):
+        return refusal(*wire.failure(error), str(error))
+    if isinstance(error, web.HTTPException):
+        answer = refusal(error.status, *_REFUSALS.get(error.status, ("failed", error.reason)))
+        if hdrs.ALLOW in error.headers:
+            answer.headers[hdrs.ALLOW] = error.headers[hdrs.ALLOW]
+        return answer
+    if isinstance(error, ConnectionError | web.RequestPayloadError):
+        return refusal(400, "invalid_input", "the body is damaged or cut short; send it again")
+    log.error("%s %s failed", request.method, request.path, exc_info=error)
+    return refusal(500, "internal", "the node failed; see its log")

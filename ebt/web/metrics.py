@@ -1,0 +1,62 @@
+"""The node's figures, in Prometheus's text format."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from aiohttp import web
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import generate_latest
+from prometheus_client.registry import Collector
+
+from ebt_node.node.api.base import parts_of
+from ebt_node.node.parts import Parts
+from ebt_node.node.reports import Status
+from ebt_node.web.bodies import NODE
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+async def handle(request: web.Request) -> web.Response:
+    node, registry = request.app[NODE], CollectorRegistry()
+    registry.register(_Snapshot(parts_of(node), await node.status()))
+    ProcessCollector(registry=registry)
+    return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE})
+
+
+@dataclass(eq=False)
+class _Snapshot(Collector):
+    parts: Parts
+    status: Status
+
+    def collect(self) -> Iterator[Metric]:
+        status, traffic = self.status, self.parts.connections.traffic()
+        behind = status.progress.total - status.progress.current
+        gauges = (
+            ("feeds", "Main feeds held.", status.feeds),
+            ("logs", "Named logs held.", status.logs),
+            ("messages", "Messages and log entries held.", status.messages),
+            ("messages_behind", "Messages that peers offer and that are still to come.", behind),
+            ("peers", "Connected peers.", status.peers),
+            ("forks", "Feeds whose author signed two histories.", status.forks),
+            ("warnings", "Matters that need the owner; `status` names them.", len(status.warnings)),
+            ("store_bytes", "The store's size on disk.", self._store_bytes()),
+        )
+        counters = (
+            ("messages_received", "Messages and entries stored from peers.", traffic.received),
+            ("messages_sent", "Messages and entries sent to peers.", traffic.sent),
+            ("received_bytes", "TCP bytes from SSB peers.", traffic.bytes_in),
+            ("sent_bytes", "TCP bytes to SSB peers.", traffic.bytes_out),
+        )
+        for name, text, value in gauges:
+            yield GaugeMetricFamily(f"ebt_node_{name}", text, value)
+        for name, text, value in counters:
+            yield CounterMetricFamily(f"ebt_node_{name}", text, value)
+
+    def _store_bytes(self) -> int:
+        total, home = 0, self.parts.home
+        for file in home.path.glob(f"{home.store.name}*") if home else ():
+            with suppress(FileNotFoundError):
+                total += file.stat().st_size
+        return total

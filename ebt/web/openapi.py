@@ -1,0 +1,131 @@
+"""The OpenAPI document, written from the operations' own definitions."""
+
+import inspect
+from functools import cache
+from importlib.metadata import version
+from typing import Any, TypedDict, get_origin
+
+from ebt_node.web import events, schema
+from ebt_node.web.operation import Operation, Page, Parameter
+from ebt_node.web.operations import every_operation
+
+Json = dict[str, Any]
+
+
+class Problem(TypedDict):
+    code: str
+    message: str
+
+
+class Error(TypedDict):
+    error: Problem
+
+
+def routed() -> list[tuple[str, str, Operation]]:
+    """The method and path of each operation that has them."""
+    routes = ((str(found.route).partition(" "), found) for found in every_operation().values())
+    return [(method, path, found) for (method, _, path), found in routes if path]
+
+
+@cache
+def document() -> Json:
+    named: Json = {}
+    failure = {"description": "A refusal.", "content": _json(schema.describe(Error, named))}
+    paths: dict[str, Json] = {
+        "/healthz": {"get": _plain("health", "Whether the node runs.", "application/json")},
+        "/metrics": {"get": _plain("metrics", "Figures for Prometheus.", "text/plain")},
+        "/openapi.json": {"get": _plain("openapi", "This document.", "application/json")},
+        "/api/events": {"get": _events(named)},
+    }
+    paths["/healthz"]["get"]["security"] = []
+    for method, path, operation in routed():
+        paths.setdefault(path, {})[method.lower()] = _describe(operation, method, named)
+    for methods in paths.values():
+        for described in methods.values():
+            described["responses"]["default"] = failure
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "ebt-node", "version": version("ebt-node")},
+        "security": [{"token": []}],
+        "paths": dict(sorted(paths.items())),
+        "components": {
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "schemas": named,
+        },
+    }
+
+
+def _describe(operation: Operation, method: str, named: Json) -> Json:
+    summary, _, more = (inspect.getdoc(operation.function) or operation.name).partition("\n\n")
+    described: Json = {
+        "operationId": operation.name,
+        "summary": summary,
+        "tags": [operation.function.__module__.rpartition(".")[2]],
+        "responses": _responses(operation, named),
+    } | ({"description": more} if more else {})
+    body, plain = operation.body, [p for p in operation.parameters.values() if not p.is_body]
+    if method == "GET" or body is not None:
+        described["parameters"] = [_in_query(parameter, named) for parameter in plain]
+    elif plain:
+        fields = {
+            "type": "object",
+            "properties": {parameter.name: _schema(parameter, named) for parameter in plain},
+            "required": [parameter.name for parameter in plain if parameter.required],
+            "additionalProperties": False,
+        }
+        described["requestBody"] = {"required": bool(fields["required"]), "content": _json(fields)}
+    if body is not None:
+        raw = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+        content = raw if body.is_upload else _json(_schema(body, named))
+        described["requestBody"] = {"required": True, "content": content}
+    return described
+
+
+def _responses(operation: Operation, named: Json) -> Json:
+    if operation.streams:
+        return {"200": {"description": "A stream.", "content": {operation.content_type: {}}}}
+    if operation.result is type(None):
+        return {"204": {"description": "Done."}}
+    done: Json = {
+        "description": "Done.",
+        "content": _json(schema.describe(operation.result, named)),
+    }
+    if get_origin(operation.result) is Page:
+        link = {"description": "The next page, if there is one.", "schema": {"type": "string"}}
+        done["headers"] = {"Link": link}
+    return {"200": done}
+
+
+def _events(named: Json) -> Json:
+    described = _describe(events.events, "GET", named)
+    described["responses"] = {"101": {"description": "The WebSocket is open."}}
+    for name, offered in events.live_streams().items():
+        parameter = Parameter(name, name, list[str], None)
+        about = {"description": inspect.getdoc(offered.function) or name}
+        described["parameters"].append(_in_query(parameter, named) | about)
+    return described
+
+
+def _plain(name: str, summary: str, media_type: str) -> Json:
+    done = {"description": "Done.", "content": {media_type: {}}}
+    return {"operationId": name, "summary": summary, "tags": ["server"], "responses": {"200": done}}
+
+
+def _in_query(parameter: Parameter, named: Json) -> Json:
+    found = _schema(parameter, named)
+    choices = [choice for choice in found.get("anyOf", ()) if choice != {"type": "null"}]
+    if len(choices) == 1:  # A query has no null.
+        del found["anyOf"]
+        found |= choices[0]
+    return {"name": parameter.name, "in": "query", "required": parameter.required, "schema": found}
+
+
+def _schema(parameter: Parameter, named: Json) -> Json:
+    has_default = not parameter.required and parameter.default is not None
+    return schema.describe(parameter.kind, named) | (
+        {"default": parameter.default} if has_default else {}
+    )
+
+
+def _json(described: Json) -> Json:
+    return {"application/json": {"schema": described}}

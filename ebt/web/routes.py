@@ -1,0 +1,77 @@
+"""Turns an HTTP request into a call of its operation, and the result into the answer."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, aclosing
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.storage import canonical
+from ebt_node.web import schema, wire
+from ebt_node.web.bodies import ACCESS, NODE, spooled
+from ebt_node.web.guard import json_response
+from ebt_node.web.operation import Call, Operation, Page
+
+
+def handler_of(operation: Operation) -> Handler:
+    async def handle(request: web.Request) -> web.StreamResponse:
+        async with AsyncExitStack() as stack:
+            given = await _arguments(operation, request, stack)
+            call = Call(request.app[NODE], access=request.app[ACCESS])
+            items = await stack.enter_async_context(aclosing(operation.run(call, given)))
+            if operation.streams:
+                return await _streamed(operation, items, request)
+            return _whole(await anext(items), request)
+
+    return handle
+
+
+def query_arguments(operation: Operation, request: web.Request) -> dict[str, Any]:
+    kinds = {name: parameter.kind for name, parameter in operation.parameters.items()}
+    query = request.query
+    return {name: schema.from_query(kinds.get(name, str), query.getall(name)) for name in query}
+
+
+async def _arguments(
+    operation: Operation, request: web.Request, stack: AsyncExitStack
+) -> dict[str, Any]:
+    given, body = query_arguments(operation, request), operation.body
+    if body is not None:
+        value = await (spooled(request, stack) if body.is_upload else _json(request))
+        return given | {body.name: value}
+    if request.method == "GET" or not await request.read():
+        return given
+    fields = await _json(request)
+    if not isinstance(fields, dict):
+        raise InvalidInputError("the body must be a JSON object, with a field for each parameter")
+    return given | fields
+
+
+async def _json(request: web.Request) -> Any:
+    """Whatever the Content-Type says, since curl's default is not JSON."""
+    try:
+        return canonical.loads_unrounded((await request.read()).removeprefix(b"\xef\xbb\xbf"))
+    except InvalidInputError as error:
+        raise InvalidInputError(f"the body: {error}") from None
+
+
+def _whole(result: object, request: web.Request) -> web.Response:
+    if result is None:
+        return web.Response(status=204)
+    response = json_response(result)
+    if isinstance(result, Page) and result.next is not None:
+        response.headers["Link"] = f'<{request.rel_url.update_query(result.next)}>; rel="next"'
+    return response
+
+
+async def _streamed(
+    operation: Operation, items: AsyncIterator[Any], request: web.Request
+) -> web.StreamResponse:
+    """The answer starts with the first item, so that a failure before it gets its own status."""
+    response = web.StreamResponse(headers={"Content-Type": operation.content_type})
+    async for item in items:
+        await response.prepare(request)
+        await response.write(item if isinstance(item, bytes) else wire.dumps(item) + b"\n")
+    return response
