@@ -32,6 +32,11 @@ def disk_bytes(folder):
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
+def authors_in(corpus):
+    with corpus.open("rb") as lines:
+        return list(dict.fromkeys(line.partition(b'"author":"')[2][:53].decode() for line in lines))
+
+
 def percentile(samples, share):
     return sorted(samples)[math.ceil(share * len(samples)) - 1]
 
@@ -47,9 +52,9 @@ class Arena:
     def fresh(self):
         return self.folder / str(next(self._serial))
 
-    def corpus(self, feeds, messages):
-        path = self.folder / f"{feeds}x{messages}.ndjson"
-        return path if path.exists() else make_corpus(path, feeds, messages)
+    def corpus(self, feeds, messages, seed="corpus"):
+        path = self.folder / f"{seed}-{feeds}x{messages}.ndjson"
+        return path if path.exists() else make_corpus(path, feeds, messages, seed)
 
     async def filled(self, kind, command, **fields):
         """The folder of a peer of this kind after one command, and that command's answer."""
@@ -65,9 +70,7 @@ class Arena:
         """An ebt-node's home that holds the corpus, and the ids of its feeds."""
         file = self.corpus(feeds, messages)
         folder, _ = await self.filled(ebt_node, "load", file=str(file))
-        with file.open() as lines:
-            authors = (line.partition('"author":"')[2][:53] for line in lines)
-            return folder, list(dict.fromkeys(authors))
+        return folder, authors_in(file)
 
     async def ebt_node_classic(self, feeds, messages):
         folder, authors = await self.classic_feeds(feeds, messages)

@@ -7,12 +7,15 @@ import asyncio
 import json
 import os
 import re
+import shutil
 import sys
 import time
+from contextlib import AsyncExitStack
 from dataclasses import asdict
 from pathlib import Path
 
 from ebt_node import Node
+from ebt_node.storage.identity import Identity, write_secret
 
 ENTRY_BYTES = 500
 
@@ -27,8 +30,10 @@ def peak_mib():
 
 
 class Commands:
-    def __init__(self, node):
+    def __init__(self, node, home, stack):
         self.node = node
+        self.home = Path(home)
+        self.stack = stack
 
     async def load(self, file):
         return asdict(await self.node.import_archive(file))
@@ -50,6 +55,18 @@ class Commands:
     async def connect(self, address):
         await self.node.connect(address)
 
+    async def crowd(self, address, source, count):
+        """Connect many more nodes, each with a key of its own and a copy of the store `source`."""
+        for number in range(count):
+            home = self.home / f"peer-{number}"
+            home.mkdir()
+            shutil.copy(Path(source) / "store.sqlite", home)
+            write_secret(home / "secret", Identity.generate())
+            peer = await self.stack.enter_async_context(Node(home))
+            server = await peer.connect(address)
+            await peer.request(server.id, *await peer.clock())
+            await peer.caught_up(server.id)
+
     async def publish(self, content):
         started_ms = now_ms()
         await self.node.publish(content)
@@ -60,8 +77,8 @@ class Commands:
         return {"at_ms": now_ms()}
 
     async def stats(self):
-        total = (await self.node.status()).messages
-        return {"cpu_s": time.process_time(), "peak_rss_mb": peak_mib(), "total": total}
+        peers = (await self.node.status()).peers
+        return {"cpu_s": time.process_time(), "peak_rss_mb": peak_mib(), "peers": peers}
 
     async def stop(self):
         pass
@@ -71,11 +88,12 @@ async def main(home):
     requests = asyncio.StreamReader(limit=1 << 30)
     protocol = asyncio.StreamReaderProtocol(requests)
     await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
-    async with Node(home, listen="127.0.0.1:0") as node:
+    async with Node(home, listen="127.0.0.1:0") as node, AsyncExitStack() as stack:
+        commands = Commands(node, home, stack)
         print(json.dumps({"id": node.id, "address": node.address}), flush=True)
         async for line in requests:
             fields = json.loads(line)
-            answer = await getattr(Commands(node), fields.pop("cmd"))(**fields)
+            answer = await getattr(commands, fields.pop("cmd"))(**fields)
             print(json.dumps({"ok": True, **(answer or {})}), flush=True)
 
 
