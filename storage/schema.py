@@ -53,6 +53,24 @@ MIGRATIONS: Sequence[str] = (
         author INTEGER, name TEXT, PRIMARY KEY (author, name)
     ) WITHOUT ROWID;
     CREATE TABLE names (author INTEGER PRIMARY KEY, name TEXT NOT NULL);
+    CREATE TABLE named_blobs (author INTEGER, hash BLOB, PRIMARY KEY (author, hash)) WITHOUT ROWID;
+    CREATE TABLE named_pubs (
+        author INTEGER, pub TEXT, host TEXT NOT NULL, port INTEGER NOT NULL,
+        PRIMARY KEY (author, pub)
+    ) WITHOUT ROWID;
+
+    -- `key` is the id that the invite's seed gives. The seed itself is never stored.
+    CREATE TABLE invites (
+        key TEXT PRIMARY KEY,
+        uses INTEGER NOT NULL,
+        used INTEGER NOT NULL,
+        expires REAL,
+        note TEXT
+    );
+    CREATE TABLE invited (feed TEXT PRIMARY KEY) WITHOUT ROWID;
+
+    -- Stands for our wants and a peer's blobs, as they were when it last had nothing for us.
+    CREATE TABLE blob_surveys (peer TEXT NOT NULL UNIQUE, state BLOB NOT NULL);
 
     -- `address` is set for the peers that we dial again.
     CREATE TABLE peers (

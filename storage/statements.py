@@ -2,12 +2,12 @@
 
 import sqlite3
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import ids
+from ebt_node.storage import ids, mentions
 from ebt_node.storage.records import Record
 
 # Edges of the follow graph, with the values that SSB gives them.
@@ -23,6 +23,7 @@ class Statements:
     edges: dict[str, int] = field(default_factory=dict)
     logs: list[str] = field(default_factory=list)
     name: str | None = None
+    blobs: list[bytes] = field(default_factory=list)
 
 
 def contact_edge(content: Mapping[str, Any]) -> tuple[str, int] | None:
@@ -35,9 +36,10 @@ def contact_edge(content: Mapping[str, Any]) -> tuple[str, int] | None:
     return sys.intern(str(contact)), FOLLOW if content.get("following") is True else UNFOLLOW
 
 
-def index(db: sqlite3.Connection, author: int, records: Iterable[Record]) -> Statements:
+def index(db: sqlite3.Connection, author: int, records: Sequence[Record]) -> Statements:
     """Index one feed's new records. `author` is its row in `feeds`."""
     said = read(records, Statements())
+    said.blobs = mentions.index(db, author, records)
     if said.edges:
         rows = [(author, contact, edge) for contact, edge in said.edges.items()]
         db.executemany("INSERT OR REPLACE INTO contacts VALUES (?, ?, ?)", rows)
@@ -50,7 +52,7 @@ def index(db: sqlite3.Connection, author: int, records: Iterable[Record]) -> Sta
 
 
 def clear(db: sqlite3.Connection, author: int) -> None:
-    for table in ("contacts", "announced_logs", "names"):
+    for table in ("contacts", "announced_logs", "names", "named_blobs", "named_pubs"):
         db.execute(f"DELETE FROM {table} WHERE author = ?", (author,))
 
 

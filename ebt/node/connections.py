@@ -31,6 +31,8 @@ class Connections:
         self.services: list[Service] = []
         # Each may let in a key that the allow list lacks, such as that of an invite.
         self.guests: list[Callable[[str], bool]] = []
+        # Takes over a visitor that is no peer, such as an invite's key, and then returns True.
+        self.reception: Callable[[Connection], bool] = lambda _: False
         # Where we listen, and where others are told to find us.
         self.bound: tuple[str, int] | None = None
         self.address: Address | None = None
@@ -112,7 +114,8 @@ class Connections:
             del self._dials[address]
 
     def _accept(self, connection: Connection) -> None:
-        self._register(connection, None)
+        if not self.reception(connection):
+            self._register(connection, None)
 
     def _admits(self, key: bytes) -> bool:
         peer_id = ids.feed_id(key)

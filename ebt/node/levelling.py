@@ -11,7 +11,7 @@ from ebt_node.node.connections import Connections
 from ebt_node.node.ledger import Ledger
 from ebt_node.node.peer import Traffic
 from ebt_node.node.replicating import Replication
-from ebt_node.node.session import Session
+from ebt_node.node.session import BaseSession
 
 # A classic peer never says that it is done. ssb-db2 holds messages for up to 375 ms.
 QUIET_SECONDS = 0.5
@@ -77,9 +77,11 @@ class Levelling:
             session = await self._next_session()
             with contextlib.suppress(_SessionEndedError):
                 await (self._level_native if session.link.native else self._level_classic)(session)
+                for chore in self._replication.after_level:
+                    await chore(session.peer)
                 return
 
-    async def _next_session(self) -> Session:
+    async def _next_session(self) -> BaseSession:
         peers, replication, changed = (
             self._connections.peers,
             self._replication,
@@ -105,7 +107,7 @@ class Levelling:
                 cause = reason or peer.connection.error or "it hung up; it may block you"
                 raise NetworkError(f"the sync with {self._peer_id} was cut short: {cause}")
 
-    async def _level_native(self, session: Session) -> None:
+    async def _level_native(self, session: BaseSession) -> None:
         link = session.link
         link.level_at = None
         while True:
@@ -118,7 +120,7 @@ class Levelling:
             self._ledger.react()
             await self._until(session, lambda probe=probe: link.level_at == probe)  # type: ignore[misc]
 
-    async def _level_classic(self, session: Session) -> None:
+    async def _level_classic(self, session: BaseSession) -> None:
         seen = None
         while True:
             await self._locally_level(session)
@@ -134,13 +136,13 @@ class Levelling:
                     await session.peer.connection.call("whoami")
                 await asyncio.sleep(QUIET_SECONDS)
 
-    async def _locally_level(self, session: Session) -> None:
+    async def _locally_level(self, session: BaseSession) -> None:
         ebt, forensics = self._ledger.ebt, self._replication.forensics
         await self._until(
             session, lambda: ebt.is_level(session.link) and not forensics.is_busy(session.peer)
         )
 
-    async def _until(self, session: Session, ready: Callable[[], object]) -> None:
+    async def _until(self, session: BaseSession, ready: Callable[[], object]) -> None:
         ingest = self._replication.ingest
         await self._ledger.changed.until(lambda: session.stopped or ingest.trouble or ready())
         if ingest.trouble:
@@ -155,16 +157,16 @@ class Levelling:
         """Changes when messages move or are confirmed. Mere chatter is no progress."""
         if self._session is None:
             return ()
-        link = self._session.link
+        link, peer = self._session.link, self._session.peer
         unconfirmed = sum(last - link.clock[feed] for feed, last in link.sent.items())
-        return self._ledger.appends, self._session.peer.sent, len(link.clock), unconfirmed
+        return self._ledger.appends, peer.sent, peer.steps, len(link.clock), unconfirmed
 
 
 class _SessionEndedError(Exception):
     pass
 
 
-async def confirm_by_clock(session: Session, ledger: Ledger) -> bool:
+async def confirm_by_clock(session: BaseSession, ledger: Ledger) -> bool:
     """Ask a classic peer how much of what we sent it has stored. False if it will not say."""
     try:
         clock = await session.peer.connection.call("ebt.clock")

@@ -37,6 +37,8 @@ class Peer:
     # Messages and log entries that we stored from it, and that we sent it.
     received: int = 0
     sent: int = 0
+    # Counts other work that a sync takes as progress, such as the pieces of a blob.
+    steps: int = 0
 
     @property
     def id(self) -> str:

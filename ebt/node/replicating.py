@@ -1,9 +1,10 @@
 """Drives the replicator: opens a session with each peer, and runs the one timer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from ebt_node.errors import NetworkError, ProtocolError, RemoteError, StorageError
 from ebt_node.netproto.ebt import classic, native
@@ -13,11 +14,14 @@ from ebt_node.node.forensics import Forensics
 from ebt_node.node.ingest import Ingest
 from ebt_node.node.ledger import Ledger
 from ebt_node.node.peer import Peer
-from ebt_node.node.session import Session
+from ebt_node.node.session import BaseSession, Session
 from ebt_node.node.waiting import Tasks, log
+from ebt_node.replication.link import Link
 
 # A crash loses at most this much of what peers have said that they hold.
 SAVE_SECONDS = 30.0
+
+Hosted = TypeVar("Hosted", bound=BaseSession)
 
 
 class Replication:
@@ -28,9 +32,11 @@ class Replication:
         self._tasks = Tasks()
         self.ingest = Ingest(ledger, self._on_refused)
         self.forensics = Forensics(ledger, self._on_refused)
-        self.sessions: dict[str, Session] = {}
+        self.sessions: dict[str, BaseSession] = {}
         # Called with a peer that we dialled and that speaks no EBT.
         self.fallback: Callable[[Peer], Awaitable[None]] | None = None
+        # Awaited once a sync's feeds are level, for whatever else is due with that peer.
+        self.after_level: list[Callable[[Peer], Awaitable[None]]] = []
         # The connected peers whose stream has ended, or never began, and why.
         self.failures: dict[Peer, str] = {}
         ledger.reactions.append(self._serve)
@@ -56,6 +62,23 @@ class Replication:
         peer.calls["ebt.clock"] = partial(self._answer_clock, peer)
         self.forensics.attach(peer)
         peer.tasks.spawn(self._accompany(peer))
+
+    @contextmanager
+    def hosting(
+        self, peer: Peer, forked: list[str], make: Callable[[Link], Hosted]
+    ) -> Iterator[Hosted]:
+        """A session that no EBT stream carries. Its link names every feed, and skips none."""
+        self._supersede(peer.id)
+        ebt, now = self._ledger.ebt, self._ledger.now()
+        link = ebt.connect(peer.id, {}, now, dialled=False, native=False, refused=forked)
+        session = make(link)
+        self._enrol(session, forked)
+        try:
+            yield session
+        except NetworkError as error:
+            self._fail(peer, str(error))
+        finally:
+            self._stop(session)
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -120,17 +143,21 @@ class Replication:
             skip_nothing=recalled.skip_nothing,
             refused=recalled.forked,
         )
-        session = self.sessions[peer.id] = Session(peer, stream, link, self._ledger, self.ingest)
-        session.refusals |= dict.fromkeys(recalled.forked, "it holds another branch")
-        self.failures.pop(peer, None)
+        session = Session(peer, stream, link, self._ledger, self.ingest)
+        self._enrol(session, recalled.forked)
         return session
+
+    def _enrol(self, session: BaseSession, forked: list[str]) -> None:
+        self.sessions[session.peer.id] = session
+        session.refusals |= dict.fromkeys(forked, "it holds another branch")
+        self.failures.pop(session.peer, None)
 
     def _supersede(self, peer_id: str) -> None:
         if (old := self.sessions.get(peer_id)) is not None:
-            old.stream.end("reconnected to peer")
+            old.end("reconnected to peer")
             self._stop(old)
 
-    def _stop(self, session: Session) -> None:
+    def _stop(self, session: BaseSession) -> None:
         if session.stopped:
             return
         session.stopped = True

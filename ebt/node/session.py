@@ -1,6 +1,7 @@
 """One replication stream: packets in to the replicator, and its output back out."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from typing import Protocol
 
 from ebt_node.errors import NetworkError, StorageError
@@ -25,21 +26,14 @@ class Investigator(Protocol):
     def investigate(self, peer: Peer, feed: str) -> None: ...
 
 
-class Session:
-    def __init__(
-        self, peer: Peer, stream: Stream, link: Link, ledger: Ledger, ingest: Ingest
-    ) -> None:
+class BaseSession(ABC):
+    """What drives one of the replicator's links, whatever carries it."""
+
+    def __init__(self, peer: Peer, link: Link, ledger: Ledger, ingest: Ingest) -> None:
         self.peer = peer
         self.link = link
-        self.stream = stream
         self._ledger = ledger
         self._ingest = ingest
-        self._codec = (
-            NativeCodec(ids.is_feed_key)
-            if link.native
-            else ClassicCodec(ids.is_feed_id, classic.peek)
-        )
-        self._kind = BodyKind.BINARY if link.native else BodyKind.JSON
         self._woken = asyncio.Event()
         self.stopped = False
         # Counts the packets heard and the runs sent, so that a watcher can tell a quiet link.
@@ -49,6 +43,26 @@ class Session:
 
     def wake(self) -> None:
         self._woken.set()
+
+    @abstractmethod
+    def end(self, reason: str) -> None: ...
+
+
+class Session(BaseSession):
+    def __init__(
+        self, peer: Peer, stream: Stream, link: Link, ledger: Ledger, ingest: Ingest
+    ) -> None:
+        super().__init__(peer, link, ledger, ingest)
+        self.stream = stream
+        self._codec = (
+            NativeCodec(ids.is_feed_key)
+            if link.native
+            else ClassicCodec(ids.is_feed_id, classic.peek)
+        )
+        self._kind = BodyKind.BINARY if link.native else BodyKind.JSON
+
+    def end(self, reason: str) -> None:
+        self.stream.end(reason)
 
     async def receive(self, packets: list[Packet], forks: Investigator) -> None:
         """Take these packets, and all that follow, until the stream ends."""

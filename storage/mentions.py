@@ -1,0 +1,59 @@
+"""The blobs and pubs that main feeds name, indexed in the commit that stores the messages."""
+
+import re
+import sqlite3
+from binascii import a2b_base64
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ebt_node.storage import ids
+from ebt_node.storage.records import Record
+
+MAX_HOST_CHARACTERS = 253
+
+# Anywhere in a message, since clients put blob ids in fields of their own and in Markdown.
+_BLOB_ID = re.compile(rb"&([A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=)\.sha256")
+
+
+class NamedPub(NamedTuple):
+    id: str
+    host: str
+    port: int
+    # The feed whose `pub` message gave this address.
+    author: str
+
+
+def index(db: sqlite3.Connection, author: int, records: Sequence[Record]) -> list[bytes]:
+    """Index one feed's new records, and return the hashes of the blobs that they name."""
+    text = b"".join([record.body for record in records if record.content is not None])
+    blobs = [a2b_base64(digits) for digits in dict.fromkeys(_BLOB_ID.findall(text))]
+    if blobs:
+        rows = [(author, digest) for digest in blobs]
+        db.executemany("INSERT OR IGNORE INTO named_blobs VALUES (?, ?)", rows)
+    if b'"pub"' in text:
+        for record in records:
+            if record.content is not None and (pub := _pub_in(record.content)):
+                db.execute("INSERT OR REPLACE INTO named_pubs VALUES (?, ?, ?, ?)", (author, *pub))
+    return blobs
+
+
+def blobs_named_by(db: sqlite3.Connection, feeds: Iterable[str]) -> Iterable[bytes]:
+    """Lazy. A blob that several feeds name comes several times."""
+    query = "SELECT hash FROM named_blobs WHERE author = (SELECT id FROM feeds WHERE key = ?)"
+    for feed in feeds:
+        yield from (digest for (digest,) in db.execute(query, (feed,)))
+
+
+def pubs(db: sqlite3.Connection) -> list[NamedPub]:
+    """The latest address that each feed has given for each pub."""
+    query = "SELECT pub, host, port, key FROM named_pubs JOIN feeds ON id = author"
+    return [NamedPub(*row) for row in db.execute(query)]
+
+
+def _pub_in(content: Mapping[str, Any]) -> tuple[str, str, int] | None:
+    match content:
+        case {"type": "pub", "address": {"key": key, "host": str(host), "port": int(port)}}:
+            is_host = 0 < len(host) <= MAX_HOST_CHARACTERS and host.isascii()
+            if ids.is_feed_id(key) and is_host and 0 < port < 1 << 16:
+                return key, host, port
+    return None
