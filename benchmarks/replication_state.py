@@ -7,7 +7,9 @@ since no step that is taken for each message may cost more because there are mor
 import argparse
 import sys
 import time
-import tracemalloc
+from multiprocessing import get_context
+
+import psutil
 
 from ebt_node.netproto.ebt.frames import Digest, Note, Notes, Run
 from ebt_node.replication.core import Ebt
@@ -48,13 +50,8 @@ class Hub:
             self.serve()
 
     def relay(self):
-        ebt, link = self.ebt, self.ebt.links[self.peers[0]]
         for feed in self.feeds[:STEPS]:
-            run = Run(feed, HELD + 1, HELD + 1, [b""])
-            assert ebt.on_run(link, run, 0)
-            ebt.stored(feed, Head(HELD + 1), 0)
-            ebt.fetching.settled(link.peer, run, 0)
-            self.serve()
+            self._take(self.ebt.links[self.peers[0]], Run(feed, HELD + 1, HELD + 1, [b""]))
 
     def tick(self):
         for _ in range(STEPS):
@@ -65,6 +62,26 @@ class Hub:
         for feed in self.feeds[-STEPS:]:
             self.ebt.block(feed, self.peers[0], True, 0)
             self.serve()
+
+    def fetch(self):
+        """One peer turns out to be ahead in every feed, and sends them while we show progress."""
+        ebt, link = self.ebt, self.ebt.links[self.peers[-1]]
+        ebt.on_control(link, Notes(dict.fromkeys(self.feeds, Note(HELD + 2, True))), 0)
+        self.serve()
+        ebt.fetching.progress()
+
+        def steps():
+            for feed in self.feeds[:STEPS]:
+                self._take(link, Run(feed, HELD + 2, HELD + 2, [b""]))
+                ebt.fetching.progress()
+
+        return steps
+
+    def _take(self, link, run):
+        assert self.ebt.on_run(link, run, 0)
+        self.ebt.stored(run.feed, Head(run.last), 0)
+        self.ebt.fetching.settled(link.peer, run, 0)
+        self.serve()
 
     def leave(self):
         for peer in self.peers:
@@ -77,27 +94,26 @@ def microseconds(work):
     return 1e6 * (time.process_time() - started)
 
 
-def bytes_a_pair(links, feeds):
-    hub = Hub(links, feeds)
-    tracemalloc.start()
-    hub.connect()
-    size = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    return size / (links * feeds)
+def measure(links, feeds):
+    hub, pairs, process = Hub(links, feeds), links * feeds, psutil.Process()
+    before = process.memory_info().rss
+    opening = microseconds(hub.connect) / pairs
+    memory = (process.memory_info().rss - before) / 2**20
+    steps = [microseconds(step) / STEPS for step in (hub.relay, hub.block, hub.tick)]
+    steps.insert(1, microseconds(hub.fetch()) / STEPS)
+    leaving = microseconds(hub.leave) / pairs
+    times = [f"{step:,.1f} µs" for step in (opening, leaving, *steps)]
+    return [f"{links:,}", f"{feeds:,}", f"{memory:.0f} MiB", *times]
 
 
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
-    print("| links | feeds | open | leave | memory | relay a message | block | idle tick |")
-    print("|---|---|---|---|---|---|---|---|")
-    for links, feeds in SHAPES:
-        hub, pairs = Hub(links, feeds), links * feeds
-        opening = microseconds(hub.connect) / pairs
-        steps = [microseconds(step) / STEPS for step in (hub.relay, hub.block, hub.tick)]
-        leaving = microseconds(hub.leave) / pairs
-        cells = [f"{links:,}", f"{feeds:,}", f"{opening:.1f} µs", f"{leaving:.2f} µs"]
-        cells += [f"{bytes_a_pair(links, feeds):.0f} B", *(f"{step:,.1f} µs" for step in steps)]
-        print("|", " | ".join(cells), "|", flush=True)
+    print("| Links | Feeds | Memory | Open | Leave | Relay | Relay in a sync | Block | Idle tick |")
+    print("|---|---|---|---|---|---|---|---|---|")
+    # Each in a new process, so that none reuses the memory of the last.
+    with get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for shape in SHAPES:
+            print("|", " | ".join(pool.apply(measure, shape)), "|", flush=True)
 
 
 if __name__ == "__main__":

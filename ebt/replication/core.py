@@ -330,6 +330,7 @@ class Ebt:
 
     def _reshare(self, feed: str, links: Iterable[Link], now: float) -> None:
         """Tell peers where we now stand on a feed."""
+        self.fetching.recount(feed)
         for link in links:
             in_play = feed in link.told or feed in link.notes
             if self.shares(link, feed):

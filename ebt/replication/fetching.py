@@ -36,6 +36,10 @@ class Fetching:
         self._start = holdings.messages
         # What peers had offered when they left, so that a broken sync does not read as done.
         self._left_behind: dict[str, tuple[int, str]] = {}
+        # How many messages each feed lacks. Only the feeds that changed are counted again.
+        self._lacking: dict[str, int] = {}
+        self._lacking_in_all = 0
+        self._changed: dict[str, None] = {}
 
     def awaits(self, peer: str) -> bool:
         return self.paused or self.sources.offers_anything(peer) or self._intake.has_sender(peer)
@@ -51,8 +55,10 @@ class Fetching:
     def consider(self, link: Link, feed: str, now: float) -> None:
         """Bring the peer's offer in line with its clock."""
         if not self._fetches(feed) or not self._can_supply(link, feed):
+            self.recount(feed)
             self.sources.retract(feed, link.peer, now)
             return
+        self._changed[feed] = None
         if self.sources.is_idle() and not self._left_behind:
             self._start = self._holdings.messages
         from_author = self._holdings.author_of(feed) == link.peer
@@ -70,6 +76,7 @@ class Fetching:
         link.learn(feed, max(run.last, link.clock.get(feed, DECLINED)))
         if not self._fetches(feed):
             return False
+        self.recount(feed)
         reached = self._intake.reached(feed, self._holdings.head(feed).sequence)
         self.duplicates += max(0, min(run.last, reached) - run.first + 1)
         if run.last <= reached:
@@ -85,7 +92,7 @@ class Fetching:
         """An accepted run is stored, or never will be. Report `stored` and `refuse` first."""
         feed = run.feed
         held = self._holdings.head(feed).sequence
-        if held >= run.last:
+        if held >= run.last and peer in self._links:
             self.sources.progressed(feed, peer, now)
         if self._intake.settle(peer, run, held):
             self._consider_everyone(feed, now)
@@ -93,6 +100,7 @@ class Fetching:
                 self._outbox.queue_note(self._links[source], feed)
 
     def grew(self, feed: str, before: Head, now: float) -> None:
+        self.recount(feed)
         left = self._left_behind.get(feed)
         if left is not None and left[0] <= self._holdings.head(feed).sequence:
             del self._left_behind[feed]
@@ -104,30 +112,33 @@ class Fetching:
                 self.consider(link, feed, now)
 
     def dismiss(self, link: Link, feed: str, now: float) -> None:
+        self.recount(feed)
         self.sources.dismiss(feed, link.peer, now)
 
     def release(self, feed: str) -> None:
+        self.recount(feed)
         self.sources.release(feed)
         self._left_behind.pop(feed, None)
 
     def remove_peer(self, link: Link, now: float) -> None:
         is_trusted = not link.ended and link.peer not in self.sources.suspects
-        if is_trusted and self.sources.offers_anything(link.peer):
-            for feed in self.sources.missing_feeds():
-                if link.peer in self.sources.offers(feed):
-                    offer = (link.clock[feed], link.peer)
-                    self._left_behind[feed] = max(offer, self._left_behind.get(feed, offer))
+        for feed in self.sources.offered_by(link.peer):
+            self._changed[feed] = None
+            if is_trusted:
+                offer = (link.clock[feed], link.peer)
+                self._left_behind[feed] = max(offer, self._left_behind.get(feed, offer))
         self.sources.remove_peer(link.peer, now)
 
     def returned(self, peer: str) -> None:
         """The peer is back, and its new notes stand for what it had offered."""
-        self._left_behind = {
-            feed: left for feed, left in self._left_behind.items() if left[1] != peer
-        }
+        for feed in [feed for feed, left in self._left_behind.items() if left[1] == peer]:
+            self.recount(feed)
+            del self._left_behind[feed]
 
     def pause(self) -> None:
         self.paused = True
         for feed in self.sources.feeds_in_use():
+            self.recount(feed)
             self.sources.release(feed)
 
     def resume(self, now: float) -> None:
@@ -144,17 +155,25 @@ class Fetching:
 
     def progress(self) -> Progress:
         """Each missing message counts once, however many peers offer it, eager or lazy."""
-        targets = {feed: sequence for feed, (sequence, _) in self._left_behind.items()}
-        for feed in self.sources.missing_feeds():
-            offered = (self._links[peer].clock[feed] for peer in self.sources.offers(feed))
-            targets[feed] = max(targets.get(feed, 0), *offered)
-        holdings = self._holdings
-        missing = sum(
-            max(0, min(target - holdings.head(feed).sequence, holdings.windows.get(feed, target)))
-            for feed, target in targets.items()
-        )
-        current = holdings.messages
-        return Progress(min(self._start, current), current, current + missing)
+        for feed in self._changed:
+            self._lacking_in_all -= self._lacking.pop(feed, 0)
+            if lacking := self._count_lacking(feed):
+                self._lacking[feed] = lacking
+                self._lacking_in_all += lacking
+        self._changed.clear()
+        current = self._holdings.messages
+        return Progress(min(self._start, current), current, current + self._lacking_in_all)
+
+    def recount(self, feed: str) -> None:
+        """What is held, wanted or offered of a feed is changing."""
+        if feed in self._left_behind or self.sources.offers(feed):
+            self._changed[feed] = None
+
+    def _count_lacking(self, feed: str) -> int:
+        offers = [self._links[peer].clock[feed] for peer in self.sources.offers(feed)]
+        target = max([self._left_behind.get(feed, (0,))[0], *offers])
+        lacking = target - self._holdings.head(feed).sequence
+        return max(0, min(lacking, self._holdings.windows.get(feed, lacking)))
 
     def _fetches(self, feed: str) -> bool:
         return feed in self._holdings.wanted and not self.paused

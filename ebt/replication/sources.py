@@ -3,6 +3,8 @@
 A feed's eager link is its *source*. A feed is missing while any peer *offers* more than we hold.
 A claim alone wins nothing: the source keeps the feed until its own timer for that feed runs out.
 An offer's rank counts its stalls, and each stall doubles the wait before it is tried again.
+A source that is delivering other feeds has not stalled: it gives way only to a peer that owes us
+fewer feeds, which spreads a long sync over all who can serve it.
 """
 
 from collections import Counter
@@ -12,6 +14,8 @@ from ebt_node.plumtree import Missing, Plumtree
 from ebt_node.replication.settings import Settings
 
 MAX_DOUBLINGS = 4
+# A busy source gets one more timeout for each so many feeds that it owes, to spare the timers.
+FEEDS_PER_TIMEOUT = 1000
 
 
 class Sources:
@@ -23,6 +27,10 @@ class Sources:
         self._offer_counts: Counter[str] = Counter()
         # Peers that stalled and have not made it good. Their new offers start one rank down.
         self.suspects: set[str] = set()
+        # The feeds whose source has offered more than we hold, and how many each peer owes.
+        self._debtors: dict[str, str] = {}
+        self._debts: Counter[str] = Counter()
+        self._delivered_at: dict[str, float] = {}
 
     def of(self, feed: str) -> str | None:
         return next(iter(self._tree.eager(feed)), None)
@@ -37,8 +45,9 @@ class Sources:
     def is_idle(self) -> bool:
         return not self._tree.all_missing()
 
-    def missing_feeds(self) -> list[str]:
-        return [feed for feed, _ in self._tree.all_missing()]
+    def offered_by(self, peer: str) -> list[str]:
+        missing = self._tree.all_missing() if self.offers_anything(peer) else ()
+        return [feed for feed, _ in missing if peer in self.offers(feed)]
 
     def feeds_in_use(self) -> list[str]:
         return self._tree.keys()
@@ -82,6 +91,7 @@ class Sources:
         """We no longer fetch this feed."""
         self._offer_counts.subtract(list(self.offers(feed)))
         self._tree.arrived(feed, None)
+        self._account(feed)
         if (source := self.of(feed)) is not None:
             self._tree.remove(feed, source)
             self._tell(source, feed)
@@ -91,8 +101,11 @@ class Sources:
         self.suspects.discard(peer)
         for feed in self._tree.remove_peer(peer):
             self._review(feed, now, restart=False)
+        self._debts.pop(peer, None)
+        self._delivered_at.pop(peer, None)
 
     def progressed(self, feed: str, peer: str, now: float) -> None:
+        self._delivered_at[peer] = now
         if not self.offers_anything(peer):
             self.suspects.discard(peer)
         missing = self._tree.missing(feed, None)
@@ -114,6 +127,8 @@ class Sources:
         source = self.of(feed)
         missing = self._tree.missing(feed, None)
         if missing is not None and source is not None and source in missing.announcers:
+            if self._share_out(feed, source, now):
+                return
             self.suspects.add(source)
             self._tree.announce(feed, None, source, float("inf"), missing.announcers[source] + 1)
         self._switch_to_next(feed, now)
@@ -124,6 +139,7 @@ class Sources:
 
     def _review(self, feed: str, now: float, *, restart: bool) -> None:
         """Set the feed's timer. Unless it `restart`s, it may only come sooner."""
+        self._account(feed)
         missing = self._tree.missing(feed, None)
         if missing is None:
             return
@@ -133,6 +149,31 @@ class Sources:
         deadline = now + self._patience(feed, missing)
         if restart or missing.deadline is None or deadline < missing.deadline:
             self._tree.wait_until(feed, None, deadline)
+
+    def _account(self, feed: str) -> None:
+        if (debtor := self._debtors.pop(feed, None)) is not None:
+            self._debts[debtor] -= 1
+        if (source := self.of(feed)) is not None and source in self.offers(feed):
+            self._debtors[feed] = source
+            self._debts[source] += 1
+
+    def _share_out(self, feed: str, source: str, now: float) -> bool:
+        """False if the source is not merely busy, or if no peer in good standing could help."""
+        timeout, debts = self._settings.timeout, self._debts
+        if now - self._delivered_at.get(source, float("-inf")) >= timeout:
+            return False
+        others = (
+            peer for peer in self.offers(feed) if peer != source and peer not in self.suspects
+        )
+        helper = min(others, key=debts.__getitem__, default=None)
+        if helper is None:
+            return False
+        if debts[helper] < debts[source]:
+            self._switch(feed, helper, now)
+        else:
+            timeouts = min(1 + debts[source] // FEEDS_PER_TIMEOUT, 2**MAX_DOUBLINGS)
+            self._tree.wait_until(feed, None, now + timeout * timeouts)
+        return True
 
     def _patience(self, feed: str, missing: Missing[str]) -> float:
         source, ranks = self.of(feed), missing.announcers

@@ -253,3 +253,19 @@ def test_what_is_held_and_not_wanted_is_served_unless_that_is_turned_off(serve_u
     bob.unfollow("ann")
     net.sync(cat, bob)
     assert held(cat, "ann") == 2 * serve_unwanted
+
+
+def test_a_long_first_sync_is_shared_among_slow_peers():
+    def seconds_with(peers):
+        net, feeds = Net(), {f"f{n}": 20 for n in range(300)}
+        dan = net.node("dan", *feeds)
+        for name in peers:
+            peer = net.node(name, **feeds)
+            peer.read_seconds = 1
+            net.connect(dan, peer)
+        seconds = net.run_until(lambda: net.counts["delivered"] == 300 * 20)
+        assert net.counts["messages"] <= 1.05 * 300 * 20
+        assert not dan.ebt.fetching.sources.suspects
+        return seconds
+
+    assert seconds_with(["ann", "bob", "cat"]) < 0.5 * seconds_with(["ann"])

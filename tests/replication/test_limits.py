@@ -198,6 +198,7 @@ def test_no_step_does_more_work_because_there_are_more_feeds():
         bob = net.puppet("bob", ann, **dict.fromkeys(names, lazy(2)))
         net.puppet("cat", ann, **dict.fromkeys(names, eager(1)))
         net.run(0.1)
+        ann.ebt.fetching.progress()
         events = 0
 
         def count(*event):
@@ -215,6 +216,7 @@ def test_no_step_does_more_work_because_there_are_more_feeds():
             ann.ebt.block("f2", "cat", True, 0)
             ann.block("f3")
             ann.wake(net.network.clock.now)
+            ann.ebt.fetching.progress()
         finally:
             sys.settrace(before)
         return events

@@ -1,6 +1,7 @@
 """The `replication` and `schedules` scenarios."""
 
 import json
+from collections import Counter
 
 import pytest
 from click.testing import CliRunner
@@ -10,6 +11,7 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.plumtree import Plumtree
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.skipping import SkipCheck
+from ebt_node.sim.replica import Replica
 from ebt_node.sim.scenarios import run
 
 SMALL = {"nodes": 12, "feeds": 3, "messages": 9}
@@ -77,6 +79,23 @@ def test_seeded_schedules_converge_and_leak_nothing():
     results = run("schedules", runs=300)
     assert (results["passed"], results["leaks"], results["failed"]) == (300, 0, {})
     assert min(results["steps"].values()) > 100
+
+
+@pytest.mark.slow
+def test_the_running_counts_always_equal_counts_from_scratch(monkeypatch):
+    react = Replica.react
+
+    def check(replica):
+        react(replica)
+        fetching, feeds = replica.ebt.fetching, replica.ebt.holdings.feeds()
+        _, current, total = fetching.progress()
+        assert total - current == sum(map(fetching._count_lacking, feeds))
+        sources = fetching.sources
+        owed = [sources.of(feed) for feed in feeds if sources.of(feed) in sources.offers(feed)]
+        assert sources._debts == Counter(owed)
+
+    monkeypatch.setattr(Replica, "react", check)
+    assert run("schedules", runs=40)["passed"] == 40
 
 
 def test_schedules_catch_a_leak(monkeypatch):
