@@ -135,12 +135,12 @@ def test_a_refusal_that_only_one_side_remembers_is_found_by_the_digest():
 
 
 def test_growth_is_announced_while_a_refusal_is_being_questioned(net):
-    ann, bob = net.node("ann", ann=1), net.node("bob", ann=1)
-    ann.disk.clocks["bob"] = {"ann": -1}
+    ann, bob = net.node("ann", dan=1), net.node("bob", dan=1)
+    ann.disk.clocks["bob"] = {"dan": -1}
     net.connect(bob, ann)
-    ann.publish()
+    ann.hold("dan", 2)
     net.converge()
-    assert held(bob, "ann") == 2
+    assert held(bob, "dan") == 2
 
 
 @pytest.mark.slow
