@@ -16,6 +16,7 @@ from ebt_node.errors import EbtError
 # The heading in the help, the module under `ebt_node.cli`, and the commands that it declares.
 # A module loads only when one of its commands runs, or for the help.
 SUBJECTS = (
+    ("Start", "demo", "demo"),
     ("Start", "commands.identity", "init whoami"),
     ("Start", "commands.serve", "serve dashboard"),
     ("Write", "commands.publishing", "publish append follow unfollow block unblock request"),

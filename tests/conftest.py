@@ -32,6 +32,7 @@ async def nodes(tmp_path, caplog):
 
 
 @pytest.fixture
-def homes(tmp_path):
+def homes(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # It doubles a command's start.
     with Homes(tmp_path) as made:
         yield made
