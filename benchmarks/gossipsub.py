@@ -1,6 +1,6 @@
 """The tables and the picture of docs/simulator.md and docs/gossipsub.md, as Markdown.
 
-Run it as `python -m benchmarks.gossipsub`, which takes about ten minutes, or name some tables.
+Run it as `python -m benchmarks.gossipsub`, which takes about seven minutes, or name some tables.
 It exits with 1 if a result is outside its bound. Only times and memory depend on the machine.
 """
 
@@ -141,13 +141,14 @@ def cost():
 
 
 def main():
-    tables = {table.__name__: table for table in (published, routers, sybil, scale, cost)}
+    # Scale goes first, since a child's peak memory starts from its parent's.
+    tables = {table.__name__: table for table in (scale, published, routers, sybil, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}")
     chosen = parser.parse_args().tables or tables
     if unknown := set(chosen) - set(tables):
         parser.error(f"there is no table {min(unknown)!r}; choose from {', '.join(tables)}")
-    for name in chosen:
+    for name in filter(chosen.__contains__, tables):
         print(f"\n### {name}\n")
         tables[name]()
     if failures:
