@@ -215,6 +215,25 @@ def test_a_poor_mesh_gains_better_peers_now_and_then():
     assert set(stage.sent("graft")) < set(better)
 
 
+@pytest.mark.parametrize(("mesh_score", "admitted"), [(0, 2), (5, 0)])
+def test_a_full_but_poor_mesh_admits_as_many_better_peers_as_it_failed_to_find(
+    mesh_score, admitted
+):
+    stage = crowded()
+    for peer in stage.mesh:
+        stage.router.set_app_score(peer, mesh_score)
+    too_soon, no_better, *better = sorted(stage.lazy)[:5]
+    stage.router.set_app_score(too_soon, 9)
+    stage.wait(30)
+    stage.hear(too_soon, graft=GRAFT)
+    stage.beat(60)
+    for peer in better:
+        stage.router.set_app_score(peer, 9)
+    for peer in (no_better, *better):
+        stage.hear(peer, graft=GRAFT)
+    assert set(stage.sent("prune")) == {too_soon, no_better, *better[admitted:]}
+
+
 @pytest.mark.parametrize(("score", "believed"), [(9, 0), (10, MAX_SUGGESTIONS)])
 def test_suggestions_are_believed_only_from_a_trusted_peer_and_only_so_many(score, believed):
     stage = gossipsub(["bob"])

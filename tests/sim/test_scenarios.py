@@ -91,6 +91,13 @@ def test_version_1_1_delivers_everything_among_sybils_where_1_0_is_late_or_loses
     assert versions["1.1"]["latency_ms"]["p50"] < versions["1.0"]["latency_ms"]["p50"]
 
 
+@pytest.mark.slow
+def test_meshes_that_sybils_have_taken_regain_honest_peers_with_no_quota():
+    small = {"nodes": 12, "connect": 3, "messages": 80, "delay": 1, "linger": 3}
+    shares = run("sybil", **small)["versions"]["1.1"]["sybil_share_of_meshes"]
+    assert shares["first"] > 0.95 > 0.8 > shares["last"]
+
+
 def test_one_seed_gives_one_trace_whatever_the_hash_seed(tmp_path):
     def trace(seed, hash_seed):
         path = tmp_path / f"{seed}-{hash_seed}"

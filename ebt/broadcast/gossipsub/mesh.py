@@ -6,6 +6,7 @@ peers are not told. Under version 1.0 no peer is scored, so each test of a score
 
 from collections.abc import Callable, Collection, Hashable, Mapping
 from itertools import islice
+from math import inf
 from random import Random
 from statistics import median
 from typing import Generic, TypeVar
@@ -45,6 +46,7 @@ class Mesh(Generic[Peer]):
         self._topics = topics
         self._backoffs: Backoffs[Peer] = Backoffs()
         self._last_published: dict[str, float] = {}  # For each topic with a fanout.
+        self._openings: dict[str, int] = {}  # What the last opportunistic graft left unfilled.
         # The peer's backoff began later than ours, by the time that the PRUNE took.
         self._slack = 2 * settings.heartbeat
 
@@ -70,6 +72,7 @@ class Mesh(Generic[Peer]):
         self._grow(topic, self._settings.d, now)
 
     def leave(self, topic: str, now: float) -> None:
+        self._openings.pop(topic, None)
         for peer in self._tree.shrink(topic, 0, self._random):
             self._tell_pruned(topic, peer, now, self._settings.unsubscribe_backoff)
 
@@ -90,7 +93,7 @@ class Mesh(Generic[Peer]):
             self.refuse(topic, peer, now)
         elif self._scores.of(peer) < 0:
             self.refuse(topic, peer, now)
-        elif settings.hardened and len(mesh) >= settings.d_high and not self._is_outbound(peer):
+        elif settings.hardened and len(mesh) >= settings.d_high and not self._admit(topic, peer):
             self.refuse(topic, peer, now, suggest=True)
         elif self._tree.graft(topic, peer):
             self._scores.grafted(topic, peer, now)
@@ -161,13 +164,29 @@ class Mesh(Generic[Peer]):
         return list(dict.fromkeys(ranked))[: settings.d]
 
     def _graft_better_peers(self, topic: str, now: float) -> None:
-        mesh, score = self._tree.eager(topic), self._scores.of
-        if len(mesh) < 2:
-            return
-        middle = median(map(score, mesh))
-        if middle < self._settings.scoring.opportunistic_threshold:
-            size = len(mesh) + self._settings.opportunistic_peers
-            self._grow(topic, size, now, lambda peer: score(peer) > middle)
+        bar = self._score_to_beat(topic)
+        size = len(self._tree.eager(topic)) + self._settings.opportunistic_peers
+        if bar < inf:
+            self._grow(topic, size, now, lambda peer: self._scores.of(peer) > bar)
+        self._openings[topic] = size - len(self._tree.eager(topic))
+
+    def _admit(self, topic: str, peer: Peer) -> bool:
+        """Whether a full mesh takes a peer: one that we dialled, or a better one for an opening.
+
+        A peer that we keep refusing is always in backoff, so we could never graft it ourselves.
+        """
+        if self._is_outbound(peer):
+            return True
+        if self._openings.get(topic) and self._scores.of(peer) > self._score_to_beat(topic):
+            self._openings[topic] -= 1
+            return True
+        return False
+
+    def _score_to_beat(self, topic: str) -> float:
+        """The median of a poor mesh. Nobody beats a good one."""
+        mesh = self._tree.eager(topic)
+        middle = median(map(self._scores.of, mesh)) if len(mesh) > 1 else inf
+        return middle if middle < self._settings.scoring.opportunistic_threshold else inf
 
     def _fill_fanout(self, topic: str) -> None:
         floor, score = self._settings.scoring.publish_threshold, self._scores.of
