@@ -13,8 +13,8 @@ WITNESSES = {
     "::test_messages_are_relayed_to_the_mesh_and_to_floodsub_peers[1.2]",
     "episub": "tests/episub/test_tree.py"
     "::test_a_graft_makes_the_link_eager_and_is_answered_a_few_times_only",
-    "EBT": "tests/replication/test_replicator.py"
-    "::test_a_source_that_stalls_gives_way_after_the_timeout",
+    "EBT": "tests/replication/test_transcripts.py"
+    "::test_an_announcement_brings_a_request_and_the_link_stays_eager",
 }
 
 
