@@ -12,6 +12,7 @@ from typing import Any
 from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.output import count
+from ebt_node.cli.remote import NodeStoppedError
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.storage.streams import Source, name_of
 from ebt_node.storage.textfiles import json_values
@@ -44,6 +45,13 @@ class Feeding:
                 file.seek(start)
                 values = json_values(source, unwrap_arrays=self.unwrap_arrays)
                 return self._send_all((value for _, value in values), total)
+        except (NodeStoppedError, BrokenPipeError, KeyboardInterrupt) as error:
+            done = f"at least the first {count(self.sent, 'value')} went in; read back to be sure"
+            if isinstance(error, KeyboardInterrupt):
+                self.app.out.note(f"Interrupted: {done}")
+                raise
+            cause = "the node stopped" if isinstance(error, EbtError) else "the output was closed"
+            raise EbtError(f"{cause} before the end: {done}") from None
         except EbtError as error:
             done = f"the first {count(self.sent, 'value')} went in, so go on from there"
             raise type(error)(f"{error} ({done if self.sent else 'nothing was signed'})") from None

@@ -17,7 +17,7 @@ def source(name: str) -> Iterator[IO[bytes]]:
         try:
             # Unbuffered, since Python aborts if it exits while a thread reads a buffered stdin.
             file = stack.enter_context(
-                open(sys.stdin.fileno() if name == "-" else name, "rb", 0, closefd=name != "-")
+                open(0 if name == "-" else name, "rb", 0, closefd=name != "-")
             )
         except OSError as error:
             cause = error.strerror

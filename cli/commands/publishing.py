@@ -122,7 +122,7 @@ def request(
     """Fetch feeds, or one log of each, with no public follow."""
     if not feeds and file is None:
         raise click.UsageError("Give at least one FEED, or --file.")
-    wanted = list(dict.fromkeys([*feeds, *(() if file is None else _listed_feeds(file))]))
+    wanted = list(dict.fromkeys([*feeds, *(() if file is None else listed_feeds(file))]))
     app.call(publishing.request, feeds=wanted, log=log, keep=keep, stop=stop)
     what = ("" if log is None else f"the log {log} of ") + count(len(wanted), "feed")
     app.out.say(f"No longer requesting {what}." if stop else f"Requested {what}.")
@@ -160,7 +160,7 @@ def _json(text: str, what: str) -> Any:
         ) from None
 
 
-def _listed_feeds(file: str) -> list[str]:
+def listed_feeds(file: str) -> list[str]:
     """One a line, perhaps with commas, a comment, or the brackets of a JSON array around them."""
     found = []
     for number, line in enumerate(textfiles.read_text(file).split("\n"), 1):

@@ -111,6 +111,8 @@ def section(kind: type[Section], values: Mapping[str, object], prefix: str = "")
         if name not in types:
             close = difflib.get_close_matches(name, types, n=1)
             cure = f"did you mean {close[0]}?" if close else f"choose from {', '.join(types)}"
+            if prefix and name in Config.__annotations__:
+                cure = f"move {name} above the first [table]"
             raise InvalidInputError(f"there is no setting {prefix + name!r}; {cure}")
     return kind(**{key: _checked(types[key], value, prefix + key) for key, value in values.items()})
 

@@ -1,0 +1,104 @@
+"""Running a node: its settings, its log, and its end."""
+
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+
+import pytest
+
+from ebt_node import InvalidInputError
+from ebt_node.cli.logs import Formatter
+from ebt_node.node import config
+from tests.support.commands import PATIENCE_SECONDS
+
+KEY, SEED = "k" * 42 + "A=", "s" * 42 + "A="
+
+
+def test_flags_are_above_the_environment_which_is_above_the_file(tmp_path, monkeypatch):
+    file = tmp_path / "config.toml"
+    text = 'hops = 1\nrouter = "episub"\ndisk_budget = "1.5 GB"\n[logging]\nformat = "json"\n'
+    file.write_text(text, "utf-16", newline="\r\n")
+    environment = {"HOPS": "3", "LOGS": "a, b", "LOGGING_LEVEL": "debug", "LAN": "No"}
+    for name, value in environment.items():
+        monkeypatch.setenv(f"EBT_NODE_{name}", value)
+    assert config.load(file, {}).hops == 3
+    loaded = config.load(file, {"hops": 0, "router": None})
+    assert (loaded.hops, loaded.router, loaded.logs, loaded.lan) == (0, "episub", ("a", "b"), False)
+    assert (loaded.logging, loaded.disk_budget) == (config.Logging("debug", "json"), 1_500_000_000)
+    monkeypatch.setenv("EBT_NODE_HOPS", "many")
+    with pytest.raises(InvalidInputError, match="the environment: the setting hops must be"):
+        config.load(file, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("hopz = 1", "did you mean hops"),
+        ("hops = -1", "whole number"),
+        ("hops = 17", "limit of 16"),
+        ("hops =", "not valid TOML"),
+        ('[logging]\nlevel = "loud"', "one of debug"),
+        ("[logging]\nhops = 1", "above the first"),
+    ],
+)
+def test_a_bad_setting_is_named_with_its_file(tmp_path, text, cause):
+    (tmp_path / "config.toml").write_text(text)
+    with pytest.raises(InvalidInputError, match=f"config.toml.*{cause}"):
+        config.load(tmp_path / "config.toml", {})
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_a_log_line_keeps_text_as_text_and_holds_no_secret(as_json):
+    secrets = (
+        f"h:1:@{KEY}.ed25519~{SEED} net:h:1~shs:{KEY}:{SEED} Bearer {SEED} /signin?code={SEED}"
+        f" {'s' * 86}==.ed25519"
+    )
+    try:
+        raise ValueError(secrets)
+    except ValueError:
+        arguments = (secrets, "\n\x1b[2J")
+        record = logging.LogRecord("", logging.INFO, "", 0, "%s %s", arguments, sys.exc_info())
+    written = Formatter(as_json=as_json).format(record)
+    assert "ssss" not in written and "\x1b" not in written
+    assert written.count(KEY) == 4
+    first = written.split("\n")[0]
+    if as_json:
+        assert json.loads(first)["message"].endswith("\n\x1b[2J")
+    else:
+        assert first.endswith(r"\n\x1b[2J")
+
+
+@pytest.mark.slow
+def test_serve_says_where_it_is_logs_json_and_stops_on_sigint(homes):
+    ann = homes("ann")
+    ann.path.mkdir()
+    (ann.path / "config.toml").write_text('external = "pub.example:1"')
+    served = ann.serve(env=os.environ | {"EBT_NODE_LOGGING_FORMAT": "json"})
+    assert served.ready == {
+        "id": ann.id,
+        "address": f"net:pub.example:1~shs:{ann.id[1:45]}",
+        "http": f"http://127.0.0.1:{int(served.http.rpartition(':')[2])}",
+        "libp2p": None,
+    }
+    assert ann.one("dashboard")["url"].startswith(f"{served.http}/signin?code=")
+    assert f"process {served.process.pid}" in ann.fails("serve", "--listen", "127.0.0.1:0")
+    served.process.send_signal(signal.SIGINT)
+    assert (served.process.wait(PATIENCE_SECONDS), served.process.stdout.read()) == (0, b"")
+    assert [json.loads(line)["message"] for line in served.log.splitlines()][-1] == "stopped"
+    assert served.token not in served.log
+
+
+@pytest.mark.slow
+def test_a_port_in_use_and_a_wrong_peer_each_get_one_line(homes):
+    ann, served = homes("ann"), homes("bob").serve()
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        place, free = f"127.0.0.1:{taken.getsockname()[1]}", "127.0.0.1:0"
+        assert "in use" in ann.fails("serve", "--listen", place, "--http", free)
+        assert "in use" in ann.fails("serve", "--listen", free, "--http", place)
+    assert "refused" in ann.fails("sync", f"net:{place}~shs:{served.id[1:45]}")
+    assert "network" in ann.fails("sync", served.address, "--caps", KEY)
+    assert "key" in ann.fails("sync", served.address.replace(served.id[1:45], ann.id[1:45]))
+    assert "net:HOST:PORT" in ann.fails("sync", place)
