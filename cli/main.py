@@ -22,6 +22,7 @@ SUBJECTS = (
     ("Write", "commands.publishing", "publish append follow unfollow block unblock request"),
     ("Read", "commands.reading", "read get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers status"),
+    ("Topics", "commands.topics", "subscribe broadcast topics"),
     ("Archives", "commands.archives", "export import"),
     ("Study", "sim", "sim"),
 )

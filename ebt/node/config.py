@@ -12,7 +12,14 @@ from typing import Any, TypeVar, get_type_hints
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, resembles_peer_id
-from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps, parse_host_port
+from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
+from ebt_node.netproto.ssb.address import (
+    MAIN_NETWORK,
+    Address,
+    parse_address,
+    parse_caps,
+    parse_host_port,
+)
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.replication.settings import Settings
 from ebt_node.storage import ids
@@ -84,6 +91,16 @@ class Config:
 def parse_key_name(text: str) -> str:
     """Read a feed id or a libp2p peer id. An ed25519 key comes back as its feed id either way."""
     return key_name(parse_peer_id(text)) if resembles_peer_id(text) else ids.parse_feed_id(text)
+
+
+def plain_address(text: str) -> Address:
+    """Read the address of an SSB peer."""
+    if is_multiaddr(text):
+        raise InvalidInputError("libp2p carries only topics; give the peer's net: address")
+    address = parse_address(text)
+    if address.seed is not None:
+        raise InvalidInputError("that is an invite, not an address; redeem it with `invite use`")
+    return address
 
 
 def load(path: Path | None, arguments: Mapping[str, object]) -> Config:

@@ -2,11 +2,13 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 from nacl.signing import SigningKey
 
 from ebt_node.netproto.libp2p import transport
-from ebt_node.netproto.libp2p.keys import format_peer_id, key_name
+from ebt_node.netproto.libp2p.channel import PUBSUB_PROTOCOLS
+from ebt_node.netproto.libp2p.keys import format_peer_id
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
 from ebt_node.netproto.libp2p.signing import Signer
@@ -65,7 +67,7 @@ class ScriptedPeer:
     def __init__(self, key, connection, channel):
         self.connection, self.channel = connection, channel
         self.signer = Signer(key, 1 << 60)
-        self.id, self.feed = format_peer_id(self.signer.peer_id), key_name(self.signer.peer_id)
+        self.id = format_peer_id(self.signer.peer_id)
         self._rpcs = []
 
     def send(self, *messages, **parts):
@@ -82,12 +84,12 @@ class ScriptedPeer:
 
 
 @asynccontextmanager
-async def scripted_peer(node, key=None, **start):
-    key = key or SigningKey.generate()
-    connection = await transport.dial(Multiaddr.parse(node.libp2p_address), key)
+async def scripted_peer(node, *, pubsub=True):
+    key, address = SigningKey.generate(), Multiaddr.parse(node.libp2p_address)
+    connection = await transport.dial(replace(address, host="127.0.0.1"), key)
     try:
-        connection.start(**start)
-        yield ScriptedPeer(key, connection, await connection.open_pubsub())
+        connection.start(PUBSUB_PROTOCOLS if pubsub else ())
+        yield ScriptedPeer(key, connection, await connection.open_pubsub() if pubsub else None)
     finally:
         connection.close()
         await connection.wait_closed()

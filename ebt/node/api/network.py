@@ -4,9 +4,9 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from ebt_node.errors import InvalidInputError, NetworkError, NotFoundError
-from ebt_node.netproto.ssb.address import Address, parse_address
 from ebt_node.node import receipts, reports
 from ebt_node.node.api.base import Base, whole_number
+from ebt_node.node.config import plain_address
 from ebt_node.node.levelling import Levelling, SyncResult
 from ebt_node.node.parts import Parts
 from ebt_node.node.reports import PeerInfo, Status
@@ -26,7 +26,7 @@ class Network(Base):
 
     async def connect(self, address: str) -> PeerInfo:
         """Dial a peer, and from then on dial it again whenever the connection is lost."""
-        parts, target = self._writer, _plain_address(address)
+        parts, target = self._writer, plain_address(address)
         peer = await parts.connections.dial(target)
         await parts.redialler.remember(target)
         return reports.describe(parts, peer)
@@ -55,7 +55,7 @@ class Network(Base):
 
         Fails after `timeout` seconds in which nothing moves.
         """
-        parts, target = self._writer, _plain_address(address)
+        parts, target = self._writer, plain_address(address)
         check_timeout(timeout)
         levelling = Levelling(target.id, parts.ledger, parts.connections, parts.replication)
         async with parts.redialler.visit(target, timeout):
@@ -110,14 +110,7 @@ class Network(Base):
 
     async def _keep_connected(self, address: str) -> None:
         """As `connect`, but a peer that is down is no error."""
-        await self._writer.redialler.remember(_plain_address(address))
-
-
-def _plain_address(text: str) -> Address:
-    address = parse_address(text)
-    if address.seed is not None:
-        raise InvalidInputError("that is an invite, not an address; redeem it with `invite use`")
-    return address
+        await self._writer.redialler.remember(plain_address(address))
 
 
 def check_timeout(timeout: object) -> None:

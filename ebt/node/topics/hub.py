@@ -66,9 +66,7 @@ class Hub:
         # The last one is that of the chosen router.
         self.drivers: list[Driver[Any]] = [self.rpc]
         self.dialler = Dialler(parts, self._hearsay, settings.seeds, may_dial=may_dial)
-        self.libp2p = Libp2pConnections(
-            parts, table.libp2p, self.rpc.router.protocols, self.rpc.serve
-        )
+        self.libp2p = Libp2pConnections(parts, table, self.rpc.router.protocols, self.rpc.serve)
         self.swarm = Swarm(parts, settings, self.dialler, self._hearsay, may_join=may_dial)
         self._exchange = Exchange(connections, self.libp2p, self.dialler, self._hearsay)
         ssb = SsbTopics(connections, self._hearsay, self._protocols, self._serve)

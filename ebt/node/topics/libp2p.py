@@ -1,6 +1,5 @@
 """Listens for libp2p peers, dials them, and keeps one connection and one wire to each."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING
 from ebt_node.broadcast.router import Link
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, peer_id_from_ed25519
-from ebt_node.netproto.libp2p.limits import TransportLimits
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.pubsub import PeerInfo, Protocol
 from ebt_node.netproto.ssb.address import parse_host_port
@@ -18,6 +16,8 @@ from ebt_node.node import reports
 from ebt_node.node.connections import CROSSING_SECONDS
 from ebt_node.node.parts import Parts
 from ebt_node.node.redialling import Redialling
+from ebt_node.node.topics.dialects import Dialect
+from ebt_node.node.topics.settings import TopicsTable
 from ebt_node.node.topics.wires import Wire
 from ebt_node.node.waiting import Tasks, log
 
@@ -26,9 +26,6 @@ if TYPE_CHECKING:  # The transport loads on first use, since Noise would slow ev
     from ebt_node.netproto.libp2p.transport import Listener
 
 DEFAULT_PORT = 4001
-# A peer may reset our pubsub stream and keep the connection. We then open another, so often.
-PUBSUB_ATTEMPTS = 4
-REOPEN_SECONDS = 1.0
 _EVERY_INTERFACE = ("0.0.0.0", "::")
 
 
@@ -40,6 +37,7 @@ class Libp2pPeer:
     # The name under which it is blocked or allowed.
     name: str
     since: float = field(default_factory=time.time)
+    dialect: Dialect = field(default_factory=Dialect)
     wire: Wire | None = None
     # Why it has no wire.
     error: str | None = None
@@ -68,7 +66,7 @@ class Libp2pConnections:
     def __init__(
         self,
         parts: Parts,
-        limits: TransportLimits,
+        settings: TopicsTable,
         protocols: Sequence[Protocol],
         serve: Callable[[Wire, Link], Awaitable[object]],
     ) -> None:
@@ -77,7 +75,8 @@ class Libp2pConnections:
         self.address: Multiaddr | None = None
         self.redialler = Redialling(parts.ledger, self.dial, self.objection, _stored_multiaddr)
         self._parts = parts
-        self._limits = limits
+        self._limits = settings.libp2p
+        self._adapts_ids = settings.adapts_ids
         self._protocols = protocols
         self._serve = serve
         self._own_id = peer_id_from_ed25519(parts.identity.public_key)
@@ -195,7 +194,7 @@ class Libp2pConnections:
 
     async def _accompany(self, peer: Libp2pPeer) -> None:
         connection, info = peer.connection, PeerInfo(peer.connection.remote_peer)
-        self._tasks.spawn(_learn_record(connection, info))
+        self._tasks.spawn(_identify(peer, info))
         self._tasks.spawn(self._speak_pubsub(peer, info))
         await connection.wait_closed()
         self._open.discard(connection)
@@ -207,21 +206,20 @@ class Libp2pConnections:
     async def _speak_pubsub(self, peer: Libp2pPeer, info: PeerInfo) -> None:
         connection, ledger = peer.connection, self._parts.ledger
         try:
-            for _ in range(PUBSUB_ATTEMPTS):
-                channel = await connection.open_pubsub()
-                if self.peers.get(peer.id) not in (peer, None):
-                    return
-                peer.wire = Wire(peer.id, connection.remote_host, channel)
-                ledger.react()
-                link = Link(channel.protocol, connection.dialled, connection.remote_host, info)
-                await self._serve(peer.wire, link)
-                if connection.closed:
-                    return
-                await asyncio.sleep(REOPEN_SECONDS)
-            raise NetworkError("it keeps ending our stream")
+            channel = await connection.open_pubsub()
         except NetworkError as error:
-            peer.wire, peer.error = None, f"no topics: {error}"
+            peer.error = f"no topics: {error}"
             ledger.react()
+            return
+        if self.peers.get(peer.id) in (peer, None):
+            dialect = peer.dialect if self._adapts_ids else None
+            peer.wire = Wire(peer.id, connection.remote_host, channel, dialect)
+            ledger.react()
+            link = Link(channel.protocol, connection.dialled, connection.remote_host, info)
+            await self._serve(peer.wire, link)
+        if not connection.closed:
+            # A peer says its subscriptions once, so only a new connection can start afresh.
+            connection.close(NetworkError("the peer ended our pubsub stream"))
 
     def _drop_blocked(self) -> None:
         holdings = self._parts.ledger.ebt.holdings
@@ -231,11 +229,12 @@ class Libp2pConnections:
                     peer.connection.close(NetworkError("you block this peer"))
 
 
-async def _learn_record(connection: "Connection", info: PeerInfo) -> None:
-    """Its signed addresses, for peer exchange. The transport has logged any failure."""
+async def _identify(peer: Libp2pPeer, info: PeerInfo) -> None:
+    """Pubsub works without the answer, and the transport has logged any failure."""
     with suppress(NetworkError):
-        if (record := (await connection.identify()).record) is not None:
-            info.record = record.envelope
+        told = await peer.connection.identify()
+        peer.dialect.identified(told.agent)
+        info.record = None if told.record is None else told.record.envelope
 
 
 def _stored_multiaddr(text: str) -> Multiaddr | None:

@@ -1,5 +1,6 @@
 """The two kinds of driver: for the routers that speak libp2p's RPCs, and for episub."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from random import Random
@@ -11,7 +12,7 @@ from ebt_node.broadcast.router import Connect, Effect, Hangup
 from ebt_node.netproto.episub.codec import decode_frame, encode_frame
 from ebt_node.netproto.episub.frames import Contact, Frame, Gossip
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
-from ebt_node.netproto.pubsub import PeerInfo, Rpc, TopicMessage
+from ebt_node.netproto.pubsub import Control, IWant, PeerInfo, Rpc, TopicMessage
 from ebt_node.node.peer import Peer
 from ebt_node.node.topics.dialling import Dialler
 from ebt_node.node.topics.driver import Driver, Hooks
@@ -46,6 +47,8 @@ class RpcDriver(Driver[Rpc]):
             if run:
                 receive(wire.peer, Rpc((), run), now)
                 run = []
+            if rpc.control is not None and wire.dialect is not None:
+                rpc.control = wire.dialect.heard(rpc.control)
             receive(wire.peer, rpc, now)
         if run:
             receive(wire.peer, Rpc((), run), now)
@@ -62,12 +65,23 @@ class RpcDriver(Driver[Rpc]):
             self._on_suggestion(effect.info, speaker)
 
     def _adapt(self, frame: Rpc, packets: list[bytes], wire: Wire) -> list[bytes]:
-        """Suggest to a peer only those that it can reach by the transport that it uses."""
         control = frame.control
-        if control is None or not any(prune.peers for prune in control.prune):
+        if control is None:
             return packets
-        prunes = [replace(prune, peers=_reachable(prune.peers, wire)) for prune in control.prune]
-        return self._encode(replace(frame, control=replace(control, prune=prunes)))
+        if any(prune.peers for prune in control.prune):
+            prunes = [replace(one, peers=_reachable(one.peers, wire)) for one in control.prune]
+            control = replace(control, prune=prunes)
+        if wire.dialect is not None and not wire.dialect.is_plain:
+            control, whole = wire.dialect.said(control)
+            if whole:
+                asyncio.get_running_loop().call_soon(self._send_whole, wire, whole)
+        return (
+            packets if control is frame.control else self._encode(replace(frame, control=control))
+        )
+
+    def _send_whole(self, wire: Wire, ids: list[bytes]) -> None:
+        self.router.receive(wire.peer, Rpc(control=Control(iwant=[IWant(ids)])), self.now())
+        self.act()
 
     def _without_messages(self, frame: Rpc, wire: Wire) -> list[bytes]:
         rest = replace(frame, messages=())
@@ -132,4 +146,5 @@ def _rpc_router(settings: TopicSettings, author: bytes) -> Floodsub[str]:
 
 
 def _reachable(peers: Sequence[PeerInfo], wire: Wire) -> list[PeerInfo]:
+    """A peer is told only of those that it can reach by the transport that it uses."""
     return [one for one in peers if one.record and one.record.startswith(SSB_RECORD) == wire.is_ssb]

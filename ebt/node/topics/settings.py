@@ -14,8 +14,8 @@ from ebt_node.netproto.libp2p.limits import TransportLimits
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.libp2p.signing import MESSAGE_ID_NAMES, Policy, message_id_function
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
-from ebt_node.netproto.ssb.address import Address, parse_address
-from ebt_node.node.config import Config, section
+from ebt_node.netproto.ssb.address import Address
+from ebt_node.node.config import Config, plain_address, section
 
 ROUTERS = ("gossipsub", "episub", "floodsub", "meshsub", "randomsub")
 
@@ -25,7 +25,8 @@ Weights = TypeVar("Weights", Scoring, TopicScoring)
 @dataclass(frozen=True, slots=True)
 class TopicsTable:
     signing: str = Policy.STRICT_SIGN
-    message_id: str = "spec"
+    # "auto" is the spec's id, put into js-libp2p's for the peers that use that.
+    message_id: str = "auto"
     max_data_bytes: int = MAX_DATA_BYTES
     # Topics that are passed on with no subscriber here, as a bridge does.
     relay: tuple[str, ...] = ()
@@ -45,11 +46,15 @@ class TopicsTable:
 
     def __post_init__(self) -> None:
         check_choice(self, "signing", tuple(Policy))
-        check_choice(self, "message_id", MESSAGE_ID_NAMES)
+        check_choice(self, "message_id", ("auto", *MESSAGE_ID_NAMES))
         check_range(self, "max_data_bytes", low=1, high=MAX_DATA_BYTES)
         check_range(self, "validator_seconds", low=0.001, high=3600)
         for topic in self.relay:
             check_topic(topic)
+
+    @property
+    def adapts_ids(self) -> bool:
+        return self.message_id == "auto" and self.signing == Policy.STRICT_SIGN
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +71,7 @@ def topic_settings(config: Config) -> TopicSettings:
     check_choice(config, "router", ROUTERS)
     table = section(TopicsTable, config.topics, "topics.")
     shared: dict[str, Any] = {
-        "message_id": message_id_function(table.message_id),
+        "message_id": message_id_function(table.message_id.replace("auto", "spec")),
         "max_data_bytes": table.max_data_bytes,
     }
     gossipsub = _router_table(table.gossipsub, "gossipsub", *shared, "scoring")
@@ -82,8 +87,8 @@ def topic_settings(config: Config) -> TopicSettings:
         episub=replace(
             section(EpisubSettings, episub, "topics.episub."), membership=table.membership, **shared
         ),
-        direct=tuple(map(parse_any_address, table.direct)),
-        seeds=tuple(map(_seed, config.join)),
+        direct=tuple(map(_any_address, table.direct)),
+        seeds=tuple(map(plain_address, config.join)),
     )
 
 
@@ -94,22 +99,8 @@ def parse_multiaddr(text: str) -> Multiaddr:
     return address
 
 
-def parse_any_address(text: str) -> Address | Multiaddr:
-    if is_multiaddr(text):
-        return parse_multiaddr(text)
-    address = parse_address(text)
-    if address.seed is not None:
-        raise InvalidInputError("that is an invite, not an address; redeem it with `invite use`")
-    return address
-
-
-def _seed(text: str) -> Address:
-    address = parse_any_address(text)
-    if isinstance(address, Multiaddr):
-        raise InvalidInputError(
-            "a swarm is joined through a net: address; give a multiaddr to --connect instead"
-        )
-    return address
+def _any_address(text: str) -> Address | Multiaddr:
+    return parse_multiaddr(text) if is_multiaddr(text) else plain_address(text)
 
 
 def _router_table(values: dict[str, Any], router: str, *elsewhere: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from ebt_node.errors import NetworkError, ProtocolError
 from ebt_node.netproto.libp2p.link import MAX_LOGGED_FAULTS
 from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.netproto.ssb.stream import BodyKind, Packet, Stream
+from ebt_node.node.topics.dialects import Dialect
 from ebt_node.node.topics.pacing import Patience
 from ebt_node.node.waiting import log
 
@@ -59,10 +60,13 @@ class SsbChannel:
 class Wire:
     """`peer` is a feed id on an SSB connection, and a peer id on a libp2p one."""
 
-    def __init__(self, peer: str, host: str, channel: Channel) -> None:
+    def __init__(
+        self, peer: str, host: str, channel: Channel, dialect: Dialect | None = None
+    ) -> None:
         self.peer = peer
         self.host = host
         self.channel = channel
+        self.dialect = dialect
         self.is_ssb = isinstance(channel, SsbChannel)
         self.outbox = Patience(lambda: channel.queued_bytes > CROWDED_BYTES, channel.drain)
         # Topic messages.

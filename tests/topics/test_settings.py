@@ -1,0 +1,110 @@
+"""The `[topics]` table, and the streams' own bad input."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from ebt_node import InvalidInputError, NetworkError
+from ebt_node.netproto.pubsub import js_id
+from ebt_node.node import config, swarm
+from ebt_node.node.api.base import parts_of
+from ebt_node.node.topics import dialling, ssb
+from ebt_node.node.topics.settings import TopicsTable, topic_settings
+from tests.support.topics import heard, hub, topics
+
+MANUAL = Path(__file__).parents[2] / "docs" / "topics.md"
+
+
+def load(tmp_path, text):
+    (tmp_path / "config.toml").write_text(text)
+    return topic_settings(config.load(tmp_path / "config.toml", {}))
+
+
+def test_the_manuals_example_reaches_the_routers(tmp_path):
+    settings = load(tmp_path, re.search(r"```toml\n(.*?)```", MANUAL.read_text(), re.S)[1])
+    gossipsub, scoring = settings.gossipsub, settings.gossipsub.scoring
+    assert (gossipsub.d, gossipsub.message_id, scoring.gossip_threshold) == (8, js_id, -20)
+    assert (scoring.of_topic("prices").quota, scoring.of_topic("chat").quota) == (5, 0)
+    assert scoring.of_topic("prices").invalid_weight == -100
+    assert settings.episub.membership.random_links == 5
+    assert settings.episub.max_data_bytes == gossipsub.max_data_bytes == 65536
+
+
+def test_the_manual_lists_every_setting():
+    assert [f.name for f in fields(TopicsTable) if f"{f.name}`" not in MANUAL.read_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('router = "gossip"', "router is 'gossip'; choose one of gossipsub, episub"),
+        ("topics.signin = 1", "'topics.signin'; did you mean signing"),
+        ('topics.signing = "none"', "choose one of StrictSign, StrictNoSign"),
+        ('topics.message_id = "go"', "choose one of auto, spec"),
+        ("topics.max_data_bytes = 2000000", "at most 1,048,576"),
+        ('topics.relay = [""]', "1 to 256 bytes"),
+        ('topics.direct = ["/ip4/127.0.0.1/tcp/1"]', "add /p2p/ID"),
+        ("topics.gossipsub.d_low = 7", r"d_low \(7\) is above d \(6\)"),
+        ('topics.gossipsub.d = "6"', "topics.gossipsub.d must be a whole number"),
+        ('topics.gossipsub.message_id = "js"', "write it as topics.message_id"),
+        ("topics.scoring.gossip_threshold = -99", "publish_threshold .* is above gossip_threshold"),
+        ("topics.scoring.topic_cap = -1", "topic_cap is -1"),
+        ("topics.scoring.app_weight = nan", "app_weight is nan"),
+        ("topics.scoring.topics = 3", "topics.scoring.topics must be a table"),
+        ("topics.scoring.topics.chat.wieght = 1", "chat.wieght'; did you mean weight"),
+        ("topics.episub.cache_ttl = 0.2", "cache_ttl is 0.2"),
+        ("topics.membership.max_active = 3", "max_active"),
+        ("topics.libp2p.max_streams = 0", "max_streams must be"),
+    ],
+)
+def test_a_bad_setting_is_refused_by_name(tmp_path, text, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        load(tmp_path, text)
+
+
+async def test_a_smaller_limit_holds_for_our_messages_and_for_those_of_peers(nodes):
+    strict = await nodes.start(settings=topics(max_data_bytes=10))
+    lax = await nodes.start(connect=strict.address)
+    with pytest.raises(InvalidInputError, match="11 bytes and the limit is 10"):
+        await strict.broadcast("chat", bytes(11))
+    async with strict.subscribe("chat") as chat:
+        for size in (11, 10):
+            await lax.broadcast("chat", bytes(size), min_peers=1)
+        assert await heard(chat) == [bytes(10)]
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "cause"),
+    [
+        (ssb.METHOD, [], "expected"),
+        (ssb.METHOD, [{"version": 2, "protocols": []}], "expected"),
+        (ssb.METHOD, [{"version": 1, "protocols": "/floodsub/1.0.0"}], "expected"),
+        (ssb.METHOD, [{"version": 1, "protocols": [{}, "/meshsub/9"]}], "speaks only /meshsub"),
+        (swarm.METHOD, ["join"], "expected"),
+    ],
+)
+async def test_a_bad_opening_costs_only_its_stream(nodes, method, arguments, cause):
+    ann, bob = await nodes.several(2)
+    await bob.connect(ann.address)
+    with pytest.raises(NetworkError, match=cause):
+        await parts_of(bob).connections.peers[ann.id].connection.open(method, *arguments).receive()
+    async with ann.subscribe("chat") as chat:
+        await bob.broadcast("chat", "still here", min_peers=1)
+        assert await heard(chat) == [b"still here"]
+
+
+async def test_dials_on_a_peers_word_are_paced_and_their_queue_is_bounded(nodes, monkeypatch):
+    node, waits = await nodes.start(), []
+
+    async def note(seconds):
+        waits.append(seconds)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(dialling.asyncio, "sleep", note)
+        patch.setattr(parts_of(node).ledger, "now", lambda: 1000.0)
+        with pytest.raises(NetworkError, match="too many dials"):
+            for _ in range(3 * dialling.DIAL_BURST):
+                await hub(node).dialler.take_turn()
+    assert waits == [(n + 1) / dialling.DIALS_PER_SECOND for n in range(dialling.DIAL_BURST)]
