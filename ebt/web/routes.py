@@ -1,7 +1,9 @@
 """Turns an HTTP request into a call of its operation, and the result into the answer."""
 
-from collections.abc import AsyncIterator
+import asyncio
 from contextlib import AsyncExitStack, aclosing
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from aiohttp import web
@@ -20,9 +22,9 @@ def handler_of(operation: Operation) -> Handler:
         async with AsyncExitStack() as stack:
             given = await _arguments(operation, request, stack)
             call = Call(request.app[NODE], access=request.app[ACCESS])
-            items = await stack.enter_async_context(aclosing(operation.run(call, given)))
             if operation.streams:
-                return await _streamed(operation, items, request)
+                return await _streamed(operation, call, given, request)
+            items = await stack.enter_async_context(aclosing(operation.run(call, given)))
             return _whole(await anext(items), request)
 
     return handle
@@ -67,11 +69,19 @@ def _whole(result: object, request: web.Request) -> web.Response:
 
 
 async def _streamed(
-    operation: Operation, items: AsyncIterator[Any], request: web.Request
+    operation: Operation, call: Call, given: dict[str, Any], request: web.Request
 ) -> web.StreamResponse:
-    """The answer starts with the first item, so that a failure before it gets its own status."""
+    """The answer starts with the first item or notice. A failure before it gets its own status."""
     response = web.StreamResponse(headers={"Content-Type": operation.content_type})
-    async for item in items:
-        await response.prepare(request)
-        await response.write(item if isinstance(item, bytes) else wire.dumps(item) + b"\n")
+
+    @cache
+    def start() -> asyncio.Task[object]:
+        return asyncio.create_task(response.prepare(request))
+
+    async with aclosing(operation.run(replace(call, notice=lambda _: start()), given)) as items:
+        async for item in items:
+            await start()
+            await response.write(item if isinstance(item, bytes) else wire.dumps(item) + b"\n")
+    if start.cache_info().currsize:
+        await start()
     return response
