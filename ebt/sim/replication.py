@@ -20,13 +20,14 @@ from ebt_node.sim.trace import open_trace
 # The wait before the first message, and between the warm-up and the rest.
 _PAUSE_SECONDS = 5
 _SAMPLES = 200
+_DEFAULT_FEEDS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReplicationSettings(NetworkSettings):
     """Replicate feeds by EBT, and count what it costs."""
 
-    feeds: int = option(20, "How many of the nodes are authors. Every node follows them all.")
+    feeds: int | None = option(None, "How many nodes are authors, followed by all.  [default: 20]")
     messages: int = option(200, "How many messages are counted, dealt to the feeds in turn.")
     delay: float = option(0.1, "Seconds between messages.")
     connect: int = option(3, "How many random peers a node dials.")
@@ -38,8 +39,10 @@ class ReplicationSettings(NetworkSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range(self, "feeds", "connect", low=1)
-        check_order(self, "feeds", "nodes")
+        if self.feeds is not None:
+            check_range(self, "feeds", low=1)
+            check_order(self, "feeds", "nodes")
+        check_range(self, "connect", low=1)
         check_range(self, "messages", low=1, high=MAX_MESSAGES)
         check_range(self, "warmup", low=0, high=MAX_MESSAGES)
         check_range(self, "delay", "linger", low=0, high=MAX_SECONDS)
@@ -47,10 +50,14 @@ class ReplicationSettings(NetworkSettings):
         if self.loss and not self.retransmit:
             raise InvalidInputError("EBT needs links that lose nothing for good; use retransmit")
         links = self.nodes * min(self.connect, self.nodes)
-        check_size("nodes × connect × feeds", links * self.feeds, MAX_LINKS)
+        check_size("nodes × connect × feeds", links * self.authors, MAX_LINKS)
         messages = self.messages + self.warmup
         check_size("nodes × connect × messages", links * messages, MAX_DELIVERIES)
         tuned(Settings(), self.set)
+
+    @property
+    def authors(self) -> int:
+        return self.feeds or min(_DEFAULT_FEEDS, self.nodes)
 
 
 class _TimedFleet(Fleet):
@@ -106,7 +113,7 @@ def run_replication(settings: ReplicationSettings, progress: Progress) -> dict[s
     return {
         "seed": settings.seed,
         "nodes": settings.nodes,
-        "feeds": settings.feeds,
+        "feeds": settings.authors,
         "messages": settings.messages,
         "converged": missing == 0,
         "missing": missing,
@@ -123,7 +130,7 @@ def _populate(fleet: Fleet, settings: ReplicationSettings) -> list[str]:
     """Returns the authors."""
     network, nodes = fleet.network, range(settings.nodes)
     random = network.random("topology")
-    authors = [str(node) for node in random.sample(nodes, settings.feeds)]
+    authors = [str(node) for node in random.sample(nodes, settings.authors)]
     for node in nodes:
         fleet.add(str(node)).follow(*authors)
     for node in nodes:
@@ -161,7 +168,7 @@ def _schedule(fleet: _TimedFleet, settings: ReplicationSettings, authors: list[s
 
 
 def _plot(path: Path, settings: ReplicationSettings, fleet: _TimedFleet) -> None:
-    title = f"EBT: {settings.nodes:,} nodes, {settings.feeds:,} feeds, seed {settings.seed}"
+    title = f"EBT: {settings.nodes:,} nodes, {settings.authors:,} feeds, seed {settings.seed}"
     with panels(path, title, 1, 2) as (traffic, speed):
         times = [time - fleet.samples[0][0] for time, _ in fleet.samples]
         for name, colour in zip(("delivered", "duplicates"), COLOURS, strict=False):

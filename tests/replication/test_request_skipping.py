@@ -1,10 +1,15 @@
 """A reconnect names only what changed, and digests catch what a remembered clock gets wrong."""
 
+from hashlib import blake2b
+from zlib import crc32
+
 import pytest
 
 from ebt_node.netproto.ebt.frames import Digest
 from ebt_node.netproto.ebt.native import NativeCodec
+from ebt_node.replication.skipping import SkipCheck
 from ebt_node.sim.replica import Disk
+from ebt_node.storage.records import Head
 from tests.support.ebt_net import Net, held
 
 FEEDS = {f"f{n}": 3 for n in range(1000)}
@@ -150,6 +155,20 @@ def test_a_reconnect_with_ten_thousand_unchanged_feeds_is_under_100_bytes(net, m
     monkeypatch.setattr(net, "record", lambda *line: packets.extend(codec.encode(line[-1])))
     net.sync(bob, ann)
     assert 0 < sum(map(len, packets)) < 100
+
+
+def test_a_digest_is_the_documented_sum():
+    heads = {"one": Head(12, b"id of 12"), "two": Head(3, b"id of 3")}
+    one, two = (
+        int(blake2b(text, digest_size=8).hexdigest(), 16)
+        for text in (b"one 12 id of 12", b"two 3 id of 3")
+    )
+    check = SkipCheck(heads)
+    assert check.start() == Digest(2, (one ^ two,))
+    buckets = [0] * 5
+    buckets[crc32(b"one") % 5] ^= one
+    buckets[crc32(b"two") % 5] ^= two
+    assert check.compare(Digest(100, (0,))) == (Digest(2, tuple(buckets)), [])
 
 
 @pytest.mark.parametrize("digests", [[(0, 0)], [(0,), (0,)], [(1,), (1,)]])

@@ -31,6 +31,10 @@ def test_the_command_prints_json_and_leaves_the_warm_up_out():
     assert 0 < results["notes"] < run("replication", **SMALL)["notes"]
 
 
+def test_a_small_network_has_fewer_feeds_by_default():
+    assert run("replication", nodes=2, messages=2)["feeds"] == 2
+
+
 def test_the_living_converge_after_crashes_and_loss():
     results = run("replication", nodes=30, feeds=3, messages=30, connect=5, fail=0.3, loss=0.05)
     assert results["converged"] and results["delivered"] < 30 * 29
