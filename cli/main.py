@@ -24,6 +24,7 @@ SUBJECTS = (
     ("Peers", "commands.network", "sync connect disconnect peers status"),
     ("Topics", "commands.topics", "subscribe broadcast topics"),
     ("Archives", "commands.archives", "export import"),
+    ("Care", "commands.care", "explain forks verify backup restore forget"),
     ("Study", "sim", "sim"),
 )
 

@@ -18,10 +18,14 @@ if TYPE_CHECKING:
     from ebt_node._public import *  # noqa: F403
 
 __all__ = [  # noqa: F405
+    "Backup",
     "Change",
     "Damage",
     "EbtError",
     "Entry",
+    "Explanation",
+    "Forgotten",
+    "Fork",
     "HomeBusyError",
     "ImportResult",
     "InvalidInputError",
@@ -30,10 +34,12 @@ __all__ = [  # noqa: F405
     "NetworkError",
     "Node",
     "NotFoundError",
+    "PeerExplanation",
     "PeerInfo",
     "Progress",
     "PublishRefusedError",
     "Replicator",
+    "Restored",
     "Status",
     "StorageError",
     "Subscription",

@@ -1,6 +1,12 @@
 """Where each name that `ebt_node` offers is defined."""
 
 from ebt_node.node.api import Node as Node
+from ebt_node.node.backups import Backup as Backup
+from ebt_node.node.backups import Restored as Restored
+from ebt_node.node.dropping import Forgotten as Forgotten
+from ebt_node.node.explaining import Explanation as Explanation
+from ebt_node.node.explaining import PeerExplanation as PeerExplanation
+from ebt_node.node.forks import Fork as Fork
 from ebt_node.node.importing import ImportResult as ImportResult
 from ebt_node.node.levelling import SyncResult as SyncResult
 from ebt_node.node.readers import Change as Change

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidMessageError
-from ebt_node.storage import database, forks, ids, lookup, reading, statements, writing
+from ebt_node.storage import database, forks, holds, ids, lookup, reading, statements, writing
 from ebt_node.storage.formats import format_of
 from ebt_node.storage.logs import SEAL_WINDOW
 from ebt_node.storage.records import EMPTY, Head, Record
@@ -138,6 +138,8 @@ def _check_file(db: sqlite3.Connection, findings: Findings) -> None:
         findings.break_down("some records belong to no feed")
     elif not isinstance(reading.meta(db, "store_id"), str):
         findings.break_down("the store's id is missing")
+    elif not holds.is_readable(db):
+        findings.break_down("its holds on publishing cannot be read")
 
 
 def _checked_pieces(db: sqlite3.Connection) -> Iterator[tuple[_Piece, list[Record], str | None]]:
@@ -159,12 +161,7 @@ def _batches(db: sqlite3.Connection) -> Iterator[list[_Piece]]:
         feed, records = _start_feed(db, row)
         rows: list[_Row] = []
         for stored in map(_Row._make, records):
-            # A block is vouched for by a later one, so a batch ends only on a seal, if any comes.
-            if size >= BATCH_BYTES and (
-                not rows
-                or rows[-1].sealed
-                or size > BATCH_BYTES + 2 * SEAL_WINDOW + _size(rows[-1])
-            ):
+            if size >= BATCH_BYTES and (not rows or _may_end_batch(rows[-1], size)):
                 yield [*batch, _Piece(feed, rows, False)]
                 batch, rows, size = [], [], 0
             rows.append(stored)
@@ -175,6 +172,11 @@ def _batches(db: sqlite3.Connection) -> Iterator[list[_Piece]]:
             yield batch
             batch, size = [], 0
     yield batch
+
+
+def _may_end_batch(row: _Row, size: int) -> bool:
+    """A block is vouched for by a later one, so a batch waits for a seal while one may come."""
+    return bool(row.sealed) or size - _size(row) > BATCH_BYTES + 2 * SEAL_WINDOW
 
 
 def _start_feed(db: sqlite3.Connection, row: int) -> tuple[_Feed, sqlite3.Cursor]:

@@ -11,6 +11,10 @@ from ebt_node.storage import reading
 from ebt_node.storage.formats import format_of
 from ebt_node.storage.records import Record
 
+# A peer may have moved to our branch, so it is asked again after this long.
+RECHECK_SECONDS = 24 * 3600
+_NOW = "CAST(strftime('%s', 'now') AS INTEGER)"
+
 
 class Proof(NamedTuple):
     """Two short runs of one feed whose first records cannot lie on the same chain.
@@ -87,7 +91,7 @@ def keep(db: sqlite3.Connection, proof: Proof, peer: str | None) -> None:
         (proof.feed, proof.sequence, proof.exact, msgpack.packb([proof.ours, proof.theirs])),
     )
     if peer is not None:
-        db.execute("INSERT OR IGNORE INTO forked_peers VALUES (?, ?)", (peer, proof.feed))
+        db.execute(f"INSERT OR REPLACE INTO forked_peers VALUES (?, ?, {_NOW})", (peer, proof.feed))
 
 
 def proofs(db: sqlite3.Connection) -> list[Proof]:
@@ -101,7 +105,27 @@ def count(db: sqlite3.Connection) -> int:
 
 def forked_at(db: sqlite3.Connection, peer: str) -> list[str]:
     """The feeds of which this peer holds the other branch."""
-    return [feed for (feed,) in db.execute("SELECT feed FROM forked_peers WHERE peer = ?", (peer,))]
+    query = f"SELECT feed FROM forked_peers WHERE peer = ? AND abs({_NOW} - since) < ?"
+    return [feed for (feed,) in db.execute(query, (peer, RECHECK_SECONDS))]
+
+
+def on_other_branch(db: sqlite3.Connection, feed: str) -> list[str]:
+    return [peer for (peer,) in db.execute("SELECT peer FROM forked_peers WHERE feed = ?", (feed,))]
+
+
+def splits(db: sqlite3.Connection) -> dict[str, int]:
+    """The sequence at which each forked feed is known to differ."""
+    return dict(db.execute("SELECT feed, sequence FROM forks"))
+
+
+def pardon(db: sqlite3.Connection, feed: str, peer: str | None = None) -> None:
+    """This peer, or any, may be asked for the feed again."""
+    db.execute("DELETE FROM forked_peers WHERE feed = ? AND peer = coalesce(?, peer)", (feed, peer))
+
+
+def discard(db: sqlite3.Connection, feed: str) -> None:
+    db.execute("DELETE FROM forks WHERE feed = ?", (feed,))
+    pardon(db, feed)
 
 
 def _up_to_a_seal(records: Iterable[Record | reading.Stored]) -> list[bytes]:

@@ -4,8 +4,9 @@ import json
 import sqlite3
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import NamedTuple
 
-from ebt_node.storage import reading, writing
+from ebt_node.storage import ids, reading, statements, writing
 
 _KEY = "holds"
 
@@ -13,23 +14,57 @@ _KEY = "holds"
 class Hold(StrEnum):
     # Ends once a peer has confirmed the feed's head.
     BEHIND = "behind"
-    # Another device signs with this key. Only the owner can end this one.
+    # Only the owner can end these two: another device signs with this key, or has forked the feed.
     ELSEWHERE = "elsewhere"
+    FORKED = "forked"
 
 
-def load(db: sqlite3.Connection) -> dict[str, Hold]:
-    return {feed: Hold(hold) for feed, hold in json.loads(reading.meta(db, _KEY) or "{}").items()}
+class Held(NamedTuple):
+    kind: Hold = Hold.BEHIND
+    # The feed is known to have been this long, so no shorter copy confirms anything.
+    floor: int = 0
+    # Peers that had none of the feed. What they say later may only be an echo of our own copy.
+    echoes: tuple[str, ...] = ()
 
 
-def save(db: sqlite3.Connection, holds: Mapping[str, Hold]) -> None:
+def load(db: sqlite3.Connection) -> dict[str, Held]:
+    stored = json.loads(reading.meta(db, _KEY) or "{}")
+    return {
+        feed: Held(Hold(kind), int(floor), tuple(echoes))
+        for feed, (kind, floor, echoes) in stored.items()
+    }
+
+
+def is_readable(db: sqlite3.Connection) -> bool:
+    try:
+        load(db)
+    except (ValueError, TypeError, AttributeError):
+        return False
+    return True
+
+
+def save(db: sqlite3.Connection, holds: Mapping[str, Held]) -> None:
     writing.set_meta(db, _KEY, json.dumps(holds))
 
 
-def place(db: sqlite3.Connection, feed: str) -> None:
-    save(db, {feed: Hold.BEHIND} | load(db))
+def place(db: sqlite3.Connection, feed: str, floor: int = 0) -> None:
+    holds = load(db)
+    held = holds.get(feed, Held())
+    save(db, holds | {feed: held._replace(floor=max(floor, held.floor))})
 
 
 def after_restore(db: sqlite3.Connection, own_id: str) -> None:
-    """Hold the own feed, and trust nothing that peers said before."""
-    save(db, {own_id: Hold.BEHIND})
+    """Hold the own feed and its logs, and trust nothing that peers said before."""
+    before = load(db) if is_readable(db) else {}
+    save(db, {feed: held for feed, held in before.items() if ids.author_of(feed) == own_id})
+    for feed in {own_id, *statements.stored(db, own_id).logs, *own_heads(db, own_id)}:
+        place(db, feed)
     db.execute("DELETE FROM peer_clocks")
+    db.execute("DELETE FROM forked_peers")
+
+
+def own_heads(db: sqlite3.Connection, own_id: str) -> dict[str, int]:
+    """How long the own feed and each own log are."""
+    # "0" is the character after the "/" that comes before a log's name.
+    query = "SELECT key, CAST(sequence AS INTEGER) FROM feeds WHERE key >= ?1 AND key < ?1 || '0'"
+    return {feed: sequence for feed, sequence in db.execute(query, (own_id,)) if sequence > 0}

@@ -32,6 +32,10 @@ class Home:
         return self.path / "store.sqlite"
 
     @property
+    def watermark(self) -> Path:
+        return self.path / "signed"
+
+    @property
     def config(self) -> Path:
         return self.path / "config.toml"
 
@@ -46,7 +50,11 @@ class Home:
     def owns(self, path: Path) -> bool:
         """Whether writing to `path` would destroy one of the home's own files."""
         path, own = path.resolve(), (self.secret, self.store, self.config, self.token)
-        names = {"lock", *(file.name + end for file in own for end in ("", "-wal", "-shm"))}
+        names = {
+            "lock",
+            "signed",
+            *(file.name + end for file in own for end in ("", "-wal", "-shm")),
+        }
         return path.parent == self.path.resolve() and path.name in names
 
 

@@ -9,6 +9,10 @@ from ebt_node.storage import forks
 
 # Anyone can connect under a new key, so only the latest of the peers that we do not dial are kept.
 MAX_REMEMBERED_VISITORS = 2_000
+MAX_REMEMBERED_ERRORS = 10_000
+MAX_ERROR_CHARACTERS = 300
+# An error that repeats is written again only after this long.
+REPEAT_SECONDS = 600
 
 
 class KnownPeer(NamedTuple):
@@ -67,6 +71,22 @@ def holders(db: sqlite3.Connection, feed: str) -> dict[str, int]:
         " WHERE feed = (SELECT id FROM feeds WHERE key = ?)"
     )
     return dict(db.execute(query, (feed,)))
+
+
+def note_error(db: sqlite3.Connection, peer: str, feed: str | None, error: str, at: float) -> None:
+    """With no feed, the error is the connection's."""
+    row = peer, feed or "", error[:MAX_ERROR_CHARACTERS].encode(errors="replace").decode()
+    same = "SELECT 1 FROM peer_errors WHERE peer = ? AND feed = ? AND error = ? AND at > ?"
+    if db.execute(same, (*row, at - REPEAT_SECONDS)).fetchone() is None:
+        added = db.execute("INSERT OR REPLACE INTO peer_errors VALUES (?, ?, ?, ?)", (*row, at))
+        oldest = (added.lastrowid or 0) - MAX_REMEMBERED_ERRORS
+        db.execute("DELETE FROM peer_errors WHERE rowid <= ?", (oldest,))
+
+
+def last_errors(db: sqlite3.Connection, feed: str) -> dict[str, tuple[str, float]]:
+    """Each peer's last error that bears on this feed, and its time."""
+    query = "SELECT peer, error, at FROM peer_errors WHERE feed IN (?, '') ORDER BY feed != '', at"
+    return {peer: (error, at) for peer, error, at in db.execute(query, (feed,))}
 
 
 def record(db: sqlite3.Connection, sightings: list[Sighting]) -> None:

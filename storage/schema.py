@@ -91,7 +91,18 @@ MIGRATIONS: Sequence[str] = (
         exact INTEGER NOT NULL,
         proof BLOB NOT NULL
     );
-    CREATE TABLE forked_peers (peer TEXT, feed TEXT, PRIMARY KEY (peer, feed)) WITHOUT ROWID;
+    CREATE TABLE forked_peers (
+        peer TEXT, feed TEXT, since INTEGER NOT NULL, PRIMARY KEY (peer, feed)
+    ) WITHOUT ROWID;
+
+    -- The last thing that went wrong with a peer. An empty `feed` stands for the connection.
+    CREATE TABLE peer_errors (
+        peer TEXT NOT NULL, feed TEXT NOT NULL, error TEXT NOT NULL, at REAL NOT NULL,
+        UNIQUE (feed, peer)
+    );
+
+    -- Dropped for the disk budget, with the priority and the size that each had then.
+    CREATE TABLE shed (feed TEXT PRIMARY KEY, priority INTEGER NOT NULL, bytes INTEGER NOT NULL);
     """,
 )
 

@@ -85,6 +85,7 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
             "UPDATE feeds SET requested = ?, keep = ? WHERE id = ?",
             (keep is not None, keep or 0, row),
         )
+        db.execute("DELETE FROM shed WHERE feed IN (?, ?)", (feed, ids.author_of(feed)))
         if keep and (trimmed := _trim(db, row, held, keep)) != held:
             _set_head(db, row, trimmed, 0)
             cut[feed] = trimmed
@@ -93,18 +94,22 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
 
 def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     """Delete all after `last_good`, a sealed record's last sequence or 0, and mend the indexes."""
-    row, held, _ = _feed_row(db, feed)
-    db.execute("DELETE FROM records WHERE feed = ? AND sequence > ?", (row, last_good))
+    row, _, _ = _feed_row(db, feed)
+    db.execute(
+        "DELETE FROM records WHERE feed = ? AND sequence NOT BETWEEN 1 AND ?", (row, last_good)
+    )
     statements.clear(db, row)
     head, size = EMPTY, 0
     for stored in reading.in_order(db, feed, 0):
         record = format_of(feed).parse(stored.body)
         statements.index(db, row, [record])
-        head, size = Head(record.last, record.id, held.first), size + len(record.body)
+        head = Head(record.last, record.id, head.first if size else record.first)
+        size += len(record.body)
     db.execute("UPDATE feeds SET bytes = 0 WHERE id = ?", (row,))
     _set_head(db, row, head, size)
     # No peer may go on being skipped for a feed in which we went backwards.
     db.execute("DELETE FROM peer_clocks WHERE feed = ?", (row,))
+    forks.pardon(db, feed)
     return head
 
 

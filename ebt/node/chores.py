@@ -40,6 +40,14 @@ async def run(work: Callable[[Tick], Result], on_progress: Tick | None = None) -
         await asyncio.gather(working, return_exceptions=True)
 
 
+async def to_the_end(work: asyncio.Future[Result]) -> Result:
+    """Even if cancelled, this raises only once the work is over."""
+    try:
+        return await asyncio.shield(work)
+    finally:
+        await asyncio.wait([work])
+
+
 async def audit(store: Store, on_progress: Tick | None) -> Findings:
     if (path := store.path) is not None:
         return await run(lambda tick: auditing.audit_file(path, tick), on_progress)

@@ -109,6 +109,7 @@ class Connections:
             key, limits = self._identity.signing_key, self._config.limits
             return self._register(await transport.dial(address, key, self.caps, limits), address)
         except NetworkError as error:
+            self._ledger.note_error(address.id, None, error)
             return error
         finally:
             del self._dials[address]
@@ -164,6 +165,8 @@ class Connections:
         if self.peers.get(peer.id) is peer:
             del self.peers[peer.id]
             log.info("disconnected from %s: %s", peer.id, connection.error or "goodbye")
+            if connection.error is not None:
+                self._ledger.note_error(peer.id, None, connection.error)
         self._ledger.react()
 
     def _drop_blocked(self) -> None:

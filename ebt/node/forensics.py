@@ -2,16 +2,18 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
 import msgpack
 
 from ebt_node.errors import EbtError, NetworkError, RemoteError
+from ebt_node.netproto.ebt.frames import HEAD_BYTES, Frame, Notes
 from ebt_node.node.ledger import Ledger
 from ebt_node.node.peer import Peer
 from ebt_node.node.waiting import log
+from ebt_node.replication.link import Link
 from ebt_node.storage import canonical, forks, ids, reading
 from ebt_node.storage.formats import format_of
 from ebt_node.storage.records import Record
@@ -19,68 +21,123 @@ from ebt_node.storage.writing import Appended
 
 FETCH = "ebtNode.fetch"
 COMPARE = "ebtNode.compare"
+OTHER_BRANCH = "it holds another branch"
 SEARCH_SECONDS = 20.0
+SEARCHES_AT_ONCE = 4
 # An honest peer differs from us in few feeds. Each is searched once a connection.
 MAX_SEARCHES_A_CONNECTION = 1_000
+
+
+class _Inquiry:
+    """The searches on one connection."""
+
+    def __init__(self) -> None:
+        self.searches: dict[str, asyncio.Task[None]] = {}
+        self.unfinished = 0
+        # Two limits, so that a search never waits for the peer's, which may be waiting for it.
+        self.searching = asyncio.Semaphore(SEARCHES_AT_ONCE)
+        self.telling = asyncio.Semaphore(SEARCHES_AT_ONCE)
 
 
 class Forensics:
     def __init__(self, ledger: Ledger, on_refused: Callable[[str, str, str, bool], object]) -> None:
         self._ledger = ledger
         self._on_refused = on_refused
-        self._searches: dict[Peer, dict[str, asyncio.Task[None]]] = {}
+        self._inquiries: dict[Peer, _Inquiry] = {}
 
     def attach(self, peer: Peer) -> None:
         peer.calls[FETCH] = partial(self._answer_fetch, peer)
         peer.calls[COMPARE] = partial(self._answer_compare, peer)
-        self._searches[peer] = {}
+        self._inquiries[peer] = _Inquiry()
         waiting = peer.tasks.spawn(asyncio.Event().wait())
-        waiting.add_done_callback(lambda _: self._searches.pop(peer))
+        waiting.add_done_callback(lambda _: self._inquiries.pop(peer))
 
-    def investigate(self, peer: Peer, feed: str, *, tell_peer: bool = True) -> None:
-        searches = self._searches.get(peer)
-        if searches is None or feed in searches or len(searches) >= MAX_SEARCHES_A_CONNECTION:
+    def investigate(self, peer: Peer, feed: str) -> None:
+        """Search the peer's copy, and have an ebt-node search ours. Both ends stay busy for both.
+
+        The side with the longer branch gets no message that would show it the fork.
+        """
+        inquiry = self._inquiries.get(peer)
+        if inquiry is None or feed in inquiry.searches:
             return
-        searches[feed] = peer.tasks.spawn(self._investigate(peer, feed, tell_peer))
-        searches[feed].add_done_callback(lambda _: self._ledger.react())
+        if len(inquiry.searches) >= MAX_SEARCHES_A_CONNECTION:
+            return
+        if self._is_native(peer):
+            tell = partial(peer.connection.call, COMPARE, feed)
+            self._start(peer, inquiry, inquiry.telling, tell)
+        bisect = partial(self._bisect, peer, feed)
+        inquiry.searches[feed] = self._start(peer, inquiry, inquiry.searching, bisect)
 
     def is_busy(self, peer: Peer) -> bool:
-        return not all(search.done() for search in self._searches.get(peer, {}).values())
+        return peer in self._inquiries and self._inquiries[peer].unfinished > 0
 
-    async def _investigate(self, peer: Peer, feed: str, tell_peer: bool) -> None:
-        try:
-            async with asyncio.timeout(SEARCH_SECONDS):
-                if await self._bisect(peer, feed):
-                    self._on_refused(peer.id, feed, "it holds another branch", True)
-                    # The side with the longer branch gets no message that would show it the fork.
-                    if tell_peer:
-                        await peer.connection.call(COMPARE, feed)
-        except (EbtError, TimeoutError) as error:
-            log.debug("the search for the fork of %s ended early: %r", feed, error)
+    def reconsider(self, link: Link, refusals: dict[str, str], frame: Frame) -> None:
+        """Serve a peer again once it has given up the other branch, as by a restore."""
+        if not isinstance(frame, Notes):
+            return
+        ledger = self._ledger
+        for feed in frame.notes.keys() & refusals.keys():
+            note, ours = frame.notes[feed], ledger.ebt.holdings.head(feed)
+            if note is None or refusals[feed] != OTHER_BRANCH:
+                continue
+            is_ours = (note.sequence, note.head) == (ours.sequence, ours.id[:HEAD_BYTES])
+            if is_ours or note.sequence < ledger.splits.get(feed, 0):
+                del refusals[feed]
+                link.refused.discard(feed)
+                pardon = ledger.committer.submit(partial(forks.pardon, feed=feed, peer=link.peer))
+                pardon.add_done_callback(asyncio.Future.exception)
 
-    async def _bisect(self, peer: Peer, feed: str) -> bool:
-        """Keeps each proof that it finds. True if there was any."""
+    def _start(
+        self,
+        peer: Peer,
+        inquiry: _Inquiry,
+        turn: asyncio.Semaphore,
+        work: Callable[[], Awaitable[object]],
+    ) -> asyncio.Task[None]:
+        async def run() -> None:
+            try:
+                async with turn, asyncio.timeout(SEARCH_SECONDS):
+                    await work()
+            except (EbtError, TimeoutError) as error:
+                log.debug("the search for a fork with %s ended early: %r", peer.id, error)
+            inquiry.unfinished -= 1
+            self._ledger.react()
+
+        inquiry.unfinished += 1
+        return peer.tasks.spawn(run())
+
+    def _is_native(self, peer: Peer) -> bool:
+        link = self._ledger.ebt.links.get(peer.id)
+        return link is not None and link.native
+
+    async def _bisect(self, peer: Peer, feed: str) -> None:
+        """Keeps each proof that it finds, since the peer may leave before the best one."""
         head = self._ledger.ebt.holdings.head(feed)
-        low, high, found = head.first, head.sequence, False
+        low, high = head.first, head.sequence
         while low <= high:
             middle = (low + high + 1) // 2
             records = await self._fetch(peer, feed, middle)
             if not records:
-                high = middle - 1
+                # It holds less than this, or only a tail that starts later.
+                link = self._ledger.ebt.links.get(peer.id)
+                if link is not None and link.firsts.get(feed, 0) > middle:
+                    low = middle + 1
+                else:
+                    high = middle - 1
                 continue
             compare = partial(_compare, records=records, peer=peer.id)
             outcome = await self._ledger.committer.submit(compare, self._ledger.announce)
             if (proof := outcome[0].fork) is None:
                 low = max(middle, records[-1].last) + 1
-            elif proof.exact:
-                return True
-            else:
-                found, high = True, min(middle - 1, proof.sequence)
-        return found
+                continue
+            self._on_refused(peer.id, feed, OTHER_BRANCH, True)
+            self._ledger.react()
+            if proof.exact:
+                return
+            high = min(middle - 1, proof.sequence)
 
     async def _fetch(self, peer: Peer, feed: str, sequence: int) -> list[Record]:
-        link = self._ledger.ebt.links.get(peer.id)
-        if link is not None and link.native:
+        if self._is_native(peer):
             bodies = _unpack(await peer.connection.call(FETCH, feed, sequence))
         else:
             options = {"id": feed, "seq": sequence, "limit": 1, "keys": False}
@@ -106,10 +163,8 @@ class Forensics:
     async def _answer_compare(self, peer: Peer, arguments: list[Any]) -> bool:
         feed = arguments[0] if arguments else None
         if ids.is_feed_key(feed) and self._ledger.ebt.holdings.may_share(feed, peer.id):
-            known = feed in self._searches.get(peer, {})
-            self.investigate(peer, feed, tell_peer=False)
-            # A search that began by itself may be waiting for this peer's answer in turn.
-            if not known and (search := self._searches.get(peer, {}).get(feed)):
+            self.investigate(peer, feed)
+            if peer in self._inquiries and (search := self._inquiries[peer].searches.get(feed)):
                 await asyncio.wait([search])
         return True
 

@@ -9,6 +9,7 @@ from functools import partial
 
 from ebt_node.errors import StorageError
 from ebt_node.netproto.ebt.frames import Run
+from ebt_node.node.forensics import OTHER_BRANCH
 from ebt_node.node.ledger import Ledger, now_ms
 from ebt_node.node.peer import Peer
 from ebt_node.node.waiting import Signal, Tasks, log
@@ -100,7 +101,7 @@ class Ingest:
             if added := appended.added:
                 batch.sender.received += added[-1].last - added[0].first + 1
             if appended.fork is not None:
-                self._on_refused(batch.peer, appended.feed, "it holds another branch", True)
+                self._on_refused(batch.peer, appended.feed, OTHER_BRANCH, True)
         for run, (records, error) in zip(batch.runs, verdicts, strict=True):
             if error is not None:
                 self._on_refused(batch.peer, run.feed, str(error), False)

@@ -45,8 +45,9 @@ class Interests:
         self.requests = stored.requests
         # Each author's logs that are announced or requested.
         self.logs: dict[str, dict[str, None]] = {}
-        # Feeds that are left alone to stay within the disk budget.
-        self.shed: set[str] = set()
+        # Feeds that are left alone to stay within the disk budget, unless they come nearer than
+        # the priority that they had when they were dropped.
+        self.shed: dict[str, int] = {}
         self._note_logs([*stored.logs, *stored.requests])
         for author, edges in stored.edges.items():
             self._apply_blocks(author, {c: edge for c, edge in edges.items() if edge == BLOCK})
@@ -67,6 +68,8 @@ class Interests:
     def request(self, feeds: Sequence[str], keep: int | None) -> None:
         for feed in feeds:
             self.requests.pop(feed, None)
+            self.shed.pop(feed, None)
+            self.shed.pop(ids.author_of(feed), None)
             if keep is not None:
                 self.requests[feed] = keep
         self._note_logs(feeds)
@@ -89,9 +92,14 @@ class Interests:
         self._patterns = [pattern for _, patterns in self._reaches for pattern in patterns]
         self._review([*before.distances, *self.graph.distances, *map(ids.author_of, self.requests)])
 
-    def set_shed(self, feeds: set[str]) -> None:
-        changed, self.shed = feeds ^ self.shed, feeds
-        self._review(map(ids.author_of, changed))
+    def set_shed(self, feeds: dict[str, int]) -> None:
+        changed, self.shed = feeds.items() ^ self.shed.items(), feeds
+        self._review(ids.author_of(feed) for feed, _ in changed)
+
+    def is_shed(self, feed: str, priority: int) -> bool:
+        """A log goes with its main feed, which says whom the author blocks."""
+        keys = feed, ids.author_of(feed)
+        return any(key in self.shed and priority >= self.shed[key] for key in keys)
 
     def _change_edges(self, author: str, edges: Mapping[str, int | None]) -> None:
         self._apply_blocks(author, edges)
@@ -110,14 +118,18 @@ class Interests:
     def _review(self, authors: Iterable[str]) -> None:
         now = self._now()
         for author in dict.fromkeys(authors):
-            priority = self._priority(author)
+            priority = self.priority(author)
             for feed in (author, *self.logs.get(author, ())):
-                if priority is None or feed in self.shed or not self._is_chosen(author, feed):
+                if (
+                    priority is None
+                    or (self.shed and self.is_shed(feed, priority))
+                    or not self.is_chosen(author, feed)
+                ):
                     self._ebt.unwant(feed, now)
                 else:
                     self._ebt.want(feed, now, priority=priority, keep=self.requests.get(feed, 0))
 
-    def _priority(self, author: str) -> int | None:
+    def priority(self, author: str) -> int | None:
         if self._ebt.holdings.blocks(self._own_id, author):
             return None
         distance = self.graph.distances.get(author, -1)
@@ -126,7 +138,7 @@ class Interests:
             return 0 if distance == 0 else _REQUESTED_PRIORITY
         return distance if distance >= 0 else None
 
-    def _is_chosen(self, author: str, feed: str) -> bool:
+    def is_chosen(self, author: str, feed: str) -> bool:
         name = ids.split_key(feed)[1]
         if name is None or author == self._own_id or feed in self.requests:
             return True

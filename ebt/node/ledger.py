@@ -7,6 +7,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Self
 
 from ebt_node.node import interests
@@ -15,7 +16,7 @@ from ebt_node.node.config import Config
 from ebt_node.node.waiting import Signal
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.outbox import Read
-from ebt_node.storage import ids, reading
+from ebt_node.storage import forks, ids, peers, reading
 from ebt_node.storage.reading import Span
 from ebt_node.storage.records import Head
 from ebt_node.storage.store import Store
@@ -55,6 +56,10 @@ class Ledger:
         self.reactions: list[Callable[[], object]] = []
         # Called for each run that was committed and that we did not sign here.
         self.on_received: list[Callable[[Appended], object]] = []
+        # Called after those, for each run that was committed, whoever signed it.
+        self.on_stored: list[Callable[[Appended], object]] = []
+        # Where each forked feed is known to differ.
+        self.splits: dict[str, int] = {}
         self.appends = 0
         self.closed = False
         self._recent: OrderedDict[str, Span] = OrderedDict()
@@ -64,7 +69,10 @@ class Ledger:
         def load(db: sqlite3.Connection) -> tuple[dict[str, Head], interests.Remembered]:
             return reading.heads(db), interests.remembered(db)
 
-        return cls(own_id, store, config, *await store.read(load))
+        loaded, splits = await store.read(load), await store.read(forks.splits)
+        ledger = cls(own_id, store, config, *loaded)
+        ledger.splits = splits
+        return ledger
 
     async def close(self) -> None:
         await self.committer.close()
@@ -84,12 +92,23 @@ class Ledger:
             if not signed_here:
                 for listener in self.on_received:
                     listener(appended)
+            for listener in self.on_stored if appended.added else ():
+                listener(appended)
+            if (fork := appended.fork) is not None:
+                self.splits[fork.feed] = min(
+                    fork.sequence, self.splits.get(fork.feed, fork.sequence)
+                )
         self.react()
 
     def cut(self, feed: str, head: Head) -> None:
         """Part or all of a feed was deleted."""
         self._recent.pop(feed, None)
         self.ebt.stored(feed, head, self.now())
+
+    def note_error(self, peer: str, feed: str | None, error: object) -> None:
+        """Kept for `explain`. With no feed, the error is the connection's."""
+        note = partial(peers.note_error, peer=peer, feed=feed, error=str(error), at=time.time())
+        self.committer.submit(note).add_done_callback(asyncio.Future.exception)
 
     def react(self) -> None:
         for reaction in self.reactions:

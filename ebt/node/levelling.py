@@ -15,6 +15,8 @@ from ebt_node.node.session import BaseSession
 
 # A classic peer never says that it is done. ssb-db2 holds messages for up to 375 ms.
 QUIET_SECONDS = 0.5
+# It drops in silence what does not fit its branch, so after this long we look for a fork.
+SUSPICION_SECONDS = 1.5
 POLL_SECONDS = 0.1
 # How long a connection that crossed with ours may take to show up.
 REPLACEMENT_SECONDS = 0.2
@@ -121,11 +123,16 @@ class Levelling:
             await self._until(session, lambda probe=probe: link.level_at == probe)  # type: ignore[misc]
 
     async def _level_classic(self, session: BaseSession) -> None:
-        seen = None
+        seen, mark, moved_at = None, self._mark(), self._ledger.now()
         while True:
             await self._locally_level(session)
             if session.link.sent and await confirm_by_clock(session, self._ledger):
                 seen = None
+                if self._mark() != mark:
+                    mark, moved_at = self._mark(), self._ledger.now()
+                elif self._ledger.now() - moved_at > SUSPICION_SECONDS:
+                    for feed in session.link.sent:
+                        self._replication.forensics.investigate(session.peer, feed)
                 await asyncio.sleep(POLL_SECONDS if session.link.sent else 0)
             elif seen == session.activity:
                 return

@@ -8,14 +8,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from ebt_node.errors import HomeBusyError, StorageError
-from ebt_node.storage import holds, reading, writing
+from ebt_node.storage import holds, reading, watermark, writing
 from ebt_node.storage.database import OutdatedStoreError
 from ebt_node.storage.home import Home, HomeLock
 from ebt_node.storage.identity import Identity, read_secret, write_secret
 from ebt_node.storage.store import Store
 
 LOCK_POLL_SECONDS = 0.02
-_OWNER = "owner"
+OWNER = "owner"
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,12 +54,12 @@ async def open_home(
         if home is not None:
             await stack.enter_async_context(locked(home, wait))
             if secret is not None:
-                _restore_secret(home, secret)
+                restore_secret(home, secret)
             secret = read_secret(home.secret) if home.secret.exists() else None
         store = await Store.open(home.store if home else None)
         stack.push_async_callback(store.close)
         if secret is not None:
-            await store.write(_adopt, secret.id)
+            await store.write(adopt, home, secret.id)
             yield Opened(secret, store)
         else:
             yield Opened(await _create_identity(home, store), store, created=True)
@@ -83,7 +83,7 @@ async def open_home_readonly(home: Home, *, wait: float = 0) -> AsyncIterator[Op
         await store.close()
 
 
-def _restore_secret(home: Home, secret: Identity) -> None:
+def restore_secret(home: Home, secret: Identity) -> None:
     if not home.secret.exists():
         write_secret(home.secret, secret)
     elif (present := read_secret(home.secret).id) != secret.id:
@@ -91,7 +91,7 @@ def _restore_secret(home: Home, secret: Identity) -> None:
 
 
 async def _create_identity(home: Home | None, store: Store) -> Identity:
-    owner = await store.read(reading.meta, _OWNER)
+    owner = await store.read(reading.meta, OWNER)
     records = await store.read(reading.last_arrival)
     if home is not None and owner is not None and records:
         raise StorageError(
@@ -100,14 +100,16 @@ async def _create_identity(home: Home | None, store: Store) -> Identity:
         )
     identity = Identity.generate()
     # The store learns of it first: a secret with no store would look restored, and be held.
-    await store.write(writing.set_meta, _OWNER, identity.id)
+    await store.write(writing.set_meta, OWNER, identity.id)
     if home is not None:
         write_secret(home.secret, identity)
     return identity
 
 
-def _adopt(db: sqlite3.Connection, own_id: str) -> None:
+def adopt(db: sqlite3.Connection, home: Home | None, own_id: str) -> None:
     """A store that has not grown up with this key may lack some of what the key has signed."""
-    if reading.meta(db, _OWNER) != own_id:
-        writing.set_meta(db, _OWNER, own_id)
+    if reading.meta(db, OWNER) != own_id:
+        writing.set_meta(db, OWNER, own_id)
         holds.after_restore(db, own_id)
+    if home is not None:
+        watermark.hold_if_below(db, home.watermark, own_id)

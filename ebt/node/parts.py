@@ -40,7 +40,8 @@ async def assemble(home: Home | None, config: Config, opened: Opened) -> AsyncIt
     async with AsyncExitStack() as stack:
         ledger = await Ledger.open(identity.id, store, config)
         stack.push_async_callback(ledger.close)
-        safeguard = Safeguard(ledger, await store.read(holds.load))
+        mark = home.watermark if home is not None and store.writable else None
+        safeguard = Safeguard(ledger, await store.read(holds.load), mark)
         replication = Replication(ledger)
         stack.push_async_callback(replication.close)
         connections = Connections(identity, config, ledger)

@@ -10,7 +10,7 @@ from ebt_node.errors import NetworkError, ProtocolError, RemoteError, StorageErr
 from ebt_node.netproto.ebt import classic, native
 from ebt_node.netproto.ssb.stream import Packet, Stream
 from ebt_node.node.clocks import PeerClocks
-from ebt_node.node.forensics import Forensics
+from ebt_node.node.forensics import OTHER_BRANCH, Forensics
 from ebt_node.node.ingest import Ingest
 from ebt_node.node.ledger import Ledger
 from ebt_node.node.peer import Peer
@@ -149,7 +149,7 @@ class Replication:
 
     def _enrol(self, session: BaseSession, forked: list[str]) -> None:
         self.sessions[session.peer.id] = session
-        session.refusals |= dict.fromkeys(forked, "it holds another branch")
+        session.refusals |= dict.fromkeys(forked, OTHER_BRANCH)
         self.failures.pop(session.peer, None)
 
     def _supersede(self, peer_id: str) -> None:
@@ -170,6 +170,7 @@ class Replication:
     def _fail(self, peer: Peer, reason: str) -> None:
         if not peer.connection.closed:
             self.failures[peer] = reason
+            self._ledger.note_error(peer.id, None, reason)
             self._ledger.react()
 
     def _on_refused(self, peer_id: str, feed: str, cause: str, is_fork: bool) -> None:
@@ -178,6 +179,7 @@ class Replication:
             return
         log.warning("not taking %s from %s: %s", feed, peer_id, cause)
         session.refusals[feed] = cause
+        self._ledger.note_error(peer_id, feed, cause)
         self._ledger.ebt.refuse(peer_id, feed, self._ledger.now())
         if is_fork:
             self.forensics.investigate(session.peer, feed)

@@ -81,4 +81,6 @@ def warnings(parts: Parts) -> list[str]:
     found = [f"publishing is held: {refusal}" for refusal in refusals]
     if trouble := parts.replication.ingest.trouble:
         found.append(f"fetching is paused: {trouble}")
+    if shed := parts.ledger.interests.shed.keys() - parts.ledger.ebt.holdings.wanted.keys():
+        found.append(f"the disk budget keeps out {len(shed):,} of the feeds; raise disk_budget")
     return found

@@ -1,97 +1,181 @@
 """Refuses to sign while our own feed may be longer elsewhere, since that would fork it."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 from ebt_node.errors import PublishRefusedError
 from ebt_node.node.ledger import Ledger, now_ms
 from ebt_node.node.waiting import log
-from ebt_node.storage import holds, ids, messages
-from ebt_node.storage.holds import Hold
+from ebt_node.storage import holds, ids, messages, watermark
+from ebt_node.storage.holds import Held, Hold
 from ebt_node.storage.writing import Appended
 
 # How long a publish waits while a peer claims more of our feed. Anyone can make such a claim.
 CLAIM_SECONDS = 5.0
+MAX_ECHOES = 1_000
 
 _REFUSALS = {
     Hold.BEHIND: (
-        "{} may be longer elsewhere, and signing now could fork it; sync with a peer that holds"
-        " it first, or use --force if you are sure that nothing is missing"
+        "{what} may be longer elsewhere, and signing now could fork it; sync with a peer that"
+        " holds it first, or use --force if you are sure that nothing is missing"
     ),
     Hold.ELSEWHERE: (
-        "another device has been signing {} with this key; stop that device and sync,"
+        "another device has been signing {what} with this key; stop that device and sync,"
         " then use --force once to go on here"
     ),
+    Hold.FORKED: (
+        "{what} has forked: this key has signed another history too; see `ebt-node forks`,"
+        " stop the other device, then use --force once to go on with the branch held here"
+    ),
 }
+_SHORT = (
+    "{what} reaches sequence {known} elsewhere and {head} here, and signing now would fork it;"
+    " sync with a peer that holds the rest, or use --force if you are sure that none does"
+)
 
 
 class Safeguard:
-    def __init__(self, ledger: Ledger, held: dict[str, Hold]) -> None:
+    def __init__(self, ledger: Ledger, held: dict[str, Held], mark: Path | None) -> None:
+        """`mark` is the watermark's file, if this node writes one."""
         self._ledger = ledger
+        self._own_id = ledger.own_id
+        self._mark = mark
         self._started_ms = now_ms()
-        # While the main feed is held so are all logs, since it is what says which ones exist.
+        self._repairs = 0
         self.held = held
+        # How long each own feed has been at most, while this node has run.
+        self._reached = {
+            feed: head.sequence
+            for feed, head in ledger.ebt.holdings.heads.items()
+            if ids.author_of(feed) == self._own_id
+        }
+        self.write_mark()
         ledger.on_received.append(self._on_received)
+        ledger.on_stored.append(self._on_stored)
         ledger.reactions.append(self._release_confirmed)
 
     def refusal(self, feed: str) -> str | None:
-        for key in (self._ledger.own_id, feed):
-            if key in self.held:
-                name = ids.split_key(key)[1]
+        for key in self._guards_of(feed):
+            if (held := self.held.get(key)) is not None:
+                name, head = ids.split_key(key)[1], self._head(key)
+                known = max([held.floor, *self._claims(key).values()])
+                text = _SHORT if held.kind is Hold.BEHIND and known > head else _REFUSALS[held.kind]
                 what = "your feed" if name is None else f"your log {name!r}"
-                return _REFUSALS[self.held[key]].format(what)
+                return text.format(what=what, known=known, head=head)
         return None
 
     async def clear(self, feed: str, *, force: bool) -> None:
-        """Return once `feed` may be signed, or raise."""
+        """Return once `feed` may be signed, or raise. The caller must then queue it at once."""
+        changed = self._ledger.changed
+        if not force:
+            await changed.within(CLAIM_SECONDS, lambda: not self._is_claimed(feed))
+        await changed.until(lambda: not self._repairs)
         if force:
-            self._release(self._ledger.own_id)
-            self._release(feed)
-            return
-        await self._ledger.changed.within(CLAIM_SECONDS, lambda: not self._is_claimed(feed))
-        if (refusal := self.refusal(feed)) is not None:
+            for key in self._guards_of(feed):
+                self._set(key, None)
+        elif (refusal := self.refusal(feed)) is not None:
             raise PublishRefusedError(refusal)
 
-    def place(self, feed: str, hold: Hold) -> None:
-        if self.held.get(feed) not in (hold, Hold.ELSEWHERE):
-            self.held[feed] = hold
+    def place(self, feed: str, kind: Hold, floor: int = 0) -> None:
+        before = self.held.get(feed)
+        held = before or Held(kind)
+        if held.kind is Hold.BEHIND or kind is Hold.FORKED:
+            held = held._replace(kind=kind)
+        self._set(feed, held._replace(floor=max(floor, held.floor)))
+        if before is None or before.kind is not held.kind:
             log.warning("publishing is held: %s", self.refusal(feed))
-            self._save()
+
+    @contextmanager
+    def repairing(self) -> Iterator[None]:
+        """Nothing is signed meanwhile, since it could land on a head that has just been cut."""
+        self._repairs += 1
+        try:
+            yield
+        finally:
+            self._repairs -= 1
+            self._ledger.changed.notify()
+
+    def write_mark(self) -> None:
+        if self._mark is not None:
+            heads = {feed: self._head(feed) for feed in self._reached}
+            watermark.write(self._mark, self._own_id, heads)
+
+    def _guards_of(self, feed: str) -> list[str]:
+        """The feeds whose holds stop `feed`. A log's first block signs the main feed too."""
+        main = self.held.get(self._own_id)
+        if self._head(feed) and (main is None or main.kind is Hold.BEHIND):
+            return [feed]
+        return [self._own_id, feed]
+
+    def _head(self, feed: str) -> int:
+        return self._ledger.ebt.holdings.head(feed).sequence
+
+    def _claims(self, feed: str) -> dict[str, int]:
+        links = self._ledger.ebt.links.items()
+        return {peer: link.clock[feed] for peer, link in links if link.heard and feed in link.clock}
 
     def _is_claimed(self, feed: str) -> bool:
         sources = self._ledger.ebt.fetching.sources
-        offers = (peer for key in (self._ledger.own_id, feed) for peer in sources.offers(key))
+        offers = (peer for key in (self._own_id, feed) for peer in sources.offers(key))
         return any(peer not in sources.suspects for peer in offers)
+
+    def _on_stored(self, appended: Appended) -> None:
+        if appended.feed.startswith(self._own_id):
+            feed = appended.feed
+            self._reached[feed] = max(appended.head.sequence, self._reached.get(feed, 0))
+            self.write_mark()
 
     def _on_received(self, appended: Appended) -> None:
         """Our own key signed this, and not here."""
-        if ids.author_of(appended.feed) != self._ledger.own_id:
+        feed = appended.feed
+        if not feed.startswith(self._own_id):
             return
-        if appended.fork is not None:
-            self.place(appended.feed, Hold.ELSEWHERE)
-        elif appended.added:
-            latest = messages.decode(appended.feed, appended.added[-1].body, 0)[-1]
-            # What was signed before we started may be our own, from before a rollback.
-            is_new = latest.timestamp > self._started_ms and appended.feed not in self.held
-            self.place(appended.feed, Hold.ELSEWHERE if is_new else Hold.BEHIND)
+        # Anyone can replay a fork that the owner has already been told of.
+        if appended.fork is not None and feed not in self._ledger.splits:
+            self.place(feed, Hold.FORKED)
+        if not appended.added:
+            return
+        # If the main feed turns out to be behind, so may every log be.
+        all_behind = feed == self._own_id and feed not in self.held
+        latest = messages.decode(feed, appended.added[-1].body, 0)[-1]
+        # What was signed before we started, or was lost in a repair, may be our own work.
+        is_new = latest.timestamp > self._started_ms and latest.sequence > self._reached.get(
+            feed, 0
+        )
+        # A peer that has begun to deliver is believed about the rest, even if it then leaves.
+        source = self._ledger.ebt.fetching.sources.of(feed)
+        floor = self._claims(feed).get(source or "", 0)
+        self.place(feed, Hold.ELSEWHERE if is_new else Hold.BEHIND, floor)
+        for own_log in self._ledger.interests.logs.get(feed, ()) if all_behind else ():
+            if self._head(own_log):
+                self.place(own_log, Hold.BEHIND)
+        for own_log in appended.said.logs:
+            if not self._head(own_log):
+                self.place(own_log, Hold.BEHIND)
 
     def _release_confirmed(self) -> None:
-        ebt = self._ledger.ebt
-        for feed in [feed for feed, hold in self.held.items() if hold is Hold.BEHIND]:
-            claims = [link.clock.get(feed, 0) for link in ebt.links.values() if link.heard]
-            if 0 < max(claims, default=0) <= ebt.holdings.head(feed).sequence:
+        for feed, held in list(self.held.items()):
+            if held.kind is not Hold.BEHIND:
+                continue
+            head, claims = self._head(feed), self._claims(feed)
+            empty = [peer for peer, claim in claims.items() if claim == 0]
+            echoes = {peer: None for peer in (*held.echoes, *empty) if claims.get(peer, 0) <= head}
+            confirmed = any(claim > 0 and peer not in echoes for peer, claim in claims.items())
+            if confirmed and head >= max(held.floor, *claims.values()):
                 log.info("a peer has confirmed the head of %s, so it may be signed again", feed)
-                self._release(feed)
+                self._set(feed, None)
+            else:
+                self._set(feed, held._replace(echoes=tuple(echoes)[:MAX_ECHOES]))
 
-    def _release(self, feed: str) -> None:
-        hold = self.held.pop(feed, None)
-        if hold is None:
+    def _set(self, feed: str, held: Held | None) -> None:
+        if self.held.get(feed) == held:
             return
-        if feed == self._ledger.own_id:
-            for own_log in self._ledger.interests.logs.get(feed, ()):
-                self.held.setdefault(own_log, Hold.BEHIND)
-        self._save()
-
-    def _save(self) -> None:
+        if held is None:
+            del self.held[feed]
+        else:
+            self.held[feed] = held
         saving = self._ledger.committer.submit(partial(holds.save, holds=dict(self.held)))
         saving.add_done_callback(asyncio.Future.exception)  # The same fault stops any publish.

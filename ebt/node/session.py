@@ -25,6 +25,8 @@ SEND_FEEDS = 256
 class Investigator(Protocol):
     def investigate(self, peer: Peer, feed: str) -> None: ...
 
+    def reconsider(self, link: Link, refusals: dict[str, str], frame: Frame) -> None: ...
+
 
 class BaseSession(ABC):
     """What drives one of the replicator's links, whatever carries it."""
@@ -77,6 +79,8 @@ class Session(BaseSession):
             try:
                 for frame in self._codec.decode(bodies):
                     if not isinstance(frame, Run):
+                        if self.refusals:
+                            forks.reconsider(self.link, self.refusals, frame)
                         for feed in ebt.on_control(self.link, frame, now):
                             forks.investigate(self.peer, feed)
                     elif ebt.on_run(self.link, frame, now):

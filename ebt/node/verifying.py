@@ -1,22 +1,150 @@
-"""Verifies a store, and repairs it."""
+"""Verifies a store, and repairs it: in a running node, or in a home that none can open."""
 
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
-from ebt_node.storage.auditing import Damage, Findings
+from ebt_node.errors import StorageError
+from ebt_node.node import chores, dropping
+from ebt_node.node.opening import OWNER, adopt, locked, open_home_readonly
+from ebt_node.node.parts import Parts
+from ebt_node.storage import (
+    auditing,
+    copies,
+    database,
+    holds,
+    ids,
+    lookup,
+    mending,
+    reading,
+    salvage,
+    watermark,
+)
+from ebt_node.storage.auditing import Damage, Findings, Tick
+from ebt_node.storage.drafts import replacing
+from ebt_node.storage.holds import Hold
+from ebt_node.storage.home import Home
+from ebt_node.storage.identity import read_secret
 
 
 @dataclass(frozen=True, slots=True)
 class Verification:
+    # The store is sound now: nothing was found, or all was repaired.
+    ok: bool
     # Feeds and logs, and their messages and entries, that were found sound.
     feeds: int
     messages: int
     damage: list[Damage]
-
-    @property
-    def ok(self) -> bool:
-        """The store is sound now."""
-        return not self.damage
+    # Where a repair put the damaged file, and the sound own messages that it had to drop.
+    set_aside: str | None = None
+    rescued: str | None = None
 
 
-def report(findings: Findings) -> Verification:
-    return Verification(findings.feeds, findings.messages, findings.damage)
+async def verify_open(parts: Parts, repair: bool, on_progress: Tick | None) -> Verification:
+    found = await chores.audit(parts.store, on_progress)
+    if not (repair and found.damage):
+        return _report(found)
+    if found.broken:
+        raise StorageError(
+            f"{found.damage[0]}; stop the node, then run `ebt-node verify --repair` again"
+        )
+    own_id, safeguard = parts.identity.id, parts.safeguard
+
+    def mended(cuts: list[mending.Cut]) -> None:
+        dropping.announce(parts, cuts)
+        for cut in cuts:
+            if ids.author_of(cut.feed) == own_id and cut.had > cut.head.sequence:
+                safeguard.place(cut.feed, Hold.BEHIND, cut.had)
+        safeguard.write_mark()
+        parts.ledger.react()
+
+    with safeguard.repairing():
+        await parts.ledger.committer.flush()
+        rescued = await parts.store.read(_rescue, parts.home, own_id, found)
+        mend = partial(mending.mend, cuts=found.cuts, own_id=own_id)
+        await chores.to_the_end(parts.ledger.committer.submit(mend, mended))
+    return Verification(True, found.feeds, found.messages, found.damage, None, rescued)
+
+
+async def verify_closed(
+    home: Home, repair: bool, wait: float, on_progress: Tick | None
+) -> Verification:
+    try:
+        if not home.store.exists():
+            raise database.OutdatedStoreError
+        found = await chores.run(partial(auditing.audit_file, home.store), on_progress)
+    except database.OutdatedStoreError:
+        async with open_home_readonly(home, wait=wait):
+            return await verify_closed(home, repair, wait, on_progress)
+    if not (repair and found.damage):
+        return _report(found)
+    async with locked(home, wait):
+        return await chores.run(partial(_repair, home), on_progress)
+
+
+def mend_file(path: Path, home: Home, found: Findings, *, is_copy: bool) -> str | None:
+    """Drop what is damaged from a file that no node has open. Returns the archive of `rescued`.
+
+    A copy may lack anything, so all own feeds are held, and old cursors are refused.
+    """
+    with closing(database.open_writer(path)) as db:
+        own_id = read_secret(home.secret).id if home.secret.exists() else reading.meta(db, OWNER)
+        rescued = _rescue(db, home, own_id, found)
+        with database.transaction(db):
+            if own_id is not None:
+                if is_copy:
+                    holds.after_restore(db, own_id)
+                adopt(db, home, own_id)
+            mending.mend(db, found.cuts, own_id)
+            if is_copy:
+                mending.renew_id(db)
+        if own_id is not None and not is_copy:
+            watermark.write(home.watermark, own_id, holds.own_heads(db, own_id))
+    return rescued
+
+
+def salvaged(source: Path, draft: Path, tick: Tick) -> Findings:
+    """Fill `draft` from a broken file, and say what is still wrong in it."""
+    salvage.rebuild(source, draft, tick)
+    with closing(database.open_writer(draft)) as db, database.transaction(db):
+        mending.renew_id(db)
+        lookup.reset(db)
+        if not holds.is_readable(db):
+            holds.save(db, {})
+    found = auditing.audit_file(draft, tick)
+    if found.broken:
+        raise StorageError(f"{source} is beyond repair; move it away, and sync or restore a backup")
+    return found
+
+
+def _repair(home: Home, tick: Tick) -> Verification:
+    # Checked again, since a writer may have had its turn before we got the lock.
+    first = auditing.audit_file(home.store, tick)
+    with database.explained(home.store):
+        if not first.broken:
+            rescued = mend_file(home.store, home, first, is_copy=False)
+            return Verification(True, first.feeds, first.messages, first.damage, None, rescued)
+        with copies.draft_beside(home.store) as draft:
+            found = salvaged(home.store, draft, tick)
+            rescued = mend_file(draft, home, found, is_copy=True)
+            former = copies.swap(draft, home.store, "damaged")
+    damage = first.damage + found.damage
+    return Verification(True, found.feeds, found.messages, damage, str(former), rescued)
+
+
+def _rescue(db: sqlite3.Connection, home: Home | None, own_id: str, found: Findings) -> str | None:
+    own = {feed: kept for feed, kept in found.cuts.items() if ids.author_of(feed) == own_id}
+    if home is None or not own:
+        return None
+    path = copies.unused_name(home.path, "rescued", ".ndjson")
+    with replacing(path, 0o600) as file:
+        count = mending.rescue(db, own, file)
+    if not count:
+        path.unlink()
+    return str(path) if count else None
+
+
+def _report(found: Findings) -> Verification:
+    return Verification(not found.damage, found.feeds, found.messages, found.damage)

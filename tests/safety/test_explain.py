@@ -1,0 +1,121 @@
+"""`explain` names the reason that a feed is, or is not, arriving."""
+
+import pytest
+
+from ebt_node import NetworkError
+from ebt_node.node.api.base import parts_of
+from ebt_node.storage import peers
+from tests.support.nodes import post, until
+from tests.support.twins import keeper_of, secret_of
+
+
+async def meet(node, *others):
+    for other in others:
+        await node.connect(other.address)
+        await node.caught_up(other.id)
+
+
+def states(explained):
+    return [peer.state for peer in explained.peers]
+
+
+async def test_it_gives_the_path_and_what_each_peer_holds(nodes):
+    me, ann, bob, stranger, newcomer = await nodes.several(5)
+    await bob.publish(post())
+    stale = await keeper_of(nodes, bob)
+    await bob.publish(post())
+    await ann.follow(bob.id)
+    await me.follow(ann.id)
+    await me.sync(ann.address)
+    await meet(me, bob, stranger)
+    found = await me.explain(bob.id)
+    assert (found.sequence, found.hops, found.path) == (2, 2, [me.id, ann.id, bob.id])
+    assert states(found) == ["level", "declined", "offline"]
+    assert [(peer.holds, peer.source) for peer in found.peers[:2]] == [(2, True), (None, False)]
+    assert found.summary[0].startswith("Up to date")
+    assert all(peer.last_level for peer in found.peers)
+    # These two are told of more, but cannot take it.
+    await newcomer.request(bob.id)
+    for peer in (stale, newcomer):
+        parts_of(peer).ledger.ebt.fetching.pause()
+        await me.connect(peer.address)
+        await until(me, lambda peer=peer: has_heard(me, peer, bob.id))
+    assert states(await me.explain(bob.id))[2:4] == ["behind", "empty"]
+
+
+def has_heard(node, peer, feed):
+    link = parts_of(node).ledger.ebt.links.get(peer.id)
+    return link is not None and feed in link.clock
+
+
+async def test_it_names_each_reason_that_a_feed_is_not_fetched(nodes):
+    me, ann, far, shunned, blocked = await nodes.several(5)
+    await ann.block(shunned.id)
+    await ann.append("sensor", 1)
+    await me.follow(ann.id)
+    await me.block(blocked.id)
+    await meet(me, ann)
+    for feed, log, interest, words in (
+        (far, None, "out_of_range", "not within 2 hops"),
+        (shunned, None, "out_of_range", f"{ann.id} has blocked its author"),
+        (blocked, None, "blocked", "you block its author"),
+        (ann, "sensor", "log_not_chosen", "request it with --log"),
+    ):
+        found = await me.explain(feed.id, log=log)
+        assert (found.wanted, found.interest, states(found)) == (False, interest, ["not_asked"])
+        assert words in found.summary[0]
+    assert (await me.explain(shunned.id)).blocked_by == [ann.id]
+    await me.request(ann.id, log="sensr")
+    assert "announces no log" in (await me.explain(ann.id, log="sensr")).summary[-1]
+
+
+async def test_it_shows_a_block_and_a_fork(nodes):
+    me, ann, eve = await nodes.several(3)
+    twin = await nodes.start(secret=secret_of(nodes, ann))
+    await twin.publish(post(), force=True)
+    await ann.block(eve.id)
+    await me.request(ann.id)
+    await me.sync(ann.address)
+    await meet(me, eve, await keeper_of(nodes, twin))
+    found = await me.explain(ann.id)
+    assert (states(found), found.forked_at) == (["blocked", "other_branch", "offline"], 1)
+
+
+async def test_it_tells_a_source_at_work_from_one_that_has_stalled(nodes):
+    ann, me = await nodes.start(), await nodes.start(settings={"replication": {"timeout": 0.3}})
+    await ann.publish(post())
+    parts_of(ann).ledger.ebt.outbox.reads = lambda *_: []
+    await me.request(ann.id)
+    await me.connect(ann.address)
+    await until(me, lambda: parts_of(me).ledger.ebt.fetching.sources.suspects)
+    found = await me.explain(ann.id)
+    assert (states(found), "stalled" in found.summary[0]) == (["stalled"], True)
+    parts_of(me).ledger.ebt.fetching.sources.suspects.clear()
+    parts_of(me).ledger.ebt.on_timer = lambda _: None
+    found = await me.explain(ann.id)
+    assert (states(found), found.summary[0]) == (["sending"], "Arriving: peers hold up to 1.")
+
+
+async def test_a_stopped_node_recalls_what_peers_held_and_the_last_error(nodes):
+    ann = await nodes.start()
+    await ann.publish(post())
+    me, address = await keeper_of(nodes, ann, name="me"), ann.address
+    await nodes.stop(ann)
+    with pytest.raises(NetworkError) as failure:
+        await me.sync(address)
+    await nodes.stop(me)
+    found = await (await nodes.start("me", readonly=True)).explain(ann.id)
+    (peer,) = found.peers
+    assert (peer.state, peer.holds, peer.error) == ("offline", 1, str(failure.value))
+    assert peer.last_level <= peer.error_at
+    assert (found.interest, "no peer is connected" in found.summary[0]) == ("requested", True)
+
+
+async def test_remembered_errors_are_bounded(nodes, monkeypatch):
+    monkeypatch.setattr(peers, "MAX_REMEMBERED_ERRORS", 5)
+    parts = parts_of(await nodes.start())
+    for number in range(9):
+        parts.ledger.note_error(str(number), None, "\ud800" * 1000)
+    await parts.ledger.committer.flush()
+    errors = await parts.store.read(peers.last_errors, "any")
+    assert {peer: len(error) for peer, (error, _) in errors.items()} == dict.fromkeys("45678", 300)
