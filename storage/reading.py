@@ -168,9 +168,11 @@ def is_intact(body: object, checksum: int) -> bool:
     return type(body) is bytes and zlib.crc32(body) == checksum
 
 
-def _checked(rows: Iterable[tuple[Any, ...]]) -> Iterator[Stored]:
+def _checked(rows: sqlite3.Cursor) -> Iterator[Stored]:
     for arrival, feed, last, entries, received, sealed, checksum, body in rows:
         if not is_intact(body, checksum):
+            # Whoever keeps the error keeps this cursor, which would pin the reader to the past.
+            rows.close()
             raise DamagedRecordError(feed, last)
         yield Stored(arrival, feed, last - entries + 1, last, received, bool(sealed), body)
 
