@@ -35,7 +35,8 @@ class Dialect:
 
     def heard(self, control: Control) -> Control:
         """In the spec's ids. An IWANT only echoes our own ids, so it teaches nothing."""
-        for note in (*control.ihave, *control.idontwant):
+        notes: list[IHave | IDontWant] = [*control.ihave, *control.idontwant]
+        for note in notes:
             if note.ids and (_is_js(note.ids[0]) or _is_inline(note.ids[0])):
                 self.is_js = _is_js(note.ids[0])
         return _translated(control, _from_js) if self.is_js else control
