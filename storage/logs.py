@@ -4,6 +4,7 @@ A block's id covers its signature, and the next block holds that id. So one good
 for the blocks before it, as far back as SEAL_WINDOW.
 """
 
+import math
 import struct
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,7 +57,7 @@ class _Logs:
         valid = _seal(chain, starts)
         if valid == len(chain):
             return Checked(chain, error)
-        cause = f"no valid signature covers the block at sequence {chain[valid].first}"
+        cause = not_covered(chain[valid].first)
         may_be_sealed = error is None and starts[-1] - starts[valid] <= SEAL_WINDOW
         kind = UnsealedError if may_be_sealed else InvalidMessageError
         return Checked(chain[:valid], kind(f"{cause}, and {error}" if error else cause))
@@ -105,6 +106,27 @@ def create_block(
     return _read(bytes(unsigned), feed, label)._replace(sealed=True)
 
 
+def not_covered(sequence: object) -> str:
+    return f"no valid signature covers the block at sequence {sequence}"
+
+
+def covered_ids(newest_first: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    """The rule of `check` for blocks on any branch: the unsigned ones that a descendant covers.
+
+    Each block is its feed, first, last, id, previous, size, and whether its signature verifies.
+    """
+    # For a block not yet met: the bytes from its end to the start of its nearest seal.
+    to_seal: dict[tuple[str, int, object], float] = {}
+    for feed, first, last, id, previous, size, is_signed in newest_first:
+        onward = to_seal.pop((feed, last, id), math.inf)
+        distance = 0 if is_signed else size + onward
+        if distance <= SEAL_WINDOW:
+            parent = (feed, first - 1, previous)
+            to_seal[parent] = min(distance, to_seal.get(parent, math.inf))
+            if not is_signed:
+                yield id
+
+
 def batches(values: Iterable[object]) -> Iterator[list[Any]]:
     """Cut a long input into lists that each make a block of about BATCH_BYTES."""
     batch: list[Any] = []
@@ -126,6 +148,11 @@ def read_block(body: bytes) -> Block:
     first, count, timestamp, _ = _header(body, len(label))
     payload = body[len(label) + _HEADER.size : -_SIGNATURE_BYTES]
     return Block(author, name or "", first, timestamp, unpack_all(payload, count))
+
+
+def timestamp_of(body: bytes) -> int:
+    """The time that a block claims, without decoding its entries."""
+    return _header(body, len(_label_in(body)))[2]
 
 
 def _read_chain(

@@ -8,7 +8,7 @@ from itertools import groupby
 from ebt_node.errors import InvalidMessageError
 from ebt_node.storage import classic, ids
 from ebt_node.storage.archive import Found
-from ebt_node.storage.logs import LOGS, SEAL_WINDOW
+from ebt_node.storage.logs import LOGS, SEAL_WINDOW, covered_ids, not_covered
 from ebt_node.storage.records import Record
 
 BATCH_BYTES = 256 << 10
@@ -77,23 +77,38 @@ class Sorter:
 def check(batch: list[Candidate]) -> Verdicts:
     verdicts = Verdicts()
     for feed, candidates in groupby(batch, lambda candidate: candidate.feed):
-        # Each run that is still open, by the id of its last record.
-        open_runs: dict[bytes | None, _Run] = {}
-        runs: list[_Run] = []
-        for candidate in candidates:
-            if (read := _read(candidate, verdicts)) is None:
-                continue
-            record = read[0]
-            run = open_runs.pop(record.previous, None)
-            if run is None or run[-1][0].last + 1 != record.first:
-                runs.append(run := [])
-            run.append(read)
-            open_runs[record.id] = run
-        for run in runs:
-            valid = _vouched_for(feed, run, verdicts) if ids.is_log(feed) else run
-            if valid:
-                verdicts.runs.append(valid)
+        read = [found for one in candidates if (found := _read(one, verdicts)) is not None]
+        verdicts.runs += _valid_runs(feed, read, verdicts) if ids.is_log(feed) else _runs(read)
     return verdicts
+
+
+def _runs(in_order: _Run) -> list[_Run]:
+    # Each run that is still open, by the id of its last record.
+    open_runs: dict[bytes | None, _Run] = {}
+    runs: list[_Run] = []
+    for record, lines in in_order:
+        run = open_runs.pop(record.previous, None)
+        if run is None or run[-1][0].last + 1 != record.first:
+            runs.append(run := [])
+        run.append((record, lines))
+        open_runs[record.id] = run
+    return runs
+
+
+def _valid_runs(feed: str, blocks: _Run, verdicts: Verdicts) -> list[_Run]:
+    trial = Verdicts()
+    runs = [_vouched_for(feed, run, trial) for run in _runs(blocks)]
+    if not trial.rejected:
+        return runs
+    # A bad block must not cost the good ones after it, or on a branch beside it.
+    signed = {record.id for record, _ in blocks if LOGS.is_signed(record.body)}
+    links = ((*record[:5], len(record.body), record.id in signed) for record, _ in blocks[::-1])
+    valid = signed.union(covered_ids(links))
+    for record, lines in blocks:
+        if record.id not in valid:
+            verdicts.rejected += [(line, not_covered(record.first)) for line in lines]
+    runs = _runs([block for block in blocks if block[0].id in valid])
+    return [checked for run in runs if (checked := _vouched_for(feed, run, verdicts))]
 
 
 def _read(candidate: Candidate, verdicts: Verdicts) -> tuple[Record, list[int]] | None:
