@@ -26,6 +26,7 @@ SUBJECTS = (
     ("Archives", "commands.archives", "export import"),
     ("Care", "commands.care", "explain forks verify backup restore forget"),
     ("Study", "sim", "sim"),
+    ("Study", "pipeline", "pipeline"),
 )
 
 

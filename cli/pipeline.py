@@ -1,0 +1,270 @@
+"""`ebt-node pipeline`: the Spark jobs. Each checks its arguments before it waits for a JVM."""
+
+import signal
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from functools import wraps
+from pathlib import Path
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ebt_node.cli.command import command
+from ebt_node.errors import EbtError, InvalidInputError
+from ebt_node.pipeline.requirements import require_packages
+
+if TYPE_CHECKING:
+    from ebt_node.cli.app import App
+    from ebt_node.cli.pipeline_job import Job
+
+DEFAULT_GRID = ("router=floodsub,gossipsub,episub", "nodes=25,50,100")
+
+_PATH = click.Path(path_type=Path, readable=False)
+_HOPS = click.option(
+    "--hops", type=click.IntRange(0), default=2, show_default=True, help="How far from FEED to go."
+)
+
+
+@click.group()
+def pipeline() -> None:
+    """Verify, store and analyse whole networks of feeds, on Spark."""
+
+
+def _job(run: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that every job takes, and passes them as one `Job`."""
+
+    @click.option(
+        "--lake",
+        type=_PATH,
+        default="lake",
+        envvar="EBT_NODE_LAKE",
+        show_default=True,
+        metavar="DIR",
+        help="The folder of Delta tables.",
+    )
+    @click.option("--master", metavar="URL", help="Spark's master.  [default: local, all cores]")
+    @click.option("--conf", multiple=True, metavar="KEY=VALUE", help="A Spark setting. Repeatable.")
+    @wraps(run)
+    def with_job(
+        app: "App", lake: Path, master: str | None, conf: tuple[str, ...], **own: Any
+    ) -> None:
+        from ebt_node.cli.pipeline_job import Job
+
+        require_packages()
+        run(Job(app, lake, master, dict(_pair("--conf", text) for text in conf)), **own)
+
+    return with_job
+
+
+@command(group=pipeline)
+@click.argument("sources", nargs=-1, required=True, type=_PATH, metavar="SOURCE...")
+@_job
+def ingest(job: "Job", sources: tuple[Path, ...]) -> None:
+    """Verify archives, folders of them and node homes into the lake."""
+    from ebt_node.pipeline import ingesting
+    from ebt_node.pipeline.lake import Lake
+    from ebt_node.pipeline.sources import checked_paths
+
+    checked_paths(sources, Lake(job.lake).path)
+    with job.spark() as spark:
+        done = ingesting.ingest(spark, job.lake, *sources)
+    job.show(done.counts)
+    if any(done.counts[name] for name in ("rejected", "forks", "gaps")):
+        job.app.out.say("For the causes and places, run `ebt-node pipeline report`.")
+
+
+@command(group=pipeline)
+@click.argument("folder", type=_PATH, metavar="HOME")
+@click.option("--once", is_flag=True, help="Stop when the lake is level.")
+@_job
+def stream(job: "Job", folder: Path, once: bool) -> None:
+    """Keep the lake level with a node, until SIGINT or SIGTERM."""
+    from ebt_node.pipeline import stores, streaming
+
+    stores.store_at(folder)
+    totals = Counter(dict.fromkeys(("read", "added", "duplicates", "rejected"), 0))
+    stopping = Event()
+
+    def on_batch(counts: dict[str, int]) -> None:
+        totals.update(counts)
+        if not once:
+            job.app.out.result(counts, ", ".join(f"{name} {n:,}" for name, n in counts.items()))
+
+    with job.spark() as spark:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stopping.set())
+        streaming.stream(
+            spark, job.lake, folder, once=once, on_batch=on_batch, should_stop=stopping.is_set
+        )
+    if once:
+        job.show(totals)
+
+
+@command(group=pipeline)
+@click.option(
+    "--from", "roots", multiple=True, required=True, metavar="FEED", help="A root. Repeatable."
+)
+@_HOPS
+@_job
+def graph(job: "Job", roots: tuple[str, ...], hops: int) -> None:
+    """Write the follow and block edges, and the hop distances from FEED."""
+    from ebt_node.pipeline import following
+    from ebt_node.pipeline.lake import Lake
+
+    feeds = [_feed(root, job.app.home.path) for root in roots]
+    lake = Lake.existing(job.lake)
+    with job.spark() as spark:
+        counts = following.graph(spark, job.lake, feeds, hops).counts
+    job.show(counts)
+    job.app.out.say(f"The tables `edges` and `hops` are in {lake.path}.")
+
+
+@command(group=pipeline)
+@click.option(
+    "--output", type=_PATH, default="report.html", show_default=True, help="The page to write."
+)
+@_job
+def report(job: "Job", output: Path) -> None:
+    """Write one HTML page on the lake's activity, coverage and health."""
+    from ebt_node.pipeline import report_page, reporting
+    from ebt_node.pipeline.lake import Lake
+
+    Lake.existing(job.lake)
+    report_page.check_path(output)
+    with job.spark() as spark:
+        counts = reporting.report(spark, job.lake, output).counts
+    job.show({**counts, "output": str(output)})
+
+
+@command(group=pipeline)
+@click.argument("folder", type=_PATH, metavar="HOME")
+@click.option(
+    "--from", "roots", multiple=True, metavar="FEED", help="Only feeds near this one. Repeatable."
+)
+@_HOPS
+@click.option("--trust-lake", is_flag=True, help="Do not check the signatures again.")
+@_job
+def load(job: "Job", folder: Path, roots: tuple[str, ...], hops: int, trust_lake: bool) -> None:
+    """Fill a node, which is made if need be, with the lake's unbroken chains."""
+    from ebt_node.cli.app import App
+    from ebt_node.cli.pipeline_job import load_through
+    from ebt_node.pipeline import loading
+    from ebt_node.pipeline.lake import Lake
+    from ebt_node.storage.home import Home
+
+    hops_source = click.get_current_context().get_parameter_source("hops")
+    if not roots and hops_source is not click.core.ParameterSource.DEFAULT:
+        raise click.UsageError("--hops needs --from, the feed to count from")
+    feeds = [_feed(root, folder) for root in roots] or None
+    lake, node = Lake.existing(job.lake), App(Home.at(folder), job.app.out, {})
+    with closing(node), job.spark() as spark:
+        if node.is_served():
+            done = load_through(node, lake, loading.choose(spark, lake, feeds, hops))
+        else:
+            done = loading.load(spark, job.lake, folder, feeds, hops, trust_lake=trust_lake)
+    job.show(done.counts)
+    if done.refused:
+        feed, cause = min(done.refused.items())
+        others = f" and {len(done.refused) - 1:,} more" * (len(done.refused) > 1)
+        raise EbtError(f"all is loaded but for part of {feed}{others}: {cause}")
+
+
+@command(group=pipeline)
+@click.argument("scenario", default="broadcast")
+@click.option(
+    "--grid",
+    multiple=True,
+    metavar="NAME=A,B,...",
+    help="An option of `ebt-node sim SCENARIO`, and its values. Repeatable.",
+)
+@click.option("--seeds", type=click.IntRange(1), default=3, show_default=True, help="Runs a point.")
+@click.option("--metric", "metrics", multiple=True, help="A figure to show. Repeatable.")
+@click.option("--plot", type=_PATH, help="A .png, .svg or .pdf.  [default: sweep.png in the lake]")
+@_job
+def sweep(
+    job: "Job",
+    scenario: str,
+    grid: tuple[str, ...],
+    seeds: int,
+    metrics: tuple[str, ...],
+    plot: Path | None,
+) -> None:
+    """Run the simulator over a grid of settings and seeds, into a table and a plot."""
+    from ebt_node.pipeline import sweep_plot, sweeping
+    from ebt_node.pipeline.lake import Lake
+
+    axes: dict[str, list[str]] = {}
+    for text in grid or DEFAULT_GRID * (scenario == "broadcast"):
+        name, values = _pair("--grid", text)
+        axes.setdefault(name, []).extend(value.strip() for value in values.split(","))
+    points = sweeping.checked_points(scenario, axes, seeds, plot)
+    plot = plot or Lake(job.lake).folder() / "sweep.png"
+    with job.spark() as spark:
+        runs = sweeping.sweep(spark, job.lake, scenario, axes, seeds, plot=plot, metrics=metrics)
+        summary = sweeping.summary(runs, points)
+    means = [(at, {name: spread.mean for name, spread in of.items()}) for at, of in summary]
+    if job.app.out.as_json:
+        rows = [{"settings": point, "means": figures} for point, figures in means]
+        job.show({"runs": len(points) * seeds, "plot": str(plot), "points": rows})
+        return
+    shown = sweep_plot.chosen_metrics(summary, metrics)
+    job.app.out.table(
+        [*points[0], *shown],
+        [[*point.values(), *(_rounded(of.get(name)) for name in shown)] for point, of in means],
+    )
+    job.app.out.say(f"These are means. The runs are in the table `sweeps`, and the plot is {plot}.")
+
+
+@command(group=pipeline)
+@_job
+def compact(job: "Job") -> None:
+    """Merge the lake's small files. The old ones stay until `clean`."""
+    from ebt_node.pipeline import lake
+
+    with job.progress():
+        counts = lake.compact(job.lake)
+    job.show(counts)
+
+
+@command(group=pipeline)
+@click.option(
+    "--keep-hours",
+    type=click.IntRange(0),
+    default=168,
+    show_default=True,
+    help="Spare newer files, which a reader may still be using.",
+)
+@_job
+def clean(job: "Job", keep_hours: int) -> None:
+    """Delete the files that the lake no longer needs."""
+    from ebt_node.pipeline import lake
+
+    with job.progress():
+        counts = lake.clean(job.lake, keep_hours)
+    job.show(counts)
+
+
+def _rounded(figure: float | None) -> str | None:
+    return None if figure is None else f"{figure:,.3f}".rstrip("0").rstrip(".")
+
+
+def _pair(flag: str, text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.strip()):
+        raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE", param_hint=flag)
+    return name.strip(), value
+
+
+def _feed(text: str, home: Path) -> str:
+    from ebt_node.storage import ids
+    from ebt_node.storage.home import Home
+    from ebt_node.storage.identity import read_secret
+
+    if text.strip() != "me":
+        return ids.parse_feed_id(text)
+    secret = Home.at(home).secret
+    if not secret.exists():
+        raise InvalidInputError(f"{home} has no identity for `me` to stand for; give a feed id")
+    return read_secret(secret).id

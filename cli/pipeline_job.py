@@ -1,0 +1,132 @@
+"""What a pipeline command gets: a Spark session with progress on the terminal, and the node."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event, Thread
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from ebt_node.cli.app import App
+from ebt_node.cli.output import count
+from ebt_node.web.operations import archives, reading
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+    from ebt_node.pipeline.lake import Lake
+    from ebt_node.pipeline.loading import Loaded
+
+POLL_SECONDS = 0.5
+
+_log = logging.getLogger("ebt_node.pipeline")
+
+
+class _Stages(logging.Handler):
+    """The jobs log each stage as it starts, and some give the `share` of it that is done."""
+
+    def __init__(self, bar: Progress) -> None:
+        super().__init__()
+        self._bar = bar
+        self._task = bar.add_task("Working", total=None)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno > logging.INFO:
+            self._bar.console.print(record.getMessage(), markup=False, soft_wrap=True)
+        else:
+            self._bar.update(self._task, description=record.getMessage())
+            self.set_share(getattr(record, "share", None))
+
+    def set_share(self, share: float | None) -> None:
+        # Not `update`, which cannot take a total away, and stops the clock at a full bar.
+        task = self._bar.tasks[0]
+        task.total, task.completed = (None, 0) if share is None else (1, min(share, 0.999))
+
+
+@dataclass(frozen=True)
+class Job:
+    app: App
+    lake: Path
+    master: str | None
+    settings: Mapping[str, str]
+
+    @contextmanager
+    def progress(self) -> Iterator[_Stages]:
+        on_terminal = sys.stderr.isatty()
+        # A copy of the descriptor, since Spark's log takes the original while the JVM starts.
+        file = os.fdopen(os.dup(sys.stderr.fileno()), "w") if on_terminal else sys.stderr
+        console = Console(file=file, highlight=False)
+        text = TextColumn("{task.description}", markup=False)
+        columns = SpinnerColumn(), text, BarColumn(24), TimeElapsedColumn()
+        bar = Progress(
+            *columns,
+            console=console,
+            transient=True,
+            disable=not on_terminal,
+            redirect_stdout=sys.stdout.isatty() and not self.app.out.as_json,
+        )
+        # Py4J and PySpark log each failure that they also raise.
+        for name in ("py4j", "pyspark", "SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+            logging.getLogger(name).disabled = True
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        with bar:
+            stages = _Stages(bar)
+            _log.setLevel(logging.INFO)
+            _log.propagate, _log.handlers = False, [stages]
+            try:
+                yield stages
+            finally:
+                _log.propagate, _log.handlers = True, []
+
+    @contextmanager
+    def spark(self) -> Iterator["SparkSession"]:
+        from ebt_node.pipeline.session import spark_session
+
+        done = Event()
+        with self.progress() as stages, spark_session(self.master, self.settings) as spark:
+            watcher = Thread(target=_watch_tasks, args=(spark, stages, done), daemon=True)
+            if sys.stderr.isatty():
+                watcher.start()
+            try:
+                yield spark
+            finally:
+                done.set()
+
+    def show(self, results: Mapping[str, Any]) -> None:
+        self.app.out.result(dict(results))
+        self.app.out.fields({name.replace("_", " "): value for name, value in results.items()})
+
+
+def load_through(node: App, lake: "Lake", chosen: "DataFrame") -> "Loaded":
+    """A running node is its home's one writer, so it gets the messages as an import."""
+    from ebt_node.pipeline import loading
+
+    before: dict[str, int] = node.call(reading.clock)
+    refused: dict[str, str] = {}
+    with lake.workspace() as work:
+        loading.write_archive(chosen, before, work / "archive", refused)
+        _log.info("The running node is verifying and storing messages")
+        with (work / "archive").open("rb") as archive:
+            done = node.call(archives.import_archive, archive=archive)
+    if done["rejected"]:
+        refused["the feeds named above"] = f"the node rejected {count(done['rejected'], 'record')}"
+    grown = sum(head > before.get(feed, 0) for feed, head in node.call(reading.clock).items())
+    return loading.Loaded({"feeds": grown, "messages": done["imported"]}, chosen, refused)
+
+
+def _watch_tasks(spark: "SparkSession", stages: _Stages, done: Event) -> None:
+    from py4j.protocol import Py4JError
+
+    with suppress(Py4JError):  # The JVM may stop between two questions.
+        tracker = spark.sparkContext.statusTracker()
+        while not done.wait(POLL_SECONDS):
+            active = [*filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))]
+            if total := sum(stage.numTasks for stage in active):
+                finished = sum(stage.numCompletedTasks for stage in active)
+                stages.set_share(finished / total if finished else None)

@@ -1,0 +1,163 @@
+"""The driver's part of a load: streams sorted rows into a home's store, in bounded memory."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+from threading import Event
+from typing import Any, TypeVar
+
+import pyarrow.parquet as pq
+
+from ebt_node.errors import InvalidInputError, InvalidMessageError
+from ebt_node.node.opening import open_home
+from ebt_node.pipeline.lake import row_count
+from ebt_node.pipeline.schemas import Row, rows_of
+from ebt_node.storage import canonical, classic, holds, ids, reading, writing
+from ebt_node.storage.home import Home
+from ebt_node.storage.logs import SEAL_WINDOW
+from ebt_node.storage.records import Record
+
+WAIT_SECONDS = 30
+RUN_BYTES = 1 << 20
+COMMIT_BYTES = 4 << 20
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+_READ_ROWS = 64  # A row may be a block of 4 MiB.
+
+
+@dataclass
+class Filled:
+    feeds: int = 0
+    messages: int = 0
+    refused: dict[str, str] = field(default_factory=dict)
+    last_grown: str = ""
+
+
+def heads_of(home: Home) -> dict[str, int]:
+    """The last sequence held of each feed. Makes the home if need be, and fails if it is busy."""
+
+    async def read() -> dict[str, int]:
+        async with open_home(home, wait=WAIT_SECONDS) as opened:
+            heads = await opened.store.read(reading.heads)
+        return {feed: head.sequence for feed, head in heads.items()}
+
+    return _run(read(), Event())
+
+
+def fill(home: Home, files: Sequence[Path]) -> Filled:
+    """`files` hold feed, sequence, last_sequence, id, previous, sealed, body, cause, in order."""
+    filled, total, interrupted = Filled(), row_count(files), Event()
+
+    async def write() -> None:
+        async with open_home(home, wait=WAIT_SECONDS) as opened:
+            done = 0
+            for runs in _commits(runs_in(files, filled.refused)):
+                if interrupted.is_set():
+                    return
+                await opened.store.write(_append, runs, opened.identity.id, filled)
+                done += sum(map(len, runs))
+                _log.info("Storing messages", extra={"share": done / total})
+
+    _run(write(), interrupted)
+    return filled
+
+
+def _run(work: Coroutine[Any, Any, T], interrupted: Event) -> T:
+    """On a thread of its own, since the caller's may be running a loop, as a notebook's is."""
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(asyncio.run, work).result()
+        finally:
+            interrupted.set()
+
+
+def _rows(files: Sequence[Path]) -> Iterator[Row]:
+    for file in files:
+        with pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
+            yield from rows_of(parquet.iter_batches(_READ_ROWS, use_threads=False))
+
+
+def runs_in(files: Sequence[Path], refused: dict[str, str]) -> Iterator[list[Record]]:
+    """Chains that each end on a checked signature. Blocks after a feed's last one are left out."""
+    for feed, of_feed in groupby(_rows(files), itemgetter(0)):
+        run: list[Record] = []
+        size = sealed = 0
+        try:
+            for record in _chain(feed, of_feed):
+                run.append(record)
+                size += len(record.body)
+                if record.sealed:
+                    sealed = len(run)
+                    if size >= RUN_BYTES:
+                        yield run
+                        run, size, sealed = [], 0, 0
+        except InvalidInputError as error:
+            refused.setdefault(feed, f"the lake's copy is damaged: {error}")
+        if sealed:
+            yield run[:sealed]
+
+
+def _chain(feed: str, rows: Iterable[Row]) -> Iterator[Record]:
+    is_log, before, unsealed_bytes = ids.is_log(feed), None, 0
+    for _, first, last, id, previous, sealed, body, cause in rows:
+        if cause is not None:
+            raise InvalidMessageError(cause)
+        digest = ids.message_hash(id) or ids.parse_message_id(id)
+        content = None if is_log else _content(body)
+        record = Record(
+            feed, first, last, digest, ids.message_hash(previous), body, sealed, content
+        )
+        if before is not None:
+            classic.check_follows(record, before.last, before.id)
+        unsealed_bytes = 0 if sealed else unsealed_bytes + len(body)
+        if unsealed_bytes > SEAL_WINDOW:
+            return  # What vouched for these blocks lies on another branch.
+        yield (before := record)
+
+
+def _content(body: bytes) -> dict[str, Any] | None:
+    match canonical.loads(body):
+        case {"content": content}:
+            return content if type(content) is dict else None
+    raise InvalidMessageError("a row's text is not a message")
+
+
+def _commits(runs: Iterable[list[Record]]) -> Iterator[list[list[Record]]]:
+    batch: list[list[Record]] = []
+    size = 0
+    for run in runs:
+        batch.append(run)
+        size += sum([len(record.body) for record in run])
+        if size >= COMMIT_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _append(db: sqlite3.Connection, runs: list[list[Record]], own_id: str, filled: Filled) -> None:
+    now_ms = time.time_ns() // 10**6
+    for run in runs:
+        appended = writing.append(db, run, now_ms, as_tail=True)
+        feed = appended.feed
+        if appended.added:
+            filled.feeds += feed != filled.last_grown
+            filled.messages += appended.added[-1].last - appended.added[0].first + 1
+            filled.last_grown = feed
+            if ids.author_of(feed) == own_id:
+                holds.place(db, feed)  # The lake may itself be behind what this key has signed.
+        elif appended.fork is not None:
+            cause = f"the home holds another history of it, at sequence {appended.fork.sequence}"
+            filled.refused.setdefault(feed, cause)
+        elif appended.duplicates < len(run):
+            cause = f"the home's copy ends at {appended.head.sequence}, before the lake's starts"
+            filled.refused.setdefault(feed, cause)

@@ -1,0 +1,87 @@
+"""Chooses what a node gets from the lake. Executors sort and verify it, into scratch files."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyspark.sql import DataFrame, SparkSession
+
+from ebt_node.pipeline import chains, checking, filling, following
+from ebt_node.pipeline.lake import Lake, Location, write_files
+from ebt_node.pipeline.schemas import BODY, NUMBER, TEXT, columns, for_spark, small_frame
+from ebt_node.pipeline.session import task_count
+from ebt_node.storage.archive import archive_line
+from ebt_node.storage.home import Home
+
+_log = logging.getLogger(__name__)
+_LINK = ("feed", "sequence", "last_sequence", "id", "previous", "sealed")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    # The feeds that grew, and the messages and log entries added to them.
+    counts: dict[str, int]
+    # The lake's rows that were chosen, whether or not the home held them before.
+    messages: DataFrame
+    # Each feed that was loaded only up to some fault, with the cause.
+    refused: dict[str, str]
+
+
+def load(
+    spark: SparkSession,
+    lake: Location,
+    home: Location,
+    roots: str | Iterable[str] | None = None,
+    hops: int = following.DEFAULT_HOPS,
+    *,
+    trust_lake: bool = False,
+) -> Loaded:
+    """Add the lake's unbroken chains to a home, or only those within `hops` of `roots`."""
+    opened, target = Lake.existing(lake), Home.at(home)
+    feeds = None if roots is None else following.checked_roots(roots, hops)
+    heads = filling.heads_of(target)
+    chosen = choose(spark, opened, feeds, hops)
+    with opened.workspace() as work:
+        filled = filling.fill(target, _write_in_order(chosen, heads, trust_lake, work))
+    return Loaded({"feeds": filled.feeds, "messages": filled.messages}, chosen, filled.refused)
+
+
+def choose(spark: SparkSession, lake: Lake, roots: Sequence[str] | None, hops: int) -> DataFrame:
+    _log.info("Choosing unbroken chains")
+    chosen = chains.unbroken(lake.read(spark, "messages"))
+    if roots is None:
+        return chosen
+    near = following.reachable(following.hop_distances(following.edges_in(chosen), roots, hops))
+    return chosen.join(near.selectExpr("feed AS author"), "author", "left_semi")
+
+
+def write_archive(
+    chosen: DataFrame, heads: Mapping[str, int], archive: Path, refused: dict[str, str]
+) -> None:
+    """For a running node, which takes messages only by import, and verifies them itself."""
+    files = _write_in_order(chosen, heads, trust_lake=True, work=archive.parent)
+    with archive.open("wb") as file:
+        for run in filling.runs_in(files, refused):
+            file.writelines(archive_line(record.feed, record.body, 0) for record in run)
+
+
+def _write_in_order(
+    chosen: DataFrame, heads: Mapping[str, int], trust_lake: bool, work: Path
+) -> list[Path]:
+    """The columns that `filling` reads. A range of a long feed is a task like any other."""
+    _log.info("Sorting messages" if trust_lake else "Sorting and verifying messages")
+    spark = chosen.sparkSession
+    held = small_frame(spark, heads.items(), columns(feed=TEXT, head=NUMBER))
+    # The record at the home's head goes too: it shows whether the two hold the same history.
+    wanted = chosen.join(held, "feed", "left").where("head IS NULL OR last_sequence >= head")
+    tasks = task_count(spark, wanted.count(), *checking.TASK_RECORDS)
+    rows = wanted.selectExpr(*_LINK, BODY).repartitionByRange(tasks, "feed", "sequence")
+    rows = rows.sortWithinPartitions("feed", "sequence")
+    if trust_lake:
+        rows = rows.selectExpr("*", "CAST(NULL AS STRING) AS cause")
+    else:
+        bodies = rows.select("feed", "sequence", "body")
+        checked = bodies.mapInArrow(checking.check_records, for_spark(checking.CHECKED))
+        rows = checked.selectExpr(*_LINK, BODY, "cause")
+    return write_files(rows, work / "sorted", scratch=True)

@@ -1,0 +1,136 @@
+"""The analyses behind the report. Spark computes them, and the page takes a few rows of each."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as fn
+
+from ebt_node.pipeline import chains, coverage, following, report_page
+from ebt_node.pipeline.lake import Lake, Location
+from ebt_node.storage.ids import FEED_ID_LENGTH
+from ebt_node.storage.statements import MAX_NAME_CHARACTERS
+
+MAX_PERIODS = 150
+
+_log = logging.getLogger(__name__)
+_DAY = 86_400
+_PERIOD_SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, _DAY, 7 * _DAY, 30 * _DAY, 90 * _DAY, 730 * _DAY)
+# What differs between two records that were rejected for the same reason.
+_VARYING = r"%[A-Za-z0-9+/]{43}=\.sha256|(?<=(?:message|sequence|character|byte) )\d+"
+_COUNTS = (
+    "messages",
+    "bytes",
+    "feeds",
+    "sources",
+    "follows",
+    "blocks",
+    "forks",
+    "gaps",
+    "rejected",
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    counts: dict[str, int]
+    # activity, types, feeds, names, degrees, forks, gaps, causes, sources and lacking.
+    tables: dict[str, DataFrame]
+
+
+def report(spark: SparkSession, lake: Location, output: Location | None = None) -> Report:
+    """Analyse the lake, and write the page to `output` if one is given."""
+    opened = Lake.existing(lake)
+    if output is not None:
+        report_page.check_path(Path(output))
+    _log.info("Analysing the lake")
+    messages, rejected, sightings = (
+        opened.read(spark, name) for name in ("messages", "rejected", "sightings")
+    )
+    found = chains.faults(messages)
+    edges = following.edges_in(chains.unbroken(messages, found)).localCheckpoint()
+    feeds = messages.groupBy("feed").agg(
+        fn.count("*").alias("messages"),
+        fn.sum("size").alias("bytes"),
+        fn.max("last_sequence").alias("head"),
+    )
+    feeds = feeds.localCheckpoint()
+    counts = _totals(
+        feeds.selectExpr("'messages'", "messages"),
+        feeds.selectExpr("'bytes'", "bytes"),
+        feeds.selectExpr("'feeds'", "1"),
+        edges.selectExpr("state || 's'", "1"),
+        found.forks.selectExpr("'forks'", "1"),
+        found.gaps.selectExpr("'gaps'", "1"),
+        rejected.selectExpr("'rejected'", "1"),
+        sightings.select("source").distinct().selectExpr("'sources'", "1"),
+    )
+    held = sightings.join(messages, "hash", "left_semi").groupBy("source").count()
+    tables = {
+        "activity": _activity(messages),
+        "types": messages.groupBy(_kind().alias("type")).agg(fn.count("*").alias("messages")),
+        "feeds": feeds,
+        "names": _names(messages),
+        "degrees": _degrees(edges, feeds),
+        "forks": found.forks,
+        "gaps": found.gaps,
+        "causes": rejected.groupBy(fn.regexp_replace("cause", _VARYING, "…").alias("cause")).agg(
+            fn.count("*").alias("records"), fn.min(fn.struct("source", "line")).alias("example")
+        ),
+        "sources": held.selectExpr("source", "count AS held"),
+        "lacking": coverage.lacking(messages, sightings),
+    }
+    if output is not None:
+        _log.info("Drawing the page")
+        report_page.write(Path(output), opened.path.name, counts, tables)
+    return Report(counts, tables)
+
+
+def _totals(first: DataFrame, *others: DataFrame) -> dict[str, int]:
+    """Sums (name, amount) rows of several frames, in one job."""
+    rows = first.toDF("name", "amount")
+    for other in others:
+        rows = rows.union(other)
+    sums = {row[0]: row[1] for row in rows.groupBy("name").sum("amount").collect()}
+    return {name: sums.get(name, 0) for name in _COUNTS}
+
+
+def _kind() -> Column:
+    unnamed = fn.when(fn.col("log").isNull(), "(private)").otherwise("(log block)")
+    return fn.coalesce("type", unnamed)
+
+
+def _activity(messages: DataFrame) -> DataFrame:
+    """(start, seconds, messages, authors) a period. Authors claim any date: the wildest are cut."""
+    times = messages.select("author", fn.unix_seconds("timestamp").alias("at")).dropna()
+    [[marks]] = times.agg(fn.percentile_approx("at", [0, 0.01, 0.99, 1])).collect()
+    first, low, high, last = marks or [0] * 4
+    margin = (high - low) // 2
+    first, last = first if first >= low - margin else low, last if last <= high + margin else high
+    seconds = next(step for step in _PERIOD_SECONDS if last - first < step * MAX_PERIODS)
+    start = fn.timestamp_seconds(times.at - times.at % seconds)
+    periods = times.where(times.at.between(first, last)).groupBy(
+        start.alias("start"), fn.lit(seconds).alias("seconds")
+    )
+    return periods.agg(fn.count("*").alias("messages"), fn.countDistinct("author").alias("authors"))
+
+
+def _names(messages: DataFrame) -> DataFrame:
+    about, name = (fn.get_json_object("text", f"$.content.{key}") for key in ("about", "name"))
+    named = messages.where((messages.type == "about") & (about == messages.author))
+    latest = named.where(name.isNotNull()).groupBy("author")
+    return latest.agg(fn.max_by(name.substr(1, MAX_NAME_CHARACTERS), "sequence").alias("name"))
+
+
+def _degrees(edges: DataFrame, feeds: DataFrame) -> DataFrame:
+    """(feed, follows, followers, blockers), for each main feed that is held or named in an edge."""
+    follow, block = "INT(state = 'follow')", "INT(state = 'block')"
+    current = edges.where("state != 'unfollow'")
+    ends = (
+        feeds.where(fn.length("feed") == FEED_ID_LENGTH)
+        .selectExpr("feed", "0 AS follows", "0 AS followers", "0 AS blockers")
+        .union(current.selectExpr("author", follow, "0", "0"))
+        .union(current.selectExpr("contact", "0", follow, block))
+    )
+    return ends.groupBy("feed").agg(*(fn.sum(name).alias(name) for name in ends.columns[1:]))
