@@ -1,5 +1,6 @@
 """The store as asyncio sees it: a whole query or transaction costs one hop to SQLite's thread."""
 
+import asyncio
 import sqlite3
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +20,12 @@ class _Connection(aiosqlite.Connection):
     @classmethod
     async def open(cls, connector: Callable[[], sqlite3.Connection]) -> "_Connection":
         connection = cls(connector, iter_chunk_size=64)
-        await connection
+        try:
+            await connection
+        except BaseException:
+            # Its thread reports to the loop once more as it stops, and dies loudly if that is gone.
+            await asyncio.to_thread(connection._thread.join)
+            raise
         return connection
 
     async def run(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
