@@ -11,9 +11,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidMessageError
-from ebt_node.storage import database, forks, holds, ids, lookup, reading, statements, writing
+from ebt_node.storage import (
+    database,
+    forks,
+    holds,
+    ids,
+    lookup,
+    mentions,
+    reading,
+    statements,
+    writing,
+)
 from ebt_node.storage.formats import format_of
 from ebt_node.storage.logs import SEAL_WINDOW
+from ebt_node.storage.mentions import Mentions
 from ebt_node.storage.records import EMPTY, Head, Record
 from ebt_node.storage.statements import Statements
 
@@ -73,10 +84,12 @@ class _Feed:
     head: Head
     size: int
     said: Statements
+    named: Mentions
     reached: Head = EMPTY
     last_sealed: int = 0
     size_found: int = 0
     said_found: Statements = field(default_factory=Statements)
+    named_found: Mentions = field(default_factory=lambda: Mentions({}, {}))
     fault: str | None = None
 
 
@@ -185,7 +198,8 @@ def _start_feed(db: sqlite3.Connection, row: int) -> tuple[_Feed, sqlite3.Cursor
     query = "SELECT key, sequence, head, first, bytes FROM feeds WHERE id = ?"
     key, sequence, head_id, first, size = db.execute(query, (row,)).fetchone()
     head = Head(sequence, head_id, first) if sequence else EMPTY
-    return _Feed(key, head, size, statements.stored(db, key)), db.execute(
+    feed = _Feed(key, head, size, statements.stored(db, key), mentions.stored(db, key))
+    return feed, db.execute(
         "SELECT sequence, entries, sealed, id_prefix, checksum, body FROM records"
         " WHERE feed = ? ORDER BY sequence",
         (row,),
@@ -240,6 +254,7 @@ def _follow(feed: _Feed, rows: list[_Row], records: list[Record], fault: str | N
     feed.last_sealed = max(sealed, default=feed.last_sealed)
     feed.size_found += sum(len(record.body) for record in records)
     statements.read(records, feed.said_found)
+    mentions.read(records, feed.named_found)
 
 
 def _conclude(feed: _Feed, findings: Findings) -> None:
@@ -258,6 +273,8 @@ def _conclude(feed: _Feed, findings: Findings) -> None:
         damage = Damage(feed.key, None, "its head or size does not match its records")
     elif feed.said != said:
         damage = Damage(feed.key, None, "its follows, name or logs do not match its messages")
+    elif feed.named != feed.named_found:
+        damage = Damage(feed.key, None, "the blobs or pubs indexed do not match its messages")
     else:
         return
     findings.damage.append(damage)

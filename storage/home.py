@@ -50,11 +50,8 @@ class Home:
     def owns(self, path: Path) -> bool:
         """Whether writing to `path` would destroy one of the home's own files."""
         path, own = path.resolve(), (self.secret, self.store, self.config, self.token)
-        names = {
-            "lock",
-            "signed",
-            *(file.name + end for file in own for end in ("", "-wal", "-shm")),
-        }
+        names = {file.name + end for file in own for end in ("", "-wal", "-shm")}
+        names |= {"lock", self.watermark.name}
         return path.parent == self.path.resolve() and path.name in names
 
 

@@ -66,6 +66,7 @@ def forget(db: sqlite3.Connection, feeds: Iterable[str]) -> list[Cut]:
         made.append(cut(db, feed))
         writing.request(db, [feed], None)
         forks.discard(db, feed)
+        db.execute("DELETE FROM peer_errors WHERE feed = ?", (feed,))
     lookup.reset(db)
     return made
 

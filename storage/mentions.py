@@ -23,18 +23,39 @@ class NamedPub(NamedTuple):
     author: str
 
 
+class Mentions(NamedTuple):
+    blobs: dict[bytes, None]
+    # The latest host and port of each pub.
+    pubs: dict[str, tuple[str, int]]
+
+
 def index(db: sqlite3.Connection, author: int, records: Sequence[Record]) -> list[bytes]:
     """Index one feed's new records, and return the hashes of the blobs that they name."""
-    text = b"".join([record.body for record in records if record.content is not None])
-    blobs = [a2b_base64(digits) for digits in dict.fromkeys(_BLOB_ID.findall(text))]
-    if blobs:
-        rows = [(author, digest) for digest in blobs]
+    found = read(records, Mentions({}, {}))
+    if found.blobs:
+        rows = [(author, digest) for digest in found.blobs]
         db.executemany("INSERT OR IGNORE INTO named_blobs VALUES (?, ?)", rows)
+    for pub, place in found.pubs.items():
+        db.execute("INSERT OR REPLACE INTO named_pubs VALUES (?, ?, ?, ?)", (author, pub, *place))
+    return list(found.blobs)
+
+
+def read(records: Sequence[Record], found: Mentions) -> Mentions:
+    """Add what the records name to `found`."""
+    text = b"".join([record.body for record in records if record.content is not None])
+    found.blobs.update(dict.fromkeys(map(a2b_base64, _BLOB_ID.findall(text))))
     if b'"pub"' in text:
         for record in records:
             if record.content is not None and (pub := _pub_in(record.content)):
-                db.execute("INSERT OR REPLACE INTO named_pubs VALUES (?, ?, ?, ?)", (author, *pub))
-    return blobs
+                found.pubs[pub[0]] = pub[1:]
+    return found
+
+
+def stored(db: sqlite3.Connection, feed: str) -> Mentions:
+    """All that the indexes hold of one feed."""
+    query = "SELECT pub, host, port FROM named_pubs JOIN feeds ON id = author WHERE key = ?"
+    places = {pub: (host, port) for pub, host, port in db.execute(query, (feed,))}
+    return Mentions(dict.fromkeys(blobs_named_by(db, [feed])), places)
 
 
 def blobs_named_by(db: sqlite3.Connection, feeds: Iterable[str]) -> Iterable[bytes]:

@@ -19,7 +19,7 @@ from ebt_node.storage import ids
 from ebt_node.storage.auditing import Damage
 from ebt_node.storage.streams import name_of
 from ebt_node.storage.textfiles import json_values
-from ebt_node.web.operations import care, network
+from ebt_node.web.operations import care, network, reading
 
 _FEED_ID = re.compile(r"@[A-Za-z0-9+/]{43}=\.ed25519")
 
@@ -65,6 +65,8 @@ def forks(app: App, check: str | None) -> None:
 @click.option("--repair", is_flag=True, help="Drop what is damaged, so that it is fetched again.")
 def verify(app: App, repair: bool) -> None:
     """Check every checksum, signature, chain and index of the store."""
+    if not app.home.store.exists():
+        app.call(reading.whoami)  # Makes the home, and says so.
     with app.out.progress("Verifying"):
         if repair and app.is_served():
             done = app.call(care.verify, repair=True)

@@ -225,10 +225,14 @@ def _conclusion(parts: Parts, found: Explanation) -> str:
         return f"Not arriving: fetching is paused, since this node {trouble}."
     if parts.ledger.ebt.holdings.blocks(ids.author_of(found.feed), parts.identity.id):
         return "Not arriving: its author blocks you, so peers keep it from you."
+    claims = [peer.holds or 0 for peer in found.peers]
+    may_sign = found.interest == "own" and parts.safeguard.refusal(found.feed) is None
+    if may_sign and found.sequence >= max([1, *claims]):
+        return f"Written here. Peers known to hold all of it: {claims.count(found.sequence)}."
     if not states:
-        return "Not arriving: no peer is connected; run `ebt-node serve` or `ebt-node sync`."
+        return "Not arriving: no peer is connected; use `ebt-node sync`, or `serve` and `connect`."
     if states & {"sending", "ahead"}:
-        return f"Arriving: peers hold up to {max(peer.holds or 0 for peer in found.peers)}."
+        return f"Arriving: peers hold up to {max(claims)}."
     if "stalled" in states:
         return "Not arriving: every peer that claims more has stalled; connect to another."
     if states & {"level", "behind"}:

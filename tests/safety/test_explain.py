@@ -34,6 +34,7 @@ async def test_it_gives_the_path_and_what_each_peer_holds(nodes):
     assert [(peer.holds, peer.source) for peer in found.peers[:2]] == [(2, True), (None, False)]
     assert found.summary[0].startswith("Up to date")
     assert all(peer.last_level for peer in found.peers)
+    assert (await bob.explain("me")).summary[0] == "Written here. Peers known to hold all of it: 1."
     # These two are told of more, but cannot take it.
     await newcomer.request(bob.id)
     for peer in (stale, newcomer):
