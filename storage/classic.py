@@ -203,6 +203,9 @@ def _check_portable(value: object) -> None:
     if isinstance(value, list | tuple):
         for item in value:
             _check_portable(item)
+    elif type(value) is int and abs(value) > canonical.MAX_SAFE_INTEGER:
+        if float(value) != value and canonical.compact(value) != b"%d" % value:
+            raise InvalidInputError(f"SSB would round the number {value}; write it as text")
     elif isinstance(value, str):
         try:
             value.encode()

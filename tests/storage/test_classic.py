@@ -128,6 +128,7 @@ def test_the_size_limit_counts_utf16_units(character, units):
         ({"type": "post", "raw": b""}, "bytes"),
         ({"type": "post", "list": ["\ud800"]}, "lone surrogate"),
         ({"type": "post", "a": [{"__proto__": 1}]}, "__proto__"),
+        ({"type": "post", "id": 2**53 + 1}, "would round"),
     ],
 )
 def test_content_that_peers_would_refuse_or_damage_is_not_signed(content, cause):
