@@ -91,6 +91,10 @@ def main() -> NoReturn:
         # Dying of the signal tells a shell to stop its loop too.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
+    except Exception as error:
+        if os.environ.get("EBT_NODE_DEBUG"):
+            raise
+        _fail(f"unexpected {error!r}; this is a bug, and EBT_NODE_DEBUG=1 shows where")
     sys.exit(0)
 
 

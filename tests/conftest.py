@@ -34,5 +34,6 @@ async def nodes(tmp_path, caplog):
 @pytest.fixture
 def homes(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # It doubles a command's start.
+    monkeypatch.setenv("EBT_NODE_DEBUG", "1")
     with Homes(tmp_path) as made:
         yield made

@@ -29,7 +29,7 @@ _CONTACTS = (
 @click.option("--reverse", is_flag=True, help="Newest first.")
 @click.option("--live", is_flag=True, help="Then wait for new ones.")
 def read(app: App, feed: str, **span: Any) -> None:
-    """Print a feed's messages, or the entries of one of its logs, in order."""
+    """Print a feed, or one of its logs, in order."""
     if span["live"] and span["reverse"]:
         raise click.UsageError("Give either --live or --reverse.")
     people, shown = not app.out.as_json, 0

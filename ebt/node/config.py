@@ -43,7 +43,8 @@ class Logging:
 
     def __post_init__(self) -> None:
         for name, choices in (("level", LOG_LEVELS), ("format", LOG_FORMATS)):
-            if (value := getattr(self, name)) not in choices:
+            object.__setattr__(self, name, value := getattr(self, name).lower())
+            if value not in choices:
                 raise InvalidInputError(
                     f"the setting logging.{name} must be one of {', '.join(choices)}, not {value!r}"
                 )

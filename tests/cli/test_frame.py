@@ -114,6 +114,15 @@ def test_a_closed_pipe_and_ctrl_c_end_a_command_quietly(homes):
         assert (process.wait(PATIENCE_SECONDS), process.stderr.read()) == (status, b"")
 
 
+def test_even_a_bug_is_one_line(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["ebt-node", "whoami"])
+    monkeypatch.setattr(app_module.App, "call", lambda *_: 1 / 0)
+    with pytest.raises(SystemExit, match="1"):
+        main.main()
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "ZeroDivisionError" in line
+
+
 def test_every_command_loads_with_a_summary_and_every_route_is_described():
     context = click.Context(main.root)
     for name in main.root.list_commands(context):

@@ -21,7 +21,7 @@ def test_flags_are_above_the_environment_which_is_above_the_file(tmp_path, monke
     file = tmp_path / "config.toml"
     text = 'hops = 1\nrouter = "episub"\ndisk_budget = "1.5 GB"\n[logging]\nformat = "json"\n'
     file.write_text(text, "utf-16", newline="\r\n")
-    environment = {"HOPS": "3", "LOGS": "a, b", "LOGGING_LEVEL": "debug", "LAN": "No"}
+    environment = {"HOPS": "3", "LOGS": "a, b", "LOGGING_LEVEL": "DEBUG", "LAN": "No"}
     for name, value in environment.items():
         monkeypatch.setenv(f"EBT_NODE_{name}", value)
     assert config.load(file, {}).hops == 3

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import requests
 import schemathesis
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ EXAMPLES = int(os.environ.get("SCHEMATHESIS_EXAMPLES", 10))
 CHECKS = [not_a_server_error, content_type_conformance, response_schema_conformance]
 # No generated text is ever dialled.
 DIALLED = {"address", "invite", "code"}
+ENDLESS = {"/api/subscribe"}
 
 
 @pytest.mark.slow
@@ -40,6 +42,13 @@ def test_no_request_causes_a_server_error_and_answers_match_the_document(homes):
                         fields["feed"] = feed
                     for name in DIALLED & fields.keys():
                         fields[name] = served.address
+                    if "timeout" in fields or "min_peers" in fields:
+                        fields["timeout"] = 0.01
+            if operation.path in ENDLESS:
+                request = case.as_transport_kwargs(headers=headers)
+                with requests.request(**request, stream=True) as response:
+                    assert response.status_code < 500
+                return
             statuses.add(case.call_and_validate(headers=headers, checks=CHECKS).status_code)
 
         call()

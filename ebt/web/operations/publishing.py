@@ -72,7 +72,7 @@ async def unfollow(call: Call, feed: Feed, force: Force = False) -> Message:
 
 @operation("POST /api/block", Needs.WRITER)
 async def block(call: Call, feed: Feed, force: Force = False) -> Message:
-    """Stop fetching a feed, refuse its connections, and keep your feed from it."""
+    """Stop fetching a feed, refuse it as a peer, and hide yours."""
     return await call.node.block(feed, force=force)
 
 
