@@ -54,9 +54,14 @@ class Outbox:
 
     def keep_pushing(self, link: Link, feed: str) -> None:
         """What either side holds has changed, so there may be something to send that was not."""
-        if feed not in link.live and self._next_read(link, feed):
+        if feed in link.live or not self.pushes(feed, link.peer):
+            return
+        if self._next_read(link, feed):
             link.backlog[feed] = None
             self.woken[link.peer] = None
+        elif link.native and _reached(link, feed) < self._holdings.head(feed).sequence:
+            # It waits for what we have trimmed, and a run never says where our tail starts.
+            self.queue_note(link, feed, news_only=True)
 
     def stop_pushing(self, link: Link, feed: str) -> None:
         self._tree.remove(feed, link.peer)

@@ -115,6 +115,21 @@ def test_a_source_resumes_when_its_tail_counts_again(net):
     assert span(dan) == (98, 100)
 
 
+def test_a_peer_that_asks_for_what_was_trimmed_is_told_where_the_tail_starts(net):
+    bob, dan = holder(net, "bob", 1, 5), net.node("dan")
+    dan.follow(LOG, keep=3)
+    net.connect(dan, bob)
+    net.settle()
+    bob.hold(LOG, 100, first=91)
+    net.begin()
+    dan.follow(LOG)
+    net.expect("""
+        dan > bob: NOTES ann/log 0 eager
+        bob > dan: NOTES ann/log 91..100
+    """)
+    net.converge()
+
+
 def test_a_classic_peer_never_hears_of_a_log(net):
     ann = holder(net, "ann", 1, 5)
     net.connect(net.node("bob", "ann", classic=True), ann)
