@@ -23,6 +23,7 @@ SUBJECTS = (
     ("Read", "commands.reading", "read get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers status"),
     ("Topics", "commands.topics", "subscribe broadcast topics"),
+    ("Pub", "commands.pub", "move-in invite blob private pubs"),
     ("Archives", "commands.archives", "export import"),
     ("Care", "commands.care", "explain forks verify backup restore forget"),
     ("Study", "sim", "sim"),

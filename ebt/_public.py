@@ -9,6 +9,10 @@ from ebt_node.node.explaining import PeerExplanation as PeerExplanation
 from ebt_node.node.forks import Fork as Fork
 from ebt_node.node.importing import ImportResult as ImportResult
 from ebt_node.node.levelling import SyncResult as SyncResult
+from ebt_node.node.pub.directory import KnownPub as KnownPub
+from ebt_node.node.pub.moving import MoveResult as MoveResult
+from ebt_node.node.pub.private import PrivateMessage as PrivateMessage
+from ebt_node.node.pub.redeeming import Joined as Joined
 from ebt_node.node.readers import Change as Change
 from ebt_node.node.replicator import Replicator as Replicator
 from ebt_node.node.reports import PeerInfo as PeerInfo
@@ -19,5 +23,6 @@ from ebt_node.node.topics.subscriptions import TopicEvent as TopicEvent
 from ebt_node.node.verifying import Verification as Verification
 from ebt_node.replication.fetching import Progress as Progress
 from ebt_node.storage.auditing import Damage as Damage
+from ebt_node.storage.invites import Invite as Invite
 from ebt_node.storage.messages import Entry as Entry
 from ebt_node.storage.messages import Message as Message

@@ -44,6 +44,10 @@ class Home:
         return self.path / "token"
 
     @property
+    def blobs(self) -> Path:
+        return self.path / "blobs"
+
+    @property
     def socket(self) -> Path:
         return self.path / "socket"
 

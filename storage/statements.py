@@ -64,6 +64,12 @@ def edges(db: sqlite3.Connection) -> dict[str, dict[str, int]]:
     return graph
 
 
+def edge(db: sqlite3.Connection, author: str, contact: str) -> int | None:
+    query = "SELECT edge FROM contacts JOIN feeds ON id = author WHERE key = ? AND contact = ?"
+    row = db.execute(query, (author, contact)).fetchone()
+    return row[0] if row else None
+
+
 def announced_logs(db: sqlite3.Connection) -> list[str]:
     rows = db.execute("SELECT key || '/' || name FROM announced_logs JOIN feeds ON id = author")
     return [sys.intern(log) for (log,) in rows]

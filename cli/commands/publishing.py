@@ -53,7 +53,7 @@ def publish(
         return
     if text is not None and not text.strip():
         raise InvalidInputError("the text is empty, and a post is for good; write something")
-    body = {"type": "post", "text": text} if content is None else _json(content, "--content")
+    body = {"type": "post", "text": text} if content is None else parse_json(content, "--content")
     message = app.call(publishing.publish, content=body, expect=expect, force=force)
     app.out.message(message, f"Published {message['key']} as {message['value']['sequence']}.")
 
@@ -79,7 +79,7 @@ def append(app: App, log: str, value: str | None, file: str | None, force: bool)
         return map(values.to_json, logs.batches(map(values.from_json, forms)))
 
     if value is not None:
-        send([_json(value, "the value")])
+        send([parse_json(value, "the value")])
     elif file is not None:
         with app.out.progress("Appending"):
             Feeding(app, lambda form: values.pack(values.from_json(form)), cut, send).run(file)
@@ -151,7 +151,7 @@ def _publish_file(app: App, file: str, expect: int | None, force: bool) -> None:
     app.out.say(f"Published {count(feeding.sent, 'message')}.")
 
 
-def _json(text: str, what: str) -> Any:
+def parse_json(text: str, what: str) -> Any:
     try:
         return canonical.loads_unrounded(text.lstrip("\ufeff"))
     except InvalidInputError as error:

@@ -41,7 +41,7 @@ def read(app: App, feed: str, **span: Any) -> None:
         shown += 1
         if span["log"] is None:
             signed = item["value"]
-            app.out.message(item, _line(signed, _gist(signed["content"], app)) if people else None)
+            app.out.message(item, _line(signed, gist(signed["content"], app)) if people else None)
         else:
             signed = item
             app.out.result(
@@ -74,8 +74,8 @@ def get(app: App, id: str) -> None:
                 "id": message["key"],
                 "author": app.name(signed["author"]),
                 "sequence": signed["sequence"],
-                "signed": _when(signed["timestamp"]),
-                "stored": _when(message["timestamp"]),
+                "signed": when(signed["timestamp"]),
+                "stored": when(message["timestamp"]),
                 "content": canonical.compact(signed["content"]).decode(),
             }
         )
@@ -95,10 +95,10 @@ def clock(app: App) -> None:
 
 
 def _line(item: dict[str, Any], text: str) -> str:
-    return f"{item['sequence']:>6}  {_when(item['timestamp'])}  {text}"
+    return f"{item['sequence']:>6}  {when(item['timestamp'])}  {text}"
 
 
-def _when(milliseconds: float) -> str:
+def when(milliseconds: float) -> str:
     """An author may claim any time."""
     try:
         return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(milliseconds / 1000))
@@ -106,7 +106,7 @@ def _when(milliseconds: float) -> str:
         return f"{milliseconds:>19g}"
 
 
-def _gist(content: Any, app: App) -> str:
+def gist(content: Any, app: App) -> str:
     """The kind comes first, so that no post can pass for a follow."""
     match content:
         case str():

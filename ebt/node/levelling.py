@@ -10,6 +10,7 @@ from ebt_node.errors import NetworkError, StorageError
 from ebt_node.node.connections import Connections
 from ebt_node.node.ledger import Ledger
 from ebt_node.node.peer import Traffic
+from ebt_node.node.pub.history_fetching import HistorySession
 from ebt_node.node.replicating import Replication
 from ebt_node.node.session import BaseSession
 
@@ -78,7 +79,12 @@ class Levelling:
         while True:
             session = await self._next_session()
             with contextlib.suppress(_SessionEndedError):
-                await (self._level_native if session.link.native else self._level_classic)(session)
+                if isinstance(session, HistorySession):
+                    await self._level_history(session)
+                elif session.link.native:
+                    await self._level_native(session)
+                else:
+                    await self._level_classic(session)
                 for chore in self._replication.after_level:
                     await chore(session.peer)
                 return
@@ -138,10 +144,20 @@ class Levelling:
                 return
             else:
                 self._finished, seen = self._ledger.now(), session.activity
-                # Answered or refused, it comes after the answers to all that we have sent.
-                with contextlib.suppress(NetworkError):
-                    await session.peer.connection.call("whoami")
-                await asyncio.sleep(QUIET_SECONDS)
+                await _let_peer_speak(session)
+
+    async def _level_history(self, session: HistorySession) -> None:
+        seen = None
+        while True:
+            await self._until(session, session.is_idle)
+            await self._locally_level(session)
+            if not await session.confirm():
+                await asyncio.sleep(POLL_SECONDS)
+            elif seen == session.chatter() and session.is_idle():
+                return
+            else:
+                self._finished, seen = self._ledger.now(), session.chatter()
+                await _let_peer_speak(session)
 
     async def _locally_level(self, session: BaseSession) -> None:
         ebt, forensics = self._ledger.ebt, self._replication.forensics
@@ -171,6 +187,13 @@ class Levelling:
 
 class _SessionEndedError(Exception):
     pass
+
+
+async def _let_peer_speak(session: BaseSession) -> None:
+    # Answered or refused, it comes after the answers to all that we have sent.
+    with contextlib.suppress(NetworkError):
+        await session.peer.connection.call("whoami")
+    await asyncio.sleep(QUIET_SECONDS)
 
 
 async def confirm_by_clock(session: BaseSession, ledger: Ledger) -> bool:

@@ -70,7 +70,10 @@ async def backwards(
             end = stored.first - 1
 
 
-async def changes(ledger: Ledger, after: str | None, *, live: bool) -> AsyncIterator[Change]:
+async def changes(
+    ledger: Ledger, after: str | None, *, live: bool, containing: bytes = b""
+) -> AsyncIterator[Change]:
+    """A record whose body lacks `containing` is passed over without being decoded."""
     store_id, last_arrival = await ledger.store.read(_position)
     arrival, sequence = (0, 0) if after is None else _parse_cursor(after, store_id, last_arrival)
     # The cursor may point into a block, so its own record is read again.
@@ -84,10 +87,12 @@ async def changes(ledger: Ledger, after: str | None, *, live: bool) -> AsyncIter
                 return
             raise
         for stored in page:
+            read_to = stored.arrival
+            if containing not in stored.body:
+                continue
             for item in messages.decode(stored.feed, stored.body, stored.received):
                 if stored.arrival > arrival or item.sequence > sequence:
                     yield Change(f"{store_id}-{stored.arrival}-{item.sequence}", item)
-            read_to = stored.arrival
         if page:
             continue
         if not live:

@@ -18,6 +18,8 @@ class CommandHome:
     def __init__(self, path, stack):
         self.path = path
         self._stack = stack
+        # Words to put before the command, such as those that enter a network namespace.
+        self.prefix = []
 
     @cached_property
     def id(self):
@@ -72,7 +74,7 @@ class CommandHome:
         return served
 
     def _command(self, arguments):
-        return [COMMAND, "--home", str(self.path), *map(str, arguments)]
+        return [*self.prefix, COMMAND, "--home", str(self.path), *map(str, arguments)]
 
 
 class Served:

@@ -1,0 +1,218 @@
+"""Invites, blobs, private messages, and moving in from an `.ssb` folder."""
+
+import sys
+import time
+from typing import Any
+
+import click
+
+from ebt_node.cli import files
+from ebt_node.cli.app import App
+from ebt_node.cli.command import command, common_options
+from ebt_node.cli.commands.publishing import force_option, parse_json
+from ebt_node.cli.commands.reading import gist, when
+from ebt_node.cli.output import count, size
+from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
+from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS
+from ebt_node.node.pub.moving import check_folder
+from ebt_node.storage import ids, textfiles
+from ebt_node.storage.invites import Invite
+from ebt_node.web.operations import pub
+
+_HELD = "Publishing is held until a peer confirms that your feed is whole"
+
+
+@command("move-in")
+@click.argument("folder")
+def move_in(app: App, folder: str) -> None:
+    """Take over the identity, feeds and blobs of an .ssb folder.
+
+    Stop the old program first, and never start it again: two that sign with one key fork the
+    feed. FOLDER is only read. All that is sound is kept; if anything is not, the status is 1.
+    """
+    path = check_folder(folder, app.home)
+    app.options["secret"] = path / "secret"
+    with app.out.progress("Moving in"):
+        done = app.call(pub.move_in, folder=str(path))
+    app.out.result(
+        done,
+        f"Moved in as {done['id']}, with {count(done['imported'] + done['duplicates'], 'message')}"
+        f" and {count(done['blobs'], 'blob')}.",
+    )
+    for note in done["notes"]:
+        app.out.note(f"Note: {note}.")
+    if done["held"]:
+        app.out.note(f"{_HELD}. Next: `ebt-node serve`, or `ebt-node sync ADDRESS`.")
+    if done["rejected"] or done["blobs_rejected"]:
+        raise InvalidInputError(
+            f"left out {count(done['rejected'], 'record')} and"
+            f" {count(done['blobs_rejected'], 'blob')}, and kept the rest;"
+            " peers that hold them will supply them"
+        )
+
+
+@click.group()
+@common_options
+def invite() -> None:
+    """Give out invites, or join a pub with one."""
+
+
+@command("create", group=invite)
+@click.option("--uses", metavar="N", default=1, help="How many people may use it (1).")
+@click.option(
+    "--days",
+    metavar="D",
+    type=float,
+    help=f"How long it lasts ({DEFAULT_INVITE_DAYS}); 0 is for ever.",
+)
+@click.option("--note", metavar="TEXT", help="A reminder for `invite list`. Never published.")
+def create_invite(app: App, uses: int, days: float | None, note: str | None) -> None:
+    """Print a code that makes the running node follow whoever uses it."""
+    made = app.call(pub.create_invite, uses=uses, days=days, note=note)
+    app.out.result(made, made["invite"])
+
+
+@command("use", group=invite)
+@click.argument("code")
+def use_invite(app: App, code: str) -> None:
+    """Join a pub: it follows you, and you follow it. CODE may be - for stdin."""
+    joined = app.call(pub.use_invite, invite=textfiles.read_text(code) if code == "-" else code)
+    app.out.result(joined, f"Joined {app.name(joined['id'])}.")
+    if not joined["following"]:
+        app.out.note(f"{_HELD}, so you do not follow the pub yet. Then use this code again.")
+    if not app.is_served():
+        app.out.say(f"Next: `ebt-node serve`, or `ebt-node sync '{joined['address']}'`.")
+
+
+@command("list", group=invite)
+def list_invites(app: App) -> None:
+    """List the invites given out. Their codes are not kept."""
+    found = app.call(pub.invites)
+    for given in found:
+        app.out.result(given)
+    if not found:
+        app.out.say("No invites. With `ebt-node serve` running, try `ebt-node invite create`.")
+        return
+    rows = [
+        (
+            given["id"],
+            "open" if Invite(**given).is_open(time.time()) else "closed",
+            given["used"],
+            given["uses"],
+            "never" if given["expires"] is None else when(given["expires"] * 1000),
+            given["note"],
+        )
+        for given in found
+    ]
+    app.out.table(("invite", "state", "used", "uses", "expires", "note"), rows)
+
+
+@command("revoke", group=invite)
+@click.argument("which", metavar="INVITE")
+def revoke_invite(app: App, which: str) -> None:
+    """Close an invite, given its id or its code."""
+    app.call(pub.revoke_invite, invite=which)
+    app.out.say("Revoked. Whoever has used it is still followed.")
+
+
+@command()
+def pubs(app: App) -> None:
+    """List the pubs that the feeds you fetch have named."""
+    found = app.call(pub.pubs)
+    for known in found:
+        app.out.result(known)
+    if found:
+        rows = [(p["address"], app.names.get(p["id"]), p["named_by"], p["hops"]) for p in found]
+        app.out.table(("address", "name", "named by", "hops"), rows)
+    else:
+        app.out.say("No feed that you fetch has named a pub.")
+
+
+@click.group()
+@common_options
+def blob() -> None:
+    """Store and fetch the files that messages name."""
+
+
+@command("add", group=blob)
+@click.argument("file")
+def add_blob(app: App, file: str) -> None:
+    """Store a file, and print the id to put in a message. FILE may be - for stdin."""
+    with files.source(file) as data:
+        added = app.call(pub.add_blob, data=data)
+    app.out.result(added, added["id"])
+
+
+@command("get", group=blob)
+@click.argument("id")
+@click.option("--output", "-o", metavar="F", default="-", help="A file.  [default: stdout]")
+@click.option("--timeout", metavar="S", default=30.0, help="Ask peers for this long (30).")
+def get_blob(app: App, id: str, output: str, timeout: float) -> None:
+    """Write out a blob. A running node fetches it from its peers if need be."""
+    if output == "-" and sys.stdout.isatty() and not app.out.as_json:
+        raise click.UsageError("A blob could garble the terminal; give --output, or a pipe.")
+    data = b"".join(app.call(pub.get_blob, id=id, timeout=timeout))
+    got = {"id": blob_id(parse_blob_id(id)), "size": len(data)}
+    if output == "-" and app.out.as_json:
+        app.out.result(got | {"data": ids.to_base64(data)})
+        return
+    with files.target(output, app.home) as file:
+        file.write(data)
+    if output != "-":
+        app.out.result(got, f"Wrote {size(len(data))} to {output}.")
+
+
+@command("remove", group=blob)
+@click.argument("id")
+def remove_blob(app: App, id: str) -> None:
+    """Delete a blob."""
+    app.call(pub.remove_blob, id=id)
+    app.out.say("Removed.")
+
+
+@click.group()
+@common_options
+def private() -> None:
+    """Send and read encrypted messages."""
+
+
+@command("send", group=private)
+@click.argument("text", required=False)
+@click.option("--to", metavar="FEED", multiple=True, required=True, help="A reader; up to six.")
+@click.option("--content", metavar="JSON", help="Any content, in place of a post.")
+@force_option
+def send_private(
+    app: App, text: str | None, to: tuple[str, ...], content: str | None, force: bool
+) -> None:
+    """Publish a message that only you and its recipients can read."""
+    if (text is None) == (content is None):
+        raise click.UsageError("Give either TEXT or --content.")
+    if text is not None and not text.strip():
+        raise InvalidInputError("the text is empty; write something")
+    body = {"type": "post", "text": text} if content is None else parse_json(content, "--content")
+    message = app.call(pub.publish_private, to=list(to), content=body, force=force)
+    app.out.message(message, f"Published {message['key']} as {message['value']['sequence']}.")
+
+
+@command("read", group=private)
+@click.option("--after", metavar="CURSOR", help="Go on from a cursor that --json gave.")
+@click.option("--live", is_flag=True, help="Then wait for new ones.")
+def read_private(app: App, after: str | None, live: bool) -> None:
+    """Print the private messages that you can read, in the order that they arrived."""
+    people, shown = not app.out.as_json, 0
+    if people:
+        _ = app.names  # They cannot be fetched in the middle of the stream.
+
+    def show(item: dict[str, Any]) -> None:
+        nonlocal shown
+        shown += 1
+        app.out.result(item)
+        if people:
+            signed = item["message"]["value"]
+            author, what = app.name(signed["author"]), gist(item["content"], app)
+            app.out.say(f"{when(signed['timestamp'])}  {author}  {what}")
+
+    app.stream(pub.read_private, show, after=after, live=live)
+    if people and not shown:
+        app.out.note("No private message that you can read is held.")

@@ -1,0 +1,1 @@
+"""Blobs: those held, those wanted, and their exchange with each peer."""

@@ -1,0 +1,94 @@
+"""Blobs: files named by their SHA-256, laid out as in an `.ssb` folder. Raises OSError."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from ebt_node.storage import drafts
+from ebt_node.storage.peers import MAX_REMEMBERED_VISITORS
+
+_HEX_DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+class BlobFiles(Protocol):
+    def sizes(self) -> dict[bytes, int]: ...
+
+    def read(self, digest: bytes, start: int, count: int) -> bytes | None:
+        """None if the blob is not held. A `count` of -1 reads to the end."""
+
+    def write(self, digest: bytes, data: bytes) -> None: ...
+
+    def remove(self, digest: bytes) -> None: ...
+
+
+class BlobFolder:
+    def __init__(self, folder: Path) -> None:
+        self._root = folder / "sha256"
+
+    def files(self) -> Iterator[tuple[bytes, Path]]:
+        """Each file with the hash that its name claims."""
+        for path in self._root.glob("??/*"):
+            name = path.parent.name + path.name
+            if _HEX_DIGEST.fullmatch(name) and path.is_file():
+                yield bytes.fromhex(name), path
+
+    def sizes(self) -> dict[bytes, int]:
+        return {digest: path.stat().st_size for digest, path in self.files()}
+
+    def read(self, digest: bytes, start: int, count: int) -> bytes | None:
+        try:
+            with self._path(digest).open("rb") as file:
+                file.seek(start)
+                return file.read(count)
+        except FileNotFoundError:
+            return None
+
+    def write(self, digest: bytes, data: bytes) -> None:
+        path = self._path(digest)
+        for folder in (self._root.parent, self._root, path.parent):
+            if not folder.is_dir():
+                folder.mkdir(mode=0o700)
+                drafts.sync_folder(folder.parent)
+        with drafts.replacing(path, 0o600) as file:
+            file.write(data)
+
+    def remove(self, digest: bytes) -> None:
+        self._path(digest).unlink(missing_ok=True)
+
+    def _path(self, digest: bytes) -> Path:
+        name = digest.hex()
+        return self._root / name[:2] / name[2:]
+
+
+class BlobsInMemory:
+    def __init__(self) -> None:
+        self._held: dict[bytes, bytes] = {}
+
+    def sizes(self) -> dict[bytes, int]:
+        return {digest: len(data) for digest, data in self._held.items()}
+
+    def read(self, digest: bytes, start: int, count: int) -> bytes | None:
+        data = self._held.get(digest)
+        return None if data is None else data[start : None if count < 0 else start + count]
+
+    def write(self, digest: bytes, data: bytes) -> None:
+        self._held[digest] = data
+
+    def remove(self, digest: bytes) -> None:
+        self._held.pop(digest, None)
+
+
+def last_survey(db: sqlite3.Connection, peer: str) -> bytes | None:
+    row = db.execute("SELECT state FROM blob_surveys WHERE peer = ?", (peer,)).fetchone()
+    return row[0] if row else None
+
+
+def record_survey(db: sqlite3.Connection, peer: str, state: bytes) -> None:
+    db.execute("INSERT OR REPLACE INTO blob_surveys VALUES (?, ?)", (peer, state))
+    db.execute(
+        "DELETE FROM blob_surveys WHERE rowid IN"
+        " (SELECT rowid FROM blob_surveys ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
+        (MAX_REMEMBERED_VISITORS,),
+    )
