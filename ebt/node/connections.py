@@ -63,6 +63,12 @@ class Connections:
 
     async def dial(self, address: Address) -> Peer:
         """The connection to that peer, made now if there is none."""
+        peer = await self.dial_in_passing(address)
+        peer.lasting.set()
+        return peer
+
+    async def dial_in_passing(self, address: Address) -> Peer:
+        """As `dial`, but no clocks are exchanged until the peer's `lasting` is set."""
         if (peer := self.peers.get(address.id)) is not None and not peer.connection.closed:
             return peer
         if self._is_self(address):

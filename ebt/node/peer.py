@@ -1,5 +1,6 @@
 """One connected SSB peer, as the node's services see it."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,6 +33,8 @@ class Peer:
     streams: dict[str, StreamHandler] = field(default_factory=dict)
     # Cancelled when the connection ends.
     tasks: Tasks = field(default_factory=Tasks)
+    # Set unless we dialled it only in passing, as for a swarm's ping. Replication waits for it.
+    lasting: asyncio.Event = field(default_factory=asyncio.Event)
     # Seconds since 1970.
     since: float = field(default_factory=time.time)
     # Messages and log entries that we stored from it, and that we sent it.

@@ -114,6 +114,8 @@ class Redialler(Redialling[Address]):
         super().__init__(ledger, connections.dial, connections.objection, _ssb_address)
         self._connections = connections
         self._errands: Counter[str] = Counter()
+        # The peers whose connection was made for errands.
+        self._temporary: set[str] = set()
 
     def is_wanted(self, peer_id: str) -> bool:
         """Whether the owner has asked for a connection to this peer, for good or for an errand."""
@@ -122,7 +124,7 @@ class Redialler(Redialling[Address]):
     @asynccontextmanager
     async def visit(self, address: Address, timeout: float) -> AsyncIterator[Peer]:
         """A connection for one errand. If made for errands alone, it ends with the last of them."""
-        is_errand = address.id in self._errands or address.id not in self._connections.peers
+        is_new = address.id not in self._connections.peers
         try:
             async with asyncio.timeout(timeout):
                 peer = await self._connections.dial(address)
@@ -131,16 +133,17 @@ class Redialler(Redialling[Address]):
                 f"{address.host} port {address.port} did not answer in {timeout:g} s;"
                 " check the address, or raise --timeout"
             ) from None
-        if not is_errand:
-            yield peer
-            return
+        if is_new:
+            self._temporary.add(address.id)
         self._errands[address.id] += 1
         try:
             yield peer
         finally:
             self._errands -= Counter([address.id])
-            if not self.is_wanted(address.id):
-                await self._connections.hang_up(peer)
+            if address.id in self._temporary and address.id not in self._errands:
+                self._temporary.remove(address.id)
+                if not self.is_dialling(address.id):
+                    await self._connections.hang_up(peer)
 
 
 def _ssb_address(text: str) -> Address | None:

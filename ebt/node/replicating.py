@@ -90,6 +90,7 @@ class Replication:
     async def _accompany(self, peer: Peer) -> None:
         try:
             if peer.connection.dialled:
+                await peer.lasting.wait()
                 await self._offer(peer)
             await asyncio.Future()  # Until the connection ends, which cancels this task.
         finally:

@@ -156,7 +156,11 @@ class Swarm:
                     self._dialler.dial(effect.address, partial(self._dialled, effect.peer))
                 case effects.Release():
                     self._dialler.release(effect.peer, self._claim)
-                case effects.NeighborUp() | effects.NeighborDown():
+                case effects.NeighborUp():
+                    if (peer := self._parts.connections.peers.get(effect.peer)) is not None:
+                        peer.lasting.set()
+                    self._parts.ledger.changed.notify()
+                case effects.NeighborDown():
                     self._parts.ledger.changed.notify()
         self._alarm.set(self._membership.next_deadline())
 

@@ -11,8 +11,10 @@ from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
 from ebt_node.node.api.base import parts_of
+from ebt_node.node.api.topics import hub_of
 from ebt_node.node.parts import Parts
 from ebt_node.node.reports import Status
+from ebt_node.node.topics.hub import Hub
 from ebt_node.web.bodies import NODE
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -20,7 +22,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 async def handle(request: web.Request) -> web.Response:
     node, registry = request.app[NODE], CollectorRegistry()
-    registry.register(_Snapshot(parts_of(node), await node.status()))
+    registry.register(_Snapshot(parts_of(node), hub_of(node), await node.status()))
     ProcessCollector(registry=registry)
     return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE})
 
@@ -28,11 +30,13 @@ async def handle(request: web.Request) -> web.Response:
 @dataclass(eq=False)
 class _Snapshot(Collector):
     parts: Parts
+    hub: Hub
     status: Status
 
     def collect(self) -> Iterator[Metric]:
         status, traffic = self.status, self.parts.connections.traffic()
         behind = status.progress.total - status.progress.current
+        tally = self.hub.tally
         gauges = (
             ("feeds", "Main feeds held.", status.feeds),
             ("logs", "Named logs held.", status.logs),
@@ -41,11 +45,17 @@ class _Snapshot(Collector):
             ("peers", "Connected peers.", status.peers),
             ("forks", "Feeds whose author signed two histories.", status.forks),
             ("warnings", "Matters that need the owner; `status` names them.", len(status.warnings)),
+            ("topics", "Topics subscribed to or relayed.", len(self.hub.describe())),
+            ("swarm_neighbours", "Neighbours in the swarm.", len(self.hub.swarm.neighbours())),
             ("store_bytes", "The store's size on disk.", self._store_bytes()),
         )
         counters = (
             ("messages_received", "Messages and entries stored from peers.", traffic.received),
             ("messages_sent", "Messages and entries sent to peers.", traffic.sent),
+            ("topic_broadcasts", "Topic messages signed here.", tally.broadcast),
+            ("topic_accepted", "New topic messages accepted from peers.", tally.accepted),
+            ("topic_refused", "New topic messages forged, rejected or ignored.", tally.refused),
+            ("topic_unsent", "Topic messages dropped for peers that read slowly.", tally.unsent),
             ("received_bytes", "TCP bytes from SSB peers.", traffic.bytes_in),
             ("sent_bytes", "TCP bytes to SSB peers.", traffic.bytes_out),
         )

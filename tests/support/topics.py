@@ -13,6 +13,7 @@ from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
 from ebt_node.netproto.libp2p.signing import Signer
 from ebt_node.netproto.pubsub import Rpc
+from ebt_node.node.api.topics import hub_of as hub
 from tests.support.nodes import PATIENCE_SECONDS
 
 LOOPBACK = "127.0.0.1:0"
@@ -23,10 +24,6 @@ BRISK = {"min_interval": 0.1, "max_interval": 3, "timeout": 2}
 def topics(**table):
     """The `settings` of a node with this `[topics]` table."""
     return {"topics": table}
-
-
-def hub(node):
-    return node._hub
 
 
 def links(node, topic="chat"):

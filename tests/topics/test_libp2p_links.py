@@ -221,6 +221,7 @@ async def test_a_peer_that_reads_nothing_holds_up_no_sender_and_little_memory(no
         deaf.send(subscriptions=CHAT)
         counts = [await node.broadcast("chat", bytes(100_000), min_peers=1) for _ in range(60)]
         assert (counts[0], counts[-1]) == (1, 0)
+        assert hub(node).tally.unsent == counts.count(0)
         assert hub(node).rpc.wires[deaf.id].channel.queued_bytes < 2 << 20
 
 

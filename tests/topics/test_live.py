@@ -70,6 +70,15 @@ async def test_a_burst_loses_nothing_even_if_the_sender_then_leaves(nodes, route
         assert list(map(int, await heard(chat, 10_000))) == list(range(10_000))
 
 
+async def test_a_message_sent_just_before_the_link_is_ready_still_arrives(nodes):
+    gossip = {"heartbeat": 0.02, "cache_windows": 1000, "gossip_windows": 1000}
+    ann, bob = await nodes.several(2, settings=topics(gossipsub=gossip))
+    async with bob.subscribe("chat") as chat:
+        assert await ann.broadcast("chat", "early") == 0
+        await ann.connect(bob.address)
+        assert await heard(chat) == [b"early"]
+
+
 async def test_min_peers_waits_for_that_many_subscribers(nodes):
     ann, bob = await pair(nodes)
     cat = await nodes.start()
@@ -179,6 +188,7 @@ async def test_a_rejection_counts_against_the_sender_and_ignoring_does_not(nodes
             await take(chat)
             scores.append(hub(bob).rpc.router.score(ann.id))
         assert [score < 0 for score in scores] == [False, False, True]
+        assert (hub(bob).tally.accepted, hub(bob).tally.refused) == (3, 3)
 
 
 async def test_a_validator_that_takes_too_long_ignores_the_message(nodes, caplog):

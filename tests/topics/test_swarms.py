@@ -84,7 +84,8 @@ async def test_with_episub_three_subscribers_among_twenty_find_each_other(nodes)
         chats = {node: await stack.enter_async_context(node.subscribe("chat")) for node in three}
         for sender in three:
             await everyone_hears(three, chats, sender, b"among three")
-        await outsider.broadcast("chat", b"from outside", min_peers=1)
+        # It does not wait: the members ask for what they have missed once it finds them.
+        await outsider.broadcast("chat", b"from outside")
         for chat in chats.values():
             assert await heard(chat) == [b"from outside"]
 
@@ -100,6 +101,29 @@ async def test_connections_that_no_view_needs_are_closed_but_the_owners_stay(nod
     await eventually(lambda: all(map(neighbours, [*group, loyal])))
     await eventually(lambda: len(parts_of(first).connections.peers) <= 5)
     assert not kept.connection.closed
+
+
+async def test_a_connection_made_in_passing_exchanges_no_clocks_until_it_is_wanted(nodes):
+    ann, bob = await nodes.several(2)
+    await ann.publish(post())
+    await bob.request(ann.id)
+    hub(bob).dialler.dial(ann.address, lambda peer: None)
+    async with ann.subscribe("chat") as chat:
+        await bob.broadcast("chat", "linked", min_peers=1)
+        await take(chat)
+    assert not parts_of(ann).replication.sessions
+    assert (await bob.sync(ann.address)).received == 1
+    hub(bob).dialler.release(ann.id)
+    await until(bob, lambda: not is_connected(bob, ann))
+
+
+async def test_a_release_does_not_cut_a_sync_short(nodes):
+    ann, bob = await nodes.several(2)
+    hub(bob).dialler.dial(ann.address, lambda peer: None)
+    await until(bob, lambda: is_connected(bob, ann))
+    async with parts_of(bob).redialler.visit(parts_of(ann).connections.address, 60) as peer:
+        hub(bob).dialler.release(ann.id)
+        assert not peer.connection.closed
 
 
 async def test_a_node_that_listens_nowhere_can_join(nodes):

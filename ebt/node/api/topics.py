@@ -81,7 +81,7 @@ class Topics(Network):
         if peer.wire is None and peer.connection.error is not None:
             raise NetworkError(f"cannot connect to {target.id}: {peer.connection.error}")
         await libp2p.redialler.remember(target)
-        return peer.describe()
+        return libp2p.peers.get(peer.id, peer).describe()  # Its own dial may have crossed ours.
 
     async def disconnect(self, peer: str) -> None:
         """Hang up on the peer with this feed id or libp2p peer id, and stop dialling it."""
@@ -143,6 +143,11 @@ class Topics(Network):
             return [keys.format_peer_id(keys.parse_peer_id(peer))]
         feed = self._feed_key(peer)
         return [feed, keys.format_peer_id(keys.peer_id_from_ed25519(ids.public_key(feed)))]
+
+
+def hub_of(node: Topics) -> Hub:
+    """For the package's own upper layers."""
+    return node._hub
 
 
 def _topic(topic: object) -> str:

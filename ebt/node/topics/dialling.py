@@ -10,11 +10,14 @@ from ebt_node.netproto.ssb.address import Address, parse_address
 from ebt_node.node.parts import Parts
 from ebt_node.node.peer import Peer
 from ebt_node.node.topics.hearsay import Hearsay
+from ebt_node.node.topics.settings import TopicSettings
 from ebt_node.node.waiting import Tasks, log
 
 # Peers' frames cause these dials, so their rate is bounded.
 DIALS_PER_SECOND = 16
 DIAL_BURST = 64
+# Most connections serve one ping or shuffle. One that outlives this many timeouts replicates feeds.
+PROBATION_TIMEOUTS = 3
 
 # Asked with a peer's id. True if it takes the connection over, and will release it in its turn.
 Claimant = Callable[[str], bool]
@@ -22,13 +25,14 @@ Claimant = Callable[[str], bool]
 
 class Dialler:
     def __init__(
-        self, parts: Parts, hearsay: Hearsay, chosen: tuple[Address, ...], *, may_dial: bool
+        self, parts: Parts, hearsay: Hearsay, settings: TopicSettings, *, may_dial: bool
     ) -> None:
-        """`chosen` are the owner's own addresses, which need no vetting."""
         self.claimants: list[Claimant] = []
         self._parts = parts
         self._hearsay = hearsay
-        self._chosen = chosen
+        # The owner's own addresses, which need no vetting.
+        self._chosen = settings.seeds
+        self._probation = PROBATION_TIMEOUTS * settings.table.membership.timeout
         self._may_dial = may_dial
         self._tasks = Tasks()
         self._made: WeakSet[Peer] = WeakSet()
@@ -96,10 +100,15 @@ class Dialler:
             if address not in self._chosen:
                 address = replace(address, host=await self._hearsay.resolve(address.host))
         is_ours = not self._is_connected(address.id)
-        peer = await connections.dial(address)
+        peer = await connections.dial_in_passing(address)
         if is_ours and peer.connection.dialled:
             self._made.add(peer)
+            peer.tasks.spawn(self._keep_if_it_lasts(peer))
         return peer
+
+    async def _keep_if_it_lasts(self, peer: Peer) -> None:
+        await asyncio.sleep(self._probation)
+        peer.lasting.set()
 
     def _is_connected(self, peer_id: str) -> bool:
         peer = self._parts.connections.peers.get(peer_id)

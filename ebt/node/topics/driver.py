@@ -3,9 +3,10 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from ebt_node.broadcast.intake import Arrival
+from ebt_node.broadcast.intake import Arrival, Verdict
 from ebt_node.broadcast.router import Deliver, Effect, Link, Router, Send, Validate
 from ebt_node.netproto.pubsub import TopicMessage
 from ebt_node.node.topics.judging import Judge, Report, Ruling
@@ -21,12 +22,25 @@ PACKETS_PER_TURN = 256
 Frame = TypeVar("Frame")
 
 
+@dataclass(slots=True)
+class Tally:
+    """Topic messages since the node started."""
+
+    broadcast: int = 0
+    # Of the new ones that peers brought.
+    accepted: int = 0
+    refused: int = 0
+    # Copies that were dropped because a peer read too slowly.
+    unsent: int = 0
+
+
 class Hooks(NamedTuple):
     new_judge: Callable[[Report], Judge]
     # Called with messages of one topic that a peer brought, and the driver that accepted them.
     on_accepted: Callable[[Sequence[TopicMessage], object], object]
     # Fires whenever a router's links or backlog may have changed.
     changed: Signal
+    tally: Tally
 
 
 class Published(NamedTuple):
@@ -125,13 +139,16 @@ class Driver(ABC, Generic[Frame]):
                 wire.send(self._adapt(send.frame, packets, wire))
             elif wire.is_jammed:
                 wire.log("it reads too slowly, so topic messages for it are dropped")
+                self._hooks.tally.unsent += count
                 wire.send(self._without_messages(send.frame, wire))
             elif wire.send(self._adapt(send.frame, packets, wire)):
                 wire.sent += count
                 reached[wire] = None
 
     def _on_rulings(self, rulings: list[Ruling]) -> None:
-        for arrival, _, cause in rulings:
+        for arrival, verdict, cause in rulings:
+            if verdict is not Verdict.ACCEPT:
+                self._hooks.tally.refused += 1
             if cause is not None and (wire := self.wires.get(arrival.peer)) is not None:
                 wire.log(f"dropped: {cause}")
         self.router.validated([(arrival, verdict) for arrival, verdict, _ in rulings], self.now())

@@ -17,7 +17,7 @@ from ebt_node.netproto.pubsub import PeerInfo, Protocol, TopicMessage
 from ebt_node.node.parts import Parts
 from ebt_node.node.swarm import Swarm
 from ebt_node.node.topics.dialling import Dialler
-from ebt_node.node.topics.driver import Driver, Hooks
+from ebt_node.node.topics.driver import Driver, Hooks, Tally
 from ebt_node.node.topics.exchange import Exchange
 from ebt_node.node.topics.hearsay import Hearsay
 from ebt_node.node.topics.judging import Judge, Validators
@@ -50,6 +50,7 @@ class Hub:
         table, connections = settings.table, parts.connections
         self.settings = settings
         self.changed = Signal()
+        self.tally = Tally()
         self._parts = parts
         self._may_dial = may_dial
         self._signer = Signer(parts.identity.signing_key, time.time_ns(), Policy(table.signing))
@@ -59,13 +60,12 @@ class Hub:
         self._tasks = Tasks()
         self._online = asyncio.Event()
         self._closed = False
-        self._broadcasts = 0
         new_judge = partial(Judge, parts.ledger, Policy(table.signing), self._validators)
-        self._hooks = Hooks(new_judge, self._on_accepted, self.changed)
+        self._hooks = Hooks(new_judge, self._on_accepted, self.changed, self.tally)
         self.rpc = RpcDriver(settings, self._signer.peer_id, self._hooks, self._on_suggestion)
         # The last one is that of the chosen router.
         self.drivers: list[Driver[Any]] = [self.rpc]
-        self.dialler = Dialler(parts, self._hearsay, settings.seeds, may_dial=may_dial)
+        self.dialler = Dialler(parts, self._hearsay, settings, may_dial=may_dial)
         self.libp2p = Libp2pConnections(parts, table, self.rpc.router.protocols, self.rpc.serve)
         self.swarm = Swarm(parts, settings, self.dialler, self._hearsay, may_join=may_dial)
         self._exchange = Exchange(connections, self.libp2p, self.dialler, self._hearsay)
@@ -160,8 +160,8 @@ class Hub:
         for wire in wires:
             if wire.outbox.should_wait():
                 await wire.outbox.wait()
-        self._broadcasts += 1
-        if self._broadcasts % BROADCASTS_PER_TURN == 0:
+        self.tally.broadcast += 1
+        if self.tally.broadcast % BROADCASTS_PER_TURN == 0:
             await asyncio.sleep(0)
         return len(wires)
 
@@ -195,6 +195,7 @@ class Hub:
 
     def _on_accepted(self, messages: Sequence[TopicMessage], source: object) -> None:
         """A node with two routers hands each one's messages to the other."""
+        self.tally.accepted += len(messages)
         for driver in self.drivers:
             if driver is not source:
                 driver.publish(messages)
