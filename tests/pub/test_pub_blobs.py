@@ -198,7 +198,9 @@ async def test_the_size_limit_and_the_budget_stop_a_fetch_and_say_so(nodes):
     for blob, cure in ((large, "max_blob_bytes"), (second, "blob_budget")):
         with pytest.raises(NotFoundError, match=f"raise pub.{cure}"):
             await ann.get_blob(blob)
+    assert "raise pub.blob_budget" in (await ann.status()).warnings[0]
     await ann.remove_blob(first)
+    assert (await ann.status()).warnings == []
     await ann.get_blob(second)
 
 

@@ -4,17 +4,17 @@ import asyncio
 
 import pytest
 
-from ebt_node import NetworkError, PublishRefusedError
+from ebt_node import NetworkError, PublishRefusedError, StorageError
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb.history import METHOD
 from ebt_node.netproto.ssb.stream import BodyKind
-from ebt_node.node import levelling
+from ebt_node.node import ingest, levelling
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.pub import history
-from ebt_node.storage import classic
+from ebt_node.storage import classic, writing
 from ebt_node.storage.identity import Identity, write_secret
 from tests.support.nodes import collect, head, holds, post, until
-from tests.support.pub import history_of, source, take, visiting
+from tests.support.pub import eventually, history_of, source, take, visiting
 from tests.support.signed import ANN, BOB, posts
 from tests.support.ssb_wire import Server, settle
 
@@ -206,3 +206,69 @@ async def test_the_manifest_lists_what_is_served(nodes):
         ("get", "getSlice", "createWants"), "source"
     )
     assert "invite" not in manifest
+
+
+async def test_a_feed_is_asked_for_when_followed_and_dropped_when_not(nodes):
+    ann, open_streams = await nodes.start(), set()
+
+    async def serve(stream, arguments):
+        open_streams.add(asked := (arguments[0]["id"], arguments[0]["live"]))
+        await history_of(posts(3))(stream, arguments)
+        open_streams.discard(asked)
+
+    async def is_live():
+        return (ANN.id, True) in open_streams
+
+    async def is_dropped():
+        return not await is_live()
+
+    async with Server(streams={METHOD: serve}) as old:
+        await ann.connect(str(old.address))
+        await ann.follow(ANN.id)
+        await eventually(is_live)
+        await holds(ann, ANN.id, 3)
+        await ann.unfollow(ANN.id)
+        await eventually(is_dropped)
+
+
+async def test_what_came_while_the_disk_was_full_is_asked_for_again(nodes, monkeypatch):
+    monkeypatch.setattr(ingest, "RETRY_SECONDS", (0.01,))
+    ann, append = await nodes.start(), writing.append
+
+    def fail_once(*_, **__):
+        monkeypatch.setattr(writing, "append", append)
+        raise StorageError("the disk is full")
+
+    await ann.request(ANN.id)
+    monkeypatch.setattr(writing, "append", fail_once)
+    async with Server(streams={METHOD: history_of(posts(5))}) as old:
+        await ann.connect(str(old.address))
+        await holds(ann, ANN.id, 5)
+    assert writing.append is append
+
+
+@pytest.mark.slow
+async def test_a_peer_that_starts_late_in_a_feed_leaves_no_gap_and_stops_no_other(nodes, tmp_path):
+    ann, honest = await nodes.several(2)
+    (tmp_path / "feed").write_bytes(b"\n".join(one.body for one in posts(20)))
+    await honest.import_archive(tmp_path / "feed")
+    await ann.request(ANN.id, BOB.id)
+    async with Server(streams={METHOD: history_of(posts(20)[15:] + posts(1, BOB))}) as old:
+        await ann.connect(str(old.address))
+        await holds(ann, BOB.id, 1)
+        assert head(ann, ANN.id) == 0
+        await ann.connect(honest.address)
+        await holds(ann, ANN.id, 20)
+
+
+async def test_an_ebt_stream_takes_over_from_history_streams(nodes):
+    pub = await nodes.start()
+    await pub.follow(ANN.id)
+    async with visiting(pub.address, ANN, streams={METHOD: history_of(posts(2))}) as ann:
+        live(ann, ANN.id)
+        await holds(pub, ANN.id, 2)
+        ebt = ann.open("ebt.replicate", {"version": 3})
+        assert (await take(ebt, 1))[0].json()[ANN.id] // 2 == 2
+        ebt.send_json({ANN.id: 7})
+        ebt.send([posts(3)[2].body], BodyKind.JSON)
+        await holds(pub, ANN.id, 3)

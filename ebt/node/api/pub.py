@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,7 @@ from ebt_node.node.pub.history import Histories
 from ebt_node.node.pub.moving import MoveResult
 from ebt_node.node.pub.private import PrivateMessage
 from ebt_node.node.pub.redeeming import Joined
+from ebt_node.node.reports import Status
 from ebt_node.node.waiting import Tasks
 from ebt_node.storage import ids, invites
 from ebt_node.storage.blobs import BlobFolder, BlobsInMemory
@@ -174,6 +176,10 @@ class Pub(Network, Publishing):
         """
         move = moving.Move(self._writer, self._shelf, on_problem, on_progress)
         return await move.run(await asyncio.to_thread(moving.check_folder, folder, self._home))
+
+    async def status(self) -> Status:
+        status = await super().status()
+        return replace(status, warnings=status.warnings + self._blobs.warnings())
 
     @property
     def _writable_shelf(self) -> Shelf:

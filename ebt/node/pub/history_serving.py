@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ebt_node.errors import RemoteError, StorageError
 from ebt_node.netproto.ssb.history import UNLIMITED, HistoryRequest
 from ebt_node.netproto.ssb.stream import BodyKind, Stream
 from ebt_node.node.ledger import Ledger
 from ebt_node.node.peer import Peer
+from ebt_node.node.waiting import log
 from ebt_node.storage import archive, ids, reading
 from ebt_node.storage.classic import CLASSIC
 from ebt_node.storage.reading import Stored
@@ -103,6 +105,10 @@ class HistoryServer:
                     if request.limit == UNLIMITED:
                         self.unconfirmed[feed] = page[-1].last
                 return len(page)
+        except StorageError as error:
+            # The cause may name our files, which are not the peer's business.
+            log.error("cannot serve %s: %s", feed, error)
+            raise RemoteError(f"the feed cannot be read from {start}") from None
         finally:
             self.busy -= 1
             self.activity += 1

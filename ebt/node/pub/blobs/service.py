@@ -62,6 +62,11 @@ class Blobs:
                 cause = wants.failures.get(digest, late)
                 raise NotFoundError(f"{blob_id(digest)} was not fetched: {cause}")
 
+    def warnings(self) -> list[str]:
+        no_room = self._shelf.objection(self._shelf.settings.max_blob_bytes)
+        has_declined = self._downloads.complaint is not None
+        return [f"not all blobs are fetched: {no_room}"] if no_room and has_declined else []
+
     async def close(self) -> None:
         await self._tasks.close()
         await self._shelf.close()

@@ -8,6 +8,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from ebt_node.node.ledger import Ledger
 from ebt_node.node.pub.blobs.shelf import Shelf
@@ -118,7 +119,8 @@ class Wants:
         afresh = before is None or not before <= near
         feeds = near if afresh else near - (before or set())
         found: list[bytes] = []
-        if await self._ledger.store.read(_names_any, feeds):
+        names_any = bool(feeds) and await self._ledger.store.read(partial(_names_any, feeds=feeds))
+        if names_any:
             await self._shelf.load()
             found = await self._ledger.store.read(_sample_missing, feeds, self._shelf.sizes)
         if afresh:
