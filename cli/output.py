@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNSAFE_IN_JSON = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 _NUMERIC = re.compile(r"[-0-9,.]*( [A-Za-z]{1,3})?")
+_ID = re.compile(r"[@%&]\S{44}\.\w+")
 _WIDTH_IN_A_PIPE = 10_000
 
 
@@ -88,7 +89,11 @@ class Output:
         table = Table(box=None, pad_edge=False, show_header=any(columns), header_style="bold")
         for place, title in enumerate(columns):
             numeric = title and all(_NUMERIC.fullmatch(row[place]) for row in cells)
-            table.add_column(title, justify="right" if numeric else "left", overflow="fold")
+            # An id stays in one piece, so that it can be copied.
+            is_ids = title and all(_ID.fullmatch(row[place]) for row in cells)
+            table.add_column(
+                title, justify="right" if numeric else "left", overflow="fold", no_wrap=bool(is_ids)
+            )
         for row in cells:
             table.add_row(*row)
         screen = console()

@@ -61,13 +61,14 @@ def peers(app: App) -> None:
         for peer in found:
             app.out.result(peer)
     elif found:
-        app.out.table(
-            ("peer", "state", "protocol", "received", "sent"),
-            [
-                (app.name(p["id"]), _state(p), p["protocol"], p["received"], p["sent"])
-                for p in found
-            ],
-        )
+        rows = [
+            (p["id"], app.names.get(p["id"], ""), _state(p), p["received"], p["sent"])
+            for p in found
+        ]
+        app.out.table(("peer", "name", "state", "in", "out"), rows)
+        for peer in found:
+            if peer["error"]:
+                app.out.say(f"{app.name(peer['id'])}: {peer['error']}")
     else:
         app.out.say("No peers. With `ebt-node serve` running, try `ebt-node connect ADDRESS`.")
 
@@ -95,5 +96,5 @@ def status(app: App) -> None:
 
 def _state(peer: dict[str, Any]) -> str:
     if not peer["connected"]:
-        return f"offline: {peer['error']}" if peer["error"] else "offline"
-    return str(peer["error"] or ("level" if peer["level"] else "connected"))
+        return "offline"
+    return "failed" if peer["error"] else "level" if peer["level"] else "online"

@@ -55,7 +55,9 @@ def publish(
         raise InvalidInputError("the text is empty, and a post is for good; write something")
     body = {"type": "post", "text": text} if content is None else parse_json(content, "--content")
     message = app.call(publishing.publish, content=body, expect=expect, force=force)
-    app.out.message(message, f"Published {message['key']} as {message['value']['sequence']}.")
+    app.out.message(
+        message, f"Published message {message['value']['sequence']:,}: {message['key']}"
+    )
 
 
 @command()

@@ -37,8 +37,8 @@ DEFAULT_LISTEN = f"0.0.0.0:{config.DEFAULT_PORT}"
 @click.option("--router", metavar="NAME", help="For topics.  [default: gossipsub]")
 @click.option("--lan/--no-lan", default=None, help="Find peers on the local network.")
 @click.option("--allow", metavar="FEED", multiple=True, help="Talk to these peers alone.")
-@click.option("--log-level", type=click.Choice(config.LOG_LEVELS), help="[default: info]")
-@click.option("--log-format", type=click.Choice(config.LOG_FORMATS), help="[default: text]")
+@click.option("--log-level", metavar="LEVEL", help="debug, info (the default), warning or error.")
+@click.option("--log-format", metavar="NAME", help="text (the default) or json.")
 def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any) -> None:
     """Run the peer until SIGINT or SIGTERM.
 
@@ -89,7 +89,7 @@ async def _serve(app: App, settings: config.Config, given: dict[str, Any]) -> No
         _on_stop_signal(stop.set)
         if parts_of(node).created:
             log.info("Made a new identity, %s, in %s", node.id, app.home.path)
-        libp2p = getattr(node, "libp2p_address", None) if settings.libp2p else None
+        libp2p = node.libp2p_address if settings.libp2p else None
         ready = {"id": node.id, "address": node.address, "http": url, "libp2p": libp2p}
         app.out.result(ready)
         app.out.fields({name: value for name, value in ready.items() if value})

@@ -1,5 +1,7 @@
 """How the demo looks. Under `--json` it is a line for each claim that was checked."""
 
+import shutil
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -66,7 +68,7 @@ class Screen:
         self._print((f"  All {self._claims} checks passed.", "bold green"))
 
     def farewell(self) -> None:
-        self._print("  Next: ", ("ebt-node demo --stay", "bold"), " keeps the peers up.\n")
+        self._print("  Next: ", (f"{_program()} demo --stay", "bold"), " keeps the peers up.\n")
 
     def staying(self, link: str, folder: Path) -> None:
         self._out.result({"dashboard": link, "homes": str(folder)})
@@ -74,13 +76,18 @@ class Screen:
         self._print("     ", (link, "underline"))
         self._print("  In another terminal, try:")
         for home, words in (("alice", "publish hi"), ("bob", "clock"), ("relay", "dashboard")):
-            self._print((f"     ebt-node --home {folder / home} {words}", "dim"))
+            self._print((f"     {_program()} --home {folder / home} {words}", "dim"))
 
     def _print(self, *parts: str | tuple[str, str]) -> None:
         text = Text.assemble(*parts)
         for name, colour in _COLOURS.items():
             text.highlight_regex(rf"\b{name}\b", colour)
         self._console.print(text, soft_wrap=True)
+
+
+def _program() -> str:
+    """After `make demo`, the command is not on the PATH."""
+    return "ebt-node" if shutil.which("ebt-node") else sys.argv[0]
 
 
 def _bar(head: int, top: int, colour: str) -> Text:

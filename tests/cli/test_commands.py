@@ -79,6 +79,7 @@ def test_running_nodes_pass_a_message_on_at_once_and_a_reader_outlives_them(home
     there, here = ann.serve(), bob.serve()
     bob.run("request", there.id)
     assert bob.one("connect", there.address)["id"] == there.id
+    assert bob.run("peers").stdout.splitlines()[1].split()[0] == there.id
     reader = bob.start("read", there.id, "--live", "--limit", 2, "--json")
     key = ann.one("publish", "one")["key"]
     assert json.loads(reader.stdout.readline())["key"] == key
