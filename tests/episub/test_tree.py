@@ -159,6 +159,14 @@ def test_a_shorter_path_swaps_the_links_on_our_side_too(announced_first):
     assert me.sent(Gossip) == [("a", gossip(2))]
 
 
+def test_a_shorter_path_that_is_slower_is_left_alone():
+    me = router(eager="b", lazy="a")
+    me.hear("b", gossip(1, hops=10))
+    me.wait(0.11)
+    me.hear("a", ihave(1, hops=1))
+    assert me.eager == {"b"}
+
+
 @pytest.mark.parametrize(("hops", "eager"), [(4, {"b"}), (5, {"a"})])
 def test_a_path_must_be_shorter_by_more_than_the_threshold(hops, eager):
     me = router(eager="b", lazy="a", hop_threshold=3)

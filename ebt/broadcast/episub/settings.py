@@ -24,7 +24,7 @@ class EpisubSettings:
     # How often each announcer is asked for a message, and how often we answer one peer.
     graft_attempts: int = 3
     # A lazy link replaces an eager one if it saves more hops than this.
-    hop_threshold: int = 5
+    hop_threshold: int = 2
     # Graft every lazy link as soon as an eager one is lost.
     eager_repair: bool = False
 

@@ -161,12 +161,15 @@ class Tree:
             return
         if not ihave.summaries:
             self._ask_to_catch_up(topic, peer, now)
+        # Batching delays an announcement by up to a tick. One that trails its message by more came
+        # by a slower path, and a swap to that would only be undone by the next repair.
+        prompt = now - self._settings.tick
         for id, hops in ihave.summaries:
             entry = self.cache.by_id.get(id)
             if entry is None:
                 if id not in self._intake.seen:
                     self._await(topic, id, peer, hops, now)
-            elif entry.hops > hops and entry.message.topic == topic:
+            elif entry.hops > hops and entry.time >= prompt and entry.message.topic == topic:
                 self._shorten(topic, entry, peer, hops)
 
     def on_catch_up(self, peer: Peer, request: CatchUp, now: float) -> None:
