@@ -59,6 +59,8 @@ def open_writer(path: Path | None) -> sqlite3.Connection:
             db.execute("PRAGMA synchronous = FULL")
             db.execute("PRAGMA fullfsync = ON")
             db.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
+            # Some builds zero each freed page, so deleting a feed would need as much room again.
+            db.execute("PRAGMA secure_delete = FAST")
             schema.migrate(db, version)
         return db
 

@@ -11,7 +11,8 @@ from ebt_node.storage.classic import CLASSIC
 from ebt_node.storage.records import MAX_SEQUENCE, Head
 
 # A checkpoint waits this long for readers, and then leaves the rest to a later one.
-_CHECKPOINT_MS = 200
+_CHECKPOINT_MS = 50
+_VACUUM_PAGES = 256
 
 
 class Cut(NamedTuple):
@@ -76,12 +77,17 @@ def renew_id(db: sqlite3.Connection) -> None:
     db.execute("INSERT OR REPLACE INTO meta VALUES ('store_id', lower(hex(randomblob(8))))")
 
 
-def release_space(db: sqlite3.Connection) -> None:
-    """Give free pages back to the file system. Call it outside any transaction."""
+def release_space(db: sqlite3.Connection) -> bool:
+    """Give some free pages back to the file system, outside any transaction. True if that was all.
+
+    A step is small, so that it needs little room and other writes get their turn.
+    """
     (patience,) = db.execute("PRAGMA busy_timeout").fetchone()
-    db.executescript("PRAGMA incremental_vacuum")
+    (before,) = db.execute("PRAGMA freelist_count").fetchone()
+    db.executescript(f"PRAGMA incremental_vacuum({_VACUUM_PAGES})")
     db.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_MS}")
     try:
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
     finally:
         db.execute(f"PRAGMA busy_timeout = {patience}")
+    return not 0 < db.execute("PRAGMA freelist_count").fetchone()[0] < before

@@ -6,7 +6,7 @@ from ebt_node.errors import StorageError
 from ebt_node.node import dropping
 from ebt_node.node.parts import Parts
 from ebt_node.node.waiting import Tasks, log
-from ebt_node.storage import mending, shedding
+from ebt_node.storage import shedding
 from ebt_node.storage.writing import Appended
 
 
@@ -65,7 +65,7 @@ class Budget:
                     shedding.shed, budget=self._limit, own_id=self._ledger.own_id, wanted=wanted
                 )
                 if (await self._ledger.committer.submit(shed, self._announce)).cuts:
-                    await self._parts.store.maintain(mending.release_space)
+                    await dropping.release_space(self._parts)
         except StorageError as error:
             log.error("cannot keep to the disk budget: %s", error)
         finally:

@@ -48,8 +48,13 @@ async def forget(parts: Parts, key: str) -> Forgotten:
         ledger.react()
 
     cuts, messages, size = await ledger.committer.submit(delete, deleted)
-    await parts.store.maintain(mending.release_space)
+    await release_space(parts)
     return Forgotten([cut.feed for cut in cuts], messages, size, key in ledger.ebt.holdings.wanted)
+
+
+async def release_space(parts: Parts) -> None:
+    while not await parts.store.maintain(mending.release_space):
+        pass
 
 
 def announce(parts: Parts, cuts: Iterable[Cut]) -> None:

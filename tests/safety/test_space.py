@@ -7,7 +7,7 @@ import pytest
 from ebt_node import InvalidInputError, NotFoundError, StorageError
 from ebt_node.node import ingest
 from ebt_node.node.api.base import parts_of
-from ebt_node.storage import shedding
+from ebt_node.storage import mending, shedding
 from tests.support.nodes import head, holds, post, until
 from tests.support.twins import archive_of, keeper_of
 
@@ -23,7 +23,8 @@ async def cap_pages(node, pages):
     await parts_of(node).store.maintain(lambda db: db.execute(f"PRAGMA max_page_count = {pages}"))
 
 
-async def test_forget_frees_the_space_and_the_feed_can_be_fetched_again(nodes):
+async def test_forget_frees_the_space_and_the_feed_can_be_fetched_again(nodes, monkeypatch):
+    monkeypatch.setattr(mending, "_VACUUM_PAGES", 50)
     ann = await nodes.start()
     await ann.publish_many(LOAD * 10)
     await ann.append("sensor", 1, 2)
