@@ -19,6 +19,7 @@ from ebt_node.storage import (
     lookup,
     mentions,
     reading,
+    schema,
     statements,
     writing,
 )
@@ -145,6 +146,10 @@ def _check_file(db: sqlite3.Connection, findings: Findings) -> None:
     orphans = "SELECT 1 FROM records WHERE feed NOT IN (SELECT id FROM feeds) LIMIT 1"
     if verdict != "ok":
         findings.break_down(f"SQLite's own check fails: {verdict.rpartition('***')[2]}")
+    elif not schema.is_laid_out(db):
+        findings.break_down("its tables are not defined as they should be")
+    elif any(db.execute(f"SELECT 1 {rows}").fetchone() for rows in schema.misfits(db)):
+        findings.break_down("a table holds a value of the wrong type")
     elif not all(ids.is_feed_key(key) for (key,) in db.execute("SELECT key FROM feeds")):
         findings.break_down("the list of feeds holds something that is no feed")
     elif db.execute(orphans).fetchone():

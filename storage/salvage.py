@@ -17,7 +17,6 @@ from ebt_node.storage.logs import LOGS
 _LAST_ROWID = 1 << 40
 # Where SQLite's header holds the file's length. Zero there means "look at the file".
 _PAGE_COUNT = slice(28, 32)
-_LAYOUT = "SELECT name, sql FROM sqlite_master ORDER BY name"
 _FAULTS = (sqlite3.DatabaseError, UnicodeDecodeError)
 
 
@@ -29,7 +28,7 @@ def rebuild(source: Path, target: Path, tick: Tick) -> None:
         first_page = bytearray(target.read_bytes()[: database.PAGE_BYTES])
         new = stack.enter_context(closing(database.open_writer(target)))
         old = stack.enter_context(closing(_connect(source)))
-        if not _has_its_tables(old, new, source):
+        if not _has_its_tables(old, source):
             first_page[_PAGE_COUNT] = bytes(4)
             patched = shutil.copyfile(source, target.with_name("patched"))
             with patched.open("r+b") as file:
@@ -43,6 +42,8 @@ def rebuild(source: Path, target: Path, tick: Tick) -> None:
                 rows = _until_damage(old, select) if keyed else _around_damage(old, select, tick)
                 slots = ", ".join("?" * len(names))
                 new.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({slots})", rows)
+            for misfits in schema.misfits(new):
+                new.execute(f"DELETE {misfits}")
             _reunite(new)
 
 
@@ -55,10 +56,10 @@ def _connect(path: Path) -> sqlite3.Connection:
     return db
 
 
-def _has_its_tables(old: sqlite3.Connection, new: sqlite3.Connection, name: Path) -> bool:
+def _has_its_tables(old: sqlite3.Connection, name: Path) -> bool:
     try:
         is_older = 0 < schema.version_of(old, str(name)) < len(schema.MIGRATIONS)
-        return is_older or old.execute(_LAYOUT).fetchall() == new.execute(_LAYOUT).fetchall()
+        return is_older or schema.is_laid_out(old)
     except _FAULTS:
         return False
 

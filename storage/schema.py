@@ -1,12 +1,14 @@
 """The store's tables, and the steps that bring an older store up to date."""
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 from ebt_node.errors import StorageError
 
 # "EBTn": tells our files from any other SQLite database.
 APPLICATION_ID = 0x4542546E
+_TYPES = ("integer", "real", "text", "blob")
 
 # Step n turns version n into version n + 1. A released step is never edited: add another.
 MIGRATIONS: Sequence[str] = (
@@ -133,3 +135,23 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
             )
         finally:
             db.rollback()
+
+
+def is_laid_out(db: sqlite3.Connection) -> bool:
+    """Whether it has each table and index of a new store, defined to the letter."""
+    query = "SELECT name, sql FROM sqlite_master"
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as new:
+        migrate(new, 0)
+        return set(new.execute(query)) <= set(db.execute(query))
+
+
+def misfits(db: sqlite3.Connection) -> Iterator[str]:
+    """For each table but `records`, the FROM clause of the rows that hold a wrong type."""
+    tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'records'"
+    for (table,) in db.execute(tables).fetchall():
+        columns = db.execute("SELECT name, lower(type) FROM pragma_table_info(?)", (table,))
+        wrong = [
+            f"typeof({name}) NOT IN ('{kind}', 'null')" for name, kind in columns if kind in _TYPES
+        ]
+        if wrong:
+            yield f"FROM {table} WHERE {' OR '.join(wrong)}"

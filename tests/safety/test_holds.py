@@ -96,6 +96,7 @@ async def test_the_highest_claim_among_connected_peers_counts(nodes, ann):
     assert (await twin.publish(post())).sequence == 11
 
 
+@pytest.mark.slow
 async def test_a_peer_that_leaves_half_way_is_still_believed(nodes, ann):
     stale = await keeper_of(nodes, ann)
     await ann.publish_many([post("x" * 4000)] * 1500)

@@ -67,6 +67,7 @@ async def test_forget_takes_one_log_and_refuses_the_own_and_the_unknown(nodes):
         await ann.forget(bob.id)
 
 
+@pytest.mark.slow
 async def test_a_feed_deleted_in_mid_transfer_is_finished_from_another_peer(nodes):
     big, small, ann, bob = await nodes.several(4)
     await big.publish_many(LOAD * 80)

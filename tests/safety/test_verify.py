@@ -80,6 +80,8 @@ async def test_a_bad_record_is_found(nodes, ann, monkeypatch, harm, log, sequenc
         ("DELETE FROM announced_logs", "follows"),
         ("DELETE FROM feeds WHERE sequence = 6", "belong to no feed"),
         ("INSERT INTO named_blobs SELECT author, x'00' FROM names", "blobs or pubs"),
+        ("ALTER TABLE peers RENAME last_seen TO last_seem", "not defined as"),
+        ("UPDATE feeds SET keep = 'x'", "wrong type"),
         ("DELETE FROM message_ids", "message ids"),
         ("INSERT INTO forks VALUES ('x', 1, 1, x'00')", "fork proof"),
     ],
