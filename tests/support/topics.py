@@ -17,8 +17,6 @@ from ebt_node.node.api.topics import hub_of as hub
 from tests.support.nodes import PATIENCE_SECONDS
 
 LOOPBACK = "127.0.0.1:0"
-# Membership at ten times its usual pace.
-BRISK = {"min_interval": 0.1, "max_interval": 3, "timeout": 2}
 
 
 def topics(**table):

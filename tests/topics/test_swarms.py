@@ -8,8 +8,9 @@ import pytest
 from ebt_node import InvalidInputError
 from ebt_node.node.api.base import parts_of
 from tests.support.nodes import holds, is_connected, post, until
-from tests.support.topics import BRISK, eventually, heard, hub, links, take, topics
+from tests.support.topics import eventually, heard, hub, links, take, topics
 
+BRISK = {"min_interval": 0.1, "max_interval": 3}
 SWARM = topics(membership=BRISK)
 
 
@@ -27,8 +28,8 @@ def is_one_piece(group, links_of):
 
 
 async def swarm_of(nodes, count, **options):
-    first = await nodes.start(settings=SWARM, **options)
-    group = [first, *await nodes.several(count - 1, join=first.address, settings=SWARM, **options)]
+    first = await nodes.start(**options)
+    group = [first, *await nodes.several(count - 1, join=first.address, **options)]
     await eventually(lambda: is_one_piece(group, neighbours))
     return group
 
@@ -127,7 +128,7 @@ async def test_a_release_does_not_cut_a_sync_short(nodes):
 
 
 async def test_a_node_that_listens_nowhere_can_join(nodes):
-    first, second = await swarm_of(nodes, 2)
+    first, second = await swarm_of(nodes, 2, settings=SWARM)
     hidden = await nodes.start(listen=None, join=first.address, settings=SWARM)
     await hidden.request(second.id)
     await eventually(lambda: neighbours(hidden) == {first.id, second.id})
