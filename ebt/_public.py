@@ -17,9 +17,9 @@ from ebt_node.node.readers import Change as Change
 from ebt_node.node.replicator import Replicator as Replicator
 from ebt_node.node.reports import PeerInfo as PeerInfo
 from ebt_node.node.reports import Status as Status
-from ebt_node.node.topics.hub import TopicInfo as TopicInfo
 from ebt_node.node.topics.subscriptions import Subscription as Subscription
 from ebt_node.node.topics.subscriptions import TopicEvent as TopicEvent
+from ebt_node.node.topics.subscriptions import TopicInfo as TopicInfo
 from ebt_node.node.verifying import Verification as Verification
 from ebt_node.replication.fetching import Progress as Progress
 from ebt_node.storage.auditing import Damage as Damage

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, get_type_hints
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, resembles_peer_id
-from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
+from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.ssb.address import (
     MAIN_NETWORK,
     Address,
@@ -101,6 +101,14 @@ def plain_address(text: str) -> Address:
     address = parse_address(text)
     if address.seed is not None:
         raise InvalidInputError("that is an invite, not an address; redeem it with `invite use`")
+    return address
+
+
+def parse_multiaddr(text: str) -> Multiaddr:
+    """Read the address of a libp2p peer."""
+    address = Multiaddr.parse(text)
+    if address.peer_id is None:
+        raise InvalidInputError(f"{address} does not say which peer to expect; add /p2p/ID")
     return address
 
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from ebt_node.netproto.libp2p.rpc import MAX_RPC_BYTES
 from ebt_node.netproto.sockets import check_limits
 
+MAX_LOGGED_FAULTS = 20
+"""For each connection. The rest are logged at debug level, so that no peer can fill a disk."""
+
 _KIB = 1024
 _MIB = 1024 * _KIB
 

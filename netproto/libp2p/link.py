@@ -7,11 +7,8 @@ from collections.abc import Callable
 
 from ebt_node.errors import NetworkError, ProtocolError
 from ebt_node.netproto.libp2p import yamux
-from ebt_node.netproto.libp2p.limits import TransportLimits
+from ebt_node.netproto.libp2p.limits import MAX_LOGGED_FAULTS, TransportLimits
 from ebt_node.netproto.libp2p.noise import Records
-
-MAX_LOGGED_FAULTS = 20
-"""For each connection. The rest are logged at debug level, so that no peer can fill a disk."""
 
 _CHECKS_PER_LIMIT = 4
 _log = logging.getLogger(__name__)

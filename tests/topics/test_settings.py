@@ -1,12 +1,14 @@
 """The `[topics]` table, and the streams' own bad input."""
 
 import re
+import subprocess
+import sys
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
-from ebt_node import InvalidInputError, NetworkError
+from ebt_node import InvalidInputError, NetworkError, NotFoundError
 from ebt_node.netproto.pubsub import js_id
 from ebt_node.node import config, swarm
 from ebt_node.node.api.base import parts_of
@@ -108,3 +110,19 @@ async def test_dials_on_a_peers_word_are_paced_and_their_queue_is_bounded(nodes,
             for _ in range(3 * dialling.DIAL_BURST):
                 await hub(node).dialler.take_turn()
     assert waits == [(n + 1) / dialling.DIALS_PER_SECOND for n in range(dialling.DIAL_BURST)]
+
+
+async def test_only_a_gossipsub_peer_can_be_rated(nodes):
+    ann, bob = await nodes.start(router="floodsub"), await nodes.start()
+    with pytest.raises(InvalidInputError, match="only gossipsub"):
+        ann.rate_peer(bob.id, 1)
+    with pytest.raises(NotFoundError, match="no gossipsub link"):
+        bob.rate_peer(ann.id, 1)
+    with pytest.raises(InvalidInputError, match="must be a number"):
+        bob.rate_peer(ann.id, "1")
+
+
+def test_importing_the_node_loads_neither_the_routers_nor_noise():
+    heavy = {"noise", "cryptography", "ebt_node.node.topics.hub"}
+    script = f"import sys; from ebt_node import Node; print(*{heavy} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""

@@ -1,25 +1,27 @@
 """Live topics, swarms and libp2p peers."""
 
 from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
-from ebt_node.broadcast.gossipsub.router import Gossipsub
 from ebt_node.broadcast.router import check_topic
 from ebt_node.errors import InvalidInputError, NetworkError, NotFoundError
 from ebt_node.netproto.libp2p import keys
 from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
 from ebt_node.node.api.base import whole_number
 from ebt_node.node.api.network import Network, check_timeout
+from ebt_node.node.config import parse_multiaddr
 from ebt_node.node.parts import Parts
 from ebt_node.node.reports import PeerInfo, Status
-from ebt_node.node.topics.hub import Hub, TopicInfo
-from ebt_node.node.topics.settings import parse_multiaddr, topic_settings
-from ebt_node.node.topics.subscriptions import BUFFER_EVENTS, Subscription, Validator
+from ebt_node.node.topics.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
 from ebt_node.storage import ids
+
+if TYPE_CHECKING:  # The routers load only for a node that goes online, so that reading starts fast.
+    from ebt_node.node.topics.hub import Hub
 
 
 class Topics(Network):
     # None in a read-only node.
-    _opened_hub: Hub | None = None
+    _opened_hub: "Hub | None" = None
 
     def subscribe(
         self, topic: str, *, validator: Validator | None = None, buffer: int = BUFFER_EVENTS
@@ -52,16 +54,9 @@ class Topics(Network):
 
     def rate_peer(self, peer: str, score: float) -> None:
         """Set the app's own part of a connected peer's gossipsub score."""
-        driver = self._hub.rpc
-        if not isinstance(driver.router, Gossipsub):
-            raise InvalidInputError("only gossipsub scores its peers; choose that router")
         if type(score) not in (int, float):
             raise InvalidInputError(f"the score must be a number, not {score!r}")
-        rated = [name for name in self._names(peer) if name in driver.wires]
-        if not rated:
-            raise NotFoundError(f"{peer} has no gossipsub link with this node; see `peers`")
-        for name in rated:
-            driver.router.set_app_score(name, score)
+        self._hub.rpc.rate(self._names(peer), score)
 
     @property
     def libp2p_address(self) -> str:
@@ -111,16 +106,17 @@ class Topics(Network):
         return status
 
     @property
-    def _hub(self) -> Hub:
+    def _hub(self) -> "Hub":
         self._writer  # noqa: B018
         assert self._opened_hub is not None
         return self._opened_hub
 
     async def _install(self, parts: Parts, stack: AsyncExitStack) -> None:
         await super()._install(parts, stack)
-        settings = topic_settings(parts.config)
         if not self._readonly:
-            self._opened_hub = Hub(parts, settings, may_dial=self._redial)
+            from ebt_node.node.topics.hub import Hub
+
+            self._opened_hub = Hub(parts, may_dial=self._redial)
             stack.push_async_callback(self._opened_hub.close)
 
     async def _go_online(self, parts: Parts, stack: AsyncExitStack) -> None:
@@ -145,7 +141,7 @@ class Topics(Network):
         return [feed, keys.format_peer_id(keys.peer_id_from_ed25519(ids.public_key(feed)))]
 
 
-def hub_of(node: Topics) -> Hub:
+def hub_of(node: Topics) -> "Hub":
     """For the package's own upper layers."""
     return node._hub
 

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,9 +22,9 @@ from ebt_node.node.topics.hearsay import Hearsay
 from ebt_node.node.topics.judging import Judge, Validators
 from ebt_node.node.topics.libp2p import Libp2pConnections
 from ebt_node.node.topics.routers import EpisubDriver, RpcDriver
-from ebt_node.node.topics.settings import TopicSettings
+from ebt_node.node.topics.settings import topic_settings
 from ebt_node.node.topics.ssb import SsbTopics
-from ebt_node.node.topics.subscriptions import Audience, Subscription
+from ebt_node.node.topics.subscriptions import Audience, Subscription, TopicInfo
 from ebt_node.node.topics.wires import Wire
 from ebt_node.node.waiting import Signal, Tasks
 
@@ -35,20 +34,10 @@ BROADCASTS_PER_TURN = 32
 SEEK_SECONDS = 5.0
 
 
-@dataclass(frozen=True, slots=True)
-class TopicInfo:
-    topic: str
-    # How many subscriptions are open here. 0 for a topic that is only relayed.
-    subscriptions: int
-    # The peers that get each message, and those that only hear of it.
-    eager: list[str]
-    lazy: list[str]
-
-
 class Hub:
-    def __init__(self, parts: Parts, settings: TopicSettings, *, may_dial: bool) -> None:
+    def __init__(self, parts: Parts, *, may_dial: bool) -> None:
+        settings = self.settings = topic_settings(parts.config)
         table, connections = settings.table, parts.connections
-        self.settings = settings
         self.changed = Signal()
         self.tally = Tally()
         self._parts = parts

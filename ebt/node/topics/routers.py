@@ -9,6 +9,7 @@ from ebt_node.broadcast.episub.router import DialAddress, Episub
 from ebt_node.broadcast.floodsub import Floodsub, Randomsub
 from ebt_node.broadcast.gossipsub.router import Gossipsub
 from ebt_node.broadcast.router import Connect, Effect, Hangup
+from ebt_node.errors import InvalidInputError, NotFoundError
 from ebt_node.netproto.episub.codec import decode_frame, encode_frame
 from ebt_node.netproto.episub.frames import Contact, Frame, Gossip
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
@@ -34,6 +35,15 @@ class RpcDriver(Driver[Rpc]):
     ) -> None:
         super().__init__(_rpc_router(settings, author), hooks)
         self._on_suggestion = on_suggestion
+
+    def rate(self, names: Sequence[str], score: float) -> None:
+        """Set the app's score of the one peer that has these names."""
+        if not isinstance(self.router, Gossipsub):
+            raise InvalidInputError("only gossipsub scores its peers; choose that router")
+        if self.wires.keys().isdisjoint(names):
+            raise NotFoundError(f"{names[0]} has no gossipsub link with this node; see `peers`")
+        for name in self.wires.keys() & names:
+            self.router.set_app_score(name, score)
 
     def _receive(self, wire: Wire, packets: list[bytes]) -> None:
         """A run of frames that hold only messages is one event for the router."""

@@ -15,7 +15,7 @@ from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.libp2p.signing import MESSAGE_ID_NAMES, Policy, message_id_function
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
 from ebt_node.netproto.ssb.address import Address
-from ebt_node.node.config import Config, plain_address, section
+from ebt_node.node.config import Config, parse_multiaddr, plain_address, section
 
 ROUTERS = ("gossipsub", "episub", "floodsub", "meshsub", "randomsub")
 
@@ -90,13 +90,6 @@ def topic_settings(config: Config) -> TopicSettings:
         direct=tuple(map(_any_address, table.direct)),
         seeds=tuple(map(plain_address, config.join)),
     )
-
-
-def parse_multiaddr(text: str) -> Multiaddr:
-    address = Multiaddr.parse(text)
-    if address.peer_id is None:
-        raise InvalidInputError(f"{address} does not say which peer to expect; add /p2p/ID")
-    return address
 
 
 def _any_address(text: str) -> Address | Multiaddr:

@@ -27,6 +27,16 @@ class TopicEvent:
     missed: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class TopicInfo:
+    topic: str
+    # How many subscriptions are open here. 0 for a topic that is only relayed.
+    subscriptions: int
+    # The peers that get each message, and those that only hear of it.
+    eager: list[str]
+    lazy: list[str]
+
+
 Judgement = bool | Literal["accept", "reject", "ignore"]
 Validator = Callable[[TopicEvent], Judgement | Awaitable[Judgement]]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
 from ebt_node.errors import NetworkError, ProtocolError
-from ebt_node.netproto.libp2p.link import MAX_LOGGED_FAULTS
+from ebt_node.netproto.libp2p.limits import MAX_LOGGED_FAULTS
 from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.netproto.ssb.stream import BodyKind, Packet, Stream
 from ebt_node.node.topics.dialects import Dialect

@@ -8,7 +8,7 @@ import pytest
 from ebt_node.errors import InvalidInputError, NetworkError, ProtocolError
 from ebt_node.netproto.libp2p import identify
 from ebt_node.netproto.libp2p.channel import MAX_BATCH_FRAMES
-from ebt_node.netproto.libp2p.link import MAX_LOGGED_FAULTS
+from ebt_node.netproto.libp2p.limits import MAX_LOGGED_FAULTS
 from ebt_node.netproto.libp2p.multistream import NoCommonProtocolError
 from ebt_node.netproto.libp2p.protobuf import bytes_field
 from ebt_node.netproto.libp2p.transport import TransportLimits, dial
