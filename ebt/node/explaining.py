@@ -127,7 +127,8 @@ async def explain(parts: Parts, feed: str) -> Explanation:
 
 def _recall(db: sqlite3.Connection, feed: str) -> _Recalled:
     return _Recalled(
-        {peer.id: peer for peer in peers.known(db)},
+        # A libp2p peer carries no feeds.
+        {peer.id: peer for peer in peers.known(db) if ids.is_feed_id(peer.id)},
         peers.holders(db, feed),
         peers.last_errors(db, feed),
         forks.on_other_branch(db, feed),

@@ -56,6 +56,7 @@ async def test_a_multiaddr_is_connected_listed_and_disconnected(nodes):
         assert (peer.id, peer.protocol, peer.connected) == (peer_id(ann), "libp2p", True)
         assert [peer.address for peer in await bob.peers()] == [ann.libp2p_address]
         assert (await bob.status()).peers == 1
+        assert (await bob.explain(ann.id)).peers == []
         async with ann.subscribe("chat") as chat:
             await bob.broadcast("chat", "hi", min_peers=1)
             assert [event.sender for event in await take(chat)] == [bob.id]

@@ -57,7 +57,6 @@ class Libp2pPeer:
             sent=self.wire.sent if self.wire else 0,
             bytes_in=self.connection.bytes_in,
             bytes_out=self.connection.bytes_out,
-            level=self.wire is not None,
             error=self.error,
         )
 
