@@ -259,3 +259,25 @@ async def test_a_classic_peer_hears_our_wants_up_to_the_limit_and_answers_to_its
     assert (heard.pop(held), heard.pop(id_of(b"later"))) == (4, 5)
     assert (len(heard), set(heard.values())) == (10, {-1})
     assert heard.keys() < named
+
+
+async def test_strangers_that_stall_leave_room_for_a_followed_peer(nodes, monkeypatch):
+    monkeypatch.setattr(fetching, "MAX_DOWNLOADS", 2)
+    monkeypatch.setattr(fetching, "STALL_SECONDS", 1000)
+    stalled = asyncio.Event()
+
+    async def stall(stream, _):
+        stalled.set()
+        await stream.wait_ended()
+
+    ann, bob = await nodes.several(2)
+    await ann.publish(post([id_of(b"%d" % n) for n in range(5)]))
+    await ann.follow(bob.id)
+    handlers, listen = offering(stall)
+    async with visiting(ann.address, streams=handlers) as stranger:
+        listening = asyncio.create_task(listen(stranger))
+        await stalled.wait()
+        listening.cancel()
+        data = await share(bob, b"picture")
+        await ann.connect(bob.address)
+        await eventually_held(ann, data)

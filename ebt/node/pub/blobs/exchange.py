@@ -47,7 +47,7 @@ class Exchange:
         self._wants = wants
         self._changed = Signal()
         self._downloads = downloads
-        self._fetcher = Fetcher(peer, shelf, wants, downloads, self._tell_size)
+        self._fetcher = Fetcher(peer, shelf, wants, downloads, self._tell_size, self._is_known)
         # The stream that we serve, and what waits to go out on it.
         self._serving: Stream | None = None
         self._unsent: dict[bytes, int] = {}
@@ -148,8 +148,11 @@ class Exchange:
             and number > blobs.FARTHEST_WANT
             and digest not in self._relayed
             and len(self._relayed) < MAX_RELAYED
-            and self._peer.id in self._ledger.ebt.holdings.wanted
+            and self._is_known()
         )
+
+    def _is_known(self) -> bool:
+        return self._peer.id in self._ledger.ebt.holdings.wanted
 
     async def _answer_has(self, arguments: list[Any]) -> bool | list[bool]:
         """As in JavaScript, to ask is also to want."""

@@ -10,7 +10,7 @@ from ebt_node.node.pub.blobs.shelf import Shelf, digest_of
 from ebt_node.node.pub.blobs.wants import Wants
 from ebt_node.node.waiting import Signal, log
 
-# A blob is in memory until its hash is known.
+# A blob is in memory until its hash is known. Strangers, who may stall on purpose, get half.
 MAX_DOWNLOADS = 16
 MAX_DOWNLOADS_A_PEER = 4
 STALL_SECONDS = 15.0
@@ -37,12 +37,14 @@ class Fetcher:
         wants: Wants,
         downloads: Downloads,
         on_stored: Callable[[bytes], object],
+        is_known: Callable[[], bool],
     ) -> None:
         self._peer = peer
         self._shelf = shelf
         self._wants = wants
         self._downloads = downloads
         self._on_stored = on_stored
+        self._is_known = is_known
         self._offers: dict[bytes, None] = {}
         self._workers = 0
         self._faults = 0
@@ -88,7 +90,7 @@ class Fetcher:
 
     def _next(self) -> bytes | None:
         running = self._downloads.running
-        if len(running) >= MAX_DOWNLOADS:
+        if len(running) >= (MAX_DOWNLOADS if self._is_known() else MAX_DOWNLOADS // 2):
             return None
         return next((digest for digest in self._offers if digest not in running), None)
 
