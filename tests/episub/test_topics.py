@@ -129,7 +129,7 @@ def test_a_subscriber_gets_what_was_sent_since_it_subscribed_and_nothing_older(s
 
 
 def test_one_message_makes_a_tree_that_both_ends_agree_on():
-    net = joined(30)
+    net = joined(30, hop_threshold=30)  # So that only a repair would graft.
     net.publish(3)
     net.clock.run(2)
     edges = {(node, peer) for node in range(30) for peer in net.links(node).eager}
