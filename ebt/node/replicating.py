@@ -103,7 +103,7 @@ class Replication:
         if answer is not None:
             stream, packets = answer
             await self._replicate(peer, stream, is_native=stream is streams[0], heard=packets)
-        elif self.fallback is not None and not peer.connection.closed:
+        elif self.fallback is not None and await _was_refused(streams[1]):
             await self.fallback(peer)
         else:
             self._fail(peer, "it refuses ebt.replicate, or it blocks you")
@@ -213,6 +213,15 @@ class Replication:
             for feed, head in holdings.heads.items()
             if holdings.author_of(feed) == feed and holdings.may_share(feed, peer.id)
         }
+
+
+async def _was_refused(ended: Stream) -> bool:
+    """A peer that blocks us ends the stream with no error, and no other way must then be tried."""
+    try:
+        await ended.receive()
+    except NetworkError as error:
+        return isinstance(error, RemoteError)
+    return False
 
 
 async def _first_to_speak(streams: list[Stream]) -> tuple[Stream, list[Packet]] | None:

@@ -139,6 +139,18 @@ async def test_a_peer_that_refuses_both_ways_fails_a_sync_by_name(nodes):
             await ann.sync(str(mute.address))
 
 
+async def test_a_peer_that_ends_ebt_to_block_us_is_not_asked_for_history(nodes):
+    async def end_at_once(*_):
+        return
+
+    ann = await nodes.start()
+    await ann.request(ANN.id)
+    async with Server(streams={"ebt.replicate": end_at_once, METHOD: history_of(posts(1))}) as js:
+        with pytest.raises(NetworkError, match="blocks you"):
+            await ann.sync(str(js.address))
+    assert await ann.clock() == {}
+
+
 async def test_a_forged_message_stops_its_feed_alone(nodes):
     records = posts(5)
     records[2] = records[2]._replace(body=records[2].body.replace(b"hello", b"jello"))

@@ -66,7 +66,8 @@ class Histories:
 
     def _is_taken(self, peer: Peer) -> bool:
         session = self._replication.sessions.get(peer.id)
-        return peer.connection.closed or (session is not None and session.peer is peer)
+        has_used_ebt = peer in self._replication.failures or (session and session.peer is peer)
+        return bool(peer.connection.closed or has_used_ebt)
 
     def _has_room_for(self, peer: Peer) -> bool:
         if peer.id not in self._ledger.ebt.holdings.wanted:
