@@ -1,0 +1,206 @@
+"""The parsers of records, files and what users type."""
+
+import gzip
+import io
+import json
+import struct
+import tempfile
+from pathlib import Path
+
+import msgpack
+
+from ebt_node.node import config, readers
+from ebt_node.node.topics.settings import topic_settings
+from ebt_node.storage import (
+    archive,
+    bipf,
+    canonical,
+    classic,
+    forks,
+    identity,
+    ids,
+    logs,
+    mentions,
+    messages,
+    private,
+    statements,
+    textfiles,
+    values,
+)
+from ebt_node.storage.formats import format_of
+from tests.fuzz.target import each, however_split, target, text
+from tests.storage.test_archive import BIPF, flume
+from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
+
+POSTS = [record.body for record in posts(2)]
+VALUES = [
+    {"a": [1, -2.5, None, True], 7: b"raw"},
+    msgpack.ExtType(3, b"x"),
+    msgpack.Timestamp(1, 2),
+]
+BLOCKS = blocks(VALUES)
+LINES = [archive.archive_line(ANN.id, POSTS[0], 5), archive.archive_line(SENSOR, BLOCKS[0], 6)]
+JSON = r'{"b":[1e21,-0.0,1.5e-7,9007199254740993,null,true],"1":"\ud800é\n","0":{}}'
+BLOB = f"&{ids.to_base64(bytes(32))}.sha256"
+CONTENTS = [
+    {"type": "contact", "contact": BOB.id, "following": True, "blocking": 0},
+    {"type": "about", "about": ANN.id, "name": "Ann", "image": {"link": BLOB}},
+    {"type": "pub", "address": {"host": "pub.example", "port": 8008, "key": BOB.id}},
+    {"type": "post", "text": BLOB, "mentions": [{"link": BLOB}]},
+]
+_FOLDER = tempfile.TemporaryDirectory()
+
+
+class Trickle:
+    """A pipe that delivers these chunks."""
+
+    def __init__(self, chunks):
+        self._chunks = iter(chunks)
+
+    def read(self, _):
+        return next(self._chunks, b"")
+
+
+def _file(data):
+    path = Path(_FOLDER.name) / "input"
+    path.write_bytes(data)
+    return path
+
+
+@target("records", JSON, *POSTS)
+def canonical_json(data):
+    each(data, canonical.loads_unrounded)
+    value, compact, pretty = canonical.reencode(data)
+    assert pretty == canonical.exact(value, indented=True)
+    assert canonical.reencode(compact)[1:] == (compact, pretty)
+
+
+@target("records", *POSTS)
+def classic_message(data):
+    classic.peek(data)
+    feed_format = format_of(ANN.id)
+    feed_format.is_signed(data)
+    for record in feed_format.check(ANN.id, [data]).records:
+        messages.decode_message(record.body, 0).to_json()
+
+
+@target("records", *map(json.dumps, CONTENTS))
+def signed_content(data):
+    """An author can sign anything, so a signature shields no reader of contents."""
+    made = classic.create(ANN, None, 1, canonical.loads(data), 1)
+    records = [classic.check_one(made.body)]
+    statements.read(records, statements.Statements())
+    mentions.read(records, mentions.Mentions({}, {}))
+
+
+@target("records", *BLOCKS)
+def log_block(data):
+    logs.LOGS.check(SENSOR, [BLOCKS[0], data])
+    logs.LOGS.is_signed(data)
+    for entry in messages.decode(SENSOR, data, 0):
+        entry.to_json()
+
+
+@target("records", *map(msgpack.packb, VALUES), b"".join(map(msgpack.packb, VALUES)))
+def log_values(data):
+    for value in values.unpack_all(data, 4):
+        json.dumps(values.to_json(value), allow_nan=False)
+
+
+@target("records", *(json.dumps(values.to_json(value)) for value in VALUES), '{"$float":"nan"}')
+def log_value_as_json(data):
+    form = canonical.loads_unrounded(data)
+    each(form, messages.Entry.from_json, lambda form: values.pack(values.from_json(form)))
+
+
+@target("records", posts(1, text="other")[0].body, blocks(["other"])[0])
+def fork_proof(data):
+    each(
+        data.split(b"\n\n"),
+        lambda theirs: forks.prove(ANN.id, POSTS[:1], theirs),
+        lambda theirs: forks.prove(SENSOR, BLOCKS[:1], theirs),
+    )
+
+
+@target("records", private.seal({"type": "post"}, [ANN.id, BOB.id]))
+def private_message(data):
+    private.unseal(ANN, text(data))
+    private.unseal(ANN, ids.to_base64(data) + ".box")
+
+
+@target(
+    "files",
+    b"".join(LINES),
+    json.dumps([json.loads(line) for line in LINES], indent=1),
+    LINES[0].decode().replace("\n", "\r\n").encode("utf-16"),
+    gzip.compress(LINES[0], mtime=0),
+)
+def archive_file(data):
+    however_split(lambda chunks: list(archive.read_archive(Trickle(chunks))), data)
+    archive.parse_line(data)
+
+
+@target("files", flume([LINES[0].strip(), bytes(9)]), struct.pack("<H", len(BIPF[0])) + BIPF[0])
+def ssb_log(data):
+    however_split(lambda chunks: list(archive.read_archive(Trickle(chunks))), data)
+
+
+@target("files", BIPF[0], bytes.fromhex("64060e000e010e0222feffffff"))
+def bipf_value(data):
+    bipf.decode(data)
+
+
+@target(
+    "files", f'[{JSON},\r\n"]"] 1 "x"\n{{\n "a": [\n  1\n ]\n}}\n', "\ufeff1\r2".encode("utf-16-be")
+)
+def json_stream(data):
+    def read(chunks):
+        return list(textfiles.json_values(Trickle(chunks), unwrap_arrays=len(data) % 2 == 0))
+
+    however_split(read, data)
+
+
+@target("files", f"# feeds\r\n{ANN.id}\r\n\r\n".encode("utf-16"), "\ufeffa\rb\n")
+def list_file(data):
+    however_split(lambda chunks: textfiles.read_lines(Trickle(chunks)), data)
+
+
+@target(
+    "typed",
+    "# secret\n"
+    + json.dumps(
+        {"private": ids.to_base64(ANN.seed + ANN.public_key), "id": ANN.id, "curve": "ed25519"}
+    ),
+)
+def secret_file(data):
+    identity.read_secret(io.BytesIO(data))
+
+
+@target(
+    "typed",
+    f' "{ANN.id}" ',
+    f"ssb:feed/classic/{ANN.id[1:45]}",
+    ids.message_id(bytes(32)),
+    f"ssb:message/classic/{'A' * 43}%3D",
+    SENSOR,
+)
+def pasted_id(data):
+    checks = ids.is_feed_id, ids.is_feed_key, ids.message_hash
+    each(text(data), *checks, ids.parse_feed_id, ids.parse_message_id, config.parse_key_name)
+    ids.log_key(ANN.id, text(data))
+
+
+@target("typed", "0123456789abcdef-5-1")
+def cursor(data):
+    readers._parse_cursor(text(data), "0123456789abcdef", 10)
+
+
+@target(
+    "typed",
+    f'listen = "[::1]:8008"\nhops = 2\nallow = ["{ANN.id}"]\ndisk_budget = "1.5 GB"\n',
+    '[limits]\nmax_packet_bytes = "1 MiB"\nidle_seconds = 1e3\n[replication]\ntimeout = 3\n',
+    'router = "episub"\n[topics]\nrelay = ["a"]\n[topics.gossipsub]\nd = 6\n[topics.libp2p]\n',
+    "[topics.scoring.topics.chat]\nweight = -1.5\n[topics.membership]\n[logging]\nlevel = 'info'\n",
+)
+def config_file(data):
+    topic_settings(config.load(_file(data), {}))

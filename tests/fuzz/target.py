@@ -1,0 +1,59 @@
+"""A fuzz target is a function of bytes that may raise only our own errors."""
+
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from ebt_node.errors import EbtError
+from tests.support.ssb_wire import pieces
+
+
+class Target(NamedTuple):
+    group: str
+    parse: Callable[[bytes], object]
+    # Sound inputs, from which the fuzzer sets out.
+    seeds: tuple[bytes, ...]
+
+    def run(self, data):
+        with suppress(EbtError):
+            self.parse(data)
+
+
+TARGETS: dict[str, Target] = {}
+
+
+def target(group, *seeds):
+    def register(parse):
+        encoded = (seed.encode() if isinstance(seed, str) else seed for seed in seeds)
+        TARGETS[parse.__name__] = Target(group, parse, tuple(encoded))
+        return parse
+
+    return register
+
+
+def text(data):
+    """As Python reads a command's arguments: a stray byte becomes a lone surrogate."""
+    return data.decode(errors="surrogateescape")
+
+
+def each(value, *parsers):
+    """One parser's refusal does not spare the next."""
+    for parse in parsers:
+        with suppress(EbtError):
+            parse(value)
+
+
+def however_split(read, data):
+    """`read(chunks)` gives the same result, or the same error, for the whole and for pieces."""
+    dice = random.Random(data)
+    cuts = [dice.randrange(len(data) + 1) for _ in range(dice.randrange(1, 9))]
+    whole, split = (_outcome(read, chunks) for chunks in ([data], pieces(data, cuts)))
+    assert whole == split, f"cut at {sorted(cuts)}"
+
+
+def _outcome(read, chunks):
+    try:
+        return repr(read([chunk for chunk in chunks if chunk]))
+    except EbtError as error:
+        return f"error: {error}"
