@@ -20,7 +20,7 @@ from ebt_node.storage.classic import check_follows
 from ebt_node.storage.identity import Identity, verifies
 from ebt_node.storage.records import Checked, FeedFormat, Record
 from ebt_node.storage.values import MAX_ENTRY_BYTES as MAX_ENTRY_BYTES
-from ebt_node.storage.values import pack, unpack_all
+from ebt_node.storage.values import pack, split
 
 MAX_BLOCK_BYTES = 4 * 1024 * 1024
 MAX_BLOCK_ENTRIES = 100_000
@@ -47,7 +47,8 @@ class Block(NamedTuple):
     name: str
     first: int
     timestamp: int
-    values: list[Any]
+    # Each entry's encoding, for `values.unpack`.
+    packed: list[bytes]
 
 
 class _Logs:
@@ -142,12 +143,12 @@ def batches(values: Iterable[object]) -> Iterator[list[Any]]:
 
 
 def read_block(body: bytes) -> Block:
-    """Decode a block without checking its signature. A malformed entry reads as UNDECODABLE."""
+    """Take a block apart without checking its signature."""
     label = _label_in(body)
     author, name = ids.split_key(_feed_of(label))
     first, count, timestamp, _ = _header(body, len(label))
     payload = body[len(label) + _HEADER.size : -_SIGNATURE_BYTES]
-    return Block(author, name or "", first, timestamp, unpack_all(payload, count))
+    return Block(author, name or "", first, timestamp, split(payload, count))
 
 
 def timestamp_of(body: bytes) -> int:

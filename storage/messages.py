@@ -1,5 +1,6 @@
 """What readers get: the messages of main feeds, and the entries of named logs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -70,12 +71,16 @@ class Entry:
             ) from None
 
 
-def decode(feed_key: str, body: bytes, received: int) -> list[Message] | list[Entry]:
-    """What one stored body holds: a message, or all the entries of a block."""
-    if ids.is_log(feed_key):
-        author, name, first, timestamp, held = logs.read_block(body)
-        return [Entry(author, name, at, timestamp, value) for at, value in enumerate(held, first)]
-    return [decode_message(body, received)]
+def decode(
+    feed_key: str, body: bytes, received: int, *, reverse: bool = False
+) -> Iterator[Message | Entry]:
+    """What one stored body holds: a message, or the entries of a block, decoded one at a time."""
+    if not ids.is_log(feed_key):
+        yield decode_message(body, received)
+        return
+    author, name, first, timestamp, packed = logs.read_block(body)
+    for index in range(len(packed))[:: -1 if reverse else 1]:
+        yield Entry(author, name, first + index, timestamp, values.unpack(packed[index]))
 
 
 def decode_message(body: bytes, received: int) -> Message:

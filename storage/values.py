@@ -42,9 +42,9 @@ def pack(value: object) -> bytes:
     return packed
 
 
-def unpack_all(payload: bytes, count: int) -> list[Any]:
-    """Exactly `count` values from consecutive encodings, whatever the bytes are."""
-    values: list[Any] = []
+def split(payload: bytes, count: int) -> list[bytes]:
+    """Exactly `count` consecutive encodings, whatever the bytes are. A missing one is empty."""
+    parts: list[bytes] = []
     # Skipping first proves that each declared length is real, before memory is set aside for it.
     scanner = msgpack.Unpacker(max_buffer_size=len(payload))
     scanner.feed(payload)
@@ -55,12 +55,17 @@ def unpack_all(payload: bytes, count: int) -> list[Any]:
         except _MSGPACK_ERRORS:
             break
         end = scanner.tell()
-        try:
-            values.append(_unpack(payload[start:end]))
-        except _MSGPACK_ERRORS:
-            values.append(UNDECODABLE)
+        parts.append(payload[start:end])
         start = end
-    return values + [UNDECODABLE] * (count - len(values))
+    return parts + [b""] * (count - len(parts))
+
+
+def unpack(part: bytes) -> Any:
+    """The value of one result of `split`. It can take 72 times the room, so decode few at once."""
+    try:
+        return _unpack(part)
+    except _MSGPACK_ERRORS:
+        return UNDECODABLE
 
 
 def to_json(value: Any) -> Any:

@@ -62,8 +62,7 @@ async def backwards(
         if not page or page[0].first > end:
             return
         for stored in page:
-            decoded = messages.decode(feed, stored.body, stored.received)
-            for item in decoded[::-1]:
+            for item in messages.decode(feed, stored.body, stored.received, reverse=True):
                 if start <= item.sequence <= end and limit:
                     limit -= 1
                     yield item

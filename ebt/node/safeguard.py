@@ -140,7 +140,7 @@ class Safeguard:
             return
         # If the main feed turns out to be behind, so may every log be.
         all_behind = feed == self._own_id and feed not in self.held
-        latest = messages.decode(feed, appended.added[-1].body, 0)[-1]
+        latest = next(messages.decode(feed, appended.added[-1].body, 0, reverse=True))
         # What was signed before we started, or was lost in a repair, may be our own work.
         is_new = latest.timestamp > self._started_ms and latest.sequence > self._reached.get(
             feed, 0

@@ -103,7 +103,7 @@ def log_block(data):
 
 @target("records", *map(msgpack.packb, VALUES), b"".join(map(msgpack.packb, VALUES)))
 def log_values(data):
-    for value in values.unpack_all(data, 4):
+    for value in map(values.unpack, values.split(data, 4)):
         json.dumps(values.to_json(value), allow_nan=False)
 
 

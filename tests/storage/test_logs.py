@@ -44,12 +44,17 @@ def verified(monkeypatch):
     return calls
 
 
+def values_in(body):
+    return [entry.value for entry in decode(SENSOR, body, 0)]
+
+
 def test_a_block_holds_a_range_of_entries():
     first = block_of([{"celsius": 21.5}, b"raw"])
     second = logs.create_block(ANN, "sensor", first.id, 3, [None], 2000)
     assert (first.feed, first.first, first.last, first.sealed) == (SENSOR, 1, 2, True)
-    assert logs.read_block(first.body) == (ANN.id, "sensor", 1, 1000, [{"celsius": 21.5}, b"raw"])
-    assert decode(SENSOR, second.body, 0) == [Entry(ANN.id, "sensor", 3, 2000, None)]
+    assert logs.read_block(first.body)[:4] == (ANN.id, "sensor", 1, 1000)
+    assert values_in(first.body) == [{"celsius": 21.5}, b"raw"]
+    assert list(decode(SENSOR, second.body, 0)) == [Entry(ANN.id, "sensor", 3, 2000, None)]
     checked = format_of(SENSOR).check(SENSOR, [first.body, second.body])
     assert checked == ([first._replace(sealed=False), second], None)
 
@@ -166,7 +171,7 @@ def test_each_limit_allows_its_own_size():
     full = [largest] * 3 + [largest[OVERHEAD:]]
     assert len(block_of(full).body) == logs.MAX_BLOCK_BYTES
     for entries in (full, [0] * logs.MAX_BLOCK_ENTRIES, [nested(values.MAX_ENTRY_NESTING)]):
-        assert logs.read_block(block_of(entries).body).values == entries
+        assert values_in(block_of(entries).body) == entries
     with pytest.raises(InvalidInputError, match="in parts"):
         block_of([*full, 0])
 
@@ -211,12 +216,12 @@ def test_batches_are_cut_by_size_and_by_count():
 )
 def test_an_undecodable_entry_keeps_its_place(second, third):
     body = raw_block(b"\x01" + second + b"\x03", count=3)
-    assert logs.read_block(body).values == [1, UNDECODABLE, third]
+    assert values_in(body) == [1, UNDECODABLE, third]
 
 
 @given(st.binary(min_size=3, max_size=40))
 def test_any_payload_reads_as_its_count_of_entries_with_a_json_form(payload):
-    entries = decode(SENSOR, raw_block(payload, count=3), 0)
+    entries = list(decode(SENSOR, raw_block(payload, count=3), 0))
     assert [orjson.loads(orjson.dumps(e.to_json()))["sequence"] for e in entries] == [1, 2, 3]
 
 
