@@ -13,6 +13,8 @@ from ebt_node.storage.records import Record
 
 # A peer may have moved to our branch, so it is asked again after this long.
 RECHECK_SECONDS = 24 * 3600
+# Anyone can replay a fork under a new key, so only the latest sightings are kept.
+MAX_FORKED_PEERS = 10_000
 _NOW = "CAST(strftime('%s', 'now') AS INTEGER)"
 
 
@@ -92,6 +94,11 @@ def keep(db: sqlite3.Connection, proof: Proof, peer: str | None) -> None:
     )
     if peer is not None:
         db.execute(f"INSERT OR REPLACE INTO forked_peers VALUES (?, ?, {_NOW})", (peer, proof.feed))
+        db.execute(
+            "DELETE FROM forked_peers WHERE (peer, feed) IN (SELECT peer, feed FROM forked_peers"
+            " ORDER BY since LIMIT max(0, (SELECT count(*) FROM forked_peers) - ?))",
+            (MAX_FORKED_PEERS,),
+        )
 
 
 def proofs(db: sqlite3.Connection) -> list[Proof]:

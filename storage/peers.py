@@ -9,6 +9,8 @@ from ebt_node.storage import forks
 
 # Anyone can connect under a new key, so only the latest of the peers that we do not dial are kept.
 MAX_REMEMBERED_VISITORS = 2_000
+# The entries of all their clocks together.
+MAX_REMEMBERED_NOTES = 2_000_000
 MAX_REMEMBERED_ERRORS = 10_000
 MAX_ERROR_CHARACTERS = 300
 # An error that repeats is written again only after this long.
@@ -98,6 +100,24 @@ def record(db: sqlite3.Connection, sightings: list[Sighting]) -> None:
     ).fetchall()
     db.executemany("DELETE FROM peer_clocks WHERE peer = ?", stale)
     db.executemany("DELETE FROM peers WHERE id = ?", stale)
+    if any(sighting.clock for sighting in sightings):
+        _trim_clocks(db)
+
+
+def _trim_clocks(db: sqlite3.Connection) -> None:
+    """Forget the clocks of the visitors seen longest ago. Each then hears every note again."""
+    excess = db.execute("SELECT count(*) FROM peer_clocks").fetchone()[0] - MAX_REMEMBERED_NOTES
+    if excess <= 0:
+        return
+    excess -= db.execute(
+        "SELECT count(*) FROM peer_clocks"
+        " WHERE peer IN (SELECT id FROM peers WHERE address IS NOT NULL)"
+    ).fetchone()[0]
+    visitors = db.execute("SELECT id FROM peers WHERE address IS NULL ORDER BY last_seen")
+    for visitor in visitors.fetchall():
+        if excess <= 0:
+            break
+        excess -= db.execute("DELETE FROM peer_clocks WHERE peer = ?", visitor).rowcount
 
 
 def _record(db: sqlite3.Connection, sighting: Sighting) -> None:
