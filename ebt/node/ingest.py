@@ -45,6 +45,7 @@ class Ingest:
         self._in_flight: Counter[str] = Counter()
         self._total = 0
         self._room = Signal()
+        self._line: deque[object] = deque()
         self._checking: deque[tuple[_Batch, asyncio.Future[list[Checked]]]] = deque()
         self._tasks = Tasks()
         self._failures = 0
@@ -52,9 +53,18 @@ class Ingest:
         self.trouble: str | None = None
 
     async def room_for(self, peer: str, size: int) -> None:
-        await self._room.until(
-            lambda: self._total < MAX_BYTES_IN_FLIGHT or self._in_flight[peer] + size <= LIVE_BYTES
-        )
+        """Peers get room in the order that they asked, so one that always has more starves none."""
+
+        def may_pass() -> bool:
+            has_turn = self._line[0] is ticket and self._total < MAX_BYTES_IN_FLIGHT
+            return has_turn or self._in_flight[peer] + size <= LIVE_BYTES
+
+        self._line.append(ticket := object())
+        try:
+            await self._room.until(may_pass)
+        finally:
+            self._line.remove(ticket)
+            self._room.notify()
 
     def submit(self, sender: Peer, runs: list[Run]) -> None:
         peer = sender.id
