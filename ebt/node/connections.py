@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from ebt_node.errors import InvalidInputError, NetworkError
+from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.ssb import ping, transport
 from ebt_node.netproto.ssb.address import Address, parse_caps, parse_host_port
 from ebt_node.netproto.ssb.connection import Connection
@@ -27,6 +28,7 @@ class Connections:
         self._config = config
         self._ledger = ledger
         self.caps = parse_caps(config.caps)
+        self.budget = Budget(config.limits.max_buffered_bytes)
         self.peers: dict[str, Peer] = {}
         self.services: list[Service] = []
         # Each may let in a key that the allow list lacks, such as that of an invite.
@@ -113,7 +115,9 @@ class Connections:
     async def _dial(self, address: Address) -> Peer | NetworkError:
         try:
             key, limits = self._identity.signing_key, self._config.limits
-            return self._register(await transport.dial(address, key, self.caps, limits), address)
+            connection = await transport.dial(address, key, self.caps, limits)
+            connection.share(self.budget)
+            return self._register(connection, address)
         except NetworkError as error:
             self._ledger.note_error(address.id, None, error)
             return error
@@ -121,6 +125,7 @@ class Connections:
             del self._dials[address]
 
     def _accept(self, connection: Connection) -> None:
+        connection.share(self.budget)
         if not self.reception(connection):
             self._register(connection, None)
 

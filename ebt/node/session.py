@@ -20,6 +20,8 @@ from ebt_node.storage import classic, ids, reading
 # One turn of the sender reads this much, from at most this many feeds.
 SEND_BYTES = 128 << 10
 SEND_FEEDS = 256
+# What it costs to owe the peer a refusal of a feed that it made up.
+DECLINE_BYTES = 256
 
 
 class Investigator(Protocol):
@@ -68,26 +70,30 @@ class Session(BaseSession):
 
     async def receive(self, packets: list[Packet], forks: Investigator) -> None:
         """Take these packets, and all that follow, until the stream ends."""
-        ebt = self._ledger.ebt
         while packets or (packets := await self.stream.receive()):
             bodies, packets = [packet.body for packet in packets], []
             await self._ingest.room_for(self.peer.id, sum(map(len, bodies)))
             if self.stopped:
                 return
             self.activity += 1
-            now, accepted = self._ledger.now(), []
-            try:
-                for frame in self._codec.decode(bodies):
-                    if not isinstance(frame, Run):
-                        if self.refusals:
-                            forks.reconsider(self.link, self.refusals, frame)
-                        for feed in ebt.on_control(self.link, frame, now):
-                            forks.investigate(self.peer, feed)
-                    elif ebt.on_run(self.link, frame, now):
-                        accepted.append(frame)
-            finally:
-                self._ingest.submit(self.peer, accepted)
+            self._take(bodies, forks)
+            self.stream.count_kept(DECLINE_BYTES * len(self.link.declines))
             self._ledger.react()
+
+    def _take(self, bodies: list[bytes], forks: Investigator) -> None:
+        ebt = self._ledger.ebt
+        now, accepted = self._ledger.now(), []
+        try:
+            for frame in self._codec.decode(bodies):
+                if not isinstance(frame, Run):
+                    if self.refusals:
+                        forks.reconsider(self.link, self.refusals, frame)
+                    for feed in ebt.on_control(self.link, frame, now):
+                        forks.investigate(self.peer, feed)
+                elif ebt.on_run(self.link, frame, now):
+                    accepted.append(frame)
+        finally:
+            self._ingest.submit(self.peer, accepted)
 
     async def send(self) -> None:
         """Read the store only as fast as the peer reads the socket."""
@@ -97,17 +103,22 @@ class Session(BaseSession):
             if self.link.ended:
                 self.peer.connection.close(NetworkError(self.link.ended))
                 return
-            frames = ebt.take_frames(self.link)
-            for frame in frames:
-                self._write(frame)
+            wrote = self._write_frames()
             reads = ebt.outbox.reads(self.link, SEND_FEEDS)
             if reads:
                 await self._send_runs(reads)
-            if frames or reads:
+            if wrote or reads:
                 self._ledger.changed.notify()
                 await self.stream.drain()
             else:
                 await self._woken.wait()
+
+    def _write_frames(self) -> bool:
+        frames = self._ledger.ebt.take_frames(self.link)
+        self.stream.count_kept(DECLINE_BYTES * len(self.link.declines))
+        for frame in frames:
+            self._write(frame)
+        return bool(frames)
 
     async def _send_runs(self, reads: list[Read]) -> None:
         ledger = self._ledger

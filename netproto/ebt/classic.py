@@ -7,6 +7,7 @@ import orjson
 
 from ebt_node.errors import ProtocolError, RemoteError
 from ebt_node.netproto.ebt.frames import MAX_NUMBER, Frame, Note, Notes, Run
+from ebt_node.netproto.ssb.muxrpc import has_too_many_items
 
 METHOD = "ebt.replicate"
 ARGUMENTS = {"version": 3, "format": "classic"}
@@ -64,6 +65,9 @@ class ClassicCodec:
             frames.append(Run(sys.intern(feed), first, first + len(bodies) - 1, bodies))
 
         for packet in packets:
+            if has_too_many_items(packet):
+                frames.append(Notes({}))
+                continue
             position = self._peek(packet)
             if position is None:
                 for feed in list(runs):

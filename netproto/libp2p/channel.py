@@ -53,6 +53,7 @@ class Inbox:
                 break
             pipe.close()
             self._sources.popleft()
+        self._link.unfinished_bytes = sum(reader.held_bytes for _, reader in self._sources)
         return frames
 
     @staticmethod
@@ -115,6 +116,7 @@ class Channel:
             self._link.abort(NetworkError(cause))
         else:
             self._pipe.write(data)
+            self._link.recount()
 
     async def drain(self) -> None:
         """Wait for room in the outbox."""

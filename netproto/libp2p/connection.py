@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from nacl.signing import SigningKey
 
 from ebt_node.errors import NetworkError, ProtocolError
+from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.libp2p import identify
 from ebt_node.netproto.libp2p.channel import PUBSUB_PROTOCOLS, Channel, Inbox
 from ebt_node.netproto.libp2p.keys import format_peer_id
@@ -74,6 +75,10 @@ class Connection:
     def error(self) -> NetworkError | None:
         """Why the connection ended; None while it is open, and after a goodbye."""
         return self._link.error
+
+    def share(self, budget: Budget) -> None:
+        """Count what this connection holds with that of others. Call it before `start`."""
+        self._link.budget = budget
 
     def start(
         self, protocols: Sequence[Protocol] = PUBSUB_PROTOCOLS, addresses: Sequence[Multiaddr] = ()

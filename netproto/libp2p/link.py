@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 
 from ebt_node.errors import NetworkError, ProtocolError
+from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.libp2p import yamux
 from ebt_node.netproto.libp2p.limits import MAX_LOGGED_FAULTS, TransportLimits
 from ebt_node.netproto.libp2p.noise import Records
@@ -31,6 +32,8 @@ class Link(asyncio.Protocol):
     ) -> None:
         self.limits = limits
         self.muxer = yamux.Muxer(dialled=dialled, max_streams=limits.max_streams, on_fault=self.log)
+        self.budget: Budget | None = None
+        self.unfinished_bytes = 0  # Taken from a stream, and not yet a whole frame.
         self.bytes_in = self.bytes_out = 0
         self.closed = False
         self.error: NetworkError | None = None
@@ -49,6 +52,14 @@ class Link(asyncio.Protocol):
     def unsent_bytes(self) -> int:
         """Encrypted, and not yet taken by the kernel."""
         return self._transport.get_write_buffer_size()
+
+    @property
+    def held_bytes(self) -> int:
+        return self.muxer.held_bytes + self.unfinished_bytes + self.unsent_bytes
+
+    def recount(self) -> None:
+        if self.budget is not None and not self.closed:
+            self.budget.recount(self)
 
     def start(self, early: bytes) -> None:
         """`early` is the plain text that arrived together with the upgrade."""
@@ -81,6 +92,7 @@ class Link(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self.bytes_in += len(data)
         self._read(data)
+        self.recount()
 
     def eof_received(self) -> None:
         self.close(NetworkError("the peer hung up"))
@@ -89,6 +101,8 @@ class Link(asyncio.Protocol):
         cause = getattr(exc, "strerror", None) or exc or "the socket was closed"
         self.close(NetworkError(f"the connection broke: {cause}"))
         self._timer.cancel()
+        if self.budget is not None:
+            self.budget.release(self)
         self.released.set()
 
     def pause_writing(self) -> None:

@@ -129,6 +129,10 @@ class FrameReader:
         self._buffer = bytearray()
         self._to_skip = 0
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._buffer)
+
     def feed(self, data: bytes) -> None:
         skipped = min(self._to_skip, len(data))
         self._to_skip -= skipped

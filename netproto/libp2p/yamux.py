@@ -122,6 +122,11 @@ class Muxer:
     def queued_bytes(self) -> int:
         return sum(stream.queued_bytes for stream in self._streams.values())
 
+    @property
+    def held_bytes(self) -> int:
+        streams = self._streams.values()
+        return len(self._controls) + sum(len(one._inbox) + len(one._outbox) for one in streams)
+
     def open(self) -> Stream:
         stream = self._streams[self._next_id] = Stream(self, self._next_id)
         self._next_id += 2

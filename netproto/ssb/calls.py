@@ -16,6 +16,9 @@ CallHandler = Callable[[list[Any]], Awaitable[object]]
 StreamHandler = Callable[[Stream, list[Any]], Awaitable[None]]
 
 MAX_REORDERED_CALLS = 256
+# About what Python spends on a handler's tasks, and on each item of its arguments.
+HANDLER_BYTES = 8 << 10
+ITEM_BYTES = 128
 
 log = logging.getLogger(__name__)
 
@@ -140,7 +143,7 @@ class Calls:
             return
         task = asyncio.create_task(self._serve_call(number, request))
         self._call_tasks.add(task)
-        self._hold_request(task, len(packet.body))
+        self._hold_request(task, packet.body)
 
     def _accept_stream(self, number: int, packets: list[Packet]) -> None:
         busy = len(self._stream_tasks) >= self._limits.max_streams
@@ -151,8 +154,8 @@ class Calls:
         stream = self._add_stream(number, request.name, readable=request.kind != "source")
         task = asyncio.create_task(self._serve_stream(stream, request))
         self._stream_tasks[task] = stream
-        self._hold_request(task, len(packets[0].body))
         stream.deliver(packets[1:])
+        self._hold_request(task, packets[0].body)
 
     def _screen(
         self, packet: Packet, handlers: Mapping[str, object], *, busy: bool
@@ -170,11 +173,14 @@ class Calls:
     def _refuse(self, number: int, flags: int, reason: str) -> None:
         self._link.reply(number, flags | END | BodyKind.JSON, muxrpc.encode_error(reason))
 
-    def _hold_request(self, task: asyncio.Task[None], size: int) -> None:
-        self._request_bytes += size
-        task.add_done_callback(partial(self._release_request, size))
+    def _hold_request(self, task: asyncio.Task[None], body: bytes) -> None:
+        cost = HANDLER_BYTES + len(body) + ITEM_BYTES * sum(muxrpc.count_json_items(body))
+        task.add_done_callback(partial(self._release_request, len(body), cost))
+        self._request_bytes += len(body)
+        self._link.count_served(cost)
 
-    def _release_request(self, size: int, task: asyncio.Task[None]) -> None:
+    def _release_request(self, size: int, cost: int, task: asyncio.Task[None]) -> None:
+        self._link.count_served(-cost)
         self._request_bytes -= size
         self._call_tasks.discard(task)
         if (stream := self._stream_tasks.pop(task, None)) is not None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from ebt_node.errors import NetworkError
+from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.ssb import handshake
 from ebt_node.netproto.ssb.address import feed_id
 from ebt_node.netproto.ssb.calls import CallHandler, Calls, StreamHandler
@@ -63,6 +64,10 @@ class Connection:
     def queued_bytes(self) -> int:
         """Sent by us, and not yet taken by the kernel."""
         return self._link.outbox.size
+
+    def share(self, budget: Budget) -> None:
+        """Count what this connection holds with that of others. Call it before `start`."""
+        self._link.budget = budget
 
     def start(self, calls: Mapping[str, CallHandler], streams: Mapping[str, StreamHandler]) -> None:
         """Serve these dotted names. Each handler runs in a task, cancelled when we close."""

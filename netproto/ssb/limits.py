@@ -1,8 +1,8 @@
 """What one peer, or all of them, can make the transport hold or wait for."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
-from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.sockets import check_limits
 from ebt_node.netproto.ssb.muxrpc import MAX_PACKET_BYTES
 
 _KIB = 1024
@@ -15,6 +15,9 @@ class TransportLimits:
     max_connections: int = 512
     max_handshakes: int = 256
     handshake_seconds: float = 10.0  # For a dialler, this includes the lookup and the connect.
+
+    # For all of a node's connections together, libp2p's included.
+    max_buffered_bytes: int = 512 * _MIB
 
     # For each connection.
     max_packet_bytes: int = MAX_PACKET_BYTES
@@ -30,8 +33,4 @@ class TransportLimits:
     closing_seconds: float = 3.0
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if type(value) not in (int, field.type) or not value > 0:
-                kind = "whole number" if field.type is int else "number"
-                raise InvalidInputError(f"{field.name} must be a {kind} above 0, not {value!r}")
+        check_limits(self)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from ebt_node.errors import NetworkError, ProtocolError
+from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.ssb import muxrpc
 from ebt_node.netproto.ssb.boxstream import Boxer, Unboxer
 from ebt_node.netproto.ssb.handshake import Session
@@ -32,6 +33,7 @@ class Link(asyncio.Protocol):
         self, transport: asyncio.Transport, session: Session, limits: TransportLimits
     ) -> None:
         self.limits = limits
+        self.budget = Budget(limits.max_buffered_bytes)  # Replaced, if it shares one.
         self.bytes_in = 0
         self.closed = False
         self.error: NetworkError | None = None
@@ -45,6 +47,7 @@ class Link(asyncio.Protocol):
         self._started = False
         self._early = b""  # What arrived together with the handshake.
         self._unread_bytes = 0
+        self._served_bytes = 0  # Held by handlers and readers on the peer's behalf.
         self._reply_bytes = 0  # Queued since the outbox last had room.
         self._seen_in = self._seen_sent = 0
         self._active_at = self._sending_at = self._taken_at = self._loop.time()
@@ -59,6 +62,11 @@ class Link(asyncio.Protocol):
     @property
     def paused(self) -> bool:
         return self.inbox_full or self._reply_bytes > self.limits.max_reply_bytes
+
+    @property
+    def held_bytes(self) -> int:
+        incoming = self._decoder.unfinished_bytes + self._unread_bytes + self._served_bytes
+        return incoming + self.outbox.size
 
     def start(self) -> None:
         self._started = True
@@ -78,6 +86,7 @@ class Link(asyncio.Protocol):
             self.abort(NetworkError(f"the peer reads too slowly: over {limit} bytes wait for it"))
         elif data:
             self.outbox.write(data)
+            self._recount()
         return len(data)
 
     def reply(self, number: int, flags: int, body: bytes) -> None:
@@ -96,6 +105,11 @@ class Link(asyncio.Protocol):
             self._taken_at = self._loop.time()
         self._unread_bytes += change
         self._steer_reading()
+
+    def count_served(self, change: int) -> None:
+        self._served_bytes += change
+        if change > 0:
+            self._recount()
 
     def close(self, error: NetworkError | None = None) -> None:
         if self.closed:
@@ -129,6 +143,7 @@ class Link(asyncio.Protocol):
         cause = getattr(exc, "strerror", None) or exc or "the socket was closed"
         self._mark_closed(NetworkError(f"the connection broke: {cause}"))
         self._timer.cancel()
+        self.budget.release(self)
         self.released.set()
 
     def resume_writing(self) -> None:
@@ -147,6 +162,11 @@ class Link(asyncio.Protocol):
             self.close(error)
         if self._decoder.ended or self._unboxer.ended:
             self.close()
+        self._recount()
+
+    def _recount(self) -> None:
+        if not self.closed:
+            self.budget.recount(self)
 
     def _dispatch(self, plain: bytes) -> None:
         for run in self._decoder.feed(plain):
@@ -171,6 +191,7 @@ class Link(asyncio.Protocol):
         if not self.closed:
             self.closed, self.error = True, error
             self._timer.cancel()
+            self._decoder.discard()
             self.owner.on_close(error)
 
     def _schedule_check(self) -> asyncio.TimerHandle:

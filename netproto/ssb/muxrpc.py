@@ -16,6 +16,9 @@ import orjson
 from ebt_node.errors import InvalidInputError, ProtocolError, RemoteError
 
 MAX_PACKET_BYTES = 16 * 1024 * 1024
+# Parsed, `{}` takes 24 times its size, so bytes alone are no limit. A full clock has 300,000 items.
+MAX_JSON_ITEMS = 1 << 19
+MAX_JSON_CONTAINERS = 1 << 16
 MAX_QUOTED_CHARS = 300  # Of a peer's text, in an error of ours.
 
 STREAM = 8
@@ -42,6 +45,11 @@ class Packet:
     body: bytes
 
     def json(self) -> Any:
+        if has_too_many_items(self.body):
+            raise ProtocolError(
+                f"the peer sent JSON with over {MAX_JSON_ITEMS} items,"
+                f" or over {MAX_JSON_CONTAINERS} arrays and objects"
+            )
         try:
             return orjson.loads(self.body)
         except orjson.JSONDecodeError:
@@ -70,6 +78,13 @@ class Decoder:
         self._max_packet_bytes = max_packet_bytes
         self._rest = bytearray()  # The start of one packet.
         self._expected = HEADER_BYTES  # No use looking at `_rest` before it is this long.
+
+    @property
+    def unfinished_bytes(self) -> int:
+        return len(self._rest)
+
+    def discard(self) -> None:
+        self._rest = bytearray()
 
     def feed(self, data: bytes) -> Iterator[Run]:
         """Yield the packets that `data` completes, up to the first bad header."""
@@ -135,6 +150,18 @@ def encode(
         parts.append(pack(flags, length, number))
         parts.append(body)
     return b"".join(parts)
+
+
+def count_json_items(body: bytes) -> tuple[int, int]:
+    """At least as many items, and as many arrays and objects, as parsing would make."""
+    return body.count(b",") + 1, body.count(b"[") + body.count(b"{")
+
+
+def has_too_many_items(body: bytes) -> bool:
+    if len(body) <= MAX_JSON_CONTAINERS:
+        return False
+    items, containers = count_json_items(body)
+    return items > MAX_JSON_ITEMS or containers > MAX_JSON_CONTAINERS
 
 
 def encode_json(value: object) -> bytes:

@@ -30,6 +30,8 @@ class Stream:
         self._error: NetworkError | None = None
         self._inbox: list[Packet] = []
         self._counted_bytes = 0  # This stream's share of the connection's inbox.
+        self._taken_bytes = 0  # The last batch, which its reader may hold until the next comes.
+        self._kept_bytes = 0
         self._ever_read = False
         self._arrival: asyncio.Future[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []  # The end wakes them all.
@@ -43,10 +45,16 @@ class Stream:
             self._arrival = asyncio.get_running_loop().create_future()
             await self._wait(self._arrival)
         packets, self._inbox = self._inbox, []
+        taken = self._counted_bytes
         self._uncount()
+        self._count_reader(taken, self._kept_bytes)
         if not packets and self._error is not None:
             raise self._error
         return packets
+
+    def count_kept(self, size: int) -> None:
+        """The reader now holds this much that it has made of the peer's packets."""
+        self._count_reader(self._taken_bytes, size)
 
     def send(self, bodies: Iterable[bytes], kind: BodyKind) -> None:
         """Queue one packet for each body. Follow it with `drain`."""
@@ -100,6 +108,7 @@ class Stream:
             self._error = NetworkError(reason)
 
     def finish(self, error: NetworkError | None) -> None:
+        self._count_reader(0, 0)
         self.ended, self._error = True, error
         self._on_end(self._number)
         for waiter in self._waiters:
@@ -113,6 +122,12 @@ class Stream:
         if self._counted_bytes:
             self._link.count_unread(-self._counted_bytes)
             self._counted_bytes = 0
+
+    def _count_reader(self, taken: int, kept: int) -> None:
+        if not self.ended:
+            change = taken + kept - self._taken_bytes - self._kept_bytes
+            self._taken_bytes, self._kept_bytes = taken, kept
+            self._link.count_served(change)
 
     async def _wait(self, waiter: asyncio.Future[None]) -> None:
         self._waiters.append(waiter)

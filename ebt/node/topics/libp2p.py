@@ -164,6 +164,7 @@ class Libp2pConnections:
     def _register(self, connection: "Connection", address: Multiaddr | None) -> Libp2pPeer:
         peer = Libp2pPeer(connection, address, key_name(connection.remote_peer))
         rival = self._live(peer.id)
+        connection.share(self._parts.connections.budget)
         connection.start(self._protocols, self._addresses(connection))
         self._open.add(connection)
         self._tasks.spawn(self._accompany(peer))

@@ -189,7 +189,7 @@ def test_json_that_javascript_takes_crosses(value):
     "body", [b"{", b"NaN", b'"\xff"', b"[" * 1025 + b"]" * 1025, b"[" * 10**6], ids=len
 )
 def test_bad_json_is_the_peers_fault(body):
-    with pytest.raises(ProtocolError, match=r"not valid JSON|nested too deeply"):
+    with pytest.raises(ProtocolError, match=r"not valid JSON|nested too deeply|arrays and objects"):
         Packet(BodyKind.JSON, body).json()
 
 
