@@ -28,6 +28,13 @@ class Witness:
         self.node = node
         # How far the victim has said that it stored each of our feeds.
         self.confirmed = {}
+        self._before = {}
+
+    def mark(self):
+        self._before = dict(self.confirmed)
+
+    async def has_news(self):
+        return self.confirmed != self._before
 
     async def write(self):
         node = self.node
@@ -87,9 +94,12 @@ async def test_nothing_acknowledged_is_lost(nodes, homes, tmp_path):
         async with Subject(home.path) as victim:
             await check_survivor(victim, witness, latest)
             receipts.write_text("")
+            witness.mark()
             syncing = asyncio.create_task(sync(victim))
             await victim.call(jobs.write_until_killed, receipts, kill)
             await eventually(has_written)
+            if kill % 2:
+                await eventually(witness.has_news)
             await asyncio.sleep(dice.uniform(0, 0.2))
             await victim.kill()
             syncing.cancel()

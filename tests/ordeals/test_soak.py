@@ -20,7 +20,7 @@ SECONDS = 900 if LONG else 0
 SAMPLES = 15 if LONG else 6
 REGULARS = 4
 # What the second half may add. The quick run ends while caches of recent messages still fill.
-RSS_SLACK, OBJECT_SLACK = (4 * MIB, 2000) if LONG else (8 * MIB, 3000)
+RSS_SLACK, OBJECT_SLACK = (3 * MIB, 1000) if LONG else (8 * MIB, 3000)
 
 
 class Visits:

@@ -14,14 +14,14 @@ class Lan(ExitStack):
 
     def __enter__(self):
         if not shutil.which("ip") or os.geteuid() != 0:
-            pytest.skip("network namespaces need root and iproute2, so LAN discovery is not tested")
+            pytest.skip("network namespaces need root and iproute2")
         self._hosts = 0
         try:
             self._switch = self._namespace()
             _ip("-n", self._switch, "link", "add", "bridge0", "up", "type", "bridge")
         except subprocess.CalledProcessError as error:
             self.close()
-            pytest.skip(f"no network namespace, so LAN discovery is not tested: {error.stderr}")
+            pytest.skip(f"cannot make a network namespace: {error.stderr}")
         return self
 
     def host(self, address):

@@ -5,6 +5,7 @@ It is forked from a server that has imported the package, so a start costs milli
 
 import asyncio
 import ctypes
+import functools
 import gc
 import logging
 import multiprocessing
@@ -21,6 +22,7 @@ from ebt_node import EbtError, Node
 LONG = bool(os.environ.get("EBT_NODE_LONG"))
 PATIENCE_SECONDS = 120
 MIB = 1 << 20
+_LRU_CACHE = type(functools.lru_cache(1)(len))
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["ebt_node.node.api", "psutil", "pytest"])
@@ -88,6 +90,7 @@ class Subject:
 
 
 async def vitals(node):
+    _empty_capped_caches()
     gc.collect()
     me = psutil.Process()
     status = Path("/proc/self/status").read_text()
@@ -111,6 +114,14 @@ async def eventually(look, seconds=PATIENCE_SECONDS):
         while not (found := await look()):
             await asyncio.sleep(0.05)
     return found
+
+
+def _empty_capped_caches():
+    """They take thousands of peers to fill, and until then they look like a leak."""
+    sys._clear_type_cache()
+    for cache in gc.get_objects():
+        if type(cache) is _LRU_CACHE and cache.cache_parameters()["maxsize"] is not None:
+            cache.cache_clear()
 
 
 def _main(pipe, home, log, namespace, headroom, options):
