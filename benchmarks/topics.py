@@ -147,7 +147,7 @@ def compare(count, size, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=10_000, help="messages in the burst")
+    parser.add_argument("--count", type=int, default=3000, help="messages in the burst")
     parser.add_argument("--size", type=int, default=256, help="bytes in a message, from 8")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--receive", nargs="+", help=argparse.SUPPRESS)

@@ -18,7 +18,7 @@ from ebt_node.node.waiting import Tasks, log
 INLINE_MESSAGES = 8
 INLINE_BYTES = 64 << 10
 # What one thread takes at a time, and what the validators of a topic are asked at once.
-BATCH_MESSAGES = 128
+BATCH_MESSAGES = 256
 # Leaves every router room for its own framing, so that whatever is accepted can be passed on.
 MAX_ENCODED_BYTES = MAX_FRAME_BYTES - 1024
 
