@@ -4,7 +4,9 @@ import asyncio
 import json
 import os
 import random
+import time
 
+from ebt_node.node import connections, redialling
 from tests.support.nodes import post
 
 _running = set()
@@ -54,3 +56,15 @@ async def contents(node, feed, log=None, start=1):
     """The id of each message, or the value of each entry, by sequence."""
     items = node.read(feed, log=log, start=start)
     return {item.sequence: item.value if log else item.id async for item in items}
+
+
+async def hurry_timers(node, ping_seconds, longest_backoff):
+    connections.PING_SECONDS = ping_seconds
+    redialling.MAX_DELAY_SECONDS = longest_backoff
+
+
+async def time_to_connect(node, host, port):
+    start = time.monotonic()
+    _, writer = await asyncio.open_connection(host, port)
+    writer.close()
+    return time.monotonic() - start

@@ -1,0 +1,101 @@
+"""Faults on the test's own network: nftables drops packets, and wirefilter delays them."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import eventually
+from tests.support.namespaces import Lan
+
+PORT = 8008
+
+
+class FaultyLan(Lan):
+    def __enter__(self):
+        _need("nft", "nftables")
+        self.namespaces = {}
+        return super().__enter__()
+
+    def host(self, address):
+        prefix = super().host(address)
+        self.namespaces[address] = prefix[-1]
+        return prefix
+
+    def partition(self, *sides):
+        for side in sides:
+            self._drop(side, f"ip saddr != {_set(side)}")
+
+    def lose(self, percent):
+        self._drop(self.namespaces, f"ip protocol tcp numgen random mod 100 < {percent}")
+
+    def freeze_connections(self):
+        """Those that are open carry nothing more, and neither end is told. New ones work."""
+        ends = [
+            line.split()[2].replace(":", " . ")
+            for name in self.namespaces.values()
+            for line in _run(name, "ss", "-Htn", "state", "established", f"dport = :{PORT}")
+        ]
+        matches = (f"ip {end}addr . tcp {end}port {_set(ends)}" for end in "sd")
+        self._drop(self.namespaces, *matches)
+        return len(ends)
+
+    def dropped(self):
+        rules = (_run(name, "nft", "list", "ruleset") for name in self.namespaces.values())
+        counted = (line for lines in rules for line in lines if "counter packets" in line)
+        return sum(int(line.split("counter packets")[1].split()[0]) for line in counted)
+
+    def heal(self):
+        for name in self.namespaces.values():
+            _run(name, "nft", "flush", "ruleset")
+
+    def delay(self, address, milliseconds, jitter):
+        """Both ways on this host's link, from now on. Jitter also reorders packets."""
+        _need("vde_switch", "vde-switch")
+        _need("wirefilter", "vde-wirefilter")
+        number = list(self.namespaces).index(address) + 1
+        near, far, bridge = f"near{number}", f"far{number}", f"bridge{number}"
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory())) / "hub"
+        steps = [
+            f"link add {bridge} up type bridge",
+            *(f"tuntap add {tap} mode tap" for tap in (near, far)),
+            f"link set {near} master {bridge} up",
+            f"link set {far} master bridge0 up",
+            f"link set port{number} master {bridge}",
+        ]
+        _run(self._switch, "ip", "-batch", "-", input="\n".join(steps))
+        self._start("vde_switch", "--hub", "--tap", near, "--sock", folder)
+        eventually((folder / "ctl").exists)
+        self._start("wirefilter", "-v", f"{folder}:tap://{far}", "-d", f"{milliseconds}+{jitter}")
+
+    def _drop(self, addresses, *matches):
+        rules = "".join(f"{match} counter drop; " for match in matches)
+        chain = f"chain in {{ type filter hook input priority 0; {rules}}}"
+        for address in addresses:
+            _run(
+                self.namespaces[address], "nft", "-f", "-", input=f"table ip faults {{\n{chain}\n}}"
+            )
+
+    def _start(self, *words):
+        quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+        command = ["ip", "netns", "exec", self._switch, *words]
+        process = self.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **quiet))
+        self.callback(process.kill)
+
+
+def _need(program, package):
+    if not shutil.which(program):
+        pytest.skip(f"this network fault needs {program}, from the package {package}")
+
+
+def _set(items):
+    return f"{{ {', '.join(items)} }}"
+
+
+def _run(namespace, *words, input=None):
+    command = ["ip", "netns", "exec", namespace, *words]
+    done = subprocess.run(command, input=input, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
