@@ -5,11 +5,12 @@ import contextlib
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from ebt_node.errors import NetworkError, StorageError
 from ebt_node.node.connections import Connections
 from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Traffic
+from ebt_node.node.peer import Peer, Traffic
 from ebt_node.node.pub.history_fetching import HistorySession
 from ebt_node.node.replicating import Replication
 from ebt_node.node.session import BaseSession
@@ -90,22 +91,12 @@ class Levelling:
                 return
 
     async def _next_session(self) -> BaseSession:
-        peers, replication, changed = (
-            self._connections.peers,
-            self._replication,
-            self._ledger.changed,
-        )
+        replication, changed = self._replication, self._ledger.changed
         while True:
-            self._peer = peer = peers.get(self._peer_id, self._peer)
+            self._peer = peer = self._connections.peers.get(self._peer_id, self._peer)
             if peer is None:
                 raise NetworkError(f"{self._peer_id} is not connected; connect to it first")
-            await changed.until(
-                lambda peer=peer: (
-                    self._peer_id in replication.sessions  # type: ignore[misc]
-                    or peer in replication.failures
-                    or peers.get(self._peer_id) is not peer
-                )
-            )
+            await changed.until(partial(self._has_answered, peer))
             if (session := replication.sessions.get(self._peer_id)) is not None:
                 self._used.add(session.peer)
                 self._peer, self._session = session.peer, session
@@ -115,18 +106,31 @@ class Levelling:
                 cause = reason or peer.connection.error or "it hung up; it may block you"
                 raise NetworkError(f"the sync with {self._peer_id} was cut short: {cause}")
 
+    def _has_answered(self, peer: Peer) -> bool:
+        """With a session, a refusal, or the end of this connection."""
+        return (
+            peer.id in self._replication.sessions
+            or peer in self._replication.failures
+            or self._connections.peers.get(peer.id) is not peer
+        )
+
     async def _level_native(self, session: BaseSession) -> None:
         link = session.link
+
+        def is_answered(probe: int) -> bool:
+            # Another wait on this link may have sent a later probe, which supersedes ours.
+            return link.level_at is not None and link.level_at >= probe
+
         link.level_at = None
         while True:
             await self._locally_level(session)
             self._finished = self._ledger.now()
-            if link.level_at == link.asked:
+            if is_answered(link.asked):
                 return
-            probe = link.asked
             self._ledger.ebt.probe(link)
+            answered = partial(is_answered, link.asked)
             self._ledger.react()
-            await self._until(session, lambda probe=probe: link.level_at == probe)  # type: ignore[misc]
+            await self._until(session, answered)
 
     async def _level_classic(self, session: BaseSession) -> None:
         seen, mark, moved_at = None, self._mark(), self._ledger.now()

@@ -97,7 +97,7 @@ async def changes(
         if not live:
             return
         if ledger.store.writable:
-            await ledger.changed.until(lambda seen=appends: ledger.closed or ledger.appends > seen)  # type: ignore[misc]
+            await ledger.changed.until(lambda: ledger.closed or ledger.appends > appends)  # noqa: B023
         else:
             await asyncio.sleep(POLL_SECONDS)
 

@@ -160,3 +160,15 @@ async def test_progress_ends_at_the_total(nodes):
     assert bob.progress() == (1, 51, 51)
     status = await bob.status()
     assert (status.feeds, status.messages, status.peers, status.forks) == (2, 51, 0, 0)
+
+
+async def test_several_waits_on_one_link_all_end_though_messages_keep_coming(nodes):
+    ann, bob = await nodes.several(2)
+    await bob.request(ann.id)
+    await ann.connect(bob.address)
+    waits = []
+    for number in range(30):
+        waits.append(asyncio.create_task(ann.caught_up(bob.id)))
+        await ann.publish(post(number))
+    await asyncio.gather(*waits, ann.caught_up(bob.id))
+    assert head(bob, ann.id) == 30
