@@ -1,0 +1,67 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import COMMAND
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
+def examples():
+    """Each Python block that is followed by a block of its output."""
+    for page in PAGES:
+        blocks = FENCED.findall(page.read_text())
+        for (kind, code), (next_kind, output) in pairwise(blocks):
+            if (kind, next_kind) == ("python", "output"):
+                yield pytest.param(code, output, id=page.name)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("code", "output"), list(examples()))
+def test_an_example_prints_what_its_page_says(code, output, tmp_path):
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", FENCED.sub("", page.read_text())):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.slow
+def test_the_tutorial_works_as_written(homes):
+    blocks = [code for _, code in FENCED.findall((ROOT / "docs" / "tutorial.md").read_text())]
+    serving = blocks.index("ebt-node --home ann serve\n")
+    ann = homes("ann")
+
+    def run(script, **variables):
+        path = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
+        environment = os.environ | variables | {"PATH": path}
+        command = ["bash", "-euo", "pipefail", "-c", "".join(script)]
+        return subprocess.check_output(command, cwd=ann.path.parent, env=environment, text=True)
+
+    run(blocks[:serving])
+    output = run(blocks[serving + 1 :], ANN=ann.id, ADDRESS=ann.serve().address)
+    assert "refused, as it should be" in output
