@@ -98,6 +98,12 @@ def run_pool(path):
         print(json.dumps({"good": sum(pool.starmap(verify_range, ranges, 1))}))
 
 
+def family_of(process):
+    with suppress(psutil.Error):
+        return [process, *process.children(recursive=True)]
+    return []
+
+
 def measure(*command):
     """What a command prints, its wall and CPU seconds, and the peak MiB of it and of its JVM."""
     started, cpu, peaks = time.monotonic(), {}, Counter()
@@ -105,8 +111,8 @@ def measure(*command):
         top = psutil.Process(child.pid)
         while child.poll() is None:
             # Sampled, since nobody waits for Spark's workers, and so no total holds their time.
-            with suppress(psutil.Error):
-                for process in [top, *top.children(recursive=True)]:
+            for process in family_of(top):
+                with suppress(psutil.Error):
                     cpu[process] = sum(process.cpu_times()[:2])
                     kind = "driver" if process == top else process.name()
                     peaks[kind] = max(peaks[kind], process.memory_info().rss >> 20)

@@ -3,7 +3,7 @@
 import signal
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import wraps
 from pathlib import Path
 from threading import Event
@@ -92,9 +92,10 @@ def stream(job: "Job", folder: Path, once: bool) -> None:
         if not once:
             job.app.out.result(counts, ", ".join(f"{name} {n:,}" for name, n in counts.items()))
 
-    with job.spark() as spark:
+    with job.spark() as spark, ExitStack() as handlers:
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stopping.set())
+            before = signal.signal(number, lambda *_: stopping.set())
+            handlers.callback(signal.signal, number, before)
         streaming.stream(
             spark, job.lake, folder, once=once, on_batch=on_batch, should_stop=stopping.is_set
         )

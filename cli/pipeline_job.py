@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from ebt_node.cli.app import App
-from ebt_node.cli.output import count
+from ebt_node.cli.output import count, safe
 from ebt_node.web.operations import archives, reading
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.5
 
 _log = logging.getLogger("ebt_node.pipeline")
+_SILENCE = logging.NullHandler()
 
 
 class _Stages(logging.Handler):
@@ -38,7 +39,7 @@ class _Stages(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno > logging.INFO:
-            self._bar.console.print(record.getMessage(), markup=False, soft_wrap=True)
+            self._bar.console.print(safe(record.getMessage()), soft_wrap=True)
         else:
             self._bar.update(self._task, description=record.getMessage())
             self.set_share(getattr(record, "share", None))
@@ -61,7 +62,7 @@ class Job:
         on_terminal = sys.stderr.isatty()
         # A copy of the descriptor, since Spark's log takes the original while the JVM starts.
         file = os.fdopen(os.dup(sys.stderr.fileno()), "w") if on_terminal else sys.stderr
-        console = Console(file=file, highlight=False)
+        console = Console(file=file, markup=False, emoji=False, highlight=False)
         text = TextColumn("{task.description}", markup=False)
         columns = SpinnerColumn(), text, BarColumn(24), TimeElapsedColumn()
         bar = Progress(
@@ -71,10 +72,10 @@ class Job:
             disable=not on_terminal,
             redirect_stdout=sys.stdout.isatty() and not self.app.out.as_json,
         )
-        # Py4J and PySpark log each failure that they also raise.
-        for name in ("py4j", "pyspark", "SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        # Py4J and PySpark log each failure that they also raise, Ctrl-C included.
+        logging.getLogger().addHandler(_SILENCE)
+        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
             logging.getLogger(name).disabled = True
-            logging.getLogger(name).setLevel(logging.CRITICAL)
         with bar:
             stages = _Stages(bar)
             _log.setLevel(logging.INFO)

@@ -47,6 +47,8 @@ def heads_of(home: Home) -> dict[str, int]:
 
     async def read() -> dict[str, int]:
         async with open_home(home, wait=WAIT_SECONDS) as opened:
+            if opened.created:
+                _log.warning("Made a new identity, %s, in %s", opened.identity.id, home.path)
             heads = await opened.store.read(reading.heads)
         return {feed: head.sequence for feed, head in heads.items()}
 

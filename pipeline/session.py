@@ -15,7 +15,7 @@ from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
 
-from py4j.protocol import Py4JError
+from py4j.protocol import Py4JError, Py4JNetworkError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
@@ -52,7 +52,7 @@ _ON_ONE_MACHINE = {
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
 _OUR_ERROR = re.compile(r"^\s*ebt_node\.[\w.]+Error: (.+)", re.MULTILINE)
-_ANY_ERROR = re.compile(r"^(?:Caused by: |: |\s*)([\w.]+(?:Error|Exception): .+)", re.MULTILINE)
+_ANY_ERROR = re.compile(r"(?:^\s*|: |\" )([\w.]+(?:Error|Exception): .+)", re.MULTILINE)
 
 
 @contextmanager
@@ -79,9 +79,13 @@ def spark_session(
             yield spark
         finally:
             spark.stop()
-    except (PySparkException, Py4JError) as error:
-        log = None
-        raise PipelineError(f"Spark failed: {cause_of(error)} (its log is {name})") from error
+    except (PySparkException, Py4JError, ConnectionRefusedError) as error:
+        log, text = None, str(error)
+        if "JAVA_GATEWAY_EXITED" in text:  # Only the log says why the JVM would not start.
+            text = Path(name).read_text(errors="replace") or text
+        elif isinstance(error, Py4JNetworkError | ConnectionRefusedError):
+            text = "its JVM ended, perhaps for lack of memory"
+        raise PipelineError(f"Spark failed: {_cause_in(text)} (its log is {name})") from error
     finally:
         if log:
             log.unlink(missing_ok=True)
@@ -92,12 +96,11 @@ def ship_code(spark: SparkSession) -> None:
     spark.sparkContext.addPyFile(str(_zipped_code()))
 
 
-def cause_of(error: BaseException) -> str:
+def _cause_in(text: str) -> str:
     """The one line that matters among the stack traces of two languages."""
-    text = str(error)
     if ours := _OUR_ERROR.findall(text):
         return str(ours[-1])
-    lines = _ANY_ERROR.findall(text) or text.strip().splitlines()[:1] or [type(error).__name__]
+    lines = _ANY_ERROR.findall(text) or text.strip().splitlines()[:1] or ["it gave no cause"]
     return str(lines[-1])[:MAX_CAUSE_CHARACTERS]
 
 

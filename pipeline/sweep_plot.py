@@ -18,6 +18,7 @@ Figures = Mapping[str, tuple[float, float, float]]
 Summary = Sequence[tuple[Mapping[str, str], Figures]]
 
 _USUAL = ("redundancy", "latency_ms.p50", "latency_ms.p99", "last_hop", "duplicates", "notes")
+_MAX_TICKS = 8
 _MARKERS = "osD^vP"
 
 
@@ -58,6 +59,8 @@ def draw(path: Path, title: str, summary: Summary, wanted: Sequence[str]) -> Non
             for index, (label, line) in enumerate(list(lines.items())[:MAX_LINES]):
                 _draw_line(panel, line, metric, bool(numeric), index, label)
             panel.set(title=metric, xlabel=across)
+            if numeric and len(values[across]) <= _MAX_TICKS:
+                panel.set_xticks([float(value) for value in values[across]])
             panel.set_ylim(0, 1.08 * panel.get_ylim()[1])
         for panel in axes[len(metrics) :]:
             panel.set_visible(False)

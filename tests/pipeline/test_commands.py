@@ -1,4 +1,4 @@
-"""The commands. Only two tests pay for JVMs of their own: one kills it, and one needs a cluster."""
+"""The commands. A test pays for a JVM of its own only to see it fail or die, or for a cluster."""
 
 import json
 import os
@@ -72,6 +72,13 @@ def test_without_java_one_line_says_how_to_install_it(homes, tmp_path):
     assert "needs Java 17" in line and "apt install" in line
 
 
+def test_a_failure_of_spark_is_one_line_with_its_cause(homes, tmp_path):
+    words = "pipeline", "ingest", __file__, "--master", "nonsense"
+    line = homes("ann").fails(*words, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)})
+    [log] = tmp_path.glob("ebt-node-spark-*.log")
+    assert "Master must" in line and str(log) in line
+
+
 def test_without_pyspark_one_line_says_how_to_install_it():
     script = "import sys; sys.modules['pyspark'] = None; from ebt_node.cli.main import main; main()"
     command = [sys.executable, "-c", script, "pipeline", "ingest", __file__]
@@ -85,7 +92,9 @@ def test_a_stream_that_is_killed_and_restarted_leaves_the_lake_equal(spark, home
     home, lake = homes("ann"), tmp_path / "lake"
     home.serve()
     home.run("publish", "before")
-    stream = home.start("pipeline", "stream", home.path, "--lake", lake, "--json", *QUICK)
+    words = "pipeline", "stream", home.path, "--lake", lake, "--json", *QUICK
+    scratch = f"--conf=spark.local.dir={tmp_path}"  # A killed job cannot tidy up.
+    stream = home.start(*words, scratch, env=os.environ | {"TMPDIR": str(tmp_path)})
     assert json.loads(stream.stdout.readline())["added"] == 1
 
     home.run("publish", "--file", "-", input='{"type": "post"}\n' * 50)
