@@ -7,6 +7,9 @@ INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-
 EDITABLE := --config-settings editable_mode=strict --editable
 SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
 
+# Without cached bytecode, each of the many commands that the tests run compiles the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test quick lint install dev clean FORCE
 
 demo: install

@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import AsyncExitStack
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
 from ebt_node import Node
@@ -24,9 +25,15 @@ def now_ms():
     return time.monotonic() * 1000
 
 
-def peak_mib():
-    """Not getrusage, whose peak includes what the parent held when it forked."""
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+def usage():
+    """Of this process and its children. Not getrusage, whose peak includes the parent's."""
+    children = (path.read_text().split() for path in Path("/proc/self/task").glob("*/children"))
+    cpu, peak = 0, 0
+    for process in (Path("/proc", name) for name in ("self", *chain(*children))):
+        ticks = (process / "stat").read_text().rpartition(")")[2].split()[11:13]
+        cpu += sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+        peak += int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) / 1024
+    return {"cpu_s": cpu, "peak_rss_mb": peak}
 
 
 class Commands:
@@ -78,7 +85,7 @@ class Commands:
 
     async def stats(self):
         peers = (await self.node.status()).peers
-        return {"cpu_s": time.process_time(), "peak_rss_mb": peak_mib(), "peers": peers}
+        return usage() | {"peers": peers}
 
     async def stop(self):
         pass

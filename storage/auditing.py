@@ -1,10 +1,9 @@
 """Checks a whole store from scratch, in bounded memory, and changes nothing."""
 
-import os
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,11 +26,11 @@ from ebt_node.storage.formats import format_of
 from ebt_node.storage.logs import SEAL_WINDOW
 from ebt_node.storage.mentions import Mentions
 from ebt_node.storage.records import EMPTY, Head, Record
+from ebt_node.storage.signatures import Verifiers
 from ebt_node.storage.statements import Statements
 
 BATCH_BYTES = 256 << 10
 BATCH_FEEDS = 1000
-MAX_THREADS = 4
 
 # Gets what is done and the total. It may raise, to stop the work.
 Tick = Callable[[int, int], object]
@@ -161,12 +160,11 @@ def _check_file(db: sqlite3.Connection, findings: Findings) -> None:
 
 
 def _checked_pieces(db: sqlite3.Connection) -> Iterator[tuple[_Piece, list[Record], str | None]]:
-    threads = min(os.cpu_count() or 1, MAX_THREADS)
     pending: deque[Future[list[tuple[_Piece, list[Record], str | None]]]] = deque()
-    with ThreadPoolExecutor(threads, "ebt-node-verify") as pool:
+    with Verifiers() as pool:
         for batch in _batches(db):
             pending.append(pool.submit(_check_batch, batch))
-            if len(pending) > 2 * threads:
+            if len(pending) > 2 * pool.threads:
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()

@@ -4,7 +4,7 @@ import hmac
 import re
 from binascii import a2b_base64
 from codecs import utf_16_le_encode
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import Any, TypeGuard
 
@@ -12,8 +12,9 @@ import orjson
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage import canonical, ids
-from ebt_node.storage.identity import Identity, verifies
+from ebt_node.storage.identity import Identity
 from ebt_node.storage.records import Checked, FeedFormat, Record
+from ebt_node.storage.signatures import Claim, verifies, verify_all
 
 # Lengths are in UTF-16 code units, as JavaScript counts them.
 MAX_MESSAGE_LENGTH = 8192
@@ -35,20 +36,7 @@ _BOXED = re.compile(
 
 class _Classic:
     def check(self, feed: str, bodies: Sequence[bytes]) -> Checked:
-        # Reading and verifying alternate, so a thread holds the GIL for microseconds at a time.
-        records: list[Record] = []
-        try:
-            key = ids.public_key(feed)
-            for body in bodies:
-                record, signature, signed = _read(body, feed)
-                if records:
-                    check_follows(record, records[-1].last, records[-1].id)
-                if not verifies(key, signature, signed):
-                    raise _forged(record)
-                records.append(record)
-        except InvalidInputError as error:
-            return Checked(records, InvalidMessageError(str(error)))
-        return Checked(records)
+        return check_runs([(feed, bodies)])[0]
 
     def parse(self, body: bytes) -> Record:
         return _read(body)[0]
@@ -62,6 +50,20 @@ class _Classic:
 
 
 CLASSIC: FeedFormat = _Classic()
+
+
+def check_runs(runs: Iterable[tuple[str, Sequence[bytes]]]) -> list[Checked]:
+    """`check` for each (feed, bodies), with all their signatures verified in one go."""
+    claims: list[Claim] = []
+    read = [_read_run(feed, bodies, claims) for feed, bodies in runs]
+    verdicts, start, checked = verify_all(claims), 0, []
+    for run in read:
+        forged = verdicts.find(0, start, start + len(run.records)) - start
+        start += len(run.records)
+        if forged >= 0:
+            run = Checked(run.records[:forged], _forged(run.records[forged]))
+        checked.append(run)
+    return checked
 
 
 def check_one(body: bytes, signing_key: bytes | None = None) -> Record:
@@ -132,6 +134,22 @@ def create(
 def hash_of(pretty: bytes) -> bytes:
     """The id of the message whose `canonical.pretty` form this is."""
     return sha256(_low_bytes(pretty)).digest()
+
+
+def _read_run(feed: str, bodies: Sequence[bytes], claims: list[Claim]) -> Checked:
+    """The well-formed start of a run. Adds to `claims` what must verify for each record."""
+    records: list[Record] = []
+    try:
+        key = ids.public_key(feed)
+        for body in bodies:
+            record, signature, signed = _read(body, feed)
+            if records:
+                check_follows(record, records[-1].last, records[-1].id)
+            records.append(record)
+            claims.append((key, signature, signed))
+    except InvalidInputError as error:
+        return Checked(records, InvalidMessageError(str(error)))
+    return Checked(records)
 
 
 def _read(body: bytes, feed: str | None = None) -> tuple[Record, bytes, bytes]:

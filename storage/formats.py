@@ -1,10 +1,18 @@
 """Which format a feed has."""
 
-from ebt_node.storage.classic import CLASSIC
+from collections.abc import Sequence
+
+from ebt_node.storage import classic
 from ebt_node.storage.ids import is_log
 from ebt_node.storage.logs import LOGS
-from ebt_node.storage.records import FeedFormat
+from ebt_node.storage.records import Checked, FeedFormat
 
 
 def format_of(feed_key: str) -> FeedFormat:
-    return LOGS if is_log(feed_key) else CLASSIC
+    return LOGS if is_log(feed_key) else classic.CLASSIC
+
+
+def check_runs(runs: Sequence[tuple[str, Sequence[bytes]]]) -> list[Checked]:
+    """`check` for each (feed, bodies). Many short runs cost no more than one long one."""
+    main = iter(classic.check_runs(run for run in runs if not is_log(run[0])))
+    return [LOGS.check(feed, bodies) if is_log(feed) else next(main) for feed, bodies in runs]

@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from nacl.bindings import crypto_sign_open
-from nacl.exceptions import BadSignatureError
 from nacl.signing import SigningKey
 
 from ebt_node.errors import InvalidInputError, StorageError
@@ -47,15 +45,6 @@ class Identity:
     def sign(self, data: bytes) -> bytes:
         """The 64-byte signature of `data`."""
         return self.signing_key.sign(data).signature
-
-
-def verifies(public_key: bytes, signature: bytes, data: bytes) -> bool:
-    """The caller ensures a key of 32 bytes and a signature of 64. Releases the GIL."""
-    try:
-        crypto_sign_open(signature + data, public_key)
-    except BadSignatureError:
-        return False
-    return True
 
 
 def read_secret(path: str | os.PathLike[str]) -> Identity:

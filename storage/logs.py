@@ -17,8 +17,9 @@ from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage import ids
 from ebt_node.storage.canonical import MAX_SAFE_INTEGER
 from ebt_node.storage.classic import check_follows
-from ebt_node.storage.identity import Identity, verifies
+from ebt_node.storage.identity import Identity
 from ebt_node.storage.records import Checked, FeedFormat, Record
+from ebt_node.storage.signatures import verifies
 from ebt_node.storage.values import MAX_ENTRY_BYTES as MAX_ENTRY_BYTES
 from ebt_node.storage.values import pack, split
 

@@ -9,7 +9,7 @@ from ebt_node.errors import InvalidMessageError
 from ebt_node.storage import classic, ids
 from ebt_node.storage.archive import Found
 from ebt_node.storage.logs import LOGS, SEAL_WINDOW, covered_ids, not_covered
-from ebt_node.storage.records import Record
+from ebt_node.storage.records import Checked, Record
 
 BATCH_BYTES = 256 << 10
 
@@ -76,9 +76,14 @@ class Sorter:
 
 def check(batch: list[Candidate]) -> Verdicts:
     verdicts = Verdicts()
+    messages = ((one.feed, [one.body]) for one in batch if not ids.is_log(one.feed))
+    next_message = iter(classic.check_runs(messages)).__next__
     for feed, candidates in groupby(batch, lambda candidate: candidate.feed):
-        read = [found for one in candidates if (found := _read(one, verdicts)) is not None]
-        verdicts.runs += _valid_runs(feed, read, verdicts) if ids.is_log(feed) else _runs(read)
+        is_log, read = ids.is_log(feed), []
+        for candidate in candidates:
+            # A block's signature waits for its run.
+            read += _filed(candidate, _parsed(candidate) if is_log else next_message(), verdicts)
+        verdicts.runs += _valid_runs(feed, read, verdicts) if is_log else _runs(read)
     return verdicts
 
 
@@ -111,20 +116,26 @@ def _valid_runs(feed: str, blocks: _Run, verdicts: Verdicts) -> list[_Run]:
     return [checked for run in runs if (checked := _vouched_for(feed, run, verdicts))]
 
 
-def _read(candidate: Candidate, verdicts: Verdicts) -> tuple[Record, list[int]] | None:
-    """A message is authenticated here. A block's signature waits for its run."""
+def _parsed(block: Candidate) -> Checked:
     try:
-        record = (LOGS.parse if ids.is_log(candidate.feed) else classic.check_one)(candidate.body)
+        return Checked([LOGS.parse(block.body)])
     except InvalidMessageError as error:
-        verdicts.rejected += [(line, str(error)) for line, _ in candidate.lines]
-        return None
+        return Checked([], error)
+
+
+def _filed(candidate: Candidate, checked: Checked, verdicts: Verdicts) -> _Run:
+    """The candidate's record, if it is good, with the lines that give it its true id."""
+    if not checked.records:
+        verdicts.rejected += [(line, str(checked.error)) for line, _ in candidate.lines]
+        return []
+    (record,) = checked.records
     lines = []
     for line, claimed_id in candidate.lines:
         if claimed_id in (None, record.id):
             lines.append(line)
         else:
             verdicts.rejected.append((line, 'the "key" is not the id of the message'))
-    return (record, lines) if lines else None
+    return [(record, lines)] if lines else []
 
 
 def _vouched_for(feed: str, run: _Run, verdicts: Verdicts) -> _Run:

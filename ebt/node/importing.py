@@ -80,7 +80,7 @@ class Import:
             checking.append(
                 asyncio.wrap_future(self._ledger.verifiers.submit(sorting.check, batch))
             )
-            if len(checking) > 2 * self._ledger.threads:
+            if len(checking) > 2 * self._ledger.verifiers.threads:
                 await self._store(await checking.popleft())
         while checking:
             await self._store(await checking.popleft())

@@ -14,7 +14,7 @@ from ebt_node.node.ledger import Ledger, now_ms
 from ebt_node.node.peer import Peer
 from ebt_node.node.waiting import Signal, Tasks, log
 from ebt_node.storage import writing
-from ebt_node.storage.formats import format_of
+from ebt_node.storage.formats import check_runs
 from ebt_node.storage.records import Checked
 from ebt_node.storage.writing import Appended
 
@@ -168,4 +168,4 @@ def _batches(peer: Peer, runs: list[Run]) -> Iterator[_Batch]:
 
 
 def _check(batch: _Batch) -> list[Checked]:
-    return [format_of(run.feed).check(run.feed, run.bodies) for run in batch.runs]
+    return check_runs([(run.feed, run.bodies) for run in batch.runs])

@@ -1,12 +1,10 @@
 """What the node holds, and all that must learn of it when that changes."""
 
 import asyncio
-import os
 import sqlite3
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Self
 
@@ -19,14 +17,13 @@ from ebt_node.replication.outbox import Read
 from ebt_node.storage import forks, ids, peers, reading
 from ebt_node.storage.reading import Span
 from ebt_node.storage.records import Head
+from ebt_node.storage.signatures import Verifiers
 from ebt_node.storage.store import Store
 from ebt_node.storage.writing import Appended
 
 # The latest small run of this many feeds stays in memory, so a live message is sent with no read.
 RECENT_FEEDS = 256
 RECENT_BYTES = 16 << 10
-# More threads than this only wait for the GIL.
-MAX_VERIFYING_THREADS = 4
 
 
 def now_ms() -> int:
@@ -48,8 +45,7 @@ class Ledger:
         self.committer = Committer(store)
         self.ebt = Ebt(own_id, heads, config.replication, ids.author_of)
         self.interests = interests.Interests(self.ebt, stored, config.hops, config.logs, self.now)
-        self.threads = min(os.cpu_count() or 1, MAX_VERIFYING_THREADS)
-        self.verifiers = ThreadPoolExecutor(self.threads, "ebt-node-verify")
+        self.verifiers = Verifiers()
         # Fires after anything that the replicator, or a reader, may care about.
         self.changed = Signal()
         # Called first, in this order, whenever `changed` fires.

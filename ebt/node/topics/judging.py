@@ -75,7 +75,7 @@ class Judge:
         running: deque[asyncio.Future[list[Ruling]]] = deque()
         try:
             while running or self._unverified:
-                while self._unverified and len(running) < ledger.threads:
+                while self._unverified and len(running) < ledger.verifiers.threads:
                     batch = self._next_batch()
                     running.append(loop.run_in_executor(ledger.verifiers, self._verify, batch))
                 self._verified(await running.popleft())
