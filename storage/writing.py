@@ -4,16 +4,19 @@ A record, its feed's head and what it says about the follow graph always change 
 """
 
 import sqlite3
-import zlib
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from zlib import crc32
 
 from ebt_node.storage import forks, ids, reading, statements
 from ebt_node.storage.formats import format_of
 from ebt_node.storage.records import EMPTY, Head, Record
 
 ID_PREFIX_BYTES = 6
+# Each statement gives the GIL up and takes it back, which costs more than a row does.
+ROWS_A_STATEMENT = 32
 
 
 @dataclass(slots=True)
@@ -141,28 +144,27 @@ def _insert(
 ) -> Appended:
     feed = new[0].feed
     is_log = ids.is_log(feed)
-    db.executemany(
-        "INSERT INTO records (feed, sequence, entries, received, sealed, id_prefix, checksum, body)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        [
-            (
-                row,
-                record.last,
-                record.last - record.first + 1,
-                now_ms,
-                int(record.sealed),
-                None if is_log else id_prefix(record.id),
-                zlib.crc32(record.body),
-                record.body,
-            )
-            for record in new
-        ],
-    )
+    for start in range(0, len(new), ROWS_A_STATEMENT):
+        some = new[start : start + ROWS_A_STATEMENT]
+        values: list[object] = []
+        for _, first, last, digest, _, body, sealed, _ in some:
+            prefix = None if is_log else id_prefix(digest)
+            values += row, last, last - first + 1, now_ms, int(sealed), prefix, crc32(body), body
+        db.execute(_insert_records(len(some)), values)
     head = Head(new[-1].last, new[-1].id, held.first)
     if keep:
         head = _trim(db, row, head, keep)
     _set_head(db, row, head, sum([len(record.body) for record in new]))
     return Appended(feed, head, new, said=statements.index(db, row, () if is_log else new))
+
+
+@cache
+def _insert_records(count: int) -> str:
+    # A failure undoes the whole transaction, so OR FAIL spares SQLite a journal for the statement.
+    return (
+        "INSERT OR FAIL INTO records"
+        " (feed, sequence, entries, received, sealed, id_prefix, checksum, body) VALUES "
+    ) + ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?)"] * count)
 
 
 def _trim(db: sqlite3.Connection, row: int, held: Head, keep: int) -> Head:
