@@ -127,8 +127,10 @@ def create(
     if isinstance(content, str) and not content.endswith((".box", ".box2")):
         raise _bad_content()
     _check_portable(content)
-    value["signature"] = ids.to_base64(identity.sign(signed)) + ".sig.ed25519"
-    return _read(canonical.compact(value), identity.id)[0]
+    signature = ids.to_base64(identity.sign(signed)).encode()
+    # Built from the signed bytes, since the caller may be changing `content` on another thread.
+    body = b'%b,"signature":"%b.sig.ed25519"}' % (signed.removesuffix(b"\n}"), signature)
+    return _read(body, identity.id)[0]
 
 
 def hash_of(pretty: bytes) -> bytes:

@@ -179,3 +179,14 @@ def test_ssb_validate_accepts_our_messages_with_our_ids():
         [record.body.decode() for record in records],
     )
     assert theirs == [ids.message_id(record.id) for record in records]
+
+
+def test_content_that_changes_while_it_is_signed_is_stored_as_it_was_signed(monkeypatch):
+    """Signing runs on SQLite's thread, while the app's own code goes on."""
+    content, sign = {"type": "post", "text": "before"}, type(ANN).sign
+    monkeypatch.setattr(
+        type(ANN), "sign", lambda self, data: content.update(text="after") or sign(self, data)
+    )
+    record = classic.create(ANN, None, 1, content, 1000)
+    assert CLASSIC.is_signed(record.body)
+    assert record.content["text"] == "before"
