@@ -87,7 +87,7 @@ def find(db: sqlite3.Connection, records: Sequence[Record], held_to: int) -> Pro
 def keep(db: sqlite3.Connection, proof: Proof, peer: str | None) -> None:
     """Store the proof unless a better one is held, and note the peer as on the other branch."""
     db.execute(
-        "INSERT INTO forks VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE"
+        "INSERT INTO forks VALUES (?, ?, ?, ?) ON CONFLICT (feed) DO UPDATE"
         " SET sequence = excluded.sequence, exact = excluded.exact, proof = excluded.proof"
         " WHERE (excluded.sequence, NOT excluded.exact) < (sequence, NOT exact)",
         (proof.feed, proof.sequence, proof.exact, msgpack.packb([proof.ours, proof.theirs])),

@@ -50,7 +50,7 @@ def known(db: sqlite3.Connection) -> list[KnownPeer]:
 def set_address(db: sqlite3.Connection, peer: str, address: str | None) -> None:
     db.execute(
         "INSERT INTO peers (key, address) VALUES (?, ?)"
-        " ON CONFLICT DO UPDATE SET address = excluded.address",
+        " ON CONFLICT (key) DO UPDATE SET address = excluded.address",
         (peer, address),
     )
 

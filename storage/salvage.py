@@ -34,7 +34,10 @@ def rebuild(source: Path, target: Path, tick: Tick) -> None:
             with patched.open("r+b") as file:
                 file.write(first_page)
             old = stack.enter_context(closing(_connect(patched)))
-        tables = "SELECT name, wr FROM pragma_table_list WHERE name NOT LIKE 'sqlite_%'"
+        tables = (
+            "SELECT name, sql LIKE '%WITHOUT ROWID' FROM sqlite_master"
+            " WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
+        )
         with database.transaction(new):
             for table, keyed in new.execute(tables).fetchall():
                 names = [column[1] for column in new.execute(f"PRAGMA table_info({table})")]
