@@ -14,6 +14,7 @@ from ebt_node.node.peer import Peer, Traffic
 from ebt_node.node.pub.history_fetching import HistorySession
 from ebt_node.node.replicating import Replication
 from ebt_node.node.session import BaseSession
+from ebt_node.storage.writing import Appended
 
 # A classic peer never says that it is done. ssb-db2 holds messages for up to 375 ms.
 QUIET_SECONDS = 0.5
@@ -50,6 +51,7 @@ class Levelling:
         self._peer = connections.peers.get(peer_id)
         self._session = replication.sessions.get(peer_id)
         self._used = {self._peer} if self._peer else set()
+        self._arrivals = 0
         self._before = self._peer.traffic() if self._peer else Traffic()
 
     def result(self) -> SyncResult:
@@ -60,6 +62,7 @@ class Levelling:
     async def wait(self, timeout: float, on_progress: Callable[[], object] | None = None) -> None:
         """Fails after `timeout` seconds in which nothing moved."""
         waiting = asyncio.create_task(self._until_level())
+        self._ledger.on_stored.append(self._count_arrival)
         try:
             mark, moved_at = self._mark(), self._ledger.now()
             while not (await asyncio.wait([waiting], timeout=min(POLL_SECONDS, timeout)))[0]:
@@ -74,6 +77,7 @@ class Levelling:
                     )
             waiting.result()
         finally:
+            self._ledger.on_stored.remove(self._count_arrival)
             waiting.cancel()
 
     async def _until_level(self) -> None:
@@ -180,13 +184,18 @@ class Levelling:
     def _is_connected(self) -> bool:
         return self._peer_id in self._connections.peers
 
+    def _count_arrival(self, appended: Appended) -> None:
+        """What this peer holds counts, whoever sent it. Other feeds' traffic hides no stall."""
+        clock = self._session.link.clock if self._session else {}
+        self._arrivals += clock.get(appended.feed, 0) >= appended.head.sequence
+
     def _mark(self) -> tuple[int, ...]:
         """Changes when messages move or are confirmed. Mere chatter is no progress."""
         if self._session is None:
             return ()
         link, peer = self._session.link, self._session.peer
         unconfirmed = sum(last - link.clock[feed] for feed, last in link.sent.items())
-        return self._ledger.appends, peer.sent, peer.steps, len(link.clock), unconfirmed
+        return self._arrivals, peer.sent, peer.steps, len(link.clock), unconfirmed
 
 
 class _SessionEndedError(Exception):

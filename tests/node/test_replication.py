@@ -172,3 +172,16 @@ async def test_several_waits_on_one_link_all_end_though_messages_keep_coming(nod
         await ann.publish(post(number))
     await asyncio.gather(*waits, ann.caught_up(bob.id))
     assert head(bob, ann.id) == 30
+
+
+async def test_a_stalled_sync_times_out_though_the_node_is_busy_with_other_feeds(nodes):
+    ann, bob = await nodes.several(2)
+    await ann.publish(post())
+    await bob.request(ann.id)
+    parts_of(ann).ledger.ebt.outbox.reads = lambda *_: []
+    sync = asyncio.create_task(bob.sync(ann.address, timeout=0.3))
+    async with asyncio.timeout(20):
+        while not sync.done():
+            await bob.append("busy", 1)
+    with pytest.raises(NetworkError, match=r"no progress|did not answer"):
+        await sync
