@@ -25,7 +25,7 @@ from ebt_node.storage import (
 from ebt_node.storage.formats import format_of
 from ebt_node.storage.logs import SEAL_WINDOW
 from ebt_node.storage.mentions import Mentions
-from ebt_node.storage.records import EMPTY, Head, Record
+from ebt_node.storage.records import EMPTY, MAX_SEQUENCE, Head, Record
 from ebt_node.storage.signatures import Verifiers
 from ebt_node.storage.statements import Statements
 
@@ -276,8 +276,10 @@ def _conclude(feed: _Feed, findings: Findings) -> None:
         damage = Damage(feed.key, None, "its head or size does not match its records")
     elif feed.said != said:
         damage = Damage(feed.key, None, "its follows, name or logs do not match its messages")
+        kept = MAX_SEQUENCE  # Also what a running node adds before the repair begins.
     elif feed.named != feed.named_found:
         damage = Damage(feed.key, None, "the blobs or pubs indexed do not match its messages")
+        kept = MAX_SEQUENCE
     else:
         return
     findings.damage.append(damage)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from ebt_node import HomeBusyError, InvalidInputError, Node, PublishRefusedError, StorageError
+from ebt_node.node import chores
 from ebt_node.storage.database import PAGE_BYTES
 from tests.support import damage
 from tests.support.nodes import collect, head, holds, post
@@ -176,3 +177,22 @@ async def test_a_file_is_not_rebuilt_under_a_running_node(nodes, pair):
         await ann.verify(repair=True)
     with pytest.raises(HomeBusyError):
         await Node(nodes.folder / "ann").verify(repair=True)
+
+
+async def test_mending_an_index_keeps_what_was_published_during_the_check(nodes, pair, monkeypatch):
+    ann, bob = pair
+    await ann.follow(bob.id)
+    damage.run_sql(damage.store_of(nodes, "ann"), "DELETE FROM contacts")
+    audit = chores.audit
+
+    async def audit_while_publishing(*arguments):
+        found = await audit(*arguments)
+        await ann.publish(post("meanwhile"))
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(chores, "audit", audit_while_publishing)
+        result = await ann.verify(repair=True)
+    assert (len(result.damage), result.rescued) == (1, None)
+    assert (await ann.publish(post())).sequence == 104
+    assert (await ann.verify()).ok
