@@ -149,14 +149,16 @@ def _commits(runs: Iterable[list[Record]]) -> Iterator[list[list[Record]]]:
 def _append(db: sqlite3.Connection, runs: list[list[Record]], own_id: str, filled: Filled) -> None:
     now_ms = time.time_ns() // 10**6
     for run in runs:
-        appended = writing.append(db, run, now_ms, as_tail=True)
-        feed = appended.feed
+        feed = run[0].feed
+        is_own = ids.author_of(feed) == own_id
+        appended = writing.append(db, run, now_ms, as_tail=not is_own)
+        if is_own and appended.fork is None and appended.duplicates < len(run):
+            # The lake may itself be behind what this key has signed.
+            holds.place(db, feed, run[-1].last)
         if appended.added:
             filled.feeds += feed != filled.last_grown
             filled.messages += appended.added[-1].last - appended.added[0].first + 1
             filled.last_grown = feed
-            if ids.author_of(feed) == own_id:
-                holds.place(db, feed)  # The lake may itself be behind what this key has signed.
         elif appended.fork is not None:
             cause = f"the home holds another history of it, at sequence {appended.fork.sequence}"
             filled.refused.setdefault(feed, cause)

@@ -56,15 +56,23 @@ def place(db: sqlite3.Connection, feed: str, floor: int = 0) -> None:
 def after_restore(db: sqlite3.Connection, own_id: str) -> None:
     """Hold the own feed and its logs, and trust nothing that peers said before."""
     before = load(db) if is_readable(db) else {}
-    save(db, {feed: held for feed, held in before.items() if ids.author_of(feed) == own_id})
-    for feed in {own_id, *statements.stored(db, own_id).logs, *own_heads(db, own_id)}:
-        place(db, feed)
+    own = [own_id, *statements.stored(db, own_id).logs, *own_heads(db, own_id)]
+    kept = {feed: held for feed, held in before.items() if ids.author_of(feed) == own_id}
+    save(db, dict.fromkeys(own, Held()) | kept)
     db.execute("DELETE FROM peer_clocks")
     db.execute("DELETE FROM forked_peers")
+
+
+def hold_missing_logs(db: sqlite3.Connection, own_id: str) -> None:
+    """A log is announced with its first block, so one that is empty here was begun elsewhere."""
+    heads = own_heads(db, own_id)
+    if missing := [log for log in statements.stored(db, own_id).logs if log not in heads]:
+        save(db, dict.fromkeys(missing, Held()) | load(db))
 
 
 def own_heads(db: sqlite3.Connection, own_id: str) -> dict[str, int]:
     """How long the own feed and each own log are."""
     # "0" is the character after the "/" that comes before a log's name.
-    query = "SELECT key, CAST(sequence AS INTEGER) FROM feeds WHERE key >= ?1 AND key < ?1 || '0'"
-    return {feed: sequence for feed, sequence in db.execute(query, (own_id,)) if sequence > 0}
+    query = "SELECT key, CAST(sequence AS INTEGER) FROM feeds WHERE key >= ? AND key < ?"
+    rows = db.execute(query, (own_id, own_id + "0"))
+    return {feed: sequence for feed, sequence in rows if sequence > 0}

@@ -9,7 +9,6 @@ import contextlib
 import os
 import re
 import sqlite3
-from collections.abc import Mapping
 from pathlib import Path
 
 from ebt_node.storage import holds
@@ -18,9 +17,9 @@ from ebt_node.storage import holds
 _LINE = re.compile(r"(\S+) ([0-9]{20}) ([0-9]{20})\n")
 
 
-def write(path: Path, own_id: str, heads: Mapping[str, int]) -> None:
+def write(path: Path, own_id: str, main: int, in_all: int) -> None:
     """Lower it only once a hold is on disk."""
-    line = f"{own_id} {heads.get(own_id, 0):020} {sum(heads.values()):020}\n"
+    line = f"{own_id} {main:020} {in_all:020}\n"
     with contextlib.suppress(OSError):  # It is a second line of defence, and may lag.
         file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:

@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
-from ebt_node.node.ledger import Ledger, now_ms
-from ebt_node.storage import archive, database, sorting, writing
+from ebt_node.node.ledger import now_ms
+from ebt_node.node.parts import Parts
+from ebt_node.storage import archive, database, ids, sorting, writing
 from ebt_node.storage.archive import Found, Unreadable
+from ebt_node.storage.holds import Hold
 from ebt_node.storage.records import Record
 from ebt_node.storage.streams import Source
 from ebt_node.storage.writing import Appended
@@ -30,11 +32,12 @@ class ImportResult:
 class Import:
     def __init__(
         self,
-        ledger: Ledger,
+        parts: Parts,
         on_rejected: Callable[[int, str], object] | None,
         on_progress: Callable[[int, int], object] | None,
     ) -> None:
-        self._ledger = ledger
+        self._ledger = parts.ledger
+        self._safeguard = parts.safeguard
         self._on_rejected = on_rejected or (lambda *_: None)
         self._on_progress = on_progress or (lambda *_: None)
         self._imported = self._duplicates = self._rejected = 0
@@ -86,11 +89,22 @@ class Import:
             await self._store(await checking.popleft())
 
     async def _store(self, verdicts: sorting.Verdicts) -> None:
-        def store(db: sqlite3.Connection) -> list[Appended]:
-            runs = ([record for record, _ in run] for run in verdicts.runs)
-            return [writing.append(db, records, now_ms(), as_tail=True) for records in runs]
+        runs = [[record for record, _ in run] for run in verdicts.runs]
 
-        outcomes = await self._ledger.committer.submit(store, self._ledger.announce)
+        def is_own(run: list[Record]) -> bool:
+            return ids.author_of(run[0].feed) == self._ledger.own_id
+
+        def store(db: sqlite3.Connection) -> list[Appended]:
+            # A tail gives way to any copy that starts at 1, however short. An own log must not.
+            return [writing.append(db, run, now_ms(), as_tail=not is_own(run)) for run in runs]
+
+        def stored(outcomes: list[Appended]) -> None:
+            for run, appended in zip(runs, outcomes, strict=True):
+                if is_own(run) and appended.fork is None and run[-1].last > appended.head.sequence:
+                    self._safeguard.found_behind(appended.feed, Hold.BEHIND, run[-1].last)
+            self._ledger.announce(outcomes)
+
+        outcomes = await self._ledger.committer.submit(store, stored)
         for line, cause in verdicts.rejected:
             self._reject(line, cause)
         for run, appended in zip(verdicts.runs, outcomes, strict=True):

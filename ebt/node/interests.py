@@ -1,6 +1,7 @@
 """Decides which feeds and logs are fetched, and tells the replicator as that changes."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -43,6 +44,7 @@ class Interests:
         self.graph = FollowGraph(self._own_id, hops, stored.edges)
         # Requests made by hand, with how much to keep (0: all).
         self.requests = stored.requests
+        self._requests_by_author = Counter(map(ids.author_of, self.requests))
         # Each author's logs that are announced or requested.
         self.logs: dict[str, dict[str, None]] = {}
         # Feeds that are left alone to stay within the disk budget, unless they come nearer than
@@ -59,7 +61,7 @@ class Interests:
             self._change_edges(author, said.edges)
         if said.logs:
             self._note_logs(said.logs)
-            self._review([author])
+            self._review_feeds(author, said.logs)
 
     def replace_edges(self, author: str, edges: Mapping[str, int]) -> None:
         """The author's feed was cut short, and now says only this."""
@@ -67,9 +69,11 @@ class Interests:
 
     def request(self, feeds: Sequence[str], keep: int | None) -> None:
         for feed in feeds:
+            author = ids.author_of(feed)
+            self._requests_by_author[author] += (keep is not None) - (feed in self.requests)
             self.requests.pop(feed, None)
             self.shed.pop(feed, None)
-            self.shed.pop(ids.author_of(feed), None)
+            self.shed.pop(author, None)
             if keep is not None:
                 self.requests[feed] = keep
         self._note_logs(feeds)
@@ -116,25 +120,27 @@ class Interests:
             self.logs.setdefault(ids.author_of(log), {})[log] = None
 
     def _review(self, authors: Iterable[str]) -> None:
-        now = self._now()
         for author in dict.fromkeys(authors):
-            priority = self.priority(author)
-            for feed in (author, *self.logs.get(author, ())):
-                if (
-                    priority is None
-                    or (self.shed and self.is_shed(feed, priority))
-                    or not self.is_chosen(author, feed)
-                ):
-                    self._ebt.unwant(feed, now)
-                else:
-                    self._ebt.want(feed, now, priority=priority, keep=self.requests.get(feed, 0))
+            self._review_feeds(author, (author, *self.logs.get(author, ())))
+
+    def _review_feeds(self, author: str, feeds: Iterable[str]) -> None:
+        now, priority = self._now(), self.priority(author)
+        for feed in feeds:
+            if (
+                priority is None
+                or (self.shed and self.is_shed(feed, priority))
+                or not self.is_chosen(author, feed)
+            ):
+                self._ebt.unwant(feed, now)
+            else:
+                self._ebt.want(feed, now, priority=priority, keep=self.requests.get(feed, 0))
 
     def priority(self, author: str) -> int | None:
         if self._ebt.holdings.blocks(self._own_id, author):
             return None
         distance = self.graph.distances.get(author, -1)
         # Whoever fetches a log needs the main feed too, which says whom the author blocks.
-        if any(feed in self.requests for feed in (author, *self.logs.get(author, ()))):
+        if self._requests_by_author[author]:
             return 0 if distance == 0 else _REQUESTED_PRIORITY
         return distance if distance >= 0 else None
 

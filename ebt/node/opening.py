@@ -111,5 +111,6 @@ def adopt(db: sqlite3.Connection, home: Home | None, own_id: str) -> None:
     if reading.meta(db, OWNER) != own_id:
         writing.set_meta(db, OWNER, own_id)
         holds.after_restore(db, own_id)
+    holds.hold_missing_logs(db, own_id)
     if home is not None:
         watermark.hold_if_below(db, home.watermark, own_id)

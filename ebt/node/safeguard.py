@@ -1,9 +1,9 @@
 """Refuses to sign while our own feed may be longer elsewhere, since that would fork it."""
 
 import asyncio
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from ebt_node.errors import PublishRefusedError
@@ -52,7 +52,11 @@ class Safeguard:
             for feed, head in ledger.ebt.holdings.heads.items()
             if ids.author_of(feed) == self._own_id
         }
-        self.write_mark()
+        # What the watermark says: the sum of the own heads, kept up one feed at a time.
+        self._marked: dict[str, int] = {}
+        self._marked_in_all = 0
+        self._changes = self._changes_saved = 0
+        self.write_mark(self._reached)
         ledger.on_received.append(self._on_received)
         ledger.on_stored.append(self._on_stored)
         ledger.reactions.append(self._release_confirmed)
@@ -88,6 +92,14 @@ class Safeguard:
         if before is None or before.kind is not held.kind:
             log.warning("publishing is held: %s", self.refusal(feed))
 
+    def found_behind(self, feed: str, kind: Hold, floor: int) -> None:
+        """The key has signed more than we had. If that is so of the main feed, it may be of all."""
+        all_behind = feed == self._own_id and feed not in self.held
+        self.place(feed, kind, floor)
+        for own_log in self._ledger.interests.logs.get(feed, ()) if all_behind else ():
+            if self._head(own_log):
+                self.place(own_log, Hold.BEHIND)
+
     @contextmanager
     def repairing(self) -> Iterator[None]:
         """Nothing is signed meanwhile, since it could land on a head that has just been cut."""
@@ -98,10 +110,12 @@ class Safeguard:
             self._repairs -= 1
             self._ledger.changed.notify()
 
-    def write_mark(self) -> None:
+    def write_mark(self, changed: Iterable[str]) -> None:
+        for feed in changed:
+            self._marked_in_all += self._head(feed) - self._marked.get(feed, 0)
+            self._marked[feed] = self._head(feed)
         if self._mark is not None:
-            heads = {feed: self._head(feed) for feed in self._reached}
-            watermark.write(self._mark, self._own_id, heads)
+            watermark.write(self._mark, self._own_id, self._head(self._own_id), self._marked_in_all)
 
     def _guards_of(self, feed: str) -> list[str]:
         """The feeds whose holds stop `feed`. A log's first block signs the main feed too."""
@@ -126,7 +140,7 @@ class Safeguard:
         if appended.feed.startswith(self._own_id):
             feed = appended.feed
             self._reached[feed] = max(appended.head.sequence, self._reached.get(feed, 0))
-            self.write_mark()
+            self.write_mark([feed])
 
     def _on_received(self, appended: Appended) -> None:
         """Our own key signed this, and not here."""
@@ -138,8 +152,6 @@ class Safeguard:
             self.place(feed, Hold.FORKED)
         if not appended.added:
             return
-        # If the main feed turns out to be behind, so may every log be.
-        all_behind = feed == self._own_id and feed not in self.held
         latest = next(messages.decode(feed, appended.added[-1].body, 0, reverse=True))
         # What was signed before we started, or was lost in a repair, may be our own work.
         is_new = latest.timestamp > self._started_ms and latest.sequence > self._reached.get(
@@ -148,10 +160,7 @@ class Safeguard:
         # A peer that has begun to deliver is believed about the rest, even if it then leaves.
         source = self._ledger.ebt.fetching.sources.of(feed)
         floor = self._claims(feed).get(source or "", 0)
-        self.place(feed, Hold.ELSEWHERE if is_new else Hold.BEHIND, floor)
-        for own_log in self._ledger.interests.logs.get(feed, ()) if all_behind else ():
-            if self._head(own_log):
-                self.place(own_log, Hold.BEHIND)
+        self.found_behind(feed, Hold.ELSEWHERE if is_new else Hold.BEHIND, floor)
         for own_log in appended.said.logs:
             if not self._head(own_log):
                 self.place(own_log, Hold.BEHIND)
@@ -163,7 +172,8 @@ class Safeguard:
             head, claims = self._head(feed), self._claims(feed)
             empty = [peer for peer, claim in claims.items() if claim == 0]
             echoes = {peer: None for peer in (*held.echoes, *empty) if claims.get(peer, 0) <= head}
-            confirmed = any(claim > 0 and peer not in echoes for peer, claim in claims.items())
+            unsure = self._ledger.ebt.ask_again(feed)
+            confirmed = any(claims[peer] > 0 for peer in claims.keys() - echoes.keys() - unsure)
             if confirmed and head >= max(held.floor, *claims.values()):
                 log.info("a peer has confirmed the head of %s, so it may be signed again", feed)
                 self._set(feed, None)
@@ -177,5 +187,12 @@ class Safeguard:
             del self.held[feed]
         else:
             self.held[feed] = held
-        saving = self._ledger.committer.submit(partial(holds.save, holds=dict(self.held)))
+        self._changes += 1
+        saving = self._ledger.committer.submit(self._save)
         saving.add_done_callback(asyncio.Future.exception)  # The same fault stops any publish.
+
+    def _save(self, db: sqlite3.Connection) -> None:
+        """On SQLite's thread. The first of many queued saves does the work of all."""
+        if self._changes_saved != self._changes:
+            self._changes_saved = self._changes
+            holds.save(db, self.held.copy())

@@ -54,10 +54,11 @@ async def verify_open(parts: Parts, repair: bool, on_progress: Tick | None) -> V
 
     def mended(cuts: list[mending.Cut]) -> None:
         dropping.announce(parts, cuts)
-        for cut in cuts:
-            if ids.author_of(cut.feed) == own_id and cut.had > cut.head.sequence:
+        own = [cut for cut in cuts if ids.author_of(cut.feed) == own_id]
+        for cut in own:
+            if cut.had > cut.head.sequence:
                 safeguard.place(cut.feed, Hold.BEHIND, cut.had)
-        safeguard.write_mark()
+        safeguard.write_mark(cut.feed for cut in own)
         parts.ledger.react()
 
     with safeguard.repairing():
@@ -101,7 +102,8 @@ def mend_file(path: Path, home: Home, found: Findings, *, is_copy: bool) -> str 
             if is_copy:
                 mending.renew_id(db)
         if own_id is not None and not is_copy:
-            watermark.write(home.watermark, own_id, holds.own_heads(db, own_id))
+            heads = holds.own_heads(db, own_id)
+            watermark.write(home.watermark, own_id, heads.get(own_id, 0), sum(heads.values()))
     return rescued
 
 

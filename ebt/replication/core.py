@@ -79,6 +79,16 @@ class Ebt:
             link.refused.add(feed)
             self._reshare(feed, [link], now)
 
+    def ask_again(self, own_feed: str) -> set[str]:
+        """Have peers restate what we only remember them to hold. Returns those yet to do so."""
+        unsure = set()
+        for link in self.links.values():
+            if own_feed in link.dated:
+                unsure.add(link.peer)
+                if link.heard and own_feed not in link.told and self.shares(link, own_feed):
+                    self._name(link, own_feed)
+        return unsure
+
     # What the store reports.
 
     def stored(self, feed: str, head: Head, now: float) -> None:
@@ -117,7 +127,9 @@ class Ebt:
         burst = self._settings.max_notes_burst
         link = self.links[peer] = Link(peer, native, clock, skip_nothing, set(refused), burst, now)
         link.presumed = {feed: None for feed, sequence in clock.items() if sequence == DECLINED}
-        if self.holdings.blocks(self.holdings.own_id, peer):
+        own_id = self.holdings.own_id
+        link.dated = {feed: None for feed in self.holdings.feeds_of(own_id) if feed in clock}
+        if self.holdings.blocks(own_id, peer):
             self._end(link, "we block this peer", now)
         elif not dialled:
             self._open(link, now)

@@ -44,6 +44,8 @@ class Link:
     sent: dict[str, int] = field(default_factory=dict)
     # Feeds that it declined on an earlier connection, and that nobody has named on this one.
     presumed: dict[str, None] = field(default_factory=dict)
+    # Our own feeds whose entry in `clock` dates from an earlier connection.
+    dated: dict[str, None] = field(default_factory=dict)
     # Feeds for which the peer has had a note since either side last declined them.
     told: dict[str, None] = field(default_factory=dict)
 
@@ -72,6 +74,7 @@ class Link:
         """The stated sequence replaces ours even if lower: that is how lost data is recovered."""
         # Peers that are level with us share our int, which is larger than its slot in the clock.
         self.learn(feed, held if held == note.sequence else note.sequence)
+        self.dated.pop(feed, None)
         if note.eager is not None:
             self.sent.pop(feed, None)
         _set_unless_default(self.firsts, feed, note.first, 1)
@@ -82,6 +85,7 @@ class Link:
             self.unsaved[feed] = None
         for table in (self.firsts, self.windows, self.sent, self.presumed, self.told, self.notes):
             table.pop(feed, None)
+        self.dated.pop(feed, None)
         self.unqueue(feed)
 
     def has_declined(self, feed: str) -> bool:

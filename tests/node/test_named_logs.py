@@ -130,3 +130,15 @@ async def test_keep_is_refused_where_it_would_mean_nothing_or_lose_own_data(node
     for feed, log, keep in ((bob.id, None, 5), (bob.id, "ticks", 0), ("me", "ticks", 5)):
         with pytest.raises(InvalidInputError, match="keep"):
             await ann.request(feed, log=log, keep=keep)
+
+
+async def test_an_append_looks_at_no_other_log_of_its_author(nodes, monkeypatch):
+    ann = await nodes.start("ann")
+    for number in range(20):
+        await ann.append(f"old-{number}", number)
+    ebt, seen = parts_of(ann).ledger.ebt, set()
+    head_of, want = ebt.holdings.head, ebt.want
+    monkeypatch.setattr(ebt.holdings, "head", lambda feed: seen.add(feed) or head_of(feed))
+    monkeypatch.setattr(ebt, "want", lambda feed, *a, **k: seen.add(feed) or want(feed, *a, **k))
+    await ann.append("new", 1)
+    assert seen == {ann.id, f"{ann.id}/new"}

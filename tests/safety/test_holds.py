@@ -1,5 +1,6 @@
 """A node whose own feed may be behind fetches before it signs."""
 
+import io
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ from ebt_node import PublishRefusedError
 from ebt_node.netproto.ebt.frames import Note, Notes
 from ebt_node.node import safeguard
 from ebt_node.node.api.base import parts_of
+from ebt_node.storage.holds import Hold
 from tests.support import damage
 from tests.support.nodes import head, holds, is_connected, post, until
 from tests.support.twins import archive_of, keeper_of, secret_of, twin_of, wipe
@@ -203,3 +205,51 @@ async def test_a_store_that_went_backwards_in_silence_reuses_no_sequence(nodes, 
     await killed.sync(bob.address)
     assert await killed.clock() == await ann.clock()
     assert not await is_held(killed, log)
+
+
+@pytest.mark.parametrize("log", [None, "sensor"])
+async def test_own_messages_beyond_a_gap_in_an_archive_show_how_long_the_feed_is(nodes, ann, log):
+    await ann.append("sensor", 1)
+    stale = await keeper_of(nodes, ann)
+    for value in (2, 3):
+        last = await (ann.append(log, value) if log else ann.publish(post(value)))
+    lines = (await archive_of(ann)).readlines()
+    twin = await nodes.start(secret=secret_of(nodes, ann))
+    result = await twin.import_archive(io.BytesIO(lines[-1 if log else -2]))
+    await twin.sync(stale.address)
+    with pytest.raises(PublishRefusedError, match=f"reaches sequence {last.sequence} elsewhere"):
+        await (twin.append(log, 4) if log else twin.publish(post()))
+    assert (result.imported, result.rejected) == (0, 1)
+
+
+async def test_an_announced_own_log_is_held_even_if_a_crash_lost_its_hold(nodes, ann):
+    await ann.append("sensor", 1)
+    cat, twin = await nodes.start(), await nodes.start("twin", secret=secret_of(nodes, ann))
+    await cat.request(ann.id)
+    await cat.sync(ann.address)
+    await twin.sync(cat.address)
+    await nodes.stop(twin)
+    damage.run_sql(damage.store_of(nodes, "twin"), "DELETE FROM meta WHERE key = 'holds'")
+    twin = await nodes.start("twin")
+    with pytest.raises(PublishRefusedError, match="your log 'sensor'"):
+        await twin.append("sensor", "a second first entry")
+
+
+@pytest.mark.parametrize("later", [0, 2])
+async def test_what_a_peer_held_on_an_earlier_connection_confirms_nothing(nodes, ann, later):
+    await ann.append("sensor", 1)
+    bob, log = await keeper_of(nodes, ann), f"{ann.id}/sensor"
+    await nodes.stop(ann)
+    shutil.copytree(nodes.folder / "ann", nodes.folder / "copy")
+    ann = await nodes.start("ann")
+    for value in range(later):
+        await ann.append("sensor", value)
+    await bob.sync(ann.address)
+    copy, free_at = await nodes.start("copy"), set()
+    guard = parts_of(copy).safeguard
+    guard.place(log, Hold.BEHIND)
+    parts_of(copy).ledger.reactions.append(
+        lambda: guard.refusal(log) or free_at.add(head(copy, log))
+    )
+    await copy.sync(bob.address)
+    assert free_at == {1 + later}

@@ -34,4 +34,4 @@ class Archives(Base):
         Every good message is kept. `on_rejected` gets the line and the cause of each other one.
         `on_progress` gets the records done and their total, which grows as the file is read.
         """
-        return await importing.Import(self._writer.ledger, on_rejected, on_progress).run(source)
+        return await importing.Import(self._writer, on_rejected, on_progress).run(source)

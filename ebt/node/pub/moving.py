@@ -101,7 +101,7 @@ class Move:
         def on_rejected(number: int, cause: str) -> None:
             self._on_problem(f"{path.relative_to(folder)}, record {number}: {cause}")
 
-        return await Import(self._parts.ledger, on_rejected, self._on_progress).run(path)
+        return await Import(self._parts, on_rejected, self._on_progress).run(path)
 
     async def _copy_blobs(self, folder: Path) -> tuple[int, int]:
         """They are the operator's own, so the budget does not stop them."""
