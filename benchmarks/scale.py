@@ -90,8 +90,9 @@ async def hub(arena, peers=200, newcomers=3):
         for peer in late:
             await peer.call("request_many", feeds=authors_in(bulk))
         syncs = asyncio.gather(*(peer.call("sync", address=server.address) for peer in late))
-        delays = await live_delays(server, watcher, 100, first=101)
-        assert not syncs.done(), "the first syncs ended before the posts did"
+        delays = []
+        while not syncs.done():
+            delays += await live_delays(server, watcher, 1, first=101 + len(delays))
         await syncs
         _latency_row(f"live post, during {newcomers} first syncs", delays)
 

@@ -50,7 +50,10 @@ def reencode(text: bytes) -> tuple[Any, bytes, bytes]:
     """The results of `loads`, `compact` and `pretty`, for one look at the value and not three."""
     value, plain = _parse(text)
     if plain:
-        return value, orjson.dumps(value), orjson.dumps(value, option=orjson.OPT_INDENT_2)
+        dense = orjson.dumps(value)
+        # This one is kept, and orjson's result holds on to a buffer of several KiB.
+        dense = text if dense == text else bytes(memoryview(dense))
+        return value, dense, orjson.dumps(value, option=orjson.OPT_INDENT_2)
     return value, compact(value), pretty(value)
 
 
