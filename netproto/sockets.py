@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import errno
+import ipaddress
 import logging
 import os
 import socket
@@ -15,6 +16,9 @@ from typing import Any, Generic, Protocol, TypeVar, cast
 from ebt_node.errors import InvalidInputError, NetworkError
 
 _log = logging.getLogger(__name__)
+
+# A listener logs the rest at debug level, so that no stranger can fill a disk.
+MAX_LOGGED_FAILURES_A_MINUTE = 20
 
 _SOCKET_OPTIONS = (
     (socket.IPPROTO_TCP, "TCP_NODELAY", 1),
@@ -66,6 +70,13 @@ def format_host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def origin_of(host: str) -> str:
+    """What counts as one host. Whoever has one IPv6 address has its whole /64."""
+    if ":" not in host:
+        return host
+    return str(ipaddress.ip_network((host.partition("%")[0], 64), strict=False))
+
+
 class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
     """Runs a handshake on a new socket, and reports a connection or an error, once."""
 
@@ -73,7 +84,7 @@ class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
     on_done: Callable[[Connection | NetworkError], object]
 
     def __init__(self) -> None:
-        self.host, self.port = "", 0
+        self.host, self.port, self.origin = "", 0, ""
         self.on_start: Callable[[], object] = lambda: None
         self._done = False
 
@@ -98,6 +109,7 @@ class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
         self.transport = cast(asyncio.Transport, transport)
         peer = transport.get_extra_info("peername") or ("", 0)  # None if it has already reset.
         self.host, self.port = peer[0].removeprefix("::ffff:"), peer[1]
+        self.origin = origin_of(self.host)
         _tune(transport.get_extra_info("socket"))
         self.transport.write(self.opening())
         self.on_start()
@@ -190,7 +202,7 @@ async def _resolve(host: str, port: int, family: int = 0) -> list[_Place]:
 
 
 class Listener(Generic[Connection]):
-    """Made by a transport's `listen`. Its greetings refuse a peer while it is `full`."""
+    """Made by a transport's `listen`. Its greetings refuse a peer that it has no place for."""
 
     def __init__(
         self,
@@ -205,10 +217,12 @@ class Listener(Generic[Connection]):
         self._server: asyncio.Server | None = None
         self._greetings: dict[Greeting[Connection], asyncio.TimerHandle] = {}  # Oldest first.
         self._connections: dict[asyncio.Task[None], Connection] = {}
+        # The origin of each connection that takes up a place, oldest first.
+        self._places: dict[Connection, str] = {}
+        self._minute = self._failures = 0
 
-    @property
-    def full(self) -> bool:
-        return len(self._connections) >= self._limits.max_connections
+    def has_place_for(self, host: str) -> bool:
+        return len(self._places) < self._limits.max_connections or self._rival(host) is not None
 
     async def serve(self, host: str, port: int) -> None:
         """Port 0 picks a free one. The host "::" takes IPv4 as well, where the system can."""
@@ -247,20 +261,43 @@ class Listener(Generic[Connection]):
 
     def _least_promising(self, newcomer: Greeting[Connection]) -> Greeting[Connection]:
         """The busiest host's oldest silent socket. Refusing newcomers would let a flood win."""
-        per_host = Counter(greeting.host for greeting in self._greetings)
+        counts = Counter(greeting.origin for greeting in self._greetings)
         others = (greeting for greeting in self._greetings if greeting is not newcomer)
-        return max(others, key=lambda greeting: (per_host[greeting.host], not greeting.greeted))
+        return max(others, key=lambda greeting: (counts[greeting.origin], not greeting.greeted))
+
+    def _rival(self, host: str) -> Connection | None:
+        """The busiest host's newest connection, if that host would still have as many as this."""
+        counts = Counter(self._places.values())
+        ((busiest, most),) = counts.most_common(1)
+        if most < counts[origin_of(host)] + 2:
+            return None
+        return next(one for one, origin in reversed(self._places.items()) if origin == busiest)
+
+    def _log_failure(self, host: str, error: NetworkError) -> None:
+        minute = int(asyncio.get_running_loop().time() // 60)
+        self._failures = self._failures + 1 if minute == self._minute else 1
+        self._minute = minute
+        level = logging.INFO if self._failures <= MAX_LOGGED_FAILURES_A_MINUTE else logging.DEBUG
+        _log.log(level, "no connection with %s: %s", host, error)
+
+    def _on_closed(self, watcher: asyncio.Task[None]) -> None:
+        self._places.pop(self._connections.pop(watcher), None)
 
     def _on_greeted(
         self, greeting: Greeting[Connection], outcome: Connection | NetworkError
     ) -> None:
         self._greetings.pop(greeting).cancel()
         if isinstance(outcome, NetworkError):
-            _log.info("no connection with %s: %s", greeting.host, outcome)
+            self._log_failure(greeting.host, outcome)
             return
+        is_full = len(self._places) >= self._limits.max_connections
+        if is_full and (rival := self._rival(greeting.host)) is not None:
+            del self._places[rival]
+            rival.close()
+        self._places[outcome] = greeting.origin
         watcher = asyncio.create_task(outcome.wait_closed())
         self._connections[watcher] = outcome
-        watcher.add_done_callback(self._connections.pop)
+        watcher.add_done_callback(self._on_closed)
         self._on_connection(outcome)
 
 

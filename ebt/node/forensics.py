@@ -9,6 +9,7 @@ from typing import Any
 import msgpack
 
 from ebt_node.errors import EbtError, NetworkError, RemoteError
+from ebt_node.netproto.ebt import native
 from ebt_node.netproto.ebt.frames import HEAD_BYTES, Frame, Notes
 from ebt_node.node.ledger import Ledger
 from ebt_node.node.peer import Peer
@@ -179,10 +180,7 @@ def _compare(db: sqlite3.Connection, records: Sequence[Record], peer: str) -> li
 
 
 def _unpack(answer: object) -> list[bytes]:
-    try:
-        bodies = msgpack.unpackb(answer, max_map_len=0) if isinstance(answer, bytes) else None
-    except (ValueError, msgpack.UnpackException):
-        bodies = None
+    bodies = native.unpack(answer) if isinstance(answer, bytes) else None
     if not isinstance(bodies, list) or any(type(body) is not bytes for body in bodies):
         raise NetworkError(f"the peer's answer to {FETCH} is malformed")
     return bodies

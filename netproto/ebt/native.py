@@ -47,7 +47,7 @@ class NativeCodec:
         return [msgpack.packb(fields)]
 
     def decode(self, packets: Iterable[bytes]) -> list[Frame]:
-        return [frame for packet in packets if (frame := self._frame(_unpack(packet)))]
+        return [frame for packet in packets if (frame := self._frame(unpack(packet)))]
 
     def _frame(self, fields: object) -> Frame | None:
         """Later versions may add kinds of frame, and fields at the end: those are skipped."""
@@ -74,7 +74,8 @@ class NativeCodec:
         return None
 
 
-def _unpack(packet: bytes) -> Any:
+def unpack(packet: bytes) -> Any:
+    """Any msgpack from a peer, in bounded memory."""
     containers = 0
 
     def count(container: Any) -> Any:
@@ -85,6 +86,10 @@ def _unpack(packet: bytes) -> Any:
         return container
 
     try:
+        # Skipping first proves that each declared length is real, before memory is set aside.
+        scanner = msgpack.Unpacker(max_buffer_size=len(packet))
+        scanner.feed(packet)
+        scanner.skip()
         return msgpack.unpackb(
             packet,
             max_array_len=min(MAX_ITEMS, len(packet)),

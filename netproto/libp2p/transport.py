@@ -91,11 +91,13 @@ async def listen(
 ) -> Listener:
     """`admit` is asked about each proven peer id. Port 0 picks a free one."""
 
-    def has_place_for(peer_id: bytes) -> bool:
-        return not listener.full and admit(peer_id)
+    def greet() -> _Greeting:
+        def has_place_for(peer_id: bytes) -> bool:
+            return listener.has_place_for(greeting.host) and admit(peer_id)
 
-    listener: Listener = Listener(
-        lambda: _Greeting(signing_key, limits, admit=has_place_for), on_connection, limits
-    )
+        greeting = _Greeting(signing_key, limits, admit=has_place_for)
+        return greeting
+
+    listener: Listener = Listener(greet, on_connection, limits)
     await listener.serve(host, port)
     return listener

@@ -39,10 +39,6 @@ def feed_id(key: bytes) -> str:
     return f"@{base64.b64encode(key).decode()}.ed25519"
 
 
-def format_host_port(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
 def parse_address(text: str) -> Address:
     """The first TCP address among the alternatives. Errors never quote a key or a seed."""
     text = "".join(_unwrap(text, "address").split())

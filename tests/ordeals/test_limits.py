@@ -15,6 +15,7 @@ import pytest
 from ebt_node import NetworkError
 from ebt_node.errors import ProtocolError
 from ebt_node.netproto.budget import Budget
+from ebt_node.netproto.ebt import native
 from ebt_node.netproto.ebt.classic import ClassicCodec
 from ebt_node.netproto.ebt.frames import Note, Notes
 from ebt_node.netproto.ssb import muxrpc
@@ -22,7 +23,7 @@ from ebt_node.netproto.ssb.calls import HANDLER_BYTES
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.netproto.ssb.muxrpc import BodyKind, Packet
 from ebt_node.netproto.ssb.stream import PACKET_OVERHEAD_BYTES
-from ebt_node.node import ingest
+from ebt_node.node import forensics, ingest
 from ebt_node.node.api.base import parts_of
 from ebt_node.replication.settings import Settings
 from ebt_node.storage import classic, forks, ids, logs, messages, peers, writing
@@ -199,6 +200,21 @@ def test_classic_notes_with_too_many_items_are_not_parsed():
 
     assert notes(muxrpc.MAX_JSON_CONTAINERS) == [Notes({ANN.id: Note(1, True)})]
     assert notes(muxrpc.MAX_JSON_CONTAINERS + 1) == [Notes({})]
+
+
+@pytest.mark.parametrize("read", [native.unpack, forensics._unpack])
+@pytest.mark.parametrize(
+    "packet",
+    [b"\xdc\xff\xff" * 500 + bytes(70_000), b"\x9f" + (b"\xdc\xff\xff" + b"\x90" * 65535) * 15],
+    ids=["lengths that are not there", "empty arrays"],
+)
+def test_a_small_packet_of_msgpack_cannot_take_much_memory(read, packet):
+    tracemalloc.start()
+    with pytest.raises(NetworkError):
+        read(packet)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 << 20
 
 
 def test_a_block_is_decoded_an_entry_at_a_time():

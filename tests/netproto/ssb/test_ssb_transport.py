@@ -10,6 +10,7 @@ import pytest
 from nacl.signing import SigningKey
 
 from ebt_node.errors import NetworkError
+from ebt_node.netproto import sockets
 from ebt_node.netproto.ssb import muxrpc
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, Address
 from ebt_node.netproto.ssb.boxstream import Boxer, Unboxer
@@ -295,8 +296,44 @@ async def test_a_flood_does_not_push_out_a_slow_handshake_that_is_under_way():
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has all of 127/8 on loopback")
 async def test_a_flood_from_one_host_pushes_out_only_its_own_handshakes():
     async with Server(max_handshakes=3) as server:
-        sockets = [await silent_socket(server)]
-        sockets += [await silent_socket(server, source="127.0.0.2") for _ in range(4)]
-        assert [reader.at_eof() for reader, _ in sockets] == [False, True, True, False, False]
-        for _, writer in sockets:
+        ends = [await silent_socket(server)]
+        ends += [await silent_socket(server, source="127.0.0.2") for _ in range(4)]
+        assert [reader.at_eof() for reader, _ in ends] == [False, True, True, False, False]
+        for _, writer in ends:
             writer.close()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has all of 127/8 on loopback")
+async def test_one_host_cannot_keep_every_place():
+    async def enters(source):
+        reader, writer = await silent_socket(server, source)
+        writers.append(writer)
+        handshake = ClientHandshake(CLIENT_KEY, MAIN_NETWORK, b"e" * 32, server.address.key)
+        writer.write(handshake.start())
+        writer.write(handshake.receive(await reader.readexactly(64)))
+        return bool(await reader.read(80))
+
+    async with Server(max_connections=3) as server:
+        writers = []
+        assert [await enters("127.0.0.2") for _ in range(4)] == [True, True, True, False]
+        assert [await enters("127.0.0.1") for _ in range(2)] == [True, False]
+        accepted = [server.accepted.get_nowait() for _ in range(4)]
+        assert [connection.closed for connection in accepted] == [False, False, True, False]
+        for writer in writers:
+            writer.close()
+
+
+def test_an_ipv6_network_counts_as_one_host():
+    one, same, other = map(
+        sockets.origin_of, ["2001:db8::1", "2001:db8::2:3%eth0", "2001:db8:1::1"]
+    )
+    assert one == same != other
+
+
+async def test_failed_handshakes_cannot_fill_the_log(caplog, monkeypatch):
+    caplog.set_level("INFO", "ebt_node")
+    monkeypatch.setattr(sockets, "MAX_LOGGED_FAILURES_A_MINUTE", 2)
+    async with Server() as server:
+        for _ in range(5):
+            await refusal(server.address, caps=bytes(32))
+    assert caplog.text.count("no connection with") in (2, 3, 4)  # A minute may have turned.
