@@ -3,6 +3,7 @@
 A feed's eager link is its *source*. A feed is missing while any peer *offers* more than we hold.
 A claim alone wins nothing: the source keeps the feed until its own timer for that feed runs out.
 An offer's rank counts its stalls, and each stall doubles the wait before it is tried again.
+Keys cost nothing, so a peer that has never delivered is asked after an author, or one that has.
 A source that is delivering other feeds has not stalled: it gives way only to a peer that owes us
 fewer feeds, which spreads a long sync over all who can serve it.
 """
@@ -31,6 +32,8 @@ class Sources:
         self._debtors: dict[str, str] = {}
         self._debts: Counter[str] = Counter()
         self._delivered_at: dict[str, float] = {}
+        # The peers that have delivered, or that write a feed which we fetch.
+        self._proven: set[str] = set()
 
     def of(self, feed: str) -> str | None:
         return next(iter(self._tree.eager(feed)), None)
@@ -63,7 +66,10 @@ class Sources:
         self._offer_counts[peer] += 1
         missing = self._tree.announce(feed, None, peer, float("inf"), int(peer in self.suspects))
         source = self.of(feed)
-        if from_author and source not in missing.announcers:
+        if from_author:
+            self._proven.add(peer)
+        outranks = source not in self._proven and peer not in self.suspects
+        if from_author and (outranks or source not in missing.announcers):
             self._switch(feed, peer, now)  # Nobody can have it sooner.
         else:
             self._review(feed, now, restart=peer == source)
@@ -103,9 +109,11 @@ class Sources:
             self._review(feed, now, restart=False)
         self._debts.pop(peer, None)
         self._delivered_at.pop(peer, None)
+        self._proven.discard(peer)
 
     def progressed(self, feed: str, peer: str, now: float) -> None:
         self._delivered_at[peer] = now
+        self._proven.add(peer)
         if not self.offers_anything(peer):
             self.suspects.discard(peer)
         missing = self._tree.missing(feed, None)
@@ -185,7 +193,11 @@ class Sources:
         return float(self._settings.timeout * 2 ** min(best, MAX_DOUBLINGS))
 
     def _switch_to_next(self, feed: str, now: float) -> None:
-        peer = self._tree.next_announcer(feed, None, besides=self._tree.eager(feed))
+        missing, besides = self._tree.missing(feed, None), set(self._tree.eager(feed))
+        ranks = missing.announcers if missing else {}
+        if any(not ranks[peer] for peer in (self._proven & ranks.keys()) - besides):
+            besides |= ranks.keys() - self._proven
+        peer = self._tree.next_announcer(feed, None, besides=besides)
         if peer is not None:
             self._switch(feed, peer, now)
 

@@ -179,6 +179,21 @@ def test_a_standing_lie_delays_no_live_message_by_more_than_the_grace():
         assert net.run_until(lambda sequence=sequence: held(bob, "ann") == sequence) < 0.3
 
 
+@pytest.mark.parametrize(("honest", "seconds"), [("ann", 0.3), ("cat", 3.3)])
+def test_a_crowd_of_new_liars_does_not_go_before_the_author_or_a_peer_that_has_delivered(
+    honest, seconds
+):
+    net = Net()
+    bob, other = net.node("bob", "ann"), net.node(honest, ann=1)
+    net.connect(bob, other)
+    net.settle()
+    for number in range(20):
+        net.puppet(f"eve{number}", bob, ann=lazy(10**9))
+    net.run(1)
+    other.hold("ann", 2)
+    assert net.run_until(lambda: held(bob, "ann") == 2) < seconds
+
+
 def test_a_staller_that_delivers_after_all_is_trusted_again():
     net = Net()
     bob = net.node("bob", "ann")
