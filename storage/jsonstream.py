@@ -91,7 +91,9 @@ class _Scanner:
             end, closed = find_end()
             if end > MAX_RECORD_BYTES:
                 raise too_large()
-            value = self._parse(bytes(self._ahead[:end]))
+            text = bytes(self._ahead[:end])
+            # As `_whole_line` would have read it, had the line's end arrived.
+            value = self._parse(text.removesuffix(b",") if self._at_line_start else text)
         except InvalidInputError as error:
             if closed and self._in_array and self._ahead.find(b"\n", 0, end) < 0:
                 self._consume(end)

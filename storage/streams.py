@@ -140,7 +140,7 @@ def _unzipped(stream: Stream) -> Iterator[bytes]:
 
 def _as_utf8(stream: Stream) -> Iterator[bytes]:
     stream.fill(2)
-    if stream.ahead[1:2] != b"\n":
+    if stream.ahead[1:2] != b"\n" or not stream.ahead[0]:
         stream.fill(4)  # Not after a whole line, which a live writer may follow with a pause.
     head = bytes(stream.ahead[:4])
     encoding = json.detect_encoding(head) if any(head) else "utf-8"
@@ -151,10 +151,22 @@ def _as_utf8(stream: Stream) -> Iterator[bytes]:
         return
     try:
         # A lone surrogate passes as invalid UTF-8, so that it costs only its own line.
-        for text in codecs.iterdecode(stream.rest(), encoding, "surrogatepass"):
-            yield text.encode(errors="surrogatepass")
+        decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
+        for chunk in stream.rest():
+            for text in _up_to_damage(decoder, chunk):
+                yield text.encode(errors="surrogatepass")
+        yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
     except UnicodeError:
         raise _DamagedError(f"the {encoding.upper()} text is damaged or cut short here") from None
+
+
+def _up_to_damage(decoder: codecs.IncrementalDecoder, chunk: bytes) -> Iterator[str]:
+    state = decoder.getstate()
+    try:
+        yield decoder.decode(chunk)
+    except UnicodeError:
+        decoder.setstate(state)
+        yield from (decoder.decode(bytes([byte])) for byte in chunk)
 
 
 def _with_line_feeds(chunks: Iterator[bytes]) -> Iterator[bytes]:

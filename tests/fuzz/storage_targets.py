@@ -28,7 +28,7 @@ from ebt_node.storage import (
     values,
 )
 from ebt_node.storage.formats import format_of
-from tests.fuzz.target import each, however_split, target, text
+from tests.fuzz.target import Trickle, each, however_split, target, text
 from tests.storage.test_archive import BIPF, flume
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
 
@@ -49,16 +49,6 @@ CONTENTS = [
     {"type": "post", "text": BLOB, "mentions": [{"link": BLOB}]},
 ]
 _FOLDER = tempfile.TemporaryDirectory()
-
-
-class Trickle:
-    """A pipe that delivers these chunks."""
-
-    def __init__(self, chunks):
-        self._chunks = iter(chunks)
-
-    def read(self, _):
-        return next(self._chunks, b"")
 
 
 def _file(data):

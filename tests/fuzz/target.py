@@ -57,3 +57,13 @@ def _outcome(read, chunks):
         return repr(read([chunk for chunk in chunks if chunk]))
     except EbtError as error:
         return f"error: {error}"
+
+
+class Trickle:
+    """A pipe that delivers these chunks."""
+
+    def __init__(self, chunks):
+        self._chunks = iter(chunks)
+
+    def read(self, _):
+        return next(self._chunks, b"")

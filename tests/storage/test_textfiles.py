@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage import textfiles
 from ebt_node.storage.textfiles import json_values, read_lines, read_text
+from tests.fuzz.target import Trickle
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
@@ -79,3 +80,19 @@ def test_values_come_from_standard_input_as_they_are_written(monkeypatch):
         for line, value in [(b"1\n", 1), (b"22\n", 22), (b'{"a":\n 1}\n', {"a": 1})]:
             writer.write(line)
             assert next(values)[1] == value
+
+
+@pytest.mark.parametrize(
+    "data", [b'"a",\n"b",\n', '\n"a"\n"b"'.encode("utf-16-be")], ids=["commas", "blank first line"]
+)
+def test_values_read_the_same_wherever_a_pipe_pauses(data):
+    for at in range(1, len(data)):
+        found = json_values(Trickle([data[:at], data[at:]]))
+        assert [value for _, value in found] == ["a", "b"], at
+
+
+def test_text_before_a_damaged_character_is_read():
+    found = json_values(io.BytesIO('"a"\n'.encode("utf-32") + b"\xff" * 4))
+    assert next(found) == (1, "a")
+    with pytest.raises(InvalidInputError, match="line 2: the UTF-32 text is damaged"):
+        next(found)
