@@ -23,6 +23,8 @@ from ebt_node.storage.home import HomeLock
 from ebt_node.web.operations import signing_in
 
 DEFAULT_LISTEN = f"0.0.0.0:{config.DEFAULT_PORT}"
+# Where the system names no ceiling. macOS refuses more.
+OPEN_FILES = 10_240
 
 
 @command()
@@ -52,6 +54,7 @@ def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any)
             f"the home {app.home.path} is being served by {HomeLock(app.home).describe_holder()};"
             " stop that process, or use another home"
         )
+    _allow_more_open_files()
     with logging_to_stderr(settings.logging), suppress(asyncio.CancelledError):
         asyncio.run(_serve(app, settings, given))
 
@@ -98,6 +101,17 @@ async def _serve(app: App, settings: config.Config, given: dict[str, Any]) -> No
             log.warning("%s", warning)
         await stop.wait()
     log.info("stopped")
+
+
+def _allow_more_open_files() -> None:
+    """The usual 1,024 are fewer than strangers may take, and then the store could open none."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+        if 0 <= soft < most:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
 def _on_stop_signal(act: Callable[[], object]) -> None:

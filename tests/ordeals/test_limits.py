@@ -3,7 +3,9 @@
 import asyncio
 import json
 import re
+import resource
 import struct
+import sys
 import tracemalloc
 from dataclasses import fields
 from importlib import import_module
@@ -91,6 +93,14 @@ async def test_the_allow_list_holds_in_both_directions(nodes, tmp_path):
         await stranger.sync(ann.address)
     with pytest.raises(NetworkError, match="not on the allow list"):
         await ann.sync(stranger.address)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows another process's limits")
+def test_serve_takes_all_the_open_files_that_it_may(homes):
+    files = resource.RLIMIT_NOFILE
+    served = homes("ann").serve(preexec_fn=lambda: resource.setrlimit(files, (100, 900)))
+    assert resource.prlimit(served.process.pid, files) == (900, 900)
 
 
 def sharing(budget):
