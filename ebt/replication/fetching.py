@@ -164,6 +164,11 @@ class Fetching:
         current = self._holdings.messages
         return Progress(min(self._start, current), current, current + self._lacking_in_all)
 
+    def lacking(self) -> dict[str, int]:
+        """How many messages are still to come, for each feed that is behind."""
+        self.progress()
+        return dict(self._lacking)
+
     def recount(self, feed: str) -> None:
         """What is held, wanted or offered of a feed is changing."""
         if feed in self._left_behind or self.sources.offers(feed):

@@ -4,6 +4,7 @@ Nothing here holds a message. A slow peer makes the driver read the store more s
 is all. Notes go before messages, and live messages before a backlog.
 """
 
+from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
@@ -32,6 +33,9 @@ class Outbox:
 
     def pushes(self, feed: str, peer: str) -> bool:
         return peer in self._tree.eager(feed)
+
+    def receivers(self, feed: str) -> Collection[str]:
+        return self._tree.eager(feed)
 
     def queue_frame(self, link: Link, frame: Frame) -> None:
         link.frames.append(frame)

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated, TypedDict
 
 from ebt_node.node.readers import Change, latest_cursor
+from ebt_node.storage import listing
 from ebt_node.storage.messages import Entry, Message
 from ebt_node.storage.records import MAX_SEQUENCE
 from ebt_node.web.operation import Call, Feed, Needs, Page, operation
@@ -47,9 +48,13 @@ async def clock(call: Call) -> dict[str, int]:
 
 
 @operation("GET /api/names", Needs.READER)
-async def names(call: Call) -> dict[str, str]:
+async def names(
+    call: Call, feed: Annotated[list[Feed] | None, "By default, all that have one."] = None
+) -> dict[str, str]:
     """The name that each feed gives itself. It is the author's text: escape it to show it."""
-    return await call.node.names()
+    if feed is None:
+        return await call.node.names()
+    return await call.parts.store.read(listing.names, list(map(call.feed_id, feed)))
 
 
 @operation("GET /api/message", Needs.READER)

@@ -1,0 +1,1 @@
+"""Summaries of a running node that stay small and cheap, however many feeds it holds."""
