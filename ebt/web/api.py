@@ -2,17 +2,20 @@
 
 from aiohttp import web
 
-from ebt_node.web import events, guard, metrics, openapi, routes
+from ebt_node.web import dashboard, events, guard, metrics, openapi, routes
 from ebt_node.web.access import SIGN_IN_PATH
 from ebt_node.web.bodies import MAX_JSON_BYTES
 
 
 def application() -> web.Application:
-    app = web.Application(middlewares=[guard.guard], client_max_size=MAX_JSON_BYTES)
+    app = web.Application(
+        middlewares=[dashboard.signed_out, guard.guard], client_max_size=MAX_JSON_BYTES
+    )
     app[events.SOCKETS] = set()
     app.on_response_prepare.append(guard.add_headers)
     app.on_shutdown.append(events.close_all)
-    app.router.add_get("/", _index)
+    app.router.add_get("/", dashboard.page)
+    app.router.add_get("/dashboard/{name}", dashboard.asset)
     app.router.add_get("/healthz", _health)
     app.router.add_get("/metrics", metrics.handle)
     app.router.add_get("/openapi.json", _openapi)
@@ -21,15 +24,6 @@ def application() -> web.Application:
     for method, path, operation in openapi.routed():
         app.router.add_route(method, path, routes.handler_of(operation))
     return app
-
-
-async def _index(request: web.Request) -> web.Response:
-    lines = (
-        f"{method.upper():<5}{path:<24}{described['summary']}\n"
-        for path, methods in openapi.document()["paths"].items()
-        for method, described in methods.items()
-    )
-    return web.Response(text="".join(lines))
 
 
 async def _health(request: web.Request) -> web.Response:

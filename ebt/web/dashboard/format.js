@@ -1,0 +1,30 @@
+// Numbers, sizes and times, short enough for a table.
+
+const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+const SPANS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+
+export const count = (number) => Math.round(number).toLocaleString("en");
+
+export const counted = (number, one, many = `${one}s`) =>
+  `${count(number)} ${Math.round(number) === 1 ? one : many}`;
+
+export function size(bytes) {
+  const power = Math.min(UNITS.length - 1, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  const amount = bytes / 1024 ** power;
+  return `${amount.toFixed(power && amount < 100 ? 1 : 0)} ${UNITS[power]}`;
+}
+
+export const speed = (bytes) => `${size(bytes)}/s`;
+
+export function age(milliseconds) {
+  const seconds = (Date.now() - milliseconds) / 1000;
+  const span = SPANS.find(([, length]) => seconds >= length);
+  return span ? `${Math.floor(seconds / span[1])} ${span[0]}` : "now";
+}
+
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export function shorten(text, length) {
+  const characters = [...text];
+  return characters.length > length ? `${characters.slice(0, length - 1).join("")}…` : text;
+}
