@@ -1,18 +1,19 @@
 """`ebt-node demo`: four real peers on this machine, and a check of each thing that they show."""
 
-import itertools
 import signal
 import tempfile
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 
-STAY_POST_SECONDS = 3.0
+if TYPE_CHECKING:
+    from ebt_node.cli.demo.screen import Screen
+    from ebt_node.cli.demo.story import Story
 
 
 @command()
@@ -24,7 +25,6 @@ def demo(app: App, stay: bool) -> None:
     """
     from ebt_node.cli.demo.screen import Screen
     from ebt_node.cli.demo.story import Story
-    from ebt_node.web.operations import signing_in
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -37,7 +37,21 @@ def demo(app: App, stay: bool) -> None:
             screen.farewell()
             return
         with suppress(KeyboardInterrupt):
-            screen.staying(story.relay.call(signing_in.sign_in_link)["url"], folder)
-            for turn, peer in enumerate(itertools.cycle((story.alice, story.bob)), 1):
-                time.sleep(STAY_POST_SECONDS)
-                peer.post(f"Still here ({turn})")
+            _stay(story, screen, folder)
+
+
+def _stay(story: "Story", screen: "Screen", folder: Path) -> None:
+    import asyncio
+
+    from ebt_node.cli.demo.crowd import bustle
+    from ebt_node.web.operations import signing_in
+
+    async def run() -> None:
+        if task := asyncio.current_task():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await bustle(story.relay, lambda: screen.staying(link, folder))
+
+    link = story.relay.call(signing_in.sign_in_link)["url"]
+    asyncio.run(run())

@@ -14,16 +14,19 @@ from ebt_node.storage.home import Home
 from ebt_node.web.operations import network, publishing, reading
 
 STOP_SECONDS = 10
+TOPIC = "weather"
 
 
 class Peer:
     def __init__(self, folder: Path, name: str, caps: str) -> None:
         self.name = name
+        self.caps = caps
         self.id = self.address = ""
         self._home = Home.at(folder / name.lower())
         self._home.path.mkdir(mode=0o700)
         self._home.config.write_text(
             f'listen = "127.0.0.1:0"\nhttp = "127.0.0.1:0"\ncaps = "{caps}"\n'
+            f'[topics]\nrelay = ["{TOPIC}"]\n'
         )
         self._log = self._home.path / "serve.log"
         self._app = App(self._home, Output(as_json=True), {})

@@ -72,7 +72,10 @@ class Screen:
 
     def staying(self, link: str, folder: Path) -> None:
         self._out.result({"dashboard": link, "homes": str(folder)})
-        self._print("\n  The peers stay up until Ctrl-C. The relay's dashboard (it opens once):")
+        self._print(
+            "\n  Weather stations have joined, with made-up readings. All stay until Ctrl-C."
+        )
+        self._print("  The relay's dashboard (the link works once):")
         self._print("     ", (link, "underline"))
         self._print("  In another terminal, try:")
         for home, words in (("alice", "publish hi"), ("bob", "clock"), ("relay", "dashboard")):
