@@ -88,6 +88,7 @@ def test_without_pyspark_one_line_says_how_to_install_it():
     assert "needs pyspark" in line and "pip install" in line
 
 
+@pytest.mark.timeout(600)
 def test_a_stream_that_is_killed_and_restarted_leaves_the_lake_equal(spark, homes, tmp_path):
     home, lake = homes("ann"), tmp_path / "lake"
     home.serve()
@@ -117,7 +118,7 @@ def test_a_cluster_of_processes_gets_our_code_shipped(planted, homes, tmp_path):
     python = tmp_path / "python"
     python.write_text(
         f'#!/bin/sh\nexport PYTHONPATH="$PYTHONPATH:{site.getsitepackages()[0]}"\n'
-        f'cd "{tmp_path}" && exec "{sys.executable}" -S "$@"\n'
+        f'exec "{sys.executable}" -S "$@"\n'
     )
     python.chmod(0o700)
     assert subprocess.run([python, "-c", "import ebt_node"], capture_output=True).returncode

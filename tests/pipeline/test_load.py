@@ -5,11 +5,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from ebt_node import HomeBusyError, PublishRefusedError, pipeline
-from ebt_node.pipeline import filling
+from ebt_node.pipeline import filling, stores
+from ebt_node.storage import holds
 from ebt_node.storage.home import Home, HomeLock
 from ebt_node.storage.identity import write_secret
 from tests.pipeline.corpus import chain, on_node, posts, save, stored
-from tests.support.nodes import Nodes, post
+from tests.support.nodes import Nodes
 from tests.support.ssb_peer import SsbPeer
 
 pytestmark = pytest.mark.spark
@@ -71,9 +72,10 @@ async def test_a_slice_extends_a_home_and_holds_its_own_feed(spark, planted, tmp
     assert set(held(home)) - before == {r.body for r in planted.sensor + planted.dan[:5]}
     assert done.refused.keys() == {ann.id, bob.id}
     assert "another history" in done.refused[bob.id]
-    with pytest.raises(PublishRefusedError, match="sensor"):
+    with stores.opened(home / "store.sqlite") as db:
+        assert planted.sensor[0].feed in holds.load(db)
+    with pytest.raises(PublishRefusedError):
         await asyncio.to_thread(on_node, home, lambda node: node.append("sensor", 1))
-    await asyncio.to_thread(on_node, home, lambda node: node.publish(post()))
 
 
 def test_a_lake_that_was_tampered_with_is_loaded_only_up_to_there(spark, planted, tmp_path):

@@ -72,7 +72,7 @@ def test_a_store_put_back_from_a_copy_is_read_again(spark, tmp_path):
     pipeline.stream(spark, lake, home, once=True, on_batch=batches.append)
     shutil.copy(tmp_path / "copy", home / "store.sqlite")
     # This one takes the arrival number at which the stream stopped.
-    on_node(home, lambda node: node.publish(post("again")))
+    on_node(home, lambda node: node.publish(post("again"), force=True))
     pipeline.stream(spark, lake, home, once=True, on_batch=batches.append)
     assert [(counts["added"], counts["duplicates"]) for counts in batches] == [(2, 0), (1, 1)]
 
