@@ -16,6 +16,11 @@ class Head(NamedTuple):
     id: bytes = b""
     first: int = 1
 
+    @property
+    def messages(self) -> int:
+        """How many messages or entries are held."""
+        return self.sequence - self.first + 1
+
 
 EMPTY = Head(0)
 

@@ -31,12 +31,6 @@ def read_text(path: Source) -> str:
         ) from None
 
 
-def read_lines(path: Source) -> list[str]:
-    """The lines of a list, stripped, without the blank ones and those that start with `#`."""
-    lines = (line.lstrip("\ufeff").strip() for line in read_text(path).split("\n"))
-    return [line for line in lines if line and not line.startswith("#")]
-
-
 def json_values(path: Source, *, unwrap_arrays: bool = False) -> Iterator[tuple[int, Any]]:
     """Each JSON value with its line, as soon as it is read. Raises at the first bad one.
 

@@ -96,7 +96,7 @@ def _write(path: Path, source: sqlite3.Connection, tick: Tick) -> Backup:
             raise StorageError("the store is damaged; run `ebt-node verify --repair`") from None
         cause = getattr(error, "strerror", error)
         raise StorageError(f"cannot write {path}: {cause}; check the path and the disk") from None
-    messages = sum(head.sequence - head.first + 1 for head in heads)
+    messages = sum(head.messages for head in heads)
     return Backup(str(path), target.stat().st_size, len(heads), messages)
 
 

@@ -34,9 +34,7 @@ async def forget(parts: Parts, key: str) -> Forgotten:
         feeds = [feed for feed in known if key in (feed, ids.author_of(feed))]
         if not feeds:
             raise NotFoundError(f"nothing of {key} is held; see `ebt-node clock` for what is")
-        messages = sum(
-            heads[feed].sequence - heads[feed].first + 1 for feed in heads.keys() & feeds
-        )
+        messages = sum(heads[feed].messages for feed in heads.keys() & feeds)
         return mending.forget(db, feeds), messages, sum(sizes.get(feed, 0) for feed in feeds)
 
     def deleted(outcome: tuple[list[Cut], int, int]) -> None:

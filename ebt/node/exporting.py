@@ -27,7 +27,7 @@ async def export(
     on_progress: Callable[[int, int], object] | None,
 ) -> int:
     heads = await choose(parts.store, authors)
-    done, total = 0, sum(head.sequence - head.first + 1 for head in heads.values())
+    done, total = 0, sum(head.messages for head in heads.values())
     try:
         with ExitStack() as stack:
             if isinstance(output, str | os.PathLike):

@@ -20,7 +20,7 @@ class Holdings:
         self._serve_unwanted = serve_unwanted
         # What is durable. A feed that is empty has no entry.
         self.heads = {feed: head for feed, head in heads.items() if head.sequence}
-        self.messages = sum(map(_count, heads.values()))
+        self.messages = sum(head.messages for head in heads.values())
         # The feeds that we fetch, each with its priority: the lowest is asked for first.
         self.wanted: dict[str, int] = {}
         # The logs of which we want only the last so many entries.
@@ -46,7 +46,7 @@ class Holdings:
     def set_head(self, feed: str, head: Head) -> None:
         if feed not in self.heads:
             self._index(feed)
-        self.messages += _count(head) - _count(self.heads.pop(feed, EMPTY))
+        self.messages += head.messages - self.heads.pop(feed, EMPTY).messages
         if head.sequence:
             self.heads[feed] = head
 
@@ -84,7 +84,3 @@ class Holdings:
     def _index(self, feed: str) -> None:
         if (author := self.author_of(feed)) != feed:
             self._logs.setdefault(author, {})[feed] = None
-
-
-def _count(head: Head) -> int:
-    return head.sequence - head.first + 1

@@ -152,7 +152,7 @@ def json_stream(data):
 
 @target("files", f"# feeds\r\n{ANN.id}\r\n\r\n".encode("utf-16"), "\ufeffa\rb\n")
 def list_file(data):
-    however_split(lambda chunks: textfiles.read_lines(Trickle(chunks)), data)
+    however_split(lambda chunks: textfiles.read_text(Trickle(chunks)), data)
 
 
 @target(

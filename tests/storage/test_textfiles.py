@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage import textfiles
-from ebt_node.storage.textfiles import json_values, read_lines, read_text
+from ebt_node.storage.textfiles import json_values, read_text
 from tests.fuzz.target import Trickle
 
 
@@ -17,7 +17,6 @@ from tests.fuzz.target import Trickle
 def test_a_list_reads_however_it_was_saved(tmp_path, encoding):
     path = tmp_path / "list"
     path.write_bytes("# friends\r\n\r\n  ann \r\nzoë\rbob".encode(encoding))
-    assert read_lines(path) == ["ann", "zoë", "bob"]
     assert read_text(path) == "# friends\n\n  ann \nzoë\nbob"
 
 

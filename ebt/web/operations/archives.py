@@ -25,7 +25,7 @@ async def export_archive(
     store = call.parts.store
     authors = [call.feed_id(name) for name in feed or ()]
     heads = await exporting.choose(store, authors)
-    done, total = 0, sum(head.sequence - head.first + 1 for head in heads.values())
+    done, total = 0, sum(head.messages for head in heads.values())
     async for count, chunk in exporting.chunks(store, heads):
         done += count
         call.progress(done, max(done, total))

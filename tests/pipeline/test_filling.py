@@ -1,0 +1,18 @@
+"""What a lake's copy of the own feeds does to a home. It needs no Spark."""
+
+from contextlib import closing
+
+from ebt_node.pipeline import filling
+from ebt_node.storage import database, holds, reading
+from ebt_node.storage.logs import LOGS
+from tests.support.signed import ANN, SENSOR, blocks, posts
+
+
+def test_own_records_beyond_a_gap_are_not_stored_and_show_how_much_was_signed():
+    runs = [posts(5)[3:], LOGS.check(SENSOR, blocks(range(7))[4:]).records]
+    filled = filling.Filled()
+    with closing(database.open_writer(None)) as db:
+        filling._append(db, runs, ANN.id, filled)
+        assert reading.heads(db) == {}
+        assert {feed: held.floor for feed, held in holds.load(db).items()} == {ANN.id: 5, SENSOR: 7}
+    assert filled.refused.keys() == {ANN.id, SENSOR}
