@@ -81,7 +81,8 @@ class _Helper:
             request = marshal.dumps(list(claims))
             process.stdin.write(len(request).to_bytes(4) + request)
             process.stdin.flush()
-            if len(verdicts := process.stdout.read(len(claims))) == len(claims):
+            verdicts = process.stdout.read(len(claims))
+            if verdicts.count(0) + verdicts.count(1) == len(claims):
                 return verdicts
         self.stop()
         return None

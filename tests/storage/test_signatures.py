@@ -70,3 +70,10 @@ def test_a_forgery_cuts_only_its_own_run():
     assert [str(run.error) for run in checked if run.error] == [
         "the signature of message 3 does not verify"
     ]
+
+
+def test_stray_output_of_a_process_is_never_taken_for_verdicts(pool, monkeypatch):
+    chatter = [sys.executable, "-S", "-c", "print('x' * 99, flush=True); open(0, 'rb').read()"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    monkeypatch.setattr(signatures, "_start", lambda: subprocess.Popen(chatter, **pipes))
+    assert pool.submit(verify_all, CLAIMS).result() == EXPECTED
