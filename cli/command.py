@@ -21,6 +21,14 @@ import click
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
+_FEED = "FEED is an id such as @KEY.ed25519, as `ebt-node whoami` prints it, or `me`."
+# What the help says of an argument with this name.
+_GLOSSARY = {
+    "feed": _FEED,
+    "feeds": _FEED,
+    "address": "ADDRESS is what the peer's `ebt-node serve` prints: 'net:HOST:PORT~shs:KEY'.",
+}
+
 
 def common_options(target: Target) -> Target:
     """They may stand before or after the command's name, so they are kept in the context."""
@@ -63,6 +71,8 @@ def command(
                 function(app, **arguments)
 
         declared: click.Command = (group.command if group else click.command)(name)(run)
+        terms = (_GLOSSARY.get(str(parameter.name)) for parameter in declared.params)
+        declared.epilog = " ".join(filter(None, terms)) or None
         return common_options(declared)
 
     return declare

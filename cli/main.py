@@ -60,7 +60,10 @@ class _Commands(click.Group):
 @click.version_option(package_name="ebt-node", message="ebt-node %(version)s")
 @common_options
 def root() -> None:
-    """Replicates signed append-only logs and live topics between peers."""
+    """Replicates signed append-only logs and live topics between peers.
+
+    Start with `ebt-node demo`, or with `ebt-node publish hello` and then `ebt-node serve`.
+    """
 
 
 def main() -> NoReturn:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ebt_node.cli.command import command
+from ebt_node.cli.command import command, common_options
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.pipeline.requirements import require_packages
 
@@ -28,6 +28,7 @@ _HOPS = click.option(
 
 
 @click.group()
+@common_options
 def pipeline() -> None:
     """Verify, store and analyse whole networks of feeds, on Spark."""
 

@@ -65,7 +65,8 @@ def _frames(
     client.sock = connection
     with contextlib.suppress(OSError, http.client.HTTPException):
         headers = {wire.ARGUMENTS_HEADER: str(len(head))}
-        client.request("POST", wire.CALL_PATH + operation.name, _chunks(head, upload), headers)
+        with contextlib.suppress(ConnectionError):  # It may have answered before the upload's end.
+            client.request("POST", wire.CALL_PATH + operation.name, _chunks(head, upload), headers)
         with client.getresponse() as response:
             answer = io.BufferedReader(_AsItArrives(response), _CHUNK_BYTES)
             while (line := answer.readline()).endswith(b"\n"):

@@ -10,6 +10,8 @@ from typing import Any
 
 import click
 
+from ebt_node.cli.command import common_options
+
 
 class _Scenarios(click.Group):
     """Loads the simulator only once one of its commands is wanted."""
@@ -28,12 +30,14 @@ class _Scenarios(click.Group):
         settings = SCENARIOS[cmd_name].settings
         types = kinds(settings)
         options: list[click.Parameter] = [_option(f, types[f.name]) for f in fields(settings)]
-        options.append(click.Option(["--json", "as_json"], is_flag=True, help="Print JSON."))
         run = partial(_run, cmd_name)
-        return click.Command(cmd_name, params=options, callback=run, help=getdoc(settings))
+        return common_options(
+            click.Command(cmd_name, params=options, callback=run, help=getdoc(settings))
+        )
 
 
 @click.group(cls=_Scenarios)
+@common_options
 def sim() -> None:
     """Run the protocols in virtual time, over a model network."""
 
@@ -52,7 +56,7 @@ def _option(field: "Field[Any]", kind: Any) -> click.Option:
     return click.Option([f"--{flag}"], type=kind, show_default=True, **common)
 
 
-def _run(name: str, /, as_json: bool, **values: object) -> None:
+def _run(name: str, /, **values: object) -> None:
     from rich.console import Console
     from rich.progress import Progress
 
@@ -63,7 +67,7 @@ def _run(name: str, /, as_json: bool, **values: object) -> None:
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(f"Simulating {name}", total=1)
         results = SCENARIOS[name].run(settings, lambda share: bar.update(task, completed=share))
-    if as_json:
+    if "json" in click.get_current_context().meta:
         click.echo(json.dumps({key: results[key] for key in SCENARIOS[name].json_keys or results}))
     else:
         _print_table(results)

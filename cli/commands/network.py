@@ -7,7 +7,8 @@ import click
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count, size
-from ebt_node.web.operations import network
+from ebt_node.netproto.ssb.address import parse_address
+from ebt_node.web.operations import network, reading
 
 hops_option = click.option(
     "--hops", metavar="N", type=click.IntRange(0), help="Fetch feeds this far away.  [default: 2]"
@@ -35,6 +36,10 @@ def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[s
         f" in {done['seconds']:.2f} s"
         f" ({size(done['bytes_in'])} in, {size(done['bytes_out'])} out).",
     )
+    if not (app.out.as_json or done["received"] or done["sent"]):
+        peer = parse_address(address).id
+        if not app.call(reading.read, feed=peer, limit=1):
+            app.out.say(f"A node fetches what it follows. For this peer: `ebt-node follow {peer}`.")
 
 
 @command()
@@ -49,7 +54,7 @@ def connect(app: App, address: str) -> None:
 @click.argument("feed")
 def disconnect(app: App, feed: str) -> None:
     """Have the running node hang up on a peer, and stop dialling it."""
-    app.call(network.disconnect, feed=feed)
+    app.call(network.disconnect, peer=feed)
     app.out.say("Disconnected.")
 
 
@@ -85,7 +90,7 @@ def status(app: App) -> None:
         {
             "id": state["id"],
             "home": app.home.path,
-            "serving": app.is_served(),
+            "serving": state["address"] or app.is_served(),
             **{name: state[name] for name in ("feeds", "logs", "messages", "peers", "forks")},
             "to fetch": count(missing, "message") if missing else "nothing known",
         }

@@ -58,7 +58,8 @@ def read(app: App, feed: str, **span: Any) -> None:
             if span["reverse"]:
                 raise
     if people and not shown:
-        app.out.note("Nothing of that is held. `ebt-node clock` shows what is.")
+        log = "" if span["log"] is None else f" --log {span['log']}"
+        app.out.note(f"Nothing of that is held. `ebt-node explain {feed}{log}` says why.")
 
 
 @command()

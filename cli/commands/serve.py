@@ -6,20 +6,24 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import click
+import ifaddr
 
 from ebt_node.cli.app import TURN_SECONDS, App
 from ebt_node.cli.command import command
 from ebt_node.cli.commands.network import hops_option, logs_option
 from ebt_node.cli.logs import logging_to_stderr
 from ebt_node.errors import HomeBusyError
+from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.node import config
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.waiting import log
 from ebt_node.storage.home import HomeLock
+from ebt_node.web.access import is_loopback
 from ebt_node.web.operations import signing_in
 
 DEFAULT_LISTEN = f"0.0.0.0:{config.DEFAULT_PORT}"
@@ -28,15 +32,23 @@ OPEN_FILES = 10_240
 
 
 @command()
-@click.option("--listen", metavar="H:P", help=f"For SSB peers.  [default: {DEFAULT_LISTEN}]")
-@click.option("--http", metavar="H:P", help="For HTTP.  [default: 127.0.0.1:8009]")
+@click.option(
+    "--listen", metavar="H:P", help=f"Where to listen for peers.  [default: {DEFAULT_LISTEN}]"
+)
+@click.option(
+    "--http", metavar="H:P", help="For apps and the dashboard.  [default: 127.0.0.1:8009]"
+)
 @click.option("--libp2p", metavar="H:P", help="For libp2p peers.  [default: nowhere]")
 @click.option("--external", metavar="H[:P]", help="The address to give out, if it differs.")
 @click.option("--connect", metavar="ADDRESS", multiple=True, help="Stay connected to this peer.")
 @click.option("--join", metavar="ADDRESS", multiple=True, help="Join this peer's swarm.")
 @hops_option
 @logs_option
-@click.option("--router", metavar="NAME", help="For topics.  [default: gossipsub]")
+@click.option(
+    "--router",
+    metavar="NAME",
+    help="For topics: gossipsub (the default), episub, floodsub, meshsub or randomsub.",
+)
 @click.option("--lan/--no-lan", default=None, help="Find peers on the local network.")
 @click.option("--allow", metavar="FEED", multiple=True, help="Talk to these peers alone.")
 @click.option("--log-level", metavar="LEVEL", help="debug, info (the default), warning or error.")
@@ -96,6 +108,8 @@ async def _serve(app: App, settings: config.Config, given: dict[str, Any]) -> No
         ready = {"id": node.id, "address": node.address, "http": url, "libp2p": libp2p}
         app.out.result(ready)
         app.out.fields({name: value for name, value in ready.items() if value})
+        for line in next_steps(node.id, node.address):
+            app.out.say(line)
         log.info("serving at %s, with HTTP at %s", node.address, url)
         for warning in (await node.status()).warnings:
             log.warning("%s", warning)
@@ -112,6 +126,25 @@ def _allow_more_open_files() -> None:
         most = OPEN_FILES if hard == resource.RLIM_INFINITY else hard
         if 0 <= soft < most:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+
+
+def next_steps(feed: str, address: str) -> list[str]:
+    """What to type at a peer. No other machine can dial "every interface", so each is named."""
+    given = parse_address(address)
+    hosts = [given.host]
+    if given.host in ("0.0.0.0", "::"):
+        ips = (ip for adapter in ifaddr.get_adapters() for ip in adapter.ips if ip.is_IPv4)
+        hosts = [str(ip.ip) for ip in ips if not is_loopback(str(ip.ip))] or ["127.0.0.1"]
+    where = "with another --home" if is_loopback(hosts[0]) else "on another machine"
+    first, *others = (f"  ebt-node sync '{replace(given, host=host)}'" for host in hosts)
+    return [
+        "",
+        f"To fetch this feed {where}:",
+        f"  ebt-node follow {feed}",
+        first,
+        *(["or, from this machine's other networks:", *others] if others else []),
+        "`ebt-node dashboard` shows this node in a browser. Ctrl-C stops it.",
+    ]
 
 
 def _on_stop_signal(act: Callable[[], object]) -> None:

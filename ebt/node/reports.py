@@ -32,6 +32,8 @@ class PeerInfo:
 @dataclass(frozen=True, slots=True)
 class Status:
     id: str
+    # Where peers can dial this node. None if it listens nowhere.
+    address: str | None
     # Main feeds and named logs of which anything is held, and their messages and entries.
     feeds: int
     logs: int

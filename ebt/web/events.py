@@ -9,7 +9,7 @@ from aiohttp import WSCloseCode, web
 
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.node.readers import latest_cursor
-from ebt_node.node.waiting import Tasks
+from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage.messages import Message
 from ebt_node.web import wire
 from ebt_node.web.bodies import NODE
@@ -60,10 +60,9 @@ async def handle(request: web.Request) -> web.StreamResponse:
     )
     if not socket.can_prepare(request):
         raise InvalidInputError("this is a WebSocket; without one, page through /api/changes")
-    sockets = request.app[SOCKETS]
+    sockets, streams, tasks = request.app[SOCKETS], await _streams(request), Tasks()
     if len(sockets) >= MAX_SOCKETS:
         return refusal(429, "too_many", f"{MAX_SOCKETS} WebSockets are open; close one")
-    streams, tasks = await _streams(request), Tasks()
     sockets.add(socket)
     try:
         await socket.prepare(request)
@@ -114,7 +113,17 @@ async def _send(stream: Events, socket: web.WebSocketResponse) -> None:
             async with contextlib.aclosing(stream):
                 async for event in stream:
                     await socket.send_str(wire.dumps(event).decode())
+        except ConnectionError:
+            return
         except EbtError as error:
-            form = wire.error_form(wire.failure(error)[1], str(error))
-            await socket.send_str(wire.dumps({"type": "error", **form}).decode())
-            await socket.close(code=WSCloseCode.POLICY_VIOLATION)
+            await _fail(socket, wire.failure(error)[1], str(error), WSCloseCode.POLICY_VIOLATION)
+        except Exception:  # A socket that stayed open would look like one with no news.
+            log.exception("a stream of events failed")
+            await _fail(
+                socket, "internal", "the node failed; see its log", WSCloseCode.INTERNAL_ERROR
+            )
+
+
+async def _fail(socket: web.WebSocketResponse, code: str, message: str, closing: int) -> None:
+    await socket.send_str(wire.dumps({"type": "error", **wire.error_form(code, message)}).decode())
+    await socket.close(code=closing)

@@ -10,6 +10,8 @@ from ebt_node.web.access import SESSION_SECONDS, SIGN_IN_PATH
 from ebt_node.web.bodies import ACCESS
 
 OPEN_PATHS = ("/healthz", SIGN_IN_PATH)
+# A browser hands our cookie to any program on this host, so the cookie neither signs nor decrypts.
+_TOKEN_ONLY_PATHS = ("/api/private",)
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -70,13 +72,13 @@ async def sign_in(request: web.Request) -> web.Response:
 
 
 def _objection(request: web.Request) -> web.Response | None:
-    access, headers = request.app[ACCESS], request.headers
+    access, headers, path = request.app[ACCESS], request.headers, request.path
     host, origin = headers.get(hdrs.HOST, "localhost"), headers.get(hdrs.ORIGIN)
     if not access.is_own_host(host):
         return refusal(403, "forbidden", "that Host is not this node; add it to `http_hosts`")
     if origin not in (None, f"http://{host}", f"https://{host}"):
         return refusal(403, "forbidden", "a page of another origin may not call this node")
-    if request.path in OPEN_PATHS:
+    if path in OPEN_PATHS:
         return None
     if hdrs.AUTHORIZATION in headers:
         if access.is_token(headers[hdrs.AUTHORIZATION]):
@@ -85,7 +87,9 @@ def _objection(request: web.Request) -> web.Response | None:
     elif headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin") and (
         access.sessions.holds(request.cookies.get(access.cookie, ""))
     ):
-        return None
+        if request.method in (hdrs.METH_GET, hdrs.METH_HEAD) and path not in _TOKEN_ONLY_PATHS:
+            return None
+        return refusal(403, "forbidden", "a signed-in browser may only look; send the token")
     return refusal(
         401,
         "unauthorized",

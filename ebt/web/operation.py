@@ -107,6 +107,8 @@ class Operation:
     needs: Needs
     # What a stream of bytes holds.
     media_type: str
+    # How many bytes of its upload it reads, if not all. No more is taken in.
+    reads_at_most: Callable[["Parts"], int] | None
 
     @property
     def name(self) -> str:
@@ -166,6 +168,10 @@ class Operation:
 
 
 def operation(
-    route: str | None, needs: Needs, *, media_type: str = "application/octet-stream"
+    route: str | None,
+    needs: Needs,
+    *,
+    media_type: str = "application/octet-stream",
+    reads_at_most: Callable[["Parts"], int] | None = None,
 ) -> Callable[[Callable[..., Any]], Operation]:
-    return lambda function: Operation(function, route, needs, media_type)
+    return lambda function: Operation(function, route, needs, media_type, reads_at_most)

@@ -84,7 +84,7 @@ async def _produce(request: web.Request, frames: _Frames) -> None:
     )
     async with AsyncExitStack() as stack:
         if operation.body is not None and operation.body.is_upload:
-            given[operation.body.name] = await spooled(request, stack)
+            given[operation.body.name] = await spooled(request, stack, operation)
         async for item in await stack.enter_async_context(aclosing(operation.run(call, given))):
             if isinstance(item, bytes):
                 frames.put(wire.BYTES, len(item), item)

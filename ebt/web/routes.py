@@ -41,7 +41,7 @@ async def _arguments(
 ) -> dict[str, Any]:
     given, body = query_arguments(operation, request), operation.body
     if body is not None:
-        value = await (spooled(request, stack) if body.is_upload else _json(request))
+        value = await (spooled(request, stack, operation) if body.is_upload else _json(request))
         return given | {body.name: value}
     if request.method == "GET" or not await request.read():
         return given

@@ -114,6 +114,12 @@ def test_a_closed_pipe_and_ctrl_c_end_a_command_quietly(homes):
         assert (process.wait(PATIENCE_SECONDS), process.stderr.read()) == (status, b"")
 
 
+@slow
+def test_the_simulator_takes_the_common_options_before_its_name(homes):
+    printed = homes("ann").run("--json", "sim", "broadcast", "--nodes", 20, "--messages", 1).stdout
+    assert json.loads(printed)["expected"] == 20
+
+
 def test_even_a_bug_is_one_line(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["ebt-node", "whoami"])
     monkeypatch.setattr(app_module.App, "call", lambda *_: 1 / 0)

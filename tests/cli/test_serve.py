@@ -7,9 +7,11 @@ import signal
 import socket
 import sys
 
+import ifaddr
 import pytest
 
 from ebt_node import InvalidInputError
+from ebt_node.cli.commands.serve import next_steps
 from ebt_node.cli.logs import Formatter
 from ebt_node.node import config
 from tests.support.commands import PATIENCE_SECONDS
@@ -71,6 +73,24 @@ def test_a_log_line_keeps_text_as_text_and_holds_no_secret(as_json):
         assert first.endswith(r"\n\x1b[2J")
 
 
+@pytest.mark.parametrize(
+    ("host", "ips", "offered"),
+    [
+        ("0.0.0.0", ["127.0.0.1", "192.0.2.1", "192.0.2.2"], ["192.0.2.1", "192.0.2.2"]),
+        ("0.0.0.0", ["127.0.0.1"], ["127.0.0.1"]),
+        ("pub.example", ["192.0.2.1"], ["pub.example"]),
+    ],
+)
+def test_serve_offers_addresses_that_a_peer_can_dial(host, ips, offered, monkeypatch):
+    adapters = [ifaddr.Adapter("", "", [ifaddr.IP(ip, 24, "")]) for ip in ips]
+    monkeypatch.setattr(ifaddr, "get_adapters", lambda: adapters)
+    steps = next_steps("FEED", f"net:{host}:8008~shs:{KEY}")
+    assert [step.strip() for step in steps if step.startswith(" ")] == [
+        "ebt-node follow FEED",
+        *(f"ebt-node sync 'net:{ip}:8008~shs:{KEY}'" for ip in offered),
+    ]
+
+
 @pytest.mark.slow
 def test_serve_says_where_it_is_logs_json_and_stops_on_sigint(homes):
     ann = homes("ann")
@@ -102,3 +122,18 @@ def test_a_port_in_use_and_a_wrong_peer_each_get_one_line(homes):
     assert "network" in ann.fails("sync", served.address, "--caps", KEY)
     assert "key" in ann.fails("sync", served.address.replace(served.id[1:45], ann.id[1:45]))
     assert "net:HOST:PORT" in ann.fails("sync", place)
+
+
+@pytest.mark.slow
+def test_a_sync_that_brings_nothing_names_the_follow_that_is_missing(homes):
+    ann, bob = homes("ann"), homes("bob")
+    served = ann.serve()
+    ann.run("publish", "hi")
+    assert f"`ebt-node follow {served.id}`" in bob.run("sync", served.address).stdout
+
+
+@pytest.mark.slow
+def test_a_running_node_refuses_an_upload_in_its_middle_with_the_cause(homes):
+    ann = homes("ann")
+    ann.serve()
+    assert "the blob is larger" in ann.fails("blob", "add", "-", input=bytes(20 << 20))

@@ -73,6 +73,17 @@ async def test_a_browser_trades_a_code_for_a_cookie_once(api, stranger):
         assert response.status == 401
 
 
+async def test_a_cookie_neither_signs_nor_decrypts(api, stranger):
+    await api.node.publish_private({"type": "post"}, "me")
+    (await stranger.get(await link_of(api))).close()
+    for method, path, _ in openapi.routed():
+        if method != "GET" or "private" in path:
+            async with stranger.request(method, path, json={"type": "post"}) as response:
+                assert response.status == 403, path
+    async with stranger.get("/api/clock") as response:
+        assert await response.json() == {api.node.id: 1}
+
+
 def test_passes_end_with_time_and_when_too_many_are_issued():
     now = [0]
     passes = access.Passes(10, lambda: now[0])

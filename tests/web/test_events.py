@@ -55,6 +55,19 @@ async def test_sockets_are_limited(api, monkeypatch):
             await api.client.ws_connect("/api/events")
 
 
+async def test_a_stream_that_meets_a_bug_says_so_and_closes(api, monkeypatch):
+    async def broken(*_):
+        yield 1 / 0
+
+    logged = []
+    monkeypatch.setattr(events, "_changes", broken)
+    monkeypatch.setattr(events.log, "exception", logged.append)
+    async with api.client.ws_connect("/api/events") as socket:
+        assert (await socket.receive_json())["error"]["code"] == "internal"
+        assert (await socket.receive()).data == aiohttp.WSCloseCode.INTERNAL_ERROR
+    assert len(logged) == 1
+
+
 async def test_a_node_that_stops_says_so(nodes):
     node = await nodes.start("ann")
     home = parts_of(node).home

@@ -1,5 +1,6 @@
 """What the routes do."""
 
+import asyncio
 import io
 import json
 
@@ -69,7 +70,7 @@ async def test_peers_are_managed_and_counted(api, nodes):
         families = text_string_to_metric_families(await response.text())
     figures = {sample.name: sample.value for family in families for sample in family.samples}
     assert (figures["ebt_node_peers"], figures["ebt_node_messages_received_total"]) == (1, 4)
-    await api.post("/api/disconnect", {"feed": bob.id}, 204)
+    await api.post("/api/disconnect", {"peer": bob.id}, 204)
     address = bob.address
     await nodes.stop(bob)
     assert (await api.post("/api/connect", {"address": address}, 424))["error"]["code"] == "network"
@@ -133,3 +134,20 @@ async def test_a_bad_request_gets_one_shape_of_error(api, method, path, body, st
         error = (await response.json())["error"]
     assert error.keys() == {"code", "message"} and cause in error["message"]
     assert await api.node.clock() == {}
+
+
+async def test_too_large_a_blob_is_refused_before_the_rest_of_it_is_sent(api):
+    host, port = api.url.removeprefix("http://").split(":")
+    reader, writer = await asyncio.open_connection(host, port)
+    head = f"Host: {host}\r\nAuthorization: Bearer {api.home.token.read_text()}"
+    writer.write(
+        f"POST /api/blobs HTTP/1.1\r\n{head}\r\nContent-Length: {1 << 30}\r\n\r\n".encode()
+    )
+    writer.write(bytes(5 << 20))
+    assert b" 400 " in await reader.readline()
+    await reader.readuntil(b"the blob is larger")
+    writer.close()
+
+
+async def test_the_status_gives_the_address(api):
+    assert (await api.get("/api/status"))["address"] == api.node.address

@@ -90,6 +90,7 @@ class Network(Base):
         logs = sum(map(ids.is_log, holdings.heads))
         return Status(
             id=self.id,
+            address=None if parts.connections.address is None else self.address,
             feeds=len(holdings.heads) - logs,
             logs=logs,
             messages=holdings.messages,

@@ -81,12 +81,12 @@ class Pub(Network, Publishing):
         key = ids.parse_feed_id(invite) if is_id else Identity.from_seed(parse_code(invite)[1]).id
         await inviting.revoke(self._writer, key)
 
-    async def use_invite(self, code: str) -> Joined:
+    async def use_invite(self, invite: str) -> Joined:
         """Have a pub follow this node, follow it in turn, and stay connected to it.
 
         A node whose publishing is held first fetches its own feed from the pub.
         """
-        parts, (pub, seed) = self._writer, parse_code(code)
+        parts, (pub, seed) = self._writer, parse_code(invite)
         await redeeming.present(parts, pub, seed)
         await parts.redialler.remember(pub)
         with contextlib.suppress(NetworkError):  # The invite is spent, and the dial is tried again.
@@ -120,9 +120,9 @@ class Pub(Network, Publishing):
         await shelf.put(digest, data)
         return blob_id(digest)
 
-    async def get_blob(self, blob: str, *, timeout: float = 30) -> bytes:
+    async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
         """A blob, checked by its hash. If it is not held, peers are asked for `timeout` seconds."""
-        digest, connections = parse_blob_id(blob), self._parts.connections
+        digest, connections = parse_blob_id(id), self._parts.connections
         if timeout != 0:
             check_timeout(timeout)
         data = await self._shelf.read_whole(digest, mend=not self._readonly)
@@ -135,9 +135,9 @@ class Pub(Network, Publishing):
             )
         return data
 
-    async def remove_blob(self, blob: str) -> None:
+    async def remove_blob(self, id: str) -> None:
         """Delete a blob. One that a near feed names is fetched again in time."""
-        digest, shelf = parse_blob_id(blob), self._writable_shelf
+        digest, shelf = parse_blob_id(id), self._writable_shelf
         if await shelf.read(digest, 0, 0) is None:
             raise NotFoundError(f"{blob_id(digest)} is not held, so there is nothing to remove")
         await shelf.remove(digest)

@@ -72,9 +72,9 @@ class Reading(Base):
         """
         return readers.changes(self._parts.ledger, after, live=live)
 
-    async def get(self, message_id: str) -> Message:
+    async def get(self, id: str) -> Message:
         """The message with this id. Raises NotFoundError if it is not held."""
-        digest, store = ids.parse_message_id(message_id), self._parts.store
+        digest, store = ids.parse_message_id(id), self._parts.store
         if store.writable and await store.read(lookup.is_behind):
             await self._parts.ledger.committer.submit(lookup.catch_up)
         stored = await store.read(lookup.find, digest)

@@ -31,9 +31,9 @@ async def connect(call: Call, address: Address) -> PeerInfo:
 
 
 @operation("POST /api/disconnect", Needs.SERVER)
-async def disconnect(call: Call, feed: Annotated[str, "The peer's id."]) -> None:
+async def disconnect(call: Call, peer: Annotated[str, "A feed id or a libp2p peer id."]) -> None:
     """Hang up on a peer, and stop dialling it."""
-    await call.node.disconnect(feed)
+    await call.node.disconnect(peer)
 
 
 @operation("POST /api/sync", Needs.WRITER)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any, TypedDict
 
 from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
+from ebt_node.node.parts import Parts
 from ebt_node.node.pub import settings
 from ebt_node.node.pub.directory import KnownPub
 from ebt_node.node.pub.moving import MoveResult
@@ -70,15 +71,20 @@ async def pubs(call: Call) -> list[KnownPub]:
     return await call.node.pubs()
 
 
-@operation("POST /api/blobs", Needs.WRITER)
+def _blob_and_a_byte(parts: Parts) -> int:
+    """One byte too many shows that it is too large."""
+    return settings.of(parts.config).max_blob_bytes + 1
+
+
+@operation("POST /api/blobs", Needs.WRITER, reads_at_most=_blob_and_a_byte)
 async def add_blob(call: Call, data: Upload) -> Id:
     """Store the body as a blob."""
-    largest = settings.of(call.parts.config).max_blob_bytes
+    enough = _blob_and_a_byte(call.parts)
 
     def read() -> bytes:
-        # A pipe gives only what has arrived, and one byte too many shows that it is too large.
+        # A pipe gives only what has arrived.
         taken = bytearray()
-        while len(taken) <= largest and (piece := data.read(largest + 1 - len(taken))):
+        while len(taken) < enough and (piece := data.read(enough - len(taken))):
             taken += piece
         return bytes(taken)
 
