@@ -102,6 +102,17 @@ async def test_an_invites_key_gets_past_the_allow_list_and_no_further(nodes):
         await member.connect(pub.address)
 
 
+async def test_an_invite_lets_in_a_followed_feed_that_the_allow_list_lacks(nodes):
+    member, listed = await nodes.several(2)
+    pub = await nodes.start(allow=listed.id)
+    await pub.follow(member.id)
+    code = await pub.create_invite(2)
+    await member.use_invite(code)
+    await member.use_invite(code)
+    assert (await member.connect(pub.address)).connected
+    assert [invite.used for invite in await pub.invites()] == [1]
+
+
 async def test_a_held_node_gets_its_feed_back_through_an_invite(nodes):
     pub, ann = await nodes.start(), await nodes.start("ann")
     await ann.publish_many(map(post, range(5)))

@@ -84,7 +84,8 @@ class Host:
 
         try:
             await parts.safeguard.clear(parts.identity.id, force=False)
-            admit = partial(_admit, identity=parts.identity, key=key, feed=feed)
+            kept_out = feed not in self._invited and parts.connections.objection(feed) is not None
+            admit = partial(_admit, identity=parts.identity, key=key, feed=feed, kept_out=kept_out)
             signed = await parts.ledger.committer.submit(admit, welcomed)
         except RemoteError:
             raise
@@ -100,10 +101,15 @@ async def revoke(parts: Parts, key: str) -> None:
         raise NotFoundError("this node gave out no such invite; see `invite list`")
 
 
-def _admit(db: sqlite3.Connection, identity: Identity, key: str, feed: str) -> signing.Signed:
-    """The use and the follow share one transaction, so no race or crash can part them."""
+def _admit(
+    db: sqlite3.Connection, identity: Identity, key: str, feed: str, kept_out: bool
+) -> signing.Signed:
+    """The use and the follow share one transaction, so no race or crash can part them.
+
+    A feed that the allow list keeps out needs the invite even if it is followed already.
+    """
     invite, edge = invites.find(db, key), statements.edge(db, identity.id, feed)
-    if edge == FOLLOW:
+    if edge == FOLLOW and not kept_out:
         raise RemoteError(wire.ALREADY_FOLLOWING)
     if invite is None or not invite.is_open(time.time()):
         raise RemoteError(wire.EXPIRED)
