@@ -56,12 +56,12 @@ async def main():
         for peer in (alice, carol):
             connection = await asyncio.open_connection(*server.sockets[0].getsockname())
             talks.append(asyncio.create_task(peer.talk(*connection, dialled=True)))
-            await peer.replicator.level("bob")
+            await peer.replicator.caught_up("bob")
         print("carol has", carol.feeds["alice"])
 
         carol.publish("Yes, by way of Bob.")
-        await carol.replicator.level("bob")
-        await alice.replicator.level("bob")
+        await carol.replicator.caught_up("bob")
+        await alice.replicator.caught_up("bob")
         print("alice has", alice.feeds["carol"])
         print(alice.replicator.progress())
 

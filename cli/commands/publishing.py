@@ -142,9 +142,7 @@ def _publish_file(app: App, file: str, expect: int | None, force: bool) -> None:
 
     def send(contents: list[Any]) -> None:
         at = None if expect is None else expect + feeding.sent
-        for message in app.call(
-            publishing.publish_batch, contents=contents, expect=at, force=force
-        ):
+        for message in app.call(publishing.publish_many, contents=contents, expect=at, force=force):
             app.out.message(message)
 
     feeding = Feeding(app, check, cut, send, unwrap_arrays=True)

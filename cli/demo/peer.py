@@ -64,7 +64,7 @@ class Peer:
     def post(self, *texts: str) -> int:
         """Returns the sequence of the last."""
         contents = [{"type": "post", "text": text} for text in texts]
-        return int(self.call(publishing.publish_batch, contents=contents)[-1]["value"]["sequence"])
+        return int(self.call(publishing.publish_many, contents=contents)[-1]["value"]["sequence"])
 
     def head(self, author: "Peer", log: str | None = None) -> int:
         return int(self.call(reading.clock).get(f"{author.id}/{log}" if log else author.id, 0))

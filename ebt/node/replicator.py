@@ -110,7 +110,7 @@ class Replicator:
             if isinstance(outcome, Exception):
                 raise outcome
 
-    async def level(self, peer: str) -> None:
+    async def caught_up(self, peer: str) -> None:
         """Wait until a peer is connected and neither side has more for the other.
 
         Raises NetworkError if the connection ends first.

@@ -67,7 +67,7 @@ def connect(dialler, answerer):
 
 async def sync(dialler, answerer):
     tasks = connect(dialler, answerer)
-    await dialler.ebt.level(answerer.name)
+    await dialler.ebt.caught_up(answerer.name)
     tasks[0].cancel()
     await asyncio.wait(tasks)
 
@@ -97,11 +97,11 @@ async def test_feeds_cross_both_ways_and_stay_live():
     ann.publish(*({"n": n} for n in range(250)))
     bob.publish("hello")
     connect(ann, bob)
-    await bob.ebt.level("ann")
+    await bob.ebt.caught_up("ann")
     assert bob.feeds == ann.feeds
     assert [len(frame["messages"]) for frame in ann.sent if "feed" in frame] == [100, 100, 50]
     ann.publish("live")
-    await asyncio.gather(ann.ebt.level("bob"), ann.ebt.level("bob"))
+    await asyncio.gather(ann.ebt.caught_up("bob"), ann.ebt.caught_up("bob"))
     assert bob.feeds["ann"][-1] == "live"
     assert bob.ebt.progress()[1:] == (252, 252)
 
@@ -111,7 +111,7 @@ async def test_state_is_plain_json():
     ann.publish("a")
     ann.ebt.block("eve", by="bob")
     connect(ann, bob)
-    await ann.ebt.level("bob")
+    await ann.ebt.caught_up("bob")
     assert json.loads(json.dumps(ann.ebt.state())) == {
         "id": "ann",
         "clock": {"ann": 1},
@@ -133,9 +133,9 @@ async def test_follow_and_unfollow_act_on_an_open_connection():
     connect(ann, bob)
     for change, message in ((bob.ebt.follow, 1), (bob.ebt.unfollow, 2)):
         change("ann")
-        await bob.ebt.level("ann")
+        await bob.ebt.caught_up("ann")
         ann.publish(message)
-        await ann.ebt.level("bob")
+        await ann.ebt.caught_up("bob")
         assert bob.feeds["ann"] == [1]
 
 
@@ -143,24 +143,24 @@ async def test_a_relay_honours_an_authors_block_until_it_is_lifted():
     bob, eve = App("bob", feeds={"ann": [1, 2]}), App("eve", "ann")
     bob.ebt.block("eve", by="ann")
     connect(eve, bob)
-    await eve.ebt.level("bob")
+    await eve.ebt.caught_up("bob")
     assert eve.feeds["ann"] == []
     bob.ebt.unblock("eve", by="ann")
-    await bob.ebt.level("eve")
+    await bob.ebt.caught_up("eve")
     assert eve.feeds["ann"] == [1, 2]
 
 
 async def test_our_own_block_ends_the_connection_and_refuses_the_next():
     ann, eve = App("ann"), App("eve", "ann")
     tasks = connect(eve, ann)
-    await eve.ebt.level("ann")
+    await eve.ebt.caught_up("ann")
     ann.ebt.block("eve")
     ann.publish("secret")
     ann.sent.clear()
     await asyncio.gather(*tasks)
     connect(eve, ann)
     with pytest.raises(NetworkError, match="ended before it was level"):
-        await eve.ebt.level("ann")
+        await eve.ebt.caught_up("ann")
     assert ann.sent == []
 
 
@@ -183,7 +183,7 @@ async def test_stored_peer_clocks_skip_requests_after_a_restart_and_heal_a_rollb
 async def test_a_refused_feed_comes_from_another_peer():
     bob = App("bob", "ann")
     connect(bob, App("eve", feeds={"ann": [1, "forged"]}))
-    await bob.ebt.level("eve")
+    await bob.ebt.caught_up("eve")
     assert bob.ebt.state()["peers"]["eve"]["refused"] == ["ann"]
     await sync(bob, App("cat", feeds={"ann": [1, 2]}))
     assert bob.feeds["ann"] == [1, 2]
@@ -228,11 +228,11 @@ async def test_cancelling_lets_a_write_finish():
 async def test_a_second_connection_takes_over_from_the_first():
     ann, bob = App("ann"), App("bob", "ann")
     first = connect(ann, bob)
-    await ann.ebt.level("bob")
+    await ann.ebt.caught_up("bob")
     connect(bob, ann)
     await asyncio.gather(*first)
     ann.publish(1)
-    await ann.ebt.level("bob")
+    await ann.ebt.caught_up("bob")
     assert bob.feeds["ann"] == [1]
 
 

@@ -3,10 +3,12 @@
 import asyncio
 import io
 import json
+from unittest.mock import AsyncMock
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from ebt_node import NetworkError
 from ebt_node.storage import canonical
 from ebt_node.web.bodies import MAX_JSON_BYTES
 from tests.support.nodes import post
@@ -34,7 +36,7 @@ async def test_a_published_message_is_read_back_as_it_was_signed(api):
 
 
 async def test_pages_link_to_the_next_in_either_direction(api):
-    await api.post("/api/publish/batch", [post(number) for number in range(6)])
+    await api.post("/api/publish/many", [post(number) for number in range(6)])
     await api.post("/api/append", {"log": "a b&c", "values": [1.0, {"$bytes": "aGk="}, None]})
 
     async def sequences(query):
@@ -151,3 +153,11 @@ async def test_too_large_a_blob_is_refused_before_the_rest_of_it_is_sent(api):
 
 async def test_the_status_gives_the_address(api):
     assert (await api.get("/api/status"))["address"] == api.node.address
+
+
+@pytest.mark.parametrize("verb", ["connect", "sync"])
+@pytest.mark.parametrize("host", ["0.0.0.0", "127.0.0.1"])
+async def test_a_failed_dial_of_every_interface_names_the_cure(api, monkeypatch, verb, host):
+    monkeypatch.setattr(api.node, verb, AsyncMock(side_effect=NetworkError("refused")))
+    failed = await api.post(f"/api/{verb}", {"address": f"net:{host}:1~shs:KEY"}, 424)
+    assert ("in place of 0.0.0.0" in failed["error"]["message"]) == (host == "0.0.0.0")

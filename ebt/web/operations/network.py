@@ -1,8 +1,10 @@
 """Connections, syncing, and how far along the node is."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
+from ebt_node.errors import NetworkError
 from ebt_node.node.config import MAX_HOPS
 from ebt_node.node.levelling import SyncResult
 from ebt_node.node.reports import PeerInfo, Status
@@ -27,7 +29,8 @@ async def peers(call: Call) -> list[PeerInfo]:
 @operation("POST /api/connect", Needs.SERVER)
 async def connect(call: Call, address: Address) -> PeerInfo:
     """Dial a peer, and dial it again whenever the connection is lost."""
-    return await call.node.connect(address)
+    with _dialling(address):
+        return await call.node.connect(address)
 
 
 @operation("POST /api/disconnect", Needs.SERVER)
@@ -51,7 +54,7 @@ async def sync(
     ledger, own_hops = call.parts.ledger, call.parts.config.hops
     if hops is not None and hops < own_hops:
         call.notice(f"The running node goes on fetching within {own_hops} hops.")
-    with ExitStack() as stack:
+    with _dialling(address), ExitStack() as stack:
         if logs or (hops or 0) > own_hops:
             stack.callback(ledger.react)
             stack.enter_context(ledger.interests.widened(hops or 0, logs or ()))
@@ -61,3 +64,16 @@ async def sync(
             timeout=timeout,
             on_progress=lambda at: call.progress(at.current - at.start, at.total - at.start),
         )
+
+
+@contextmanager
+def _dialling(address: str) -> Iterator[None]:
+    """The address of a node that listens everywhere works only on its own machine."""
+    try:
+        yield
+    except NetworkError as error:
+        if "net:0.0.0.0:" not in address:
+            raise
+        raise NetworkError(
+            f"{error}; if the peer is on another machine, put its name or IP in place of 0.0.0.0"
+        ) from None

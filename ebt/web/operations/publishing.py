@@ -33,8 +33,8 @@ async def publish(
     return await call.node.publish(content, expect=expect, force=force)
 
 
-@operation("POST /api/publish/batch", Needs.WRITER)
-async def publish_batch(
+@operation("POST /api/publish/many", Needs.WRITER)
+async def publish_many(
     call: Call,
     contents: Annotated[list[Content], BODY],
     expect: Expect = None,
