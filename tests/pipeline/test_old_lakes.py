@@ -1,0 +1,23 @@
+"""The lake that each release wrote. See tests/compatibility."""
+
+import pytest
+
+from ebt_node import Node, pipeline
+from tests.support.generations import FRIEND, OWNER, RELEASES, records_of, unpack
+
+pytestmark = pytest.mark.spark
+
+
+@pytest.mark.parametrize("release", RELEASES)
+async def test_a_lake_is_read_added_to_and_loaded(release, tmp_path, spark):
+    expected = unpack(release, tmp_path)
+    lake, rows = tmp_path / "lake", expected["lake"]
+    assert {name: len(pipeline.read_table(spark, lake, name).collect()) for name in rows} == rows
+    counts = pipeline.ingest(spark, lake, tmp_path / "archive.ndjson").counts
+    assert counts["duplicates"] == counts["read"] > 0
+    assert (counts["forks"], counts["gaps"]) == (rows["forks"], rows["gaps"])
+    pipeline.load(spark, lake, tmp_path / "new")
+    async with Node(tmp_path / "new") as node:
+        loaded = await records_of(node)
+    for feed in (OWNER.id, f"{OWNER.id}/sensor", FRIEND.id):
+        assert loaded[feed] == expected["records"][feed]
