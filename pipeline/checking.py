@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
+from itertools import groupby
 
 import pyarrow as pa
 
@@ -25,8 +26,9 @@ _MAX_MILLISECONDS = 9_214_646_400_000
 
 
 def check_records(source: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """From (feed, sequence, body) to CHECKED, row for row."""
-    return batches((_checked(*row) for row in rows_of(source)), CHECKED, "text", "block")
+    """From (feed, sequence, body) to CHECKED, in order. Equal neighbours make one row."""
+    checked = (_checked(*row) for row, _ in groupby(rows_of(source)))
+    return batches(checked, CHECKED, "text", "block")
 
 
 def message_row(record: Record) -> Row:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
 from ebt_node.pipeline import chains, checking, seals, sources
@@ -26,7 +26,8 @@ from ebt_node.pipeline.session import task_count
 from ebt_node.storage.logs import not_covered
 
 # A long feed is shared out in stretches of this many sequences, and each stays together on disk.
-STRETCH = 2048
+STRETCH_BITS = 11
+STRETCH = 1 << STRETCH_BITS
 
 _log = logging.getLogger(__name__)
 _PARTS = columns(part=NUMBER, source=TEXT, lines_before=NUMBER)
@@ -119,14 +120,16 @@ def _read(spark: SparkSession, parts: Sequence[sources.Part], work: Path) -> tup
 
 
 def _unknown(lake: Lake, records: DataFrame, count: int) -> DataFrame:
-    """One copy of each text that the lake lacks. Never by id: a forgery can share one."""
+    """The texts that the lake lacks, copies side by side. Never by id: a forgery can share one."""
     tasks = task_count(records.sparkSession, count, *checking.TASK_RECORDS)
     lacked = _not_in(lake, "messages", records, "hash").select("feed", "sequence", "hash", "body")
     stretch = fn.floor(fn.col("sequence") / STRETCH)
     stretches = lacked.withColumn("stretch", stretch).repartition(tasks, "feed", "stretch")
-    copies = Window.partitionBy("feed", "stretch", "sequence", "hash").orderBy("hash")
-    numbered = stretches.withColumn("copy", fn.row_number().over(copies))
-    return numbered.where("copy = 1").select("feed", "sequence", "body")
+    # One number that orders a stretch. Spark sorts such a key without looking at the rows.
+    place = (
+        fn.shiftleft(fn.xxhash64("feed", "stretch"), STRETCH_BITS) + fn.col("sequence") % STRETCH
+    )
+    return stretches.sortWithinPartitions(place, "hash").select("feed", "sequence", "body")
 
 
 def _verify(lake: Lake, records: DataFrame, work: Path) -> _Verdicts:

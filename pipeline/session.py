@@ -49,6 +49,7 @@ _ON_ONE_MACHINE = {
     ),
     # This one JVM is also the executor, so it needs room for a task on each core.
     "spark.driver.memory": f"{512 + 256 * max(2, os.cpu_count() or 1)}m",
+    "spark.shuffle.compress": "false",  # No network is crossed, and signatures do not shrink.
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
 _OUR_ERROR = re.compile(r"^\s*ebt_node\.[\w.]+Error: (.+)", re.MULTILINE)
