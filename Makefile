@@ -5,6 +5,7 @@ INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-
 	-c constraints.txt
 # mypy and import-linter can follow only a strict editable install: a link for each source file.
 EDITABLE := --config-settings editable_mode=strict --editable
+PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist loadgroup
 SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
 
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
@@ -16,10 +17,11 @@ demo: install
 	@$(BIN)/ebt-node demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(if $(CI),.ci/system-packages)
+	$(PYTEST) $(ARGS)
 
 quick: dev
-	$(BIN)/pytest -m 'not slow and not interop and not spark' $(ARGS)
+	$(PYTEST) -m 'not slow and not interop and not spark' $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

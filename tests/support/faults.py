@@ -1,21 +1,19 @@
 """Faults on the test's own network: nftables drops packets, and wirefilter delays them."""
 
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-import pytest
-
 from tests.support.commands import eventually
 from tests.support.namespaces import Lan
+from tests.support.programs import need
 
 PORT = 8008
 
 
 class FaultyLan(Lan):
     def __enter__(self):
-        _need("nft", "nftables")
+        need("nft", package="nftables")
         self.namespaces = {}
         return super().__enter__()
 
@@ -53,8 +51,8 @@ class FaultyLan(Lan):
 
     def delay(self, address, milliseconds, jitter):
         """Both ways on this host's link, from now on. Jitter also reorders packets."""
-        _need("vde_switch", "vde-switch")
-        _need("wirefilter", "vde-wirefilter")
+        need("vde_switch", package="vde-switch")
+        need("wirefilter", package="vde-wirefilter")
         number = list(self.namespaces).index(address) + 1
         near, far, bridge = f"near{number}", f"far{number}", f"bridge{number}"
         folder = Path(self.enter_context(tempfile.TemporaryDirectory())) / "hub"
@@ -83,11 +81,6 @@ class FaultyLan(Lan):
         command = ["ip", "netns", "exec", self._switch, *words]
         process = self.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, **quiet))
         self.callback(process.kill)
-
-
-def _need(program, package):
-    if not shutil.which(program):
-        pytest.skip(f"this network fault needs {program}, from the package {package}")
 
 
 def _set(items):

@@ -2,19 +2,21 @@
 
 import os
 import secrets
-import shutil
 import subprocess
 from contextlib import ExitStack
 
 import pytest
+
+from tests.support.programs import need
 
 
 class Lan(ExitStack):
     """`lan.host("10.9.0.1")` gives the words that run a command on a new host."""
 
     def __enter__(self):
-        if not shutil.which("ip") or os.geteuid() != 0:
-            pytest.skip("network namespaces need root and iproute2")
+        if os.geteuid() != 0:
+            pytest.skip("network namespaces need root")
+        need("ip", package="iproute2")
         self._hosts = 0
         try:
             self._switch = self._namespace()
