@@ -25,7 +25,7 @@ REQUESTS = {
     "status": 1,
     "peers": 1,
     "traffic": 1,
-    "recent?limit=60": 1,
+    "recent": 1,
     "topics": 2,
     "links": 2,
     "feeds?limit=50": 3,

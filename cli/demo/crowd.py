@@ -38,7 +38,7 @@ REPORTS = (
     "A squall is coming in from the west.",
     "New battery fitted, and the mast is back up.",
     "Clear sky tonight, so expect frost by morning.",
-    "Gusts are easing. The next crossing runs on time.",
+    "Gusts are easing. The ferry runs on time.",
     "Cleaned the rain gauge. It was full of leaves.",
 )
 
@@ -90,7 +90,7 @@ async def bustle(relay: Peer, ready: Callable[[], object]) -> None:
         for turn in itertools.count(1):
             await asyncio.sleep(TURN_SECONDS)
             instrument = random.choice(instruments)
-            count = 1 if turn % BURST_TURNS else random.randint(10, 30)
+            count = 1 if turn % BURST_TURNS else random.randint(8, 20)
             await instrument.sign(instrument.readings(count))
             if turn % 2:
                 report = REPORTS[turn // 2 % len(REPORTS)]

@@ -78,6 +78,14 @@ async def test_it_shows_a_peer_connect_and_a_message_arrive_as_text(api, nodes):
         async with api.node.subscribe(MARKUP[:20]), bob.subscribe(MARKUP[:20]):
             await page.select_option("#links-of", label=f"Topic {MARKUP[:20]}")
             await expect(page.locator("#links .caption")).to_have_text("eager")
+
+        slow = await nodes.start()
+        await slow.publish_many([post()] * 7)
+        parts_of(slow).ledger.ebt.outbox.reads = lambda link, limit: []
+        await api.node.request(slow.id)
+        await api.node.connect(slow.address)
+        await expect(page.locator("#sync")).to_contain_text("0%7 to come")
+        await expect(page.locator("#feeds td.busy")).to_have_text("7")
         await expect(page.locator("#trouble")).to_be_empty()
         with pytest.raises(Exception, match="TrustedHTML"):
             await page.evaluate("document.body.innerHTML = '<b>'")

@@ -1,6 +1,6 @@
 """A page of the feeds and logs that are held or wanted, searched and sorted."""
 
-import sqlite3
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -43,52 +43,53 @@ class FeedList:
 async def page(
     parts: Parts, search: str, order: Order, reverse: bool, offset: int, limit: int
 ) -> FeedList:
-    """The event loop only copies its tables. The store's thread does the rest."""
+    """The sorting has a thread of its own, so that it holds up neither peers nor the store."""
     ledger = parts.ledger
+    sizes, names = await parts.store.read(reading.sizes), await parts.store.read(statements.names)
     heads, wanted = dict(ledger.ebt.holdings.heads), dict(ledger.ebt.holdings.wanted)
     lags, distances = ledger.ebt.fetching.lacking(), dict(ledger.interests.graph.distances)
+    every = wanted | heads
     forked, words = set(ledger.splits), search.strip().casefold()
 
     def hops(feed: str) -> int:
         distance = distances.get(ids.author_of(feed), -1)
         return distance if distance >= 0 else _FAR
 
-    def select(db: sqlite3.Connection) -> FeedList:
-        sizes, names, every = reading.sizes(db), statements.names(db), wanted | heads
+    def by_name(feed: str) -> tuple[bool, str]:
+        name = names.get(ids.author_of(feed))
+        return not name, (name or "").casefold()
 
-        def by_name(feed: str) -> tuple[bool, str]:
-            name = names.get(ids.author_of(feed))
-            return not name, (name or "").casefold()
+    def matches(feed: str) -> bool:
+        return words in feed.lower() or words in by_name(feed)[1]
 
-        def matches(feed: str) -> bool:
-            return words in feed.lower() or words in by_name(feed)[1]
+    keys: dict[Order, Callable[[str], Any]] = {
+        "hops": lambda feed: (hops(feed), *by_name(feed)),
+        "name": by_name,
+        "sequence": lambda feed: -heads.get(feed, EMPTY).sequence,
+        "lag": lambda feed: -lags.get(feed, 0),
+        "bytes": lambda feed: -sizes.get(feed, 0),
+    }
 
-        keys: dict[Order, Callable[[str], Any]] = {
-            "hops": lambda feed: (hops(feed), *by_name(feed)),
-            "name": by_name,
-            "sequence": lambda feed: -heads.get(feed, EMPTY).sequence,
-            "lag": lambda feed: -lags.get(feed, 0),
-            "bytes": lambda feed: -sizes.get(feed, 0),
-        }
+    def select() -> list[str]:
         # By id first, so that equal rows keep their places from one page to the next.
-        found = sorted(filter(matches, every) if words else every)
-        found.sort(key=keys[order], reverse=reverse)
-        shown = found[offset : offset + limit]
-        received = listing.last_received(db, shown)
-        rows = [
-            FeedRow(
-                feed=feed,
-                name=names.get(ids.author_of(feed)),
-                sequence=heads.get(feed, EMPTY).sequence,
-                lag=lags.get(feed, 0),
-                bytes=sizes.get(feed, 0),
-                hops=None if hops(feed) == _FAR else hops(feed),
-                wanted=feed in wanted,
-                forked=feed in forked,
-                received=received.get(feed),
-            )
-            for feed in shown
-        ]
-        return FeedList(len(every), len(lags), sum(sizes.values()), len(found), rows)
+        by_id = sorted(filter(matches, every) if words else every)
+        return sorted(by_id, key=keys[order], reverse=reverse)
 
-    return await parts.store.read(select)
+    found = await asyncio.to_thread(select)
+    shown = found[offset : offset + limit]
+    received = await parts.store.read(listing.last_received, shown)
+    rows = [
+        FeedRow(
+            feed=feed,
+            name=names.get(ids.author_of(feed)),
+            sequence=heads.get(feed, EMPTY).sequence,
+            lag=lags.get(feed, 0),
+            bytes=sizes.get(feed, 0),
+            hops=None if hops(feed) == _FAR else hops(feed),
+            wanted=feed in wanted,
+            forked=feed in forked,
+            received=received.get(feed),
+        )
+        for feed in shown
+    ]
+    return FeedList(len(every), len(lags), sum(sizes.values()), len(found), rows)

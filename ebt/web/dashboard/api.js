@@ -8,7 +8,12 @@ const REST_FACTOR = 3;
 class NoAnswer extends Error {}
 
 // `state` is connecting, live, unreachable or signed-out. `problems` has each view's refusal.
-export const connection = { state: "connecting", paused: false, problems: new Map(), onChange() {} };
+export const connection = {
+  state: "connecting",
+  paused: false,
+  problems: new Map(),
+  onChange() {},
+};
 
 function setState(state) {
   if (connection.state === state) return;

@@ -19,6 +19,9 @@ const TONES = {
 
 const bears = (peer) => peer.state in TONES || peer.holds > 0;
 
+const stateOf = ({ state }) =>
+  html("span", { class: `state end ${TONES[state] ?? "faint"}` }, state.replaceAll("_", " "));
+
 const peerItem = (peer) =>
   html(
     "li",
@@ -28,7 +31,7 @@ const peerItem = (peer) =>
       { class: "line" },
       label(peer.id),
       peer.source && html("span", { class: "tag good" }, "source"),
-      html("span", { class: `state end ${TONES[peer.state] ?? "faint"}` }, peer.state.replaceAll("_", " ")),
+      stateOf(peer),
     ),
     html("p", { class: "faint" }, withNames(peer.reason)),
     peer.error && html("p", { class: "faint" }, "Last error: ", peer.error),
@@ -55,10 +58,12 @@ export function watchExplanation(own, centreOn) {
   const refresh = keepFresh(async () => {
     if (!dialog.open) return;
     const asked = key;
-    const [found, links] = await Promise.all([get("explain", split(key)), get("links", split(key))]);
+    const query = split(key);
+    const [found, links] = await Promise.all([get("explain", query), get("links", query)]);
     const blockers = found.blocked_by.slice(0, 5);
     await learn([asked, ...found.path, ...blockers, ...found.peers.map((peer) => peer.id)]);
-    if (asked === key) show(own, found, links.filter((link) => link.eager_in + link.eager_out + link.lazy));
+    const shared = links.filter((link) => link.eager_in || link.eager_out || link.lazy);
+    if (asked === key) show(own, found, shared);
   }, 2000);
   byId("explain-close").onclick = () => dialog.close();
   byId("explain-centre").onclick = () => {

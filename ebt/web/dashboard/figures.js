@@ -60,13 +60,15 @@ export function showFigures({ status, peers, traffic, store }) {
   const rates = meter.add(traffic);
   const at = performance.now();
   history = [...history.filter((sample) => at - sample.at < CHART.spanMs), { ...rates, at }];
-  const dialling = peers.length - status.peers;
+  const offline = peers.filter((peer) => !peer.connected).length;
   const level = peers.filter((peer) => peer.level).length;
-  const flow = (side, bytes) =>
-    html("span", { class: `flow ${side}` }, html("b", {}, speed(bytes)), ` ${side}`);
+  const flow = (side) => {
+    const rate = html("b", {}, speed(rates[`bytes_${side}`]));
+    return html("span", { class: `flow ${side}` }, rate, ` ${side}`);
+  };
   render(
     byId("figures"),
-    figure("Peers", count(status.peers), dialling > 0 ? `${dialling} offline` : `${level} level`),
+    figure("Peers", count(status.peers), `${level} level${offline ? `, ${offline} offline` : ""}`),
     figure("Feeds", count(status.feeds), `and ${counted(status.logs, "named log")}`),
     figure("Messages", count(status.messages), `${count(rates.received)} arriving a second`),
     figure("Stored", store ? size(store.bytes) : "–", "without indexes"),
@@ -74,7 +76,7 @@ export function showFigures({ status, peers, traffic, store }) {
     html(
       "div",
       { class: "figure", id: "traffic" },
-      html("div", {}, html("h2", {}, "Traffic"), flow("in", rates.bytes_in), flow("out", rates.bytes_out)),
+      html("div", {}, html("h2", {}, "Traffic"), flow("in"), flow("out")),
       chart(),
     ),
   );

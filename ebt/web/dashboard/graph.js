@@ -19,7 +19,7 @@ function layOut(parents) {
     nodes[place].depth = nodes[parent].depth + 1;
   });
   // A name needs room, even if its feed follows nobody.
-  const least = Math.max(1, nodes.length / MAX_NAMED / 1.2);
+  const least = nodes[0].children.length > MAX_NAMED ? 1 : Math.max(1, nodes.length / MAX_NAMED);
   for (const node of nodes.toReversed()) {
     const behind = node.children.reduce((sum, child) => sum + child.leaves, 0);
     node.leaves = Math.max(behind + (behind ? 0.8 : 0), node.depth === 1 ? least : 1);
@@ -46,9 +46,11 @@ function picture({ feeds, parents, follows, blocks }) {
   const line = (pair) => {
     const [from, to] = pair.map((place) => nodes[place]);
     const pull = isTree(pair) ? 0.5 : 0.3;
-    return `M${from.x},${from.y}Q${(from.x + to.x) * pull},${(from.y + to.y) * pull} ${to.x},${to.y}`;
+    const bend = `${(from.x + to.x) * pull},${(from.y + to.y) * pull}`;
+    return `M${from.x},${from.y}Q${bend} ${to.x},${to.y}`;
   };
-  const edges = (kind, pairs) => svg("path", { class: `edge ${kind}`, d: pairs.map(line).join("") });
+  const edges = (kind, pairs) =>
+    svg("path", { class: `edge ${kind}`, d: pairs.map(line).join("") });
   const hasNames = nodes[0].children.length <= MAX_NAMED;
   const markers = nodes.map(({ x, y, depth }, place) => {
     const r = [9, hasNames ? 6 : 4, 3.5, 2.5][depth];

@@ -7,7 +7,7 @@ import { learn, marker, nameOf } from "./names.js";
 import { ratesOf } from "./peers.js";
 
 const [WIDTH, HEIGHT] = [480, 310];
-const RADIUS = { x: 150, y: 112 };
+const RADIUS = { x: 140, y: 112 };
 const MAX_DRAWN = 16;
 // With more peers than this, there is room only for their names.
 const MAX_CAPTIONED = 12;
@@ -62,7 +62,8 @@ export function linksPicture(own, links, captionOf) {
     return [RADIUS.x * Math.cos(angle), RADIUS.y * Math.sin(angle)];
   });
   const most = Math.max(...drawn.flatMap((link) => [link.eager_in, link.eager_out]));
-  const strands = (link, place) => ["in", "out"].map((side) => strand(link, side, places[place], most));
+  const strands = (link, place) =>
+    ["in", "out"].map((side) => strand(link, side, places[place], most));
   const caption = (link) => drawn.length <= MAX_CAPTIONED && captionOf(link);
   const height = drawn.length > 2 ? HEIGHT : HEIGHT / 3;
   return svg(

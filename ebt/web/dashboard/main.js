@@ -20,7 +20,7 @@ const STATES = {
   "signed-out": [
     "Signed out",
     "bad",
-    "You are signed out, as happens when the node restarts. Run `ebt-node dashboard` to sign in again.",
+    "You are signed out, as after each restart of the node. Run `ebt-node dashboard` to sign in.",
   ],
 };
 

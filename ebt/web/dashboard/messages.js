@@ -5,7 +5,6 @@ import { byId, empty, html, render } from "./dom.js";
 import { age, count, counted } from "./format.js";
 import { label, learn, split } from "./names.js";
 
-const MAX_MESSAGES = 60;
 const MAX_FORKS = 100;
 
 function gist({ feed, entries, type, text, contact }) {
@@ -14,17 +13,6 @@ function gist({ feed, entries, type, text, contact }) {
   if (contact) return aside(`${text} `, label(contact, { dot: false }));
   if (type === null) return aside("private message");
   return [type !== "post" && html("bdi", { class: "tag faint" }, type), html("bdi", {}, text)];
-}
-
-// A run from one feed, as a sync brings, takes one line.
-function inRuns(messages) {
-  const runs = [];
-  for (const message of messages) {
-    const run = runs.at(-1);
-    if (run?.feed === message.feed && run.received === message.received) run.isRun = true;
-    else runs.push(message);
-  }
-  return runs;
 }
 
 const item = (message) =>
@@ -36,7 +24,6 @@ const item = (message) =>
       { class: "line" },
       label(message.feed),
       html("span", { class: "note" }, `#${count(message.sequence)}`),
-      message.isRun && html("span", { class: "tag faint" }, "and earlier ones"),
       html("span", { class: "note end" }, age(message.received)),
     ),
     html("p", {}, gist(message)),
@@ -44,7 +31,7 @@ const item = (message) =>
 
 export function watchMessages() {
   keepFresh(async () => {
-    const recent = inRuns(await get("recent", { limit: MAX_MESSAGES }));
+    const recent = await get("recent");
     await learn(recent.flatMap(({ feed, contact }) => [feed, contact ?? feed]));
     render(byId("recent"), recent.length ? recent.map(item) : empty("No messages yet.", "li"));
   }, 1000);

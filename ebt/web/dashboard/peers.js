@@ -22,6 +22,9 @@ function row(peer) {
   const [state, tone] = stateOf(peer);
   const rates = ratesOf(peer.id);
   const rate = (bytes) => html("td", { class: bytes ? "number" : "number faint" }, speed(bytes));
+  // A narrow table has two columns fewer.
+  const cause = (kind, colspan) =>
+    html("td", { class: `faint cause ${kind}`, colspan }, peer.error ?? "dialling");
   const about = [peer.protocol, peer.address ?? "It dialled this node."].filter(Boolean).join(", ");
   return html(
     "tr",
@@ -39,7 +42,7 @@ function row(peer) {
           ),
           html("td", { class: "number faint spare" }, peer.since && age(peer.since * 1000)),
         ]
-      : html("td", { class: "faint cause", colspan: 4 }, peer.error ?? "dialling"),
+      : [cause("spare", 4), cause("lean", 2)],
   );
 }
 
@@ -63,7 +66,7 @@ export function showPeers(peers) {
           "tr",
           {},
           heading("Peer", "wide"),
-          heading("State"),
+          heading("State", "status"),
           heading("In", "number rate"),
           heading("Out", "number rate"),
           heading("Received", "number spare"),
