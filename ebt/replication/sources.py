@@ -195,7 +195,10 @@ class Sources:
     def _switch_to_next(self, feed: str, now: float) -> None:
         missing, besides = self._tree.missing(feed, None), set(self._tree.eager(feed))
         ranks = missing.announcers if missing else {}
-        if any(not ranks[peer] for peer in (self._proven & ranks.keys()) - besides):
+        proven = (self._proven & ranks.keys()) - besides
+        # One that has stalled gets every other turn, and so never waits for a whole crowd.
+        stranger_stalled = any(peer in self.suspects for peer in besides - self._proven)
+        if any(stranger_stalled or not ranks[peer] for peer in proven):
             besides |= ranks.keys() - self._proven
         peer = self._tree.next_announcer(feed, None, besides=besides)
         if peer is not None:

@@ -194,6 +194,18 @@ def test_a_crowd_of_new_liars_does_not_go_before_the_author_or_a_peer_that_has_d
     assert net.run_until(lambda: held(bob, "ann") == 2) < seconds
 
 
+def test_an_author_that_was_slow_once_does_not_wait_for_the_whole_crowd():
+    net = Net()
+    bob = net.node("bob", "ann")
+    net.puppet("ann", bob, ann=lazy(1))
+    for number in range(20):
+        net.puppet(f"eve{number}", bob, ann=lazy(10**9))
+    net.run(4)
+    assert source(bob, "ann") == "eve0"
+    net.run(2.1)
+    assert source(bob, "ann") == "ann"
+
+
 def test_a_staller_that_delivers_after_all_is_trusted_again():
     net = Net()
     bob = net.node("bob", "ann")
