@@ -24,6 +24,7 @@ MAX_QUOTED_CHARS = 300  # Of a peer's text, in an error of ours.
 STREAM = 8
 END = 4
 _KIND_BITS = 3
+_PIECE_BYTES = 64 << 10
 _HEADER = struct.Struct(">BIi")
 HEADER_BYTES = _HEADER.size
 GOODBYE = bytes(HEADER_BYTES)
@@ -76,26 +77,30 @@ class Decoder:
     def __init__(self, max_packet_bytes: int = MAX_PACKET_BYTES) -> None:
         self.ended = False  # The goodbye has arrived; whatever follows is ignored.
         self._max_packet_bytes = max_packet_bytes
-        self._rest = bytearray()  # The start of one packet.
-        self._expected = HEADER_BYTES  # No use looking at `_rest` before it is this long.
+        # The start of one packet is `_pieces` and then `_rest`. One buffer that grew to megabytes
+        # would leave holes in the heap, as large again.
+        self._pieces: list[bytes] = []
+        self._piece_bytes = 0
+        self._rest = bytearray()
+        self._expected = HEADER_BYTES  # No use looking at it before it is this long.
 
     @property
     def unfinished_bytes(self) -> int:
-        return len(self._rest)
+        return self._piece_bytes + len(self._rest)
 
     def discard(self) -> None:
-        self._rest = bytearray()
+        self._pieces, self._piece_bytes, self._rest = [], 0, bytearray()
 
     def feed(self, data: bytes) -> Iterator[Run]:
         """Yield the packets that `data` completes, up to the first bad header."""
         if self.ended:
             return
-        if self._rest:
-            self._rest += data
-            if len(self._rest) < self._expected:
+        if held := self.unfinished_bytes:
+            if held + len(data) < self._expected:
+                self._keep(data)
                 return
-            data = bytes(self._rest)
-            self._rest.clear()
+            data = b"".join((*self._pieces, self._rest, data))
+            self.discard()
         start = 0
         self._expected = HEADER_BYTES
         while len(data) - start >= HEADER_BYTES:
@@ -111,6 +116,13 @@ class Decoder:
             start = self._extend(run, data, start)
             yield run
         self._rest += data[start:]
+
+    def _keep(self, data: bytes) -> None:
+        self._rest += data
+        if len(self._rest) >= _PIECE_BYTES:
+            self._pieces.append(bytes(self._rest))
+            self._piece_bytes += len(self._rest)
+            self._rest.clear()
 
     def _check(self, flags: int, length: int) -> None:
         if length > self._max_packet_bytes:

@@ -193,6 +193,15 @@ def test_bad_json_is_the_peers_fault(body):
         Packet(BodyKind.JSON, body).json()
 
 
+@pytest.mark.parametrize("step", [1000, 70_000])
+def test_a_large_packet_is_put_together_from_its_pieces(step):
+    bodies = [bytes(range(251)) * 1000, b"next"]
+    data, decoder = muxrpc.encode(1, 8, bodies), muxrpc.Decoder()
+    runs = [run for at in range(0, len(data), step) for run in decoder.feed(data[at : at + step])]
+    assert [packet.body for run in runs for packet in run.packets] == bodies
+    assert decoder.unfinished_bytes == 0
+
+
 def test_json_may_nest_1024_deep():
     assert len(Packet(BodyKind.JSON, b"[" * 1024 + b"]" * 1024).json()) == 1
 
