@@ -1,6 +1,6 @@
 """Fuzzes each group of parsers with atheris, one process at a time, and prints a table.
 
-pip install -e '.[dev,fuzz]' && python -m tests.fuzz.run [--seconds CPU_SECONDS] [GROUP ...]
+pip install atheris && python -m tests.fuzz.run [--seconds CPU_SECONDS] [GROUP ...]
 
 An input that raises anything but an EbtError is saved under build/fuzz/faults, and the run goes on.
 """

@@ -14,11 +14,12 @@ from ebt_node.netproto.ebt import classic, native
 from ebt_node.netproto.ebt.frames import Note, Notes, Run
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_address
 from ebt_node.netproto.ssb.muxrpc import MAX_PACKET_BYTES, BodyKind
-from ebt_node.netproto.ssb.transport import dial
+from ebt_node.netproto.ssb.transport import TransportLimits, dial
 from ebt_node.storage import ids
 from tests.support.ssb_wire import BYTES
 
 MIB = 1 << 20
+_LIMITS = TransportLimits(handshake_seconds=120)
 _CODEC = native.NativeCodec(ids.is_feed_key)
 
 
@@ -30,7 +31,7 @@ class Scene(NamedTuple):
 
 async def play(script, address, scene):
     """Returns the connection, still open unless the node has ended it."""
-    connection = await dial(parse_address(address), SigningKey.generate(), MAIN_NETWORK)
+    connection = await dial(parse_address(address), SigningKey.generate(), MAIN_NETWORK, _LIMITS)
     connection.start({}, {})
     with suppress(NetworkError):
         await script(connection, scene)
