@@ -1,16 +1,19 @@
 """The tables of docs/episub.md, as Markdown.
 
-Run it as `python -m benchmarks.episub`, which takes about half an hour, or name some tables.
+Run it as `python -m benchmarks.episub`, which takes about twelve minutes, or name some tables.
 `--nodes 500` leaves out the long runs. It exits with 1 if a result is outside its bound.
 """
 
-import argparse
-import resource
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import cache
 
-from benchmarks.gossipsub import delays, delivered, expect, failures, header, row
+from benchmarks.report import heading, row
+from benchmarks.simulated import delays, delivered, expect, forked, print_tables, table_parser
+from ebt_node.sim.broadcast import BroadcastSettings, Script
+from ebt_node.sim.cluster import Cluster
+from ebt_node.sim.progress import run_with_progress
+from ebt_node.sim.routers import ROUTERS
 from ebt_node.sim.scenarios import run
 
 ONE_SENDER = {"router": "episub", "sources": 1, "warmup": 5, "messages": 30}
@@ -22,7 +25,7 @@ IROH = {
     "All at once": ("burst", {"rounds": 5}, 3, 30),
 }
 # HyParView's mean reliability after each share of 10,000 nodes has failed.
-HYPARVIEW = {0.5: "≈100%", 0.7: "≈100%", 0.8: "≈100%", 0.9: "", 0.95: "≈90%"}
+HYPARVIEW = {0.5: "≈100%", 0.7: "≈100%", 0.8: "≈100%", 0.9: "no figure", 0.95: "≈90%"}
 # The flags of each fault, and the reliability that it must leave.
 FAULTS = [
     ({"churn": 0.3}, 0.99),
@@ -32,17 +35,43 @@ FAULTS = [
 ]
 
 
-def _timed(scenario, settings):
-    results = run(scenario, **settings)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    mebibytes = peak >> (20 if sys.platform == "darwin" else 10)
-    return results | {"seconds": round(time.process_time()), "mebibytes": mebibytes}
+class WarmUp:
+    """The run with one sender, stopped just before its faults. Most of the work lies there."""
+
+    def __init__(self, nodes):
+        began = time.process_time()
+        self._settings = settings = BroadcastSettings(nodes=nodes, **ONE_SENDER)
+        self._cluster = Cluster(settings.network(), ROUTERS["episub"], (), settings.connect)
+        self._script = Script(settings, self._cluster)
+        self._end = self._script.schedule()
+        self._run_to(self._script.faults_begin - 0.001)
+        self.seconds = time.process_time() - began
+
+    def finish(self, **fault):
+        """Works once, so call it in a fork."""
+        self._script.cast(replace(self._settings, **fault))
+        self._run_to(self._end)
+        return self._cluster.tally.results()
+
+    def _run_to(self, end):
+        clock = self._cluster.network.clock
+        run_with_progress(clock, end - clock.now, lambda share: None)
 
 
-def simulate(scenario="broadcast", **settings):
-    """Each run has a process to itself, so that its time and memory are its own."""
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh_process:
-        return fresh_process.submit(_timed, scenario, settings).result()
+warm_up = cache(WarmUp)
+
+
+def _finish(nodes, **fault):
+    return warm_up(nodes).finish(**fault)
+
+
+def one_sender(nodes, **fault):
+    """What `sim broadcast` gives, from a warm-up that all runs of this size share."""
+    if not fault.keys() <= {"fail", "churn"}:
+        return forked(run, "broadcast", nodes=nodes, **ONE_SENDER, **fault)
+    shared_seconds = warm_up(nodes).seconds
+    results = forked(_finish, nodes, **fault)
+    return results | {"seconds": shared_seconds + results["seconds"]}
 
 
 def share(results):
@@ -51,19 +80,24 @@ def share(results):
 
 def tree(sizes):
     shape = ("Delivered", "Redundancy", "Last hop", "p50 ms", "p99 ms", "Max ms")
-    header("Nodes", "Messages", *shape, "CPU seconds", "Peak MiB")
-    for nodes, messages in sorted([(1000, 100), *((nodes, 30) for nodes in sizes)]):
-        results = simulate(**ONE_SENDER | {"nodes": nodes, "messages": messages})
+    heading("Nodes", "Messages", *shape, "CPU seconds", "Peak MiB")
+    row("10,000 in Plumtree's paper", "", "100%", 0, "about 8 to 10", *[""] * 5)
+    for nodes, messages in [(1000, 100), *((nodes, ONE_SENDER["messages"]) for nodes in sizes)]:
+        if messages == ONE_SENDER["messages"]:
+            results = one_sender(nodes)
+        else:
+            results = forked(run, "broadcast", nodes=nodes, **ONE_SENDER | {"messages": messages})
         cost = (f"{results['redundancy']:.3f}", f"{results['last_hop']:.1f}", *delays(results))
-        row(nodes, messages, delivered(results), *cost, results["seconds"], results["mebibytes"])
+        spent = (round(results["seconds"]), results["mebibytes"])
+        row(nodes, messages, delivered(results), *cost, *spent)
         expect(results["reliability"] == 1 and results["mebibytes"] <= 4096, f"{nodes} nodes")
         expect(results["redundancy"] <= 0.05 and results["last_hop"] < 15, f"the tree of {nodes}")
 
 
 def iroh(sizes):
-    header("Senders", "Missed", "Redundancy", "Its limit", "Last hop", "Its limit")
+    heading("Senders", "Missed", "Redundancy", "Its limit", "Last hop", "Its limit")
     for name, (scenario, load, most_redundancy, most_hops) in IROH.items():
-        results = simulate(scenario, router="episub", nodes=100, max_latency=0.1, **load)
+        results = forked(run, scenario, router="episub", nodes=100, max_latency=0.1, **load)
         missed, redundancy = results["expected"] - results["delivered"], results["redundancy"]
         hops = results.get("last_hop_of_round", results["last_hop"])
         row(name, missed, f"{redundancy:.2f}", most_redundancy, f"{hops:.1f}", most_hops)
@@ -71,45 +105,39 @@ def iroh(sizes):
 
 
 def failure(sizes):
-    header("Failed", "HyParView", *(f"{nodes:,} nodes" for nodes in sizes), "p99 ms, largest")
+    heading("Failed", "HyParView", *(f"{nodes:,} nodes" for nodes in sizes), "p99 ms, largest")
     for fail, published in HYPARVIEW.items():
-        runs = [simulate(nodes=nodes, fail=fail, **ONE_SENDER) for nodes in sizes]
+        runs = [one_sender(nodes, fail=fail) for nodes in sizes]
         row(f"{fail:.0%}", published, *map(share, runs), delays(runs[-1])[1])
         expect(fail > 0.5 or all(r["reliability"] >= 0.995 for r in runs), f"{fail:.0%} failed")
 
 
 def faults(sizes):
-    header("Fault", "Nodes", "Delivered", "Redundancy", "p50 ms", "p99 ms", "Max ms")
+    heading("Fault", "Nodes", "Delivered", "Redundancy", "p50 ms", "p99 ms", "Max ms")
+    row("Plumtree's paper: 50 nodes fail a cycle", 10_000, "100%", "just over 0", *[""] * 3)
     for fault, least in FAULTS:
         [flag] = (f"`--{name} {value}`" for name, value in fault.items())
         for nodes in sizes if "churn" in fault else sizes[:1]:
-            results = simulate(nodes=nodes, **ONE_SENDER, **fault)
+            results = one_sender(nodes, **fault)
             row(flag, nodes, delivered(results), f"{results['redundancy']:.2f}", *delays(results))
             expect(results["reliability"] >= least, f"{flag} with {nodes} nodes")
 
 
 def proximity(sizes):
-    header("Seed", "7 random, p50 ms", "4 random and 3 near, p50 ms", "Cut")
+    heading("Seed", "7 random, p50 ms", "4 random and 3 near, p50 ms", "Cut")
     for seed in (1, 2, 3):
         load = ONE_SENDER | {"nodes": sizes[0], "messages": 10, "latency": "place", "seed": seed}
-        far, near = (delays(simulate(set=links, **load))[0] for links in (RANDOM_LINKS_ONLY, []))
+        runs = [forked(run, "broadcast", set=links, **load) for links in (RANDOM_LINKS_ONLY, [])]
+        far, near = (delays(results)[0] for results in runs)
         row(seed, far, near, f"{1 - near / far:.0%}")
         expect(near <= 0.75 * far, f"near neighbours with seed {seed}")
 
 
 def main():
-    tables = {table.__name__: table for table in (tree, iroh, failure, faults, proximity)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}")
+    parser = table_parser(__doc__, [tree, iroh, failure, faults, proximity])
     parser.add_argument("--nodes", type=int, nargs="+", default=[500, 10_000])
     arguments = parser.parse_args()
-    if unknown := set(arguments.tables) - set(tables):
-        parser.error(f"there is no table {min(unknown)!r}; choose from {', '.join(tables)}")
-    for name in arguments.tables or tables:
-        print(f"\n### {name}\n")
-        tables[name](sorted(arguments.nodes))
-    if failures:
-        sys.exit(f"outside their bounds: {'; '.join(failures)}")
+    print_tables(arguments.tables, sorted(arguments.nodes))
 
 
 if __name__ == "__main__":

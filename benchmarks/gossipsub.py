@@ -4,14 +4,12 @@ Run it as `python -m benchmarks.gossipsub`, which takes about seven minutes, or 
 It exits with 1 if a result is outside its bound. Only times and memory depend on the machine.
 """
 
-import argparse
-import resource
-import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 
+from benchmarks.report import heading, row
+from benchmarks.simulated import delays, delivered, expect, forked, print_tables, table_parser
 from ebt_node.broadcast.floodsub import Floodsub
 from ebt_node.broadcast.gossipsub.router import Gossipsub
 from ebt_node.broadcast.intake import Verdict
@@ -33,34 +31,9 @@ PUBLISHED = [
 BOUNDS = {"publish": 0.1, "graft": 0.1, "ihave": 0.15}
 LAGGED_RUNS = (3, 6)  # The original ran on a real clock, and seems to have fallen behind in these.
 
-failures = []
-
-
-def expect(holds, what):
-    if not holds:
-        failures.append(what)
-
-
-def header(*cells):
-    row(*cells)
-    print("|---" * len(cells) + "|")
-
-
-def row(*cells):
-    texts = (f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in cells)
-    print("|", " | ".join(texts), "|", flush=True)
-
-
-def delivered(results):
-    return f"{results['delivered']:,} of {results['expected']:,}"
-
-
-def delays(results):
-    return [round(delay) for delay in results["latency_ms"].values()]
-
 
 def published():
-    header("Run", "Nodes", "Messages", "Delay", "Source", "Delivered", *KINDS)
+    heading("Run", "Nodes", "Messages", "Delay", "Source", "Delivered", *KINDS)
     for number, (nodes, messages, delay, counts) in enumerate(PUBLISHED, 1):
         results = run("broadcast", nodes=nodes, messages=messages, delay=delay)
         expect(results["delivered"] == nodes * messages, f"run {number}: deliveries")
@@ -78,7 +51,7 @@ def routers():
     IMAGES.mkdir(exist_ok=True)
     load = {"nodes": 1000, "messages": 30, "warmup": 10, "sources": 1, "fail": 0.5}
     compared = run("compare", plot=IMAGES / "routers.png", **load)["routers"]
-    header("Router", "Delivered", "Redundancy", "Last hop", "p50 ms", "p99 ms", "Max ms")
+    heading("Router", "Delivered", "Redundancy", "Last hop", "p50 ms", "p99 ms", "Max ms")
     for name, results in compared.items():
         shape = (f"{results['redundancy']:.2f}", f"{results['last_hop']:.1f}")
         row(name, delivered(results), *shape, *delays(results))
@@ -86,7 +59,7 @@ def routers():
 
 def sybil():
     columns = ("Delivered", "p50 ms", "p99 ms", "Max ms", "Sybils in meshes, first → last message")
-    header("Attack", "Version", *columns)
+    heading("Attack", "Version", *columns)
     for attack in ("cold-boot", "covert"):
         for version, results in run("sybil", attack=attack)["versions"].items():
             shares = " → ".join(f"{s:.0%}" for s in results["sybil_share_of_meshes"].values())
@@ -94,20 +67,13 @@ def sybil():
             expect(version == "1.0" or results["reliability"] == 1, f"{attack}: {version}")
 
 
-def timed(nodes, messages):
-    began = time.process_time()
-    results = run("broadcast", nodes=nodes, messages=messages, delay=0.1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return results, time.process_time() - began, peak >> (20 if sys.platform == "darwin" else 10)
-
-
 def scale():
-    header("Nodes", "Messages", "Delivered", "Payloads sent", "CPU seconds", "Peak MiB")
+    heading("Nodes", "Messages", "Delivered", "Payloads sent", "CPU seconds", "Peak MiB")
     for nodes, messages in ((1000, 100), (10_000, 10), (10_000, 100)):
-        with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh_process:
-            results, seconds, peak = fresh_process.submit(timed, nodes, messages).result()
-        row(nodes, messages, delivered(results), results["sent"]["publish"], round(seconds), peak)
-        expect(results["reliability"] == 1 and peak <= 4096, f"{nodes} nodes")
+        results = forked(run, "broadcast", nodes=nodes, messages=messages, delay=0.1)
+        spent = (round(results["seconds"]), results["mebibytes"])
+        row(nodes, messages, delivered(results), results["sent"]["publish"], *spent)
+        expect(results["reliability"] == 1 and results["mebibytes"] <= 4096, f"{nodes} nodes")
 
 
 def relay_cost(router, run_length, count=20_000):
@@ -131,7 +97,7 @@ def relay_cost(router, run_length, count=20_000):
 
 
 def cost():
-    header("Router", "µs, one message a frame", "µs, 100 a frame")
+    heading("Router", "µs, one message a frame", "µs, 100 a frame")
     for name, make in (
         ("floodsub", lambda: Floodsub(validate=True)),
         ("gossipsub 1.2", lambda: Gossipsub(Random(1), validate=True)),
@@ -142,17 +108,8 @@ def cost():
 
 def main():
     # Scale goes first, since a child's peak memory starts from its parent's.
-    tables = {table.__name__: table for table in (scale, published, routers, sybil, cost)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables)}")
-    chosen = parser.parse_args().tables or tables
-    if unknown := set(chosen) - set(tables):
-        parser.error(f"there is no table {min(unknown)!r}; choose from {', '.join(tables)}")
-    for name in filter(chosen.__contains__, tables):
-        print(f"\n### {name}\n")
-        tables[name]()
-    if failures:
-        sys.exit(f"outside their bounds: {'; '.join(failures)}")
+    tables = [scale, published, routers, sybil, cost]
+    print_tables(table_parser(__doc__, tables).parse_args().tables)
 
 
 if __name__ == "__main__":

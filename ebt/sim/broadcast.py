@@ -145,25 +145,34 @@ def simulate(settings: BroadcastSettings, progress: Progress) -> Tally:
     kind = ROUTERS[settings.router]
     with open_trace(settings.trace, kind.describe) as trace:
         cluster = Cluster(settings.network(trace), kind, settings.set, settings.connect)
-        seconds = _Script(settings, cluster).schedule()
+        seconds = Script(settings, cluster).schedule()
         run_with_progress(cluster.network.clock, seconds, progress)
     return cluster.tally
 
 
-class _Script:
+class Script:
     """Casts the nodes, and puts all that happens to them on the clock."""
 
     def __init__(self, settings: BroadcastSettings, cluster: Cluster) -> None:
-        self._settings = settings
         self._cluster = cluster
         self._network = cluster.network
-        self._random = random = cluster.network.random("script")
-        cast = random.sample(range(settings.nodes), settings.nodes)
-        sources, others = cast[: settings.sources or 0], cast[settings.sources or 0 :]
+        self._random = cluster.network.random("script")
+        self._order = self._random.sample(range(settings.nodes), settings.nodes)
+        self.faults_begin = 0.0  # Known once scheduled.
+        self.cast(settings)
+
+    def cast(self, settings: BroadcastSettings) -> None:
+        """Choose who fails and who leaves.
+
+        With fixed `sources`, nothing before `faults_begin` depends on `fail` or `churn`. So runs
+        that differ only in those can share a warm-up, and be cast again at its end.
+        """
+        self._settings = settings
+        sources, others = self._order[: settings.sources or 0], self._order[settings.sources or 0 :]
         self._failing, others = others[: settings.failing], others[settings.failing :]
         self._leaving, others = others[: settings.churning], others[settings.churning :]
         self._publishers = sources or others
-        cluster.tally.counted = frozenset(sources + others)
+        self._cluster.tally.counted = frozenset(sources + others)
 
     def schedule(self) -> float:
         """Returns the length of the run."""
@@ -179,6 +188,7 @@ class _Script:
         if settings.warmup:
             start = self._schedule_messages("w", settings.warmup, start) + _DRAIN_SECONDS
             clock.at(start, cluster.tally.sent.clear)
+        self.faults_begin = start
         clock.at(start, self._begin_faults)
         return self._schedule_messages("m", settings.messages, start) + settings.linger
 
