@@ -71,6 +71,7 @@ def _run(name: str, /, **values: object) -> None:
         click.echo(json.dumps({key: results[key] for key in SCENARIOS[name].json_keys or results}))
     else:
         _print_table(results)
+    SCENARIOS[name].check(results)
 
 
 def _print_table(results: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ from ebt_node.sim.burst import BurstSettings, run_burst
 from ebt_node.sim.membership import SwarmSettings, run_membership
 from ebt_node.sim.progress import Progress
 from ebt_node.sim.replication import ReplicationSettings, run_replication
-from ebt_node.sim.schedules import SchedulesSettings, run_schedules
+from ebt_node.sim.schedules import SchedulesSettings, check_schedules, run_schedules
 from ebt_node.sim.settings import build
 from ebt_node.sim.sybil import SybilSettings, run_sybil
 
@@ -22,6 +22,8 @@ class Scenario:
     settings: type  # A dataclass, as `ebt_node.sim.settings` describes.
     run: Callable[[Any, Progress], dict[str, Any]]  # The result must be plain JSON.
     json_keys: tuple[str, ...] = ()  # If any are given, `--json` prints these alone.
+    # Raises if the results, once printed, should fail the command.
+    check: Callable[[dict[str, Any]], None] = lambda results: None
 
 
 SCENARIOS: dict[str, Scenario] = {
@@ -30,7 +32,7 @@ SCENARIOS: dict[str, Scenario] = {
     "compare": Scenario(CompareSettings, run_compare),
     "membership": Scenario(SwarmSettings, run_membership),
     "replication": Scenario(ReplicationSettings, run_replication),
-    "schedules": Scenario(SchedulesSettings, run_schedules),
+    "schedules": Scenario(SchedulesSettings, run_schedules, check=check_schedules),
     "sybil": Scenario(SybilSettings, run_sybil),
 }
 

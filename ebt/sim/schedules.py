@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ebt_node.checks import check_range
-from ebt_node.errors import InvalidInputError
+from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.replication.settings import Settings
 from ebt_node.sim.fleet import Fleet, describe
 from ebt_node.sim.network import Network
@@ -80,6 +80,14 @@ def run_schedules(settings: SchedulesSettings, progress: Progress) -> dict[str, 
         "steps": {kind: steps[kind] for kind in _WEIGHTS},
         "failed": {f"seed {seed}": failures[seed] for seed in list(failures)[:_FAILURES_SHOWN]},
     }
+
+
+def check_schedules(results: dict[str, Any]) -> None:
+    if failed := results["runs"] - results["passed"]:
+        raise EbtError(
+            f"{failed:,} of {results['runs']:,} schedules failed; to replay the first, add"
+            f" `--{next(iter(results['failed']))} --runs 1 --trace FILE`"
+        )
 
 
 class _Network(Network):

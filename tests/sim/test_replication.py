@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from ebt_node.cli.sim import sim
-from ebt_node.errors import InvalidInputError
+from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.plumtree import Plumtree
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.skipping import SkipCheck
@@ -106,6 +106,15 @@ def test_schedules_catch_a_leak(monkeypatch):
     monkeypatch.setattr(Holdings, "blocks", lambda *pair: False)
     results = run("schedules", runs=5)
     assert results["leaks"] > 0 and "leaks to" in str(results["failed"])
+
+
+def test_the_command_prints_its_results_and_then_fails_if_a_schedule_did(monkeypatch):
+    command = ["schedules", "--runs", "5", "--json"]
+    assert CliRunner().invoke(sim, command).exit_code == 0
+    monkeypatch.setattr(Holdings, "blocks", lambda *pair: False)
+    result = CliRunner().invoke(sim, command)
+    first = next(iter(json.loads(result.stdout)["failed"]))
+    assert isinstance(result.exception, EbtError) and f"--{first} --runs 1" in str(result.exception)
 
 
 @pytest.mark.slow
