@@ -95,6 +95,10 @@ class Driver(ABC, Generic[Frame]):
         self.router.publish(messages, self.now())
         return self.act()
 
+    def pass_on(self, messages: Sequence[TopicMessage]) -> None:
+        """Send what another router has accepted."""
+        self.publish(messages)
+
     def act(self, speaker: Wire | None = None) -> Published:
         """Carry out the router's effects. `speaker` is the wire whose packets caused them."""
         reached: dict[Wire, None] = {}

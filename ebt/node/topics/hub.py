@@ -187,7 +187,7 @@ class Hub:
         self.tally.accepted += len(messages)
         for driver in self.drivers:
             if driver is not source:
-                driver.publish(messages)
+                driver.pass_on(messages)
         self._audience.deliver(messages)
 
     def _check_open(self) -> None:

@@ -8,6 +8,7 @@ from random import Random
 from ebt_node.broadcast.episub.router import DialAddress, Episub
 from ebt_node.broadcast.floodsub import Floodsub, Randomsub
 from ebt_node.broadcast.gossipsub.router import Gossipsub
+from ebt_node.broadcast.outbox import ENVELOPE_BYTES
 from ebt_node.broadcast.router import Connect, Effect, Hangup
 from ebt_node.errors import InvalidInputError, NotFoundError
 from ebt_node.netproto.episub.codec import decode_frame, encode_frame
@@ -35,6 +36,11 @@ class RpcDriver(Driver[Rpc]):
     ) -> None:
         super().__init__(_rpc_router(settings, author), hooks)
         self._on_suggestion = on_suggestion
+        self._room = settings.gossipsub.max_frame_bytes - ENVELOPE_BYTES
+
+    def pass_on(self, messages: Sequence[TopicMessage]) -> None:
+        """Episub's frames can hold more than ours, and `publish` would raise at such a message."""
+        self.publish([message for message in messages if message.size <= self._room])
 
     def rate(self, names: Sequence[str], score: float) -> None:
         """Set the app's score of the one peer that has these names."""

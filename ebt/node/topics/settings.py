@@ -76,6 +76,8 @@ def topic_settings(config: Config) -> TopicSettings:
     }
     gossipsub = _router_table(table.gossipsub, "gossipsub", *shared, "scoring")
     episub = _router_table(table.episub, "episub", *shared, "membership")
+    # Given from the start, or else `max_frame_bytes` would be checked against the default.
+    gossipsub = gossipsub | {"max_data_bytes": table.max_data_bytes}
     return TopicSettings(
         router=config.router,
         table=table,
