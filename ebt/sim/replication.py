@@ -14,7 +14,7 @@ from ebt_node.sim.network import Network
 from ebt_node.sim.plots import COLOURS, panels
 from ebt_node.sim.progress import Progress, run_with_progress
 from ebt_node.sim.settings import MAX_SECONDS, NetworkSettings, option, tuned
-from ebt_node.sim.tally import percentile
+from ebt_node.sim.tally import latency_summary
 from ebt_node.sim.trace import open_trace
 
 # The wait before the first message, and between the warm-up and the rest.
@@ -109,7 +109,7 @@ def run_replication(settings: ReplicationSettings, progress: Progress) -> dict[s
         for feed in authors
         for disk in living
     )
-    totals, latencies = fleet.totals(), sorted(fleet.latencies)
+    totals = fleet.totals()
     return {
         "seed": settings.seed,
         "nodes": settings.nodes,
@@ -119,10 +119,7 @@ def run_replication(settings: ReplicationSettings, progress: Progress) -> dict[s
         "missing": missing,
         **totals,
         "redundancy": round(totals["duplicates"] / max(1, totals["delivered"]), 4),
-        "latency_ms": {
-            name: round(1000 * percentile(latencies, share), 1) if latencies else None
-            for name, share in (("p50", 0.5), ("p99", 0.99), ("max", 1))
-        },
+        "latency_ms": latency_summary(fleet.latencies),
     }
 
 

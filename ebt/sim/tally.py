@@ -64,7 +64,6 @@ class Tally:
         spreads = self._spreads.values()
         delivered = sum(spread.delivered for spread in spreads)
         expected = len(spreads) * len(self.counted)
-        latencies = sorted(self.latencies)
         copies = self.sent["publish"] / self._receipts if self._receipts else 1
         return {
             "delivered": delivered,
@@ -74,10 +73,7 @@ class Tally:
             "sent": dict.fromkeys(_ALWAYS_SHOWN, 0) | dict(sorted(self.sent.items())),
             "redundancy": round(copies - 1, 4),
             "last_hop": round(fmean(spread.last_hop for spread in spreads), 2),
-            "latency_ms": {
-                name: round(1000 * percentile(latencies, share), 1) if latencies else None
-                for name, share in (("p50", 0.5), ("p99", 0.99), ("max", 1))
-            },
+            "latency_ms": latency_summary(self.latencies),
         }
 
     def _record(self, spread: _Spread, node: int, peer: int | None) -> None:
@@ -99,6 +95,15 @@ class Tally:
 
 def percentile(ordered: Sequence[float], share: float) -> float:
     return ordered[max(0, ceil(share * len(ordered)) - 1)]
+
+
+def latency_summary(seconds: Sequence[float]) -> dict[str, float | None]:
+    """In milliseconds."""
+    ordered = sorted(seconds)
+    return {
+        name: round(1000 * percentile(ordered, share), 1) if ordered else None
+        for name, share in (("p50", 0.5), ("p99", 0.99), ("max", 1))
+    }
 
 
 def rpc_contents(rpc: Rpc) -> list[tuple[str, int]]:

@@ -3,7 +3,7 @@
 A later version may add frames, and fields at the end of a frame. Both are skipped.
 
 Each result of `encode_frame` is one binary packet of a stream that keeps packets whole and in
-order. `decode_frame` raises `ProtocolError` for a bad one: end the stream then.
+order. `decode_frame` raises `ProtocolError` for a bad one, which spoils no other.
 """
 
 from collections.abc import Callable
