@@ -1,4 +1,7 @@
-"""The simulator's scenarios with episub: the published bounds, at sizes that a test can afford."""
+"""The simulator's scenarios with episub: the published bounds, at sizes that a test can afford.
+
+Near neighbours among 500 nodes: EBT_NODE_LONG=1 pytest tests/episub/test_simulated.py
+"""
 
 import json
 
@@ -7,6 +10,7 @@ import pytest
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.census import take_census
 from ebt_node.sim.scenarios import run
+from tests.support.subject import LONG
 
 ONE_SENDER = {"router": "episub", "sources": 1, "warmup": 5, "messages": 30}
 IROH = {"nodes": 100, "max_latency": 0.1}
@@ -51,11 +55,13 @@ def test_the_limits_of_iroh_gossip_are_met(scenario, load, redundancy, last_hop)
 
 
 @pytest.mark.slow
-def test_near_neighbours_cut_the_median_delay_by_a_quarter():
-    load = ONE_SENDER | {"nodes": 500, "latency": "place", "messages": 3, "linger": 2}
+def test_near_neighbours_cut_the_median_delay():
+    # A smaller network has fewer near peers to choose from.
+    nodes, cut = (500, 0.25) if LONG else (250, 0.2)
+    load = ONE_SENDER | {"nodes": nodes, "latency": "place", "messages": 3, "linger": 2}
     near = run("broadcast", **load)
     far = run("broadcast", set=["membership.near_links=0", "membership.random_links=7"], **load)
-    assert near["latency_ms"]["p50"] <= 0.75 * far["latency_ms"]["p50"]
+    assert near["latency_ms"]["p50"] <= (1 - cut) * far["latency_ms"]["p50"]
 
 
 def test_a_burst_counts_every_message_of_every_round():

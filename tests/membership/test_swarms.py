@@ -1,4 +1,7 @@
-"""Whole overlays on the model network."""
+"""Whole overlays on the model network.
+
+All 1,000 join storms: EBT_NODE_LONG=1 pytest tests/membership/test_swarms.py
+"""
 
 import pytest
 
@@ -7,6 +10,9 @@ from ebt_node.sim.census import take_census
 from ebt_node.sim.latency import uniform
 from ebt_node.sim.network import Network
 from tests.support.episub import swarm
+from tests.support.subject import LONG
+
+STORMS = 1000 if LONG else 200
 
 
 def test_the_census_sees_islands_one_sided_links_and_the_dead():
@@ -43,7 +49,7 @@ def test_views_settle_at_their_size_and_spare_connections_close():
 
 
 @pytest.mark.parametrize(
-    ("near_links", "seeds"), [(1, 20), pytest.param(0, 1000, marks=pytest.mark.slow)]
+    ("near_links", "seeds"), [(1, 20), pytest.param(0, STORMS, marks=pytest.mark.slow)]
 )
 def test_a_join_storm_leaves_no_island(near_links, seeds):
     for seed in range(seeds):
