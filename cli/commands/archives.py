@@ -10,7 +10,7 @@ from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count, safe_json
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.exporting import GZIP_LEVEL
+from ebt_node.node.feeds.exporting import GZIP_LEVEL
 from ebt_node.web.operations import archives
 
 

@@ -14,7 +14,7 @@ from ebt_node.cli.command import command
 from ebt_node.cli.output import count, size
 from ebt_node.errors import HomeBusyError, InvalidInputError, StorageError
 from ebt_node.node.api import Node
-from ebt_node.node.forks import Fork
+from ebt_node.node.care.forks import Fork
 from ebt_node.storage import ids
 from ebt_node.storage.auditing import Damage
 from ebt_node.storage.streams import name_of

@@ -11,7 +11,7 @@ from ebt_node.cli.command import command
 from ebt_node.cli.feeding import Feeding
 from ebt_node.cli.output import count
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.ledger import now_ms
+from ebt_node.node.feeds.ledger import now_ms
 from ebt_node.storage import canonical, classic, ids, logs, textfiles, values
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.streams import name_of

@@ -5,12 +5,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from ebt_node.node.config import Config
-from ebt_node.node.connections import Connections
-from ebt_node.node.ledger import Ledger
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.feeds.safeguard import Safeguard
+from ebt_node.node.network.connections import Connections
+from ebt_node.node.network.redialling import Redialler
 from ebt_node.node.opening import Opened
-from ebt_node.node.redialling import Redialler
-from ebt_node.node.replicating import Replication
-from ebt_node.node.safeguard import Safeguard
+from ebt_node.node.syncing.replicating import Replication
 from ebt_node.storage import holds
 from ebt_node.storage.home import Home
 from ebt_node.storage.identity import Identity

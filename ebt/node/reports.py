@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.parts import Parts
-from ebt_node.node.peer import Peer
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage import peers as stored_peers
 

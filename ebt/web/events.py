@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from aiohttp import WSCloseCode, web
 
 from ebt_node.errors import EbtError, InvalidInputError
-from ebt_node.node.readers import latest_cursor
+from ebt_node.node.feeds.readers import latest_cursor
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage.messages import Message
 from ebt_node.web import wire

@@ -18,7 +18,7 @@ from ebt_node.netproto.ssb import address, blobs, history, invites, lan, muxrpc
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, Address
 from ebt_node.netproto.ssb.boxstream import Boxer, Unboxer
 from ebt_node.netproto.ssb.handshake import ClientHandshake, ServerHandshake
-from ebt_node.node import forensics
+from ebt_node.node.syncing import forensics
 from ebt_node.storage import classic, ids
 from tests.episub.test_codec import EXAMPLES
 from tests.fuzz.storage_targets import BLOB, BLOCKS, POSTS

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgpack
 
-from ebt_node.node import config, readers
+from ebt_node.node import config
+from ebt_node.node.feeds import readers
 from ebt_node.node.topics.settings import topic_settings
 from ebt_node.storage import (
     archive,

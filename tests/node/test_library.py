@@ -55,7 +55,7 @@ async def test_a_home_keeps_its_identity_and_feed_for_its_owner_alone(tmp_path):
     ],
 )
 async def test_reads_by_range(nodes, monkeypatch, log, options, expected):
-    monkeypatch.setattr("ebt_node.node.readers.PAGE_RECORDS", 2)
+    monkeypatch.setattr("ebt_node.node.feeds.readers.PAGE_RECORDS", 2)
     ann = await nodes.start()
     for _ in range(3):
         await (ann.append(log, 1, 2, 3) if log else ann.publish_many(map(post, range(3))))

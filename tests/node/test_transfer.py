@@ -6,8 +6,8 @@ import zlib
 
 import pytest
 
-from ebt_node.node import ingest
 from ebt_node.node.api.base import parts_of
+from ebt_node.node.syncing import ingest
 from ebt_node.storage import classic
 from ebt_node.storage.archive import archive_line
 from ebt_node.storage.identity import Identity

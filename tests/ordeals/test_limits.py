@@ -25,8 +25,8 @@ from ebt_node.netproto.ssb.calls import HANDLER_BYTES
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.netproto.ssb.muxrpc import BodyKind, Packet
 from ebt_node.netproto.ssb.stream import PACKET_OVERHEAD_BYTES
-from ebt_node.node import forensics, ingest
 from ebt_node.node.api.base import parts_of
+from ebt_node.node.syncing import forensics, ingest
 from ebt_node.replication.settings import Settings
 from ebt_node.storage import classic, forks, ids, logs, messages, peers, writing
 from tests.support import hostile

@@ -8,9 +8,9 @@ from ebt_node import NetworkError, PublishRefusedError, StorageError
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb.history import METHOD
 from ebt_node.netproto.ssb.stream import BodyKind
-from ebt_node.node import ingest, levelling
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.pub import history
+from ebt_node.node.syncing import ingest, levelling
 from ebt_node.storage import classic, writing
 from ebt_node.storage.identity import Identity, write_secret
 from tests.support.nodes import collect, head, holds, post, until

@@ -7,8 +7,8 @@ import pytest
 
 from ebt_node import PublishRefusedError
 from ebt_node.netproto.ebt.frames import Note, Notes
-from ebt_node.node import safeguard
 from ebt_node.node.api.base import parts_of
+from ebt_node.node.feeds import safeguard
 from ebt_node.storage.holds import Hold
 from tests.support import damage
 from tests.support.nodes import head, holds, is_connected, post, until

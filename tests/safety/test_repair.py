@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ebt_node import HomeBusyError, InvalidInputError, Node, PublishRefusedError, StorageError
-from ebt_node.node import chores
+from ebt_node.node.care import chores
 from ebt_node.storage.database import PAGE_BYTES
 from tests.support import damage
 from tests.support.nodes import collect, head, holds, post

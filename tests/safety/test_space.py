@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from ebt_node import InvalidInputError, NotFoundError, StorageError
-from ebt_node.node import ingest
 from ebt_node.node.api.base import parts_of
+from ebt_node.node.syncing import ingest
 from ebt_node.storage import mending, shedding
 from tests.support.nodes import head, holds, post, until
 from tests.support.twins import archive_of, keeper_of

@@ -6,7 +6,7 @@ import os
 import random
 import time
 
-from ebt_node.node import connections, redialling
+from ebt_node.node.network import connections, redialling
 from tests.support.nodes import post
 
 _running = set()

@@ -10,8 +10,9 @@ import pytest
 
 from ebt_node import InvalidInputError, NetworkError, NotFoundError
 from ebt_node.netproto.pubsub import js_id
-from ebt_node.node import config, swarm
+from ebt_node.node import config
 from ebt_node.node.api.base import parts_of
+from ebt_node.node.network import swarm
 from ebt_node.node.topics import dialling, ssb
 from ebt_node.node.topics.settings import TopicsTable, topic_settings
 from tests.support.topics import heard, hub, topics

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import IO
 
-from ebt_node.node import exporting, importing
 from ebt_node.node.api.base import Base, FilePath
-from ebt_node.node.importing import ImportResult
+from ebt_node.node.feeds import exporting, importing
+from ebt_node.node.feeds.importing import ImportResult
 
 
 class Archives(Base):

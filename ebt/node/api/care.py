@@ -5,15 +5,15 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from ebt_node.errors import StorageError
-from ebt_node.node import backups, dropping, explaining, verifying
 from ebt_node.node.api.base import Base, FilePath
-from ebt_node.node.backups import Backup, Restored
-from ebt_node.node.budget import Budget
-from ebt_node.node.dropping import Forgotten
-from ebt_node.node.explaining import Explanation
-from ebt_node.node.forks import Fork, describe
+from ebt_node.node.care import backups, dropping, explaining, verifying
+from ebt_node.node.care.backups import Backup, Restored
+from ebt_node.node.care.budget import Budget
+from ebt_node.node.care.dropping import Forgotten
+from ebt_node.node.care.explaining import Explanation
+from ebt_node.node.care.forks import Fork, describe
+from ebt_node.node.care.verifying import Verification
 from ebt_node.node.parts import Parts
-from ebt_node.node.verifying import Verification
 from ebt_node.storage import forks
 from ebt_node.storage.identity import read_secret
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from ebt_node.errors import InvalidInputError, NetworkError, NotFoundError
-from ebt_node.node import receipts, reports
+from ebt_node.node import reports
 from ebt_node.node.api.base import Base, whole_number
 from ebt_node.node.config import plain_address
-from ebt_node.node.levelling import Levelling, SyncResult
 from ebt_node.node.parts import Parts
 from ebt_node.node.reports import PeerInfo, Status
+from ebt_node.node.syncing import receipts
+from ebt_node.node.syncing.levelling import Levelling, SyncResult
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage import forks, ids
 from ebt_node.storage.messages import Entry, Message

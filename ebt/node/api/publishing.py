@@ -7,9 +7,9 @@ from itertools import islice
 from typing import Any
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.node import signing
 from ebt_node.node.api.base import Base, whole_number
-from ebt_node.node.ledger import now_ms
+from ebt_node.node.feeds import signing
+from ebt_node.node.feeds.ledger import now_ms
 from ebt_node.storage import ids, messages, writing
 from ebt_node.storage.messages import Entry, Message
 from ebt_node.storage.records import MAX_SEQUENCE, Head

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from typing import Any, overload
 
 from ebt_node.errors import InvalidInputError, NotFoundError
-from ebt_node.node import readers
 from ebt_node.node.api.base import Base, whole_number
-from ebt_node.node.readers import Change
+from ebt_node.node.feeds import readers
+from ebt_node.node.feeds.readers import Change
 from ebt_node.storage import ids, lookup, messages, reading, statements
 from ebt_node.storage.messages import Entry, Message
 from ebt_node.storage.records import MAX_SEQUENCE

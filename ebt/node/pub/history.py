@@ -5,11 +5,11 @@ from typing import Any
 
 from ebt_node.netproto.ssb import history
 from ebt_node.netproto.ssb.stream import Stream
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.pub.history_fetching import HistorySession
 from ebt_node.node.pub.history_serving import Growth, HistoryServer
-from ebt_node.node.replicating import Replication
+from ebt_node.node.syncing.replicating import Replication
 from ebt_node.storage import forks
 
 # A peer that has dialled us, and has not begun to replicate by then, is asked for its feeds.

@@ -12,11 +12,11 @@ from ebt_node.netproto.ebt.classic import ClassicCodec
 from ebt_node.netproto.ebt.frames import Note, Notes, Run
 from ebt_node.netproto.ssb import history
 from ebt_node.netproto.ssb.history import HistoryRequest
-from ebt_node.node.ingest import Ingest
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.pub.history_serving import HistoryServer
-from ebt_node.node.session import BaseSession
+from ebt_node.node.syncing.ingest import Ingest
+from ebt_node.node.syncing.session import BaseSession
 from ebt_node.node.waiting import Tasks
 from ebt_node.replication.link import Link
 from ebt_node.storage import classic, ids

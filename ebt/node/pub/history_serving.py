@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from ebt_node.errors import RemoteError, StorageError
 from ebt_node.netproto.ssb.history import UNLIMITED, HistoryRequest
 from ebt_node.netproto.ssb.stream import BodyKind, Stream
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.waiting import log
 from ebt_node.storage import archive, ids, reading
 from ebt_node.storage.classic import CLASSIC

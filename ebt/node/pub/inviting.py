@@ -11,10 +11,10 @@ from ebt_node.errors import EbtError, NotFoundError, RemoteError
 from ebt_node.netproto.ssb import invites as wire
 from ebt_node.netproto.ssb.address import Address
 from ebt_node.netproto.ssb.connection import Connection
-from ebt_node.node import signing
-from ebt_node.node.ledger import now_ms
+from ebt_node.node.feeds import signing
+from ebt_node.node.feeds.ledger import now_ms
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.parts import Parts
-from ebt_node.node.peer import Peer
 from ebt_node.node.pub import manifest
 from ebt_node.node.waiting import log
 from ebt_node.storage import ids, invites, messages, statements

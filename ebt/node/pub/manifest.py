@@ -3,7 +3,7 @@
 from typing import Any
 
 from ebt_node.netproto.ssb import blobs, history
-from ebt_node.node.peer import Peer
+from ebt_node.node.network.peer import Peer
 
 # Every other stream that we serve is a duplex.
 _SOURCES = {history.METHOD, blobs.GET, blobs.GET_SLICE, blobs.WANTS}

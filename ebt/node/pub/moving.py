@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.importing import Import, ImportResult
+from ebt_node.node.feeds.importing import Import, ImportResult
 from ebt_node.node.parts import Parts
 from ebt_node.node.pub.blobs.shelf import Shelf
 from ebt_node.storage import ssb_logs

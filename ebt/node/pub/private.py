@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.node import readers
-from ebt_node.node.ledger import Ledger
+from ebt_node.node.feeds import readers
+from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.storage import private
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.messages import Message

@@ -7,8 +7,8 @@ from weakref import WeakSet
 
 from ebt_node.errors import EbtError, NetworkError
 from ebt_node.netproto.ssb.address import Address, parse_address
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.parts import Parts
-from ebt_node.node.peer import Peer
 from ebt_node.node.topics.hearsay import Hearsay
 from ebt_node.node.topics.settings import TopicSettings
 from ebt_node.node.waiting import Tasks, log

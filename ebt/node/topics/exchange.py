@@ -8,8 +8,8 @@ from ebt_node.netproto.libp2p.keys import key_name
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.pubsub import PeerInfo
 from ebt_node.netproto.ssb.address import parse_address
-from ebt_node.node.connections import Connections
-from ebt_node.node.redialling import Connected
+from ebt_node.node.network.connections import Connections
+from ebt_node.node.network.redialling import Connected
 from ebt_node.node.topics.dialling import Dialler
 from ebt_node.node.topics.hearsay import Hearsay
 from ebt_node.node.topics.libp2p import Libp2pConnections

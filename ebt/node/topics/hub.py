@@ -13,8 +13,8 @@ from ebt_node.netproto.episub.frames import Contact
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.signing import Policy, Signer
 from ebt_node.netproto.pubsub import PeerInfo, Protocol, TopicMessage
+from ebt_node.node.network.swarm import Swarm
 from ebt_node.node.parts import Parts
-from ebt_node.node.swarm import Swarm
 from ebt_node.node.topics.dialling import Dialler
 from ebt_node.node.topics.driver import Driver, Hooks, Tally
 from ebt_node.node.topics.exchange import Exchange

@@ -10,7 +10,7 @@ from ebt_node.broadcast.intake import Arrival, Verdict
 from ebt_node.errors import InvalidMessageError
 from ebt_node.netproto.libp2p.signing import Policy, Verifier
 from ebt_node.netproto.pubsub import MAX_FRAME_BYTES, TopicMessage
-from ebt_node.node.ledger import Ledger
+from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.node.topics.subscriptions import Audience, TopicEvent, Validator, event_of, sender_of
 from ebt_node.node.waiting import Tasks, log
 

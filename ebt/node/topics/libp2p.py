@@ -13,9 +13,9 @@ from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.pubsub import PeerInfo, Protocol
 from ebt_node.netproto.ssb.address import parse_host_port
 from ebt_node.node import reports
-from ebt_node.node.connections import CROSSING_SECONDS
+from ebt_node.node.network.connections import CROSSING_SECONDS
+from ebt_node.node.network.redialling import Redialling
 from ebt_node.node.parts import Parts
-from ebt_node.node.redialling import Redialling
 from ebt_node.node.topics.dialects import Dialect
 from ebt_node.node.topics.settings import TopicsTable
 from ebt_node.node.topics.wires import Wire

@@ -15,7 +15,7 @@ from ebt_node.netproto.episub.codec import decode_frame, encode_frame
 from ebt_node.netproto.episub.frames import Contact, Frame, Gossip
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
 from ebt_node.netproto.pubsub import Control, IWant, PeerInfo, Rpc, TopicMessage
-from ebt_node.node.peer import Peer
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.topics.dialling import Dialler
 from ebt_node.node.topics.driver import Driver, Hooks
 from ebt_node.node.topics.hearsay import Hearsay

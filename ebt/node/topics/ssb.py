@@ -13,8 +13,8 @@ from ebt_node.errors import NetworkError, RemoteError
 from ebt_node.netproto.libp2p.keys import peer_id_from_ed25519
 from ebt_node.netproto.pubsub import PeerInfo, Protocol
 from ebt_node.netproto.ssb.stream import Packet, Stream
-from ebt_node.node.connections import Connections
-from ebt_node.node.peer import Peer
+from ebt_node.node.network.connections import Connections
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.topics.hearsay import Hearsay
 from ebt_node.node.topics.wires import SsbChannel, Wire
 from ebt_node.node.waiting import log

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, TypedDict
 
-from ebt_node.node import exporting
+from ebt_node.node.feeds import exporting
 from ebt_node.web.operation import Call, Feed, Needs, Upload, operation
 
 MAX_PROBLEMS = 100

@@ -6,11 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
-from ebt_node.node.backups import Backup
-from ebt_node.node.dropping import Forgotten
-from ebt_node.node.explaining import Explanation
-from ebt_node.node.forks import Fork
-from ebt_node.node.verifying import Verification
+from ebt_node.node.care.backups import Backup
+from ebt_node.node.care.dropping import Forgotten
+from ebt_node.node.care.explaining import Explanation
+from ebt_node.node.care.forks import Fork
+from ebt_node.node.care.verifying import Verification
 from ebt_node.web.operation import BODY, Call, Feed, Needs, operation
 
 CHUNK_BYTES = 256 << 10

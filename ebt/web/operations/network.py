@@ -6,8 +6,8 @@ from typing import Annotated
 
 from ebt_node.errors import NetworkError
 from ebt_node.node.config import MAX_HOPS
-from ebt_node.node.levelling import SyncResult
 from ebt_node.node.reports import PeerInfo, Status
+from ebt_node.node.syncing.levelling import SyncResult
 from ebt_node.web.operation import Call, Needs, operation
 from ebt_node.web.schema import Between
 

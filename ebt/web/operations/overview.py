@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
+from ebt_node.node.network.peer import Traffic
 from ebt_node.node.overview import arrivals, feeds, follows, links
-from ebt_node.node.peer import Traffic
 from ebt_node.storage import ids
 from ebt_node.web.operation import Call, Feed, Needs, operation
 from ebt_node.web.operations.reading import Log

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, TypedDict
 
-from ebt_node.node.readers import Change, latest_cursor
+from ebt_node.node.feeds.readers import Change, latest_cursor
 from ebt_node.storage import listing
 from ebt_node.storage.messages import Entry, Message
 from ebt_node.storage.records import MAX_SEQUENCE

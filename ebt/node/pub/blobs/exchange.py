@@ -18,8 +18,8 @@ from typing import Any
 from ebt_node.errors import NetworkError, RemoteError
 from ebt_node.netproto.ssb import blobs
 from ebt_node.netproto.ssb.stream import Stream
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.pub.blobs.fetching import STALL_SECONDS, Downloads, Fetcher
 from ebt_node.node.pub.blobs.serving import BlobServer
 from ebt_node.node.pub.blobs.shelf import Shelf

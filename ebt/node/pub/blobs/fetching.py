@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ebt_node.errors import NetworkError, ProtocolError, RemoteError, StorageError
 from ebt_node.netproto.ssb import blobs
-from ebt_node.node.peer import Peer
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.pub.blobs.shelf import Shelf, digest_of
 from ebt_node.node.pub.blobs.wants import Wants
 from ebt_node.node.waiting import Signal, log

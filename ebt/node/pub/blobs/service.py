@@ -5,8 +5,8 @@ import contextlib
 
 from ebt_node.errors import NotFoundError, StorageError
 from ebt_node.netproto.ssb.blobs import blob_id
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.pub.blobs.exchange import Exchange
 from ebt_node.node.pub.blobs.fetching import Downloads
 from ebt_node.node.pub.blobs.shelf import Shelf

@@ -6,7 +6,7 @@ from typing import Any
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb import blobs
 from ebt_node.netproto.ssb.stream import BodyKind, Stream
-from ebt_node.node.peer import Peer
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.pub.blobs.shelf import Shelf
 
 PIECE_BYTES = 64 << 10

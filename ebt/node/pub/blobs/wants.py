@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from ebt_node.node.ledger import Ledger
+from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.node.pub.blobs.shelf import Shelf
 from ebt_node.node.waiting import Signal
 from ebt_node.storage import mentions

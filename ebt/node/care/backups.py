@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ebt_node.errors import InvalidInputError, StorageError
-from ebt_node.node import chores, verifying
+from ebt_node.node.care import chores, verifying
 from ebt_node.node.opening import OWNER, locked, restore_secret
 from ebt_node.node.parts import Parts
 from ebt_node.storage import auditing, copies, database, holds, reading, schema, writing

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError, StorageError
-from ebt_node.node.ledger import Ledger
+from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.storage import messages, reading
 from ebt_node.storage.messages import Entry, Message
 from ebt_node.storage.records import EMPTY

@@ -9,9 +9,9 @@ from ebt_node.netproto.ebt.classic import ClassicCodec
 from ebt_node.netproto.ebt.frames import Frame, Run
 from ebt_node.netproto.ebt.native import NativeCodec
 from ebt_node.netproto.ssb.stream import BodyKind, Packet, Stream
-from ebt_node.node.ingest import Ingest
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.peer import Peer
+from ebt_node.node.syncing.ingest import Ingest
 from ebt_node.node.waiting import log
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Read

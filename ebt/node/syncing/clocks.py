@@ -5,7 +5,7 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from ebt_node.node.ledger import Ledger
+from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.node.waiting import log
 from ebt_node.replication.link import DECLINED, Link
 from ebt_node.storage import peers

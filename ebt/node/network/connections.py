@@ -10,8 +10,8 @@ from ebt_node.netproto.ssb import ping, transport
 from ebt_node.netproto.ssb.address import Address, parse_caps, parse_host_port
 from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.node.config import DEFAULT_PORT, Config
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer, Service, Traffic
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.peer import Peer, Service, Traffic
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage import ids
 from ebt_node.storage.identity import Identity

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ebt_node.errors import PublishRefusedError
-from ebt_node.node.ledger import Ledger, now_ms
+from ebt_node.node.feeds.ledger import Ledger, now_ms
 from ebt_node.node.waiting import log
 from ebt_node.storage import holds, ids, messages, watermark
 from ebt_node.storage.holds import Held, Hold

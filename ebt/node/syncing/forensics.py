@@ -11,8 +11,8 @@ import msgpack
 from ebt_node.errors import EbtError, NetworkError, RemoteError
 from ebt_node.netproto.ebt import native
 from ebt_node.netproto.ebt.frames import HEAD_BYTES, Frame, Notes
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.waiting import log
 from ebt_node.replication.link import Link
 from ebt_node.storage import canonical, forks, ids, reading

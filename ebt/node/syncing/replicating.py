@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from ebt_node.errors import NetworkError, ProtocolError, RemoteError, StorageError
 from ebt_node.netproto.ebt import classic, native
 from ebt_node.netproto.ssb.stream import Packet, Stream
-from ebt_node.node.clocks import PeerClocks
-from ebt_node.node.forensics import OTHER_BRANCH, Forensics
-from ebt_node.node.ingest import Ingest
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer
-from ebt_node.node.session import BaseSession, Session
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.peer import Peer
+from ebt_node.node.syncing.clocks import PeerClocks
+from ebt_node.node.syncing.forensics import OTHER_BRANCH, Forensics
+from ebt_node.node.syncing.ingest import Ingest
+from ebt_node.node.syncing.session import BaseSession, Session
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.replication.link import Link
 

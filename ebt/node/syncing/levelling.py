@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from ebt_node.errors import NetworkError, StorageError
-from ebt_node.node.connections import Connections
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer, Traffic
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.connections import Connections
+from ebt_node.node.network.peer import Peer, Traffic
 from ebt_node.node.pub.history_fetching import HistorySession
-from ebt_node.node.replicating import Replication
-from ebt_node.node.session import BaseSession
+from ebt_node.node.syncing.replicating import Replication
+from ebt_node.node.syncing.session import BaseSession
 from ebt_node.storage.writing import Appended
 
 # A classic peer never says that it is done. ssb-db2 holds messages for up to 375 ms.

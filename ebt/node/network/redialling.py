@@ -12,9 +12,9 @@ from ebt_node.errors import EbtError, NetworkError
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.sockets import Closable
 from ebt_node.netproto.ssb.address import Address, parse_address
-from ebt_node.node.connections import Connections
-from ebt_node.node.ledger import Ledger
-from ebt_node.node.peer import Peer
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.network.connections import Connections
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage import peers
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Self
 
-from ebt_node.node import interests
-from ebt_node.node.committer import Committer
 from ebt_node.node.config import Config
+from ebt_node.node.feeds import interests
+from ebt_node.node.feeds.committer import Committer
 from ebt_node.node.waiting import Signal
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.outbox import Read

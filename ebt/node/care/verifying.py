@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ebt_node.errors import StorageError
-from ebt_node.node import chores, dropping
+from ebt_node.node.care import chores, dropping
 from ebt_node.node.opening import OWNER, adopt, locked, open_home_readonly
 from ebt_node.node.parts import Parts
 from ebt_node.storage import (

@@ -9,9 +9,9 @@ from functools import partial
 
 from ebt_node.errors import StorageError
 from ebt_node.netproto.ebt.frames import Run
-from ebt_node.node.forensics import OTHER_BRANCH
-from ebt_node.node.ledger import Ledger, now_ms
-from ebt_node.node.peer import Peer
+from ebt_node.node.feeds.ledger import Ledger, now_ms
+from ebt_node.node.network.peer import Peer
+from ebt_node.node.syncing.forensics import OTHER_BRANCH
 from ebt_node.node.waiting import Signal, Tasks, log
 from ebt_node.storage import writing
 from ebt_node.storage.formats import check_runs

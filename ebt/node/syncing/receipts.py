@@ -3,8 +3,8 @@
 import asyncio
 
 from ebt_node.errors import NetworkError
-from ebt_node.node.levelling import confirm_by_clock
 from ebt_node.node.parts import Parts
+from ebt_node.node.syncing.levelling import confirm_by_clock
 from ebt_node.storage import peers
 
 # A classic peer acknowledges nothing, so it is asked this often.

@@ -16,8 +16,8 @@ from ebt_node.membership.protocol import SWARM, Membership
 from ebt_node.netproto.episub.codec import decode_frame, encode_frame
 from ebt_node.netproto.episub.frames import Contact
 from ebt_node.netproto.ssb.stream import Stream
+from ebt_node.node.network.peer import Peer
 from ebt_node.node.parts import Parts
-from ebt_node.node.peer import Peer
 from ebt_node.node.topics.dialling import Dialler
 from ebt_node.node.topics.hearsay import Hearsay
 from ebt_node.node.topics.pacing import Alarm

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ebt_node.node.forensics import OTHER_BRANCH
 from ebt_node.node.parts import Parts
+from ebt_node.node.syncing.forensics import OTHER_BRANCH
 from ebt_node.replication.link import DECLINED
 from ebt_node.storage import forks, ids, peers, statements
 from ebt_node.storage.records import EMPTY

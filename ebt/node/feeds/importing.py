@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
-from ebt_node.node.ledger import now_ms
+from ebt_node.node.feeds.ledger import now_ms
 from ebt_node.node.parts import Parts
 from ebt_node.storage import archive, database, ids, sorting, writing
 from ebt_node.storage.archive import Found, Unreadable

@@ -3,7 +3,7 @@
 from functools import partial
 
 from ebt_node.errors import StorageError
-from ebt_node.node import dropping
+from ebt_node.node.care import dropping
 from ebt_node.node.parts import Parts
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage import shedding

@@ -1,0 +1,1 @@
+"""Whom a node is connected to: listening, dialling again, and the swarm."""

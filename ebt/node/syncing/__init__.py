@@ -1,0 +1,1 @@
+"""Replication over connections: from a peer's stream to the disk, and back out."""
