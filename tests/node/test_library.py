@@ -15,7 +15,9 @@ from ebt_node import (
     PublishRefusedError,
     StorageError,
 )
-from ebt_node.storage import lookup
+from ebt_node.node.api.base import parts_of
+from ebt_node.storage import lookup, reading, writing
+from ebt_node.storage.identity import write_secret
 from tests.support.nodes import collect, post
 from tests.support.signed import BOB
 
@@ -209,3 +211,30 @@ def test_every_public_name_loads_and_every_error_has_the_one_base():
     errors = [kind for kind in public if isinstance(kind, type) and issubclass(kind, Exception)]
     assert errors
     assert all(issubclass(error, ebt_node.EbtError) for error in errors)
+
+
+async def test_a_change_that_fails_midway_costs_no_other_change_of_its_commit(nodes):
+    ann = await nodes.start("ann")
+
+    def fail_midway(db):
+        writing.set_meta(db, "half", 1)
+        raise StorageError("it broke")
+
+    before = asyncio.create_task(ann.publish(post(1)))
+    after = asyncio.create_task(ann.publish(post(2)))
+    with pytest.raises(StorageError, match="it broke"):
+        await parts_of(ann).ledger.committer.submit(fail_midway)
+    assert [await before, await after] == await collect(ann.read("me"))
+    assert await parts_of(ann).store.read(reading.meta, "half") is None
+
+
+async def test_force_lifts_a_hold_only_if_it_signs(nodes, tmp_path):
+    write_secret(tmp_path / "secret", BOB)
+    bob = await nodes.start("bob", secret=tmp_path / "secret")
+    with pytest.raises(InvalidInputError):
+        await bob.publish({"no": "type"}, force=True)
+    with pytest.raises(PublishRefusedError):
+        await bob.publish(post())
+    await bob.publish(post(), force=True)
+    await nodes.stop(bob)
+    assert (await (await nodes.start("bob")).publish(post())).sequence == 2

@@ -105,8 +105,11 @@ class Publishing(Base):
     async def _sign(
         self, feed: str, sign: Callable[[sqlite3.Connection], signing.Signed], force: bool
     ) -> signing.Signed:
-        ledger = self._writer.ledger
-        await self._writer.safeguard.clear(feed, force=force)
-        return await ledger.committer.submit(
-            sign, lambda signed: ledger.announce(signed.outcomes, signed_here=True)
-        )
+        ledger, safeguard = self._writer.ledger, self._writer.safeguard
+        overridden = await safeguard.clear(feed, force=force)
+
+        def committed(signed: signing.Signed) -> None:
+            safeguard.lift(overridden)
+            ledger.announce(signed.outcomes, signed_here=True)
+
+        return await ledger.committer.submit(sign, committed)

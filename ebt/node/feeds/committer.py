@@ -32,7 +32,7 @@ class Committer:
         change: Callable[[sqlite3.Connection], Result],
         then: Callable[[Result], object] | None = None,
     ) -> asyncio.Future[Result]:
-        """Queue a change. It runs on SQLite's thread, and may raise EbtError only before it writes.
+        """Queue a change. It runs on SQLite's thread, and again if another's failure undid it.
 
         Once it is on disk, `then` is called with its result, in the order of submission, and
         before any other task runs. That happens even if nobody waits for the future any more.
@@ -61,15 +61,23 @@ class Committer:
         try:
             while self._waiting:
                 jobs, self._waiting = self._waiting, []
-                try:
-                    results = await self._store.write(_apply, jobs)
-                    self.commits += 1
-                except Exception as error:
-                    results = [error] * len(jobs)
-                for job, result in zip(jobs, results, strict=True):
-                    _finish(job, result)
+                await self._commit(jobs)
         finally:
             self._worker = None
+
+    async def _commit(self, jobs: list[_Job]) -> None:
+        try:
+            results = await self._store.write(_apply, jobs)
+            self.commits += 1
+        except Exception as error:
+            if len(jobs) > 1 and not isinstance(error.__cause__, sqlite3.Error):
+                # Not the disk, so one job is at fault. All were undone; halving spares the rest.
+                await self._commit(jobs[: len(jobs) // 2])
+                await self._commit(jobs[len(jobs) // 2 :])
+                return
+            results = [error]
+        for job, result in zip(jobs, results, strict=True):
+            _finish(job, result)
 
 
 def _apply(db: sqlite3.Connection, jobs: list[_Job]) -> list[Any]:

@@ -55,7 +55,7 @@ class Safeguard:
         # What the watermark says: the sum of the own heads, kept up one feed at a time.
         self._marked: dict[str, int] = {}
         self._marked_in_all = 0
-        self._changes = self._changes_saved = 0
+        self._save_queued = self._save_failed = False
         self.write_mark(self._reached)
         ledger.on_received.append(self._on_received)
         ledger.on_stored.append(self._on_stored)
@@ -71,17 +71,23 @@ class Safeguard:
                 return text.format(what=what, known=known, head=head)
         return None
 
-    async def clear(self, feed: str, *, force: bool) -> None:
-        """Return once `feed` may be signed, or raise. The caller must then queue it at once."""
+    async def clear(self, feed: str, *, force: bool) -> dict[str, Hold]:
+        """Return once `feed` may be signed, or raise. The caller must then queue it at once.
+
+        Returns the holds that `force` overrides, to `lift` if the signing succeeds.
+        """
         changed = self._ledger.changed
         if not force:
             await changed.within(CLAIM_SECONDS, lambda: not self._is_claimed(feed))
         await changed.until(lambda: not self._repairs)
-        if force:
-            for key in self._guards_of(feed):
-                self._set(key, None)
-        elif (refusal := self.refusal(feed)) is not None:
+        if not force and (refusal := self.refusal(feed)) is not None:
             raise PublishRefusedError(refusal)
+        return {key: self.held[key].kind for key in self._guards_of(feed) if key in self.held}
+
+    def lift(self, overridden: dict[str, Hold]) -> None:
+        for feed, kind in overridden.items():
+            if feed in self.held and self.held[feed].kind is kind:
+                self._set(feed, None)
 
     def place(self, feed: str, kind: Hold, floor: int = 0) -> None:
         before = self.held.get(feed)
@@ -137,6 +143,8 @@ class Safeguard:
         return any(peer not in sources.suspects for peer in offers)
 
     def _on_stored(self, appended: Appended) -> None:
+        if self._save_failed:
+            self._queue_save()
         if appended.feed.startswith(self._own_id):
             feed = appended.feed
             self._reached[feed] = max(appended.head.sequence, self._reached.get(feed, 0))
@@ -187,12 +195,18 @@ class Safeguard:
             del self.held[feed]
         else:
             self.held[feed] = held
-        self._changes += 1
-        saving = self._ledger.committer.submit(self._save)
-        saving.add_done_callback(asyncio.Future.exception)  # The same fault stops any publish.
+        self._queue_save()
+
+    def _queue_save(self) -> None:
+        """One save does for all the changes made before it runs."""
+        if not self._save_queued:
+            self._save_queued, self._save_failed = True, False
+            self._ledger.committer.submit(self._save).add_done_callback(self._note_failure)
 
     def _save(self, db: sqlite3.Connection) -> None:
-        """On SQLite's thread. The first of many queued saves does the work of all."""
-        if self._changes_saved != self._changes:
-            self._changes_saved = self._changes
-            holds.save(db, self.held.copy())
+        self._save_queued = False  # On SQLite's thread, so this must come before the copy.
+        holds.save(db, self.held.copy())
+
+    def _note_failure(self, saving: asyncio.Future[None]) -> None:
+        if saving.exception() is not None:
+            self._save_queued, self._save_failed = False, True
