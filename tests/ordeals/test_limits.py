@@ -51,7 +51,7 @@ FIXED = {
     "MAX_ENTRY_NESTING": "storage.values",
     "MAX_ENTRY_BYTES": "storage.values",
     "MAX_BLOCK_BYTES": "storage.logs",
-    "MAX_BYTES_IN_FLIGHT": "node.ingest",
+    "MAX_BYTES_IN_FLIGHT": "node.syncing.ingest",
     "MAX_REMEMBERED_VISITORS": "storage.peers",
     "MAX_REMEMBERED_NOTES": "storage.peers",
     "MAX_FORKED_PEERS": "storage.forks",

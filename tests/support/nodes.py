@@ -31,7 +31,8 @@ class Nodes:
         await node.__aexit__()
 
     async def stop_all(self):
-        async with AsyncExitStack() as stack:
+        # pytest's own timeout no longer runs once a test has failed.
+        async with asyncio.timeout(PATIENCE_SECONDS), AsyncExitStack() as stack:
             for node in self._running:
                 stack.push_async_callback(self.stop, node)
 

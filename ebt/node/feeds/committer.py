@@ -75,7 +75,7 @@ class Committer:
                 await self._commit(jobs[: len(jobs) // 2])
                 await self._commit(jobs[len(jobs) // 2 :])
                 return
-            results = [error]
+            results = [error] * len(jobs)
         for job, result in zip(jobs, results, strict=True):
             _finish(job, result)
 

@@ -55,10 +55,11 @@ async def test_we_dial_call_and_replicate(js):
     stream.send_json({js.id: 0})
     assert await take(stream, 1) == [posted["value"]]
 
-    connection.close()
-    await connection.wait_closed()
+    # Before the goodbye, which the peer may hang up on without reading it all.
     stats = await js.call("stats")
     assert (stats["bytes_in"], stats["bytes_out"]) == (connection.bytes_out, connection.bytes_in)
+    connection.close()
+    await connection.wait_closed()
 
 
 async def test_it_dials_and_stores_what_we_send(js, tmp_path):

@@ -1,0 +1,48 @@
+"""Changes that share a commit each learn how it ended."""
+
+import asyncio
+
+import pytest
+
+from ebt_node import StorageError
+from ebt_node.node.feeds.committer import Committer
+from ebt_node.storage import reading, writing
+from ebt_node.storage.store import Store
+from tests.support.nodes import PATIENCE_SECONDS
+
+
+@pytest.fixture
+async def store():
+    opened = await Store.open(None)
+    yield opened
+    await opened.close()
+
+
+async def commit_together(store, changes):
+    outcomes = map(Committer(store).submit, changes)
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        return await asyncio.gather(*outcomes, return_exceptions=True)
+
+
+def setting(key, value):
+    return lambda db: writing.set_meta(db, key, value)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+async def test_a_full_disk_fails_every_change_of_the_commit(store, count):
+    await store.maintain(lambda db: db.execute("PRAGMA max_page_count = 1"))
+    changes = [setting(str(number), "x" * 100_000) for number in range(count)]
+    outcomes = await commit_together(store, changes)
+    assert [type(outcome) for outcome in outcomes] == [StorageError] * count
+
+
+@pytest.mark.parametrize("faulty", range(5))
+async def test_a_faulty_change_costs_no_other_wherever_it_stands(store, faulty):
+    def fail_midway(db):
+        writing.set_meta(db, str(faulty), "kept")
+        raise ZeroDivisionError
+
+    changes = [fail_midway if at == faulty else setting(str(at), "kept") for at in range(5)]
+    outcomes = await commit_together(store, changes)
+    assert [at for at, outcome in enumerate(outcomes) if outcome is not None] == [faulty]
+    assert [at for at in range(5) if await store.read(reading.meta, str(at)) != "kept"] == [faulty]
