@@ -26,8 +26,8 @@ from ebt_node.storage.formats import format_of
 from ebt_node.storage.logs import SEAL_WINDOW
 from ebt_node.storage.mentions import Mentions
 from ebt_node.storage.records import EMPTY, MAX_SEQUENCE, Head, Record
-from ebt_node.storage.signatures import Verifiers
 from ebt_node.storage.statements import Statements
+from ebt_node.storage.verifiers import Verifiers
 
 BATCH_BYTES = 256 << 10
 BATCH_FEEDS = 1000

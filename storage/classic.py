@@ -14,7 +14,8 @@ from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage import canonical, ids
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.records import Checked, FeedFormat, Record
-from ebt_node.storage.signatures import Claim, verifies, verify_all
+from ebt_node.storage.signatures import Claim, verifies
+from ebt_node.storage.verifiers import verify_all
 
 # Lengths are in UTF-16 code units, as JavaScript counts them.
 MAX_MESSAGE_LENGTH = 8192

@@ -91,6 +91,11 @@ def check_current(db: sqlite3.Connection, path: Path) -> None:
         )
 
 
+def rewind_wal(db: sqlite3.Connection) -> None:
+    """Let the next commits overwrite the log: that syncs in half the time that growing it does."""
+    db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
 def is_damage(error: Exception) -> bool:
     """Whether a query that works on a sound store failed because of what is in the file."""
     # A mangled schema gives "no such column", or a message that is not UTF-8.

@@ -26,6 +26,8 @@ class Appended:
     feed: str
     head: Head
     added: Sequence[Record] = ()
+    # When those were stored, in milliseconds since 1970.
+    received: int = 0
     duplicates: int = 0
     # Set when they did not fit because they belong to another history; otherwise it was a gap.
     fork: forks.Proof | None = None
@@ -155,7 +157,7 @@ def _insert(
     if keep:
         head = _trim(db, row, head, keep)
     _set_head(db, row, head, sum([len(record.body) for record in new]))
-    return Appended(feed, head, new, said=statements.index(db, row, () if is_log else new))
+    return Appended(feed, head, new, now_ms, said=statements.index(db, row, () if is_log else new))
 
 
 @cache

@@ -30,6 +30,8 @@ class Signal:
 
     async def within(self, seconds: float | None, ready: Callable[[], object]) -> bool:
         """Whether the condition came true in time."""
+        if ready():
+            return True
         try:
             async with asyncio.timeout(seconds):
                 await self.until(ready)

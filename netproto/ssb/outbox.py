@@ -63,8 +63,14 @@ class Outbox:
                 self._loop.call_soon(self._end_turn)
                 return
 
+    def flush(self) -> None:
+        if self._pending:
+            plain = b"".join(self._pending)
+            self.discard()
+            self._send(self._boxer.seal(plain))
+
     def say_goodbye(self) -> None:
-        self._flush()
+        self.flush()
         self._send(self._boxer.goodbye())
 
     def discard(self) -> None:
@@ -76,13 +82,8 @@ class Outbox:
         self.offer_room()
 
     def _flush_and_offer(self) -> None:
-        self._flush()
+        self.flush()
         self.offer_room()
-
-    def _flush(self) -> None:
-        plain = b"".join(self._pending)
-        self.discard()
-        self._send(self._boxer.seal(plain))
 
     def _send(self, data: bytes) -> None:
         if data and not self._transport.is_closing():

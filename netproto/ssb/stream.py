@@ -65,6 +65,10 @@ class Stream:
         if not self.ended:
             self.send([muxrpc.encode_json(value)], BodyKind.JSON)
 
+    def flush(self) -> None:
+        """Send what is queued now, and not after the other tasks of this loop turn."""
+        self._link.outbox.flush()
+
     async def drain(self) -> None:
         """Wait for room in the connection's outbox. Streams get it in the order they asked."""
         if not self.ended and (turn := self._link.outbox.turn()) is not None:

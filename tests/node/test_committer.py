@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from ebt_node import StorageError
-from ebt_node.node.feeds.committer import Committer
+from ebt_node.node.feeds.committer import COMMITS_A_REWIND, Committer
 from ebt_node.storage import reading, writing
 from ebt_node.storage.store import Store
-from tests.support.nodes import PATIENCE_SECONDS
+from tests.support.nodes import PATIENCE_SECONDS, post
 
 
 @pytest.fixture
@@ -46,3 +46,12 @@ async def test_a_faulty_change_costs_no_other_wherever_it_stands(store, faulty):
     outcomes = await commit_together(store, changes)
     assert [at for at, outcome in enumerate(outcomes) if outcome is not None] == [faulty]
     assert [at for at in range(5) if await store.read(reading.meta, str(at)) != "kept"] == [faulty]
+
+
+async def test_the_write_ahead_log_of_a_quiet_node_stops_growing(nodes):
+    ann, wal, sizes = await nodes.start("ann"), nodes.folder / "ann" / "store.sqlite-wal", []
+    for _ in range(3):
+        for number in range(COMMITS_A_REWIND + 1):
+            await ann.publish(post(number))
+        sizes.append(wal.stat().st_size)
+    assert sizes[2] < 1.25 * sizes[0]

@@ -238,3 +238,13 @@ async def test_force_lifts_a_hold_only_if_it_signs(nodes, tmp_path):
     await bob.publish(post(), force=True)
     await nodes.stop(bob)
     assert (await (await nodes.start("bob")).publish(post())).sequence == 2
+
+
+async def test_a_live_reader_gets_from_memory_what_the_store_gives(nodes, monkeypatch):
+    ann = await nodes.start()
+    await ann.publish_many(map(post, range(3)))
+    await ann.append("sensor", 1, 2, 3)
+    stored = [await collect(ann.read("me", start=4)), await collect(ann.read("me", log="sensor"))]
+    monkeypatch.setattr(reading, "page", lambda *_: pytest.fail("it read the store"))
+    assert await collect(ann.read("me", start=4, limit=1, live=True)) == stored[0]
+    assert await collect(ann.read("me", log="sensor", end=2, live=True)) == stored[1][:2]

@@ -7,6 +7,7 @@ import zlib
 import pytest
 
 from ebt_node.node.api.base import parts_of
+from ebt_node.node.feeds.recent import Recent
 from ebt_node.node.syncing import ingest
 from ebt_node.storage import classic
 from ebt_node.storage.archive import archive_line
@@ -26,7 +27,7 @@ async def tamper(node, body, forged):
     await parts_of(node).store.write(
         lambda db: db.execute(change, (forged, zlib.crc32(forged), body))
     )
-    parts_of(node).ledger._recent.clear()
+    parts_of(node).ledger.recent = Recent()
 
 
 @pytest.mark.slow

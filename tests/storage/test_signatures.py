@@ -6,9 +6,9 @@ import sys
 import psutil
 import pytest
 
-from ebt_node.storage import signatures
+from ebt_node.storage import signatures, verifiers
 from ebt_node.storage.formats import check_runs
-from ebt_node.storage.signatures import Verifiers, verify_all
+from ebt_node.storage.verifiers import Verifiers, verify_all
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
 
 EXPECTED = bytes(number % 3 != 0 for number in range(20))
@@ -20,10 +20,10 @@ CLAIMS = [
 
 @pytest.fixture
 def pool(monkeypatch):
-    monkeypatch.setattr(signatures, "SIGNATURES_BEFORE_A_PROCESS", 0)
-    monkeypatch.setattr(signatures.os, "cpu_count", lambda: 2)
-    with Verifiers() as verifiers:
-        yield verifiers
+    monkeypatch.setattr(verifiers, "SIGNATURES_BEFORE_A_PROCESS", 0)
+    monkeypatch.setattr(verifiers.os, "cpu_count", lambda: 2)
+    with Verifiers() as threads:
+        yield threads
     assert not helpers()
 
 
@@ -55,7 +55,7 @@ def test_a_process_that_cannot_start_costs_no_verdict(pool, monkeypatch):
 def test_a_script_with_no_main_guard_runs_once(tmp_path):
     script = tmp_path / "app.py"
     script.write_text(
-        "from ebt_node.storage.signatures import Verifiers, verify_all\n"
+        "from ebt_node.storage.verifiers import Verifiers, verify_all\n"
         f"print(sum(Verifiers().submit(verify_all, {CLAIMS!r} * 100).result()))\n"
     )
     assert subprocess.check_output([sys.executable, script]) == b"%d\n" % (100 * sum(EXPECTED))
@@ -75,5 +75,5 @@ def test_a_forgery_cuts_only_its_own_run():
 def test_stray_output_of_a_process_is_never_taken_for_verdicts(pool, monkeypatch):
     chatter = [sys.executable, "-S", "-c", "print('x' * 99, flush=True); open(0, 'rb').read()"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    monkeypatch.setattr(signatures, "_start", lambda: subprocess.Popen(chatter, **pipes))
+    monkeypatch.setattr(verifiers, "_start", lambda: subprocess.Popen(chatter, **pipes))
     assert pool.submit(verify_all, CLAIMS).result() == EXPECTED

@@ -3,11 +3,16 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ebt_node.errors import EbtError, StorageError
+from ebt_node.storage import database
 from ebt_node.storage.store import Store
+
+# The write-ahead log is rewound in the first lull after this many commits.
+COMMITS_A_REWIND = 32
 
 Result = TypeVar("Result")
 
@@ -25,7 +30,7 @@ class Committer:
         self._waiting: list[_Job] = []
         self._worker: asyncio.Task[None] | None = None
         self._closed = False
-        self.commits = 0
+        self.commits = self._rewound_at = 0
 
     def submit(
         self,
@@ -62,8 +67,15 @@ class Committer:
             while self._waiting:
                 jobs, self._waiting = self._waiting, []
                 await self._commit(jobs)
+                if not self._waiting and self.commits - self._rewound_at >= COMMITS_A_REWIND:
+                    await self._rewind()
         finally:
             self._worker = None
+
+    async def _rewind(self) -> None:
+        self._rewound_at = self.commits
+        with suppress(StorageError):  # What was committed stays in the write-ahead log.
+            await self._store.maintain(database.rewind_wal)
 
     async def _commit(self, jobs: list[_Job]) -> None:
         try:

@@ -3,7 +3,6 @@
 import asyncio
 import sqlite3
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Self
@@ -11,19 +10,14 @@ from typing import Self
 from ebt_node.node.config import Config
 from ebt_node.node.feeds import interests
 from ebt_node.node.feeds.committer import Committer
+from ebt_node.node.feeds.recent import Recent
 from ebt_node.node.waiting import Signal
 from ebt_node.replication.core import Ebt
-from ebt_node.replication.outbox import Read
 from ebt_node.storage import forks, ids, peers, reading
-from ebt_node.storage.reading import Span
 from ebt_node.storage.records import Head
-from ebt_node.storage.signatures import Verifiers
 from ebt_node.storage.store import Store
+from ebt_node.storage.verifiers import Verifiers
 from ebt_node.storage.writing import Appended
-
-# The latest small run of this many feeds stays in memory, so a live message is sent with no read.
-RECENT_FEEDS = 256
-RECENT_BYTES = 16 << 10
 
 
 def now_ms() -> int:
@@ -58,7 +52,7 @@ class Ledger:
         self.splits: dict[str, int] = {}
         self.appends = 0
         self.closed = False
-        self._recent: OrderedDict[str, Span] = OrderedDict()
+        self.recent = Recent()
 
     @classmethod
     async def open(cls, own_id: str, store: Store, config: Config) -> Self:
@@ -82,7 +76,7 @@ class Ledger:
         for appended in outcomes:
             if appended.added:
                 self.appends += 1
-                self._remember(appended)
+                self.recent.remember(appended)
                 self.interests.heard(appended.feed, appended.said)
                 self.ebt.stored(appended.feed, appended.head, now)
             if not signed_here:
@@ -98,7 +92,7 @@ class Ledger:
 
     def cut(self, feed: str, head: Head) -> None:
         """Part or all of a feed was deleted."""
-        self._recent.pop(feed, None)
+        self.recent.drop(feed)
         self.ebt.stored(feed, head, self.now())
 
     def note_error(self, peer: str, feed: str | None, error: object) -> None:
@@ -110,16 +104,3 @@ class Ledger:
         for reaction in self.reactions:
             reaction()
         self.changed.notify()
-
-    def recent(self, read: Read) -> Span | None:
-        span = self._recent.get(read.feed)
-        return span if span and span.first == read.start and span.last <= read.end else None
-
-    def _remember(self, appended: Appended) -> None:
-        self._recent.pop(appended.feed, None)
-        bodies = [record.body for record in appended.added]
-        if sum(map(len, bodies)) <= RECENT_BYTES:
-            first, last = appended.added[0].first, appended.added[-1].last
-            self._recent[appended.feed] = Span(first, last, bodies)
-            if len(self._recent) > RECENT_FEEDS:
-                self._recent.popitem(last=False)

@@ -32,18 +32,17 @@ async def forwards(
 
     while start <= end and limit:
         try:
-            count = min(limit, end - start + 1, PAGE_RECORDS)
-            page = await ledger.store.read(reading.page, feed, start, count)
+            page, last = await _page(ledger, feed, start, min(limit, end - start + 1), live=live)
         except StorageError:
             if live and ledger.closed:
                 return
             raise
-        for stored in page:
-            for item in messages.decode(feed, stored.body, stored.received):
+        for body, received in page:
+            for item in messages.decode(feed, body, received):
                 if start <= item.sequence <= end and limit:
                     limit -= 1
                     yield item
-            start = stored.last + 1
+        start = last + 1
         if not live and not page:
             return
         if live and start <= end and limit:
@@ -51,6 +50,17 @@ async def forwards(
                 await ledger.changed.until(has_more)
             elif not page:
                 await asyncio.sleep(POLL_SECONDS)
+
+
+async def _page(
+    ledger: Ledger, feed: str, start: int, count: int, *, live: bool
+) -> tuple[list[tuple[bytes, int]], int]:
+    """Bodies from the one that holds `start`, with their times of storage; and where they end."""
+    if live and not ledger.closed and (run := ledger.recent.starting_at(feed, start)):
+        return [(body, run.received) for body in run.span.bodies], run.span.last
+    page = await ledger.store.read(reading.page, feed, start, min(count, PAGE_RECORDS))
+    last = page[-1].last if page else start - 1
+    return [(stored.body, stored.received) for stored in page], last
 
 
 async def backwards(

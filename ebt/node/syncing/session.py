@@ -122,7 +122,7 @@ class Session(BaseSession):
 
     async def _send_runs(self, reads: list[Read]) -> None:
         ledger = self._ledger
-        spans = [ledger.recent(read) for read in reads[:8]]
+        spans = [ledger.recent.span_for(read) for read in reads[:8]]
         if not all(spans):
             try:
                 spans = await ledger.store.read(reading.spans, reads, SEND_BYTES)
@@ -137,6 +137,7 @@ class Session(BaseSession):
                 self._write(run)
                 self.peer.sent += run.last - run.first + 1
                 self.activity += 1
+        self.stream.flush()
 
     async def _read_first_alone(self, read: Read) -> list[reading.Span | None]:
         """One damaged feed must not take the others of its turn with it."""

@@ -1,0 +1,42 @@
+"""The latest small run of the busiest feeds, so that a live message is passed on with no read."""
+
+from collections import OrderedDict
+from typing import NamedTuple
+
+from ebt_node.replication.outbox import Read
+from ebt_node.storage.reading import Span
+from ebt_node.storage.writing import Appended
+
+MAX_FEEDS = 256
+MAX_RUN_BYTES = 16 << 10
+
+
+class RecentRun(NamedTuple):
+    span: Span
+    # When it was stored, in milliseconds since 1970.
+    received: int
+
+
+class Recent:
+    def __init__(self) -> None:
+        self._runs: OrderedDict[str, RecentRun] = OrderedDict()
+
+    def remember(self, appended: Appended) -> None:
+        self.drop(appended.feed)
+        bodies = [record.body for record in appended.added]
+        if sum(map(len, bodies)) <= MAX_RUN_BYTES:
+            span = Span(appended.added[0].first, appended.added[-1].last, bodies)
+            self._runs[appended.feed] = RecentRun(span, appended.received)
+            if len(self._runs) > MAX_FEEDS:
+                self._runs.popitem(last=False)
+
+    def drop(self, feed: str) -> None:
+        self._runs.pop(feed, None)
+
+    def starting_at(self, feed: str, start: int) -> RecentRun | None:
+        run = self._runs.get(feed)
+        return run if run and run.span.first == start else None
+
+    def span_for(self, read: Read) -> Span | None:
+        run = self.starting_at(read.feed, read.start)
+        return run.span if run and run.span.last <= read.end else None
