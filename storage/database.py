@@ -92,8 +92,10 @@ def check_current(db: sqlite3.Connection, path: Path) -> None:
 
 
 def rewind_wal(db: sqlite3.Connection) -> None:
-    """Let the next commits overwrite the log: that syncs in half the time that growing it does."""
+    """Let the next commits overwrite the log, which syncs sooner than growing it does."""
     db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+    # The first write after a checkpoint pays an extra sync, so it is one that changes nothing.
+    db.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
 
 
 def is_damage(error: Exception) -> bool:

@@ -51,7 +51,8 @@ async def test_a_faulty_change_costs_no_other_wherever_it_stands(store, faulty):
 async def test_the_write_ahead_log_of_a_quiet_node_stops_growing(nodes):
     ann, wal, sizes = await nodes.start("ann"), nodes.folder / "ann" / "store.sqlite-wal", []
     for _ in range(3):
-        for number in range(COMMITS_A_REWIND + 1):
+        for number in range(2 * COMMITS_A_REWIND):
             await ann.publish(post(number))
+            await anext(ann.read("me"))  # The lull.
         sizes.append(wal.stat().st_size)
     assert sizes[2] < 1.25 * sizes[0]

@@ -12,7 +12,7 @@ from ebt_node.storage import database
 from ebt_node.storage.store import Store
 
 # The write-ahead log is rewound in the first lull after this many commits.
-COMMITS_A_REWIND = 32
+COMMITS_A_REWIND = 8
 
 Result = TypeVar("Result")
 
@@ -67,15 +67,17 @@ class Committer:
             while self._waiting:
                 jobs, self._waiting = self._waiting, []
                 await self._commit(jobs)
-                if not self._waiting and self.commits - self._rewound_at >= COMMITS_A_REWIND:
-                    await self._rewind()
+                if self.commits - self._rewound_at >= COMMITS_A_REWIND:
+                    await self._rewind_in_a_lull()
         finally:
             self._worker = None
 
-    async def _rewind(self) -> None:
-        self._rewound_at = self.commits
-        with suppress(StorageError):  # What was committed stays in the write-ahead log.
-            await self._store.maintain(database.rewind_wal)
+    async def _rewind_in_a_lull(self) -> None:
+        await asyncio.sleep(0)  # Whoever waited for that commit may have the next one ready.
+        if not self._waiting:
+            self._rewound_at = self.commits
+            with suppress(StorageError):  # What was committed stays in the write-ahead log.
+                await self._store.maintain(database.rewind_wal)
 
     async def _commit(self, jobs: list[_Job]) -> None:
         try:
