@@ -10,6 +10,7 @@ import sys
 from contextlib import asynccontextmanager
 from itertools import count
 from pathlib import Path
+from statistics import median
 
 from tests.support.npm import peer_folder
 from tests.support.ssb_peer import Child, SsbPeer, make_corpus
@@ -39,6 +40,15 @@ def authors_in(corpus):
 
 def percentile(samples, share):
     return sorted(samples)[math.ceil(share * len(samples)) - 1]
+
+
+async def medians(runs, *sides):
+    """The sides take turns, so that a change in the machine's speed meets them all."""
+    results = [[await side() for side in sides] for _ in range(runs)]
+    return [
+        {key: median(run[key] for run in side) for key in side[0]}
+        for side in zip(*results, strict=True)
+    ]
 
 
 class Arena:

@@ -8,9 +8,8 @@ import argparse
 import asyncio
 import tempfile
 from functools import partial
-from statistics import median
 
-from benchmarks.contenders import Arena, ebt_node
+from benchmarks.contenders import Arena, ebt_node, medians
 from benchmarks.report import heading, machine, row
 from tests.support.ssb_peer import SsbPeer
 
@@ -34,14 +33,6 @@ def races(arena, scale):
     for name, batch in (("appended in batches", 1000), ("appended one at a time", 1)):
         sides = (partial(side, 100, each, batch) for side in (arena.ebt_node_logs, arena.hypercore))
         yield f"logs, 100 × {each:,}, {name}", "Hypercore", *sides
-
-
-async def medians(runs, *sides):
-    results = [[await side() for side in sides] for _ in range(runs)]
-    return [
-        {key: median(run[key] for run in side) for key in side[0]}
-        for side in zip(*results, strict=True)
-    ]
 
 
 def print_sides(work, peer, ours, theirs, keys):

@@ -7,9 +7,18 @@ import sys
 import tempfile
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 from statistics import median
 
-from benchmarks.contenders import Arena, authors_in, disk_bytes, ebt_node, live_delays, percentile
+from benchmarks.contenders import (
+    Arena,
+    authors_in,
+    disk_bytes,
+    ebt_node,
+    live_delays,
+    medians,
+    percentile,
+)
 from benchmarks.report import heading, machine, row
 from ebt_node import Node
 
@@ -19,8 +28,9 @@ IDLE_SECONDS = 65  # Longer than every periodic task's interval.
 async def sizes(arena):
     """A first sync at ten times the messages, and at ten times the feeds."""
     heading("feeds × messages", "µs a message", "receiver peak, MiB", "start-up, ms")
-    for feeds, each in ((100, 1000), (100, 10_000), (10_000, 1), (100_000, 1)):
-        figures = await arena.ebt_node_classic(feeds, each)
+    shapes = (100, 1000), (100, 10_000), (10_000, 1), (100_000, 1)
+    results = await medians(3, *(partial(arena.ebt_node_classic, *shape) for shape in shapes))
+    for (feeds, each), figures in zip(shapes, results, strict=True):
         home, _ = await arena.classic_feeds(feeds, each)
         start_up = median([await _start_up_ms(home) for _ in range(5)])
         row(f"{feeds:,} × {each:,}", 1e6 / figures["rate"], figures["memory"], start_up)
