@@ -19,6 +19,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -125,7 +126,7 @@ def measure(*command):
 
 def show(job, size, pool_cpu, wall, cpu, driver, jvm):
     cells = job, f"{size:,}", f"{wall:.0f}", f"{cpu:.0f}", f"{cpu / size * 1e6:.0f}"
-    memory = (f"{driver:,}", f"{jvm:,}") if jvm else ("", "")
+    memory = (f"{driver:,.0f}", f"{jvm:,.0f}") if jvm else ("", "")
     print("|", " | ".join([*cells, f"{cpu / pool_cpu:.2f}", *memory]), "|", flush=True)
 
 
@@ -151,21 +152,34 @@ class Trial:
     def archive(self):
         return self.folder / f"{self.size}.ndjson"
 
-    def into_the_lake(self):
+    def into_the_lake(self, runs):
         if not self.archive.exists():
             make_archive(self.archive, self.size)
+        # They take turns, so that a change in the machine's speed meets both.
+        turns = [(self.pool(), self.ingest()) for _ in range(runs)]
+        pool, ingest = (
+            [*map(median, zip(*side, strict=True))] for side in zip(*turns, strict=True)
+        )
+        self.pool_cpu = pool[1]
+        show("pool", self.size, self.pool_cpu, *pool)
+        show("ingest", self.size, self.pool_cpu, *ingest)
+
+    def pool(self):
         printed, *costs = measure(sys.executable, "-m", __spec__.name, "--pool", self.archive)
         assert printed == {"good": self.size}
-        self.pool_cpu = costs[1]
-        show("pool", self.size, self.pool_cpu, *costs)
+        return costs
+
+    def ingest(self):
         shutil.rmtree(self.folder / "lake", ignore_errors=True)
-        self.job({"added": self.size, "rejected": 0, "forks": 0, "gaps": 0}, "ingest", self.archive)
+        expected = {"added": self.size, "rejected": 0, "forks": 0, "gaps": 0}
+        return self.job(expected, "ingest", self.archive)
 
     def into_a_node(self):
         home = self.folder / "home"
         for flags in (["--trust-lake"], []):
             shutil.rmtree(home, ignore_errors=True)
-            self.job({"messages": self.size}, "load", home, *flags)
+            costs = self.job({"messages": self.size}, "load", home, *flags)
+            show(" ".join(["load", *flags]), self.size, self.pool_cpu, *costs)
         _, *costs = measure(COMMAND, "--home", home, "verify", "--json")
         show("verify", self.size, self.pool_cpu, *costs)
         shutil.rmtree(self.folder / "peer", ignore_errors=True)
@@ -175,14 +189,14 @@ class Trial:
         common = "--lake", self.folder / "lake", "--json", *self.flags
         printed, *costs = measure(COMMAND, "pipeline", name, path, *flags, *common)
         assert expected.items() <= printed.items(), printed
-        show(" ".join([name, *flags]), self.size, self.pool_cpu, *costs)
+        return costs
 
 
-def main(sizes, through, folder, flags):
+def main(sizes, runs, through, folder, flags):
     print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
     trials = [Trial(size, folder, flags) for size in sorted(sizes)]
     for trial in trials:
-        trial.into_the_lake()
+        trial.into_the_lake(runs)
     if through:
         trials[-1].into_a_node()
 
@@ -190,6 +204,7 @@ def main(sizes, through, folder, flags):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--runs", type=int, default=3, help="of the pool and of ingest")
     parser.add_argument("--through", action="store_true", help="go on into a node")
     parser.add_argument("--folder", type=Path, help="keep the files here, and reuse the archives")
     parser.add_argument("--conf", action="append", default=[], help="a Spark setting")
@@ -203,4 +218,10 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             folder = given.folder or Path(scratch)
             folder.mkdir(parents=True, exist_ok=True)
-            main(given.sizes, given.through, folder, [f"--conf={one}" for one in given.conf])
+            main(
+                given.sizes,
+                given.runs,
+                given.through,
+                folder,
+                [f"--conf={one}" for one in given.conf],
+            )

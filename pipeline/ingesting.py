@@ -12,6 +12,7 @@ from pyspark.sql import functions as fn
 
 from ebt_node.pipeline import chains, checking, seals, sources
 from ebt_node.pipeline.lake import Commit, Lake, Location, read_files, row_count, write_files
+from ebt_node.pipeline.parquet import map_to_files
 from ebt_node.pipeline.schemas import (
     MESSAGES,
     NUMBER,
@@ -19,7 +20,6 @@ from ebt_node.pipeline.schemas import (
     TEXT,
     columns,
     extended,
-    for_spark,
     small_frame,
 )
 from ebt_node.pipeline.session import task_count
@@ -100,8 +100,8 @@ def _read(spark: SparkSession, parts: Sequence[sources.Part], work: Path) -> tup
     size = sum(part.size for part in parts)
     tasks = min(len(parts), task_count(spark, size, 1 << 20, 4 * sources.PART_BYTES))
     reader = partial(sources.read_parts, parts)
-    rows = spark.range(0, len(parts), 1, tasks or 1).mapInArrow(reader, for_spark(sources.RECORDS))
-    files = write_files(rows, work / "read", scratch=True)
+    numbers = spark.range(0, len(parts), 1, tasks or 1)
+    files = map_to_files(numbers, reader, work / "read", scratch=True)
     staged = read_files(spark, files, sources.RECORDS)
     is_end = staged["hash"].isNull() & staged.cause.isNull()
 
@@ -134,11 +134,10 @@ def _unknown(lake: Lake, records: DataFrame, count: int) -> DataFrame:
 
 def _verify(lake: Lake, records: DataFrame, work: Path) -> _Verdicts:
     spark = records.sparkSession
-    checked = records.mapInArrow(checking.check_records, for_spark(checking.CHECKED))
     # Valid rows go straight into files that the table can take: `cause` is null throughout them.
-    files = write_files(checked, work / "checked", by="verdict")
+    files = map_to_files(records, checking.check_records, work / "checked", by="verdict")
     valid, unsealed, invalid = (
-        [file for file in files if file.parent.name == f"verdict={verdict}"]
+        [file for file in files if file.parent.name == verdict]
         for verdict in (checking.VALID, checking.UNSEALED, checking.INVALID)
     )
     if not unsealed and not invalid:

@@ -220,13 +220,11 @@ def read_files(spark: SparkSession, files: Sequence[Path], schema: pa.Schema) ->
     return spark.read.schema(for_spark(schema)).parquet(*map(spark_path, files))
 
 
-def write_files(
-    rows: DataFrame, folder: Path, *, by: str | None = None, scratch: bool = False
-) -> list[Path]:
-    """Write Parquet, in a subfolder for each value of `by`. Returns the files that hold rows."""
+def write_files(rows: DataFrame, folder: Path, *, scratch: bool = False) -> list[Path]:
+    """Write Parquet. Returns the files that hold rows."""
     writer = rows.write.options(**_PARQUET_OPTIONS, compression="none" if scratch else "zstd")
-    writer.parquet(spark_path(folder), partitionBy=by)
-    return [file for file in sorted(folder.rglob("*.parquet")) if row_count([file])]
+    writer.parquet(spark_path(folder))
+    return [file for file in sorted(folder.glob("*.parquet")) if row_count([file])]
 
 
 def spark_path(path: Path) -> str:

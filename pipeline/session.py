@@ -30,8 +30,6 @@ _SETTINGS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "WARN",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
-    # Spares a sort where verified rows part ways by their verdict.
-    "spark.sql.maxConcurrentOutputFileWriters": "4",
     # A row may be a block of 4 MiB, and the default is to read 4,096 rows at once.
     "spark.sql.parquet.columnarReaderBatchSize": "32",
     "spark.sql.execution.arrow.maxBytesPerBatch": "8m",

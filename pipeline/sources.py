@@ -160,7 +160,7 @@ def _misfiled(found: Found) -> str | None:
     """A wrong key is a fault of one copy, so it must be found before the copies are merged."""
     if found.claimed_id is None:
         return None
-    if found.claimed_id == classic.hash_of(canonical.reencode(found.body)[2]):
+    if found.claimed_id == classic.hash_of(canonical.indent(found.body)):
         return None
     try:
         record = classic.check_one(found.body)

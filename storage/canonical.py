@@ -7,6 +7,7 @@ exact encoder below, and a property test holds the two equal.
 import json
 import math
 import re
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NoReturn
 
@@ -44,6 +45,16 @@ def pretty(value: object) -> bytes:
 def compact(value: object) -> bytes:
     """`JSON.stringify(value)` in UTF-8."""
     return _dumps(value, indented=False)
+
+
+def indent(dense: bytes) -> bytes:
+    """The `pretty` form of what `compact` wrote."""
+    with suppress(orjson.JSONDecodeError, TypeError):
+        value = orjson.loads(dense)
+        # If orjson writes each token as it stands, it differs from JavaScript in nothing.
+        if orjson.dumps(value) == dense:
+            return orjson.dumps(value, option=orjson.OPT_INDENT_2)
+    return reencode(dense)[2]
 
 
 def reencode(text: bytes) -> tuple[Any, bytes, bytes]:

@@ -55,6 +55,7 @@ def test_the_fast_and_exact_encoders_agree(value):
     expected = canonical.exact(value, indented=False), canonical.exact(value, indented=True)
     assert (canonical.compact(value), canonical.pretty(value)) == expected
     assert canonical.reencode(json.dumps(value).encode())[1:] == expected
+    assert canonical.indent(expected[0]) == expected[1]
 
 
 @pytest.mark.interop
