@@ -156,10 +156,8 @@ class Trial:
         if not self.archive.exists():
             make_archive(self.archive, self.size)
         # They take turns, so that a change in the machine's speed meets both.
-        turns = [(self.pool(), self.ingest()) for _ in range(runs)]
-        pool, ingest = (
-            [*map(median, zip(*side, strict=True))] for side in zip(*turns, strict=True)
-        )
+        sides = zip(*[(self.pool(), self.ingest()) for _ in range(runs)], strict=True)
+        pool, ingest = ([*map(median, zip(*side, strict=True))] for side in sides)
         self.pool_cpu = pool[1]
         show("pool", self.size, self.pool_cpu, *pool)
         show("ingest", self.size, self.pool_cpu, *ingest)
@@ -218,10 +216,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             folder = given.folder or Path(scratch)
             folder.mkdir(parents=True, exist_ok=True)
-            main(
-                given.sizes,
-                given.runs,
-                given.through,
-                folder,
-                [f"--conf={one}" for one in given.conf],
-            )
+            flags = [f"--conf={one}" for one in given.conf]
+            main(given.sizes, given.runs, given.through, folder, flags)
