@@ -25,10 +25,16 @@ from ebt_node import Node
 IDLE_SECONDS = 65  # Longer than every periodic task's interval.
 
 
-async def sizes(arena):
-    """A first sync at ten times the messages, and at ten times the feeds."""
+async def messages(arena):
+    await _sizes(arena, (100, 1000), (100, 10_000))
+
+
+async def feeds(arena):
+    await _sizes(arena, (10_000, 1), (100_000, 1))
+
+
+async def _sizes(arena, *shapes):
     heading("feeds × messages", "µs a message", "receiver peak, MiB", "start-up, ms")
-    shapes = (100, 1000), (100, 10_000), (10_000, 1), (100_000, 1)
     results = await medians(3, *(partial(arena.ebt_node_classic, *shape) for shape in shapes))
     for (feeds, each), figures in zip(shapes, results, strict=True):
         home, _ = await arena.classic_feeds(feeds, each)
@@ -111,7 +117,7 @@ def _latency_row(name, delays):
     row(f"{name}: p50, p99 in ms", f"{percentile(delays, 0.5):.1f}, {percentile(delays, 0.99):.1f}")
 
 
-PARTS = {part.__name__: part for part in (sizes, reconnect, tail, hub)}
+PARTS = {part.__name__: part for part in (messages, feeds, reconnect, tail, hub)}
 
 
 async def main(names):

@@ -139,6 +139,8 @@ class Sources:
                 return
             self.suspects.add(source)
             self._tree.announce(feed, None, source, float("inf"), missing.announcers[source] + 1)
+            if len(missing.announcers) == 1:
+                return
         self._switch_to_next(feed, now)
 
     def next_deadline(self) -> float | None:
