@@ -1,12 +1,13 @@
 """Changes that share a commit each learn how it ended."""
 
 import asyncio
+import sqlite3
 
 import pytest
 
 from ebt_node import StorageError
 from ebt_node.node.feeds.committer import COMMITS_A_REWIND, Committer
-from ebt_node.storage import reading, writing
+from ebt_node.storage import database, reading, writing
 from ebt_node.storage.store import Store
 from tests.support.nodes import PATIENCE_SECONDS, post
 
@@ -56,3 +57,19 @@ async def test_the_write_ahead_log_of_a_quiet_node_stops_growing(nodes):
             await anext(ann.read("me"))  # The lull.
         sizes.append(wal.stat().st_size)
     assert sizes[2] < 1.25 * sizes[0]
+
+
+async def test_a_rewind_that_fails_strands_no_change(store, monkeypatch):
+    committer, loop = Committer(store), asyncio.get_running_loop()
+    late = loop.create_future()
+
+    def fail(db):
+        loop.call_soon_threadsafe(lambda: late.set_result(committer.submit(setting("late", 1))))
+        raise sqlite3.OperationalError("database table is locked")
+
+    monkeypatch.setattr(database, "rewind_wal", fail)
+    for number in range(COMMITS_A_REWIND):
+        await committer.submit(setting("early", number))
+    async with asyncio.timeout(PATIENCE_SECONDS):
+        await (await late)
+    assert await store.read(reading.meta, "late") == 1

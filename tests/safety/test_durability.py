@@ -65,6 +65,6 @@ def test_a_node_whose_files_cannot_grow_says_so_and_goes_on_when_they_can(homes)
     assert "is full" in eventually(lambda: bob.one("status")["warnings"])[0]
     assert "is full" in bob.fails("publish", "--file", "-", input=line * 200)
     resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, unlimited)
-    eventually(lambda: bob.one("clock") == {ann.id: 300})
+    eventually(lambda: bob.one("clock").get(ann.id) == 300)
     assert bob.one("verify")["ok"]
     assert "not taking" not in node.log

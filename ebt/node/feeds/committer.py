@@ -76,7 +76,8 @@ class Committer:
         await asyncio.sleep(0)  # Whoever waited for that commit may have the next one ready.
         if not self._waiting:
             self._rewound_at = self.commits
-            with suppress(StorageError):  # What was committed stays in the write-ahead log.
+            # If it fails, what was committed simply stays in the write-ahead log.
+            with suppress(StorageError, sqlite3.Error):
                 await self._store.maintain(database.rewind_wal)
 
     async def _commit(self, jobs: list[_Job]) -> None:
