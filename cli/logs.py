@@ -49,13 +49,15 @@ def logging_to_stderr(settings: Logging) -> Iterator[None]:
     handler = _Unblocking()
     handler.setFormatter(Formatter(as_json=settings.format == "json"))
     handler.setLevel(settings.level.upper())
-    logging.getLogger("ebt_node").setLevel(settings.level.upper())
-    root = logging.getLogger()
-    before, root.handlers = root.handlers, [handler]
+    root, ours = logging.getLogger(), logging.getLogger("ebt_node")
+    handlers, level = root.handlers, ours.level
+    root.handlers = [handler]
+    ours.setLevel(settings.level.upper())
     try:
         yield
     finally:
-        root.handlers = before
+        root.handlers = handlers
+        ours.setLevel(level)
         handler.finish()
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from ebt_node import InvalidInputError
 from ebt_node.cli.commands.serve import next_steps
-from ebt_node.cli.logs import Formatter
+from ebt_node.cli.logs import Formatter, logging_to_stderr
 from ebt_node.node import config
 from tests.support.commands import PATIENCE_SECONDS
 
@@ -137,3 +137,10 @@ def test_a_running_node_refuses_an_upload_in_its_middle_with_the_cause(homes):
     ann = homes("ann")
     ann.serve()
     assert "the blob is larger" in ann.fails("blob", "add", "-", input=bytes(20 << 20))
+
+
+def test_a_command_leaves_logging_as_it_found_it(caplog):
+    with logging_to_stderr(config.Logging(level="error")):
+        logging.getLogger("ebt_node").warning("unheard")
+    logging.getLogger("ebt_node").warning("heard")
+    assert caplog.messages == ["heard"]
