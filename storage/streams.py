@@ -171,7 +171,7 @@ def _up_to_damage(decoder: codecs.IncrementalDecoder, chunk: bytes) -> Iterator[
 
 def _with_line_feeds(chunks: Iterator[bytes]) -> Iterator[bytes]:
     after_return = False
-    for chunk in chunks:
+    for chunk in filter(None, chunks):  # Half of a UTF-16 character decodes to nothing.
         text = chunk.removeprefix(b"\n") if after_return else chunk
         after_return = chunk.endswith(b"\r")
         yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text

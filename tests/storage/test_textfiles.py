@@ -95,3 +95,9 @@ def test_text_before_a_damaged_character_is_read():
     assert next(found) == (1, "a")
     with pytest.raises(InvalidInputError, match="line 2: the UTF-32 text is damaged"):
         next(found)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_line_end_counts_once_though_its_bytes_arrive_one_by_one(encoding):
+    data = "a\r\nb\r\r\nc\n".encode(encoding)
+    assert read_text(Trickle(bytes([byte]) for byte in data)) == "a\nb\n\nc\n"
