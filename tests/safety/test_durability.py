@@ -1,6 +1,7 @@
 """What is acknowledged or sent is on disk first, and a disk that fills loses nothing."""
 
 import asyncio
+import re
 import resource
 import sys
 import threading
@@ -63,8 +64,12 @@ def test_a_node_whose_files_cannot_grow_says_so_and_goes_on_when_they_can(homes)
     resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, (400_000, unlimited[1]))
     bob.run("connect", source.address)
     assert "is full" in eventually(lambda: bob.one("status")["warnings"])[0]
-    assert "is full" in bob.fails("publish", "--file", "-", input=line * 200)
+    refusal = bob.fails("publish", "--file", "-", input=line * 200)
+    assert "is full" in refusal
+    # A pipe is published as it arrives, so its start may have fitted. The refusal says how much.
+    fitted = re.search(r"the first (\d+) value", refusal)
+    own = {bob.id: int(fitted[1])} if fitted else {}
     resource.prlimit(node.process.pid, resource.RLIMIT_FSIZE, unlimited)
-    eventually(lambda: bob.one("clock").get(ann.id) == 300)
+    eventually(lambda: bob.one("clock") == {ann.id: 300} | own)
     assert bob.one("verify")["ok"]
     assert "not taking" not in node.log
