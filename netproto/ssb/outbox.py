@@ -86,6 +86,6 @@ class Outbox:
         self.offer_room()
 
     def _send(self, data: bytes) -> None:
-        if data and not self._transport.is_closing():
+        if not self._transport.is_closing():
             self.written += len(data)
             self._transport.write(data)
