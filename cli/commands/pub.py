@@ -1,55 +1,22 @@
-"""Invites, blobs, private messages, and moving in from an `.ssb` folder."""
+"""Invites, other pubs, and blobs."""
 
 import sys
 import time
-from typing import Any
 
 import click
 
 from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command, common_options
-from ebt_node.cli.commands.publishing import force_option, parse_json
-from ebt_node.cli.commands.reading import gist, when
-from ebt_node.cli.output import count, size
-from ebt_node.errors import InvalidInputError
+from ebt_node.cli.commands.reading import when
+from ebt_node.cli.output import size
 from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
 from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS
-from ebt_node.node.pub.moving import check_folder
 from ebt_node.storage import ids, textfiles
 from ebt_node.storage.invites import Invite
 from ebt_node.web.operations import pub
 
 _HELD = "Publishing is held until a peer confirms that your feed is whole"
-
-
-@command("move-in")
-@click.argument("folder")
-def move_in(app: App, folder: str) -> None:
-    """Take over the identity, feeds and blobs of an .ssb folder.
-
-    Stop the old program first, and never start it again: two that sign with one key fork the
-    feed. FOLDER is only read. All that is sound is kept; if anything is not, the status is 1.
-    """
-    path = check_folder(folder, app.home)
-    app.options["secret"] = path / "secret"
-    with app.out.progress("Moving in"):
-        done = app.call(pub.move_in, folder=str(path))
-    app.out.result(
-        done,
-        f"Moved in as {done['id']}, with {count(done['imported'] + done['duplicates'], 'message')}"
-        f" and {count(done['blobs'], 'blob')}.",
-    )
-    for note in done["notes"]:
-        app.out.note(f"Note: {note}.")
-    if done["held"]:
-        app.out.note(f"{_HELD}. Next: `ebt-node serve`, or `ebt-node sync ADDRESS`.")
-    if done["rejected"] or done["blobs_rejected"]:
-        raise InvalidInputError(
-            f"left out {count(done['rejected'], 'record')} and"
-            f" {count(done['blobs_rejected'], 'blob')}, and kept the rest;"
-            " peers that hold them will supply them"
-        )
 
 
 @click.group()
@@ -169,50 +136,3 @@ def remove_blob(app: App, id: str) -> None:
     """Delete a blob."""
     app.call(pub.remove_blob, id=id)
     app.out.say("Removed.")
-
-
-@click.group()
-@common_options
-def private() -> None:
-    """Send and read encrypted messages."""
-
-
-@command("send", group=private)
-@click.argument("text", required=False)
-@click.option("--to", metavar="FEED", multiple=True, required=True, help="A reader; up to six.")
-@click.option("--content", metavar="JSON", help="Any content, in place of a post.")
-@force_option
-def send_private(
-    app: App, text: str | None, to: tuple[str, ...], content: str | None, force: bool
-) -> None:
-    """Publish a message that only you and its recipients can read."""
-    if (text is None) == (content is None):
-        raise click.UsageError("Give either TEXT or --content.")
-    if text is not None and not text.strip():
-        raise InvalidInputError("the text is empty; write something")
-    body = {"type": "post", "text": text} if content is None else parse_json(content, "--content")
-    message = app.call(pub.publish_private, to=list(to), content=body, force=force)
-    app.out.message(message, f"Published {message['key']} as {message['value']['sequence']}.")
-
-
-@command("read", group=private)
-@click.option("--after", metavar="CURSOR", help="Go on from a cursor that --json gave.")
-@click.option("--live", is_flag=True, help="Then wait for new ones.")
-def read_private(app: App, after: str | None, live: bool) -> None:
-    """Print the private messages that you can read, in the order that they arrived."""
-    people, shown = not app.out.as_json, 0
-    if people:
-        _ = app.names  # They cannot be fetched in the middle of the stream.
-
-    def show(item: dict[str, Any]) -> None:
-        nonlocal shown
-        shown += 1
-        app.out.result(item)
-        if people:
-            signed = item["message"]["value"]
-            author, what = app.name(signed["author"]), gist(item["content"], app)
-            app.out.say(f"{when(signed['timestamp'])}  {author}  {what}")
-
-    app.stream(pub.read_private, show, after=after, live=live)
-    if people and not shown:
-        app.out.note("No private message that you can read is held.")

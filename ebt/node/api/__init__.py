@@ -2,14 +2,15 @@
 
 from ebt_node.node.api.archives import Archives
 from ebt_node.node.api.care import Care
+from ebt_node.node.api.moving import Moving
 from ebt_node.node.api.network import Network
-from ebt_node.node.api.pub import Pub
+from ebt_node.node.api.private import Private
 from ebt_node.node.api.publishing import Publishing
 from ebt_node.node.api.reading import Reading
 from ebt_node.node.api.topics import Topics
 
 
-class Node(Topics, Pub, Care, Network, Archives, Publishing, Reading):
+class Node(Topics, Moving, Care, Network, Archives, Private, Publishing, Reading):
     """One peer: an identity, the feeds that it holds, and its connections.
 
     Use it as `async with Node(home) as node`. docs/library.md describes every method.

@@ -1,17 +1,14 @@
-"""What SSB clients expect of a pub: invites, blobs and private messages."""
+"""What SSB clients expect of a pub: invites and blobs."""
 
-import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from ebt_node.errors import InvalidInputError, NetworkError, NotFoundError, PublishRefusedError
 from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
 from ebt_node.netproto.ssb.invites import parse_code
-from ebt_node.node.api.base import FilePath, whole_number
+from ebt_node.node.api.base import whole_number
 from ebt_node.node.api.network import Network, check_timeout
 from ebt_node.node.api.publishing import Publishing
 from ebt_node.node.parts import Parts
@@ -20,8 +17,6 @@ from ebt_node.node.pub import (
     inviting,
     lan,
     manifest,
-    moving,
-    private,
     redeeming,
     settings,
 )
@@ -29,8 +24,6 @@ from ebt_node.node.pub.blobs.service import Blobs
 from ebt_node.node.pub.blobs.shelf import Shelf, digest_of
 from ebt_node.node.pub.directory import KnownPub
 from ebt_node.node.pub.history import Histories
-from ebt_node.node.pub.moving import MoveResult
-from ebt_node.node.pub.private import PrivateMessage
 from ebt_node.node.pub.redeeming import Joined
 from ebt_node.node.reports import Status
 from ebt_node.node.waiting import Tasks
@@ -38,8 +31,6 @@ from ebt_node.storage import ids, invites
 from ebt_node.storage.blobs import BlobFolder, BlobsInMemory
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.invites import Invite
-from ebt_node.storage.messages import Message
-from ebt_node.storage.private import unseal
 
 DAY_SECONDS = 24 * 3600
 DEFAULT_INVITE_DAYS = 30
@@ -141,41 +132,6 @@ class Pub(Network, Publishing):
         if await shelf.read(digest, 0, 0) is None:
             raise NotFoundError(f"{blob_id(digest)} is not held, so there is nothing to remove")
         await shelf.remove(digest)
-
-    async def publish_private(
-        self, content: dict[str, Any], to: str | Sequence[str], *, force: bool = False
-    ) -> Message:
-        """Publish content that only this node and up to six others can read."""
-        if not isinstance(to, str | list | tuple):
-            raise InvalidInputError("`to` must be a feed id, or a list of them")
-        recipients = [self._feed_key(feed) for feed in ([to] if isinstance(to, str) else to)]
-        return await self.publish(private.seal(self.id, content, recipients), force=force)
-
-    def decrypt(self, message: Message) -> Any | None:
-        """The content of a private message, or None if it is not one for this node."""
-        if not isinstance(message, Message):
-            raise InvalidInputError("decrypt takes a message, as `read` gives it")
-        return unseal(self._parts.identity, message.content)
-
-    def private_messages(
-        self, after: str | None = None, *, live: bool = False
-    ) -> AsyncIterator[PrivateMessage]:
-        """As `changes`, for the private messages that this node can read."""
-        return private.addressed_to(self._parts.identity, self._parts.ledger, after, live)
-
-    async def move_in(
-        self,
-        folder: FilePath,
-        *,
-        on_problem: Callable[[str], object] | None = None,
-        on_progress: Callable[[int, int], object] | None = None,
-    ) -> MoveResult:
-        """Copy the feeds and blobs of an `.ssb` folder, whose `secret` this node was opened with.
-
-        All that is sound is kept, and `on_problem` gets a line for each thing that is not.
-        """
-        move = moving.Move(self._writer, self._shelf, on_problem, on_progress)
-        return await move.run(await asyncio.to_thread(moving.check_folder, folder, self._home))
 
     async def status(self) -> Status:
         status = await super().status()

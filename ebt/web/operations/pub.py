@@ -1,28 +1,21 @@
-"""Invites, blobs, private messages, and moving in from an `.ssb` folder."""
+"""Invites, other pubs, and blobs."""
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, TypedDict
 
 from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.parts import Parts
 from ebt_node.node.pub import settings
 from ebt_node.node.pub.directory import KnownPub
-from ebt_node.node.pub.moving import MoveResult
-from ebt_node.node.pub.private import PrivateMessage
 from ebt_node.node.pub.redeeming import Joined
 from ebt_node.storage.invites import Invite
-from ebt_node.storage.messages import Message
-from ebt_node.web.operation import Call, Feed, Force, Needs, Page, Upload, operation
-from ebt_node.web.operations.reading import DEFAULT_PAGE_ITEMS, Id, Limit
+from ebt_node.web.operation import Call, Needs, Upload, operation
+from ebt_node.web.operations.reading import Id
 from ebt_node.web.schema import Between
 
 MAX_BLOB_WAIT_SECONDS = 3600
-# A damaged log can have a problem for each of a million records.
-MAX_PROBLEMS_SHOWN = 50
-
 BlobId = Annotated[str, "A blob id, or its `ssb:blob/classic/` form."]
-After = Annotated[str | None, "The cursor of the last message seen."]
 
 
 class Code(TypedDict):
@@ -109,51 +102,3 @@ async def get_blob(
 async def remove_blob(call: Call, id: BlobId) -> None:
     """Delete a blob."""
     await call.node.remove_blob(id)
-
-
-@operation("POST /api/private", Needs.WRITER)
-async def publish_private(
-    call: Call,
-    to: Annotated[list[Feed], "Up to six readers besides this node."],
-    content: Annotated[dict[str, Any], "An object with a `type`."],
-    force: Force = False,
-) -> Message:
-    """Sign a message that only this node and its recipients can read."""
-    return await call.node.publish_private(content, to, force=force)
-
-
-@operation("GET /api/private", Needs.READER)
-async def private_messages(
-    call: Call, after: After = None, limit: Limit = DEFAULT_PAGE_ITEMS
-) -> Page[PrivateMessage]:
-    """A page of the private messages that this node can read, in the order that they arrived."""
-    found: list[PrivateMessage] = []
-    async for message in call.node.private_messages(after):
-        if len(found) == limit:
-            return Page(found, {"after": found[-1].cursor})
-        found.append(message)
-    return Page(found, None)
-
-
-@operation(None, Needs.READER)
-async def read_private(
-    call: Call, after: After = None, live: bool = False
-) -> AsyncIterator[PrivateMessage]:
-    async for message in call.node.private_messages(after, live=live):
-        yield message
-
-
-@operation(None, Needs.WRITER)
-async def move_in(call: Call, folder: str) -> MoveResult:
-    problems = 0
-
-    def on_problem(text: str) -> None:
-        nonlocal problems
-        problems += 1
-        if problems <= MAX_PROBLEMS_SHOWN:
-            call.notice(text)
-
-    done = await call.node.move_in(folder, on_problem=on_problem, on_progress=call.progress)
-    if problems > MAX_PROBLEMS_SHOWN:
-        call.notice(f"and {problems - MAX_PROBLEMS_SHOWN:,} more problems")
-    return done

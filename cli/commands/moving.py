@@ -1,0 +1,42 @@
+"""Moving in from an `.ssb` folder."""
+
+import click
+
+from ebt_node.cli.app import App
+from ebt_node.cli.command import command
+from ebt_node.cli.output import count
+from ebt_node.errors import InvalidInputError
+from ebt_node.node.pub.moving import check_folder
+from ebt_node.web.operations import moving
+
+
+@command("move-in")
+@click.argument("folder")
+def move_in(app: App, folder: str) -> None:
+    """Take over the identity, feeds and blobs of an .ssb folder.
+
+    Stop the old program first, and never start it again: two that sign with one key fork the
+    feed. FOLDER is only read. All that is sound is kept; if anything is not, the status is 1.
+    """
+    path = check_folder(folder, app.home)
+    app.options["secret"] = path / "secret"
+    with app.out.progress("Moving in"):
+        done = app.call(moving.move_in, folder=str(path))
+    app.out.result(
+        done,
+        f"Moved in as {done['id']}, with {count(done['imported'] + done['duplicates'], 'message')}"
+        f" and {count(done['blobs'], 'blob')}.",
+    )
+    for note in done["notes"]:
+        app.out.note(f"Note: {note}.")
+    if done["held"]:
+        app.out.note(
+            "Publishing is held until a peer confirms that your feed is whole."
+            " Next: `ebt-node serve`, or `ebt-node sync ADDRESS`."
+        )
+    if done["rejected"] or done["blobs_rejected"]:
+        raise InvalidInputError(
+            f"left out {count(done['rejected'], 'record')} and"
+            f" {count(done['blobs_rejected'], 'blob')}, and kept the rest;"
+            " peers that hold them will supply them"
+        )

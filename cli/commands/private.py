@@ -1,0 +1,59 @@
+"""Sending and reading encrypted messages."""
+
+from typing import Any
+
+import click
+
+from ebt_node.cli.app import App
+from ebt_node.cli.command import command, common_options
+from ebt_node.cli.commands.publishing import force_option, parse_json
+from ebt_node.cli.commands.reading import gist, when
+from ebt_node.errors import InvalidInputError
+from ebt_node.web.operations import private as operations
+
+
+@click.group()
+@common_options
+def private() -> None:
+    """Send and read encrypted messages."""
+
+
+@command("send", group=private)
+@click.argument("text", required=False)
+@click.option("--to", metavar="FEED", multiple=True, required=True, help="A reader; up to six.")
+@click.option("--content", metavar="JSON", help="Any content, in place of a post.")
+@force_option
+def send_private(
+    app: App, text: str | None, to: tuple[str, ...], content: str | None, force: bool
+) -> None:
+    """Publish a message that only you and its recipients can read."""
+    if (text is None) == (content is None):
+        raise click.UsageError("Give either TEXT or --content.")
+    if text is not None and not text.strip():
+        raise InvalidInputError("the text is empty; write something")
+    body = {"type": "post", "text": text} if content is None else parse_json(content, "--content")
+    message = app.call(operations.publish_private, to=list(to), content=body, force=force)
+    app.out.message(message, f"Published {message['key']} as {message['value']['sequence']}.")
+
+
+@command("read", group=private)
+@click.option("--after", metavar="CURSOR", help="Go on from a cursor that --json gave.")
+@click.option("--live", is_flag=True, help="Then wait for new ones.")
+def read_private(app: App, after: str | None, live: bool) -> None:
+    """Print the private messages that you can read, in the order that they arrived."""
+    people, shown = not app.out.as_json, 0
+    if people:
+        _ = app.names  # They cannot be fetched in the middle of the stream.
+
+    def show(item: dict[str, Any]) -> None:
+        nonlocal shown
+        shown += 1
+        app.out.result(item)
+        if people:
+            signed = item["message"]["value"]
+            author, what = app.name(signed["author"]), gist(item["content"], app)
+            app.out.say(f"{when(signed['timestamp'])}  {author}  {what}")
+
+    app.stream(operations.read_private, show, after=after, live=live)
+    if people and not shown:
+        app.out.note("No private message that you can read is held.")
