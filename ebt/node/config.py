@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_type_hints
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, resembles_peer_id
@@ -66,12 +67,14 @@ class Config:
     logs: tuple[str, ...] = ()
     connect: tuple[str, ...] = ()
     join: tuple[str, ...] = ()
-    # If not empty, the only peers that we talk to.
-    allow: tuple[str, ...] = ()
+    # The only peers that we talk to. None is everyone, and an empty list is nobody.
+    allow: tuple[str, ...] | None = None
     router: str = "gossipsub"
     lan: bool = False
     # Past this many bytes of records, the farthest feeds are dropped. 0 is no limit.
     disk_budget: int = 0
+    # Nothing is fetched into the last so many bytes of the disk. None lets `storage.space` choose.
+    disk_reserve: int | None = None
     limits: TransportLimits = field(default_factory=TransportLimits)
     replication: Settings = field(default_factory=Settings)
     logging: Logging = field(default_factory=Logging)
@@ -84,9 +87,14 @@ class Config:
             if place is not None:
                 parse_host_port(place, DEFAULT_PORT)
         parse_caps(self.caps)
-        object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))
+        if self.allow is not None:
+            object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))
         if self.hops > MAX_HOPS:
             raise InvalidInputError(f"hops is {self.hops}, over the limit of {MAX_HOPS}")
+
+    @property
+    def on_private_network(self) -> bool:
+        return parse_caps(self.caps) != MAIN_NETWORK
 
 
 def parse_key_name(text: str) -> str:
@@ -144,11 +152,12 @@ def section(kind: type[Section], values: Mapping[str, object], prefix: str = "")
 
 
 def _checked(kind: Any, value: object, name: str) -> object:
+    kind = _without_none(kind)
     if isinstance(value, Mapping) and hasattr(kind, "__dataclass_fields__"):
         return section(kind, value, f"{name}.")
     if kind == tuple[str, ...] and isinstance(value, str | list | tuple):
         value = (value,) if isinstance(value, str) else tuple(value)
-    is_size = kind is int and name.endswith(("bytes", "budget"))
+    is_size = kind is int and name.endswith(("bytes", "budget", "reserve"))
     if is_size and isinstance(value, str) and (size := _SIZE.fullmatch(value.strip())):
         unit = (1024 if size[3] else 1000) ** ("KMGT".index(size[2].upper()) + 1)
         value = round(float(size[1]) * unit)
@@ -158,12 +167,16 @@ def _checked(kind: Any, value: object, name: str) -> object:
     return value
 
 
+def _without_none(kind: Any) -> Any:
+    """None stands for a setting that is not given, so it is never a value."""
+    return get_args(kind)[0] if isinstance(kind, UnionType) else kind
+
+
 _KINDS: dict[object, tuple[str, Callable[[Any], bool]]] = {
     bool: ("true or false", lambda value: type(value) is bool),
     int: ("a whole number from 0", lambda value: type(value) is int and value >= 0),
     float: ("a number from 0", lambda value: type(value) in (int, float) and value >= 0),
     str: ("text", lambda value: isinstance(value, str)),
-    str | None: ("text", lambda value: isinstance(value, str)),
     tuple[str, ...]: (
         "a list of texts",
         lambda value: isinstance(value, tuple) and all(isinstance(item, str) for item in value),
@@ -199,7 +212,7 @@ def _from_texts(table: Any, given: Mapping[str, str]) -> dict[str, object]:
         elif inner and kind == dict[str, Any]:
             found[name] = {key: _from_text(Any, text) for key, text in inner.items()}
         elif name in given:
-            found[name] = _from_text(kind, given[name])
+            found[name] = _from_text(_without_none(kind), given[name])
     return found
 
 

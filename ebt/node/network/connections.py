@@ -28,6 +28,8 @@ class Connections:
         self._config = config
         self._ledger = ledger
         self.caps = parse_caps(config.caps)
+        # The only peers that we talk to. None is everyone.
+        self.allow = config.allow
         self.budget = Budget(config.limits.max_buffered_bytes)
         self.peers: dict[str, Peer] = {}
         self.services: list[Service] = []
@@ -94,7 +96,7 @@ class Connections:
         """Why we talk to no peer with this id."""
         if self._ledger.ebt.holdings.blocks(self._identity.id, peer_id):
             return "you block it; unblock it first"
-        if self._config.allow and peer_id not in self._config.allow:
+        if self.allow is not None and peer_id not in self.allow:
             return "it is not on the allow list; add it there"
         return None
 
