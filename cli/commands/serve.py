@@ -10,20 +10,19 @@ from dataclasses import replace
 from typing import Any
 
 import click
-import ifaddr
 
 from ebt_node.cli.app import TURN_SECONDS, App
 from ebt_node.cli.command import command
 from ebt_node.cli.commands.network import hops_option, logs_option
 from ebt_node.cli.logs import logging_to_stderr
 from ebt_node.errors import HomeBusyError
+from ebt_node.netproto.interfaces import dialable_hosts, is_loopback
 from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.node import config
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.waiting import log
 from ebt_node.storage.home import HomeLock
-from ebt_node.web.access import is_loopback
 from ebt_node.web.operations import signing_in
 
 DEFAULT_LISTEN = f"0.0.0.0:{config.DEFAULT_PORT}"
@@ -131,10 +130,7 @@ def _allow_more_open_files() -> None:
 def next_steps(feed: str, address: str) -> list[str]:
     """What to type at a peer. No other machine can dial "every interface", so each is named."""
     given = parse_address(address)
-    hosts = [given.host]
-    if given.host in ("0.0.0.0", "::"):
-        ips = (ip for adapter in ifaddr.get_adapters() for ip in adapter.ips if ip.is_IPv4)
-        hosts = [str(ip.ip) for ip in ips if not is_loopback(str(ip.ip))] or ["127.0.0.1"]
+    hosts = dialable_hosts(given.host)
     where = "with another --home" if is_loopback(hosts[0]) else "on another machine"
     first, *others = (f"  ebt-node sync '{replace(given, host=host)}'" for host in hosts)
     return [
