@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ebt_node.errors import StorageError
-from ebt_node.storage import schema
+from ebt_node.storage import locks, schema
 
 BUSY_SECONDS = 30
 PAGE_BYTES = 8192
@@ -48,7 +48,7 @@ def open_writer(path: Path | None) -> sqlite3.Connection:
     with explained(path):
         if path is not None and not path.exists():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        db = sqlite3.connect(path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None)
+        db = _connect(path) if path else sqlite3.connect(":memory:", isolation_level=None)
         with _closed_on_error(db):
             version = schema.version_of(db, str(path))
             if version == 0:
@@ -62,6 +62,7 @@ def open_writer(path: Path | None) -> sqlite3.Connection:
             # Some builds zero each freed page, so deleting a feed would need as much room again.
             db.execute("PRAGMA secure_delete = FAST")
             schema.migrate(db, version)
+            _pin(db)
         return db
 
 
@@ -71,6 +72,7 @@ def open_reader(path: Path) -> sqlite3.Connection:
         db = connect_existing(path)
         with _closed_on_error(db):
             check_current(db, path)
+            _pin(db)
         return db
 
 
@@ -78,8 +80,7 @@ def connect_existing(path: Path) -> sqlite3.Connection:
     """For reading a file in whatever state. Raises SQLite's own errors."""
     # Not mode=ro, which would leave the WAL's side files behind. SQLite falls back to
     # reading only where it may not write.
-    uri = f"{path.resolve().as_uri()}?mode=rw"
-    db = sqlite3.connect(uri, uri=True, timeout=BUSY_SECONDS, isolation_level=None)
+    db = _connect(path)
     db.execute("PRAGMA query_only = ON")
     return db
 
@@ -132,6 +133,18 @@ def snapshot(db: sqlite3.Connection) -> Iterator[None]:
         yield
     finally:
         db.rollback()
+
+
+def _connect(path: Path, query: str = "mode=rw") -> locks.Connection:
+    return locks.Connection(path, query, timeout=BUSY_SECONDS, isolation_level=None)
+
+
+def _pin(db: sqlite3.Connection) -> None:
+    db.execute("PRAGMA schema_version").fetchall()  # Any read opens the log.
+    if isinstance(db, locks.Connection) and db.execute("PRAGMA journal_mode").fetchone() == (
+        "wal",
+    ):
+        db.pin()
 
 
 @contextmanager

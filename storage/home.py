@@ -1,7 +1,9 @@
 """The folder that holds one node's files, and the lock that gives it one writer."""
 
 import os
+import re
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +11,14 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from ebt_node.errors import HomeBusyError, StorageError
+from ebt_node.storage.locks import is_locked
+
+_OWN_NAMES = re.compile(
+    r"secret|signed|config\.toml|token|socket|blobs|lock(\.holder)?"
+    r"|store\.sqlite(-wal|-shm|-journal)?|(replaced|damaged|rescued)-[0-9]{8}-.*"
+)
+# `Home.has_writer` shares the lock for an instant. A writer outwaits it in so many short tries.
+_TRIES, _TRY_SECONDS = 200, 0.005
 
 
 def default_home() -> Path:
@@ -51,12 +61,28 @@ class Home:
     def socket(self) -> Path:
         return self.path / "socket"
 
+    @property
+    def lock(self) -> Path:
+        return self.path / "lock"
+
+    def exists(self) -> bool:
+        return os.path.exists(self.secret) or os.path.exists(self.store)
+
     def owns(self, path: Path) -> bool:
-        """Whether writing to `path` would destroy one of the home's own files."""
-        path, own = path.resolve(), (self.secret, self.store, self.config, self.token)
-        names = {file.name + end for file in own for end in ("", "-wal", "-shm")}
-        names |= {"lock", self.watermark.name}
-        return path.parent == self.path.resolve() and path.name in names
+        """Whether `path` is, or would be, one of the home's own files."""
+        folder, path = Path(os.path.realpath(self.path)), Path(os.path.realpath(path))
+        inside = path.relative_to(folder).parts if path.is_relative_to(folder) else ()
+        return bool(inside and _OWN_NAMES.fullmatch(inside[0]))
+
+    def has_writer(self) -> bool:
+        """Whether some process, this one too, holds the home's lock. It writes nothing."""
+        return is_locked(self.lock)
+
+
+def home_that_owns(path: Path) -> Path | None:
+    """The home, if there is any, that `path` is one of the own files of."""
+    homes = map(Home, Path(os.path.realpath(path)).parents)
+    return next((home.path for home in homes if home.owns(path) and home.exists()), None)
 
 
 class HomeLock:
@@ -65,13 +91,13 @@ class HomeLock:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._holder = home.path / "lock.holder"
-        self._lock = FileLock(home.path / "lock", mode=0o600, thread_local=False)
+        self._lock = FileLock(home.lock, mode=0o600, thread_local=False)
 
     def acquire(self) -> None:
         """Make the home if need be, and take the lock without waiting."""
         try:
             self._home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
+            self._take()
         except Timeout:
             raise HomeBusyError(
                 f"the home {self._home.path} is held by {self.describe_holder()};"
@@ -86,6 +112,17 @@ class HomeLock:
             self._holder.write_text(f"process {os.getpid()} ({Path(sys.argv[0]).name})", "utf-8")
         except (OSError, UnicodeError):
             return  # The name only improves a message, and a full disk must still open.
+
+    def _take(self) -> None:
+        for _ in range(_TRIES):
+            try:
+                self._lock.acquire(blocking=False)
+                return
+            except Timeout:
+                if self._home.has_writer():
+                    raise
+            time.sleep(_TRY_SECONDS)
+        self._lock.acquire(blocking=False)
 
     def release(self) -> None:
         self._lock.release()

@@ -14,6 +14,7 @@ from ebt_node.storage import auditing, copies, database, holds, reading, schema,
 from ebt_node.storage.auditing import Damage, Findings, Tick
 from ebt_node.storage.home import Home
 from ebt_node.storage.identity import Identity, read_secret
+from ebt_node.storage.locks import refuse_open_store
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
@@ -63,8 +64,9 @@ async def restore(
     wait: float,
     on_progress: Tick | None,
 ) -> Restored:
-    if home.owns(path):
+    if path.resolve() == home.store.resolve():
         raise InvalidInputError(f"{path} is one of the home's own files; name a backup")
+    refuse_open_store(path)
     try:
         with path.open("rb") as file:
             start = file.read(len(_SQLITE_MAGIC))
