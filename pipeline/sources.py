@@ -16,7 +16,7 @@ from ebt_node.errors import EbtError, InvalidInputError, InvalidMessageError
 from ebt_node.pipeline import stores
 from ebt_node.pipeline.schemas import BYTES, NUMBER, TEXT, Row, batches, columns, rows_of, storable
 from ebt_node.storage import canonical, classic, ids, reading
-from ebt_node.storage.archive import Found, Unreadable, parse_line, read_archive
+from ebt_node.storage.archive import Found, Unreadable, parse_line, read_archive, read_records
 from ebt_node.storage.home import Home
 from ebt_node.storage.jsonstream import MAX_RECORD_BYTES
 
@@ -128,7 +128,7 @@ def _read(number: int, part: Part) -> Iterator[Row]:
         else:
             with part.path.open("rb") as file:
                 piece = _Piece(file, part.start, part.end)
-                yield from _archive_rows(number, read_archive(cast(IO[bytes], piece)))
+                yield from _archive_rows(number, read_records(cast(IO[bytes], piece)))
                 lines = piece.lines
     except (EbtError, OSError) as error:
         yield number, None, None, None, None, None, storable(str(error))

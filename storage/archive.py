@@ -2,16 +2,23 @@
 
 import codecs
 from binascii import a2b_base64
-from collections.abc import Callable, Iterator
+from collections.abc import Generator
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage import canonical, classic, ids, ssb_logs
 from ebt_node.storage.formats import format_of
-from ebt_node.storage.jsonstream import MAX_RECORD_BYTES, Parsed, scan, too_large
+from ebt_node.storage.jsonstream import MAX_RECORD_BYTES, Parsed, rest_of_file, scan, too_large
 from ebt_node.storage.jsonstream import Unreadable as Unreadable
 from ebt_node.storage.logs import LOGS
-from ebt_node.storage.streams import Source, as_text, opened
+from ebt_node.storage.streams import DamagedFileError, Source, as_text, name_of, opened
+
+# A file that starts with this many bad records is not an archive, and may be endless.
+MAX_BAD_AT_START = 1000
+
+# What ssb-db adds to a message that it has decrypted.
+_UNSIGNED_FIELDS = ("meta", "cyphertext", "private", "unbox")
 
 
 class Found(NamedTuple):
@@ -26,17 +33,44 @@ class Found(NamedTuple):
 
 
 def read_archive(
-    source: Source, on_progress: Callable[[int], object] | None = None
-) -> Iterator[Found | Unreadable]:
+    source: Source, skipped: ssb_logs.Skipped | None = None
+) -> Generator[Found | Unreadable, None, None]:
     """Every record of a file, in order, in bounded memory. The format is told from the content.
 
-    `on_progress` gets the bytes read so far. Raises InvalidInputError only if the file cannot be
-    read at all.
+    Raises InvalidInputError if the file cannot be read at all, or is not an archive.
     """
-    with opened(source, on_progress) as stream:
-        records = ssb_logs.records_of(stream)
-        for item in records or scan(as_text(stream), canonical.loads, unwrap_arrays=True):
-            yield _found(*item) if isinstance(item, Parsed) else item
+    bad: list[Unreadable] = []
+    with closing(read_records(source, skipped)) as records:
+        for record in records:
+            if isinstance(record, Found):
+                yield from bad
+                yield record
+                yield from records
+                return
+            bad.append(record)
+            if len(bad) == MAX_BAD_AT_START:
+                break
+    if len(bad) == MAX_BAD_AT_START or any(record.uncounted for record in bad[-1:]):
+        raise InvalidInputError(
+            f"{name_of(source)} does not start like an archive"
+            f" (line {bad[0].line}: {bad[0].cause}); check the path"
+        )
+    yield from bad
+
+
+def read_records(
+    source: Source, skipped: ssb_logs.Skipped | None = None
+) -> Generator[Found | Unreadable, None, None]:
+    """As `read_archive`, of a file or a piece of one that is known to be an archive."""
+    line = 0
+    try:
+        with opened(source) as file, as_text(file) as text:
+            logged = ssb_logs.records_of(file, skipped or ssb_logs.Skipped())
+            for item in logged or scan(text, canonical.loads, unwrap_arrays=True):
+                line = item.line
+                yield _found(*item) if isinstance(item, Parsed) else item
+    except DamagedFileError as error:
+        yield rest_of_file(line + 1, error.cause)
 
 
 def parse_line(line: bytes, number: int = 0) -> Found | Unreadable | None:
@@ -70,10 +104,32 @@ def _found(line: int, record: Any) -> Found | Unreadable:
         if "block" in record:
             return _block(line, record)
         if "value" in record:
-            return _message(line, record["value"], record.get("key"))
-        return _message(line, record, None)
+            return _message(line, _as_signed(record["value"], record), record.get("key"))
+        return _message(line, _as_signed(record, record), None)
     except InvalidInputError as error:
         return Unreadable(line, str(error))
+
+
+def _as_signed(value: object, record: dict[str, Any]) -> object:
+    """A dump made with `private: true` holds the decrypted content, and the signed one aside."""
+    if not isinstance(value, dict) or (
+        "meta" not in record and value.keys().isdisjoint(_UNSIGNED_FIELDS)
+    ):
+        return value
+    signed = {name: item for name, item in value.items() if name not in _UNSIGNED_FIELDS}
+    match record | value:
+        case (
+            {"meta": {"original": {"content": content}}}
+            | {"meta": {"originalContent": content}}
+            | {"cyphertext": content}
+        ):
+            return signed | {"content": content}
+        case {"private": True} | {"meta": {"private": True}}:
+            if not isinstance(value.get("content"), str):
+                raise InvalidInputError(
+                    "it was decrypted, and its signed text is gone; dump with `private: false`"
+                )
+    return signed
 
 
 def _message(line: int, value: object, key: Any) -> Found:

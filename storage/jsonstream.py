@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.canonical import MAX_NESTING, too_deep
-from ebt_node.storage.streams import Stream
 
 # Above the largest block in base64, and the largest entry with every byte escaped.
 MAX_RECORD_BYTES = 8 * 1024 * 1024
+# With no value in so many bytes or lines, the input is taken for something else, perhaps endless.
+MAX_GAP_BYTES = 4 * MAX_RECORD_BYTES
+MAX_GAP_LINES = 1_000_000
 
+_PIECE_CHARACTERS = 64 * 1024
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
 _UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%b)*+' % _STRING)
 _SCALAR_IN_ARRAY = re.compile(rb"(?:%b|[-+.\w]++)(?=[ \t]*+[,\]])" % _STRING)
@@ -23,6 +26,8 @@ class Unreadable(NamedTuple):
 
     line: int
     cause: str
+    # The part may have held any number of records.
+    uncounted: bool = False
 
 
 class Parsed(NamedTuple):
@@ -31,10 +36,14 @@ class Parsed(NamedTuple):
 
 
 def scan(
-    text: Stream, parse: Callable[[bytes], Any], *, unwrap_arrays: bool
+    text: IO[str], parse: Callable[[bytes], Any], *, unwrap_arrays: bool
 ) -> Iterator[Parsed | Unreadable]:
     """Each value of `text`. With `unwrap_arrays`, an outermost array stands for its items."""
     return iter(_Scanner(text, parse, unwrap_arrays))
+
+
+def rest_of_file(line: int, cause: str) -> Unreadable:
+    return Unreadable(line, f"{cause}, so the rest of the file cannot be read", uncounted=True)
 
 
 def too_large() -> InvalidInputError:
@@ -42,9 +51,12 @@ def too_large() -> InvalidInputError:
 
 
 class _Scanner:
-    def __init__(self, text: Stream, parse: Callable[[bytes], Any], unwrap_arrays: bool) -> None:
+    def __init__(self, text: IO[str], parse: Callable[[bytes], Any], unwrap_arrays: bool) -> None:
         self._text = text
-        self._ahead = text.ahead
+        # Read and not yet consumed. Deleting from the front of a bytearray takes constant time.
+        self._ahead = bytearray()
+        # What has been read since the last value.
+        self._gap_bytes = self._gap_lines = 0
         self._parse = parse
         self._unwrap_arrays = unwrap_arrays
         self._line = 1
@@ -62,13 +74,31 @@ class _Scanner:
             elif mark == b"]" and self._in_array:
                 self._in_array = False
             elif mark != b"," or (self._at_line_start and not self._in_array):
-                yield (item := self._whole_line() or self._any_layout())
+                item = self._whole_line() or self._any_layout()
+                if isinstance(item, Parsed):
+                    self._gap_bytes = self._gap_lines = 0
+                yield item
                 continue
             self._consume(1)
-        if self._text.damage:
-            yield Unreadable(self._line, self._text.damage)
+        if self._gap_is_too_long():
+            cause = f"no JSON value in {MAX_GAP_BYTES} bytes or {MAX_GAP_LINES} lines"
+            yield rest_of_file(self._line, cause)
         elif self._in_array and not isinstance(item, Unreadable):
-            yield Unreadable(self._line, "the array is never closed, so the file may be cut short")
+            cause = "the array is never closed, so the file may be cut short"
+            yield Unreadable(self._line, cause, uncounted=True)
+
+    def _more(self) -> bytes:
+        """Read a line, or a piece of a long one. It is empty only at the end."""
+        if self._gap_is_too_long():
+            return b""
+        piece = self._text.readline(_PIECE_CHARACTERS).encode(errors="surrogateescape")
+        self._ahead += piece
+        self._gap_bytes += len(piece)
+        self._gap_lines += 1
+        return piece
+
+    def _gap_is_too_long(self) -> bool:
+        return self._gap_bytes > MAX_GAP_BYTES or self._gap_lines > MAX_GAP_LINES
 
     def _whole_line(self) -> Parsed | None:
         """The usual case, which needs no search for the value's end."""
@@ -100,7 +130,7 @@ class _Scanner:
                 return Unreadable(line, str(error))
             loss = "" if self._at_line_start else "; the rest of the line cannot be read"
             self._skip_damage()
-            return Unreadable(line, f"{error}{loss}")
+            return Unreadable(line, f"{error}{loss}", uncounted=bool(loss))
         self._consume(end)
         return Parsed(line, value)
 
@@ -143,7 +173,7 @@ class _Scanner:
         """Read to a line's end, or until twice as much is held, so that rescans stay linear."""
         held = len(self._ahead)
         while len(self._ahead) <= min(2 * held, MAX_RECORD_BYTES):
-            chunk = self._text.more()
+            chunk = self._more()
             if not chunk or b"\n" in chunk:
                 break
         return len(self._ahead) > held
@@ -160,15 +190,13 @@ class _Scanner:
     def _skip_line(self) -> None:
         while (end := self._ahead.find(b"\n")) < 0:
             self._ahead.clear()
-            if not self._text.more():
+            if not self._more():
                 return
         self._consume(end)
 
     def _skip_space(self) -> bool:
         """Move to the next thing that is not space. False at the end of the text."""
-        while self._text.fill(1):
-            if self._ahead[0] > 0x7F:
-                self._text.fill(3)
+        while self._ahead or self._more():
             end = _end(_BETWEEN_VALUES, self._ahead, 0)
             if not end:
                 return True

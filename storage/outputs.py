@@ -54,7 +54,7 @@ def kind_of(path: Path) -> Kind | None:
         with suppress(InvalidInputError):
             read_secret(path)
             return Kind.SECRET
-    with suppress(InvalidInputError), closing(archive.read_archive(path)) as records:  # type: ignore[type-var]
+    with suppress(InvalidInputError), closing(archive.read_archive(path)) as records:
         if isinstance(next(records, None), archive.Found):
             return Kind.ARCHIVE
     return None

@@ -1,17 +1,17 @@
 """Reads the logs of the JavaScript SSB stores: ssb-db's `log.offset` and ssb-db2's `log.bipf`.
 
-A record's number stands in for a line number. Deleted records are all zeros; they are counted
-and skipped.
+A record's number stands in for a line number. Deleted records are all zeros.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage import bipf, canonical
-from ebt_node.storage.jsonstream import MAX_RECORD_BYTES, Parsed, Unreadable
-from ebt_node.storage.streams import Source, Stream, opened
+from ebt_node.storage.jsonstream import MAX_RECORD_BYTES, Parsed, Unreadable, rest_of_file
+from ebt_node.storage.streams import Reader
 
 _BLOCK_BYTES = 65536
 _HEAD_BYTES = 12
@@ -24,69 +24,66 @@ class _Frame(NamedTuple):
     data: bytes
 
 
-def records_of(stream: Stream) -> Iterator[Parsed | Unreadable] | None:
-    """The records in `stream`, or None, with nothing consumed, if it is neither kind of log."""
-    found = _frames_of(stream)
-    return None if found is None else _records(*found)
+@dataclass(slots=True)
+class Skipped:
+    """How many records of a log were passed over, though they are not damaged."""
+
+    deleted: int = 0
+    other_formats: int = 0
 
 
-def count_deleted(source: Source) -> int:
-    with opened(source) as stream:
-        frames, _ = _frames_of(stream) or ((), None)
-        return sum(isinstance(frame, _Frame) and not any(frame.data) for frame in frames)
-
-
-def _frames_of(stream: Stream) -> tuple[Iterator[_Frame | Unreadable], _Decode] | None:
-    stream.fill(_HEAD_BYTES)
-    head = bytes(stream.ahead[:_HEAD_BYTES])
+def records_of(file: Reader, skipped: Skipped) -> Iterator[Parsed | Unreadable] | None:
+    """The records in `file`, or None, with nothing consumed, if it is neither kind of log."""
+    head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
     if len(head) < _HEAD_BYTES:
         return None
     if not any(head[:2]) and any(head[2:4]) and (head[4:6] == b'{"' or not any(head[4:])):
-        return _flume_frames(stream), canonical.loads
+        return _records(_flume_frames(file), canonical.loads, skipped)
     size = int.from_bytes(head[:2], "little")
     if size and (bipf.starts_object(head[2:], size) or not any(head[2:])):
-        return _db2_frames(stream), bipf.decode
+        return _records(_db2_frames(file), bipf.decode, skipped)
     return None
 
 
 def _records(
-    frames: Iterator[_Frame | Unreadable], decode: _Decode
+    frames: Iterator[_Frame | Unreadable], decode: _Decode, skipped: Skipped
 ) -> Iterator[Parsed | Unreadable]:
     for frame in frames:
         if isinstance(frame, Unreadable):
             yield frame
-        elif any(frame.data) and not _has_another_format(record := _decoded(*frame, decode)):
+        elif not any(frame.data):
+            skipped.deleted += 1
+        elif _has_another_format(record := _decoded(*frame, decode)):
+            skipped.other_formats += 1
+        else:
             yield record
 
 
-def _flume_frames(stream: Stream) -> Iterator[_Frame | Unreadable]:
+def _flume_frames(file: Reader) -> Iterator[_Frame | Unreadable]:
     """Each is its length, its JSON, its length again, and the offset of its end."""
     number = 1
-    while header := stream.read(4):
+    while header := file.read(4):
         size = int.from_bytes(header, "big")
-        data = stream.read(size) if size <= MAX_RECORD_BYTES else b""
-        trailer = stream.read(8)
+        data = file.read(size) if size <= MAX_RECORD_BYTES else b""
+        trailer = file.read(8)
         if not data or len(trailer) < 8 or trailer[:4] != header:
-            torn = "the log is torn at this record, so nothing after it can be read"
-            yield Unreadable(number, stream.damage or torn)
+            yield rest_of_file(number, "the log is torn at this record")
             return
         yield _Frame(number, data)
         number += 1
-    if stream.damage:
-        yield Unreadable(number, stream.damage)
 
 
-def _db2_frames(stream: Stream) -> Iterator[_Frame | Unreadable]:
+def _db2_frames(file: Reader) -> Iterator[_Frame | Unreadable]:
     numbers = count(1)
-    while block := stream.read(_BLOCK_BYTES):
-        for data in _records_in(block):
+    while block := file.read(_BLOCK_BYTES):
+        # No block is ever written empty, so one of zeros has lost its records.
+        for data in _records_in(block) if any(block[:2]) else [None]:
             number = next(numbers)
             if data is None:
-                yield Unreadable(number, "the log is torn from this record to the end of its block")
+                cause = "the log is torn from this record to the end of its block"
+                yield Unreadable(number, cause, uncounted=True)
             else:
                 yield _Frame(number, data)
-    if stream.damage:
-        yield Unreadable(next(numbers), stream.damage)
 
 
 def _records_in(block: bytes) -> Iterator[bytes | None]:

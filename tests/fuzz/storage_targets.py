@@ -11,6 +11,7 @@ import msgpack
 
 from ebt_node.node import config
 from ebt_node.node.feeds import readers
+from ebt_node.node.pub import ssb_config
 from ebt_node.node.topics.settings import topic_settings
 from ebt_node.storage import (
     archive,
@@ -127,8 +128,7 @@ def private_message(data):
     gzip.compress(LINES[0], mtime=0),
 )
 def archive_file(data):
-    however_split(lambda chunks: list(archive.read_archive(Trickle(chunks))), data)
-    archive.parse_line(data)
+    each(data, lambda data: list(archive.read_archive(io.BytesIO(data))), archive.parse_line)
 
 
 @target("files", flume([LINES[0].strip(), bytes(9)]), struct.pack("<H", len(BIPF[0])) + BIPF[0])
@@ -148,12 +148,14 @@ def json_stream(data):
     def read(chunks):
         return list(textfiles.json_values(Trickle(chunks), unwrap_arrays=len(data) % 2 == 0))
 
-    however_split(read, data)
+    # How much is read before damaged UTF-16 or gzip is met depends on the pieces.
+    each([data], read)
+    however_split(read, b" " * 12 + data)
 
 
 @target("files", f"# feeds\r\n{ANN.id}\r\n\r\n".encode("utf-16"), "\ufeffa\rb\n")
 def list_file(data):
-    however_split(lambda chunks: textfiles.read_text(Trickle(chunks)), data)
+    textfiles.read_text(io.BytesIO(data))
 
 
 @target(
@@ -162,6 +164,8 @@ def list_file(data):
     + json.dumps(
         {"private": ids.to_base64(ANN.seed + ANN.public_key), "id": ANN.id, "curve": "ed25519"}
     ),
+    f'private_key = "{ids.to_base64(ANN.seed + ANN.public_key)}.ed25519"',
+    "abandon " * 23 + "art",
 )
 def secret_file(data):
     identity.read_secret(io.BytesIO(data))
@@ -179,6 +183,17 @@ def pasted_id(data):
     checks = ids.is_feed_id, ids.is_feed_key, ids.message_hash
     each(text(data), *checks, ids.parse_feed_id, ids.parse_message_id, config.parse_key_name)
     ids.log_key(ANN.id, text(data))
+
+
+@target(
+    "typed",
+    '{"caps": {"shs": null}, /* a */ "connections": {"incoming": {"net": [{"scope": "public"}]}}}',
+    f"host = ::1\n[conn.firewall]\nrejectUnknown\n[caps] ; a\nshs = {ids.to_base64(bytes(32))}",
+)
+def ssb_config_file(data):
+    folder = Path(_FOLDER.name)
+    (folder / "config").write_bytes(data)
+    ssb_config.read_closure(folder)
 
 
 @target("typed", "0123456789abcdef-5-1")

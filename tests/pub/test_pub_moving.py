@@ -1,6 +1,5 @@
 """Moving in from an `.ssb` folder."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -8,45 +7,11 @@ import shutil
 import pytest
 
 from ebt_node import InvalidInputError, PublishRefusedError
-from ebt_node.storage.identity import write_secret
 from tests.support.nodes import post
 from tests.support.pub import holds_blob
 from tests.support.public_data import public_file
 from tests.support.signed import ANN, BOB, posts
-
-
-def flume_log(records, deleted=()):
-    log = b""
-    for number, record in enumerate(records, 1):
-        data = b'{"value":%b,"timestamp":1}' % record.body
-        size = len(data).to_bytes(4)
-        log += size + (bytes(len(data)) if number in deleted else data) + size
-        log += (len(log) + 4).to_bytes(4)
-    return log
-
-
-def dot_ssb(place, log=None, blobs=()):
-    folder = place / "dot-ssb"
-    (folder / "flume").mkdir(parents=True)
-    write_secret(folder / "secret", ANN)
-    if log is not None:
-        (folder / "flume" / "log.offset").write_bytes(log)
-    for data in blobs:
-        blob_path(folder, data).parent.mkdir(parents=True, exist_ok=True)
-        blob_path(folder, data).write_bytes(data)
-    return folder
-
-
-def blob_path(folder, data):
-    name = hashlib.sha256(data).hexdigest()
-    return folder / "blobs" / "sha256" / name[:2] / name[2:]
-
-
-def snapshot(folder):
-    return {
-        path: (path.stat().st_mtime_ns, path.stat().st_mode, path.is_file() and path.read_bytes())
-        for path in (folder, *folder.rglob("*"))
-    }
+from tests.support.ssb_folders import blob_path, dot_ssb, flume_log, snapshot
 
 
 async def move(nodes, folder, **options):
@@ -117,13 +82,10 @@ async def test_only_sound_blobs_come_over(nodes, tmp_path):
     assert await holds_blob(node, b"good")
 
 
-async def test_a_missing_log_and_another_network_are_pointed_out(nodes, tmp_path):
-    folder = dot_ssb(tmp_path)
-    (folder / "config").write_text('{"caps": {"shs": "SECRET", "sign": "SECRET"}}', "utf-8-sig")
-    _, moved, _ = await move(nodes, folder)
-    for words, note in zip(("no flume", "another network", "caps.sign"), moved.notes, strict=True):
-        assert words in note
-        assert "SECRET" not in note
+async def test_a_missing_log_is_pointed_out(nodes, tmp_path):
+    _, moved, _ = await move(nodes, dot_ssb(tmp_path))
+    (note,) = moved.notes
+    assert "no flume" in note
 
 
 async def test_another_identity_or_folder_is_refused_before_anything_is_stored(nodes, tmp_path):

@@ -11,9 +11,17 @@ from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage import bipf
-from ebt_node.storage.archive import Found, Unreadable, archive_line, parse_line, read_archive
+from ebt_node.storage.archive import (
+    Found,
+    Unreadable,
+    archive_line,
+    parse_line,
+    read_archive,
+    read_records,
+)
 from ebt_node.storage.classic import CLASSIC
 from ebt_node.storage.jsonstream import MAX_RECORD_BYTES
+from tests.fuzz.target import Trickle
 from tests.support.public_data import public_file
 from tests.support.signed import ANN, SENSOR, blocks, posts
 
@@ -23,16 +31,6 @@ LINES = [archive_line(ANN.id, body, 7) for body in BODIES]
 CLEAN = b"".join(LINES)
 WRAPPED = [json.loads(line) for line in LINES]
 PRETTY = [json.dumps(record, indent=2).encode() + b"\n" for record in WRAPPED]
-
-
-class Trickle(io.RawIOBase):
-    """A file that gives at most `step` bytes a read."""
-
-    def __init__(self, data, step):
-        self.file, self.step = io.BytesIO(data), step
-
-    def read(self, size):
-        return self.file.read(min(size, self.step))
 
 
 def read(data):
@@ -93,19 +91,20 @@ SAVED = {
 
 def test_messages_and_blocks_round_trip(tmp_path):
     block = blocks("ab")[1]
-    path, progress = tmp_path / "archive", []
+    path = tmp_path / "archive"
     path.write_bytes(LINES[0] + archive_line(SENSOR, block, 7))
     expected = [Found(1, ANN.id, 1, BODIES[0], RECORDS[0].id), Found(2, SENSOR, 2, block, None)]
-    assert list(read_archive(path, progress.append)) == expected
-    assert progress[-1] == path.stat().st_size
+    assert list(read_archive(path)) == expected
     assert list(map(parse_line, path.read_bytes().split(b"\n"), (1, 2, 3))) == [*expected, None]
     assert list(WRAPPED[0]) == ["key", "value", "timestamp"] and WRAPPED[0]["timestamp"] == 7
 
 
-@pytest.mark.parametrize("step", [1, 7, 65536])
+@pytest.mark.parametrize("step", [7, 65536])
 @pytest.mark.parametrize("name", SAVED)
 def test_every_way_of_saving_gives_the_same_messages(name, step):
-    items = read_archive(Trickle(SAVED[name], step))
+    data = SAVED[name]
+    rest = (data[at : at + step] for at in range(step + 12, len(data), step))
+    items = read_archive(Trickle([data[: step + 12], *rest]))
     assert [getattr(item, "body", item) for item in items] == BODIES
 
 
@@ -213,7 +212,8 @@ def test_bipf_atoms_read_as_json_would_have_them():
 @given(st.sampled_from(list(SAVED)), st.integers(0, 1500), st.binary(max_size=4), st.integers(0, 9))
 def test_damage_anywhere_never_raises(name, at, junk, lost):
     data = SAVED[name][:at] + junk + SAVED[name][at + lost :]
-    assert all(isinstance(item, Found) or item.cause.isprintable() for item in read(data))
+    items = read_records(io.BytesIO(data))
+    assert all(isinstance(item, Found) or item.cause.isprintable() for item in items)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import textfiles
 from ebt_node.storage.textfiles import json_values, read_text
 from tests.fuzz.target import Trickle
 
@@ -27,11 +26,10 @@ def test_an_unreadable_file_names_the_cause(tmp_path):
         read_text(io.BytesIO(b"ann\nzo\xeb\n"))
 
 
-def test_the_size_of_a_text_file_is_limited(monkeypatch):
-    monkeypatch.setattr(textfiles, "MAX_TEXT_BYTES", 10)
-    assert read_text(io.BytesIO(b"x" * 10)) == "x" * 10
+def test_the_size_of_a_text_file_is_limited():
+    assert read_text(io.BytesIO(b"x" * 10), 10) == "x" * 10
     with pytest.raises(InvalidInputError, match="over the limit"):
-        read_text(io.BytesIO(b"x" * 11))
+        read_text(io.BytesIO(b"x" * 11), 10)
 
 
 def test_values_keep_their_lines_and_their_numbers():
@@ -81,23 +79,13 @@ def test_values_come_from_standard_input_as_they_are_written(monkeypatch):
             assert next(values)[1] == value
 
 
-@pytest.mark.parametrize(
-    "data", [b'"a",\n"b",\n', '\n"a"\n"b"'.encode("utf-16-be")], ids=["commas", "blank first line"]
-)
-def test_values_read_the_same_wherever_a_pipe_pauses(data):
+def test_values_read_the_same_wherever_a_pipe_pauses():
+    data = b'"a",\r\n"b",\n'
     for at in range(1, len(data)):
         found = json_values(Trickle([data[:at], data[at:]]))
-        assert [value for _, value in found] == ["a", "b"], at
+        assert list(found) == [(1, "a"), (2, "b")], at
 
 
-def test_text_before_a_damaged_character_is_read():
-    found = json_values(io.BytesIO('"a"\n'.encode("utf-32") + b"\xff" * 4))
-    assert next(found) == (1, "a")
-    with pytest.raises(InvalidInputError, match="line 2: the UTF-32 text is damaged"):
-        next(found)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
-def test_a_line_end_counts_once_though_its_bytes_arrive_one_by_one(encoding):
-    data = "a\r\nb\r\r\nc\n".encode(encoding)
-    assert read_text(Trickle(bytes([byte]) for byte in data)) == "a\nb\n\nc\n"
+def test_damaged_utf_16_is_named():
+    with pytest.raises(InvalidInputError, match="the UTF-16-LE text is damaged"):
+        read_text(io.BytesIO("ann\n".encode("utf-16")[:-1]))

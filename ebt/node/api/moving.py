@@ -5,9 +5,7 @@ from collections.abc import Callable
 
 from ebt_node.node.api.base import FilePath
 from ebt_node.node.api.pub import Pub
-from ebt_node.node.pub import (
-    moving,
-)
+from ebt_node.node.pub import moving
 from ebt_node.node.pub.moving import MoveResult
 
 
@@ -22,6 +20,7 @@ class Moving(Pub):
         """Copy the feeds and blobs of an `.ssb` folder, whose `secret` this node was opened with.
 
         All that is sound is kept, and `on_problem` gets a line for each thing that is not.
+        Nothing is moved unless the node runs on the network that the folder's `config` names.
         """
         move = moving.Move(self._writer, self._shelf, on_problem, on_progress)
         return await move.run(await asyncio.to_thread(moving.check_folder, folder, self._home))

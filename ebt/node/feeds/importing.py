@@ -14,6 +14,7 @@ from ebt_node.storage import archive, database, ids, sorting, writing
 from ebt_node.storage.archive import Found, Unreadable
 from ebt_node.storage.holds import Hold
 from ebt_node.storage.records import Record
+from ebt_node.storage.ssb_logs import Skipped
 from ebt_node.storage.streams import Source
 from ebt_node.storage.writing import Appended
 
@@ -27,6 +28,8 @@ class ImportResult:
     duplicates: int
     # Records of the file.
     rejected: int
+    # Damage hid a part of the file. It counts as one rejected record, whatever it held.
+    uncounted: bool = False
 
 
 class Import:
@@ -42,9 +45,10 @@ class Import:
         self._on_progress = on_progress or (lambda *_: None)
         self._imported = self._duplicates = self._rejected = 0
         self._done = self._total = 0
+        self._uncounted = False
 
-    async def run(self, source: Source) -> ImportResult:
-        sorter, records = sorting.Sorter(), archive.read_archive(source)
+    async def run(self, source: Source, skipped: Skipped | None = None) -> ImportResult:
+        sorter, records = sorting.Sorter(), archive.read_archive(source, skipped)
         # One thread, so that the sorter is closed after its last step even if we are cancelled.
         reader = ThreadPoolExecutor(1, "ebt-node-import")
         try:
@@ -52,9 +56,10 @@ class Import:
                 await self._read_all(records, sorter, reader)
                 await self._store_all(sorter.batches(), reader)
         finally:
+            reader.submit(records.close)
             reader.submit(sorter.close)
             reader.shutdown(wait=False)
-        return ImportResult(self._imported, self._duplicates, self._rejected)
+        return ImportResult(self._imported, self._duplicates, self._rejected, self._uncounted)
 
     async def _read_all(
         self, records: Iterator[Found | Unreadable], sorter: sorting.Sorter, on: ThreadPoolExecutor
@@ -73,6 +78,7 @@ class Import:
             self._total += step[0]
             for record in step[1]:
                 self._reject(record.line, record.cause)
+                self._uncounted |= record.uncounted
             self._on_progress(self._done, self._total)
 
     async def _store_all(
