@@ -2,20 +2,24 @@
 
 import os
 import re
-import tempfile
+import tomllib
 from binascii import a2b_base64
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from nacl.signing import SigningKey
 
 from ebt_node.errors import InvalidInputError, StorageError
 from ebt_node.storage import canonical, ids
 from ebt_node.storage.drafts import sync_folder
+from ebt_node.storage.streams import name_of
 from ebt_node.storage.textfiles import read_text
 
 SEED_BYTES = 32
+MAX_SECRET_CHARACTERS = 64 * 1024
+PHRASE_WORDS = 24
 
 _WARNING = """\
 # This is a secret key. Whoever reads it can write as you, so show it to nobody.
@@ -48,17 +52,23 @@ class Identity:
 
 
 def read_secret(path: str | os.PathLike[str]) -> Identity:
-    text = read_text(path)
+    """From SSB's `secret`, solar's `secret.toml`, or a file with Manyverse's recovery phrase."""
+    if len(name_of(path).split()) >= PHRASE_WORDS:
+        raise InvalidInputError("the secret is given as words; save them in a file, and name that")
+    text = read_text(path, MAX_SECRET_CHARACTERS)
     try:
         return _parse_secret(text)
     except InvalidInputError as error:
         raise InvalidInputError(
-            f"{path} is not a usable secret file: {error}; use an unedited copy"
+            f"{name_of(path)} is not a usable secret file: {error}; use an unedited copy"
         ) from None
 
 
 def write_secret(path: str | os.PathLike[str], identity: Identity) -> None:
-    """Create the file whole or not at all, durably, for its owner alone. Never overwrites."""
+    """Create the file whole or not at all, durably, for its owner alone. Never overwrites.
+
+    The caller holds the home's lock.
+    """
     fields = {
         "curve": "ed25519",
         "public": identity.id[1:],
@@ -75,7 +85,40 @@ def write_secret(path: str | os.PathLike[str], identity: Identity) -> None:
 
 def _parse_secret(text: str) -> Identity:
     # No error here may quote the text, since errors reach logs.
-    fields = canonical.loads(re.sub(r"#[^\r\n]*", "", text).replace("\u00a0", " "))
+    text = re.sub(r"#.*", "", text).replace("\u00a0", " ").strip()
+    if re.fullmatch(r"[A-Za-z][A-Za-z\s,]*|1[.)]?\s*[A-Za-z][A-Za-z\s,.)0-9]*", text):
+        return _from_phrase(re.findall("[a-z]+", text.lower()))
+    is_toml = text.startswith(("public_key", "private_key"))
+    return _from_fields(_solar_fields(text) if is_toml else canonical.loads(text))
+
+
+def _from_phrase(words: list[str]) -> Identity:
+    """The seed in BIP 39's English words. As in ssb-keys-mnemonic, up to 24 more are ignored."""
+    from mnemonic import Mnemonic
+
+    if not PHRASE_WORDS <= len(words) <= 2 * PHRASE_WORDS:
+        raise InvalidInputError(
+            f"it is not JSON, and a recovery phrase has {PHRASE_WORDS} words, not {len(words)}"
+        )
+    english, words = Mnemonic("english"), words[:PHRASE_WORDS]
+    for number, word in enumerate(words, 1):
+        if word not in english.wordlist:
+            raise InvalidInputError(f"word {number} of the recovery phrase is misspelt")
+    try:
+        return Identity.from_seed(bytes(english.to_entropy(words)))
+    except ValueError:
+        raise InvalidInputError("a word of the recovery phrase is wrong or out of place") from None
+
+
+def _solar_fields(text: str) -> dict[str, Any]:
+    try:
+        stored = tomllib.loads(text)
+    except (ValueError, RecursionError):
+        raise InvalidInputError("it is not valid TOML") from None
+    return {name.removesuffix("_key"): value for name, value in stored.items()}
+
+
+def _from_fields(fields: object) -> Identity:
     if not isinstance(fields, dict) or not isinstance(fields.get("private"), str):
         raise InvalidInputError('it has no "private" key')
     if fields.get("curve", "ed25519") != "ed25519":
@@ -94,10 +137,24 @@ def _parse_secret(text: str) -> Identity:
 
 
 def _create_durably(path: Path, data: bytes) -> None:
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}-") as draft:
-        draft.write(data)
-        draft.flush()
-        os.fchmod(draft.fileno(), 0o400)
-        os.fsync(draft.fileno())
-        os.link(draft.name, path)  # Unlike a rename, a link fails if the name is taken.
+    """The draft has one name, so the next attempt removes what a killed one left."""
+    if os.path.lexists(path):
+        raise FileExistsError
+    draft = path.with_name(f".{path.name}.draft")
+    _remove(draft)
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o400)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.rename(path)
+    finally:
+        _remove(draft)
     sync_folder(path.parent)
+
+
+def _remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        if not path.is_symlink():
+            path.chmod(0o600)  # Windows deletes no read-only file.
+        path.unlink()

@@ -17,6 +17,13 @@ _FEED_ID = re.compile(rf"@{_BASE64_32}\.ed25519")
 _MESSAGE_ID = re.compile(rf"%{_BASE64_32}\.sha256")
 _FEED_URI = re.compile(r"ssb:(?://)?feed[/:](?:classic|ed25519)[/:](.{43,132})")
 _MESSAGE_URI = re.compile(r"ssb:(?://)?message[/:](?:classic|sha256)[/:](.{43,132})")
+# The type and the format in any SSB URI, and the sigil and the format of any id.
+_ANY_URI = re.compile(r"ssb:(?://)?([a-z]{1,20})[/:]([\w-]{1,30})[/:].*", re.ASCII)
+_ANY_ID = re.compile(r"([@%&])[A-Za-z0-9+/]+={0,2}\.([\w-]{1,30})", re.ASCII)
+_SIGILS = {"@": "feed", "%": "message", "&": "blob"}
+_OTHER_SUFFIXES = re.compile(r"cloaked|.+-v[0-9]+")
+# A link to something private carries the key that decrypts it, which is no part of the id.
+_QUERY = re.compile(r"\?.*")
 _NOT_IN_NAMES = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _PASTED_WITH = " \t\r\n\"'`‘’“”\u00a0\u200b\ufeff"
 
@@ -64,10 +71,12 @@ def message_hash(value: object) -> bytes | None:
 
 def parse_message_id(text: str) -> bytes:
     """The hash in a message id or `ssb:message/classic/` URI, as a person pasted it."""
-    digest = message_hash(_tidy(text, _MESSAGE_URI, "%{}.sha256"))
+    candidate = _tidy(text, _MESSAGE_URI, "%{}.sha256")
+    digest = message_hash(candidate)
     if digest is None:
-        raise InvalidInputError(
-            f"{_short.repr(text)} is not a message id; write %, 44 base64 characters, then .sha256"
+        raise _of_another_kind(candidate, "message") or InvalidInputError(
+            f"{_short.repr(candidate)} is not a message id;"
+            " write %, 44 base64 characters, then .sha256"
         )
     return digest
 
@@ -117,14 +126,35 @@ def _name_fault(name: object) -> str | None:
 def _tidy(text: object, uri: re.Pattern[str], template: str) -> object:
     if not isinstance(text, str):
         return text
-    text = text.strip(_PASTED_WITH)
+    text = _QUERY.sub("", text.strip(_PASTED_WITH))
     if match := uri.fullmatch(text):
         digits = unquote(match[1]).replace("-", "+").replace("_", "/")
         return template.format(digits.removesuffix("=") + "=")
     return text
 
 
+def _of_another_kind(value: object, wanted: str) -> InvalidInputError | None:
+    """The error for a sound id that no rewriting would turn into the id of a `wanted`."""
+    if not isinstance(value, str):
+        return None
+    if found := _ANY_URI.fullmatch(value):
+        kind, is_classic = found[1], found[2] in ("classic", "ed25519", "sha256")
+    elif found := _ANY_ID.fullmatch(value):
+        kind, is_classic = _SIGILS[found[1]], not _OTHER_SUFFIXES.fullmatch(found[2])
+    else:
+        return None
+    if kind != wanted:
+        cause = f"is not a {wanted} id: its type is {kind}; give the id of a {wanted}"
+    elif not is_classic:
+        cause = f"has the format {found[2]}, which is not supported; give a classic {wanted}"
+    else:
+        return None
+    return InvalidInputError(f"{_short.repr(value)} {cause}")
+
+
 def _not_a_feed_id(value: object) -> InvalidInputError:
+    if error := _of_another_kind(value, "feed"):
+        return error
     if not isinstance(value, str):
         cause = "it is not text"
     elif not value.startswith("@"):
