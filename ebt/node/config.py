@@ -34,6 +34,19 @@ LOG_FORMATS = ("text", "json")
 Section = TypeVar("Section")
 
 _FLAGS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
+# A comma in a pattern's [brackets] separates nothing.
+_SEPARATOR = re.compile(r",(?![^\[]*\])")
+# Editors add these to a file's name, and file managers hide them.
+_HIDDEN_SUFFIXES = (".txt", ".rtf", ".toml")
+_PREFIX = "EBT_NODE_"
+# Matched against NAME=VALUE: the variables of the command and of the tests, and those that
+# Kubernetes sets for each service whose name starts with ebt-node.
+_NOT_A_SETTING = re.compile(
+    r"(HOME|DEBUG|LAKE|LONG|TEST_\w+)="
+    r"|(\w+_)?(SERVICE_(HOST|PORT)\w*=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)"
+)
+# Any other variable that is empty counts as not set. For these, that would open a closed node.
+_COUNT_WHEN_EMPTY = ("allow", "caps")
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([KMGT])(i?)B", re.IGNORECASE | re.ASCII)
 
 
@@ -78,7 +91,7 @@ class Config:
     limits: TransportLimits = field(default_factory=TransportLimits)
     replication: Settings = field(default_factory=Settings)
     logging: Logging = field(default_factory=Logging)
-    # Checked by the parts that use them, with `section`.
+    # The parts that use these read them with `section`.
     topics: dict[str, Any] = field(default_factory=dict)
     pub: dict[str, Any] = field(default_factory=dict)
 
@@ -89,6 +102,10 @@ class Config:
         parse_caps(self.caps)
         if self.allow is not None:
             object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))
+        for address in self.connect:
+            any_address(address)
+        for address in self.join:
+            plain_address(address)
         if self.hops > MAX_HOPS:
             raise InvalidInputError(f"hops is {self.hops}, over the limit of {MAX_HOPS}")
 
@@ -120,9 +137,19 @@ def parse_multiaddr(text: str) -> Multiaddr:
     return address
 
 
+def any_address(text: str) -> Address | Multiaddr:
+    return parse_multiaddr(text) if is_multiaddr(text) else plain_address(text)
+
+
+def split_list(*texts: str) -> tuple[str, ...]:
+    """The items of a list that was written as text, with commas between them."""
+    items = (item.strip() for text in texts for item in _SEPARATOR.split(text))
+    return tuple(filter(None, items))
+
+
 def load(path: Path | None, arguments: Mapping[str, object]) -> Config:
     """An argument that is None is not given."""
-    stored = _read(path) if path is not None and os.path.exists(path) else {}
+    stored = {} if path is None else _read(path)
     merged: dict[str, Any] = {}
     for origin, layer in ((path, stored), ("the environment", _environment()), (None, arguments)):
         for name, value in layer.items():
@@ -135,7 +162,20 @@ def load(path: Path | None, arguments: Mapping[str, object]) -> Config:
             config = section(Config, merged)
         except InvalidInputError as error:
             raise InvalidInputError(f"{origin}: {error}" if origin else str(error)) from None
+    _check_tables(config)
     return config
+
+
+def _check_tables(config: Config) -> None:
+    """Their modules load only if there is something to check, so that reading starts fast."""
+    if config.pub:
+        from ebt_node.node.pub import settings
+
+        settings.of(config)
+    if config.topics or config.router != Config().router:
+        from ebt_node.node.topics.settings import topic_settings
+
+        topic_settings(config)
 
 
 def section(kind: type[Section], values: Mapping[str, object], prefix: str = "") -> Section:
@@ -156,7 +196,7 @@ def _checked(kind: Any, value: object, name: str) -> object:
     if isinstance(value, Mapping) and hasattr(kind, "__dataclass_fields__"):
         return section(kind, value, f"{name}.")
     if kind == tuple[str, ...] and isinstance(value, str | list | tuple):
-        value = (value,) if isinstance(value, str) else tuple(value)
+        value = split_list(value) if isinstance(value, str) else tuple(value)
     is_size = kind is int and name.endswith(("bytes", "budget", "reserve"))
     if is_size and isinstance(value, str) and (size := _SIZE.fullmatch(value.strip())):
         unit = (1024 if size[3] else 1000) ** ("KMGT".index(size[2].upper()) + 1)
@@ -186,6 +226,14 @@ _KINDS: dict[object, tuple[str, Callable[[Any], bool]]] = {
 
 
 def _read(path: Path) -> dict[str, Any]:
+    """A file that is meant to be read and cannot be is an error, since it may close the node."""
+    if not os.path.lexists(path):
+        for misnamed in (f"{path}{suffix}" for suffix in _HIDDEN_SUFFIXES):
+            if os.path.lexists(misnamed):
+                raise InvalidInputError(f"{misnamed} is not read; rename it to {path.name}")
+        return {}
+    if not os.path.exists(path):
+        raise InvalidInputError(f"{path} is a link that leads to no file; mend it, or remove it")
     try:
         return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -194,35 +242,41 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _environment() -> dict[str, object]:
     """EBT_NODE_HOPS=3, or for a key of a table EBT_NODE_LOGGING_LEVEL=debug."""
-    given = {
-        name.removeprefix("EBT_NODE_").lower(): text.strip()
-        for name, text in os.environ.items()
-        if name.startswith("EBT_NODE_") and text.strip()
-    }
-    return _from_texts(Config, given) if given else {}
-
-
-def _from_texts(table: Any, given: Mapping[str, str]) -> dict[str, object]:
-    found: dict[str, object] = {}
-    for name, kind in get_type_hints(table).items():
-        prefix = f"{name}_"
-        inner = {key.removeprefix(prefix): given[key] for key in given if key.startswith(prefix)}
-        if inner and is_dataclass(kind):
-            found[name] = _from_texts(kind, inner)
-        elif inner and kind == dict[str, Any]:
-            found[name] = {key: _from_text(Any, text) for key, text in inner.items()}
-        elif name in given:
-            found[name] = _from_text(_without_none(kind), given[name])
+    found: dict[str, Any] = {}
+    for variable, text in os.environ.items():
+        name, text = variable.removeprefix(_PREFIX), text.strip()
+        if name == variable or _NOT_A_SETTING.match(f"{name}={text}"):
+            continue
+        table, key, kind = _setting_of(name.lower())
+        if text or key in _COUNT_WHEN_EMPTY:
+            (found.setdefault(table, {}) if table else found)[key] = _from_text(kind, text)
     return found
 
 
+def _setting_of(name: str) -> tuple[str | None, str, Any]:
+    """The table, the key and the type that a variable's name stands for."""
+    known: dict[str, tuple[str | None, str, Any]] = {}
+    for outer, kind in get_type_hints(Config).items():
+        if is_dataclass(kind):
+            known |= {
+                f"{outer}_{key}": (outer, key, of) for key, of in get_type_hints(kind).items()
+            }
+        elif kind != dict[str, Any]:
+            known[outer] = None, outer, kind
+        elif name.startswith(f"{outer}_"):
+            return outer, name.removeprefix(f"{outer}_"), Any
+    if name not in known:
+        close = difflib.get_close_matches(name, [*known, "home"], n=1)
+        cure = f"did you mean {_PREFIX}{close[0].upper()}?" if close else "unset it"
+        raise InvalidInputError(f"the variable {_PREFIX}{name.upper()} is no setting; {cure}")
+    return known[name]
+
+
 def _from_text(kind: Any, text: str) -> object:
-    """A list is split at commas. What is not of its kind is left for `section` to refuse."""
-    if kind == tuple[str, ...]:
-        return [item.strip() for item in text.split(",") if item.strip()]
+    """What is not of its kind is left for `section` to refuse."""
     if kind is bool:
         return _FLAGS.get(text.lower(), text)
-    if kind in (int, float, Any):
+    if _without_none(kind) in (int, float, Any):
         with suppress(ValueError, RecursionError):
             return tomllib.loads(f"value = {text}")["value"]
     return text
