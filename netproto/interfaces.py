@@ -41,6 +41,16 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def limited_reach(host: str) -> str | None:
+    """Words for where alone a host can be dialled. None if that may be anywhere."""
+    if is_loopback(host):
+        return "on this machine"
+    try:
+        return None if ip_address(host).is_global else "on this machine's own network"
+    except ValueError:
+        return None
+
+
 def _is_dialable(ip: IPv4Address | IPv6Address) -> bool:
     """A link-local IPv6 address needs a zone, which only the dialler can name."""
     return not (ip.is_loopback or (ip.version == 6 and ip.is_link_local))

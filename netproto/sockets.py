@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ebt_node.errors import InvalidInputError, NetworkError
+from ebt_node.netproto.ssb.address import NO_TOR
 
 _log = logging.getLogger(__name__)
 
@@ -68,6 +69,10 @@ def check_limits(limits: Any) -> None:
 
 def format_host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_onion(host: str) -> bool:
+    return host.lower().rstrip(".").endswith(".onion")
 
 
 def origin_of(host: str) -> str:
@@ -142,7 +147,7 @@ async def connect(
     """Look up the host, connect and shake hands, all within the time given."""
     try:
         async with asyncio.timeout(seconds):
-            places = await _resolve(host, port, family)
+            places = await look_up(host, port, family)
             return await _shake_hands(await _open_socket(places, seconds), greeting)
     except TimeoutError:
         cause = f"no answer in {seconds:g} s; check the address and any firewall"
@@ -189,8 +194,13 @@ async def _open_socket(places: list[_Place], seconds: float) -> socket.socket:
     raise errors[0]
 
 
-async def _resolve(host: str, port: int, family: int = 0) -> list[_Place]:
-    """The host's addresses, IPv4 first. A numeric host costs no thread."""
+async def look_up(host: str, port: int, family: int = 0) -> list[_Place]:
+    """The host's addresses, IPv4 first. A numeric host costs no thread.
+
+    Every lookup goes through here, since to ask DNS for an onion name gives it away (RFC 7686).
+    """
+    if is_onion(host.encode("idna").decode()):
+        raise NetworkError(NO_TOR)
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
     except socket.gaierror:
@@ -303,7 +313,7 @@ class Listener(Generic[Connection]):
 
 async def _bind(host: str, port: int) -> socket.socket:
     try:
-        family, place = (await _resolve(host, port))[0]
+        family, place = (await look_up(host, port))[0]
         both = host == "::" and socket.has_dualstack_ipv6()
         return socket.create_server(place, family=family, dualstack_ipv6=both)
     except (socket.gaierror, UnicodeError):

@@ -1,5 +1,10 @@
-"""Blobs: files named by their SHA-256, laid out as in an `.ssb` folder. Raises OSError."""
+"""Blobs: files named by their SHA-256, laid out as in an `.ssb` folder. Raises OSError.
 
+A blob that is only carried for peers also has an empty file under `carried/`. A mark that is lost
+does no harm, but one that is left could have a wanted blob deleted.
+"""
+
+import os
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -18,7 +23,13 @@ class BlobFiles(Protocol):
     def read(self, digest: bytes, start: int, count: int) -> bytes | None:
         """None if the blob is not held. A `count` of -1 reads to the end."""
 
-    def write(self, digest: bytes, data: bytes) -> None: ...
+    def carried(self) -> list[bytes]:
+        """Oldest first."""
+
+    def write(self, digest: bytes, data: bytes, *, carried: bool = False) -> None: ...
+
+    def keep(self, digest: bytes) -> None:
+        """Take off the mark of a blob that is carried."""
 
     def remove(self, digest: bytes) -> None: ...
 
@@ -26,6 +37,7 @@ class BlobFiles(Protocol):
 class BlobFolder:
     def __init__(self, folder: Path) -> None:
         self._root = folder / "sha256"
+        self._marks = folder / "carried"
 
     def files(self) -> Iterator[tuple[bytes, Path]]:
         """Each file with the hash that its name claims."""
@@ -45,17 +57,32 @@ class BlobFolder:
         except FileNotFoundError:
             return None
 
-    def write(self, digest: bytes, data: bytes) -> None:
+    def carried(self) -> list[bytes]:
+        marks = (path for path in self._marks.glob("*") if _HEX_DIGEST.fullmatch(path.name))
+        return [bytes.fromhex(path.name) for path in sorted(marks, key=os.path.getmtime)]
+
+    def write(self, digest: bytes, data: bytes, *, carried: bool = False) -> None:
         path = self._path(digest)
         for folder in (self._root.parent, self._root, path.parent):
             if not folder.is_dir():
                 folder.mkdir(mode=0o700)
                 drafts.sync_folder(folder.parent)
+        if carried:
+            self._marks.mkdir(mode=0o700, exist_ok=True)
+            (self._marks / digest.hex()).touch(0o600)
+        else:
+            self.keep(digest)
         with drafts.replacing(path, 0o600) as file:
             file.write(data)
 
+    def keep(self, digest: bytes) -> None:
+        if (mark := self._marks / digest.hex()).exists():
+            mark.unlink()
+            drafts.sync_folder(self._marks)
+
     def remove(self, digest: bytes) -> None:
         self._path(digest).unlink(missing_ok=True)
+        (self._marks / digest.hex()).unlink(missing_ok=True)
 
     def _path(self, digest: bytes) -> Path:
         name = digest.hex()
@@ -73,8 +100,14 @@ class BlobsInMemory:
         data = self._held.get(digest)
         return None if data is None else data[start : None if count < 0 else start + count]
 
-    def write(self, digest: bytes, data: bytes) -> None:
+    def carried(self) -> list[bytes]:
+        return []  # Marks matter only to a node that starts again.
+
+    def write(self, digest: bytes, data: bytes, *, carried: bool = False) -> None:
         self._held[digest] = data
+
+    def keep(self, digest: bytes) -> None:
+        return
 
     def remove(self, digest: bytes) -> None:
         self._held.pop(digest, None)

@@ -62,5 +62,10 @@ def revoke(db: sqlite3.Connection, key: str) -> bool:
     return db.execute("UPDATE invites SET uses = used WHERE key = ?", (key,)).rowcount > 0
 
 
+def forget_clock(db: sqlite3.Connection, peer: str) -> None:
+    """What one holder of an invite's key held says nothing of the next."""
+    db.execute("DELETE FROM peer_clocks WHERE peer = (SELECT id FROM peers WHERE key = ?)", (peer,))
+
+
 def invited(db: sqlite3.Connection) -> set[str]:
     return {feed for (feed,) in db.execute("SELECT feed FROM invited")}

@@ -6,7 +6,6 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -15,13 +14,14 @@ from ebt_node.cli.app import TURN_SECONDS, App
 from ebt_node.cli.command import command
 from ebt_node.cli.commands.network import hops_option, logs_option
 from ebt_node.cli.logs import logging_to_stderr
+from ebt_node.cli.reloading import Reloader
 from ebt_node.errors import HomeBusyError
-from ebt_node.netproto.interfaces import dialable_hosts, is_loopback
-from ebt_node.netproto.ssb.address import parse_address
+from ebt_node.netproto.interfaces import is_loopback
+from ebt_node.netproto.ssb.address import Address
 from ebt_node.node import config
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
-from ebt_node.node.waiting import log
+from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage.home import HomeLock
 from ebt_node.web.operations import signing_in
 
@@ -56,18 +56,21 @@ def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any)
     """Run the peer until SIGINT or SIGTERM.
 
     Port 0 picks a free port. Each flag overrides the same setting in the home's config.toml.
+    SIGHUP reloads `allow` and `connect` from that file.
     """
+    hung_up = asyncio.Event()
+    signal.signal(signal.SIGHUP, lambda *_: hung_up.set())  # Until the loop takes it over.
     flags["logging"] = _given({"level": log_level, "format": log_format})
     given = app.options | _given(flags)
-    settings = config.load(app.home.config, given)
+    reloader = Reloader(app.home.config, given)
     if app.is_served():
         raise HomeBusyError(
             f"the home {app.home.path} is being served by {HomeLock(app.home).describe_holder()};"
             " stop that process, or use another home"
         )
     _allow_more_open_files()
-    with logging_to_stderr(settings.logging), suppress(asyncio.CancelledError):
-        asyncio.run(_serve(app, settings, given))
+    with logging_to_stderr(reloader.started_with.logging), suppress(asyncio.CancelledError):
+        asyncio.run(_serve(app, given, reloader, hung_up))
 
 
 @command()
@@ -86,9 +89,12 @@ def dashboard(app: App, open_: bool) -> None:
         click.launch(link["url"])
 
 
-async def _serve(app: App, settings: config.Config, given: dict[str, Any]) -> None:
+async def _serve(
+    app: App, given: dict[str, Any], reloader: Reloader, hung_up: asyncio.Event
+) -> None:
     from ebt_node.web.server import serving
 
+    settings = reloader.started_with
     node = Node(
         app.home.path,
         listen=settings.listen or DEFAULT_LISTEN,
@@ -99,6 +105,7 @@ async def _serve(app: App, settings: config.Config, given: dict[str, Any]) -> No
     )
     stop, starting = asyncio.Event(), asyncio.current_task()
     _on_stop_signal(starting.cancel if starting else stop.set)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
     async with node, serving(node, app.home, settings.http) as url:
         _on_stop_signal(stop.set)
         if parts_of(node).created:
@@ -107,13 +114,22 @@ async def _serve(app: App, settings: config.Config, given: dict[str, Any]) -> No
         ready = {"id": node.id, "address": node.address, "http": url, "libp2p": libp2p}
         app.out.result(ready)
         app.out.fields({name: value for name, value in ready.items() if value})
-        for line in next_steps(node.id, node.address):
+        for line in next_steps(node.id, parts_of(node).connections.addresses()):
             app.out.say(line)
         log.info("serving at %s, with HTTP at %s", node.address, url)
         for warning in (await node.status()).warnings:
             log.warning("%s", warning)
+        tasks = Tasks()
+        tasks.spawn(_reload_on(hung_up, reloader, node))
         await stop.wait()
+        await tasks.close()
     log.info("stopped")
+
+
+async def _reload_on(hung_up: asyncio.Event, reloader: Reloader, node: Node) -> None:
+    while await hung_up.wait():
+        hung_up.clear()
+        await reloader.reload(node)
 
 
 def _allow_more_open_files() -> None:
@@ -127,12 +143,10 @@ def _allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
-def next_steps(feed: str, address: str) -> list[str]:
-    """What to type at a peer. No other machine can dial "every interface", so each is named."""
-    given = parse_address(address)
-    hosts = dialable_hosts(given.host)
-    where = "with another --home" if is_loopback(hosts[0]) else "on another machine"
-    first, *others = (f"  ebt-node sync '{replace(given, host=host)}'" for host in hosts)
+def next_steps(feed: str, addresses: list[Address]) -> list[str]:
+    """What to type at a peer."""
+    where = "with another --home" if is_loopback(addresses[0].host) else "on another machine"
+    first, *others = (f"  ebt-node sync '{address}'" for address in addresses)
     return [
         "",
         f"To fetch this feed {where}:",
@@ -149,4 +163,9 @@ def _on_stop_signal(act: Callable[[], object]) -> None:
 
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value not in (None, ())}
+    """A flag for a list may be repeated, and each may hold several items."""
+    return {
+        name: config.split_list(*value) if isinstance(value, tuple) else value
+        for name, value in flags.items()
+        if value not in (None, ())
+    }

@@ -12,6 +12,7 @@ EVERY_INTERFACE = "0.0.0.0"
 MAX_ADDRESS_CHARS = 4096
 MAX_HOST_CHARS = 253
 MAX_PORT = 65535
+NO_TOR = "an onion address needs Tor, which this node does not use; ask for another address"
 
 _WRAPPING = " \t\r\n\u00a0\u200b\ufeff\"'`<>\u2018\u2019\u201c\u201d"
 _KEY = re.compile(r"[A-Za-z0-9+/]{43}=")
@@ -50,6 +51,8 @@ def parse_address(text: str) -> Address:
             return _address(old["place"], old["key"], old["seed"])
         if alternative.startswith("net:"):
             return _parse_net(alternative.removeprefix("net:"))
+    if text.startswith("onion:"):
+        raise InvalidInputError(NO_TOR)
     if "~" in text:
         raise InvalidInputError(f"the address offers no net: (TCP) transport; {_CURE}")
     if text.startswith("@"):

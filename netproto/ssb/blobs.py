@@ -11,6 +11,13 @@ from ebt_node.errors import InvalidInputError, RemoteError
 
 HAS, SIZE, GET, GET_SLICE = "blobs.has", "blobs.size", "blobs.get", "blobs.getSlice"
 WANTS = "blobs.createWants"
+# Between ebt-nodes: "fetch from me what you want, then tell me how that went".
+SETTLE = "ebtNode.settleBlobs"
+IDS_A_PACKET = 1_000
+# JavaScript peers take only blobs that are smaller than 5 MiB.
+MAX_COMMON_BYTES = (5 << 20) - 1
+# How JavaScript peers, and we, refuse a blob that is larger than the caller's `max`.
+WRONG_LENGTH = "incorrect file length"
 # A want starts at -1, and each peer that passes it on takes one off, down to this.
 FARTHEST_WANT = -3
 

@@ -1,15 +1,26 @@
 """Invite codes: a pub's address, and the seed of a key that the pub expects."""
 
-from base64 import b64encode
+import json
+import re
+from base64 import b64decode, b64encode
+from contextlib import suppress
 from dataclasses import replace
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.netproto.ssb.address import Address, parse_address
+from ebt_node.netproto.ssb.address import NO_TOR, Address, parse_address
 
 USE = "invite.use"
 # JavaScript clients look for exactly these words.
 ALREADY_FOLLOWING = "already following"
 EXPIRED = "invite has expired"
+
+# Every room's open invite ends in these words, which also pass for a seed.
+_ROOM_SEED = b64decode("SSB+Room+PSK3TLYC2T86EHQCUHBUHASCASE18JBV24=")
+_ROOM_LINK = re.compile(r"/join\?token=|action=claim-http-invite")
+_FOR_A_ROOM = (
+    "that invite is for a room, which holds no feeds and which this node cannot use;"
+    " ask for a pub's invite"
+)
 
 
 def format_code(pub: Address, seed: bytes) -> str:
@@ -20,10 +31,31 @@ def parse_code(text: str) -> tuple[Address, bytes]:
     """The pub's address and the seed. An error quotes no part of the code, which is a secret."""
     try:
         address = parse_address(text)
-    except InvalidInputError:
+    except InvalidInputError as error:
+        if str(error) == NO_TOR:
+            raise
+        if isinstance(text, str) and _ROOM_LINK.search(text):
+            raise InvalidInputError(_FOR_A_ROOM) from None
         raise InvalidInputError(
             "that is not an invite; copy all of it, in the form HOST:PORT:@KEY.ed25519~SEED"
         ) from None
     if address.seed is None:
         raise InvalidInputError("that is an address, not an invite; give it to `connect` or `sync`")
+    if address.seed == _ROOM_SEED:
+        raise InvalidInputError(_FOR_A_ROOM)
     return replace(address, seed=None), address.seed
+
+
+def shows_follow(answer: object, pub: str, feed: str) -> bool:
+    """Whether an answer to `invite.use` is the message in which the pub follows the feed."""
+    match answer:
+        case {"value": message} | {"Message": message}:
+            answer = message
+    match answer:
+        case {"Raw_": str(stored)}:  # go-ssb answers with its own record of the message.
+            with suppress(ValueError, RecursionError):
+                answer = json.loads(b64decode(stored))
+    match answer:
+        case {"author": author, "content": {"contact": contact, "following": True}}:
+            return bool(author == pub and contact == feed)
+    return False

@@ -7,7 +7,7 @@ from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 from nacl.signing import SigningKey, VerifyKey
 
-from ebt_node.netproto.ssb.address import Address, parse_address
+from ebt_node.netproto.ssb.address import MAIN_NETWORK, Address, parse_address
 
 # The bare address goes to the first. To the second it goes signed, boxed with the network's key.
 PLAIN_PORT = 8008
@@ -16,12 +16,18 @@ MAX_DATAGRAM_BYTES = 1024
 _SIGNATURE_BYTES = 64
 
 
+def ports(caps: bytes) -> tuple[int, ...]:
+    """A private network does without the bare address, which anyone could read."""
+    return (PLAIN_PORT, SIGNED_PORT) if caps == MAIN_NETWORK else (SIGNED_PORT,)
+
+
 def encode(address: Address, key: SigningKey, caps: bytes) -> Iterator[tuple[int, bytes]]:
     """Each port, with the datagram for it."""
     text = str(address)
     compact = json.dumps({"address": text}, separators=(",", ":")).encode()
     boxed = SecretBox(caps).encrypt(compact, caps[: SecretBox.NONCE_SIZE]).ciphertext
-    yield PLAIN_PORT, text.encode()
+    if PLAIN_PORT in ports(caps):
+        yield PLAIN_PORT, text.encode()
     yield SIGNED_PORT, boxed + key.sign(_signed_form(text)).signature
 
 

@@ -11,8 +11,8 @@ import ifaddr
 import pytest
 
 from ebt_node import InvalidInputError
-from ebt_node.cli.commands.serve import next_steps
 from ebt_node.cli.logs import Formatter, logging_to_stderr
+from ebt_node.netproto.interfaces import dialable_hosts
 from ebt_node.node import config
 from tests.support.commands import PATIENCE_SECONDS
 
@@ -76,19 +76,18 @@ def test_a_log_line_keeps_text_as_text_and_holds_no_secret(as_json):
 @pytest.mark.parametrize(
     ("host", "ips", "offered"),
     [
-        ("0.0.0.0", ["127.0.0.1", "192.0.2.1", "192.0.2.2"], ["192.0.2.1", "192.0.2.2"]),
-        ("0.0.0.0", ["127.0.0.1"], ["127.0.0.1"]),
-        ("pub.example", ["192.0.2.1"], ["pub.example"]),
+        ("0.0.0.0", {"lo": "127.0.0.1"}, ["127.0.0.1"]),
+        ("0.0.0.0", {"docker0": "172.17.0.1", "eth0": "10.0.0.2"}, ["10.0.0.2", "172.17.0.1"]),
+        ("0.0.0.0", {"a": "169.254.0.2", "b": "10.0.0.2"}, ["10.0.0.2", "169.254.0.2"]),
+        ("0.0.0.0", {"a": ("fd00::2", 0, 0), "b": "10.0.0.2"}, ["10.0.0.2"]),
+        ("::", {"a": ("fe80::2", 0, 1), "b": ("fd00::2", 0, 0)}, ["fd00::2"]),
+        ("pub.example", {"eth0": "10.0.0.2"}, ["pub.example"]),
     ],
 )
-def test_serve_offers_addresses_that_a_peer_can_dial(host, ips, offered, monkeypatch):
-    adapters = [ifaddr.Adapter("", "", [ifaddr.IP(ip, 24, "")]) for ip in ips]
+def test_the_hosts_that_a_peer_can_dial_come_best_first(host, ips, offered, monkeypatch):
+    adapters = [ifaddr.Adapter(name, name, [ifaddr.IP(ip, 24, "")]) for name, ip in ips.items()]
     monkeypatch.setattr(ifaddr, "get_adapters", lambda: adapters)
-    steps = next_steps("FEED", f"net:{host}:8008~shs:{KEY}")
-    assert [step.strip() for step in steps if step.startswith(" ")] == [
-        "ebt-node follow FEED",
-        *(f"ebt-node sync 'net:{ip}:8008~shs:{KEY}'" for ip in offered),
-    ]
+    assert dialable_hosts(host) == offered
 
 
 @pytest.mark.slow

@@ -66,6 +66,5 @@ def test_nodes_find_each_other_only_when_asked_to(lan, homes):
 async def test_ssb_lan_and_a_node_find_each_other(lan, homes, tmp_path):
     ann = serve_on(homes, lan, "ann", "10.9.0.1", "--lan")
     async with LegacyPeer(tmp_path / "js", "--lan", "10.9.0.2", prefix=lan.host("10.9.0.2")) as js:
-        address = ann.address.replace("0.0.0.0", "10.9.0.1")
-        assert await js.call("lan_discover") == {"signed": address, "plain": address}
+        assert await js.call("lan_discover") == {"signed": ann.address, "plain": ann.address}
         await asyncio.to_thread(eventually, lambda: js.id in connected_to(ann))

@@ -143,7 +143,6 @@ async def test_a_wildcard_address_is_replaced_by_the_one_that_its_peers_see(node
     await eventually(lambda: neighbours(wild))
     late = await nodes.start(listen=None, join=first.address, settings=SWARM)
     await until(late, lambda: is_connected(late, wild))
-    assert wild.address.startswith("net:0.0.0.0:")
     assert parts_of(late).connections.peers[wild.id].address.host == "127.0.0.1"
 
 

@@ -27,7 +27,7 @@ from ebt_node.node.pub.history import Histories
 from ebt_node.node.pub.redeeming import Joined
 from ebt_node.node.reports import Status
 from ebt_node.node.waiting import Tasks
-from ebt_node.storage import ids, invites
+from ebt_node.storage import ids, invites, space
 from ebt_node.storage.blobs import BlobFolder, BlobsInMemory
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.invites import Invite
@@ -70,7 +70,8 @@ class Pub(Network, Publishing):
         """Close an invite, given its id or its code. Whoever has used it stays followed."""
         is_id = isinstance(invite, str) and invite.strip().startswith("@") and "~" not in invite
         key = ids.parse_feed_id(invite) if is_id else Identity.from_seed(parse_code(invite)[1]).id
-        await inviting.revoke(self._writer, key)
+        _ = self._writer  # Raises unless the node may write.
+        await self._host.revoke(key)
 
     async def use_invite(self, invite: str) -> Joined:
         """Have a pub follow this node, follow it in turn, and stay connected to it.
@@ -124,6 +125,8 @@ class Pub(Network, Publishing):
             raise NotFoundError(
                 f"{blob_id(digest)} is not held; ask again while connected to a peer that has it"
             )
+        if not self._readonly:
+            await self._shelf.keep([digest])
         return data
 
     async def remove_blob(self, id: str) -> None:
@@ -135,7 +138,8 @@ class Pub(Network, Publishing):
 
     async def status(self) -> Status:
         status = await super().status()
-        return replace(status, warnings=status.warnings + self._blobs.warnings())
+        more = self._parts.connections.warnings() + self._blobs.warnings()
+        return replace(status, warnings=status.warnings + more)
 
     @property
     def _writable_shelf(self) -> Shelf:
@@ -145,10 +149,13 @@ class Pub(Network, Publishing):
     async def _install(self, parts: Parts, stack: AsyncExitStack) -> None:
         await super()._install(parts, stack)
         files = BlobsInMemory() if parts.home is None else BlobFolder(parts.home.blobs)
-        self._shelf = Shelf(files, settings.of(parts.config))
+        folder = None if parts.home is None else parts.home.path
+        spare_bytes = partial(space.spare_bytes, folder, parts.config.disk_reserve)
+        self._shelf = Shelf(files, settings.of(parts.config), spare_bytes)
         self._blobs = Blobs(parts.ledger, self._shelf)
         stack.push_async_callback(self._blobs.close)
         self._host = await inviting.Host.open(parts)
+        stack.push_async_callback(self._host.close)
         parts.replication.after_level.append(self._blobs.settle)
         parts.connections.services += [
             Histories(parts.ledger, parts.replication).attach,

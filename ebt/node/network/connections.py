@@ -2,10 +2,13 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto.budget import Budget
+from ebt_node.netproto.interfaces import dialable_hosts, is_every_interface, is_loopback
 from ebt_node.netproto.ssb import ping, transport
 from ebt_node.netproto.ssb.address import Address, parse_caps, parse_host_port
 from ebt_node.netproto.ssb.connection import Connection
@@ -19,7 +22,6 @@ from ebt_node.storage.identity import Identity
 PING_SECONDS = 60.0
 # Two peers that dial each other within this time are taken to have crossed.
 CROSSING_SECONDS = 5.0
-_EVERY_INTERFACE = ("", "0.0.0.0", "::")
 
 
 class Connections:
@@ -33,26 +35,43 @@ class Connections:
         self.budget = Budget(config.limits.max_buffered_bytes)
         self.peers: dict[str, Peer] = {}
         self.services: list[Service] = []
-        # Each may let in a key that the allow list lacks, such as that of an invite.
-        self.guests: list[Callable[[str], bool]] = []
-        # Takes over a visitor that is no peer, such as an invite's key, and then returns True.
-        self.reception: Callable[[Connection], bool] = lambda _: False
-        # Where we listen, and where others are told to find us.
+        # Whether a peer that the allow list lacks is let in all the same, as one that was invited.
+        self.is_member: Callable[[str], bool] = lambda _: False
+        # Whether a key is an invite's. Its connections go to `reception`, whatever the allow list.
+        self.is_guest: Callable[[str], bool] = lambda _: False
+        self.reception: Callable[[Connection], object] = Connection.close
+        # Where we listen.
         self.bound: tuple[str, int] | None = None
-        self.address: Address | None = None
+        # Where swarms are told to find us. If it names every interface, each member puts in the
+        # host at which it sees us, which is right even behind a NAT.
+        self.swarm_address: Address | None = None
         self._listener: transport.Listener | None = None
         self._dials: dict[Address, asyncio.Task[Peer | NetworkError]] = {}
+        # How many callers wait for each of those.
+        self._callers: Counter[asyncio.Task[Peer | NetworkError]] = Counter()
         self._dialling = Tasks()
         self._watchers: set[asyncio.Task[None]] = set()
         self._closed = False
         # Of the connections that have ended.
         self._past = Traffic()
-        ledger.reactions.append(self._drop_blocked)
+        ledger.reactions.append(self._drop_unwelcome)
+
+    @property
+    def address(self) -> Address | None:
+        """Where others can dial us. It follows the machine from one network to another."""
+        return next(iter(self.addresses()), None)
+
+    def addresses(self) -> list[Address]:
+        """One for each of the machine's networks that we listen on, best first."""
+        if self.bound is None or (given := self.swarm_address) is None:
+            return []
+        host = self.bound[0] if is_every_interface(given.host) else given.host
+        return [replace(given, host=one) for one in dialable_hosts(host)]
 
     async def listen(self, place: str) -> None:
         host, port = parse_host_port(place, DEFAULT_PORT)
         self._listener = await transport.listen(
-            host or "0.0.0.0",
+            host,
             port,
             self._identity.signing_key,
             self.caps,
@@ -63,7 +82,13 @@ class Connections:
         self.bound = host, port = host, self._listener.port
         if self._config.external is not None:
             host, port = parse_host_port(self._config.external, port)
-        self.address = Address(host or "0.0.0.0", port, self._identity.public_key)
+        self.swarm_address = Address(host, port or self._listener.port, self._identity.public_key)
+
+    def warnings(self) -> list[str]:
+        host = self.bound and self.bound[0]
+        if host and is_every_interface(host) and is_loopback(dialable_hosts(host)[0]):
+            return ["this machine is on no network, so only its own programs can dial this node"]
+        return []
 
     async def dial(self, address: Address) -> Peer:
         """The connection to that peer, made now if there is none."""
@@ -82,11 +107,41 @@ class Connections:
         if address not in self._dials:
             self._dials[address] = self._dialling.spawn(self._dial(address))
         dialling = self._dials[address]
-        await asyncio.wait([dialling])  # Others may wait too, so one caller cannot cancel it.
+        self._callers[dialling] += 1
+        try:
+            await asyncio.wait([dialling])
+        finally:
+            # A caller that is cancelled harms no other, and the dial ends when the last has left.
+            self._callers[dialling] -= 1
+            if not self._callers[dialling]:
+                del self._callers[dialling], self._dials[address]
+                dialling.cancel()
         outcome = NetworkError("the node is closed") if dialling.cancelled() else dialling.result()
         if isinstance(outcome, NetworkError):
             raise outcome
         return outcome
+
+    def register(self, peer: Peer) -> Peer:
+        """Start to serve a new connection. Returns the one that stays, if the peer has two."""
+        connection, rival = peer.connection, self.peers.get(peer.id)
+        connection.start(peer.calls, peer.streams)
+        watcher = asyncio.create_task(self._watch(peer))
+        self._watchers.add(watcher)
+        watcher.add_done_callback(self._watchers.discard)
+        if self._closed or (rival is not None and self._outranks(rival, connection)):
+            connection.close()
+            return rival or peer
+        if rival is not None:
+            rival.connection.close()
+        self.peers[peer.id] = peer
+        log.info("connected to %s at %s", peer.id, connection.remote_host)
+        peer.streams[ping.PING] = ping.answer_pings
+        for service in self.services:
+            service(peer)
+        if connection.dialled:
+            peer.tasks.spawn(ping.keep_alive(connection, PING_SECONDS))
+        self._ledger.react()
+        return peer
 
     async def hang_up(self, peer: Peer) -> None:
         peer.connection.close()
@@ -94,9 +149,9 @@ class Connections:
 
     def objection(self, peer_id: str) -> str | None:
         """Why we talk to no peer with this id."""
-        if self._ledger.ebt.holdings.blocks(self._identity.id, peer_id):
+        if self._blocks(peer_id):
             return "you block it; unblock it first"
-        if self.allow is not None and peer_id not in self.allow:
+        if not (self.allow is None or peer_id in self.allow or self.is_member(peer_id)):
             return "it is not on the allow list; add it there"
         return None
 
@@ -119,49 +174,33 @@ class Connections:
             key, limits = self._identity.signing_key, self._config.limits
             connection = await transport.dial(address, key, self.caps, limits)
             connection.share(self.budget)
-            return self._register(connection, address)
+            return self.register(Peer(connection, address))
         except NetworkError as error:
             self._ledger.note_error(address.id, None, error)
             return error
-        finally:
-            del self._dials[address]
 
     def _accept(self, connection: Connection) -> None:
         connection.share(self.budget)
-        if not self.reception(connection):
-            self._register(connection, None)
+        if self.is_guest(connection.remote_id):
+            self.reception(connection)
+        else:
+            self.register(Peer(connection, None))
 
     def _admits(self, key: bytes) -> bool:
         peer_id = ids.feed_id(key)
-        return self.objection(peer_id) is None or any(admits(peer_id) for admits in self.guests)
+        if self.is_guest(peer_id):
+            return not self._blocks(peer_id)
+        return self.objection(peer_id) is None
+
+    def _blocks(self, peer_id: str) -> bool:
+        return self._ledger.ebt.holdings.blocks(self._identity.id, peer_id)
 
     def _is_self(self, address: Address) -> bool:
-        if self.address is None or self.bound is None or address.id != self._identity.id:
+        if self.bound is None or address.id != self._identity.id:
             return False
-        local = (*_EVERY_INTERFACE, "localhost", "127.0.0.1", "::1", self.bound[0])
-        return address == self.address or (address.host in local and address.port == self.bound[1])
-
-    def _register(self, connection: Connection, address: Address | None) -> Peer:
-        peer = Peer(connection, address)
-        rival = self.peers.get(peer.id)
-        connection.start(peer.calls, peer.streams)
-        watcher = asyncio.create_task(self._watch(peer))
-        self._watchers.add(watcher)
-        watcher.add_done_callback(self._watchers.discard)
-        if self._closed or (rival is not None and self._outranks(rival, connection)):
-            connection.close()
-            return rival or peer
-        if rival is not None:
-            rival.connection.close()
-        self.peers[peer.id] = peer
-        log.info("connected to %s at %s", peer.id, connection.remote_host)
-        peer.streams[ping.PING] = ping.answer_pings
-        for service in self.services:
-            service(peer)
-        if connection.dialled:
-            peer.tasks.spawn(ping.keep_alive(connection, PING_SECONDS))
-        self._ledger.react()
-        return peer
+        local = ("localhost", "127.0.0.1", "::1", *dialable_hosts(self.bound[0]))
+        is_local = address.host in local or is_every_interface(address.host)
+        return address == self.address or (is_local and address.port == self.bound[1])
 
     def _outranks(self, old: Peer, new: Connection) -> bool:
         """A newer connection wins, since the old may be dead. If two cross, the lower id's does."""
@@ -182,8 +221,13 @@ class Connections:
                 self._ledger.note_error(peer.id, None, connection.error)
         self._ledger.react()
 
-    def _drop_blocked(self) -> None:
+    def _drop_unwelcome(self) -> None:
+        """Hang up on each peer that would not be let in now."""
         blockers = self._ledger.ebt.holdings.blockers
-        for peer_id in self.peers.keys() & blockers.keys():
-            if self._identity.id in blockers[peer_id]:
-                self.peers[peer_id].connection.close(NetworkError("you block this peer"))
+        for peer in self.peers.values():
+            key = peer.connection.remote_id
+            if self.allow is not None or key in blockers or peer.alias in blockers:
+                if self._blocks(key) or self._blocks(peer.id):
+                    peer.connection.close(NetworkError("you block this peer"))
+                elif self.objection(key) is not None:
+                    peer.connection.close(NetworkError("it is not on the allow list"))

@@ -42,10 +42,12 @@ class Peer:
     sent: int = 0
     # Counts other work that a sync takes as progress, such as the pieces of a blob.
     steps: int = 0
+    # The id that it goes by, if several peers share its key, as those of one invite do.
+    alias: str | None = None
 
     @property
     def id(self) -> str:
-        return self.connection.remote_id
+        return self.alias or self.connection.remote_id
 
     def traffic(self) -> Traffic:
         connection = self.connection

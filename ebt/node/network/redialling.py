@@ -49,6 +49,8 @@ class Redialling(Generic[Place]):
         self._loops: dict[str, asyncio.Task[None]] = {}
         # Why the last dial of a peer failed, while it is not connected.
         self.errors: dict[str, str] = {}
+        # Those that the owner has disconnected since the node started.
+        self._dismissed: set[str] = set()
 
     async def resume(self) -> None:
         for known in await self._ledger.store.read(peers.known):
@@ -63,10 +65,12 @@ class Redialling(Generic[Place]):
     def keep(self, address: Place) -> None:
         """Stay connected until the node stops."""
         self._stop(address.id)
+        self._dismissed.discard(address.id)
         self._loops[address.id] = self._tasks.spawn(self._stay_connected(address))
 
     async def forget(self, peer_id: str) -> None:
         self._stop(peer_id)
+        self._dismissed.add(peer_id)
         await self._store(peer_id, None)
 
     def is_dialling(self, peer_id: str) -> bool:
@@ -120,6 +124,14 @@ class Redialler(Redialling[Address]):
     def is_wanted(self, peer_id: str) -> bool:
         """Whether the owner has asked for a connection to this peer, for good or for an errand."""
         return peer_id in self._errands or self.is_dialling(peer_id)
+
+    def may_seek(self, peer_id: str) -> bool:
+        """Whether to dial a peer that the node has only heard of, as on the local network."""
+        return (
+            peer_id not in self._connections.peers
+            and peer_id not in self._dismissed
+            and self._objection(peer_id) is None
+        )
 
     @asynccontextmanager
     async def visit(self, address: Address, timeout: float) -> AsyncIterator[Peer]:

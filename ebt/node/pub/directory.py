@@ -3,10 +3,10 @@
 import asyncio
 import ipaddress
 import random
-import socket
 from dataclasses import dataclass, replace
 
 from ebt_node.errors import EbtError, InvalidInputError, NetworkError
+from ebt_node.netproto import sockets
 from ebt_node.netproto.ssb.address import Address, parse_address
 from ebt_node.node.parts import Parts
 from ebt_node.node.pub.settings import PubSettings
@@ -80,11 +80,7 @@ class PubDialler:
             while True:
                 for pub in await known_pubs(parts):
                     rested = self._rests.get(pub.address, (0, 0))[0] <= parts.ledger.now()
-                    if (
-                        rested
-                        and pub.id not in self._in_use
-                        and pub.id not in parts.connections.peers
-                    ):
+                    if rested and pub.id not in self._in_use and parts.redialler.may_seek(pub.id):
                         self._in_use.add(pub.id)
                         return pub
                 await asyncio.sleep(LOOK_SECONDS)
@@ -95,12 +91,10 @@ class PubDialler:
         if self._settings.private_pubs:
             return address
         try:
-            loop = asyncio.get_running_loop()
-            found = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+            found = await sockets.look_up(address.host, address.port)
         except (OSError, UnicodeError):
             raise NetworkError("its host is unknown") from None
-        hosts = sorted((str(entry[4][0]) for entry in found), key=lambda host: ":" in host)
-        for host in filter(is_public, hosts):
+        for host in filter(is_public, (place[0] for _, place in found)):
             return replace(address, host=host)
         raise NetworkError("its address is not a public one; set pub.private_pubs to allow that")
 
@@ -112,9 +106,8 @@ def is_public(host: str) -> bool:
 
 
 def _is_sound(address: Address) -> bool:
-    """The host is an author's text. An onion name must not even be looked up."""
+    """The host is an author's text, and may be one that we cannot dial."""
     try:
-        is_onion = address.host.lower().rstrip(".").endswith(".onion")
-        return parse_address(str(address)) == address and not is_onion
+        return parse_address(str(address)) == address and not sockets.is_onion(address.host)
     except InvalidInputError:
         return False

@@ -1,13 +1,16 @@
 """Gives out invites, and receives those who come with one."""
 
 import asyncio
+import contextlib
+import hashlib
+import itertools
 import os
 import sqlite3
 import time
 from functools import partial
 from typing import Any, Self
 
-from ebt_node.errors import EbtError, NotFoundError, RemoteError
+from ebt_node.errors import EbtError, NotFoundError, RemoteError, StorageError
 from ebt_node.netproto.ssb import invites as wire
 from ebt_node.netproto.ssb.address import Address
 from ebt_node.netproto.ssb.connection import Connection
@@ -16,23 +19,31 @@ from ebt_node.node.feeds.ledger import now_ms
 from ebt_node.node.network.peer import Peer
 from ebt_node.node.parts import Parts
 from ebt_node.node.pub import manifest
-from ebt_node.node.waiting import log
-from ebt_node.storage import ids, invites, messages, statements
+from ebt_node.node.waiting import Tasks, log
+from ebt_node.storage import ids, invites, messages
 from ebt_node.storage.identity import SEED_BYTES, Identity
 from ebt_node.storage.invites import Invite
-from ebt_node.storage.statements import BLOCK, FOLLOW
+from ebt_node.storage.statements import FOLLOW
 
-# A guest has one call to make.
+# A guest that the allow list keeps out has one call to make.
 GUEST_SECONDS = 30.0
 
 
 class Host:
+    """Receives guests: those who connect with an invite's key."""
+
     def __init__(self, parts: Parts, keys: set[str], invited: set[str]) -> None:
         self._parts = parts
         self._keys = keys
         self._invited = invited
-        parts.connections.guests.append(self._admits)
-        parts.connections.reception = self._receive
+        self._tasks = Tasks()
+        self._kept_out: set[Connection] = set()
+        # The ids by which the other guests go.
+        self._aliases: set[str] = set()
+        self._redeeming = asyncio.Lock()
+        parts.connections.is_member = self._is_member
+        parts.connections.is_guest = keys.__contains__
+        parts.connections.reception = lambda guest: self._tasks.spawn(self._receive(guest))
 
     @classmethod
     async def open(cls, parts: Parts) -> Self:
@@ -54,22 +65,56 @@ class Host:
         await self._parts.ledger.committer.submit(lambda db: invites.add(db, invite, now), added)
         return wire.format_code(address, seed)
 
-    def _admits(self, peer_id: str) -> bool:
-        """An invite's key, and whoever came in by an invite and is still followed."""
-        own_edges = self._parts.ledger.interests.graph.edges.get(self._parts.identity.id, {})
-        return peer_id in self._keys or (
-            peer_id in self._invited and own_edges.get(peer_id) == FOLLOW
-        )
+    async def revoke(self, key: str) -> None:
+        if not await self._parts.ledger.committer.submit(partial(invites.revoke, key=key)):
+            raise NotFoundError("this node gave out no such invite; see `invite list`")
+        for connection in self._kept_out:
+            if connection.remote_id == key:
+                connection.close()
 
-    def _receive(self, connection: Connection) -> bool:
-        """A guest is no peer: it gets no feeds, and several may share one key at once."""
-        if connection.remote_id not in self._keys:
-            return False
+    async def close(self) -> None:
+        await self._tasks.close()
+
+    def _is_member(self, feed: str) -> bool:
+        return feed in self._invited and self._follows(feed)
+
+    def _follows(self, feed: str) -> bool:
+        edges = self._parts.ledger.interests.graph.edges
+        return edges.get(self._parts.identity.id, {}).get(feed) == FOLLOW
+
+    async def _receive(self, connection: Connection) -> None:
+        """A guest may use its invite, and do what any stranger may.
+
+        Apps such as Manyverse go on dialling the pub with the invite's key for ever.
+        """
         guest = Peer(connection, None, {wire.USE: partial(self._use, connection.remote_id)})
+        if self._parts.connections.objection(connection.remote_id) is None:
+            await self._serve_as_peer(guest)
+            return
         manifest.attach(self._parts.identity.id, guest)
         connection.start(guest.calls, guest.streams)
-        asyncio.get_running_loop().call_later(GUEST_SECONDS, connection.close)
-        return True
+        self._kept_out.add(connection)
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(connection.wait_closed(), GUEST_SECONDS)
+        finally:
+            self._kept_out.remove(connection)
+            connection.close()
+
+    async def _serve_as_peer(self, guest: Peer) -> None:
+        """Several people may share one key, so each gets an id of its own and an empty clock."""
+        ledger, connections = self._parts.ledger, self._parts.connections
+        aliases = (_alias(guest.connection, number) for number in itertools.count())
+        guest.alias = alias = next(one for one in aliases if one not in self._aliases)
+        self._aliases.add(alias)
+        try:
+            with contextlib.suppress(StorageError):  # `invite.use` tells the guest of that.
+                await ledger.committer.submit(partial(invites.forget_clock, peer=alias))
+            connections.register(guest)
+            await ledger.changed.until(lambda: connections.peers.get(alias) is not guest)
+        finally:
+            self._aliases.remove(alias)
+            guest.connection.close()
 
     async def _use(self, key: str, arguments: list[Any]) -> dict[str, Any]:
         parts = self._parts
@@ -83,10 +128,12 @@ class Host:
             log.info("now following %s, who came with an invite", feed)
 
         try:
-            await parts.safeguard.clear(parts.identity.id, force=False)
-            kept_out = feed not in self._invited and parts.connections.objection(feed) is not None
-            admit = partial(_admit, identity=parts.identity, key=key, feed=feed, kept_out=kept_out)
-            signed = await parts.ledger.committer.submit(admit, welcomed)
+            async with self._redeeming:
+                await parts.safeguard.clear(parts.identity.id, force=False)
+                await parts.ledger.committer.flush()  # A follow or a block may be on its way.
+                self._check(feed, await parts.store.read(invites.find, key))
+                admit = partial(_admit, identity=parts.identity, key=key, feed=feed)
+                signed = await parts.ledger.committer.submit(admit, welcomed)
         except RemoteError:
             raise
         except EbtError as error:
@@ -95,26 +142,31 @@ class Host:
             raise RemoteError("the pub cannot publish just now; try again later") from None
         return messages.decode_message(*signed.bodies[0]).to_json()
 
+    def _check(self, feed: str, invite: Invite | None) -> None:
+        """Raises unless a use of the invite is to be spent on this feed."""
+        parts = self._parts
+        is_let_in = self._follows(feed) and parts.connections.objection(feed) is None
+        if invite is None or not invite.is_open(time.time()):
+            # A closed invite tells its holder of no follow but those that an invite made.
+            is_repeat = is_let_in and feed in self._invited and invite is not None and invite.used
+            raise RemoteError(wire.ALREADY_FOLLOWING if is_repeat else wire.EXPIRED)
+        if parts.ledger.ebt.holdings.blocks(parts.identity.id, feed):
+            raise RemoteError("the pub blocks this feed")
+        if is_let_in:
+            raise RemoteError(wire.ALREADY_FOLLOWING)
 
-async def revoke(parts: Parts, key: str) -> None:
-    if not await parts.ledger.committer.submit(partial(invites.revoke, key=key)):
-        raise NotFoundError("this node gave out no such invite; see `invite list`")
+
+def _alias(connection: Connection, number: int) -> str:
+    """The first is the invite's own id. Nobody has the secret of the others."""
+    digest = hashlib.sha256(connection.remote_key + b"%d" % number).digest()
+    return ids.feed_id(digest) if number else connection.remote_id
 
 
-def _admit(
-    db: sqlite3.Connection, identity: Identity, key: str, feed: str, kept_out: bool
-) -> signing.Signed:
-    """The use and the follow share one transaction, so no race or crash can part them.
-
-    A feed that the allow list keeps out needs the invite even if it is followed already.
-    """
-    invite, edge = invites.find(db, key), statements.edge(db, identity.id, feed)
-    if edge == FOLLOW and not kept_out:
-        raise RemoteError(wire.ALREADY_FOLLOWING)
+def _admit(db: sqlite3.Connection, identity: Identity, key: str, feed: str) -> signing.Signed:
+    """The use and the follow share one transaction, so no race or crash can part them."""
+    invite = invites.find(db, key)
     if invite is None or not invite.is_open(time.time()):
         raise RemoteError(wire.EXPIRED)
-    if edge == BLOCK:
-        raise RemoteError("the pub blocks this feed")
     follow = {"type": "contact", "contact": feed, "following": True, "pub": True}
     signed = signing.publish(db, identity, [follow], now_ms())
     invites.spend(db, key, feed)

@@ -10,6 +10,7 @@ from ipaddress import IPv4Address, IPv4Interface
 import ifaddr
 
 from ebt_node.errors import EbtError, NetworkError
+from ebt_node.netproto.interfaces import is_every_interface
 from ebt_node.netproto.ssb import lan
 from ebt_node.netproto.ssb.address import EVERY_INTERFACE, Address
 from ebt_node.node.parts import Parts
@@ -28,9 +29,8 @@ async def discovering(parts: Parts) -> AsyncIterator[None]:
     loop, tasks = asyncio.get_running_loop(), Tasks()
     discovery = _Discovery(parts, tasks)
     async with contextlib.AsyncExitStack() as stack:
-        sockets = {
-            port: stack.enter_context(_bound(port)) for port in (lan.PLAIN_PORT, lan.SIGNED_PORT)
-        }
+        ports = lan.ports(parts.connections.caps)
+        sockets = {port: stack.enter_context(_bound(port)) for port in ports}
         stack.push_async_callback(tasks.close)
         for port, sock in sockets.items():
             loop.add_reader(sock, discovery.hear, port, sock)
@@ -81,14 +81,14 @@ class _Discovery:
         if self._parts.connections.bound is None:
             return []
         host, port = self._parts.connections.bound
-        everywhere = host in (EVERY_INTERFACE, "::")
+        everywhere = is_every_interface(host)
         return [(one, port) for one in self._interfaces if everywhere or host == str(one.ip)]
 
     def _consider(self, address: Address) -> None:
         parts = self._parts
         if (
             address.id != parts.identity.id
-            and address.id not in parts.connections.peers
+            and parts.redialler.may_seek(address.id)
             and address not in self._neighbours
             and self._resting.get(address, 0) <= parts.ledger.now()
         ):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ebt_node.errors import InvalidInputError, NetworkError, RemoteError
+from ebt_node.netproto.interfaces import is_every_interface
 from ebt_node.netproto.ssb import invites, muxrpc, transport
 from ebt_node.netproto.ssb.address import Address
 from ebt_node.node.parts import Parts
@@ -24,6 +25,7 @@ class Joined:
 
 
 async def present(parts: Parts, pub: Address, seed: bytes) -> None:
+    """Returns only if the pub follows us."""
     if pub.id == parts.identity.id:
         raise InvalidInputError("that invite is this node's own; give it to someone else")
     if (reason := parts.connections.objection(pub.id)) is not None:
@@ -33,7 +35,7 @@ async def present(parts: Parts, pub: Address, seed: bytes) -> None:
     connection.start({}, {})
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
-            await connection.call(invites.USE, {"feed": parts.identity.id})
+            answer = await connection.call(invites.USE, {"feed": parts.identity.id})
     except TimeoutError:
         raise NetworkError(f"the pub did not answer in {ANSWER_SECONDS:g} s; try again") from None
     except RemoteError as error:
@@ -44,6 +46,12 @@ async def present(parts: Parts, pub: Address, seed: bytes) -> None:
             ) from None
         if not str(error).endswith(invites.ALREADY_FOLLOWING):
             raise
+    else:
+        if not invites.shows_follow(answer, pub.id, parts.identity.id):
+            raise RemoteError(
+                "that peer took the invite but does not show that it follows you, so it may be"
+                " a room; ask for a pub's invite"
+            )
     finally:
         connection.close()
         await connection.wait_closed()
@@ -55,7 +63,7 @@ async def unsaid(parts: Parts, pub: Address) -> list[dict[str, Any]]:
     named = await parts.store.read(mentions.pubs)
     if parts.ledger.interests.graph.edges.get(own_id, {}).get(pub.id) != FOLLOW:
         contents += [{"type": "contact", "following": True, "autofollow": True, "contact": pub.id}]
-    if (pub.id, pub.host, pub.port, own_id) not in named:
+    if not is_every_interface(pub.host) and (pub.id, pub.host, pub.port, own_id) not in named:
         contents += [
             {"type": "pub", "address": {"host": pub.host, "port": pub.port, "key": pub.id}}
         ]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ebt_node.checks import check_range
+from ebt_node.netproto.ssb.blobs import MAX_COMMON_BYTES
 from ebt_node.node.config import Config, section
 
 _MIB = 1 << 20
@@ -10,9 +11,8 @@ _MIB = 1 << 20
 
 @dataclass(frozen=True, slots=True)
 class PubSettings:
-    # JavaScript peers take only blobs that are smaller than 5 MiB.
-    max_blob_bytes: int = 5 * _MIB - 1
-    # Once all blobs take this much room, no more are fetched.
+    max_blob_bytes: int = MAX_COMMON_BYTES
+    # All blobs together. Nothing is fetched past it, and 0 fetches none.
     blob_budget: int = 1024 * _MIB
     # The blobs that feeds within this many hops name are fetched.
     blob_hops: int = 1

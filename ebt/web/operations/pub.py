@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated, TypedDict
 
+from ebt_node.netproto.interfaces import limited_reach
+from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.parts import Parts
 from ebt_node.node.pub import settings
@@ -33,8 +35,8 @@ async def create_invite(
 ) -> Code:
     """Make an invite code. It is a secret, and is shown only this once."""
     code = await call.node.create_invite(uses, days=days or None, note=note)
-    if code.startswith(("0.0.0.0:", ":::")):
-        call.notice("Note: this code works only on this machine; serve with --external HOST.")
+    if reach := limited_reach(parse_address(code).host):
+        call.notice(f"Note: this code works only {reach}; serve with --external HOST for more.")
     if refusal := call.parts.safeguard.refusal(call.node.id):
         call.notice(f"Note: nobody can use it while publishing is held: {refusal}")
     return {"invite": code}

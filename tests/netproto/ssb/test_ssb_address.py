@@ -59,7 +59,7 @@ def test_a_seed_is_kept_but_never_shown(text):
         (f"@{KEY}.ed25519", "is a feed id"),
         ("pub.example:8008", "lacks net: or the peer's key"),
         ("net:pub.example:8008", "lacks ~shs:"),
-        (f"onion:abc.onion:8008~shs:{KEY}", "offers no net:"),
+        (f"onion:abc.onion:8008~shs:{KEY}", "needs Tor"),
         (f"net:pub.example~shs:{KEY}", "lacks a port"),
         (f"net:pub.example:0~shs:{KEY}", "port '0' is not a number from 1 to 65535"),
         (f"net:pub.example:65536~shs:{KEY}", "port '65536'"),

@@ -9,25 +9,22 @@ with `blobs.has`, and not even that while its blobs and our wants are as they we
 
 import asyncio
 import contextlib
-import hashlib
 from collections.abc import Callable
-from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
-from ebt_node.errors import NetworkError, RemoteError
+from ebt_node.errors import EbtError, NetworkError, RemoteError, StorageError
 from ebt_node.netproto.ssb import blobs
 from ebt_node.netproto.ssb.stream import Stream
 from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.node.network.peer import Peer
-from ebt_node.node.pub.blobs.fetching import STALL_SECONDS, Downloads, Fetcher
+from ebt_node.node.pub.blobs.fetching import Downloads, Fetcher, ask
 from ebt_node.node.pub.blobs.serving import BlobServer
 from ebt_node.node.pub.blobs.shelf import Shelf
+from ebt_node.node.pub.blobs.surveying import Surveyor
 from ebt_node.node.pub.blobs.wants import Wants
 from ebt_node.node.waiting import Signal
-from ebt_node.storage.blobs import last_survey, record_survey
 
-IDS_A_PACKET = 1_000
 MAX_IDS_A_CALL = 10_000
 MAX_UNSENT = 50_000
 # Of a peer's wants that we cannot meet: those that we remember, and those that we pass on.
@@ -46,8 +43,8 @@ class Exchange:
         self._shelf = shelf
         self._wants = wants
         self._changed = Signal()
-        self._downloads = downloads
         self._fetcher = Fetcher(peer, shelf, wants, downloads, self._tell_size, self._is_known)
+        self._surveyor = Surveyor(peer, ledger, wants, self._fetcher, shelf.settings)
         # The stream that we serve, and what waits to go out on it.
         self._serving: Stream | None = None
         self._unsent: dict[bytes, int] = {}
@@ -58,10 +55,12 @@ class Exchange:
         # What it wants: that we lack (oldest first), that we want for it, and that we hold.
         self._unmet: dict[bytes, None] = {}
         self._relayed: set[bytes] = set()
-        self._owed: set[bytes] = set()
+        # With each, whether the peer wants it for itself.
+        self._owed: dict[bytes, bool] = {}
 
         server = BlobServer(peer, shelf)
         peer.calls |= {blobs.HAS: self._answer_has, blobs.SIZE: server.size}
+        peer.calls[blobs.SETTLE] = self._answer_settle
         peer.streams |= {blobs.GET: server.send, blobs.GET_SLICE: server.send}
         peer.streams[blobs.WANTS] = self._serve_wants
 
@@ -88,18 +87,90 @@ class Exchange:
             self._tell_size(digest)
 
     async def settle(self) -> None:
-        """Wait until each side has the blobs that it wants and the other holds."""
+        """Wait until each side has the blobs that it wants and the other holds, or raise."""
         await self._wants.update()
-        if self._peer.sent:
-            await self._shelf.load()
-        if self._wants or (self._peer.sent and self._shelf.bytes):
+        await self._shelf.load()
+        if self._wants or self._shelf.bytes:
             self._listen()
         if (listening := self._listening) is None:
             return
         await self._while_peer_works(lambda: self._heard or listening.done())
-        if self._heard:
-            await self._finish_survey(await self._survey(barrier=self._is_ebt_node))
-            await self._while_peer_works(lambda: not self._owed or listening.done())
+        if self._is_ebt_node:
+            await self._changed.until(lambda: self._heard or listening.done())
+        if not self._heard:
+            if self._peer.connection.closed:
+                raise cut_short(self._peer)
+            return  # Not every peer has blobs.
+        its_outcome = await self._ask_to_settle()
+        if failure := await self._collect(barrier=self._is_ebt_node and its_outcome is None):
+            digest, error = failure
+            kind = StorageError if isinstance(error, StorageError) else NetworkError
+            raise kind(f"the blob {blobs.blob_id(digest)} was not fetched: {error}")
+        if its_outcome is None:
+            await self._see_owed_taken(listening)
+        elif (missed := blobs.digest_of(its_outcome.get("missed"))) is not None:
+            full = its_outcome.get("full") is True
+            raise _not_taken(missed, "it has no room for it" if full else "its download failed")
+
+    async def _ask_to_settle(self) -> dict[str, Any] | None:
+        """How the peer's own fetching went. None if it cannot say."""
+        if not self._is_ebt_node:
+            return None
+        try:
+            outcome = await self._peer.connection.call(blobs.SETTLE, self._greeting())
+        except NetworkError:
+            return None
+        self._note_fingerprint(outcome)
+        return outcome if isinstance(outcome, dict) else None
+
+    async def _answer_settle(self, arguments: list[Any]) -> dict[str, Any]:
+        """Our own causes may name our files and settings, so the peer hears only their kind."""
+        self._note_fingerprint(arguments[0] if arguments else None)
+        await self._shelf.load()
+        await self._wants.update()
+        if (failure := await self._collect(barrier=False)) is None:
+            return self._greeting()
+        digest, error = failure
+        missed = {"missed": blobs.blob_id(digest), "full": isinstance(error, StorageError)}
+        return self._greeting() | missed
+
+    async def _collect(self, *, barrier: bool) -> tuple[bytes, EbtError] | None:
+        """Fetch all that we want and the peer holds. Returns a blob that did not come, and why."""
+        self._fetcher.retry()
+        survey = await self._surveyor.ask(self._its_fingerprint, barrier=barrier)
+        await self._surveyor.finish(survey)
+        failure = self._fetcher.failure()
+        if failure is None and survey.error is not None:
+            if self._peer.connection.closed:
+                raise cut_short(self._peer)
+            if self._is_ebt_node:  # Any other peer has heard our wants, and made its offers.
+                raise survey.error
+        return failure
+
+    async def _see_owed_taken(self, listening: asyncio.Task[None]) -> None:
+        """For a peer that tells only of the blobs that it has stored, and not always of those."""
+        await self._while_peer_works(lambda: not self._owed or listening.done())
+        for digest, is_its_own in list(self._owed.items()):
+            if is_its_own and 0 < self._shelf.sizes.get(digest, 0) <= blobs.MAX_COMMON_BYTES:
+                if self._peer.connection.closed:
+                    raise _not_taken(digest, "the connection was lost on the way")
+                if not await self._has_taken(digest):
+                    raise _not_taken(digest, "it may have no room for it")
+            self._owed.pop(digest, None)
+
+    async def _has_taken(self, digest: bytes) -> bool:
+        """The question travels behind the blob, which the peer then needs a moment to store."""
+        if await ask(self._peer, blobs.HAS, blobs.blob_id(digest)) is True:
+            return True
+        return await self._changed.within(PATIENCE_SECONDS, lambda: digest not in self._owed)
+
+    def _greeting(self) -> dict[str, Any]:
+        return {"holds": self._shelf.fingerprint()}
+
+    def _note_fingerprint(self, greeting: object) -> None:
+        match greeting:
+            case {"holds": str(fingerprint)} if fingerprint.isascii():
+                self._its_fingerprint = fingerprint
 
     def _listen(self) -> None:
         if self._listening is None:
@@ -108,8 +179,7 @@ class Exchange:
 
     async def _read_wants(self) -> None:
         await self._shelf.load()
-        greeting = {"holds": self._shelf.fingerprint()}
-        stream = self._peer.connection.open(blobs.WANTS, greeting, kind="source")
+        stream = self._peer.connection.open(blobs.WANTS, self._greeting(), kind="source")
         try:
             with contextlib.suppress(NetworkError):  # Not every peer has blobs.
                 while packets := await stream.receive():
@@ -123,16 +193,16 @@ class Exchange:
     def _on_items(self, items: dict[bytes, int]) -> None:
         for digest, number in items.items():
             if number > 0:
-                self._owed.discard(digest)
+                self._owed.pop(digest, None)
                 self._unmet.pop(digest, None)
                 self._fetcher.offer(digest, number)
             elif self._on_want(digest, number):
+                self._owed[digest] = number == -1
                 self._tell_size(digest)
 
     def _on_want(self, digest: bytes, number: int) -> bool:
         """True if we hold the blob."""
         if digest in self._shelf.sizes:
-            self._owed.add(digest)
             return True
         self._unmet[digest] = None
         if len(self._unmet) > MAX_REMEMBERED:
@@ -165,12 +235,12 @@ class Exchange:
         await self._wants.update()
         await self._changed.within(PATIENCE_SECONDS, lambda: not (self._unsent and self._serving))
         held = [self._on_want(digest, -1) for digest in digests]
+        if self._is_ebt_node:
+            self._owed |= dict.fromkeys(compress(digests, held), True)
         return held if isinstance(asked, list) else held[0]
 
     async def _serve_wants(self, stream: Stream, arguments: list[Any]) -> None:
-        match arguments:
-            case [{"holds": str(fingerprint)}] if fingerprint.isascii():
-                self._its_fingerprint = fingerprint
+        self._note_fingerprint(arguments[0] if arguments else None)
         self._listen()
         await self._shelf.load()  # So that our own call, with its fingerprint, goes out first.
         await self._wants.update()
@@ -202,49 +272,16 @@ class Exchange:
             self._queue(dict.fromkeys(self._wants.own(), -1))
 
     async def _send_unsent(self, stream: Stream) -> None:
-        items = {key: self._unsent.pop(key) for key in list(islice(self._unsent, IDS_A_PACKET))}
+        first = list(islice(self._unsent, blobs.IDS_A_PACKET))
+        items = {key: self._unsent.pop(key) for key in first}
         stream.send_json(blobs.encode_wants(items))
         self._changed.notify()
         await stream.drain()
 
     async def _survey_then_greet(self, stream: Stream) -> None:
-        surveyed = await self._survey(barrier=False)
+        survey = await self._surveyor.ask(self._its_fingerprint)
         stream.send_json({})
-        await self._finish_survey(surveyed)
-
-    async def _survey(self, *, barrier: bool) -> set[bytes]:
-        """Ask which of our wants the peer holds, and return those that it has answered for.
-
-        With `barrier` there is one call even with nothing to ask, which JavaScript never answers.
-        """
-        wanted = self._wants.own()
-        if wanted and await self._ledger.store.read(last_survey, self._peer.id) == self._state():
-            wanted = []
-        try:
-            for at in range(0, max(len(wanted), barrier), IDS_A_PACKET):
-                await self._ask(wanted[at : at + IDS_A_PACKET])
-        except (NetworkError, TimeoutError):
-            return set()
-        return set(wanted)
-
-    async def _ask(self, digests: list[bytes]) -> None:
-        async with asyncio.timeout(STALL_SECONDS):
-            held = await self._peer.connection.call(blobs.HAS, list(map(blobs.blob_id, digests)))
-        self._peer.steps += 1
-        for digest, has in zip(digests, held if isinstance(held, list) else (), strict=False):
-            if has is True:
-                self._fetcher.offer(digest)
-
-    async def _finish_survey(self, surveyed: set[bytes]) -> None:
-        await self._downloads.changed.until(lambda: self._fetcher.idle)
-        is_whole = surveyed and not self._fetcher.missed and surveyed >= set(self._wants.own())
-        if is_whole and self._is_ebt_node:
-            record = partial(record_survey, peer=self._peer.id, state=self._state())
-            await self._ledger.committer.submit(record)
-
-    def _state(self) -> bytes:
-        its = (self._its_fingerprint or "").encode()
-        return hashlib.sha256(self._wants.fingerprint() + its).digest()
+        await self._surveyor.finish(survey)
 
     async def _while_peer_works(self, ready: Callable[[], object]) -> None:
         steps = None
@@ -260,3 +297,13 @@ class Exchange:
     def _queue(self, items: dict[bytes, int]) -> None:
         self._unsent |= islice(items.items(), max(0, MAX_UNSENT - len(self._unsent)))
         self._changed.notify()
+
+
+def cut_short(peer: Peer) -> NetworkError:
+    cause = peer.connection.error or "it hung up"
+    return NetworkError(f"the sync with {peer.id} ended before its blobs had crossed: {cause}")
+
+
+def _not_taken(digest: bytes, cause: str) -> NetworkError:
+    name = blobs.blob_id(digest)
+    return NetworkError(f"the peer wants the blob {name} and did not get it: {cause}; sync again")

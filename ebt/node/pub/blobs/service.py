@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 
-from ebt_node.errors import NotFoundError, StorageError
+from ebt_node.errors import NetworkError, NotFoundError, StorageError
 from ebt_node.netproto.ssb.blobs import blob_id
 from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.node.network.peer import Peer
-from ebt_node.node.pub.blobs.exchange import Exchange
+from ebt_node.node.pub.blobs.exchange import Exchange, cut_short
 from ebt_node.node.pub.blobs.fetching import Downloads
 from ebt_node.node.pub.blobs.shelf import Shelf
 from ebt_node.node.pub.blobs.wants import Wants
@@ -29,6 +29,7 @@ class Blobs:
         self._downloads = Downloads()
         self._exchanges: dict[Peer, Exchange] = {}
         self._tasks = Tasks()
+        self._closed = False
         self._wants.on_new = self._on_wanted
         shelf.on_added.append(self._on_added)
 
@@ -44,32 +45,58 @@ class Blobs:
             exchange.tell_wants({})
 
     async def settle(self, peer: Peer) -> None:
-        if peer in self._exchanges:
-            await self._exchanges[peer].settle()
+        """Raises if either side lacks a blob that it wants and that the other has offered."""
+        try:
+            await self._settle(peer)
+        except NetworkError:
+            # A connection that crossed with this one may have taken its place.
+            others = (one for one in self._exchanges if one.id == peer.id and one is not peer)
+            if not peer.connection.closed or (successor := next(others, None)) is None:
+                raise
+            await self.settle(successor)
 
     async def fetch(self, digest: bytes, timeout: float) -> None:
         await self._shelf.load()
         wants, held = self._wants, self._shelf.sizes
+
+        def is_over() -> bool:
+            return digest in held or self._closed
+
         with wants.asking(digest):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
-                    await wants.changed.until(lambda: digest in held or digest in wants.failures)
-                    while not await wants.changed.within(GRACE_SECONDS, lambda: digest in held):
+                    await wants.changed.until(lambda: is_over() or digest in wants.failures)
+                    while not await wants.changed.within(GRACE_SECONDS, is_over):
                         if digest not in self._downloads.running:
                             break
-            if digest not in held:
-                late = f"no peer supplied it in {timeout:g} s; connect to one that has it"
-                cause = wants.failures.get(digest, late)
-                raise NotFoundError(f"{blob_id(digest)} was not fetched: {cause}")
+            if digest in held:
+                return
+            if self._closed:
+                raise StorageError(f"{blob_id(digest)} was not fetched: the node is closed")
+            late = f"no peer supplied it in {timeout:g} s; connect to one that has it"
+            cause = wants.failures.get(digest, late)
+            raise NotFoundError(f"{blob_id(digest)} was not fetched: {cause}")
 
     def warnings(self) -> list[str]:
-        no_room = self._shelf.objection(self._shelf.settings.max_blob_bytes)
-        has_declined = self._downloads.complaint is not None
-        return [f"not all blobs are fetched: {no_room}"] if no_room and has_declined else []
+        if self._downloads.complaint is None:
+            return []
+        no_room = self._shelf.shortage(self._shelf.settings.max_blob_bytes)
+        return [f"not all blobs are fetched: {no_room}"] if no_room else []
 
     async def close(self) -> None:
+        self._closed = True
+        self._wants.changed.notify()
         await self._tasks.close()
         await self._shelf.close()
+
+    async def _settle(self, peer: Peer) -> None:
+        if peer in self._exchanges:
+            await self._exchanges[peer].settle()
+            return
+        await self._wants.update()
+        await self._shelf.load()
+        if self._wants.own() or self._shelf.bytes:
+            raise cut_short(peer)
 
     async def _keep_wants_current(self) -> None:
         while True:

@@ -1,6 +1,7 @@
 """Sends blobs to one peer, a piece at a time and only as fast as it reads."""
 
 import asyncio
+import hashlib
 from typing import Any
 
 from ebt_node.errors import RemoteError
@@ -31,8 +32,9 @@ class BlobServer:
         if size is None:
             raise RemoteError("the blob is not held")
         if request.size not in (None, size) or (request.max is not None and size > request.max):
-            raise RemoteError(f"incorrect file length: the blob has {size} bytes")
+            raise RemoteError(f"{blobs.WRONG_LENGTH}: the blob has {size} bytes")
         at, end = request.start, size if request.end is None else min(request.end, size)
+        is_whole, sent = (at, end) == (0, size), hashlib.sha256()
         while at < end:
             async with self._turn:
                 await stream.drain()
@@ -40,7 +42,13 @@ class BlobServer:
                     return
                 piece = await self._shelf.read(request.digest, at, min(PIECE_BYTES, end - at))
                 if not piece:
+                    await self._shelf.read_whole(request.digest, mend=True)
                     raise RemoteError("the blob is no longer held")
                 stream.send([piece], BodyKind.BINARY)
             at += len(piece)
+            sent.update(piece)
             self._peer.steps += 1
+        if is_whole and sent.digest() != request.digest:
+            # Or else it would fail every sync of every peer that wants it.
+            await self._shelf.read_whole(request.digest, mend=True)
+            raise RemoteError("the blob is damaged here")

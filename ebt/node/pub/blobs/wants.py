@@ -44,15 +44,18 @@ class Wants:
         self._fresh: dict[bytes, None] = {}
         self._graph_changed = True
         self._own_sequence = 0
-        ledger.on_received.append(self._on_received)
+        ledger.on_stored.append(self._on_stored)
         ledger.reactions.append(self._check_own_feed)
         shelf.on_added.append(self._on_held)
 
     def __contains__(self, digest: bytes) -> bool:
-        return digest in self._named or digest in self._asked or digest in self.relayed
+        return self.is_own(digest) or digest in self.relayed
 
     def __bool__(self) -> bool:
         return bool(self._named or self._asked or self.relayed)
+
+    def is_own(self, digest: bytes) -> bool:
+        return digest in self._named or digest in self._asked
 
     def own(self) -> list[bytes]:
         return [*self._asked, *(one for one in reversed(self._named) if one not in self._asked)]
@@ -108,6 +111,7 @@ class Wants:
             if self._fresh:
                 await self._shelf.load()
                 fresh, self._fresh = self._fresh, {}
+                await self._shelf.keep(fresh.keys() & self._shelf.carried.keys())
                 self._add(fresh)
 
     async def _review_feeds(self) -> None:
@@ -118,11 +122,15 @@ class Wants:
         self._near = near
         afresh = before is None or not before <= near
         feeds = near if afresh else near - (before or set())
+        if afresh:
+            self._fresh = {}  # The store has them too, and their authors may be near no more.
         found: list[bytes] = []
         names_any = bool(feeds) and await self._ledger.store.read(partial(_names_any, feeds=feeds))
         if names_any:
             await self._shelf.load()
             found = await self._ledger.store.read(_sample_missing, feeds, self._shelf.sizes)
+            if carried := set(self._shelf.carried):
+                await self._shelf.keep(await self._ledger.store.read(_named_among, feeds, carried))
         if afresh:
             self._named = {digest: None for digest in found if digest in self._named}
         self._add(found)
@@ -139,9 +147,10 @@ class Wants:
 
     def _is_near(self, feed: str) -> bool:
         distance = self._ledger.interests.graph.distances.get(feed, -1)
-        return 0 <= distance <= self._shelf.settings.blob_hops
+        is_blocked = self._ledger.ebt.holdings.blocks(self._ledger.own_id, feed)
+        return 0 <= distance <= self._shelf.settings.blob_hops and not is_blocked
 
-    def _on_received(self, appended: Appended) -> None:
+    def _on_stored(self, appended: Appended) -> None:
         if self._near is None or not self._is_near(appended.feed):
             return
         if appended.said.edges:
@@ -167,6 +176,10 @@ class Wants:
 
 def _names_any(db: sqlite3.Connection, feeds: Collection[str]) -> bool:
     return any(mentions.blobs_named_by(db, feeds))
+
+
+def _named_among(db: sqlite3.Connection, feeds: Collection[str], these: set[bytes]) -> set[bytes]:
+    return these.intersection(mentions.blobs_named_by(db, feeds))
 
 
 def _sample_missing(

@@ -1,0 +1,54 @@
+"""What `serve` does on SIGHUP."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+
+from ebt_node.errors import EbtError, InvalidInputError
+from ebt_node.node import config
+from ebt_node.node.api import Node, reloading
+from ebt_node.node.waiting import log
+
+_RELOADED = ("allow", "connect")
+# An owner may drop the allow list in the same edit that closes the node by one of these.
+_CLOSING = ("caps", "listen", "libp2p")
+
+
+class Reloader:
+    """Reads config.toml again, under the flags that `serve` was started with."""
+
+    def __init__(self, path: Path, flags: Mapping[str, object]) -> None:
+        self._path = path
+        self._flags = flags
+        self._had_file = os.path.lexists(path)
+        self.started_with = config.load(path, flags)
+        self._allow = self.started_with.allow
+
+    async def reload(self, node: Node) -> None:
+        try:
+            settings = self._read()
+            self._allow = settings.allow
+            await reloading.reload(node, settings.allow, settings.connect)
+        except EbtError as error:
+            log.error("the settings were not reloaded: %s", error)
+            return
+        if changed := self._needing_restart(settings):
+            log.warning("a restart is needed for the change to %s", ", ".join(changed))
+        allow = "everyone" if settings.allow is None else len(settings.allow)
+        log.info("reloaded the settings (allow: %s; connect: %d)", allow, len(settings.connect))
+
+    def _read(self) -> config.Config:
+        has_file = os.path.lexists(self._path)
+        if self._had_file and not has_file:
+            raise InvalidInputError(f"{self._path} is gone; put it back, or restart")
+        self._had_file = has_file
+        settings = config.load(self._path, self._flags)
+        pending = [name for name in self._needing_restart(settings) if name in _CLOSING]
+        if pending and settings.allow is None and self._allow is not None:
+            raise InvalidInputError(f"allow is gone and {pending[0]} has changed; restart")
+        return settings
+
+    def _needing_restart(self, settings: config.Config) -> list[str]:
+        names = (field.name for field in fields(settings) if field.name not in _RELOADED)
+        return [n for n in names if getattr(settings, n) != getattr(self.started_with, n)]
