@@ -2,16 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, aclosing
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
-from ebt_node.cli import remote
+from ebt_node.cli import remote, signals
 from ebt_node.cli.output import Output, safe
-from ebt_node.errors import EbtError, HomeBusyError
+from ebt_node.errors import EbtError, HomeBusyError, InvalidInputError, NotFoundError
 from ebt_node.node.api import Node
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.api.base import abandon, parts_of
 from ebt_node.storage.home import Home
 from ebt_node.web import wire
 from ebt_node.web.operation import Call, Needs, Operation
@@ -20,6 +20,8 @@ from ebt_node.web.operations import reading
 TURN_SECONDS = 30
 # While it waits for its turn, a command looks this often for a `serve` that has started.
 LOOK_SECONDS = 0.1
+
+Result = TypeVar("Result")
 
 
 class App:
@@ -32,6 +34,10 @@ class App:
         self._stack = AsyncExitStack()
         self._node: Node | None = None
         self._writable = False
+        # The node's identity was made for the call that is about to run.
+        self._is_new = False
+        # Whether all that the command has asked for was to print. None before its first call.
+        self.only_prints: bool | None = None
 
     def call(self, operation: Operation, /, **arguments: Any) -> Any:
         """The operation's result, as JSON values. An option that is None is left out."""
@@ -48,6 +54,8 @@ class App:
             for name, value in arguments.items()
             if value is not None or operation.parameters[name].required
         }
+        prints = operation.needs is Needs.READER or operation.streams
+        self.only_prints = prints and self.only_prints is not False
         deadline = time.monotonic() + TURN_SECONDS
         if operation.needs is not Needs.READER and not self._writable:
             self.release()
@@ -63,7 +71,7 @@ class App:
             if operation.needs is Needs.SERVER:
                 break
             try:
-                self._runner.run(self._open(writable=operation.needs is Needs.WRITER))
+                self.run(self._open(writable=operation.needs is Needs.WRITER))
             except HomeBusyError:
                 if time.monotonic() >= deadline:
                     raise
@@ -72,7 +80,11 @@ class App:
                 f"this needs a running node, and none runs in {self.home.path};"
                 " start `ebt-node serve` there first"
             )
-        return self._runner.run(self._run_here(self._node, operation, given, each))
+        return self._run_once(self._node, self._run_here(self._node, operation, given, each))
+
+    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Run it to its end, or until a signal cancels it."""
+        return signals.run(self._runner, work)
 
     def is_served(self) -> bool:
         """Whether `serve` is running on the home."""
@@ -96,7 +108,7 @@ class App:
         """Close this command's own node, so that others get their turn. A call opens it again."""
         if self._node is not None:
             self._node, self._writable = None, False
-            self._runner.run(self._stack.aclose())
+            self.run(self._stack.aclose())
 
     def close(self) -> None:
         try:
@@ -109,8 +121,23 @@ class App:
             self.home.path, readonly=not writable, redial=False, wait=LOOK_SECONDS, **self.options
         )
         self._node, self._writable = await self._stack.enter_async_context(node), writable
-        if parts_of(node).created:
-            self.out.note(f"Made a new identity, {node.id}, in {self.home.path}")
+        self._is_new = parts_of(node).created
+
+    def _run_once(self, node: Node, work: Coroutine[Any, Any, None]) -> None:
+        """A command that fails on its arguments leaves no new home behind."""
+        is_new, self._is_new = self._is_new, False
+        try:
+            self.run(work)
+        except (InvalidInputError, NotFoundError) as error:
+            if is_new:
+                self.run(abandon(node, error))
+                self.release()
+                if isinstance(error, NotFoundError):
+                    self.home.check_store()  # That there is no node is the better reason.
+            raise
+        finally:
+            if is_new and self.home.exists():
+                self.out.note(f"Made a new identity, {node.id}, in {self.home.path}")
 
     async def _run_here(
         self, node: Node, operation: Operation, given: dict[str, Any], each: Callable[[Any], object]

@@ -19,6 +19,8 @@ from typing import Any, TypeVar
 
 import click
 
+from ebt_node.errors import EbtError
+
 Target = TypeVar("Target", bound=Callable[..., Any])
 
 _FEED = "FEED is an id such as @KEY.ed25519, as `ebt-node whoami` prints it, or `me`."
@@ -60,6 +62,7 @@ def command(
             from ebt_node.cli.app import App
             from ebt_node.cli.logs import logging_to_stderr
             from ebt_node.cli.output import Output
+            from ebt_node.cli.signals import drop_output
             from ebt_node.node.config import Logging
             from ebt_node.storage.home import Home, default_home
 
@@ -68,7 +71,16 @@ def command(
             options = {"caps": common["caps"]} if "caps" in common else {}
             app = App(home, Output(as_json="json" in common), options)
             with logging_to_stderr(Logging(level="error")), closing(app):
-                function(app, **arguments)
+                try:
+                    function(app, **arguments)
+                except BrokenPipeError:
+                    if app.only_prints:
+                        raise
+                    drop_output()
+                    raise EbtError(
+                        "the output was closed before the command ended; see what it has done"
+                        " before you run it again"
+                    ) from None
 
         declared: click.Command = (group.command if group else click.command)(name)(run)
         terms = (_GLOSSARY.get(str(parameter.name)) for parameter in declared.params)

@@ -6,13 +6,19 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from ebt_node.errors import InvalidInputError, StorageError
-from ebt_node.storage.drafts import replacing
+import click
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.node import config
+from ebt_node.node.audience import Audience, output_mode
 from ebt_node.storage.home import Home
+from ebt_node.storage.locks import refuse_open_store
+from ebt_node.storage.outputs import Kind, check_output, writing_to
 
 
 @contextmanager
 def source(name: str) -> Iterator[IO[bytes]]:
+    refuse_open_store(name)
     with ExitStack() as stack:
         try:
             # Unbuffered, since Python aborts if it exits while a thread reads a buffered stdin.
@@ -26,17 +32,13 @@ def source(name: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def target(name: str, home: Home) -> Iterator[IO[bytes]]:
-    """A file that appears whole or not at all."""
+def target(name: str, home: Home, *, may_replace: Kind | None = None) -> Iterator[IO[bytes]]:
+    """A file that appears whole or not at all, and is as private as the home's node."""
     if name == "-":
         yield sys.stdout.buffer
         return
-    if home.owns(Path(name)):
-        raise InvalidInputError(f"{name} is one of the home's own files; use another")
-    try:
-        with replacing(Path(name)) as file:
-            yield file
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise StorageError(f"cannot write {name}: {error.strerror}; check the path") from None
+    check_output(name, may_replace=may_replace)
+    flags = {"caps": click.get_current_context().meta.get("caps")}
+    present = Audience.of(config.load(home.config, flags))
+    with writing_to(Path(name), output_mode(home, present)) as file:
+        yield file

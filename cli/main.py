@@ -2,13 +2,13 @@
 
 import io
 import os
-import signal
 import sys
 from importlib import import_module
 from typing import NoReturn
 
 import click
 
+from ebt_node.cli import signals
 from ebt_node.cli.command import common_options
 from ebt_node.cli.output import safe
 from ebt_node.errors import EbtError
@@ -70,9 +70,11 @@ def root() -> None:
 
 def main() -> NoReturn:
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  It is None if closed.
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        signals.install()
         with root.make_context("ebt-node", sys.argv[1:]) as context:
             root.invoke(context)
         sys.stdout.flush()
@@ -89,26 +91,21 @@ def main() -> NoReturn:
     except EbtError as error:
         _fail(str(error))
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
-        _drop_output()
+        signals.drop_output()
     except OSError as error:
-        _drop_output()
+        signals.drop_output()
         _fail(f"{error.filename or 'cannot go on'}: {error.strerror or error}")
     except (KeyboardInterrupt, click.Abort):
-        # Dying of the signal tells a shell to stop its loop too.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGINT)
+        signals.die()
     except Exception as error:
         if os.environ.get("EBT_NODE_DEBUG"):
             raise
         _fail(f"unexpected {error!r}; this is a bug, and EBT_NODE_DEBUG=1 shows where")
+    finally:
+        signals.uninstall()
     sys.exit(0)
 
 
 def _fail(text: str, status: int = 1) -> NoReturn:
     print(f"ebt-node: {safe(text)}", file=sys.stderr)
     sys.exit(status)
-
-
-def _drop_output() -> None:
-    """Python would try again to flush it on the way out, and complain."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

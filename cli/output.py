@@ -1,5 +1,6 @@
 """All that commands print: JSON for programs, and safe text, tables and bars for people."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -76,8 +77,11 @@ class Output:
             print(safe(text), flush=True)
 
     def note(self, text: str) -> None:
-        """A remark on stderr, also under `--json`."""
-        print(safe(text), file=sys.stderr, flush=True)
+        """A remark on stderr, also under `--json`. If nobody reads it, the work still goes on."""
+        try:
+            print(safe(text), file=sys.stderr, flush=True)
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Columns of numbers are set to the right. With no titles, there is no header."""

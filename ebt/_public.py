@@ -2,11 +2,11 @@
 
 from ebt_node.node.api import Node as Node
 from ebt_node.node.care.backups import Backup as Backup
-from ebt_node.node.care.backups import Restored as Restored
 from ebt_node.node.care.dropping import Forgotten as Forgotten
 from ebt_node.node.care.explaining import Explanation as Explanation
 from ebt_node.node.care.explaining import PeerExplanation as PeerExplanation
 from ebt_node.node.care.forks import Fork as Fork
+from ebt_node.node.care.restoring import Restored as Restored
 from ebt_node.node.care.verifying import Verification as Verification
 from ebt_node.node.feeds.importing import ImportResult as ImportResult
 from ebt_node.node.feeds.readers import Change as Change

@@ -3,26 +3,15 @@
 import itertools
 import os
 import sqlite3
-import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, suppress
 from pathlib import Path
 
 from ebt_node.storage import database
 from ebt_node.storage.auditing import Tick
-from ebt_node.storage.drafts import sync_folder
+from ebt_node.storage.drafts import put_in_place, sync_folder
 
 STEP_PAGES = 1024
-
-
-@contextmanager
-def draft_beside(path: Path) -> Iterator[Path]:
-    """An empty file for the owner alone, in a folder that vanishes with all that is left in it."""
-    with tempfile.TemporaryDirectory(".part", f".{path.name[:100]}-", path.parent) as folder:
-        draft = Path(folder, "draft")
-        draft.touch(0o600)
-        yield draft
 
 
 def copy(source: sqlite3.Connection, target: Path, tick: Tick) -> None:
@@ -36,29 +25,31 @@ def copy(source: sqlite3.Connection, target: Path, tick: Tick) -> None:
         db.execute("PRAGMA journal_mode = DELETE")
 
 
-def put_in_place(draft: Path, path: Path) -> None:
-    with draft.open("rb") as file:
-        os.fsync(file.fileno())
-    draft.replace(path)
-    sync_folder(path.parent)
-
-
 def swap(draft: Path, store: Path, label: str) -> Path | None:
     """Make `draft` the store, and return where the former one now is. Needs the home's lock.
 
-    A crash in between leaves a secret with no store, which holds publishing.
+    At any crash the former store is whole, with its write-ahead log, under one name or the other.
     """
     former = unused_name(store.parent, label, ".sqlite") if store.exists() else None
-    if former is not None:
+    wal = Path(f"{store}-wal")
+    if former is not None and wal.exists():
+        _link_or_move(wal, Path(f"{former}-wal"))
         store.rename(former)
-    for side in ("-wal", "-shm"):
-        file = Path(f"{store}{side}")
-        if former is not None and side == "-wal" and file.exists():
-            file.rename(f"{former}{side}")
-        file.unlink(missing_ok=True)
+    elif former is not None:
+        _link_or_move(store, former)
+    sync_folder(store.parent)
+    for side in (wal, Path(f"{store}-shm")):
+        side.unlink(missing_ok=True)
     sync_folder(store.parent)
     put_in_place(draft, store)
     return former
+
+
+def _link_or_move(file: Path, name: Path) -> None:
+    with suppress(OSError):  # Some file systems have no links.
+        os.link(file, name)
+        return
+    file.rename(name)
 
 
 def unused_name(folder: Path, label: str, suffix: str) -> Path:

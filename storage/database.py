@@ -6,8 +6,9 @@ Queries and changes are plain functions that take a connection. The node runs th
 
 import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from ebt_node.errors import StorageError
@@ -17,6 +18,17 @@ BUSY_SECONDS = 30
 PAGE_BYTES = 8192
 WAL_BYTES = 16 << 20
 
+# Once this gives True, the queries of each connection that the thread has opened fail.
+abandoned: ContextVar[Callable[[], bool] | None] = ContextVar("abandoned", default=None)
+_STEPS_BETWEEN_LOOKS = 100_000
+
+# How opening fails where SQLite cannot make the write-ahead log's index.
+_CANNOT_WRITE = (
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_FULL,
+)
 _REPAIR = "run `ebt-node verify --repair`, or restore a backup"
 _CAUSES = {
     sqlite3.SQLITE_FULL: "the disk is full; free some space",
@@ -35,7 +47,7 @@ def explained(name: object) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        cause = _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+        cause = _CAUSES.get(_code(error))
         if cause is None:
             raise
         raise StorageError(f"cannot use the store {name}: {cause}") from error
@@ -62,7 +74,7 @@ def open_writer(path: Path | None) -> sqlite3.Connection:
             # Some builds zero each freed page, so deleting a feed would need as much room again.
             db.execute("PRAGMA secure_delete = FAST")
             schema.migrate(db, version)
-            _pin(db)
+            _pin(db, index=True)
         return db
 
 
@@ -72,7 +84,7 @@ def open_reader(path: Path) -> sqlite3.Connection:
         db = connect_existing(path)
         with _closed_on_error(db):
             check_current(db, path)
-            _pin(db)
+            _pin(db, index=False)
         return db
 
 
@@ -80,9 +92,31 @@ def connect_existing(path: Path) -> sqlite3.Connection:
     """For reading a file in whatever state. Raises SQLite's own errors."""
     # Not mode=ro, which would leave the WAL's side files behind. SQLite falls back to
     # reading only where it may not write.
-    db = _connect(path)
+    db: sqlite3.Connection = _connect(path)
+    if not _can_read(db):
+        db = _connect_without_writing(path)
     db.execute("PRAGMA query_only = ON")
     return db
+
+
+def open_migrated_copy(path: Path) -> sqlite3.Connection:
+    """Read an older store that cannot be written. The copy is a nameless temporary file."""
+    db = sqlite3.connect("", isolation_level=None)
+    with _closed_on_error(db), explained(path), closing(connect_existing(path)) as source:
+        with explained(f"{path}, which is of an older version and was being copied to TMPDIR"):
+            with snapshot(source):
+                version = schema.version_of(source, str(path))
+                source.backup(db)
+            schema.migrate(db, version)
+        db.execute("PRAGMA query_only = ON")
+    return db
+
+
+def unguarded(db: sqlite3.Connection) -> None:
+    """For a draft, which is thrown away after any failure, and so needs no journal."""
+    for pragma in ("journal_mode", "synchronous", "secure_delete"):
+        db.execute(f"PRAGMA {pragma} = OFF")
+    _heed_cancelling(db)
 
 
 def check_current(db: sqlite3.Connection, path: Path) -> None:
@@ -102,8 +136,7 @@ def rewind_wal(db: sqlite3.Connection) -> None:
 def is_damage(error: Exception) -> bool:
     """Whether a query that works on a sound store failed because of what is in the file."""
     # A mangled schema gives "no such column", or a message that is not UTF-8.
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
-    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 def lenient_text(data: bytes) -> str:
@@ -133,18 +166,72 @@ def snapshot(db: sqlite3.Connection) -> Iterator[None]:
         yield
     finally:
         db.rollback()
+        if isinstance(db, _Unlocked):
+            db.check_unchanged()
 
 
 def _connect(path: Path, query: str = "mode=rw") -> locks.Connection:
-    return locks.Connection(path, query, timeout=BUSY_SECONDS, isolation_level=None)
+    db = locks.Connection(path, query, timeout=BUSY_SECONDS, isolation_level=None)
+    _heed_cancelling(db)
+    return db
 
 
-def _pin(db: sqlite3.Connection) -> None:
+def _heed_cancelling(db: sqlite3.Connection) -> None:
+    db.set_progress_handler(abandoned.get(), _STEPS_BETWEEN_LOOKS)
+
+
+def _can_read(db: sqlite3.Connection) -> bool:
+    """If not, it is closed. Damage is left for the caller's own queries to find."""
+    try:
+        db.execute("PRAGMA schema_version").fetchall()
+    except sqlite3.DatabaseError as error:
+        if _code(error) in _CANNOT_WRITE:
+            db.close()
+            return False
+    return True
+
+
+def _connect_without_writing(path: Path) -> sqlite3.Connection:
+    """For a store that no node has open, on a disk that is full or read-only."""
+    wal = Path(f"{path.resolve()}-wal")
+    if not (wal.exists() and wal.stat().st_size):
+        return _Unlocked(path, "mode=ro&immutable=1")
+    # A crash has left commits in the log. Both of these ways index it in memory.
+    if os.access(wal, os.W_OK) or os.access(wal.parent, os.W_OK):
+        return _connect(path, "mode=ro&readonly_shm=1")
+    # With no locks it would delete the log as it closes, so this is only for where it cannot.
+    db = _Unlocked(path, f"mode=ro&vfs={'win32' if os.name == 'nt' else 'unix'}-none")
+    db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return db
+
+
+class _Unlocked(locks.Connection):
+    """Reads a store without SQLite's locks, so it must notice by itself if a writer comes."""
+
+    def __init__(self, path: Path, query: str) -> None:
+        self._path = path.resolve()
+        self._opened_at = self._state()
+        super().__init__(path, query, isolation_level=None)
+        _heed_cancelling(self)
+
+    def check_unchanged(self) -> None:
+        if self._state() != self._opened_at:
+            raise StorageError(f"the store {self._path} changed while it was read; try again")
+
+    def _state(self) -> list[tuple[int, int]]:
+        files = (file.stat() for file in (self._path, Path(f"{self._path}-wal")) if file.exists())
+        return [(file.st_size, file.st_mtime_ns) for file in files if file.st_size]
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) & 0xFF
+
+
+def _pin(db: sqlite3.Connection, *, index: bool) -> None:
     db.execute("PRAGMA schema_version").fetchall()  # Any read opens the log.
-    if isinstance(db, locks.Connection) and db.execute("PRAGMA journal_mode").fetchone() == (
-        "wal",
-    ):
-        db.pin()
+    (mode,) = db.execute("PRAGMA journal_mode").fetchone()
+    if type(db) is locks.Connection and mode == "wal":
+        db.pin(index=index)
 
 
 @contextmanager

@@ -4,25 +4,31 @@ import os
 import re
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock, Timeout
 
-from ebt_node.errors import HomeBusyError, StorageError
+from ebt_node.errors import HomeBusyError, InvalidInputError, StorageError
 from ebt_node.storage.locks import is_locked
 
 _OWN_NAMES = re.compile(
     r"secret|signed|config\.toml|token|socket|blobs|lock(\.holder)?"
-    r"|store\.sqlite(-wal|-shm|-journal)?|(replaced|damaged|rescued)-[0-9]{8}-.*"
+    r"|store\.sqlite(-wal|-shm|-journal)?|(replaced|restored|damaged|rescued)-[0-9]{8}-.*"
+    # An `.ssb` folder has a secret too, and keeps its settings and messages in these.
+    r"|config|flume|db2"
 )
 # `Home.has_writer` shares the lock for an instant. A writer outwaits it in so many short tries.
 _TRIES, _TRY_SECONDS = 200, 0.005
 
 
 def default_home() -> Path:
-    return Path(os.environ.get("EBT_NODE_HOME") or platformdirs.user_data_dir("ebt-node"))
+    named = os.environ.get("EBT_NODE_HOME")
+    if named is not None and not named.strip():  # As a misspelt shell variable leaves it.
+        raise InvalidInputError("EBT_NODE_HOME is empty; give it a folder, or unset it")
+    return Path(named or platformdirs.user_data_dir("ebt-node"))
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,10 @@ class Home:
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "Home":
-        return cls(Path(path).expanduser().absolute())
+        try:
+            return cls(Path(path).expanduser().absolute())
+        except RuntimeError:
+            raise InvalidInputError(f"{path} names no user's folder; give the full path") from None
 
     @property
     def secret(self) -> Path:
@@ -68,6 +77,19 @@ class Home:
     def exists(self) -> bool:
         return os.path.exists(self.secret) or os.path.exists(self.store)
 
+    def check_store(self) -> None:
+        """For work that must not make a home, since a misspelt path would then pass unseen."""
+        try:
+            self.store.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            found = "a secret but no store" if self.exists() else "no node"
+            raise StorageError(
+                f"there is {found} in {self.path}; check the path, or run `ebt-node init` or"
+                " `ebt-node restore` there"
+            ) from None
+        except OSError as error:
+            raise StorageError(f"cannot enter the home {self.path}: {error.strerror}") from None
+
     def owns(self, path: Path) -> bool:
         """Whether `path` is, or would be, one of the home's own files."""
         folder, path = Path(os.path.realpath(self.path)), Path(os.path.realpath(path))
@@ -92,12 +114,17 @@ class HomeLock:
         self._home = home
         self._holder = home.path / "lock.holder"
         self._lock = FileLock(home.lock, mode=0o600, thread_local=False)
+        # The folders that `acquire` made, innermost first.
+        self._made: list[Path] = []
 
     def acquire(self) -> None:
         """Make the home if need be, and take the lock without waiting."""
         try:
+            folders = (self._home.path, *self._home.path.parents)
+            missing = [folder for folder in folders if not os.path.lexists(folder)]
             self._home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._take()
+            self._made = missing
         except Timeout:
             raise HomeBusyError(
                 f"the home {self._home.path} is held by {self.describe_holder()};"
@@ -125,6 +152,14 @@ class HomeLock:
         self._lock.acquire(blocking=False)
 
     def release(self) -> None:
+        """A folder that was made only to hold this lock goes with it."""
+        with suppress(OSError):
+            own = (self._holder, self._home.lock)
+            if self._made and set(self._home.path.iterdir()) <= set(own):
+                for file in own:
+                    file.unlink(missing_ok=True)
+                for folder in self._made:
+                    folder.rmdir()
         self._lock.release()
 
     def describe_holder(self) -> str:

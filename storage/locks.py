@@ -32,7 +32,7 @@ _IN_USE = {"": (0x4000_0002, 510), "-shm": (128, 1)}
 class _OpenStore:
     path: Path
     connections: int = 0
-    pins: list[IO[bytes]] = field(default_factory=list)
+    pins: dict[str, IO[bytes]] = field(default_factory=dict)
 
 
 _open_stores: dict[tuple[int, int], _OpenStore] = {}
@@ -52,14 +52,19 @@ class Connection(sqlite3.Connection):
             self._store = _open_stores.setdefault(self._inode, _OpenStore(path))
             self._store.connections += 1
 
-    def pin(self) -> None:
-        """Make the locks last. Call it once the connection has read through the log's index."""
+    def pin(self, *, index: bool) -> None:
+        """Make the locks last, once the store is in WAL mode and has been read.
+
+        Only a writer may pin the log's `index`, since that tells readers to trust what is in it.
+        """
+        if not hasattr(fcntl, "F_OFD_SETLK"):
+            return
         store = self._store
         with _mutex, suppress(OSError):  # Not every file system has these locks.
-            if hasattr(fcntl, "F_OFD_SETLK") and not store.pins:
-                for ending, span in _IN_USE.items():
-                    store.pins.append(open(f"{store.path}{ending}", "rb", 0))  # noqa: SIM115
-                    _set_lock(store.pins[-1], fcntl.F_RDLCK, *span)
+            for ending in _IN_USE if index else [""]:
+                if ending not in store.pins:
+                    store.pins[ending] = open(f"{store.path}{ending}", "rb", 0)  # noqa: SIM115
+                    _set_lock(store.pins[ending], fcntl.F_RDLCK, *_IN_USE[ending])
 
     def close(self) -> None:
         with _mutex:
@@ -71,11 +76,11 @@ class Connection(sqlite3.Connection):
                 super().close()
                 return
             # The last connection folds the log into the file, which our own pins would prevent.
-            for pin in self._store.pins:
+            for pin in self._store.pins.values():
                 with suppress(OSError):
                     _set_lock(pin, fcntl.F_UNLCK, 0, 0)
             super().close()
-            for pin in _open_stores.pop(inode).pins:
+            for pin in _open_stores.pop(inode).pins.values():
                 pin.close()
 
 

@@ -1,12 +1,15 @@
 """Refuses an output path at which something lies that cannot be made again."""
 
 import os
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
+from typing import IO
 
-from ebt_node.errors import InvalidInputError
+from ebt_node.errors import InvalidInputError, StorageError
 from ebt_node.storage import archive, schema
+from ebt_node.storage.drafts import replacing
 from ebt_node.storage.home import home_that_owns
 from ebt_node.storage.identity import read_secret
 from ebt_node.storage.locks import refuse_open_store
@@ -40,6 +43,20 @@ def check_output(path: str | os.PathLike[str], *, may_replace: Kind | None = Non
     if kind not in (None, may_replace):
         raise InvalidInputError(f"{path} is {kind}; use another name, or delete it first")
     return kind is not None
+
+
+@contextmanager
+def writing_to(path: Path, mode: int) -> Iterator[IO[bytes]]:
+    """A checked output, whole or not at all, and no more widely readable than what it replaces."""
+    try:
+        if path.is_file():
+            mode &= path.stat().st_mode | 0o600
+        with replacing(path, mode) as file:
+            yield file
+    except OSError as error:
+        raise StorageError(
+            f"cannot write {path}: {error.strerror}; check the path and the disk"
+        ) from None
 
 
 def kind_of(path: Path) -> Kind | None:

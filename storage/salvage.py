@@ -27,30 +27,34 @@ def rebuild(source: Path, target: Path, tick: Tick) -> None:
         database.open_writer(target).close()
         first_page = bytearray(target.read_bytes()[: database.PAGE_BYTES])
         new = stack.enter_context(closing(database.open_writer(target)))
-        old = stack.enter_context(closing(_connect(source)))
+        old = stack.enter_context(closing(connect(source)))
         if not _has_its_tables(old, source):
             first_page[_PAGE_COUNT] = bytes(4)
             patched = shutil.copyfile(source, target.with_name("patched"))
             with patched.open("r+b") as file:
                 file.write(first_page)
-            old = stack.enter_context(closing(_connect(patched)))
+            old = stack.enter_context(closing(connect(patched)))
         tables = (
             "SELECT name, sql LIKE '%WITHOUT ROWID' FROM sqlite_master"
             " WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
         )
         with database.transaction(new):
             for table, keyed in new.execute(tables).fetchall():
-                names = [column[1] for column in new.execute(f"PRAGMA table_info({table})")]
+                # A store of an older version may lack a table, or some of its columns.
+                theirs = _columns(old, table)
+                if not (names := [name for name in _columns(new, table) if name in theirs]):
+                    continue
                 select = f"{', '.join(names)} FROM {table}"
                 rows = _until_damage(old, select) if keyed else _around_damage(old, select, tick)
-                slots = ", ".join("?" * len(names))
-                new.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({slots})", rows)
+                into, slots = f"{table} ({', '.join(names)})", ", ".join("?" * len(names))
+                new.executemany(f"INSERT OR IGNORE INTO {into} VALUES ({slots})", rows)
             for misfits in schema.misfits(new):
                 new.execute(f"DELETE {misfits}")
             _reunite(new)
 
 
-def _connect(path: Path) -> sqlite3.Connection:
+def connect(path: Path) -> sqlite3.Connection:
+    """For reading as much as possible of a file that may be damaged."""
     db = database.connect_existing(path)
     db.text_factory = database.lenient_text
     # With this, SQLite reads a file that is shorter than its header says. Nothing is written.
@@ -65,6 +69,10 @@ def _has_its_tables(old: sqlite3.Connection, name: Path) -> bool:
         return is_older or schema.is_laid_out(old)
     except _FAULTS:
         return False
+
+
+def _columns(db: sqlite3.Connection, table: str) -> list[str]:
+    return [name for (name,) in _until_damage(db, f"name FROM pragma_table_info('{table}')")]
 
 
 def _until_damage(db: sqlite3.Connection, select: str) -> Iterator[Any]:

@@ -2,10 +2,10 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar
+from typing import Concatenate, ParamSpec, Self, TypeVar, cast
 
 import aiosqlite
 
@@ -16,17 +16,39 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
+async def to_the_end(work: Awaitable[Result]) -> Result:
+    """However often it is cancelled, this raises only once the work is over."""
+    future, cancelled = asyncio.ensure_future(work), None
+    while not future.done():
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled is not None:
+        if not future.cancelled():
+            future.exception()  # Or asyncio would log it as forgotten.
+        raise cancelled
+    return future.result()
+
+
 class _Connection(aiosqlite.Connection):
     @classmethod
     async def open(cls, connector: Callable[[], sqlite3.Connection]) -> "_Connection":
         connection = cls(connector, iter_chunk_size=64)
         try:
-            await connection
+            # If it were cancelled, aiosqlite would leave open what the connector returns.
+            return cast(_Connection, await to_the_end(connection))
         except BaseException:
-            # Its thread reports to the loop once more as it stops, and dies loudly if that is gone.
-            await asyncio.to_thread(connection._thread.join)
+            await to_the_end(connection.close())
             raise
-        return connection
+
+    async def close(self) -> None:
+        try:
+            await super().close()
+        finally:
+            # Its thread reports to the loop once more as it stops, and dies loudly if that is gone.
+            if self._thread.is_alive():
+                self._thread.join()
 
     async def run(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         result: Result = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
@@ -38,6 +60,8 @@ class Store:
 
     def __init__(self, path: Path | None, reader: _Connection, writer: _Connection | None) -> None:
         self.path = path
+        # Gives another thread a connection of its own to the file.
+        self.open_reader: Callable[[Path], sqlite3.Connection] = database.open_reader
         self._reader = reader
         self._writer = writer
         self._closed = False
@@ -57,6 +81,13 @@ class Store:
     @classmethod
     async def open_readonly(cls, path: Path) -> Self:
         return cls(path, await _Connection.open(partial(database.open_reader, path)), None)
+
+    @classmethod
+    async def open_outdated(cls, path: Path) -> Self:
+        """Read a store that cannot be migrated where it is."""
+        store = cls(path, await _Connection.open(partial(database.open_migrated_copy, path)), None)
+        store.open_reader = database.open_migrated_copy
+        return store
 
     @property
     def writable(self) -> bool:
@@ -99,9 +130,11 @@ class Store:
     async def close(self) -> None:
         self._closed = True
         # The writer goes last, since the last connection to close folds the WAL into the file.
-        await self._reader.close()
-        if self._writer is not None and self._writer is not self._reader:
-            await self._writer.close()
+        try:
+            await self._reader.close()
+        finally:
+            if self._writer is not None and self._writer is not self._reader:
+                await self._writer.close()
 
     async def _run(
         self, connection: _Connection, work: Callable[[sqlite3.Connection], Result]

@@ -2,6 +2,7 @@
 
 import gzip
 from contextlib import ExitStack
+from pathlib import Path
 
 import click
 
@@ -11,6 +12,7 @@ from ebt_node.cli.command import command
 from ebt_node.cli.output import count, safe_json
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.feeds.exporting import GZIP_LEVEL
+from ebt_node.storage.outputs import Kind
 from ebt_node.web.operations import archives
 
 
@@ -20,8 +22,10 @@ from ebt_node.web.operations import archives
 def export(app: App, feeds: tuple[str, ...], output: str) -> None:
     """Write feeds with their logs, or all that is held, as NDJSON."""
     records = 0
+    if output != "-":
+        app.call(archives.check_archive_target, file=str(Path(output).absolute()))
     with ExitStack() as stack:
-        file = stack.enter_context(files.target(output, app.home))
+        file = stack.enter_context(files.target(output, app.home, may_replace=Kind.ARCHIVE))
         write, on_screen = file.write, file.isatty()
         if output.endswith(".gz"):
             write = stack.enter_context(gzip.GzipFile("", "wb", GZIP_LEVEL, file)).write

@@ -1,6 +1,5 @@
 """Checking, explaining and mending what the node holds."""
 
-import asyncio
 import re
 import time
 from dataclasses import asdict
@@ -19,7 +18,7 @@ from ebt_node.storage import ids
 from ebt_node.storage.auditing import Damage
 from ebt_node.storage.streams import name_of
 from ebt_node.storage.textfiles import json_values
-from ebt_node.web.operations import care, network, reading
+from ebt_node.web.operations import care, network
 
 _FEED_ID = re.compile(r"@[A-Za-z0-9+/]{43}=\.ed25519")
 
@@ -64,15 +63,13 @@ def forks(app: App, check: str | None) -> None:
 @command()
 @click.option("--repair", is_flag=True, help="Drop what is damaged, so that it is fetched again.")
 def verify(app: App, repair: bool) -> None:
-    """Check every checksum, signature, chain and index of the store."""
-    if not app.home.store.exists():
-        app.call(reading.whoami)  # Makes the home, and says so.
+    """Check every checksum, signature, chain and index of the store, and every blob."""
     with app.out.progress("Verifying"):
         if repair and app.is_served():
             done = app.call(care.verify, repair=True)
         else:  # No node is opened, since the store may be too damaged for that.
             checking = _unopened(app).verify(repair=repair, on_progress=app.out.advance)
-            done = asdict(asyncio.run(checking))
+            done = asdict(app.run(checking))
     _list_damage(app, done["damage"])
     sound = f"{count(done['messages'], 'message')} in {count(done['feeds'], 'feed')}"
     if not done["ok"]:
@@ -95,12 +92,12 @@ def verify(app: App, repair: bool) -> None:
 @command()
 @click.argument("file")
 def backup(app: App, file: str) -> None:
-    """Copy the store to FILE, also while the node runs. The secret is not in it."""
+    """Copy all of the node but its secret to FILE, also while it runs."""
+    if file == "-":
+        raise click.UsageError("A backup cannot go to a pipe; name a file.")
     with app.out.progress("Copying"):
         done = app.call(care.backup, file=str(Path(file).absolute()))
-    app.out.result(
-        done, f"Wrote {count(done['messages'], 'message')} to {file} ({size(done['bytes'])})."
-    )
+    app.out.result(done, f"Wrote {_contents(done)} to {file} ({size(done['bytes'])}).")
     app.out.note(f"The secret is not in the backup: keep a copy of {app.home.secret} too.")
 
 
@@ -114,11 +111,13 @@ def restore(app: App, file: str, secret: str | None, repair: bool) -> None:
         raise HomeBusyError(f"a node is running in {app.home.path}; stop it, then restore")
     with app.out.progress("Restoring"):
         node = _unopened(app, secret)
-        done = asdict(asyncio.run(node.restore(file, repair=repair, on_progress=app.out.advance)))
+        done = asdict(app.run(node.restore(file, repair=repair, on_progress=app.out.advance)))
     _list_damage(app, done["damage"])
-    app.out.result(done, f"Restored {count(done['messages'], 'message')} for {done['id']}.")
+    app.out.result(done, f"Restored {_contents(done)} for {done['id']}.")
     if done["set_aside"]:
         app.out.say(f"The former store is now {done['set_aside']}; `restore` takes it too.")
+    for note in done["notes"]:
+        app.out.note(note)
     if done["has_secret"]:
         _warn(app)
     else:
@@ -137,7 +136,12 @@ def forget(app: App, feed: str, log: str | None) -> None:
 
 
 def _unopened(app: App, secret: str | None = None) -> Node:
-    return Node(app.home.path, secret=secret, wait=TURN_SECONDS)
+    return Node(app.home.path, secret=secret, wait=TURN_SECONDS, **app.options)
+
+
+def _contents(done: dict[str, Any]) -> str:
+    blobs = f" and {count(done['blobs'], 'blob')}" if done["blobs"] else ""
+    return count(done["messages"], "message") + blobs
 
 
 def _checked_forks(file: str) -> list[dict[str, Any]]:

@@ -1,5 +1,7 @@
 """Who this node is."""
 
+import os
+
 import click
 
 from ebt_node.cli.app import App
@@ -27,6 +29,7 @@ def init(app: App, secret: str | None) -> None:
 
 @command()
 def whoami(app: App) -> None:
-    """Print this node's feed id."""
-    me = app.call(reading.whoami)
+    """Print this node's feed id. A new home gets its identity first."""
+    is_made = os.path.exists(app.home.store) and os.path.exists(app.home.secret)
+    me = app.call(reading.whoami if is_made else reading.init)
     app.out.result(me, me["id"])

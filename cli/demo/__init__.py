@@ -26,8 +26,6 @@ def demo(app: App, stay: bool) -> None:
     from ebt_node.cli.demo.screen import Screen
     from ebt_node.cli.demo.story import Story
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ebt-node-demo-")))
         screen = Screen(app.out)

@@ -4,11 +4,11 @@ import asyncio
 import os
 import sqlite3
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from ebt_node.errors import HomeBusyError, StorageError
-from ebt_node.storage import holds, reading, watermark, writing
+from ebt_node.errors import EbtError, HomeBusyError, StorageError
+from ebt_node.storage import drafts, holds, reading, watermark, writing
 from ebt_node.storage.database import OutdatedStoreError
 from ebt_node.storage.home import Home, HomeLock
 from ebt_node.storage.identity import Identity, read_secret, write_secret
@@ -40,6 +40,8 @@ async def locked(home: Home, wait: float) -> AsyncIterator[None]:
                 raise
             await asyncio.sleep(LOCK_POLL_SECONDS)
     try:
+        drafts.sweep(home.path)
+        drafts.sweep(home.blobs, "*/*")
         yield
     finally:
         lock.release()
@@ -49,38 +51,66 @@ async def locked(home: Home, wait: float) -> AsyncIterator[None]:
 async def open_home(
     home: Home | None, *, wait: float = 0, secret: Identity | None = None
 ) -> AsyncIterator[Opened]:
-    """Open for writing; None is a home in memory. `secret` is an identity to restore."""
+    """Open for writing; None is a home in memory. `secret` is an identity to restore.
+
+    If the block fails before anything is stored, a home that was made for it is taken away again.
+    """
+    is_unused = False
+
+    def unmake() -> None:
+        if home is not None and is_unused:
+            for file in (home.secret, home.store, home.watermark):
+                with suppress(OSError):
+                    file.unlink()
+
     async with AsyncExitStack() as stack:
+        is_new = False
         if home is not None:
             await stack.enter_async_context(locked(home, wait))
+            stack.callback(unmake)
             if secret is not None:
                 restore_secret(home, secret)
+            is_new = not (home.exists() or home.blobs.exists())
             secret = read_secret(home.secret) if home.secret.exists() else None
         store = await Store.open(home.store if home else None)
         stack.push_async_callback(store.close)
         if secret is not None:
             await store.write(adopt, home, secret.id)
             yield Opened(secret, store)
-        else:
+            return
+        try:
             yield Opened(await _create_identity(home, store), store, created=True)
+        except EbtError:
+            if is_new and home is not None and not home.blobs.exists():
+                is_unused = not await store.read(reading.last_arrival)
+            raise
 
 
 @asynccontextmanager
 async def open_home_readonly(home: Home, *, wait: float = 0) -> AsyncIterator[Opened]:
-    """Takes no lock, unless the home must first be made or migrated."""
-    created = False
+    """Makes no home, and takes no lock unless the store must first be migrated."""
+    home.check_store()
     try:
-        if not (os.path.exists(home.secret) and os.path.exists(home.store)):
-            raise OutdatedStoreError
         store = await Store.open_readonly(home.store)
     except OutdatedStoreError:
-        async with open_home(home, wait=wait) as made:
-            created = made.created
-        store = await Store.open_readonly(home.store)
+        is_migrated = await migrate(home, wait)
+        store = await (Store.open_readonly if is_migrated else Store.open_outdated)(home.store)
     try:
-        yield Opened(read_secret(home.secret), store, created)
+        if not os.path.exists(home.secret):
+            raise _missing_secret(home, await store.read(reading.meta, OWNER))
+        yield Opened(read_secret(home.secret), store)
     finally:
         await store.close()
+
+
+async def migrate(home: Home, wait: float) -> bool:
+    """False if the home cannot be written now: it is read-only, full, or held by an older node."""
+    try:
+        async with locked(home, wait):
+            await (await Store.open(home.store)).close()
+    except StorageError:
+        return False
+    return True
 
 
 def restore_secret(home: Home, secret: Identity) -> None:
@@ -93,17 +123,22 @@ def restore_secret(home: Home, secret: Identity) -> None:
 async def _create_identity(home: Home | None, store: Store) -> Identity:
     owner = await store.read(reading.meta, OWNER)
     records = await store.read(reading.last_arrival)
-    if home is not None and owner is not None and records:
-        raise StorageError(
-            f"the secret of {owner} is missing from {home.path};"
-            " put it back with `ebt-node init --secret FILE`"
-        )
+    is_restored = await store.read(holds.load) != {}
+    if home is not None and owner is not None and (records or is_restored):
+        raise _missing_secret(home, owner)
     identity = Identity.generate()
     # The store learns of it first: a secret with no store would look restored, and be held.
     await store.write(writing.set_meta, OWNER, identity.id)
     if home is not None:
         write_secret(home.secret, identity)
     return identity
+
+
+def _missing_secret(home: Home, owner: str | None) -> StorageError:
+    return StorageError(
+        f"the secret of {owner or 'this node'} is missing from {home.path};"
+        " put it back with `ebt-node init --secret FILE`"
+    )
 
 
 def adopt(db: sqlite3.Connection, home: Home | None, own_id: str) -> None:

@@ -41,7 +41,7 @@ def test_a_file_is_published_whole_or_not_at_all_and_a_retry_is_safe(homes, tmp_
     file.write_text("\n".join(map(json.dumps, [*contents, post("x" * 9000)])))
     refusal = ann.fails("publish", "--file", file)
     assert f"posts, line {len(contents) + 1}:" in refusal and "nothing was signed" in refusal
-    assert ann.one("clock") == {}
+    assert not ann.path.exists()
     file.write_text(json.dumps(contents, indent=2), "utf-16", newline="\r\n")
     published = ann.json("publish", "--file", file, "--expect", 1)
     assert [message["value"]["content"] for message in published] == contents

@@ -183,7 +183,7 @@ async def test_mending_an_index_keeps_what_was_published_during_the_check(nodes,
     ann, bob = pair
     await ann.follow(bob.id)
     damage.run_sql(damage.store_of(nodes, "ann"), "DELETE FROM contacts")
-    audit = chores.audit
+    audit = chores.run
 
     async def audit_while_publishing(*arguments):
         found = await audit(*arguments)
@@ -191,7 +191,7 @@ async def test_mending_an_index_keeps_what_was_published_during_the_check(nodes,
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(chores, "audit", audit_while_publishing)
+        patch.setattr(chores, "run", audit_while_publishing)
         result = await ann.verify(repair=True)
     assert (len(result.damage), result.rescued) == (1, None)
     assert (await ann.publish(post())).sequence == 104

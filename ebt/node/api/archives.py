@@ -1,9 +1,10 @@
 """Feeds in and out as files."""
 
 from collections.abc import Callable
-from typing import IO
+from pathlib import Path
+from typing import IO, cast
 
-from ebt_node.node.api.base import Base, FilePath
+from ebt_node.node.api.base import Base, FilePath, path_of
 from ebt_node.node.feeds import exporting, importing
 from ebt_node.node.feeds.importing import ImportResult
 
@@ -17,10 +18,14 @@ class Archives(Base):
     ) -> int:
         """Write feeds with their logs, or all that is held, as NDJSON. Returns how many messages.
 
-        A file appears whole or not at all, and is compressed if its name ends in `.gz`.
+        A file appears whole or not at all, and is compressed if its name ends in `.gz`. It
+        replaces nothing that could not be made again, such as an archive that holds more.
         """
         authors = [self._feed_key(feed) for feed in feeds]
-        return await exporting.export(self._parts, output, authors, on_progress)
+        parts, target = self._parts, output if hasattr(output, "write") else path_of(output)
+        return await self._errands.run(
+            exporting.export(parts, cast(Path | IO[bytes], target), authors, on_progress)
+        )
 
     async def import_archive(
         self,

@@ -4,15 +4,18 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
-from ebt_node.errors import InvalidInputError, StorageError
-from ebt_node.node import config
+from ebt_node.errors import EbtError, InvalidInputError, StorageError
+from ebt_node.node import audience, config
+from ebt_node.node.care.chores import Errands
 from ebt_node.node.opening import open_home, open_home_readonly
 from ebt_node.node.parts import Parts, assemble
 from ebt_node.storage import ids
 from ebt_node.storage.home import Home
 from ebt_node.storage.identity import read_secret
+from ebt_node.storage.store import to_the_end
 
 FilePath = str | os.PathLike[str]
 
@@ -39,7 +42,7 @@ class Base:
         wait: float = 0,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
-        """`home` is a folder, made if need be, or None to keep everything in memory.
+        """`home` is a folder, made if need be by a writer, or None to keep everything in memory.
 
         The node is reachable only as `listen`, `libp2p` and `lan` say. The other settings, and
         any more in `settings`, override those of the home's `config.toml`.
@@ -72,31 +75,53 @@ class Base:
         self._wait = wait
         self._opened: Parts | None = None
         self._stack: AsyncExitStack | None = None
+        # From the start of opening to the end of closing.
+        self._is_in_use = False
+        self._errands = Errands()
 
     async def __aenter__(self) -> Self:
-        if self._stack is not None:
+        if self._is_in_use:
             raise StorageError("the node is already open")
+        self._is_in_use = True
+        stack = AsyncExitStack()
+        stack.callback(setattr, self, "_is_in_use", False)
+        try:
+            await self._open(stack)
+        except BaseException as error:
+            self._opened = None
+            await _unwind(stack, error)
+            raise
+        self._stack = stack
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._close(None)
+
+    async def _open(self, stack: AsyncExitStack) -> None:
         home = self._home
-        settings = config.load(home.config if home else None, self._settings)
-        settings = replace(settings, **self._reachable_at)
+        settings = replace(self._load_settings(), **self._reachable_at)
         if self._readonly and home is not None:
             opening = open_home_readonly(home, wait=self._wait)
         else:
             secret = None if self._secret is None else read_secret(self._secret)
             opening = open_home(home, wait=self._wait, secret=secret)
-        async with AsyncExitStack() as stack:
-            opened = await stack.enter_async_context(opening)
-            self._opened = await stack.enter_async_context(assemble(home, settings, opened))
-            await self._install(self._opened, stack)
-            if not self._readonly:
-                await self._go_online(self._opened, stack)
-            self._stack = stack.pop_all()
-        return self
+        opened = await stack.enter_async_context(opening)
+        self._opened = await stack.enter_async_context(assemble(home, settings, opened))
+        await self._install(self._opened, stack)
+        if not self._readonly:
+            await self._go_online(self._opened, stack)
+            if home is not None:
+                await audience.remember(opened.store, home, settings)
+        self._errands = Errands()
+        stack.push_async_callback(self._errands.close)
 
-    async def __aexit__(self, *_: object) -> None:
+    async def _close(self, error: BaseException | None) -> None:
         stack, self._stack = self._stack, None
         if stack is not None:
-            await stack.aclose()
+            await _unwind(stack, error)
+
+    def _load_settings(self) -> config.Config:
+        return config.load(self._home.config if self._home else None, self._settings)
 
     @property
     def id(self) -> str:
@@ -133,6 +158,26 @@ class Base:
 def parts_of(node: Base) -> Parts:
     """For the package's own upper layers. Apps get only the node's methods."""
     return node._parts
+
+
+async def abandon(node: Base, error: EbtError) -> None:
+    """Close a node whose first job was refused. A home that was made for that job goes too."""
+    await node._close(error)
+
+
+async def _unwind(stack: AsyncExitStack, error: BaseException | None) -> None:
+    """No cancellation cuts this short, since a half-closed node would keep its lock."""
+    if isinstance(error, EbtError):
+        await to_the_end(stack.__aexit__(type(error), error, None))
+    else:
+        await to_the_end(stack.aclose())
+
+
+def path_of(file: object) -> Path:
+    name = os.fspath(file) if isinstance(file, str | os.PathLike) else None
+    if not isinstance(name, str) or not name or "\0" in name:
+        raise InvalidInputError(f"{file!r} is not a file's path; name a file")
+    return Path(name)
 
 
 def whole_number(name: str, value: object, lowest: int = 1) -> int:

@@ -2,25 +2,28 @@
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 from ebt_node.errors import StorageError
-from ebt_node.node.api.base import Base, FilePath
+from ebt_node.node.api.base import FilePath, path_of
+from ebt_node.node.api.pub import Pub
+from ebt_node.node.audience import Audience
 from ebt_node.node.care import backups, dropping, explaining, verifying
-from ebt_node.node.care.backups import Backup, Restored
+from ebt_node.node.care.backups import Backup
 from ebt_node.node.care.budget import Budget
 from ebt_node.node.care.dropping import Forgotten
 from ebt_node.node.care.explaining import Explanation
 from ebt_node.node.care.forks import Fork, describe
+from ebt_node.node.care.restoring import Restore, Restored
 from ebt_node.node.care.verifying import Verification
 from ebt_node.node.parts import Parts
 from ebt_node.storage import forks
+from ebt_node.storage.blobs import BlobFolder, BlobsInMemory
 from ebt_node.storage.identity import read_secret
 
 OnProgress = Callable[[int, int], object] | None
 
 
-class Care(Base):
+class Care(Pub):
     async def explain(self, feed: str, *, log: str | None = None) -> Explanation:
         """Why a feed, or one of its logs, is or is not arriving, with a reason for each peer."""
         return await explaining.explain(self._parts, self._feed_key(feed, log))
@@ -30,39 +33,53 @@ class Care(Base):
         return [describe(proof) for proof in await self._parts.store.read(forks.proofs)]
 
     async def verify(self, *, repair: bool = False, on_progress: OnProgress = None) -> Verification:
-        """Check the file, and every checksum, signature, chain, head and index in it.
+        """Check the file, every checksum, signature, chain, head and index in it, and every blob.
 
         `repair` drops what is damaged, so that it is fetched again. This works on a node that is
         not open too, and only then can it rebuild a file that SQLite calls corrupt.
         """
         if self._stack is not None or self._home is None or (repair and self._readonly):
             parts = self._writer if repair else self._parts
-            return await verifying.verify_open(parts, repair, on_progress)
+            checking = verifying.verify_open(parts, self._shelf, repair, on_progress)
+            return await self._errands.run(checking)
         return await verifying.verify_closed(self._home, repair, self._wait, on_progress)
 
     async def backup(self, file: FilePath, *, on_progress: OnProgress = None) -> Backup:
-        """Copy the store to one file, while the node goes on. The secret is not in it."""
-        return await backups.backup(self._parts, Path(file), on_progress)
+        """Copy the store, the blobs and the settings to one file, while the node goes on.
+
+        The secret is not in it. It replaces an older backup of this node, and refuses a path that
+        holds anything which could not be made again.
+        """
+        parts, path = self._parts, path_of(file)
+        blobs = BlobFolder(parts.home.blobs) if parts.home else await self._blobs_in_memory()
+        return await self._errands.run(backups.backup(parts, blobs, path, on_progress))
 
     async def restore(
         self, file: FilePath, *, repair: bool = False, on_progress: OnProgress = None
     ) -> Restored:
-        """Verify a backup and make it the store, before the node is opened. Publishing is held.
+        """Verify a backup and put it back, before the node is opened. Publishing is held.
 
         The present store is set aside. With `repair`, the sound part of a damaged backup is taken.
         """
         if self._stack is not None or self._home is None or self._readonly:
             raise StorageError("restore needs a home, and a node that is not open or read-only")
         secret = None if self._secret is None else read_secret(self._secret)
-        return await backups.restore(
-            self._home, Path(file), secret, repair, self._wait, on_progress
-        )
+        present = Audience.of(self._load_settings())
+        restore = Restore(self._home, path_of(file), secret, repair, present)
+        return await restore.run(self._wait, on_progress)
 
     async def forget(self, feed: str, *, log: str | None = None) -> Forgotten:
         """Delete a feed with its logs, or one log, free the space, and end any request for it."""
         forgotten = await dropping.forget(self._writer, self._feed_key(feed, log))
         await self._budget.readmit()
         return forgotten
+
+    async def _blobs_in_memory(self) -> BlobsInMemory:
+        held = BlobsInMemory()
+        for digest in list(self._shelf.sizes):
+            if data := await self._shelf.read(digest, 0, -1):
+                held.write(digest, data)
+        return held
 
     async def _install(self, parts: Parts, stack: AsyncExitStack) -> None:
         await super()._install(parts, stack)

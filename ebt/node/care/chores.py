@@ -4,14 +4,15 @@ import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from ebt_node.storage import auditing
-from ebt_node.storage.auditing import Findings, Tick
-from ebt_node.storage.store import Store
+from ebt_node.errors import StorageError
+from ebt_node.storage import database
+from ebt_node.storage.auditing import Tick
+from ebt_node.storage.store import Store, to_the_end
 
 REPORT_SECONDS = 0.05
 
@@ -30,39 +31,61 @@ async def run(work: Callable[[Tick], Result], on_progress: Tick | None = None) -
             reported = time.monotonic()
             loop.call_soon_threadsafe(on_progress, done, total)
 
-    thread = ThreadPoolExecutor(1, "ebt-node-chore")
-    working = loop.run_in_executor(thread, work, tick)
-    thread.shutdown(wait=False)
-    try:
-        return await asyncio.shield(working)
-    finally:
-        cancelled.set()
-        await asyncio.gather(working, return_exceptions=True)
+    def start() -> Result:
+        database.abandoned.set(cancelled.is_set)
+        return work(tick)
+
+    with ThreadPoolExecutor(1, "ebt-node-chore") as thread:
+        working = loop.run_in_executor(thread, start)
+        try:
+            await asyncio.wait([working])
+        finally:
+            cancelled.set()
+            await to_the_end(asyncio.gather(working, return_exceptions=True))
+    return working.result()
 
 
-async def to_the_end(work: asyncio.Future[Result]) -> Result:
-    """Even if cancelled, this raises only once the work is over."""
-    try:
-        return await asyncio.shield(work)
-    finally:
-        await asyncio.wait([work])
-
-
-async def audit(store: Store, on_progress: Tick | None) -> Findings:
-    if (path := store.path) is not None:
-        return await run(lambda tick: auditing.audit_file(path, tick), on_progress)
-    return await on_copy(store, auditing.audit, on_progress)
-
-
-async def on_copy(
+async def on_store(
     store: Store, work: Callable[[sqlite3.Connection, Tick], Result], on_progress: Tick | None
 ) -> Result:
-    """A store in memory has only one connection, which the node cannot spare."""
-    image = await store.read(sqlite3.Connection.serialize)
+    """With a connection of its own. A store in memory cannot spare its one, so it is copied."""
+    path = store.path
+    image = await store.read(sqlite3.Connection.serialize) if path is None else b""
 
-    def on_image(tick: Tick) -> Result:
-        with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
-            db.deserialize(image)
+    def connected(tick: Tick) -> Result:
+        db = store.open_reader(path) if path else sqlite3.connect(":memory:", isolation_level=None)
+        with closing(db):
+            if image:
+                db.deserialize(image)
             return work(db, tick)
 
-    return await run(on_image, on_progress)
+    return await run(connected, on_progress)
+
+
+class Errands:
+    """Long calls on an open node, which end when it closes."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+        self._closed = False
+
+    async def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        if self._closed:
+            work.close()
+            raise StorageError("the node is closed; use it inside `async with Node(...)`")
+        task, caller = asyncio.create_task(work), asyncio.current_task()
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            if self._closed and caller is not None and not caller.cancelling():
+                raise StorageError("the node closed before this was done; do it again") from None
+            raise
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._running:
+            task.cancel()
+        if self._running:
+            await asyncio.wait(self._running)

@@ -1,5 +1,6 @@
 """Verifies a store, and repairs it: in a running node, or in a home that none can open."""
 
+import hashlib
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from ebt_node.errors import StorageError
 from ebt_node.node.care import chores, dropping
-from ebt_node.node.opening import OWNER, adopt, locked, open_home_readonly
+from ebt_node.node.opening import OWNER, adopt, locked
 from ebt_node.node.parts import Parts
+from ebt_node.node.pub.blobs.shelf import Shelf
 from ebt_node.storage import (
     auditing,
     copies,
@@ -23,10 +25,13 @@ from ebt_node.storage import (
     watermark,
 )
 from ebt_node.storage.auditing import Damage, Findings, Tick
-from ebt_node.storage.drafts import replacing
+from ebt_node.storage.backup_file import describe_blob
+from ebt_node.storage.blobs import BlobFolder
+from ebt_node.storage.drafts import draft_beside, replacing
 from ebt_node.storage.holds import Hold
 from ebt_node.storage.home import Home
 from ebt_node.storage.identity import read_secret
+from ebt_node.storage.store import to_the_end
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,14 +47,22 @@ class Verification:
     rescued: str | None = None
 
 
-async def verify_open(parts: Parts, repair: bool, on_progress: Tick | None) -> Verification:
-    found = await chores.audit(parts.store, on_progress)
+async def verify_open(
+    parts: Parts, shelf: Shelf, repair: bool, on_progress: Tick | None
+) -> Verification:
+    blobs: list[bytes] = []
+    if parts.home is None:
+        found = await chores.on_store(parts.store, auditing.audit, on_progress)
+    else:
+        found, blobs = await chores.run(partial(_audit, parts.home), on_progress)
     if not (repair and found.damage):
         return _report(found)
     if found.broken:
         raise StorageError(
             f"{found.damage[0]}; stop the node, then run `ebt-node verify --repair` again"
         )
+    for digest in blobs:
+        await shelf.remove(digest)
     own_id, safeguard = parts.identity.id, parts.safeguard
 
     def mended(cuts: list[mending.Cut]) -> None:
@@ -65,20 +78,15 @@ async def verify_open(parts: Parts, repair: bool, on_progress: Tick | None) -> V
         await parts.ledger.committer.flush()
         rescued = await parts.store.read(_rescue, parts.home, own_id, found)
         mend = partial(mending.mend, cuts=found.cuts, own_id=own_id)
-        await chores.to_the_end(parts.ledger.committer.submit(mend, mended))
+        await to_the_end(parts.ledger.committer.submit(mend, mended))
     return Verification(True, found.feeds, found.messages, found.damage, None, rescued)
 
 
 async def verify_closed(
     home: Home, repair: bool, wait: float, on_progress: Tick | None
 ) -> Verification:
-    try:
-        if not home.store.exists():
-            raise database.OutdatedStoreError
-        found = await chores.run(partial(auditing.audit_file, home.store), on_progress)
-    except database.OutdatedStoreError:
-        async with open_home_readonly(home, wait=wait):
-            return await verify_closed(home, repair, wait, on_progress)
+    home.check_store()
+    found, _ = await chores.run(partial(_audit, home), on_progress)
     if not (repair and found.damage):
         return _report(found)
     async with locked(home, wait):
@@ -121,14 +129,39 @@ def salvaged(source: Path, draft: Path, tick: Tick) -> Findings:
     return found
 
 
+def _audit(home: Home, tick: Tick) -> tuple[Findings, list[bytes]]:
+    """What is wrong in the store and the blobs, and the hashes of the damaged blobs."""
+    try:
+        found = auditing.audit_file(home.store, tick)
+    except database.OutdatedStoreError:
+        with closing(database.open_migrated_copy(home.store)) as db:
+            found = auditing.audit(db, tick)
+    files, damaged = list(BlobFolder(home.blobs).files()), []
+    for done, (digest, path) in enumerate(files):
+        tick(done, len(files))
+        try:
+            with path.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").digest() != digest:
+                    damaged.append(digest)
+        except FileNotFoundError:
+            continue  # It was removed meanwhile.
+        except OSError as error:
+            raise StorageError(f"cannot read {path}: {error.strerror}; check the disk") from None
+    causes = (f"{describe_blob(digest)} does not match its hash" for digest in damaged)
+    found.damage += (Damage(None, None, cause) for cause in causes)
+    return found, damaged
+
+
 def _repair(home: Home, tick: Tick) -> Verification:
     # Checked again, since a writer may have had its turn before we got the lock.
-    first = auditing.audit_file(home.store, tick)
+    first, blobs = _audit(home, tick)
     with database.explained(home.store):
+        for digest in blobs:
+            BlobFolder(home.blobs).remove(digest)
         if not first.broken:
             rescued = mend_file(home.store, home, first, is_copy=False)
             return Verification(True, first.feeds, first.messages, first.damage, None, rescued)
-        with copies.draft_beside(home.store) as draft:
+        with draft_beside(home.store) as draft:
             found = salvaged(home.store, draft, tick)
             rescued = mend_file(draft, home, found, is_copy=True)
             former = copies.swap(draft, home.store, "damaged")

@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-import os
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack
@@ -10,11 +9,15 @@ from pathlib import Path
 from typing import IO, cast
 
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
+from ebt_node.node import audience
+from ebt_node.node.care import chores
+from ebt_node.node.care.backups import audience_of
 from ebt_node.node.parts import Parts
 from ebt_node.storage import archive, ids, reading
-from ebt_node.storage.drafts import replacing
-from ebt_node.storage.records import Head
-from ebt_node.storage.store import Store
+from ebt_node.storage.auditing import Tick
+from ebt_node.storage.outputs import Kind, check_output, writing_to
+from ebt_node.storage.records import EMPTY, Head
+from ebt_node.storage.store import Store, to_the_end
 
 PAGE_RECORDS = 1000
 GZIP_LEVEL = 6
@@ -22,7 +25,7 @@ GZIP_LEVEL = 6
 
 async def export(
     parts: Parts,
-    output: str | os.PathLike[str] | IO[bytes],
+    output: Path | IO[bytes],
     authors: Sequence[str],
     on_progress: Callable[[int, int], object] | None,
 ) -> int:
@@ -30,27 +33,48 @@ async def export(
     done, total = 0, sum(head.messages for head in heads.values())
     try:
         with ExitStack() as stack:
-            if isinstance(output, str | os.PathLike):
-                path = Path(output)
-                if parts.home is not None and parts.home.owns(path):
-                    raise InvalidInputError(f"{path} is one of the home's own files; use another")
-                file = stack.enter_context(replacing(path))
-                if path.suffix == ".gz":
+            if isinstance(output, Path):
+                await check_target(parts.store, output)
+                mode = audience.output_mode(parts.home, audience_of(parts))
+                file = stack.enter_context(writing_to(output, mode))
+                if output.suffix == ".gz":
                     zipped = gzip.GzipFile("", "wb", GZIP_LEVEL, file)
                     file = cast(IO[bytes], stack.enter_context(zipped))
             else:
                 file = output
             async for count, chunk in chunks(parts.store, heads):
-                await asyncio.to_thread(file.write, chunk)
+                writing = asyncio.to_thread(file.write, chunk)
+                # A caller's pipe may never take it, and a draft must not be closed under it.
+                await (writing if file is output else to_the_end(writing))
                 done += count
                 if on_progress is not None:
                     on_progress(done, max(done, total))
     except BrokenPipeError:
         raise
     except OSError as error:
-        name = output if isinstance(output, str | os.PathLike) else "the archive"
-        raise StorageError(f"cannot write {name}: {error.strerror or error}") from None
+        raise StorageError(f"cannot write the archive: {error.strerror or error}") from None
     return done
+
+
+async def check_target(store: Store, path: Path) -> None:
+    """An archive may replace another only if the node could write all of that one again."""
+    heads = await store.read(reading.heads)
+
+    def check(tick: Tick) -> None:
+        if not check_output(path, may_replace=Kind.ARCHIVE):
+            return
+        for found in archive.read_archive(path):
+            tick(0, 1)
+            if isinstance(found, archive.Found):
+                head = heads.get(found.feed, EMPTY)
+                # A tail that is kept moves on, so only the loss of a feed's start counts.
+                if found.first > head.sequence or found.first == 1 < head.first:
+                    raise InvalidInputError(
+                        f"{path} holds message {found.first} of {found.feed}, which this node"
+                        " lacks; use another name, or delete it first"
+                    )
+
+    await chores.run(check)
 
 
 async def choose(store: Store, authors: Sequence[str]) -> dict[str, Head]:

@@ -1,6 +1,7 @@
 """Feeds in and out as NDJSON."""
 
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 from ebt_node.node.feeds import exporting
@@ -30,6 +31,12 @@ async def export_archive(
         done += count
         call.progress(done, max(done, total))
         yield chunk
+
+
+@operation(None, Needs.READER)
+async def check_archive_target(call: Call, file: str) -> None:
+    """Refuse a path at which an archive would replace what cannot be made again."""
+    await exporting.check_target(call.parts.store, Path(file))
 
 
 @operation("POST /api/import", Needs.WRITER)

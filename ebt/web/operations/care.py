@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import gettempdir
 from typing import Annotated, Any
 
 from ebt_node.node.care.backups import Backup
@@ -11,6 +11,8 @@ from ebt_node.node.care.dropping import Forgotten
 from ebt_node.node.care.explaining import Explanation
 from ebt_node.node.care.forks import Fork
 from ebt_node.node.care.verifying import Verification
+from ebt_node.storage import database
+from ebt_node.storage.drafts import draft_beside
 from ebt_node.web.operation import BODY, Call, Feed, Needs, operation
 
 CHUNK_BYTES = 256 << 10
@@ -40,22 +42,22 @@ async def check_fork(call: Call, fork: Annotated[dict[str, Any], BODY]) -> Fork:
 async def verify(
     call: Call, repair: Annotated[bool, "Drop what is damaged, and fetch it again."] = False
 ) -> Verification:
-    """Check every checksum, signature, chain, head and index of the store."""
+    """Check every checksum, signature, chain, head and index of the store, and every blob."""
     return await call.node.verify(repair=repair, on_progress=call.progress)
 
 
 @operation(None, Needs.READER)
 async def backup(call: Call, file: str) -> Backup:
-    """Copy the store to a file. The secret is not in it."""
+    """Copy the store, the blobs and the settings to a file. The secret is not in it."""
     return await call.node.backup(file, on_progress=call.progress)
 
 
 @operation("GET /api/backup", Needs.READER, media_type="application/vnd.sqlite3")
 async def download_backup(call: Call) -> AsyncIterator[bytes]:
-    """A copy of the store, as `ebt-node restore` takes it. The secret is not in it."""
+    """The store, the blobs and the settings, as `ebt-node restore` takes them, but no secret."""
     home = call.parts.home
-    with TemporaryDirectory(".part", ".backup-", home.path if home else None) as folder:
-        path = Path(folder, "backup")
+    folder = home.path if home else Path(gettempdir())
+    with database.explained(folder), draft_beside(folder / "backup") as path:
         await call.node.backup(path)
         with path.open("rb") as file:
             while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):

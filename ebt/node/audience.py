@@ -1,0 +1,113 @@
+"""Whom a node talks to: its network and its allow list. A copy of a node must be as closed.
+
+Those two can also be set by a flag, the environment or an argument, which no file shows. So the
+store remembers where they differed from `config.toml`.
+"""
+
+import json
+import os
+import sqlite3
+import tomllib
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
+from ebt_node.node import config
+from ebt_node.node.config import Config
+from ebt_node.storage import database, ids, reading, writing
+from ebt_node.storage.home import Home
+from ebt_node.storage.store import Store
+from ebt_node.storage.textfiles import read_text
+
+_OVERRIDES = "audience"
+
+
+@dataclass(frozen=True, slots=True)
+class Audience:
+    caps: str = ids.to_base64(MAIN_NETWORK)
+    # Sorted. None is everyone.
+    allow: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, settings: Config) -> "Audience":
+        allow = None if settings.allow is None else tuple(sorted(set(settings.allow)))
+        return cls(ids.to_base64(parse_caps(settings.caps)), allow)
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> "Audience":
+        """From settings that have not been checked yet."""
+        given = {name: values[name] for name in ("caps", "allow") if values.get(name) is not None}
+        return cls.of(config.section(Config, given))
+
+    @classmethod
+    def in_config(cls, text: str) -> "Audience":
+        try:
+            return cls.read(tomllib.loads(text))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InvalidInputError(f"config.toml is not valid TOML: {error}") from None
+
+    @property
+    def is_private(self) -> bool:
+        return parse_caps(self.caps) != MAIN_NETWORK
+
+    def within(self, other: "Audience") -> "Audience":
+        """No more open than either. Of two private networks, this one's is taken."""
+        allow = self.allow if other.allow is None else other.allow
+        if self.allow is not None and allow is not None:
+            allow = tuple(sorted(set(self.allow) & set(allow)))
+        return Audience(self.caps if self.is_private else other.caps, allow)
+
+    def beyond(self, other: "Audience") -> dict[str, Any]:
+        """The settings that would turn `other` into this."""
+        return {key: value for key, value in asdict(self).items() if value != getattr(other, key)}
+
+
+def config_text(home: Home | None) -> str:
+    return read_text(home.config) if home is not None and os.path.exists(home.config) else ""
+
+
+async def remember(store: Store, home: Home, settings: Config) -> None:
+    """A node that listens says anew how closed it is. Any other can only add to that."""
+    now = Audience.of(settings).beyond(Audience.in_config(config_text(home)))
+    before = await store.read(overrides)
+    if not (settings.listen or settings.libp2p):
+        now |= before
+    if json.dumps(now, sort_keys=True) != json.dumps(before, sort_keys=True):
+        await store.write(writing.set_meta, _OVERRIDES, json.dumps(now))
+
+
+def overrides(db: sqlite3.Connection) -> dict[str, Any]:
+    try:
+        stored = json.loads(reading.meta(db, _OVERRIDES) or "{}")
+        return {key: value for key, value in asdict(Audience.read(stored)).items() if key in stored}
+    except (ValueError, TypeError, AttributeError):
+        return {"allow": ()}  # It is damaged, so nobody is known to have been let in.
+
+
+def forget_overrides(db: sqlite3.Connection) -> None:
+    db.execute("DELETE FROM meta WHERE key = ?", (_OVERRIDES,))
+
+
+def effective(
+    text: str, remembered: Mapping[str, Any], present: Audience | None = None
+) -> Audience:
+    """That of a node with this config and these overrides, which is now opened with `present`."""
+    filed = Audience.in_config(text)
+    given = {} if present is None else present.beyond(filed)
+    last, now = (
+        replace(filed, **{**a, **b}) for a, b in ((given, remembered), (remembered, given))
+    )
+    found = last.within(now)
+    return found if found.is_private else replace(found, caps=filed.caps)
+
+
+def output_mode(home: Home | None, present: Audience) -> int:
+    """The permissions for a file of this node's data: its owner's alone, unless it is public."""
+    is_public = present == Audience()
+    if is_public and home is not None:
+        with database.explained(home.store), closing(database.connect_existing(home.store)) as db:
+            is_public = effective(config_text(home), overrides(db)) == Audience()
+    return 0o666 if is_public else 0o600

@@ -1,0 +1,61 @@
+"""What a restore keeps of the store that it replaces, since forgetting it would do harm."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ebt_node.storage import database, holds, invites, peers, reading
+
+
+def carry_over(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """`former` may be damaged or of an older version. `restored` is in a transaction."""
+    for carry in (_heads, _holds, _invites, _addresses):
+        with as_far_as_readable():
+            carry(former, restored, owner)
+
+
+@contextmanager
+def as_far_as_readable() -> Iterator[None]:
+    """Damage ends the block quietly. A full or failing disk does not."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        if not (database.is_damage(error) or isinstance(error, sqlite3.IntegrityError)):
+            raise
+    except (ValueError, TypeError, AttributeError):
+        return
+
+
+def _heads(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """What the key has signed since the backup must not be signed over."""
+    for feed, sequence in holds.own_heads(former, owner).items():
+        holds.place(restored, feed, sequence)
+
+
+def _holds(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    known = holds.load(restored)
+    for feed, held in holds.load(former).items():
+        known[feed] = held._replace(floor=max(held.floor, known.get(feed, held).floor))
+    holds.save(restored, known)
+
+
+def _invites(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """One that was revoked or used up stays so."""
+    for invite in invites.everything(former):
+        restored.execute(
+            "INSERT INTO invites (key, uses, used, expires, note) VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT (key) DO UPDATE"
+            " SET uses = min(uses, excluded.uses), used = max(used, excluded.used)",
+            (invite.id, invite.uses, invite.used, invite.expires, invite.note),
+        )
+    members = [(feed,) for feed in invites.invited(former)]
+    restored.executemany("INSERT OR IGNORE INTO invited (feed) VALUES (?)", members)
+
+
+def _addresses(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """The store that a backup was made from also knows whom it has stopped dialling since."""
+    is_origin = reading.meta(former, "store_id") == reading.meta(restored, "store_id")
+    dialled = {peer.id for peer in peers.known(restored) if peer.address is not None}
+    for peer in peers.known(former):
+        if peer.address is not None or (is_origin and peer.id in dialled):
+            peers.set_address(restored, peer.id, peer.address)
