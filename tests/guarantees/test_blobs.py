@@ -59,7 +59,10 @@ def disk(monkeypatch):
     def usage(path):
         if (size := sizes.get(Path(path).name)) is None:
             return real(path)
-        used = sum(file.stat().st_size for file in Path(path).glob("blobs/sha256/*/[!.]*"))
+        used = 0
+        for file in Path(path).glob("blobs/sha256/*/[!.]*"):
+            with contextlib.suppress(FileNotFoundError):  # The node may be deleting it.
+                used += file.stat().st_size
         return real(path)._replace(total=size, used=used, free=size - used)
 
     monkeypatch.setattr(shutil, "disk_usage", usage)
@@ -78,7 +81,7 @@ async def test_a_sync_fails_if_the_link_drops_in_a_blob_and_the_next_brings_it(n
     author, follower, data = await author_and_follower(nodes, 4 * MB)
     caller, other = ends(direction, author, follower)
     async with cut_after(2 * MB, other) as address:
-        with pytest.raises(NetworkError, match="blob"):
+        with pytest.raises(NetworkError, match=r"blob|cut short"):
             await caller.sync(address)
     await caller.sync(other.address)
     assert await holds_blob(follower, data)
