@@ -8,34 +8,23 @@
 // --room  be ssb-room instead, and print its open invite
 
 const fs = require('fs')
-const net = require('net')
 const path = require('path')
 const { parseArgs, promisify } = require('util')
 const SecretStack = require('secret-stack')
 const ssbKeys = require('ssb-keys')
-const { lines, sleep } = require('../ssb/common')
+const { sleep } = require('../ssb/common')
+const { answer, freePort } = require('../ssb/driven')
 
 const LOOPBACK = '127.0.0.1'
 const APP = ['ssb-db2', 'ssb-db2/compat', 'ssb-db2/compat/publish', 'ssb-ebt', 'ssb-conn', 'ssb-invite-client']
 const ROOM = ['ssb-conn', 'ssb-room/invite', 'ssb-room/tunnel/server']
-
-console.log = console.error // stdout is reserved for answers
-const print = (value) => process.stdout.write(JSON.stringify(value) + '\n')
-
-async function freePort() {
-  const probe = net.createServer()
-  await new Promise((resolve) => probe.listen(0, LOOPBACK, resolve))
-  const { port } = probe.address()
-  await new Promise((resolve) => probe.close(resolve))
-  return port
-}
 
 async function start({ dir, room }) {
   fs.mkdirSync(dir, { recursive: true })
   const caps = { shs: require('ssb-caps').shs }
   const stack = SecretStack({ caps })
   for (const name of room ? ROOM : APP) stack.use(require(name))
-  const place = { host: LOOPBACK, port: await freePort(), scope: ['device', 'public'], transform: 'shs' }
+  const place = { host: LOOPBACK, port: await freePort(LOOPBACK), scope: ['device', 'public'], transform: 'shs' }
   const ssb = stack({
     path: path.resolve(dir),
     keys: ssbKeys.loadOrCreateSync(path.join(dir, 'secret')),
@@ -72,22 +61,7 @@ function makeCommands(ssb) {
 async function main() {
   const { values: flags } = parseArgs({ options: { dir: { type: 'string' }, room: { type: 'boolean' } } })
   const ssb = await start(flags)
-  const commands = makeCommands(ssb)
-  print({ id: ssb.id, invite: flags.room ? ssb.invite.get() : null })
-  for await (const line of lines(process.stdin)) {
-    try {
-      const request = JSON.parse(line)
-      print({ ok: true, ...(await commands[request.cmd](request)) })
-    } catch (err) {
-      print({ ok: false, error: err.message || String(err) })
-    }
-  }
+  await answer({ id: ssb.id, invite: flags.room ? ssb.invite.get() : null }, makeCommands(ssb))
 }
 
-main().then(
-  () => process.stdout.write('', () => process.exit(0)),
-  (err) => {
-    console.error(err)
-    process.exit(1)
-  }
-)
+main()

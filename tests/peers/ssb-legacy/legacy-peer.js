@@ -7,18 +7,16 @@
 //
 // --lan  listen on HOST and run ssb-lan, which broadcasts: use it only in a network namespace
 
-const net = require('net')
 const path = require('path')
 const { parseArgs, promisify } = require('util')
 const pull = require('pull-stream')
 const SecretStack = require('secret-stack')
 const ssbKeys = require('ssb-keys')
-const { lines, sleep } = require('../ssb/common')
+const { sleep } = require('../ssb/common')
+const { answer, freePort } = require('../ssb/driven')
 
 const LOOPBACK = '127.0.0.1'
 
-console.log = console.error // stdout is reserved for answers
-const print = (value) => process.stdout.write(JSON.stringify(value) + '\n')
 const collect = (source) =>
   new Promise((resolve, reject) => pull(source, pull.collect((err, all) => (err ? reject(err) : resolve(all)))))
 
@@ -37,14 +35,6 @@ const friends = {
       collect(ssb.createHistoryStream({ id: source, keys: false })).then((all) => cb(null, all.some(follows)), cb)
     },
   }),
-}
-
-async function freePort(host) {
-  const probe = net.createServer()
-  await new Promise((resolve) => probe.listen(0, host, resolve))
-  const { port } = probe.address()
-  await new Promise((resolve) => probe.close(resolve))
-  return port
 }
 
 async function startPeer({ dir, lan }) {
@@ -125,22 +115,7 @@ function makeCommands(ssb) {
 async function main() {
   const { values: flags } = parseArgs({ options: { dir: { type: 'string' }, lan: { type: 'string' } } })
   const ssb = await startPeer(flags)
-  const commands = makeCommands(ssb)
-  print({ id: ssb.id, address: ssb.getAddress('device') })
-  for await (const line of lines(process.stdin)) {
-    try {
-      const request = JSON.parse(line)
-      print({ ok: true, ...(await commands[request.cmd](request)) })
-    } catch (err) {
-      print({ ok: false, error: err.message || String(err) })
-    }
-  }
+  await answer({ id: ssb.id, address: ssb.getAddress('device') }, makeCommands(ssb))
 }
 
-main().then(
-  () => process.stdout.write('', () => process.exit(0)),
-  (err) => {
-    console.error(err)
-    process.exit(1)
-  }
-)
+main()
