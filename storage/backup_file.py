@@ -29,6 +29,7 @@ class Label(NamedTuple):
 
 def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: Tick) -> int:
     """Returns how many there are. Only one is in memory at a time."""
+    db.execute("DROP TABLE IF EXISTS backup_blobs")  # The store may be a backup, copied by hand.
     db.execute("CREATE TABLE backup_blobs (hash BLOB NOT NULL UNIQUE, data BLOB NOT NULL)")
     digests, added = sorted(blobs.sizes()), 0
     for done, digest in enumerate(digests):

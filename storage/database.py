@@ -101,13 +101,14 @@ def connect_existing(path: Path) -> sqlite3.Connection:
 
 def open_migrated_copy(path: Path) -> sqlite3.Connection:
     """Read an older store that cannot be written. The copy is a nameless temporary file."""
-    db = sqlite3.connect("", isolation_level=None)
-    with _closed_on_error(db), explained(path), closing(connect_existing(path)) as source:
-        with explained(f"{path}, which is of an older version and was being copied to TMPDIR"):
-            with snapshot(source):
-                version = schema.version_of(source, str(path))
-                source.backup(db)
-            schema.migrate(db, version)
+    db = _Frozen("", isolation_level=None)
+    _heed_cancelling(db)
+    with _closed_on_error(db), explained(f"{path}, of an older version, or its copy in TMPDIR"):
+        with closing(connect_existing(path)) as source, snapshot(source):
+            version = schema.version_of(source, str(path))
+            source.backup(db)
+        db.watch(path)
+        schema.migrate(db, version)
         db.execute("PRAGMA query_only = ON")
     return db
 
@@ -166,7 +167,7 @@ def snapshot(db: sqlite3.Connection) -> Iterator[None]:
         yield
     finally:
         db.rollback()
-        if isinstance(db, _Unlocked):
+        if isinstance(db, _Frozen):
             db.check_unchanged()
 
 
@@ -197,7 +198,7 @@ def _connect_without_writing(path: Path) -> sqlite3.Connection:
     if not (wal.exists() and wal.stat().st_size):
         return _Unlocked(path, "mode=ro&immutable=1")
     # A crash has left commits in the log. Both of these ways index it in memory.
-    if os.access(wal, os.W_OK) or os.access(wal.parent, os.W_OK):
+    if os.path.exists(f"{path.resolve()}-shm") or os.access(wal.parent, os.W_OK):
         return _connect(path, "mode=ro&readonly_shm=1")
     # With no locks it would delete the log as it closes, so this is only for where it cannot.
     db = _Unlocked(path, f"mode=ro&vfs={'win32' if os.name == 'nt' else 'unix'}-none")
@@ -205,22 +206,29 @@ def _connect_without_writing(path: Path) -> sqlite3.Connection:
     return db
 
 
-class _Unlocked(locks.Connection):
-    """Reads a store without SQLite's locks, so it must notice by itself if a writer comes."""
+class _Frozen(sqlite3.Connection):
+    """Cannot see a store's later commits, so it fails once there are any."""
 
-    def __init__(self, path: Path, query: str) -> None:
-        self._path = path.resolve()
-        self._opened_at = self._state()
-        super().__init__(path, query, isolation_level=None)
-        _heed_cancelling(self)
+    def watch(self, path: Path) -> None:
+        self._files = path.resolve(), Path(f"{path.resolve()}-wal")
+        self._first_state = self._state()
 
     def check_unchanged(self) -> None:
-        if self._state() != self._opened_at:
-            raise StorageError(f"the store {self._path} changed while it was read; try again")
+        if self._state() != self._first_state:
+            raise StorageError(f"the store {self._files[0]} changed while it was read; try again")
 
     def _state(self) -> list[tuple[int, int]]:
-        files = (file.stat() for file in (self._path, Path(f"{self._path}-wal")) if file.exists())
+        files = (file.stat() for file in self._files if file.exists())
         return [(file.st_size, file.st_mtime_ns) for file in files if file.st_size]
+
+
+class _Unlocked(locks.Connection, _Frozen):
+    """Reads a store without SQLite's locks."""
+
+    def __init__(self, path: Path, query: str) -> None:
+        self.watch(path)
+        super().__init__(path, query, isolation_level=None)
+        _heed_cancelling(self)
 
 
 def _code(error: Exception) -> int:

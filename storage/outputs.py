@@ -62,6 +62,7 @@ def writing_to(path: Path, mode: int) -> Iterator[IO[bytes]]:
 def kind_of(path: Path) -> Kind | None:
     """Told from the content. Raises OSError."""
     refuse_open_store(path)
+    path = path.absolute()  # To the readers below, "-" is standard input.
     with path.open("rb") as file:
         start = file.read(_LARGEST_SECRET_BYTES)
     if start.startswith(_SQLITE_MAGIC):
@@ -72,6 +73,6 @@ def kind_of(path: Path) -> Kind | None:
             read_secret(path)
             return Kind.SECRET
     with suppress(InvalidInputError), closing(archive.read_archive(path)) as records:
-        if isinstance(next(records, None), archive.Found):
+        if any(isinstance(record, archive.Found) for record in records):
             return Kind.ARCHIVE
     return None

@@ -1,8 +1,8 @@
 """Feeds in and out as files."""
 
 import gzip
+import os
 from contextlib import ExitStack
-from pathlib import Path
 
 import click
 
@@ -23,7 +23,7 @@ def export(app: App, feeds: tuple[str, ...], output: str) -> None:
     """Write feeds with their logs, or all that is held, as NDJSON."""
     records = 0
     if output != "-":
-        app.call(archives.check_archive_target, file=str(Path(output).absolute()))
+        app.call(archives.check_archive_target, file=os.path.realpath(output))
     with ExitStack() as stack:
         file = stack.enter_context(files.target(output, app.home, may_replace=Kind.ARCHIVE))
         write, on_screen = file.write, file.isatty()

@@ -1,9 +1,9 @@
 """Checking, explaining and mending what the node holds."""
 
+import os
 import re
 import time
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
@@ -96,7 +96,7 @@ def backup(app: App, file: str) -> None:
     if file == "-":
         raise click.UsageError("A backup cannot go to a pipe; name a file.")
     with app.out.progress("Copying"):
-        done = app.call(care.backup, file=str(Path(file).absolute()))
+        done = app.call(care.backup, file=os.path.realpath(file))
     app.out.result(done, f"Wrote {_contents(done)} to {file} ({size(done['bytes'])}).")
     app.out.note(f"The secret is not in the backup: keep a copy of {app.home.secret} too.")
 

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from ebt_node.errors import EbtError, HomeBusyError, StorageError
-from ebt_node.storage import drafts, holds, reading, watermark, writing
+from ebt_node.storage import drafts, holds, peers, reading, watermark, writing
 from ebt_node.storage.database import OutdatedStoreError
 from ebt_node.storage.home import Home, HomeLock
 from ebt_node.storage.identity import Identity, read_secret, write_secret
@@ -82,18 +82,21 @@ async def open_home(
             yield Opened(await _create_identity(home, store), store, created=True)
         except EbtError:
             if is_new and home is not None and not home.blobs.exists():
-                is_unused = not await store.read(reading.last_arrival)
+                is_unused = await store.read(_is_unused)
             raise
 
 
 @asynccontextmanager
 async def open_home_readonly(home: Home, *, wait: float = 0) -> AsyncIterator[Opened]:
     """Makes no home, and takes no lock unless the store must first be migrated."""
+    if not (os.path.exists(home.store) and os.path.exists(home.secret)) and home.has_writer():
+        async with locked(home, wait):
+            pass  # That writer was making the home.
     home.check_store()
     try:
         store = await Store.open_readonly(home.store)
     except OutdatedStoreError:
-        is_migrated = await migrate(home, wait)
+        is_migrated = await _migrate(home, wait)
         store = await (Store.open_readonly if is_migrated else Store.open_outdated)(home.store)
     try:
         if not os.path.exists(home.secret):
@@ -103,11 +106,13 @@ async def open_home_readonly(home: Home, *, wait: float = 0) -> AsyncIterator[Op
         await store.close()
 
 
-async def migrate(home: Home, wait: float) -> bool:
-    """False if the home cannot be written now: it is read-only, full, or held by an older node."""
+async def _migrate(home: Home, wait: float) -> bool:
+    """False if the home cannot be written, since its disk is read-only or full."""
     try:
         async with locked(home, wait):
             await (await Store.open(home.store)).close()
+    except HomeBusyError:
+        raise
     except StorageError:
         return False
     return True
@@ -132,6 +137,10 @@ async def _create_identity(home: Home | None, store: Store) -> Identity:
     if home is not None:
         write_secret(home.secret, identity)
     return identity
+
+
+def _is_unused(db: sqlite3.Connection) -> bool:
+    return not (reading.last_arrival(db) or peers.known(db))
 
 
 def _missing_secret(home: Home, owner: str | None) -> StorageError:

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError, StorageError
@@ -60,7 +60,8 @@ async def backup(parts: Parts, blobs: BlobFiles, path: Path, on_progress: Tick |
 
 def audience_of(parts: Parts) -> Audience:
     """As it is now, since a running node can be given another allow list."""
-    return Audience.read({"caps": parts.config.caps, "allow": parts.connections.allow})
+    allow = parts.connections.allow
+    return Audience.of(replace(parts.config, allow=None if allow is None else tuple(allow)))
 
 
 def _complete(

@@ -63,7 +63,7 @@ async def check_target(store: Store, path: Path) -> None:
     def check(tick: Tick) -> None:
         if not check_output(path, may_replace=Kind.ARCHIVE):
             return
-        for found in archive.read_archive(path):
+        for found in archive.read_archive(path.absolute()):
             tick(0, 1)
             if isinstance(found, archive.Found):
                 head = heads.get(found.feed, EMPTY)
