@@ -144,6 +144,19 @@ async def test_a_restore_in_place_keeps_what_was_closed_and_dialled_since(tmp_pa
     assert settings_in(tmp_path / "ann") == {"allow": [cat.id]}
 
 
+async def test_a_member_who_was_put_out_since_the_backup_stays_out(tmp_path):
+    async with Node(None, redial=False) as guest:
+        async with Node(tmp_path / "ann", listen=ANYWHERE, allow=[]) as ann:
+            await guest.use_invite(await ann.create_invite())
+            await ann.backup(tmp_path / "backup")
+            await guest.disconnect(ann.id)
+            await ann.unfollow(guest.id)
+        await restore(tmp_path, "ann")
+        async with Node(tmp_path / "ann", listen=ANYWHERE) as ann:
+            with pytest.raises(NetworkError):
+                await guest.connect(ann.address)
+
+
 @pytest.mark.parametrize("harm", ["a flipped bit", "a lost end"])
 async def test_a_damaged_blob_is_never_restored(tmp_path, harm):
     blob = await backed_up(tmp_path, caps=CAPS)

@@ -4,12 +4,13 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ebt_node.storage import database, holds, invites, peers, reading
+from ebt_node.storage import database, holds, invites, peers, reading, statements
+from ebt_node.storage.statements import FOLLOW
 
 
 def carry_over(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
     """`former` may be damaged or of an older version. `restored` is in a transaction."""
-    for carry in (_heads, _holds, _invites, _addresses):
+    for carry in (_heads, _holds, _invites, _members, _addresses):
         with as_far_as_readable():
             carry(former, restored, owner)
 
@@ -48,8 +49,15 @@ def _invites(former: sqlite3.Connection, restored: sqlite3.Connection, owner: st
             " SET uses = min(uses, excluded.uses), used = max(used, excluded.used)",
             (invite.id, invite.uses, invite.used, invite.expires, invite.note),
         )
+
+
+def _members(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """Whoever came in by an invite, and has been unfollowed since the backup, stays out."""
     members = [(feed,) for feed in invites.invited(former)]
     restored.executemany("INSERT OR IGNORE INTO invited (feed) VALUES (?)", members)
+    if reading.head(former, owner).sequence > reading.head(restored, owner).sequence:
+        gone = [row for row in members if statements.edge(former, owner, *row) != FOLLOW]
+        restored.executemany("DELETE FROM invited WHERE feed = ?", gone)
 
 
 def _addresses(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
