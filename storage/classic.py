@@ -23,6 +23,8 @@ MIN_TYPE_LENGTH = 3
 MAX_TYPE_LENGTH = 52
 # Room for the longest message with every character written as a six-byte escape.
 MAX_BODY_BYTES = 64 * 1024
+# Kuska, the library under solar, panics on a message that is indented more than 20 times.
+MAX_CONTENT_NESTING = 19
 
 _FIELD_ORDERS = (
     ["previous", "sequence", "author", "timestamp", "hash", "content", "signature"],
@@ -215,15 +217,36 @@ def _content(value: dict[str, Any]) -> dict[str, Any] | None:
     raise _bad_content()
 
 
-def _check_portable(value: object) -> None:
-    """ssb-db2 rewrites these as it stores them, which breaks the feed for everyone downstream."""
+def _check_portable(content: object) -> None:
+    """Refuse what is valid, and would still stop the feed for good at some other SSB program."""
+    _check_storable(content, MAX_CONTENT_NESTING)
+    # go-ssb and scuttlego count bytes, and take the key in any case.
+    for key, kind in content.items() if isinstance(content, dict) else ():
+        if key.lower() == "type" and not _is_short_text(kind):
+            raise InvalidMessageError(
+                f'the content needs a "{key}" of {MIN_TYPE_LENGTH} to {MAX_TYPE_LENGTH} characters,'
+                f' such as "post", in at most {MAX_TYPE_LENGTH} bytes of UTF-8'
+            )
+
+
+def _is_short_text(kind: object) -> bool:
+    return isinstance(kind, str) and MIN_TYPE_LENGTH <= len(kind.encode()) <= MAX_TYPE_LENGTH
+
+
+def _check_storable(value: object, levels: int) -> None:
+    """ssb-db2 rewrites most of these as it stores them, which breaks the feed downstream."""
     if isinstance(value, dict):
         if "__proto__" in value:
             raise InvalidInputError('other SSB peers drop the key "__proto__"; rename it')
         value = [*value, *value.values()]
     if isinstance(value, list | tuple):
+        if value and not levels:
+            raise InvalidInputError(
+                f"other SSB peers cannot read content nested more than {MAX_CONTENT_NESTING}"
+                " levels deep; flatten it"
+            )
         for item in value:
-            _check_portable(item)
+            _check_storable(item, levels - 1)
     elif type(value) is int and abs(value) > canonical.MAX_SAFE_INTEGER:
         if float(value) != value and canonical.compact(value) != b"%d" % value:
             raise InvalidInputError(f"SSB would round the number {value}; write it as text")

@@ -90,7 +90,8 @@ class Calls:
         return stream
 
     def on_run(self, run: Run) -> None:
-        if run.flags & STREAM:
+        # scuttlego sets the stream flag on every error, also on the answer to a call.
+        if run.flags & STREAM and -run.number not in self._answers:
             self._on_stream_packets(run)
             if self._link.inbox_full:
                 self._release_starts()

@@ -221,7 +221,8 @@ def encode_error(message: str) -> bytes:
 def decode_error(name: str, packet: Packet) -> RemoteError:
     """The peer's words, as one short line that is safe to print."""
     error = packet.json() if packet.kind is BodyKind.JSON else packet.body.decode(errors="replace")
-    message = error.get("message") if isinstance(error, dict) else error
+    # scuttlego calls the field "error".
+    message = error.get("message", error.get("error")) if isinstance(error, dict) else error
     if not isinstance(message, str) or not message:
         message = "no reason given"
     line = "".join(char if char.isprintable() else " " for char in message[:MAX_QUOTED_CHARS])

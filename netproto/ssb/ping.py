@@ -29,16 +29,20 @@ async def answer_pings(stream: Stream, args: list[Any]) -> None:
 
 
 async def keep_alive(connection: Connection, interval: float) -> None:
-    """Ping until the connection ends. Returns early if the peer does not take pings."""
+    """Ping until the connection ends. Only a peer that has answered once must answer again."""
     stream = connection.open(PING, {"timeout": round(interval * 1000)})
     try:
         with contextlib.suppress(NetworkError):
-            while not stream.ended:
+            # Solar neither answers nor refuses. Its pings still make TCP find a dead link.
+            _send_time(stream)
+            while not await _hear(stream, interval) and not stream.ended:
                 _send_time(stream)
-                await _await_answer(connection, stream, interval)
+            while not stream.ended:
                 # Some peers only ever answer, so their turn is not awaited for long.
                 if await _hear(stream, 2 * interval):
                     await _answer_until_our_turn(stream, interval)
+                _send_time(stream)
+                await _await_answer(connection, stream, interval)
     finally:
         stream.end()
 

@@ -20,6 +20,14 @@ async def pinged(**limits):
     return peer
 
 
+async def pinged_again(**limits):
+    """It answered the first ping, and the second has just come."""
+    peer = await pinged(**limits)
+    peer.say(-1, DATA, 1)
+    assert await pings_within(peer, 20) == 1
+    return peer
+
+
 async def pings_within(peer, seconds):
     await pass_time(seconds)
     return len(await peer.heard())
@@ -63,8 +71,14 @@ async def test_a_refusal_ends_the_pings_quietly():
     assert not peer.connection.closed
 
 
-async def test_a_half_open_connection_is_closed():
+async def test_a_peer_that_ignores_pings_is_kept_and_pinged():
     peer = await pinged()
+    assert await pings_within(peer, 60) == 6
+    assert not peer.connection.closed
+
+
+async def test_a_half_open_connection_is_closed():
+    peer = await pinged_again()
     await pass_time(19)
     assert not peer.connection.closed
     await pass_time(1)
@@ -74,7 +88,7 @@ async def test_a_half_open_connection_is_closed():
 
 @pytest.mark.parametrize("excuse", ["it is sending", "we have paused", "a backlog is ahead"])
 async def test_a_late_answer_is_excused_when(excuse):
-    peer = await pinged(inbox_bytes=1000)
+    peer = await pinged_again(inbox_bytes=1000)
     stream = peer.connection.open("s")
     if excuse == "we have paused":
         peer.say(-2, BYTES, bytes(2000))
