@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ebt_node.errors import (
     EbtError,
+    GapError,
     HomeBusyError,
     InvalidInputError,
     InvalidMessageError,
@@ -26,6 +27,7 @@ __all__ = [  # noqa: F405
     "Explanation",
     "Forgotten",
     "Fork",
+    "GapError",
     "HomeBusyError",
     "ImportResult",
     "InvalidInputError",

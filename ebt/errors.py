@@ -29,6 +29,22 @@ class NotFoundError(EbtError, LookupError):
     """The node does not hold what was asked for."""
 
 
+class GapError(NotFoundError):
+    """Entries were dropped to save room, as `keep` does, before a reader came to them."""
+
+    def __init__(self, feed: str, last: int, cursor: str | None = None) -> None:
+        super().__init__(feed, last, cursor)
+        # The feed or log, the last sequence that is gone, and for `changes` where to go on from.
+        self.feed, self.last, self.cursor = feed, last, cursor
+
+    def __str__(self) -> str:
+        place = f"sequence {self.last + 1}" if self.cursor is None else f"the cursor {self.cursor}"
+        return (
+            f"part of {self.feed}, up to sequence {self.last}, was dropped before it was read;"
+            f" go on from {place}, and raise `keep` or `disk_budget` to hold more"
+        )
+
+
 class NetworkError(EbtError):
     """A connection could not be made, or ended before its work was done."""
 

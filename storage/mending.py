@@ -6,8 +6,20 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from ebt_node.errors import InvalidMessageError
-from ebt_node.storage import archive, forks, holds, ids, lookup, reading, statements, writing
+from ebt_node.storage import (
+    archive,
+    forks,
+    gaps,
+    holds,
+    ids,
+    kept_blocks,
+    lookup,
+    reading,
+    statements,
+    writing,
+)
 from ebt_node.storage.classic import CLASSIC
+from ebt_node.storage.kept_blocks import KeptBlock
 from ebt_node.storage.records import MAX_SEQUENCE, Head
 
 # A checkpoint waits this long for readers, and then leaves the rest to a later one.
@@ -22,13 +34,15 @@ class Cut(NamedTuple):
     head: Head
     # The follows and blocks that are left.
     edges: dict[str, int]
+    kept_blocks: list[KeptBlock]
 
 
 def cut(db: sqlite3.Connection, feed: str, last_good: int = 0) -> Cut:
     had = reading.head(db, feed).sequence
     head = writing.truncate(db, feed, last_good)
     is_sane = type(had) is int and 0 <= had <= MAX_SEQUENCE
-    return Cut(feed, had if is_sane else 0, head, statements.stored(db, feed).edges)
+    edges = statements.stored(db, feed).edges
+    return Cut(feed, had if is_sane else 0, head, edges, kept_blocks.load(db, feed))
 
 
 def mend(db: sqlite3.Connection, cuts: Mapping[str, int], own_id: str) -> list[Cut]:
@@ -67,6 +81,7 @@ def forget(db: sqlite3.Connection, feeds: Iterable[str]) -> list[Cut]:
         made.append(cut(db, feed))
         writing.request(db, [feed], None)
         forks.discard(db, feed)
+        gaps.clear(db, feed)
         db.execute("DELETE FROM peer_errors WHERE feed = ?", (feed,))
     lookup.reset(db)
     return made

@@ -53,9 +53,12 @@ def read(records: Sequence[Record], found: Mentions) -> Mentions:
 
 def stored(db: sqlite3.Connection, feed: str) -> Mentions:
     """All that the indexes hold of one feed."""
+    return Mentions(dict.fromkeys(blobs_named_by(db, [feed])), stored_pubs(db, feed))
+
+
+def stored_pubs(db: sqlite3.Connection, feed: str) -> dict[str, tuple[str, int]]:
     query = "SELECT pub, host, port FROM named_pubs JOIN feeds ON id = author WHERE key = ?"
-    places = {pub: (host, port) for pub, host, port in db.execute(query, (feed,))}
-    return Mentions(dict.fromkeys(blobs_named_by(db, [feed])), places)
+    return {pub: (host, port) for pub, host, port in db.execute(query, (feed,))}
 
 
 def blobs_named_by(db: sqlite3.Connection, feeds: Iterable[str]) -> Iterable[bytes]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ebt_node.storage import forks
+from ebt_node.storage import forks, ids
 
 # Anyone can connect under a new key, so only the latest of the peers that we do not dial are kept.
 MAX_REMEMBERED_VISITORS = 2_000
@@ -40,6 +40,17 @@ class Sighting(NamedTuple):
     seen: float
     level: float | None
     full_clock: float | None
+    # Where its copy starts, for those logs of `clock` that it does not hold from 1.
+    firsts: Mapping[str, int]
+
+
+class Tail(NamedTuple):
+    """A peer's copy of a log that lacks the start."""
+
+    peer: str
+    feed: str
+    first: int
+    last: int
 
 
 def known(db: sqlite3.Connection) -> list[KnownPeer]:
@@ -75,6 +86,30 @@ def holders(db: sqlite3.Connection, feed: str) -> dict[str, int]:
     return dict(db.execute(query, (feed,)))
 
 
+def holders_of(db: sqlite3.Connection, feed: str, sequence: int) -> dict[str, int]:
+    """As `holders`, for the peers whose copy included this sequence when they last spoke of it."""
+    query = (
+        "SELECT peers.key, first FROM peer_tails JOIN peers ON peers.id = peer"
+        " WHERE feed = (SELECT id FROM feeds WHERE key = ?)"
+    )
+    firsts = dict(db.execute(query, (feed,)))
+    # Where the start is not known, only the last entry is sure.
+    held = holders(db, feed).items()
+    return {peer: last for peer, last in held if (firsts.get(peer, 1) or last) <= sequence <= last}
+
+
+def tails_out_of_reach(db: sqlite3.Connection) -> list[Tail]:
+    """The copies that start too late to go on from ours, of the logs that have no window here."""
+    rows = db.execute(
+        "SELECT peers.key, feeds.key, tail.first, clock.sequence FROM peer_tails AS tail"
+        " CROSS JOIN feeds ON feeds.id = tail.feed"
+        " CROSS JOIN peer_clocks AS clock ON (clock.peer, clock.feed) = (tail.peer, tail.feed)"
+        " CROSS JOIN peers ON peers.id = tail.peer"
+        " WHERE NOT keep AND tail.first > iif(feeds.first > 1, 0, feeds.sequence) + 1"
+    )
+    return [Tail(*row) for row in rows]
+
+
 def note_error(db: sqlite3.Connection, peer: str, feed: str | None, error: str, at: float) -> None:
     """With no feed, the error is the connection's."""
     row = peer, feed or "", error[:MAX_ERROR_CHARACTERS].encode(errors="replace").decode()
@@ -99,6 +134,7 @@ def record(db: sqlite3.Connection, sightings: list[Sighting]) -> None:
         (MAX_REMEMBERED_VISITORS,),
     ).fetchall()
     db.executemany("DELETE FROM peer_clocks WHERE peer = ?", stale)
+    db.executemany("DELETE FROM peer_tails WHERE peer = ?", stale)
     db.executemany("DELETE FROM peers WHERE id = ?", stale)
     if any(sighting.clock for sighting in sightings):
         _trim_clocks(db)
@@ -131,7 +167,8 @@ def _record(db: sqlite3.Connection, sighting: Sighting) -> None:
     clock = sighting.clock.items()
     db.executemany(
         "INSERT OR IGNORE INTO feeds (key) VALUES (?)",
-        [(feed,) for feed, sequence in clock if sequence is not None and sequence <= 0],
+        [(feed,) for feed, sequence in clock if sequence is not None and sequence <= 0]
+        + [(feed,) for feed in sighting.firsts],
     )
     db.executemany(
         "DELETE FROM peer_clocks WHERE peer = ? AND feed = (SELECT id FROM feeds WHERE key = ?)",
@@ -142,4 +179,12 @@ def _record(db: sqlite3.Connection, sighting: Sighting) -> None:
     db.executemany(
         "INSERT OR REPLACE INTO peer_clocks SELECT ?, id, ? FROM feeds WHERE key = ?",
         [(row, sequence, feed) for feed, sequence in clock if sequence is not None],
+    )
+    db.executemany(
+        "DELETE FROM peer_tails WHERE peer = ? AND feed = (SELECT id FROM feeds WHERE key = ?)",
+        [(row, feed) for feed, _ in clock if ids.is_log(feed)],
+    )
+    db.executemany(
+        "INSERT OR REPLACE INTO peer_tails SELECT id, ?, ? FROM feeds WHERE key = ?",
+        [(row, first, feed) for feed, first in sighting.firsts.items()],
     )

@@ -16,6 +16,10 @@ from ebt_node.storage import canonical, ids
 from ebt_node.storage.identity import Identity
 
 MAX_RECIPIENTS = 7
+# private-box tries one slot more than it writes by default.
+SLOTS_TRIED = MAX_RECIPIENTS + 1
+# How such content ends in a stored message.
+BOXED_END = b'.box"'
 
 # A box is a nonce, a one-time public key, a slot for each recipient, then the body.
 _NONCE_BYTES = SecretBox.NONCE_SIZE
@@ -67,7 +71,7 @@ def _own_slot(identity: Identity, data: bytes) -> bytes | None:
         return None
     own_key = bytes(identity.signing_key.to_curve25519_private_key())
     box = SecretBox(crypto_scalarmult(own_key, data[_NONCE_BYTES:_SLOTS_AT]))
-    for at in range(_SLOTS_AT, _SLOTS_AT + MAX_RECIPIENTS * _SLOT_BYTES, _SLOT_BYTES):
+    for at in range(_SLOTS_AT, _SLOTS_AT + SLOTS_TRIED * _SLOT_BYTES, _SLOT_BYTES):
         try:
             return box.decrypt(data[at : at + _SLOT_BYTES], data[:_NONCE_BYTES])
         except CryptoError:

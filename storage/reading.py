@@ -11,6 +11,7 @@ from ebt_node.storage.records import EMPTY, MAX_SEQUENCE, Head
 
 # What one query returns at most, give or take a record.
 PAGE_BYTES = 256 << 10
+OWNER = "owner"
 
 
 class Stored(NamedTuple):
@@ -53,6 +54,12 @@ def meta(db: sqlite3.Connection, key: str) -> Any:
     return row[0] if row else None
 
 
+def owner(db: sqlite3.Connection) -> str | None:
+    """The id of the key that the store belongs to."""
+    found: str | None = meta(db, OWNER)
+    return found
+
+
 def heads(db: sqlite3.Connection) -> dict[str, Head]:
     """What is held of each feed and log that is not empty."""
     rows = db.execute("SELECT key, sequence, head, first FROM feeds WHERE sequence > 0")
@@ -77,6 +84,11 @@ def requests(db: sqlite3.Connection) -> dict[str, int]:
     return {sys.intern(key): keep for key, keep in rows}
 
 
+def data_version(db: sqlite3.Connection) -> int:
+    """On one connection, this changes whenever another has committed."""
+    return int(db.execute("PRAGMA data_version").fetchone()[0])
+
+
 def last_arrival(db: sqlite3.Connection) -> int:
     row = db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'records'").fetchone()
     return row[0] if row else 0
@@ -90,6 +102,16 @@ def in_order(db: sqlite3.Connection, feed: str, start: int) -> Iterator[Stored]:
             (feed, min(start, MAX_SEQUENCE)),
         )
     )
+
+
+def bodies_with(db: sqlite3.Connection, feed: str, text: bytes, after: int = 0) -> Iterator[bytes]:
+    """The sound bodies of a feed that contain `text`, in order. SQLite passes over the rest."""
+    rows = db.execute(
+        "SELECT body, checksum FROM records WHERE feed = (SELECT id FROM feeds WHERE key = ?)"
+        " AND sequence > ? AND instr(body, ?) ORDER BY sequence",
+        (feed, after, text),
+    )
+    return (body for body, checksum in rows if is_intact(body, checksum))
 
 
 def page(db: sqlite3.Connection, feed: str, start: int, count: int) -> list[Stored]:

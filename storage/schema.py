@@ -106,6 +106,35 @@ MIGRATIONS: Sequence[str] = (
     -- Dropped for the disk budget, with the priority and the size that each had then.
     CREATE TABLE shed (feed TEXT PRIMARY KEY, priority INTEGER NOT NULL, bytes INTEGER NOT NULL);
     """,
+    """
+    -- Where a peer's copy of a log starts, if not at 1. Version 1 did not know, which is 0 here.
+    CREATE TABLE peer_tails (
+        feed INTEGER, peer INTEGER, first INTEGER NOT NULL, PRIMARY KEY (feed, peer)
+    ) WITHOUT ROWID;
+    INSERT INTO peer_tails SELECT feed, peer, 0 FROM peer_clocks JOIN feeds ON id = feed
+        WHERE length(key) > 53 AND peer_clocks.sequence > 0;
+
+    -- A feed's sequences up to `last` were dropped, and would have come at this arrival number.
+    CREATE TABLE gaps (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        feed INTEGER NOT NULL UNIQUE,
+        arrival INTEGER NOT NULL,
+        last INTEGER NOT NULL
+    );
+    CREATE INDEX gaps_in_order ON gaps (arrival);
+
+    -- Blocks that outlive the messages that made them, until the feed is that long again.
+    CREATE TABLE kept_blocks (
+        author INTEGER, contact TEXT, until INTEGER NOT NULL, id_prefix INTEGER,
+        PRIMARY KEY (author, contact)
+    ) WITHOUT ROWID;
+
+    -- What the encrypted contact messages of the own feed say.
+    CREATE TABLE private_contacts (contact TEXT PRIMARY KEY, edge INTEGER NOT NULL) WITHOUT ROWID;
+
+    -- Authors whose feeds are held but not served, since their latest blocks may be missing.
+    CREATE TABLE withheld (author TEXT PRIMARY KEY) WITHOUT ROWID;
+    """,
 )
 
 

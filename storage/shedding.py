@@ -4,8 +4,9 @@ import sqlite3
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ebt_node.storage import ids, mending, reading
+from ebt_node.storage import gaps, ids, mending, reading
 from ebt_node.storage.mending import Cut
+from ebt_node.storage.records import MAX_SEQUENCE
 
 # A dropped feed returns only if it leaves this share of the budget unused, so none comes and goes.
 HEADROOM = 0.2
@@ -36,6 +37,7 @@ def shed(db: sqlite3.Connection, budget: int, own_id: str, wanted: Mapping[str, 
     others.sort(key=lambda feed: (wanted.get(feed, float("inf")), ids.is_log(feed), sizes[feed]))
     while total > budget and others:
         feed = others.pop()
+        gaps.mark(db, feed, MAX_SEQUENCE)
         cuts.append(mending.cut(db, feed))
         total -= sizes[feed]
         if feed in wanted:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from zlib import crc32
 
-from ebt_node.storage import forks, ids, reading, statements
+from ebt_node.storage import forks, gaps, ids, kept_blocks, private_contacts, reading, statements
 from ebt_node.storage.formats import format_of
 from ebt_node.storage.records import EMPTY, Head, Record
 
@@ -50,7 +50,12 @@ def append(
     row, held, keep = _feed_row(db, feed)
     if ids.is_log(feed) and _starts_afresh(records[0].first, held, keep, peer, as_tail):
         _delete_records(db, row, held.sequence)
-        return _insert(db, row, Head(0, first=records[0].first), keep, records, now_ms)
+        appended = _insert(db, row, Head(0, first=records[0].first), keep, records, now_ms)
+        if records[0].first == 1:
+            gaps.clear(db, feed)
+        elif held.sequence:
+            gaps.mark_skipped(db, row)
+        return appended
 
     known = bisect_right(records, held.sequence, key=lambda record: record.last)
     new = records[known:]
@@ -91,7 +96,7 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
             (keep is not None, keep or 0, row),
         )
         db.execute("DELETE FROM shed WHERE feed IN (?, ?)", (feed, ids.author_of(feed)))
-        if keep and (trimmed := _trim(db, row, held, keep)) != held:
+        if keep and (trimmed := _trim(db, feed, row, held, keep)) != held:
             _set_head(db, row, trimmed, 0)
             cut[feed] = trimmed
     return cut
@@ -100,6 +105,9 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
 def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     """Delete all after `last_good`, a sealed record's last sequence or 0, and mend the indexes."""
     row, _, _ = _feed_row(db, feed)
+    private_blocks = private_contacts.reset(db) if feed == reading.owner(db) else []
+    kept_blocks.drop_lapsed(db, feed)
+    kept_blocks.add(db, kept_blocks.of_feed(db, feed, private_blocks))
     db.execute(
         "DELETE FROM records WHERE feed = ? AND sequence NOT BETWEEN 1 AND ?", (row, last_good)
     )
@@ -155,7 +163,7 @@ def _insert(
         db.execute(_insert_records(len(some)), values)
     head = Head(new[-1].last, new[-1].id, held.first)
     if keep:
-        head = _trim(db, row, head, keep)
+        head = _trim(db, feed, row, head, keep)
     _set_head(db, row, head, sum([len(record.body) for record in new]))
     return Appended(feed, head, new, now_ms, said=statements.index(db, row, () if is_log else new))
 
@@ -169,10 +177,11 @@ def _insert_records(count: int) -> str:
     ) + ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?)"] * count)
 
 
-def _trim(db: sqlite3.Connection, row: int, held: Head, keep: int) -> Head:
+def _trim(db: sqlite3.Connection, feed: str, row: int, held: Head, keep: int) -> Head:
     """Drop the blocks that hold none of the last `keep` entries."""
     if held.sequence - held.first < keep:
         return held
+    gaps.mark(db, feed, held.sequence - keep)
     _delete_records(db, row, held.sequence - keep)
     query = "SELECT sequence - entries + 1 FROM records WHERE feed = ? ORDER BY sequence LIMIT 1"
     return held._replace(first=db.execute(query, (row,)).fetchone()[0])

@@ -7,6 +7,7 @@ import click
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count, size
+from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.web.operations import network, reading
 
@@ -36,6 +37,11 @@ def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[s
         f" in {done['seconds']:.2f} s"
         f" ({size(done['bytes_in'])} in, {size(done['bytes_out'])} out).",
     )
+    for sentence in done["refused"]:
+        app.out.note(f"Note: {sentence}.")
+    if done["unconfirmed"]:
+        unsure = count(done["unconfirmed"], "message")
+        app.out.note(f"Note: this peer has no way to say whether it stored {unsure}.")
     if not (app.out.as_json or done["received"] or done["sent"]):
         peer = parse_address(address).id
         if not app.call(reading.read, feed=peer, limit=1):
@@ -81,11 +87,16 @@ def peers(app: App) -> None:
 @command()
 def status(app: App) -> None:
     """Show what the node holds, and how far it is with catching up."""
-    state = app.call(network.status)
+    try:
+        state = app.call(network.status)
+    except HomeBusyError:  # An app or another command has the home, and cannot be asked.
+        state = app.call(network.stored_status) | {"peers": None, "progress": None}
+        state["warnings"].append("another program runs this node, so its peers are not known here")
     if app.out.as_json:
         app.out.result(state)
         return
-    missing = state["progress"]["total"] - state["progress"]["current"]
+    progress = state["progress"]
+    missing = progress and progress["total"] - progress["current"]
     app.out.fields(
         {
             "id": state["id"],

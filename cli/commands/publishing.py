@@ -11,9 +11,10 @@ from ebt_node.cli.command import command
 from ebt_node.cli.feeding import Feeding
 from ebt_node.cli.output import count
 from ebt_node.errors import InvalidInputError
+from ebt_node.node.feeds import sealing
 from ebt_node.node.feeds.ledger import now_ms
 from ebt_node.storage import canonical, classic, ids, logs, textfiles, values
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.identity import Identity, read_secret
 from ebt_node.storage.streams import name_of
 from ebt_node.web.operation import Operation
 from ebt_node.web.operations import publishing
@@ -91,12 +92,16 @@ def append(app: App, log: str, value: str | None, file: str | None, force: bool)
 
 
 def _contact_command(operation: Operation, done: str) -> click.Command:
-    def contact(app: App, feed: str, force: bool) -> None:
-        message = app.call(operation, feed=feed, force=force)
-        app.out.message(message, f"{done} {app.name(message['value']['content']['contact'])}.")
+    def contact(app: App, feed: str, **flags: bool) -> None:
+        message = app.call(operation, feed=feed, **flags)
+        app.out.message(message, f"{done} {app.name(ids.parse_feed_id(feed))}.")
 
     contact.__doc__ = operation.function.__doc__
-    return command(operation.name)(click.argument("feed")(force_option(contact)))
+    declared = force_option(contact)
+    if "private" in operation.parameters:
+        text = "Encrypt it to yourself. Others do not learn of it, or act on it."
+        declared = click.option("--private", is_flag=True, help=text)(declared)
+    return command(operation.name)(click.argument("feed")(declared))
 
 
 follow = _contact_command(publishing.follow, "Following")
@@ -132,9 +137,11 @@ def request(
 
 def _publish_file(app: App, file: str, expect: int | None, force: bool) -> None:
     rehearser, previous = Identity.generate(), bytes(32)
+    # The own id may be among a content's recipients. A home that is new has none yet.
+    me = read_secret(app.home.secret).id if app.home.secret.exists() else rehearser.id
 
     def check(content: object) -> None:
-        classic.create(rehearser, previous, 2, content, now_ms())
+        classic.create(rehearser, previous, 2, sealing.sealed(me, content), now_ms())
 
     def cut(contents: Iterable[Any]) -> Iterator[list[Any]]:
         rest = iter(contents)

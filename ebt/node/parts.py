@@ -3,15 +3,17 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from ebt_node.node.config import Config
 from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.node.feeds.safeguard import Safeguard
+from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.network.connections import Connections
 from ebt_node.node.network.redialling import Redialler
 from ebt_node.node.opening import Opened
 from ebt_node.node.syncing.replicating import Replication
-from ebt_node.storage import holds
+from ebt_node.storage import holds, reading, shedding, space
 from ebt_node.storage.home import Home
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.store import Store
@@ -32,17 +34,24 @@ class Parts:
     connections: Connections
     redialler: Redialler
 
+    @property
+    def runs_elsewhere(self) -> bool:
+        """These parts only read, beside a node whose connections they cannot see."""
+        return not self.store.writable and self.home is not None and self.home.has_writer()
+
 
 @asynccontextmanager
 async def assemble(home: Home | None, config: Config, opened: Opened) -> AsyncIterator[Parts]:
     """Nothing listens or dials yet, so that more services can still be added."""
     identity, store = opened.identity, opened.store
     async with AsyncExitStack() as stack:
-        ledger = await Ledger.open(identity.id, store, config)
+        ledger = await Ledger.open(identity, store, config)
         stack.push_async_callback(ledger.close)
         mark = home.watermark if home is not None and store.writable else None
-        safeguard = Safeguard(ledger, await store.read(holds.load), mark)
-        replication = Replication(ledger)
+        witnesses = await store.read(Witnesses, identity.id, config)
+        safeguard = Safeguard(ledger, await store.read(holds.load), witnesses, mark)
+        spare_bytes = partial(space.spare_bytes, home.path if home else None, config.disk_reserve)
+        replication = Replication(ledger, spare_bytes)
         stack.push_async_callback(replication.close)
         connections = Connections(identity, config, ledger)
         connections.services.append(replication.attach)
@@ -61,3 +70,15 @@ async def assemble(home: Home | None, config: Config, opened: Opened) -> AsyncIt
             connections,
             redialler,
         )
+
+
+@asynccontextmanager
+async def up_to_date(parts: Parts) -> AsyncIterator[Parts]:
+    """A read-only node hears of no commit, so it loads again what it keeps in memory."""
+    store = parts.store
+    if store.writable or await store.read(reading.data_version) == parts.ledger.data_version:
+        yield parts
+        return
+    async with assemble(parts.home, parts.config, Opened(parts.identity, store)) as fresh:
+        fresh.ledger.interests.set_shed(await store.read(shedding.priorities))
+        yield fresh

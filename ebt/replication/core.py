@@ -23,6 +23,9 @@ from ebt_node.replication.settings import Settings
 from ebt_node.replication.skipping import SkipCheck, sample
 from ebt_node.storage.records import Head
 
+MAX_GAPS_NAMED = 16
+MAX_PAST_CLAIMANTS = 64
+
 
 class Ebt:
     def __init__(
@@ -40,6 +43,8 @@ class Ebt:
         self._settings = settings
         # The links whose probe waits for an answer.
         self._probed: dict[str, Link] = {}
+        # The `first_claims` of the peers that left last.
+        self._past_claims: dict[str, dict[str, int]] = {}
 
     # What the owner decides.
 
@@ -73,20 +78,31 @@ class Ebt:
             for feed in self.holdings.feeds_of(author):
                 self._reshare(feed, [link], now)
 
+    def withhold(self, author: str, withholding: bool, now: float) -> None:
+        """Stop serving an author's feeds to anyone but the author, or serve them again."""
+        if (author in self.holdings.withheld) != withholding:
+            self.holdings.withheld ^= {author}
+            for feed in self.holdings.feeds_of(author):
+                self._reshare(feed, self.links.values(), now)
+
     def refuse(self, peer: str, feed: str, now: float) -> None:
         """Stop one feed on one link: the peer's copy is bad, or ours cannot be read."""
         if (link := self.links.get(peer)) is not None:
             link.refused.add(feed)
             self._reshare(feed, [link], now)
 
-    def ask_again(self, own_feed: str) -> set[str]:
+    def ask_again(self, feed: str) -> set[str]:
         """Have peers restate what we only remember them to hold. Returns those yet to do so."""
         unsure = set()
         for link in self.links.values():
-            if own_feed in link.dated:
+            # What the peer has stated on this connection is answered, or its answer is queued.
+            is_skipped = feed in link.clock and feed not in link.told and feed not in link.notes
+            if is_skipped and not link.has_declined(feed):
+                link.dated[feed] = None
+            if feed in link.dated:
                 unsure.add(link.peer)
-                if link.heard and own_feed not in link.told and self.shares(link, own_feed):
-                    self._name(link, own_feed)
+                if link.heard and feed not in link.told and self.shares(link, feed):
+                    self._name(link, feed)
         return unsure
 
     # What the store reports.
@@ -127,6 +143,7 @@ class Ebt:
         burst = self._settings.max_notes_burst
         link = self.links[peer] = Link(peer, native, clock, skip_nothing, set(refused), burst, now)
         link.presumed = {feed: None for feed, sequence in clock.items() if sequence == DECLINED}
+        link.first_claims = self._past_claims.pop(peer, {})
         own_id = self.holdings.own_id
         link.dated = {feed: None for feed in self.holdings.feeds_of(own_id) if feed in clock}
         if self.holdings.blocks(own_id, peer):
@@ -141,6 +158,10 @@ class Ebt:
             self.outbox.remove_peer(peer)
             self._probed.pop(peer, None)
             del self.links[peer]
+            if link.first_claims:
+                self._past_claims[peer] = link.first_claims
+                if len(self._past_claims) > MAX_PAST_CLAIMANTS:
+                    del self._past_claims[next(iter(self._past_claims))]
 
     def on_control(
         self, link: Link, frame: Notes | Digest | Probe | Level, now: float
@@ -158,7 +179,7 @@ class Ebt:
                 link.level_owed = frame.number
                 self._probed[link.peer] = link
             case Level():
-                link.level_at = frame.number
+                link.level_at, link.its_gaps = frame.number, frame.gaps
         return []
 
     def on_run(self, link: Link, run: Run, now: float) -> bool:
@@ -202,7 +223,7 @@ class Ebt:
             link.asked += any(self._asks_something(link, feed) for feed in link.notes)
             frames += self.outbox.in_frames(self._take_notes(link))
         if link.level_owed is not None and self.is_level(link):
-            frames.append(Level(link.level_owed))
+            frames.append(Level(link.level_owed, tuple(self.fetching.gaps(link)[:MAX_GAPS_NAMED])))
             link.level_owed = None
             self._probed.pop(link.peer, None)
         return frames
@@ -290,6 +311,8 @@ class Ebt:
         # It is behind, though we took it to be further on: we may have announced nothing.
         fell_behind = note.sequence < min(ours.sequence, link.clock.get(feed, 0))
         link.learn_note(feed, note, ours.sequence)
+        if feed.startswith(self.holdings.own_id):
+            link.first_claims.setdefault(feed, note.sequence)
         if note.eager:
             self.outbox.start_pushing(link, feed)
         elif note.eager is None:

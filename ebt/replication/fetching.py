@@ -10,7 +10,7 @@ from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.outbox import Outbox
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.sources import Sources
-from ebt_node.storage.records import Head
+from ebt_node.storage.records import EMPTY, Head
 
 
 class Progress(NamedTuple):
@@ -55,6 +55,8 @@ class Fetching:
     def consider(self, link: Link, feed: str, now: float) -> None:
         """Bring the peer's offer in line with its clock."""
         if not self._fetches(feed) or not self._can_supply(link, feed):
+            if self._is_gap(link, feed):
+                link.gaps[feed] = None
             self.recount(feed)
             self.sources.retract(feed, link.peer, now)
             return
@@ -63,6 +65,11 @@ class Fetching:
             self._start = self._holdings.messages
         from_author = self._holdings.author_of(feed) == link.peer
         self.sources.offer(feed, link.peer, now, from_author=from_author)
+
+    def gaps(self, link: Link) -> list[str]:
+        """The logs of which the peer has more, but not the part that we need next."""
+        link.gaps = {feed: None for feed in link.gaps if self._is_gap(link, feed)}
+        return list(link.gaps)
 
     def heard(self, link: Link, feed: str, now: float) -> None:
         """The peer sent a note. A source that takes its offer back loses its turn at once."""
@@ -82,6 +89,8 @@ class Fetching:
         if run.last <= reached:
             return False
         follows = run.first <= reached + 1 or feed in self._holdings.windows
+        if run.first == 1 and not self._may_replace_tail(link, feed):
+            follows = False
         if follows and self._intake.admit(link.peer, run):
             return True
         # It has claimed to be ahead. If no run that fits comes, its timer runs out.
@@ -162,17 +171,28 @@ class Fetching:
                 self._lacking_in_all += lacking
         self._changed.clear()
         current = self._holdings.messages
-        return Progress(min(self._start, current), current, current + self._lacking_in_all)
+        lacking = self._lacking_in_all + sum(self._beyond_gaps().values())
+        return Progress(min(self._start, current), current, current + lacking)
 
     def lacking(self) -> dict[str, int]:
         """How many messages are still to come, for each feed that is behind."""
         self.progress()
-        return dict(self._lacking)
+        return self._beyond_gaps() | self._lacking
 
     def recount(self, feed: str) -> None:
         """What is held, wanted or offered of a feed is changing."""
         if feed in self._left_behind or self.sources.offers(feed):
             self._changed[feed] = None
+
+    def _beyond_gaps(self) -> dict[str, int]:
+        """What is missing of the logs that peers hold more of, and that none of them can supply."""
+        missing: dict[str, int] = {}
+        for link in self._links.values():
+            for feed in self.gaps(link) if link.gaps else ():
+                if feed not in self._lacking:
+                    behind = link.clock[feed] - self._holdings.head(feed).sequence
+                    missing[feed] = max(behind, missing.get(feed, 0))
+        return missing
 
     def _count_lacking(self, feed: str) -> int:
         offers = [self._links[peer].clock[feed] for peer in self.sources.offers(feed)]
@@ -185,8 +205,23 @@ class Fetching:
 
     def _can_supply(self, link: Link, feed: str) -> bool:
         ours = self._holdings.head(feed).sequence
-        return link.clock.get(feed, DECLINED) > ours and (
-            link.firsts.get(feed, 1) <= ours + 1 or feed in self._holdings.windows
+        if link.clock.get(feed, DECLINED) <= ours:
+            return False
+        if feed in self._holdings.windows:
+            return True
+        joins = link.firsts.get(feed, 1) <= ours + 1
+        return joins and (ours > 0 or self._may_replace_tail(link, feed))
+
+    def _may_replace_tail(self, link: Link, feed: str) -> bool:
+        """A whole log takes the place of our tail, so it must not end before that does."""
+        held = self._holdings.heads.get(feed, EMPTY)
+        return held.first == 1 or link.clock[feed] >= held.sequence
+
+    def _is_gap(self, link: Link, feed: str) -> bool:
+        return (
+            feed in self._holdings.wanted
+            and link.clock.get(feed, DECLINED) > self._holdings.head(feed).sequence
+            and not self._can_supply(link, feed)
         )
 
     def _consider_everyone(self, feed: str, now: float) -> None:

@@ -27,6 +27,8 @@ class Holdings:
         self.windows: dict[str, int] = {}
         # For each peer, the authors who block it.
         self.blockers: dict[str, set[str]] = {}
+        # Authors whose feeds only they may have from us, since we may have missed their blocks.
+        self.withheld: set[str] = set()
         # Each author's named logs that have been held or wanted.
         self._logs: dict[str, dict[str, None]] = {}
         for feed in self.heads:
@@ -67,10 +69,15 @@ class Holdings:
         """Not with a peer that its author blocks, and not at all if we block its author."""
         if feed not in self.wanted and not (self._serve_unwanted and feed in self.heads):
             return False
-        if not self.blockers:
+        if not (self.blockers or self.withheld):
             return True
         author = self.author_of(feed)
+        if author in self.withheld and author != peer:
+            return False
         return not self.blocks(author, peer) and not self.blocks(self.own_id, author)
+
+    def holds_any_of(self, author: str) -> bool:
+        return author in self.heads or any(log in self.heads for log in self._logs.get(author, ()))
 
     def feeds(self) -> Iterable[str]:
         return self.wanted | self.heads

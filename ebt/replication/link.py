@@ -44,8 +44,12 @@ class Link:
     sent: dict[str, int] = field(default_factory=dict)
     # Feeds that it declined on an earlier connection, and that nobody has named on this one.
     presumed: dict[str, None] = field(default_factory=dict)
-    # Our own feeds whose entry in `clock` dates from an earlier connection.
+    # Our own feeds, and any that we asked about again, whose entry in `clock` is only remembered.
     dated: dict[str, None] = field(default_factory=dict)
+    # For each of our own feeds, the first sequence that the peer has stated since we started.
+    first_claims: dict[str, int] = field(default_factory=dict)
+    # Logs of which it has offered more than we hold, though not the part that we need next.
+    gaps: dict[str, None] = field(default_factory=dict)
     # Feeds for which the peer has had a note since either side last declined them.
     told: dict[str, None] = field(default_factory=dict)
 
@@ -62,6 +66,8 @@ class Link:
     asked: int = 0
     level_at: int | None = None
     level_owed: int | None = None
+    # The logs that the peer, in its last answer, could not go on with from our tail.
+    its_gaps: tuple[str, ...] = ()
 
     def learn(self, feed: str, sequence: int) -> None:
         if self.clock.get(feed) != sequence:
@@ -74,6 +80,8 @@ class Link:
         """The stated sequence replaces ours even if lower: that is how lost data is recovered."""
         # Peers that are level with us share our int, which is larger than its slot in the clock.
         self.learn(feed, held if held == note.sequence else note.sequence)
+        if note.first > 1 or feed in self.firsts or feed in self.dated:
+            self.unsaved[feed] = None
         self.dated.pop(feed, None)
         if note.eager is not None:
             self.sent.pop(feed, None)
@@ -86,6 +94,7 @@ class Link:
         for table in (self.firsts, self.windows, self.sent, self.presumed, self.told, self.notes):
             table.pop(feed, None)
         self.dated.pop(feed, None)
+        self.gaps.pop(feed, None)
         self.unqueue(feed)
 
     def has_declined(self, feed: str) -> bool:

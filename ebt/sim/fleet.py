@@ -101,7 +101,9 @@ class Fleet:
         if self.forbids(giver, feed, taker.name) or self.forbids(taker, feed, giver.name):
             return False
         (_, held), (first, offered) = _usable(taker.disk, feed), _usable(giver.disk, feed)
-        return offered > held and (keep > 0 or first <= held + 1)
+        # A whole log replaces a tail only if it reaches as far.
+        joins = first <= held + 1 and offered >= taker.disk.head(feed).sequence
+        return offered > held and (keep > 0 or joins)
 
 
 def _usable(disk: Disk, feed: str) -> tuple[int, int]:

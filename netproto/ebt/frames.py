@@ -61,6 +61,8 @@ class Probe:
 @dataclass(frozen=True, slots=True)
 class Level:
     number: int
+    # Some of the logs that the sender wants, and cannot go on with from the receiver's tail.
+    gaps: tuple[str, ...] = ()
 
 
 Frame = Notes | Run | Digest | Probe | Level

@@ -43,7 +43,9 @@ class NativeCodec:
             case Probe():
                 fields = (_PROBE, frame.number)
             case Level():
-                fields = (_LEVEL, frame.number)
+                fields = (
+                    (_LEVEL, frame.number, frame.gaps) if frame.gaps else (_LEVEL, frame.number)
+                )
         return [msgpack.packb(fields)]
 
     def decode(self, packets: Iterable[bytes]) -> list[Frame]:
@@ -67,6 +69,8 @@ class NativeCodec:
                 return Digest(checked_number(count), tuple(buckets))
             case [3, number, *_]:
                 return Probe(checked_number(number))
+            case [4, number, list(gaps), *_]:
+                return Level(checked_number(number), tuple(filter(self._is_feed, gaps)))
             case [4, number, *_]:
                 return Level(checked_number(number))
         if _NOTES <= fields[0] <= _LEVEL:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ebt_node import InvalidInputError
+from ebt_node import InvalidInputError, NetworkError
 from ebt_node.node.api.base import parts_of
 from ebt_node.storage import logs
 from tests.support.nodes import collect, head, holds, post
@@ -65,7 +65,8 @@ async def test_a_peer_that_wants_the_whole_log_passes_over_a_tail(nodes):
     await tail.sync(ann.address)
     await cat.request(ann.id, log="ticks")
     await cat.connect(tail.address)
-    await cat.caught_up(tail.id)
+    with pytest.raises(NetworkError, match="entries 1 to 90 are missing"):
+        await cat.caught_up(tail.id)
     assert head(cat, f"{ann.id}/ticks") == 0
     await cat.sync(ann.address)
     assert await values(cat, ann, "ticks") == list(range(1, 101))

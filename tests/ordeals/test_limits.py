@@ -269,7 +269,7 @@ async def test_only_the_latest_visitors_clocks_are_kept(nodes, monkeypatch, limi
     def visit(db, names):
         peers.set_address(db, "dialled", "somewhere")
         for name in names:
-            sighting = peers.Sighting(name, {ANN.id: 0, SENSOR: 0}, ord(name[-1]), None, None)
+            sighting = peers.Sighting(name, {ANN.id: 0, SENSOR: 0}, ord(name[-1]), None, None, {})
             peers.record(db, [sighting])
         return sorted(peers.holders(db, ANN.id))
 

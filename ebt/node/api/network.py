@@ -12,7 +12,6 @@ from ebt_node.node.reports import PeerInfo, Status
 from ebt_node.node.syncing import receipts
 from ebt_node.node.syncing.levelling import Levelling, SyncResult
 from ebt_node.replication.fetching import Progress
-from ebt_node.storage import forks, ids
 from ebt_node.storage.messages import Entry, Message
 
 
@@ -30,6 +29,7 @@ class Network(Base):
         parts, target = self._writer, plain_address(address)
         peer = await parts.connections.dial(target)
         await parts.redialler.remember(target)
+        parts.safeguard.witnesses.set_dialled(target.id, True)
         return reports.describe(parts, peer)
 
     async def disconnect(self, peer: str) -> None:
@@ -38,6 +38,8 @@ class Network(Base):
         if all(known.id != peer_id for known in await reports.peers(parts)):
             raise NotFoundError(f"{peer_id} is neither connected nor being dialled; see `peers`")
         await parts.redialler.forget(peer_id)
+        parts.safeguard.witnesses.set_dialled(peer_id, False)
+        parts.ledger.react()
         if (connected := parts.connections.peers.get(peer_id)) is not None:
             await parts.connections.hang_up(connected)
 
@@ -54,20 +56,22 @@ class Network(Base):
     ) -> SyncResult:
         """Replicate both ways until level with a peer. Hangs up, unless it was connected before.
 
-        Fails after `timeout` seconds in which nothing moves.
+        Fails after `timeout` seconds in which nothing moves, or if a log has a gap.
         """
         parts, target = self._writer, plain_address(address)
         check_timeout(timeout)
         levelling = Levelling(target.id, parts.ledger, parts.connections, parts.replication)
         async with parts.redialler.visit(target, timeout):
             await levelling.wait(timeout, on_progress and (lambda: on_progress(self.progress())))
-        return levelling.result()
+            parts.safeguard.level_with(target.id)
+            return levelling.result()
 
     async def caught_up(self, peer: str, *, timeout: float = 30) -> None:
         """Wait until this node and a connected peer have nothing more for each other."""
         parts, peer_id = self._writer, self._feed_key(peer)
         check_timeout(timeout)
         await Levelling(peer_id, parts.ledger, parts.connections, parts.replication).wait(timeout)
+        parts.safeguard.level_with(peer_id)
 
     async def held_by(
         self, message: Message | Entry, peers: int = 1, *, timeout: float | None = None
@@ -83,23 +87,11 @@ class Network(Base):
 
     def progress(self) -> Progress:
         """Messages held when the present catching up began, held now, and held once it is done."""
+        reports.refuse_if_elsewhere(self._parts)
         return self._parts.ledger.ebt.fetching.progress()
 
     async def status(self) -> Status:
-        parts = self._parts
-        holdings = parts.ledger.ebt.holdings
-        logs = sum(map(ids.is_log, holdings.heads))
-        return Status(
-            id=self.id,
-            address=None if parts.connections.address is None else self.address,
-            feeds=len(holdings.heads) - logs,
-            logs=logs,
-            messages=holdings.messages,
-            peers=sum(peer.connected for peer in await self.peers()),
-            forks=await parts.store.read(forks.count),
-            progress=self.progress(),
-            warnings=reports.warnings(parts),
-        )
+        return await reports.status(self._parts, sum(peer.connected for peer in await self.peers()))
 
     async def _go_online(self, parts: Parts, stack: AsyncExitStack) -> None:
         await super()._go_online(parts, stack)

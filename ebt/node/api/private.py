@@ -5,6 +5,7 @@ from typing import Any
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.api.publishing import Publishing
+from ebt_node.node.feeds import sealing
 from ebt_node.node.pub import (
     private,
 )
@@ -17,11 +18,17 @@ class Private(Publishing):
     async def publish_private(
         self, content: dict[str, Any], to: str | Sequence[str], *, force: bool = False
     ) -> Message:
-        """Publish content that only this node and up to six others can read."""
+        """Publish content that only this node and up to six others can read.
+
+        Its readers are those in `to` together with any in the content's `recps`.
+        """
         if not isinstance(to, str | list | tuple):
             raise InvalidInputError("`to` must be a feed id, or a list of them")
         recipients = [self._feed_key(feed) for feed in ([to] if isinstance(to, str) else to)]
-        return await self.publish(private.seal(self.id, content, recipients), force=force)
+        addressed = sealing.addressed(self.id, content, recipients)
+        if not (isinstance(addressed, dict) and addressed.get("recps")):
+            raise InvalidInputError("a private message needs a recipient; name one, or `me`")
+        return await self.publish(addressed, force=force)
 
     def decrypt(self, message: Message) -> Any | None:
         """The content of a private message, or None if it is not one for this node."""

@@ -8,9 +8,10 @@ from typing import Any
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.api.base import Base, whole_number
-from ebt_node.node.feeds import signing
+from ebt_node.node.feeds import contacts, signing
 from ebt_node.node.feeds.ledger import now_ms
 from ebt_node.storage import ids, messages, writing
+from ebt_node.storage.identity import Identity
 from ebt_node.storage.messages import Entry, Message
 from ebt_node.storage.records import MAX_SEQUENCE, Head
 
@@ -18,6 +19,7 @@ from ebt_node.storage.records import MAX_SEQUENCE, Head
 MAX_CONTENTS = 100_000
 
 Content = dict[str, Any] | str
+Compose = Callable[[sqlite3.Connection, Identity, str], list[contacts.Content]]
 
 
 class Publishing(Base):
@@ -26,6 +28,7 @@ class Publishing(Base):
     ) -> Message:
         """Sign `content` into the main feed. It is on disk when this returns.
 
+        Content that has `recps` is encrypted to those feeds, and to this one.
         `expect` is the sequence that it should get, which makes a retry safe: if that message is
         there already, it is returned. `force` signs even though the feed may be longer elsewhere.
         """
@@ -58,18 +61,27 @@ class Publishing(Base):
         )
         return Entry(self.id, log, signed.outcomes[-1].head.sequence, timestamp, values[-1])
 
-    async def follow(self, feed: str, *, force: bool = False) -> Message:
-        return await self._contact(feed, force, following=True)
+    async def follow(self, feed: str, *, private: bool = False, force: bool = False) -> Message:
+        """Fetch the feed, unless it is blocked. A `private` follow is encrypted to this node."""
+        return await self._contact(feed, partial(contacts.follow, private=private), force)
 
     async def unfollow(self, feed: str, *, force: bool = False) -> Message:
-        return await self._contact(feed, force, following=False)
+        """End a follow. A block of that feed stays."""
+        return await self._contact(feed, contacts.unfollow, force)
 
-    async def block(self, feed: str, *, force: bool = False) -> Message:
-        """Stop fetching the feed, refuse its connections, and keep our feed from it."""
-        return await self._contact(feed, force, blocking=True)
+    async def block(self, feed: str, *, private: bool = False, force: bool = False) -> Message:
+        """Stop fetching the feed, refuse its connections, and keep our feed from it.
+
+        A `private` block is encrypted to this node, so relays cannot honour it.
+        """
+        return await self._contact(feed, partial(contacts.block, private=private), force)
 
     async def unblock(self, feed: str, *, force: bool = False) -> Message:
-        return await self._contact(feed, force, blocking=False)
+        """Lift a block. A feed that was followed before is fetched again."""
+        message = await self._contact(feed, contacts.unblock, force)
+        self._parts.ledger.interests.lift_kept_block(self._feed_key(feed))
+        self._parts.ledger.react()
+        return message
 
     async def request(
         self, *feeds: str, log: str | None = None, keep: int | None = None, stop: bool = False
@@ -96,11 +108,15 @@ class Publishing(Base):
 
         await ledger.committer.submit(partial(writing.request, feeds=keys, keep=window), requested)
 
-    async def _contact(self, feed: str, force: bool, **edge: bool) -> Message:
-        contact = self._feed_key(feed)
+    async def _contact(self, feed: str, compose: Compose, force: bool) -> Message:
+        contact, identity = self._feed_key(feed), self._writer.identity
         if contact == self.id:
             raise InvalidInputError("that is your own feed; give another's id")
-        return await self.publish({"type": "contact", "contact": contact, **edge}, force=force)
+
+        def sign(db: sqlite3.Connection) -> signing.Signed:
+            return signing.publish(db, identity, compose(db, identity, contact), now_ms())
+
+        return messages.decode_message(*(await self._sign(self.id, sign, force)).bodies[0])
 
     async def _sign(
         self, feed: str, sign: Callable[[sqlite3.Connection], signing.Signed], force: bool
@@ -109,7 +125,7 @@ class Publishing(Base):
         overridden = await safeguard.clear(feed, force=force)
 
         def committed(signed: signing.Signed) -> None:
-            safeguard.lift(overridden)
+            safeguard.signed(feed, overridden)
             ledger.announce(signed.outcomes, signed_here=True)
 
         return await ledger.committer.submit(sign, committed)

@@ -6,7 +6,7 @@ from typing import Any, overload
 from ebt_node.errors import InvalidInputError, NotFoundError
 from ebt_node.node.api.base import Base, whole_number
 from ebt_node.node.feeds import readers
-from ebt_node.node.feeds.readers import Change
+from ebt_node.node.feeds.readers import Change, OnGap
 from ebt_node.storage import ids, lookup, messages, reading, statements
 from ebt_node.storage.messages import Entry, Message
 from ebt_node.storage.records import MAX_SEQUENCE
@@ -24,6 +24,7 @@ class Reading(Base):
         limit: int | None = None,
         reverse: bool = False,
         live: bool = False,
+        on_gap: OnGap | None = None,
     ) -> AsyncIterator[Message]: ...
 
     @overload
@@ -37,6 +38,7 @@ class Reading(Base):
         limit: int | None = None,
         reverse: bool = False,
         live: bool = False,
+        on_gap: OnGap | None = None,
     ) -> AsyncIterator[Entry]: ...
 
     def read(
@@ -49,11 +51,13 @@ class Reading(Base):
         limit: int | None = None,
         reverse: bool = False,
         live: bool = False,
+        on_gap: OnGap | None = None,
     ) -> AsyncIterator[Any]:
         """The messages of a feed, or the entries of one of its logs, from `start` to `end`.
 
         Both ends are included, and `start` is the lower one also in `reverse`. With `live`, new
-        ones follow the stored ones, with no gap and no repeat, until the node closes.
+        ones follow the stored ones, with no repeat, until the node closes. If `keep` has dropped
+        entries that were due, this raises GapError, or passes that to `on_gap` and goes on.
         """
         if reverse and live:
             raise InvalidInputError("a live read cannot run in reverse; choose one")
@@ -63,14 +67,19 @@ class Reading(Base):
         count = MAX_SEQUENCE if limit is None else whole_number("limit", limit, 0)
         if reverse:
             return readers.backwards(ledger, key, first, last, count)
-        return readers.forwards(ledger, key, first, last, count, live=live)
+        return readers.forwards(ledger, key, first, last, count, live, on_gap or readers.refuse)
 
-    def changes(self, after: str | None = None, *, live: bool = False) -> AsyncIterator[Change]:
+    def changes(
+        self, after: str | None = None, *, live: bool = False, on_gap: OnGap | None = None
+    ) -> AsyncIterator[Change]:
         """Every message and entry of every feed, in the order that they arrived.
 
         Store a change's `cursor` with what you derive from it, and pass it as `after` to go on.
+        What was dropped before it was read is reported as by `read`.
         """
-        return readers.changes(self._parts.ledger, after, live=live)
+        return readers.changes(
+            self._parts.ledger, after, live=live, on_gap=on_gap or readers.refuse
+        )
 
     async def get(self, id: str) -> Message:
         """The message with this id. Raises NotFoundError if it is not held."""

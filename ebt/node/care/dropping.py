@@ -65,4 +65,6 @@ def announce(parts: Parts, cuts: Iterable[Cut]) -> None:
             session.link.refused.discard(cut.feed)
         ledger.cut(cut.feed, cut.head)
         if not ids.is_log(cut.feed):
-            ledger.interests.replace_edges(cut.feed, cut.edges)
+            ledger.interests.replace_edges(cut.feed, cut.edges, cut.kept_blocks)
+            if not ledger.ebt.holdings.holds_any_of(cut.feed):
+                ledger.withholding.release(cut.feed)

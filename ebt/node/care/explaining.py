@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ebt_node.node.parts import Parts
+from ebt_node.node.parts import Parts, up_to_date
 from ebt_node.node.syncing.forensics import OTHER_BRANCH
 from ebt_node.replication.link import DECLINED
 from ebt_node.storage import forks, ids, peers, statements
@@ -102,6 +102,11 @@ _REASONS: dict[PeerState, str] = {
 
 
 async def explain(parts: Parts, feed: str) -> Explanation:
+    async with up_to_date(parts) as current:
+        return await _explain(current, feed)
+
+
+async def _explain(parts: Parts, feed: str) -> Explanation:
     if parts.store.writable:
         await parts.ledger.committer.flush()  # What a peer that has just left held is being saved.
     recalled = await parts.store.read(_recall, feed)
@@ -212,7 +217,7 @@ def _state(parts: Parts, feed: str, peer: str, claim: int | None, recalled: _Rec
     if claim <= ours:
         return "level" if claim == ours else "behind"
     if peer not in sources.offers(feed):
-        return "only_tail" if session.link.firsts.get(feed, 1) > ours + 1 else "ahead"
+        return "only_tail" if feed in ebt.fetching.gaps(session.link) else "ahead"
     if peer in sources.suspects:
         return "stalled"
     return "sending" if sources.of(feed) == peer else "ahead"
@@ -230,12 +235,18 @@ def _conclusion(parts: Parts, found: Explanation) -> str:
     may_sign = found.interest == "own" and parts.safeguard.refusal(found.feed) is None
     if may_sign and found.sequence >= max([1, *claims]):
         return f"Written here. Peers known to hold all of it: {claims.count(found.sequence)}."
+    if parts.runs_elsewhere:
+        return "Not known: another node runs in this home, and only it sees who is connected."
     if not states:
         return "Not arriving: no peer is connected; use `ebt-node sync`, or `serve` and `connect`."
     if states & {"sending", "ahead"}:
         return f"Arriving: peers hold up to {max(claims)}."
     if "stalled" in states:
         return "Not arriving: every peer that claims more has stalled; connect to another."
+    if "only_tail" in states:
+        return "Not arriving: peers hold later entries, but not the next; connect to one that does."
+    if found.forked_at is not None and "other_branch" in states:
+        return "Not arriving from every peer: its author has signed two histories."
     if states & {"level", "behind"}:
         return "Up to date: no connected peer offers more."
     return "Not arriving: no connected peer offers it; connect to its author, or to a follower."
@@ -268,6 +279,8 @@ def _context(parts: Parts, found: Explanation, recalled: _Recalled) -> list[str]
             said.append(f"Publishing is held: {refusal}.")
     elif found.interest == "requested":
         said.append("You requested it, or one of its author's logs.")
+    if ids.author_of(found.feed) in parts.ledger.ebt.holdings.withheld:
+        said.append("It is not served to others, since its author's later blocks would be missed.")
     if found.hops:
         chain = " > ".join(["you", *found.path[1:]])
         said.append(f"Its author is {found.hops} hop{'s' * (found.hops > 1)} away: {chain}.")

@@ -43,7 +43,8 @@ class Committer:
         before any other task runs. That happens even if nobody waits for the future any more.
         """
         job = _Job(change, then, asyncio.get_running_loop().create_future())
-        if self._closed:
+        # What a commit itself sets off, such as a hold, is still stored while we close.
+        if self._closed and (self._worker is None or asyncio.current_task() is not self._worker):
             job.outcome.set_exception(StorageError("the node is closed"))
             return job.outcome
         self._waiting.append(job)
@@ -57,10 +58,10 @@ class Committer:
             await self.submit(lambda _: None)
 
     async def close(self) -> None:
-        """Finish what is queued."""
+        """Finish what is queued, and refuse all that comes from now on."""
+        self._closed = True
         while self._worker is not None:
             await asyncio.wait([self._worker])
-        self._closed = True
 
     async def _work(self) -> None:
         try:

@@ -7,10 +7,14 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from ebt_node.node.feeds.own_contacts import OwnContacts
+from ebt_node.node.feeds.withholding import Withholding
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
-from ebt_node.storage import ids, reading, statements
-from ebt_node.storage.statements import BLOCK, Statements
+from ebt_node.storage import ids, kept_blocks, reading, statements
+from ebt_node.storage.kept_blocks import KeptBlock
+from ebt_node.storage.statements import BLOCK
+from ebt_node.storage.writing import Appended, id_prefix
 
 # What was asked for by hand is fetched as early as what we follow.
 _REQUESTED_PRIORITY = 1
@@ -20,10 +24,12 @@ class Remembered(NamedTuple):
     edges: dict[str, dict[str, int]]
     requests: dict[str, int]
     logs: list[str]
+    kept_blocks: list[KeptBlock]
 
 
 def remembered(db: sqlite3.Connection) -> Remembered:
-    return Remembered(statements.edges(db), reading.requests(db), statements.announced_logs(db))
+    edges, logs = statements.edges(db), statements.announced_logs(db)
+    return Remembered(edges, reading.requests(db), logs, kept_blocks.load(db))
 
 
 class Interests:
@@ -31,6 +37,8 @@ class Interests:
         self,
         ebt: Ebt,
         stored: Remembered,
+        own_contacts: OwnContacts,
+        withholding: Withholding,
         hops: int,
         log_patterns: Sequence[str],
         now: Callable[[], float],
@@ -41,7 +49,13 @@ class Interests:
         # The hops and log patterns of the node itself, then of each sync that asks for more.
         self._reaches = [(hops, log_patterns)]
         self._now = now
+        self._own_contacts = own_contacts
+        self._withholding = withholding
+        # For each author, the blocks that hold until its feed is whole again.
+        self._kept: dict[str, dict[str, KeptBlock]] = {}
+        stored.edges[self._own_id] = own_contacts.edges()
         self.graph = FollowGraph(self._own_id, hops, stored.edges)
+        self._keep(stored.kept_blocks)
         # Requests made by hand, with how much to keep (0: all).
         self.requests = stored.requests
         self._requests_by_author = Counter(map(ids.author_of, self.requests))
@@ -55,17 +69,37 @@ class Interests:
             self._apply_blocks(author, {c: edge for c, edge in edges.items() if edge == BLOCK})
         self._review([*self.graph.distances, *map(ids.author_of, stored.requests)])
 
-    def heard(self, author: str, said: Statements) -> None:
+    def heard(self, appended: Appended) -> None:
         """Call this before the replicator learns of the messages: a block must come first."""
-        if said.edges:
-            self._change_edges(author, said.edges)
+        author, said = appended.feed, appended.said
+        edges = self._own_contacts.hear(appended) if author == self._own_id else said.edges
+        if edges:
+            self._change_edges(author, edges)
+        if author in self._kept:
+            arrived = {record.last: id_prefix(record.id) for record in appended.added}
+            lapsed = [
+                block.contact
+                for block in self._kept[author].values()
+                if block.until in arrived and block.id_prefix in (None, arrived[block.until])
+            ]
+            self._lapse(author, lapsed)
         if said.logs:
             self._note_logs(said.logs)
             self._review_feeds(author, said.logs)
 
-    def replace_edges(self, author: str, edges: Mapping[str, int]) -> None:
-        """The author's feed was cut short, and now says only this."""
+    def replace_edges(
+        self, author: str, edges: Mapping[str, int], kept: Iterable[KeptBlock]
+    ) -> None:
+        """The author's feed was cut short. It says only `edges` now, and `kept` stay in force."""
+        self._keep(kept)
+        if author == self._own_id:
+            self._own_contacts.replace_public(edges)
+            edges = self._own_contacts.edges()
         self._change_edges(author, dict.fromkeys(self.graph.edges.get(author, ())) | dict(edges))
+
+    def lift_kept_block(self, contact: str) -> None:
+        if contact in self._kept.get(self._own_id, ()):
+            self._lapse(self._own_id, [contact])
 
     def request(self, feeds: Sequence[str], keep: int | None) -> None:
         for feed in feeds:
@@ -107,13 +141,31 @@ class Interests:
 
     def _change_edges(self, author: str, edges: Mapping[str, int | None]) -> None:
         self._apply_blocks(author, edges)
-        self._review(self.graph.update(author, edges))
+        moved = self.graph.update(author, edges)
+        # An own block stops a requested feed too, whose distance may be the same after it.
+        self._review([*moved, *edges] if author == self._own_id else moved)
 
     def _apply_blocks(self, author: str, edges: Mapping[str, int | None]) -> None:
         now = self._now()
         for contact, edge in edges.items():
             if contact != author:
-                self._ebt.block(author, contact, edge == BLOCK, now)
+                is_kept = contact in self._kept.get(author, ())
+                self._ebt.block(author, contact, edge == BLOCK or is_kept, now)
+
+    def _keep(self, blocks: Iterable[KeptBlock]) -> None:
+        for block in blocks:
+            self._kept.setdefault(block.author, {})[block.contact] = block
+            self._apply_blocks(block.author, {block.contact: BLOCK})
+
+    def _lapse(self, author: str, contacts: list[str]) -> None:
+        """What the author's feed says of these contacts counts again."""
+        kept, edges = self._kept[author], self.graph.edges.get(author, {})
+        for contact in contacts:
+            del kept[contact]
+        if not kept:
+            del self._kept[author]
+        self._apply_blocks(author, {contact: edges.get(contact) for contact in contacts})
+        self._review(contacts)
 
     def _note_logs(self, feeds: Iterable[str]) -> None:
         for log in filter(ids.is_log, feeds):
@@ -125,6 +177,8 @@ class Interests:
 
     def _review_feeds(self, author: str, feeds: Iterable[str]) -> None:
         now, priority = self._now(), self.priority(author)
+        wanted = self._ebt.holdings.wanted
+        was_fetched = author in wanted
         for feed in feeds:
             if (
                 priority is None
@@ -134,6 +188,8 @@ class Interests:
                 self._ebt.unwant(feed, now)
             else:
                 self._ebt.want(feed, now, priority=priority, keep=self.requests.get(feed, 0))
+        if (author in wanted) != was_fetched:
+            self._withholding.review(author, fetched=not was_fetched)
 
     def priority(self, author: str) -> int | None:
         if self._ebt.holdings.blocks(self._own_id, author):

@@ -5,15 +5,17 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 from ebt_node.node.config import Config
-from ebt_node.node.feeds import interests
+from ebt_node.node.feeds import interests, withholding
 from ebt_node.node.feeds.committer import Committer
+from ebt_node.node.feeds.own_contacts import MAX_UNINDEXED, OwnContacts
 from ebt_node.node.feeds.recent import Recent
 from ebt_node.node.waiting import Signal
 from ebt_node.replication.core import Ebt
-from ebt_node.storage import forks, ids, peers, reading
+from ebt_node.storage import forks, ids, peers, private_contacts, reading
+from ebt_node.storage.identity import Identity
 from ebt_node.storage.records import Head
 from ebt_node.storage.store import Store
 from ebt_node.storage.verifiers import Verifiers
@@ -24,21 +26,55 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+class Loaded(NamedTuple):
+    """What a node reads from its store as it starts."""
+
+    heads: dict[str, Head]
+    remembered: interests.Remembered
+    private_edges: dict[str, int]
+    # Own messages that were looked through for those, since they lie beyond their index.
+    unindexed: int
+    withheld: set[str]
+    splits: dict[str, int]
+    data_version: int
+
+
+def _load(db: sqlite3.Connection, identity: Identity) -> Loaded:
+    return Loaded(
+        heads=reading.heads(db),
+        remembered=interests.remembered(db),
+        private_edges=private_contacts.edges(db, identity),
+        unindexed=reading.head(db, identity.id).sequence - private_contacts.indexed_to(db),
+        withheld=withholding.load(db),
+        splits=forks.splits(db),
+        data_version=reading.data_version(db),
+    )
+
+
 class Ledger:
-    def __init__(
-        self,
-        own_id: str,
-        store: Store,
-        config: Config,
-        heads: dict[str, Head],
-        stored: interests.Remembered,
-    ) -> None:
-        self.own_id = own_id
+    def __init__(self, identity: Identity, store: Store, config: Config, loaded: Loaded) -> None:
+        self.own_id = identity.id
         self.store = store
         self.now = asyncio.get_running_loop().time
         self.committer = Committer(store)
-        self.ebt = Ebt(own_id, heads, config.replication, ids.author_of)
-        self.interests = interests.Interests(self.ebt, stored, config.hops, config.logs, self.now)
+        self.ebt = Ebt(self.own_id, loaded.heads, config.replication, ids.author_of)
+        self.ebt.holdings.withheld = loaded.withheld
+        self.withholding = withholding.Withholding(self.ebt, self.committer, self.now)
+        public_edges = loaded.remembered.edges.get(self.own_id, {})
+        own_contacts = OwnContacts(identity, public_edges, loaded.private_edges, self.committer)
+        if store.writable and loaded.unindexed > (0 if loaded.private_edges else MAX_UNINDEXED):
+            own_contacts.update_index()
+        self.interests = interests.Interests(
+            self.ebt,
+            loaded.remembered,
+            own_contacts,
+            self.withholding,
+            config.hops,
+            config.logs,
+            self.now,
+        )
+        # A read-only node learns of no commit after this one.
+        self.data_version = loaded.data_version
         self.verifiers = Verifiers()
         # Fires after anything that the replicator, or a reader, may care about.
         self.changed = Signal()
@@ -49,20 +85,14 @@ class Ledger:
         # Called after those, for each run that was committed, whoever signed it.
         self.on_stored: list[Callable[[Appended], object]] = []
         # Where each forked feed is known to differ.
-        self.splits: dict[str, int] = {}
+        self.splits = loaded.splits
         self.appends = 0
         self.closed = False
         self.recent = Recent()
 
     @classmethod
-    async def open(cls, own_id: str, store: Store, config: Config) -> Self:
-        def load(db: sqlite3.Connection) -> tuple[dict[str, Head], interests.Remembered]:
-            return reading.heads(db), interests.remembered(db)
-
-        loaded, splits = await store.read(load), await store.read(forks.splits)
-        ledger = cls(own_id, store, config, *loaded)
-        ledger.splits = splits
-        return ledger
+    async def open(cls, identity: Identity, store: Store, config: Config) -> Self:
+        return cls(identity, store, config, await store.read(_load, identity))
 
     async def close(self) -> None:
         await self.committer.close()
@@ -70,15 +100,19 @@ class Ledger:
         self.closed = True
         self.changed.notify()
 
-    def announce(self, outcomes: Iterable[Appended], *, signed_here: bool = False) -> None:
+    def announce(
+        self, outcomes: Iterable[Appended], *, signed_here: bool = False, imported: bool = False
+    ) -> None:
         """Make committed runs known. Nothing is announced, sent or shown before this."""
         now = self.now()
         for appended in outcomes:
             if appended.added:
                 self.appends += 1
                 self.recent.remember(appended)
-                self.interests.heard(appended.feed, appended.said)
+                self.interests.heard(appended)
                 self.ebt.stored(appended.feed, appended.head, now)
+                if imported:
+                    self.withholding.release(appended.feed)
             if not signed_here:
                 for listener in self.on_received:
                     listener(appended)

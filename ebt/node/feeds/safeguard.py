@@ -7,15 +7,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ebt_node.errors import PublishRefusedError
-from ebt_node.node.feeds.ledger import Ledger, now_ms
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.waiting import log
-from ebt_node.storage import holds, ids, messages, watermark
+from ebt_node.storage import holds, ids, watermark
 from ebt_node.storage.holds import Held, Hold
 from ebt_node.storage.writing import Appended
 
 # How long a publish waits while a peer claims more of our feed. Anyone can make such a claim.
 CLAIM_SECONDS = 5.0
 MAX_ECHOES = 1_000
+MAX_PEERS_NAMED = 8
 
 _REFUSALS = {
     Hold.BEHIND: (
@@ -35,15 +37,23 @@ _SHORT = (
     "{what} reaches sequence {known} elsewhere and {head} here, and signing now would fork it;"
     " sync with a peer that holds the rest, or use --force if you are sure that none does"
 )
+_UNHEARD = (
+    "{what} may be longer at {peers}, and signing now could fork it; sync with a peer that holds"
+    " it and with each one named here, or use --force if you are sure that nothing is missing"
+)
 
 
 class Safeguard:
-    def __init__(self, ledger: Ledger, held: dict[str, Held], mark: Path | None) -> None:
+    def __init__(
+        self, ledger: Ledger, held: dict[str, Held], witnesses: Witnesses, mark: Path | None
+    ) -> None:
         """`mark` is the watermark's file, if this node writes one."""
         self._ledger = ledger
         self._own_id = ledger.own_id
         self._mark = mark
-        self._started_ms = now_ms()
+        self.witnesses = witnesses
+        # The own feeds that have been signed here since the node started.
+        self._signed: set[str] = set()
         self._repairs = 0
         self.held = held
         # How long each own feed has been at most, while this node has run.
@@ -66,15 +76,17 @@ class Safeguard:
             if (held := self.held.get(key)) is not None:
                 name, head = ids.split_key(key)[1], self._head(key)
                 known = max([held.floor, *self._claims(key).values()])
-                text = _SHORT if held.kind is Hold.BEHIND and known > head else _REFUSALS[held.kind]
+                unheard, text = self._unheard(held), _REFUSALS[held.kind]
+                if held.kind is Hold.BEHIND:
+                    text = _SHORT if known > head else _UNHEARD if unheard else text
                 what = "your feed" if name is None else f"your log {name!r}"
-                return text.format(what=what, known=known, head=head)
+                return text.format(what=what, known=known, head=head, peers=_listed(unheard))
         return None
 
     async def clear(self, feed: str, *, force: bool) -> dict[str, Hold]:
         """Return once `feed` may be signed, or raise. The caller must then queue it at once.
 
-        Returns the holds that `force` overrides, to `lift` if the signing succeeds.
+        Returns the holds that `force` overrides, to pass to `signed` if that succeeds.
         """
         changed = self._ledger.changed
         if not force:
@@ -84,17 +96,27 @@ class Safeguard:
             raise PublishRefusedError(refusal)
         return {key: self.held[key].kind for key in self._guards_of(feed) if key in self.held}
 
-    def lift(self, overridden: dict[str, Hold]) -> None:
-        for feed, kind in overridden.items():
-            if feed in self.held and self.held[feed].kind is kind:
-                self._set(feed, None)
+    def signed(self, feed: str, overridden: dict[str, Hold]) -> None:
+        self._signed.add(feed)
+        for key, kind in overridden.items():
+            if key in self.held and self.held[key].kind is kind:
+                self._set(key, None)
+
+    def level_with(self, peer: str) -> None:
+        """A sync has ended, so a peer that said nothing of an own feed has none of it."""
+        for feed, held in list(self.held.items()):
+            if peer in self._unheard(held) and peer not in self._claims(feed):
+                self._set(feed, held._replace(heard=(*held.heard, peer)))
+        self._release_confirmed()
 
     def place(self, feed: str, kind: Hold, floor: int = 0) -> None:
         before = self.held.get(feed)
         held = before or Held(kind)
         if held.kind is Hold.BEHIND or kind is Hold.FORKED:
             held = held._replace(kind=kind)
-        self._set(feed, held._replace(floor=max(floor, held.floor)))
+        if floor > held.floor:  # Whoever confirmed it has been proved wrong.
+            held = held._replace(floor=floor, confirmed=False)
+        self._set(feed, held)
         if before is None or before.kind is not held.kind:
             log.warning("publishing is held: %s", self.refusal(feed))
 
@@ -149,6 +171,8 @@ class Safeguard:
             feed = appended.feed
             self._reached[feed] = max(appended.head.sequence, self._reached.get(feed, 0))
             self.write_mark([feed])
+            if feed == self._own_id:
+                self.witnesses.add_pubs(appended.added)
 
     def _on_received(self, appended: Appended) -> None:
         """Our own key signed this, and not here."""
@@ -160,33 +184,62 @@ class Safeguard:
             self.place(feed, Hold.FORKED)
         if not appended.added:
             return
-        latest = next(messages.decode(feed, appended.added[-1].body, 0, reverse=True))
-        # What was signed before we started, or was lost in a repair, may be our own work.
-        is_new = latest.timestamp > self._started_ms and latest.sequence > self._reached.get(
-            feed, 0
-        )
         # A peer that has begun to deliver is believed about the rest, even if it then leaves.
         source = self._ledger.ebt.fetching.sources.of(feed)
         floor = self._claims(feed).get(source or "", 0)
-        self.found_behind(feed, Hold.ELSEWHERE if is_new else Hold.BEHIND, floor)
+        self.found_behind(
+            feed, Hold.ELSEWHERE if self._is_new(appended, source) else Hold.BEHIND, floor
+        )
         for own_log in appended.said.logs:
             if not self._head(own_log):
                 self.place(own_log, Hold.BEHIND)
+
+    def _is_new(self, appended: Appended, source: str | None) -> bool:
+        """Whether another device has signed this while we ran, and not we before a loss.
+
+        The order of events shows that, where timestamps would depend on two clocks: it follows
+        what was signed here, or its source lacked it when we first spoke.
+        """
+        feed, last = appended.feed, appended.head.sequence
+        if feed in self.held or last <= self._reached.get(feed, 0):
+            return False
+        link = self._ledger.ebt.links.get(source or "")
+        return feed in self._signed or (
+            link is not None and link.first_claims.get(feed, last) < last
+        )
+
+    def _unheard(self, held: Held) -> list[str]:
+        blocks = self._ledger.ebt.holdings.blocks
+        awaited = (peer for peer in self.witnesses.everyone() if peer not in held.heard)
+        return [peer for peer in awaited if not blocks(self._own_id, peer)]
 
     def _release_confirmed(self) -> None:
         for feed, held in list(self.held.items()):
             if held.kind is not Hold.BEHIND:
                 continue
-            head, claims = self._head(feed), self._claims(feed)
-            empty = [peer for peer, claim in claims.items() if claim == 0]
-            echoes = {peer: None for peer in (*held.echoes, *empty) if claims.get(peer, 0) <= head}
-            unsure = self._ledger.ebt.ask_again(feed)
-            confirmed = any(claims[peer] > 0 for peer in claims.keys() - echoes.keys() - unsure)
-            if confirmed and head >= max(held.floor, *claims.values()):
-                log.info("a peer has confirmed the head of %s, so it may be signed again", feed)
+            held = self._with_news(feed, held)
+            longest = max([held.floor, *self._claims(feed).values()])
+            if held.confirmed and self._head(feed) >= longest and not self._unheard(held):
+                log.info("peers have confirmed the head of %s, so it may be signed again", feed)
                 self._set(feed, None)
             else:
-                self._set(feed, held._replace(echoes=tuple(echoes)[:MAX_ECHOES]))
+                self._set(feed, held)
+
+    def _with_news(self, feed: str, held: Held) -> Held:
+        """The hold, with what the connected peers say of the feed."""
+        ebt, head, claims = self._ledger.ebt, self._head(feed), self._claims(feed)
+        empty = [peer for peer, claim in claims.items() if claim == 0]
+        echoes = {peer: None for peer in (*held.echoes, *empty) if claims.get(peer, 0) <= head}
+        unsure = ebt.ask_again(feed)
+        level = {peer for peer, claim in claims.items() if claim <= head} - unsure
+        confirms = head >= held.floor and any(claims[peer] > 0 for peer in level - echoes.keys())
+        if ids.is_log(feed):  # A classic peer carries none.
+            level |= {peer for peer, link in ebt.links.items() if link.heard and not link.native}
+        return held._replace(
+            echoes=tuple(echoes)[:MAX_ECHOES],
+            confirmed=held.confirmed or confirms,
+            heard=(*held.heard, *(peer for peer in self._unheard(held) if peer in level)),
+        )
 
     def _set(self, feed: str, held: Held | None) -> None:
         if self.held.get(feed) == held:
@@ -210,3 +263,8 @@ class Safeguard:
     def _note_failure(self, saving: asyncio.Future[None]) -> None:
         if saving.exception() is not None:
             self._save_queued, self._save_failed = False, True
+
+
+def _listed(peers: list[str]) -> str:
+    more = len(peers) - MAX_PEERS_NAMED
+    return ", ".join(peers[:MAX_PEERS_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -6,7 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError, PublishRefusedError
-from ebt_node.storage import canonical, classic, ids, logs, reading, statements, writing
+from ebt_node.node.feeds import sealing
+from ebt_node.storage import canonical, classic, ids, logs, private, reading, statements, writing
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.writing import Appended
 
@@ -26,17 +27,20 @@ def publish(
 ) -> Signed:
     """All or none. With `expect`, contents that are already at that place are not signed again."""
     head = reading.head(db, identity.id)
-    done = [] if expect is None else _already_published(db, identity.id, contents, expect)
+    done = [] if expect is None else _already_published(db, identity, contents, expect)
     sequence, previous, records = head.sequence, head.id or None, []
     if expect is not None and len(done) < len(contents) and expect + len(done) != sequence + 1:
         raise PublishRefusedError(
             f"expected to publish at sequence {expect + len(done)}, but the next is {sequence + 1};"
             " read your feed to see what is there"
         )
+    timestamp = _last_timestamp(db, identity.id, head.sequence)
     for position, content in enumerate(contents[len(done) :], start=len(done) + 1):
-        sequence += 1
+        # Clients sort by timestamp, so each is above the last, even if the clock steps back.
+        sequence, timestamp = sequence + 1, max(now_ms, timestamp + 1)
         try:
-            record = classic.create(identity, previous, sequence, content, now_ms)
+            signable = sealing.sealed(identity.id, content)
+            record = classic.create(identity, previous, sequence, signable, timestamp)
         except InvalidInputError as error:
             raise (
                 error if len(contents) == 1 else type(error)(f"item {position}: {error}")
@@ -61,13 +65,23 @@ def append(
     return Signed([*outcomes, writing.append(db, [block], now_ms)])
 
 
+def _last_timestamp(db: sqlite3.Connection, feed: str, sequence: int) -> int:
+    stored = next(reading.in_order(db, feed, sequence), None)
+    timestamp = canonical.loads(stored.body)["timestamp"] if stored else 0
+    # Another program may have signed a number that a whole millisecond cannot follow.
+    return int(timestamp) if timestamp < canonical.MAX_SAFE_INTEGER // 2 else 0
+
+
 def _already_published(
-    db: sqlite3.Connection, feed: str, contents: Sequence[object], expect: int
+    db: sqlite3.Connection, identity: Identity, contents: Sequence[object], expect: int
 ) -> list[tuple[bytes, int]]:
     done = []
-    held = islice(reading.in_order(db, feed, expect), len(contents))
+    held = islice(reading.in_order(db, identity.id, expect), len(contents))
     for stored, content in zip(held, contents, strict=False):
-        if canonical.compact(canonical.loads(stored.body)["content"]) != canonical.compact(content):
+        signed = canonical.loads(stored.body)["content"]
+        if isinstance(content, dict):  # Its ciphertext differs each time.
+            signed = private.unseal(identity, signed) or signed
+        if canonical.compact(signed) != canonical.compact(sealing.addressed(identity.id, content)):
             break
         done.append((stored.body, stored.received))
     return done

@@ -97,6 +97,8 @@ class HistorySession(BaseSession):
             await self._pull(HistoryRequest(feed, max(held, 1)))
             if held > 1 and feed not in self.link.clock:
                 await self._pull(HistoryRequest(feed, 1, limit=1))
+            if feed not in self.link.clock:
+                self.link.learn(feed, 0)
         except RemoteError:
             raise NetworkError(
                 f"it refuses both ebt.replicate and {history.METHOD}, or it blocks you"

@@ -48,10 +48,11 @@ class PeerClocks:
     def _sighting(self, link: Link, leaving: bool) -> peers.Sighting:
         now = time.time()
         changes = {feed: link.clock.get(feed) for feed in link.unsaved}
+        firsts = {feed: link.firsts[feed] for feed in link.unsaved if feed in link.firsts}
         link.unsaved.clear()
         level = now if self._ledger.ebt.is_level(link) else None
         full = self._asked_in_full.pop(link.peer, None) if level or leaving else None
-        return peers.Sighting(link.peer, changes, now, level, full if level else None)
+        return peers.Sighting(link.peer, changes, now, level, full if level else None, firsts)
 
 
 def _report_failure(saving: asyncio.Future[None]) -> None:

@@ -24,6 +24,11 @@ MAX_BYTES_IN_FLIGHT = 3 << 20
 LIVE_BYTES = 8 << 10
 BATCH_BYTES = 128 << 10
 RETRY_SECONDS = (1, 2, 4, 8, 15)
+# The disk's free space is looked at again after this much has been stored.
+ALLOWANCE_BYTES = 256 << 10
+NO_ROOM = (
+    "cannot store more without using the disk's reserve; free some space, or lower disk_reserve"
+)
 
 
 @dataclass(slots=True)
@@ -38,8 +43,19 @@ class _Batch:
 
 
 class Ingest:
-    def __init__(self, ledger: Ledger, on_refused: Callable[[str, str, str, bool], object]) -> None:
-        """`on_refused(peer, feed, cause, is_fork)` hears of each copy that we stop taking."""
+    def __init__(
+        self,
+        ledger: Ledger,
+        on_refused: Callable[[str, str, str, bool], object],
+        spare_bytes: Callable[[], int],
+    ) -> None:
+        """`on_refused(peer, feed, cause, is_fork)` hears of each copy that we stop taking.
+
+        `spare_bytes` says how much of the disk is free beyond its reserve.
+        """
+        self._spare_bytes = spare_bytes
+        # What may still be stored before the disk is asked again.
+        self._allowance = 0
         self._ledger = ledger
         self._on_refused = on_refused
         self._in_flight: Counter[str] = Counter()
@@ -97,6 +113,10 @@ class Ingest:
                 self._commit(batch, checking.result())
 
     def _commit(self, batch: _Batch, verdicts: list[Checked]) -> None:
+        if not self._take_room(batch.size):
+            asyncio.get_running_loop().call_soon(self._settle, batch, StorageError(NO_ROOM))
+            return
+
         def store(db: sqlite3.Connection) -> list[Appended]:
             now = now_ms()
             runs = (checked.records for checked in verdicts if checked.records)
@@ -104,6 +124,14 @@ class Ingest:
 
         outcome = self._ledger.committer.submit(store, partial(self._stored, batch, verdicts))
         outcome.add_done_callback(lambda done: self._settle(batch, done.exception()))
+
+    def _take_room(self, size: int) -> bool:
+        if size > self._allowance:
+            self._allowance = min(self._spare_bytes(), max(size, ALLOWANCE_BYTES))
+        if size > self._allowance:
+            return False
+        self._allowance -= size
+        return True
 
     def _stored(self, batch: _Batch, verdicts: list[Checked], outcomes: list[Appended]) -> None:
         self._failures = 0
@@ -144,6 +172,8 @@ class Ingest:
         while True:
             await asyncio.sleep(RETRY_SECONDS[min(self._failures, len(RETRY_SECONDS) - 1)])
             self._failures += 1
+            if self._spare_bytes() < 2 * MAX_BYTES_IN_FLIGHT:
+                continue
             try:
                 await self._ledger.store.write(writing.prove_room, 2 * MAX_BYTES_IN_FLIGHT)
                 break

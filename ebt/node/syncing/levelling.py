@@ -12,6 +12,7 @@ from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.node.network.connections import Connections
 from ebt_node.node.network.peer import Peer, Traffic
 from ebt_node.node.pub.history_fetching import HistorySession
+from ebt_node.node.syncing import shortfalls
 from ebt_node.node.syncing.replicating import Replication
 from ebt_node.node.syncing.session import BaseSession
 from ebt_node.storage.writing import Appended
@@ -35,6 +36,10 @@ class SyncResult:
     bytes_out: int
     # From the dial until all was stored.
     seconds: float
+    # Of those sent, how many a classic peer gave no way to confirm.
+    unconfirmed: int
+    # A sentence for each feed that was left out, since the peer's copy is forked or invalid.
+    refused: list[str]
 
 
 class Levelling:
@@ -57,7 +62,12 @@ class Levelling:
     def result(self) -> SyncResult:
         total = Traffic().plus(*(peer.traffic() for peer in self._used))
         received, sent, bytes_in, bytes_out = map(operator.sub, total, self._before)
-        return SyncResult(received, sent, bytes_in, bytes_out, self._finished - self._started)
+        seconds, session = self._finished - self._started, self._session
+        refusals = session.refusals.items() if session else ()
+        refused = [f"{feed} was left out: {cause}" for feed, cause in refusals]
+        return SyncResult(
+            received, sent, bytes_in, bytes_out, seconds, self._unconfirmed(), refused
+        )
 
     async def wait(self, timeout: float, on_progress: Callable[[], object] | None = None) -> None:
         """Fails after `timeout` seconds in which nothing moved."""
@@ -92,6 +102,9 @@ class Levelling:
                     await self._level_classic(session)
                 for chore in self._replication.after_level:
                     await chore(session.peer)
+                if found := shortfalls.of_session(self._ledger.ebt, session):
+                    more = f" (and {len(found) - 1:,} more feeds)" * (len(found) > 1)
+                    raise NetworkError(f"not level, though all else has crossed: {found[0]}{more}")
                 return
 
     async def _next_session(self) -> BaseSession:
@@ -138,6 +151,7 @@ class Levelling:
 
     async def _level_classic(self, session: BaseSession) -> None:
         seen, mark, moved_at = None, self._mark(), self._ledger.now()
+        _ = session.asker  # Its first call must go out ahead of our messages.
         while True:
             await self._locally_level(session)
             if session.link.sent and await confirm_by_clock(session, self._ledger):
@@ -169,9 +183,14 @@ class Levelling:
 
     async def _locally_level(self, session: BaseSession) -> None:
         ebt, forensics = self._ledger.ebt, self._replication.forensics
-        await self._until(
-            session, lambda: ebt.is_level(session.link) and not forensics.is_busy(session.peer)
-        )
+
+        def is_level() -> bool:
+            if not ebt.is_level(session.link) or forensics.is_busy(session.peer):
+                return False
+            # Another peer may be filling a gap, after which this one has more to give.
+            return not any(map(ebt.fetching.sources.offers, ebt.fetching.gaps(session.link)))
+
+        await self._until(session, is_level)
 
     async def _until(self, session: BaseSession, ready: Callable[[], object]) -> None:
         ingest = self._replication.ingest
@@ -194,8 +213,13 @@ class Levelling:
         if self._session is None:
             return ()
         link, peer = self._session.link, self._session.peer
-        unconfirmed = sum(last - link.clock[feed] for feed, last in link.sent.items())
-        return self._arrivals, peer.sent, peer.steps, len(link.clock), unconfirmed
+        return self._arrivals, peer.sent, peer.steps, len(link.clock), self._unconfirmed()
+
+    def _unconfirmed(self) -> int:
+        if self._session is None:
+            return 0
+        link = self._session.link
+        return sum(last - link.clock[feed] for feed, last in link.sent.items())
 
 
 class _SessionEndedError(Exception):
@@ -203,19 +227,14 @@ class _SessionEndedError(Exception):
 
 
 async def _let_peer_speak(session: BaseSession) -> None:
-    # Answered or refused, it comes after the answers to all that we have sent.
-    with contextlib.suppress(NetworkError):
-        await session.peer.connection.call("whoami")
+    await session.asker.round_trip()
     await asyncio.sleep(QUIET_SECONDS)
 
 
 async def confirm_by_clock(session: BaseSession, ledger: Ledger) -> bool:
     """Ask a classic peer how much of what we sent it has stored. False if it will not say."""
-    try:
-        clock = await session.peer.connection.call("ebt.clock")
-    except NetworkError:
-        return False
-    if not isinstance(clock, dict) or session.stopped:
+    clock = await session.asker.clock()
+    if clock is None or session.stopped:
         return False
     link = session.link
     for feed, sent in list(link.sent.items()):

@@ -1,6 +1,8 @@
 """Waits until enough peers have said that they hold a message."""
 
 import asyncio
+import math
+from functools import partial
 
 from ebt_node.errors import NetworkError
 from ebt_node.node.parts import Parts
@@ -14,14 +16,23 @@ ASK_SECONDS = 0.25
 async def wait(
     parts: Parts, feed: str, sequence: int, count: int, timeout: float | None
 ) -> list[str]:
-    ledger = parts.ledger
-    holders: dict[str, None] = {}
+    ledger, ebt = parts.ledger, parts.ledger.ebt
+    # What each peer last said: the end of its copy if that includes the sequence, or else 0.
+    reaches: dict[str, int] = {}
 
-    def enough() -> bool:
-        for peer, link in ledger.ebt.links.items():
-            if link.clock.get(feed, 0) >= sequence:
-                holders[peer] = None
-        return len(holders) >= count
+    def holders() -> list[str]:
+        unsure = {peer for peer, link in ebt.links.items() if feed in link.dated}
+        for peer, session in parts.replication.sessions.items():
+            link = session.link
+            if link.heard and peer not in unsure:
+                last = link.clock.get(feed, 0)
+                holds = link.firsts.get(feed, 1) <= sequence <= last
+                # A copy that is being searched for a fork may be of another history.
+                is_sure = holds and not parts.replication.forensics.is_busy(session.peer)
+                reaches[peer] = last if is_sure else 0
+        # So may one of an own feed that is longer than ours, until we have fetched the rest.
+        longest = ebt.holdings.head(feed).sequence if feed.startswith(ledger.own_id) else math.inf
+        return [peer for peer, last in reaches.items() if 0 < last <= longest]
 
     async def ask_classic_peers() -> None:
         while True:
@@ -30,18 +41,21 @@ async def wait(
             silent = [s for s in sessions if not s.link.native and feed in s.link.sent]
             await asyncio.gather(*(confirm_by_clock(session, ledger) for session in silent))
 
-    enough()
     await ledger.committer.flush()  # The clock of a peer that has just left is being saved.
-    remembered = await parts.store.read(peers.holders, feed)
-    holders |= {peer: None for peer, held in remembered.items() if held >= sequence}
+    remembered = await parts.store.read(peers.holders_of, feed, sequence)
+    reaches |= {peer: last for peer, last in remembered.items() if peer not in ebt.links}
     asking = asyncio.create_task(ask_classic_peers())
+    # Ahead of the reaction that sends what is queued. A peer may also connect while we wait.
+    ledger.reactions.insert(0, ask_again := partial(ebt.ask_again, feed))
     try:
-        await ledger.changed.within(timeout, lambda: enough() or ledger.closed)
+        ledger.react()
+        await ledger.changed.within(timeout, lambda: len(holders()) >= count or ledger.closed)
     finally:
+        ledger.reactions.remove(ask_again)
         asking.cancel()
-    if not enough():
+    if len(found := holders()) < count:
         raise NetworkError(
-            f"only {len(holders)} of {count} peers hold sequence {sequence} of {feed};"
+            f"only {len(found)} of {count} peers hold sequence {sequence} of {feed};"
             " connect to more peers that fetch it"
         )
-    return list(holders)
+    return found

@@ -1,6 +1,7 @@
 """Drives the replicator: opens a session with each peer, and runs the one timer."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -25,12 +26,14 @@ Hosted = TypeVar("Hosted", bound=BaseSession)
 
 
 class Replication:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, spare_bytes: Callable[[], int]) -> None:
         self._ledger = ledger
         self._clocks = PeerClocks(ledger)
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
+        # Kept here, since uvloop's handle for a time that has come does not know it.
+        self._timer_at = math.inf
         self._tasks = Tasks()
-        self.ingest = Ingest(ledger, self._on_refused)
+        self.ingest = Ingest(ledger, self._on_refused, spare_bytes)
         self.forensics = Forensics(ledger, self._on_refused)
         self.sessions: dict[str, BaseSession] = {}
         # Called with a peer that we dialled and that speaks no EBT.
@@ -191,13 +194,14 @@ class Replication:
             self.sessions[peer_id].wake()
         deadline = ebt.next_deadline()
         # A timer that fires early does no harm, so it is moved only to come sooner.
-        if deadline is not None and (self._timer is None or deadline < self._timer.when()):
+        if deadline is not None and deadline < self._timer_at:
             if self._timer is not None:
                 self._timer.cancel()
+            self._timer_at = deadline
             self._timer = asyncio.get_running_loop().call_at(deadline, self._on_timer)
 
     def _on_timer(self) -> None:
-        self._timer = None
+        self._timer, self._timer_at = None, math.inf
         self._ledger.ebt.on_timer(self._ledger.now())
         self._ledger.react()
 

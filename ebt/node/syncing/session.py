@@ -2,15 +2,17 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from functools import cached_property
 from typing import Protocol
 
 from ebt_node.errors import NetworkError, StorageError
 from ebt_node.netproto.ebt.classic import ClassicCodec
-from ebt_node.netproto.ebt.frames import Frame, Run
+from ebt_node.netproto.ebt.frames import Frame, Notes, Run
 from ebt_node.netproto.ebt.native import NativeCodec
 from ebt_node.netproto.ssb.stream import BodyKind, Packet, Stream
 from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.node.network.peer import Peer
+from ebt_node.node.syncing.asking import Asker
 from ebt_node.node.syncing.ingest import Ingest
 from ebt_node.node.waiting import log
 from ebt_node.replication.link import Link
@@ -44,6 +46,13 @@ class BaseSession(ABC):
         self.activity = 0
         # Why each feed that was stopped on this link was stopped.
         self.refusals: dict[str, str] = {}
+        # Those among them that are stopped because our own copy is damaged.
+        self.unreadable: set[str] = set()
+
+    @cached_property
+    def asker(self) -> Asker:
+        """For a classic peer."""
+        return Asker(self.peer)
 
     def wake(self) -> None:
         self._woken.set()
@@ -86,6 +95,9 @@ class Session(BaseSession):
         try:
             for frame in self._codec.decode(bodies):
                 if not isinstance(frame, Run):
+                    if isinstance(frame, Notes):
+                        dialled = self.peer.connection.dialled
+                        self._ledger.withholding.hear(self.peer.id, frame.notes, dialled=dialled)
                     if self.refusals:
                         forks.reconsider(self.link, self.refusals, frame)
                     for feed in ebt.on_control(self.link, frame, now):
@@ -151,6 +163,7 @@ class Session(BaseSession):
         if read.feed in self.link.refused:
             cause = f"our copy cannot be read from {read.start}; run `ebt-node verify --repair`"
             self.refusals[read.feed] = cause
+            self.unreadable.add(read.feed)
             log.error("cannot serve %s: %s", read.feed, cause)
             self._ledger.react()
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
 from ebt_node.errors import NetworkError
+from ebt_node.node import reports
 from ebt_node.node.config import MAX_HOPS
 from ebt_node.node.reports import PeerInfo, Status
 from ebt_node.node.syncing.levelling import SyncResult
@@ -18,6 +19,12 @@ Address = Annotated[str, "`net:HOST:PORT~shs:KEY`, or a libp2p multiaddr."]
 async def status(call: Call) -> Status:
     """What the node holds, and how far it is with catching up."""
     return await call.node.status()
+
+
+@operation(None, Needs.READER)
+async def stored_status(call: Call) -> Status:
+    """As `status`, from the store alone. Its peers and progress say nothing of another process."""
+    return await reports.status(call.parts, 0)
 
 
 @operation("GET /api/peers", Needs.READER)

@@ -10,6 +10,7 @@ from ebt_node.web.operation import BODY, Call, Feed, Force, Needs, operation
 from ebt_node.web.schema import Between
 
 Content = dict[str, Any] | str
+Private = Annotated[bool, "Encrypt it to this node. Others do not learn of it, or act on it."]
 Expect = Annotated[
     int | None,
     "The sequence that the (first) message should get, which makes a retry safe.",
@@ -25,7 +26,9 @@ class Appended(TypedDict):
 @operation("POST /api/publish", Needs.WRITER)
 async def publish(
     call: Call,
-    content: Annotated[Content, "An object with a `type`, or boxed text.", BODY],
+    content: Annotated[
+        Content, "An object with a `type`, or boxed text. `recps` makes it private.", BODY
+    ],
     expect: Expect = None,
     force: Force = False,
 ) -> Message:
@@ -59,21 +62,24 @@ async def append(
 
 
 @operation("POST /api/follow", Needs.WRITER)
-async def follow(call: Call, feed: Feed, force: Force = False) -> Message:
-    """Follow a feed in public, and fetch it."""
-    return await call.node.follow(feed, force=force)
+async def follow(call: Call, feed: Feed, private: Private = False, force: Force = False) -> Message:
+    """Follow a feed, and fetch it."""
+    message = await call.node.follow(feed, private=private, force=force)
+    if call.parts.ledger.ebt.holdings.blocks(call.node.id, call.feed_id(feed)):
+        call.notice("You also block this feed, so it is not fetched until you unblock it.")
+    return message
 
 
 @operation("POST /api/unfollow", Needs.WRITER)
 async def unfollow(call: Call, feed: Feed, force: Force = False) -> Message:
-    """Stop following a feed."""
+    """Stop following a feed. A block of it stays."""
     return await call.node.unfollow(feed, force=force)
 
 
 @operation("POST /api/block", Needs.WRITER)
-async def block(call: Call, feed: Feed, force: Force = False) -> Message:
+async def block(call: Call, feed: Feed, private: Private = False, force: Force = False) -> Message:
     """Stop fetching a feed, refuse it as a peer, and hide yours."""
-    return await call.node.block(feed, force=force)
+    return await call.node.block(feed, private=private, force=force)
 
 
 @operation("POST /api/unblock", Needs.WRITER)

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, TypedDict
 
+from ebt_node.errors import GapError, NotFoundError
 from ebt_node.node.feeds.readers import Change, latest_cursor
 from ebt_node.storage import listing
 from ebt_node.storage.messages import Entry, Message
@@ -74,11 +75,20 @@ async def read(
     reverse: bool = False,
     live: bool = False,
 ) -> AsyncIterator[Message | Entry]:
+    gaps = 0
+
+    def on_gap(gap: GapError) -> None:
+        nonlocal gaps
+        gaps += 1
+        call.notice(f"Entries up to {gap.last:,} were dropped before they were read.")
+
     items = call.node.read(
-        feed, log=log, start=start, end=end, limit=limit, reverse=reverse, live=live
+        feed, log=log, start=start, end=end, limit=limit, reverse=reverse, live=live, on_gap=on_gap
     )
     async for item in items:
         yield item
+    if gaps:
+        raise NotFoundError("some entries were not read; `request --keep` more of the log")
 
 
 @operation("GET /api/messages", Needs.READER)
@@ -95,11 +105,16 @@ async def messages(
     found: list[Message | Entry] = []
     size = 0
     items = call.node.read(feed, log=log, start=from_, end=to, limit=limit + 1, reverse=reverse)
-    async for item in items:
-        if len(found) == limit or size > MAX_PAGE_BYTES:
-            return Page(found, {"to" if reverse else "from": item.sequence})
-        found.append(item)
-        size += _size(item)
+    try:
+        async for item in items:
+            if len(found) == limit or size > MAX_PAGE_BYTES:
+                return Page(found, {"to" if reverse else "from": item.sequence})
+            found.append(item)
+            size += _size(item)
+    except GapError:
+        if not found:
+            raise
+        return Page(found, {"from": found[-1].sequence + 1})  # The next page reports it.
     return Page(found, None)
 
 
@@ -112,11 +127,16 @@ async def changes(
     """A page of all messages and entries, in the order that they arrived."""
     found: list[Change] = []
     size = 0
-    async for change in call.node.changes(after):
-        if len(found) == limit or size > MAX_PAGE_BYTES:
-            return Page(found, {"after": found[-1].cursor})
-        found.append(change)
-        size += _size(change.message)
+    try:
+        async for change in call.node.changes(after):
+            if len(found) == limit or size > MAX_PAGE_BYTES:
+                return Page(found, {"after": found[-1].cursor})
+            found.append(change)
+            size += _size(change.message)
+    except GapError:
+        if not found:
+            raise
+        return Page(found, {"after": found[-1].cursor})  # The next page reports it.
     return Page(found, None)
 
 

@@ -1,0 +1,59 @@
+"""The node's own follows and blocks, which it makes both in public and in private."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from ebt_node.node.feeds.committer import Committer
+from ebt_node.storage import private_contacts
+from ebt_node.storage.identity import Identity
+from ebt_node.storage.statements import BLOCK, FOLLOW, UNFOLLOW
+from ebt_node.storage.writing import Appended
+
+# A node that starts looks through at most about this many own messages for private ones.
+MAX_UNINDEXED = 1_000
+
+
+class OwnContacts:
+    """Merges the two kinds into one edge a contact: any block wins, and then any follow."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        public: Mapping[str, int],
+        private: dict[str, int],
+        committer: Committer,
+    ) -> None:
+        self._identity = identity
+        self._public = dict(public)
+        self._private = private
+        self._committer = committer
+
+    def edges(self) -> dict[str, int]:
+        return self._merged([*self._public, *self._private])
+
+    def hear(self, appended: Appended) -> dict[str, int]:
+        """Take in new messages of the own feed. Returns the edges that they bear on."""
+        boxed = [record.body for record in appended.added if record.content is None]
+        private = private_contacts.read(self._identity, boxed)
+        before, head = appended.added[0].first - 1, appended.head.sequence
+        if private or before // MAX_UNINDEXED != head // MAX_UNINDEXED:
+            self.update_index()
+        self._public |= appended.said.edges
+        self._private |= private
+        return self._merged([*appended.said.edges, *private])
+
+    def replace_public(self, edges: Mapping[str, int]) -> None:
+        self._public = dict(edges)
+
+    def update_index(self) -> None:
+        """If this fails, the next start only has more to look through."""
+        catch_up = partial(private_contacts.catch_up, identity=self._identity)
+        self._committer.submit(catch_up).add_done_callback(asyncio.Future.exception)
+
+    def _merged(self, contacts: Iterable[str]) -> dict[str, int]:
+        merged = {}
+        for contact in contacts:
+            said = self._public.get(contact), self._private.get(contact)
+            merged[contact] = BLOCK if BLOCK in said else FOLLOW if FOLLOW in said else UNFOLLOW
+        return merged
