@@ -14,6 +14,7 @@ MAX_GAP_BYTES = 4 * MAX_RECORD_BYTES
 MAX_GAP_LINES = 1_000_000
 
 _PIECE_CHARACTERS = 64 * 1024
+_OPEN_BRACE = ord("{")
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
 _UP_TO_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|%b)*+' % _STRING)
 _SCALAR_IN_ARRAY = re.compile(rb"(?:%b|[-+.\w]++)(?=[ \t]*+[,\]])" % _STRING)
@@ -87,11 +88,15 @@ class _Scanner:
             cause = "the array is never closed, so the file may be cut short"
             yield Unreadable(self._line, cause, uncounted=True)
 
-    def _more(self) -> bytes:
-        """Read a line, or a piece of a long one. It is empty only at the end."""
+    def _more(self, until: str = "\n") -> bytes:
+        """Read lines up to one that holds `until`, or a piece's worth. Empty only at the end."""
         if self._gap_is_too_long():
             return b""
-        piece = self._text.readline(_PIECE_CHARACTERS).encode(errors="surrogateescape")
+        read_line = self._text.readline
+        text = line = read_line(_PIECE_CHARACTERS)
+        while line and until not in line and len(text) < _PIECE_CHARACTERS:
+            text += (line := read_line(_PIECE_CHARACTERS))
+        piece = text.encode(errors="surrogateescape")
         self._ahead += piece
         self._gap_bytes += len(piece)
         self._gap_lines += 1
@@ -103,7 +108,7 @@ class _Scanner:
     def _whole_line(self) -> Parsed | None:
         """The usual case, which needs no search for the value's end."""
         end = self._ahead.find(b"\n", 0, MAX_RECORD_BYTES) if self._at_line_start else -1
-        if end < 0:
+        if end < 0 or self._ahead[end - 1] == _OPEN_BRACE:
             return None
         try:
             parsed = Parsed(self._line, self._parse(bytes(self._ahead[:end]).removesuffix(b",")))
@@ -153,7 +158,7 @@ class _Scanner:
             if mark in (b"", b'"'):  # The rest is still to be read, or a string is never closed.
                 if (end := ahead.find(b"\n", at)) >= 0:
                     return end, False
-                if not self._read_on():
+                if not self._read_on(until="}" if open_brackets[0] == b"{" else "]"):
                     return len(ahead), False
                 continue
             if mark in b"]}":
@@ -169,11 +174,11 @@ class _Scanner:
             at += 1
         return at, False
 
-    def _read_on(self) -> bool:
+    def _read_on(self, until: str = "\n") -> bool:
         """Read to a line's end, or until twice as much is held, so that rescans stay linear."""
         held = len(self._ahead)
         while len(self._ahead) <= min(2 * held, MAX_RECORD_BYTES):
-            chunk = self._more()
+            chunk = self._more(until)
             if not chunk or b"\n" in chunk:
                 break
         return len(self._ahead) > held
@@ -197,6 +202,8 @@ class _Scanner:
     def _skip_space(self) -> bool:
         """Move to the next thing that is not space. False at the end of the text."""
         while self._ahead or self._more():
+            if self._ahead[0] == _OPEN_BRACE:  # The usual case, which needs no search.
+                return True
             end = _end(_BETWEEN_VALUES, self._ahead, 0)
             if not end:
                 return True

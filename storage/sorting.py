@@ -41,8 +41,9 @@ class Sorter:
             "PRAGMA journal_mode = OFF; CREATE TABLE found (line, feed, first, body, claimed_id)"
         )
 
-    def add(self, found: Iterable[Found]) -> None:
-        self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?)", found)
+    def add(self, found: Iterable[Found]) -> int:
+        """Returns how many there were."""
+        return self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?)", found).rowcount
 
     def batches(self) -> Iterator[list[Candidate]]:
         """Each can be checked by itself: none ends on a block that a later one could vouch for."""

@@ -65,14 +65,16 @@ class Import:
         self, records: Iterator[Found | Unreadable], sorter: sorting.Sorter, on: ThreadPoolExecutor
     ) -> None:
         def read_some() -> tuple[int, list[Unreadable]]:
-            count, unreadable = 0, []
-            for record in islice(records, READ_RECORDS):
-                count += 1
-                if isinstance(record, Found):
-                    sorter.add([record])
-                else:
-                    unreadable.append(record)
-            return count, unreadable
+            unreadable: list[Unreadable] = []
+
+            def found() -> Iterator[Found]:
+                for record in islice(records, READ_RECORDS):
+                    if isinstance(record, Found):
+                        yield record
+                    else:
+                        unreadable.append(record)
+
+            return sorter.add(found()) + len(unreadable), unreadable
 
         while (step := await asyncio.wrap_future(on.submit(read_some)))[0]:
             self._total += step[0]
