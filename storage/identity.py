@@ -13,7 +13,7 @@ from nacl.signing import SigningKey
 
 from ebt_node.errors import InvalidInputError, StorageError
 from ebt_node.storage import canonical, ids
-from ebt_node.storage.drafts import sync_folder
+from ebt_node.storage.drafts import draft_beside, put_in_place
 from ebt_node.storage.streams import name_of
 from ebt_node.storage.textfiles import read_text
 
@@ -137,24 +137,10 @@ def _from_fields(fields: object) -> Identity:
 
 
 def _create_durably(path: Path, data: bytes) -> None:
-    """The draft has one name, so the next attempt removes what a killed one left."""
     if os.path.lexists(path):
         raise FileExistsError
-    draft = path.with_name(f".{path.name}.draft")
-    _remove(draft)
-    try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o400)) as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(path)
-    finally:
-        _remove(draft)
-    sync_folder(path.parent)
-
-
-def _remove(path: Path) -> None:
-    with suppress(FileNotFoundError):
-        if not path.is_symlink():
-            path.chmod(0o600)  # Windows deletes no read-only file.
-        path.unlink()
+    with draft_beside(path) as draft:
+        draft.write_bytes(data)
+        put_in_place(draft, path)
+    with suppress(PermissionError):  # Some disks have no modes.
+        path.chmod(0o400)

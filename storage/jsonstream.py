@@ -58,6 +58,7 @@ class _Scanner:
         self._ahead = bytearray()
         # What has been read since the last value.
         self._gap_bytes = self._gap_lines = 0
+        self._ended = self._gave_up = False
         self._parse = parse
         self._unwrap_arrays = unwrap_arrays
         self._line = 1
@@ -79,18 +80,32 @@ class _Scanner:
                 if isinstance(item, Parsed):
                     self._gap_bytes = self._gap_lines = 0
                 yield item
+                if not self._ahead and self._at_line_start:
+                    yield from self._objects_by_line()
                 continue
             self._consume(1)
-        if self._gap_is_too_long():
+        if self._gave_up:
             cause = f"no JSON value in {MAX_GAP_BYTES} bytes or {MAX_GAP_LINES} lines"
             yield rest_of_file(self._line, cause)
         elif self._in_array and not isinstance(item, Unreadable):
             cause = "the array is never closed, so the file may be cut short"
             yield Unreadable(self._line, cause, uncounted=True)
 
+    def _objects_by_line(self) -> Iterator[Parsed]:
+        """NDJSON, for as long as it lasts, goes straight from the reader to the parser."""
+        while (piece := self._more()).endswith(b"}\n") and piece[0] == _OPEN_BRACE:
+            try:
+                value = self._parse(piece)
+            except InvalidInputError:
+                return
+            self._ahead.clear()
+            self._gap_bytes = self._gap_lines = 0
+            self._line += 1
+            yield Parsed(self._line - 1, value)
+
     def _more(self, until: str = "\n") -> bytes:
         """Read lines up to one that holds `until`, or a piece's worth. Empty only at the end."""
-        if self._gap_is_too_long():
+        if self._ended:  # A terminal that is asked again would wait for another Ctrl-D.
             return b""
         read_line = self._text.readline
         text = line = read_line(_PIECE_CHARACTERS)
@@ -100,10 +115,9 @@ class _Scanner:
         self._ahead += piece
         self._gap_bytes += len(piece)
         self._gap_lines += 1
+        self._gave_up = self._gap_bytes > MAX_GAP_BYTES or self._gap_lines > MAX_GAP_LINES
+        self._ended = self._gave_up or not line
         return piece
-
-    def _gap_is_too_long(self) -> bool:
-        return self._gap_bytes > MAX_GAP_BYTES or self._gap_lines > MAX_GAP_LINES
 
     def _whole_line(self) -> Parsed | None:
         """The usual case, which needs no search for the value's end."""

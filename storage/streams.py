@@ -41,7 +41,8 @@ class DamagedFileError(InvalidInputError):
 def name_of(source: Source) -> str:
     if isinstance(source, str | os.PathLike):
         return "standard input" if source == "-" else os.fspath(source)
-    return "the input"
+    name = getattr(source, "name", None)
+    return name if name and isinstance(name, str) else "the input"
 
 
 @contextmanager

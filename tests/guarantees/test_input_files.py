@@ -184,5 +184,5 @@ def test_a_write_of_the_secret_that_is_killed_leaves_no_second_copy(homes, tmp_p
     (tmp_path / "sitecustomize.py").write_text("import os\nos.fsync = lambda _: os._exit(9)\n")
     home.run("init", "--secret", given, status=9, env=os.environ | {"PYTHONPATH": str(tmp_path)})
     home.run("init", "--secret", given)
-    files = [file for file in home.path.iterdir() if file.is_file()]
+    files = [file for file in home.path.rglob("*") if file.is_file()]
     assert [file.name for file in files if PRIVATE.encode() in file.read_bytes()] == ["secret"]

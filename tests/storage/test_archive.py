@@ -6,7 +6,7 @@ import tracemalloc
 from collections import defaultdict
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError
@@ -211,6 +211,7 @@ def test_bipf_atoms_read_as_json_would_have_them():
 
 @given(st.sampled_from(list(SAVED)), st.integers(0, 1500), st.binary(max_size=4), st.integers(0, 9))
 def test_damage_anywhere_never_raises(name, at, junk, lost):
+    assume(at or len(junk) < 4)  # Else it may be the mark of a zip file, which is refused.
     data = SAVED[name][:at] + junk + SAVED[name][at + lost :]
     items = read_records(io.BytesIO(data))
     assert all(isinstance(item, Found) or item.cause.isprintable() for item in items)
