@@ -13,6 +13,7 @@ import click
 
 from ebt_node.cli.command import command, common_options
 from ebt_node.errors import EbtError, InvalidInputError
+from ebt_node.pipeline.paths import local_path
 from ebt_node.pipeline.requirements import require_packages
 
 if TYPE_CHECKING:
@@ -21,7 +22,15 @@ if TYPE_CHECKING:
 
 DEFAULT_GRID = ("router=floodsub,gossipsub,episub", "nodes=25,50,100")
 
-_PATH = click.Path(path_type=Path, readable=False)
+
+class _LocalPath(click.Path):
+    """Refuses a URL or an empty text, which would pass for a path once it was a `Path`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return local_path(value)
+
+
+_PATH = _LocalPath()
 _HOPS = click.option(
     "--hops", type=click.IntRange(0), default=2, show_default=True, help="How far from FEED to go."
 )
@@ -74,6 +83,10 @@ def ingest(job: "Job", sources: tuple[Path, ...]) -> None:
     job.show(done.counts)
     if any(done.counts[name] for name in ("rejected", "forks", "gaps")):
         job.app.out.say("For the causes and places, run `ebt-node pipeline report`.")
+    if done.unread:
+        source, cause = min(done.unread.items())
+        others = f" and {len(done.unread) - 1:,} more" * (len(done.unread) > 1)
+        raise EbtError(f"all went in but for what cannot be read of {source}{others}: {cause}")
 
 
 @command(group=pipeline)
@@ -93,13 +106,21 @@ def stream(job: "Job", folder: Path, once: bool) -> None:
         if not once:
             job.app.out.result(counts, ", ".join(f"{name} {n:,}" for name, n in counts.items()))
 
+    def stop(*_: object) -> None:
+        stopping.set()
+
     with job.spark() as spark, ExitStack() as handlers:
         for number in (signal.SIGINT, signal.SIGTERM):
-            before = signal.signal(number, lambda *_: stopping.set())
-            handlers.callback(signal.signal, number, before)
-        streaming.stream(
-            spark, job.lake, folder, once=once, on_batch=on_batch, should_stop=stopping.is_set
-        )
+            handlers.callback(signal.signal, number, signal.signal(number, stop))
+        try:
+            streaming.stream(
+                spark, job.lake, folder, once=once, on_batch=on_batch, should_stop=stopping.is_set
+            )
+        except Exception:
+            if not stopping.is_set():  # Else the signal has also reached the JVM, and ended it.
+                raise
+    if once and stopping.is_set():
+        raise KeyboardInterrupt  # The lake is not level, so this is no success.
     if once:
         job.show(totals)
 
@@ -133,8 +154,7 @@ def report(job: "Job", output: Path) -> None:
     from ebt_node.pipeline import report_page, reporting
     from ebt_node.pipeline.lake import Lake
 
-    Lake.existing(job.lake)
-    report_page.check_path(output)
+    report_page.checked_path(Lake.existing(job.lake), output)
     with job.spark() as spark:
         counts = reporting.report(spark, job.lake, output).counts
     job.show({**counts, "output": str(output)})
@@ -152,7 +172,7 @@ def load(job: "Job", folder: Path, roots: tuple[str, ...], hops: int, trust_lake
     """Fill a node, which is made if need be, with the lake's unbroken chains."""
     from ebt_node.cli.app import App
     from ebt_node.cli.pipeline_job import load_through
-    from ebt_node.pipeline import loading
+    from ebt_node.pipeline import loading, stores
     from ebt_node.pipeline.lake import Lake
     from ebt_node.storage.home import Home
 
@@ -163,7 +183,8 @@ def load(job: "Job", folder: Path, roots: tuple[str, ...], hops: int, trust_lake
     lake, node = Lake.existing(job.lake), App(Home.at(folder), job.app.out, {})
     with closing(node), job.spark() as spark:
         if node.is_served():
-            done = load_through(node, lake, loading.choose(spark, lake, feeds, hops))
+            chosen = loading.choose(spark, lake, stores.holdings_of(node.home), feeds, hops)
+            done = load_through(node, lake, chosen)
         else:
             done = loading.load(spark, job.lake, folder, feeds, hops, trust_lake=trust_lake)
     job.show(done.counts)
@@ -202,8 +223,10 @@ def sweep(
         name, values = _pair("--grid", text)
         axes.setdefault(name, []).extend(value.strip() for value in values.split(","))
     points = sweeping.checked_points(scenario, axes, seeds, plot)
-    plot = plot or Lake(job.lake).folder() / "sweep.png"
+    lake = Lake(job.lake)
+    plot = lake.check_output(plot or lake.path / "sweep.png")
     with job.spark() as spark:
+        lake.folder()
         runs = sweeping.sweep(spark, job.lake, scenario, axes, seeds, plot=plot, metrics=metrics)
         summary = sweeping.summary(runs, points)
     means = [(at, {name: spread.mean for name, spread in of.items()}) for at, of in summary]

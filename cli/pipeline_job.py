@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 POLL_SECONDS = 0.5
 
 _log = logging.getLogger("ebt_node.pipeline")
-_SILENCE = logging.NullHandler()
 
 
 class _Stages(logging.Handler):
@@ -72,10 +72,7 @@ class Job:
             disable=not on_terminal,
             redirect_stdout=sys.stdout.isatty() and not self.app.out.as_json,
         )
-        # Py4J and PySpark log each failure that they also raise, Ctrl-C included.
-        logging.getLogger().addHandler(_SILENCE)
-        for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
-            logging.getLogger(name).disabled = True
+        _silence_spark()
         with bar:
             stages = _Stages(bar)
             _log.setLevel(logging.INFO)
@@ -89,8 +86,14 @@ class Job:
     def spark(self) -> Iterator["SparkSession"]:
         from ebt_node.pipeline.session import spark_session
 
-        done = Event()
-        with self.progress() as stages, spark_session(self.master, self.settings) as spark:
+        done, on_interrupt = Event(), signal.getsignal(signal.SIGINT)
+        with (
+            self._tidied_if_stopped(),
+            self.progress() as stages,
+            spark_session(self.master, self.settings) as spark,
+        ):
+            # Spark's own handler calls the JVM in the middle of another call, which breaks both.
+            signal.signal(signal.SIGINT, on_interrupt)
             watcher = Thread(target=_watch_tasks, args=(spark, stages, done), daemon=True)
             if sys.stderr.isatty():
                 watcher.start()
@@ -98,6 +101,17 @@ class Job:
                 yield spark
             finally:
                 done.set()
+
+    @contextmanager
+    def _tidied_if_stopped(self) -> Iterator[None]:
+        """Tasks write on after their job has removed its folder, until Spark has stopped."""
+        from ebt_node.pipeline.lake import Lake
+
+        try:
+            yield
+        except KeyboardInterrupt:
+            Lake(self.lake).remove_abandoned_work()
+            raise
 
     def show(self, results: Mapping[str, Any]) -> None:
         self.app.out.result(dict(results))
@@ -119,6 +133,18 @@ def load_through(node: App, lake: "Lake", chosen: "DataFrame") -> "Loaded":
         refused["the feeds named above"] = f"the node rejected {count(done['rejected'], 'record')}"
     grown = sum(head > before.get(feed, 0) for feed, head in node.call(reading.clock).items())
     return loading.Loaded({"feeds": grown, "messages": done["imported"]}, chosen, refused)
+
+
+def _silence_spark() -> None:
+    """Py4J and PySpark log each failure that they also raise, Ctrl-C included."""
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+    logging.getLogger("py4j").setLevel(logging.CRITICAL)
+    logging.getLogger().addFilter(_is_not_from_py4j)  # It logs some on the root logger.
+
+
+def _is_not_from_py4j(record: logging.LogRecord) -> bool:
+    return Path(record.pathname).parent.name != "py4j"
 
 
 def _watch_tasks(spark: "SparkSession", stages: _Stages, done: Event) -> None:

@@ -61,8 +61,11 @@ def _run(name: str, /, **values: object) -> None:
     from rich.progress import Progress
 
     from ebt_node.sim.scenarios import SCENARIOS, settings_for
+    from ebt_node.storage.outputs import check_output
 
     settings = settings_for(name, **values)
+    if isinstance(plot := values.get("plot"), Path):
+        check_output(plot)  # Before a run that may be long.
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(f"Simulating {name}", total=1)

@@ -31,6 +31,7 @@ from ebt_node.storage.formats import format_of
 from ebt_node.storage.records import MAX_SEQUENCE
 
 MAX_ROWS_PER_BATCH = 200_000
+OPTIONS = ("path", "feed", "from", "to", "maxRowsPerBatch")
 STORED = extended(MESSAGES, arrival=NUMBER, received=TIME)
 
 
@@ -57,6 +58,11 @@ class EbtDataSource(DataSource):
     def _selection(self, schema: StructType) -> "_Selection":
         if schema.names != STORED.names:
             raise InvalidInputError('the format "ebt" has its own schema; select columns instead')
+        known = {option.lower() for option in OPTIONS}  # Spark ignores their case.
+        if unknown := [option for option in self.options if option.lower() not in known]:
+            raise InvalidInputError(
+                f'the format "ebt" has no option {unknown[0]!r}; choose from {", ".join(OPTIONS)}'
+            )
         if "path" not in self.options:
             raise InvalidInputError('the format "ebt" needs a home; pass its path to load()')
         feed = self.options.get("feed")

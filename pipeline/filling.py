@@ -19,7 +19,7 @@ from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.node.opening import open_home
 from ebt_node.pipeline.lake import row_count
 from ebt_node.pipeline.schemas import Row, rows_of
-from ebt_node.storage import canonical, classic, holds, ids, reading, writing
+from ebt_node.storage import canonical, classic, holds, ids, writing
 from ebt_node.storage.home import Home
 from ebt_node.storage.logs import SEAL_WINDOW
 from ebt_node.storage.records import Record
@@ -42,17 +42,15 @@ class Filled:
     last_grown: str = ""
 
 
-def heads_of(home: Home) -> dict[str, int]:
-    """The last sequence held of each feed. Makes the home if need be, and fails if it is busy."""
+def prepare(home: Home) -> None:
+    """Makes the home if need be, and fails if it is busy."""
 
-    async def read() -> dict[str, int]:
+    async def open_once() -> None:
         async with open_home(home, wait=WAIT_SECONDS) as opened:
             if opened.created:
                 _log.warning("Made a new identity, %s, in %s", opened.identity.id, home.path)
-            heads = await opened.store.read(reading.heads)
-        return {feed: head.sequence for feed, head in heads.items()}
 
-    return _run(read(), Event())
+    _run(open_once(), Event())
 
 
 def fill(home: Home, files: Sequence[Path]) -> Filled:

@@ -42,6 +42,8 @@ class Ingested:
     rejected: DataFrame
     forks: DataFrame
     gaps: DataFrame
+    # Each source that could not be read, or not all of it, with the cause.
+    unread: dict[str, str]
 
 
 class Admitted(NamedTuple):
@@ -62,6 +64,7 @@ def ingest(spark: SparkSession, lake: Location, *locations: Location) -> Ingeste
     with opened.workspace() as work:
         _log.info("Reading the sources")
         records, read = _read(spark, parts, work)
+        unread = _unread(records)
         with opened.writing() as commit:
             held = opened.files("messages")
             new, counts = admit(opened, commit, records, read, work)
@@ -71,8 +74,10 @@ def ingest(spark: SparkSession, lake: Location, *locations: Location) -> Ingeste
                 files = write_files(rows.coalesce(1), work / name)
                 counts[name] = row_count(files)
                 commit.replace(name, files)
-    tables = (opened.read(spark, name) for name in ("messages", "rejected", "forks", "gaps"))
-    return Ingested(counts, *tables)
+    messages, rejected, forks, gaps = (
+        opened.read(spark, name) for name in ("messages", "rejected", "forks", "gaps")
+    )
+    return Ingested(counts, messages, rejected, forks, gaps, unread)
 
 
 def admit(lake: Lake, commit: Commit, records: DataFrame, count: int, work: Path) -> Admitted:
@@ -102,7 +107,7 @@ def _read(spark: SparkSession, parts: Sequence[sources.Part], work: Path) -> tup
     reader = partial(sources.read_parts, parts)
     numbers = spark.range(0, len(parts), 1, tasks or 1)
     files = map_to_files(numbers, reader, work / "read", scratch=True)
-    staged = read_files(spark, files, sources.RECORDS)
+    staged = read_files(spark, files, sources.READ)
     is_end = staged["hash"].isNull() & staged.cause.isNull()
 
     lines: dict[int, int] = {}
@@ -117,6 +122,11 @@ def _read(spark: SparkSession, parts: Sequence[sources.Part], work: Path) -> tup
     placed = staged.where(~is_end).join(fn.broadcast(small_frame(spark, places, _PARTS)), "part")
     records = placed.withColumn("line", fn.col("line") + fn.col("lines_before"))
     return records, row_count(files) - len(parts)
+
+
+def _unread(records: DataFrame) -> dict[str, str]:
+    losses = records.where("unread").groupBy("source").agg(fn.min("cause"))
+    return {row[0]: row[1] for row in losses.collect()}
 
 
 def _unknown(lake: Lake, records: DataFrame, count: int) -> DataFrame:

@@ -20,18 +20,21 @@ from filelock import FileLock, Timeout
 from pyspark.sql import DataFrame, SparkSession
 
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
+from ebt_node.pipeline.paths import Location as Location
+from ebt_node.pipeline.paths import local_path
 from ebt_node.pipeline.schemas import TABLES, for_spark, small_frame
+from ebt_node.storage import outputs
 
 KEEP_HOURS = 168
 FILE_BYTES = 128 << 20
-
-Location = str | os.PathLike[str]
 
 _log = logging.getLogger(__name__)
 # Delta refuses the later of two commits that start from one version and carry the same id.
 _WRITER_ID = "ebt-node"
 # Spark takes these for patterns, or `deltalake` for parts of a URL.
 _NOT_IN_PATHS = re.compile(r"[][{}*?\\|\x00-\x1f\x7f\ud800-\udfff]|%[0-9A-Fa-f]{2}")
+# What a job that was killed before a table's first commit leaves in its folder.
+_OWN_FILE = re.compile(r"_delta_log|[0-9a-f]{32}\.parquet")
 _ROW_GROUP_ROWS = 65_536
 _PARQUET_OPTIONS = {
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",  # Delta's readers need it.
@@ -45,13 +48,18 @@ _PARQUET_OPTIONS = {
 
 class Lake:
     def __init__(self, location: Location) -> None:
-        if "://" in os.fspath(location):
-            raise InvalidInputError(f"the lake {location} is a URL; mount it, and give its folder")
-        self.path = Path(location).expanduser().resolve()
+        self.path = local_path(location).resolve()
         if found := _NOT_IN_PATHS.search(str(self.path)):
             raise InvalidInputError(
                 f"the lake's path {str(self.path)!r} holds {found[0]!r}, which Spark or Delta"
                 " would misread; choose another folder"
+            )
+        with self.explained():
+            taken = [name for name in TABLES if not self.has(name) and self._holds_others(name)]
+        if taken:  # Once it was a table, `clean` would delete those files.
+            raise InvalidInputError(
+                f"{self.path / taken[0]} holds other files, and the lake needs that name for a"
+                " table; give the lake a folder of its own"
             )
 
     @classmethod
@@ -66,6 +74,9 @@ class Lake:
     def has(self, name: str) -> bool:
         return any((self.path / name / "_delta_log").glob("*.json"))
 
+    def _holds_others(self, name: str) -> bool:
+        return not all(_OWN_FILE.fullmatch(file.name) for file in (self.path / name).glob("*"))
+
     def files(self, name: str) -> list[Path]:
         """What a table's last commit names. The folder may hold more, so it is never listed."""
         if not self.has(name):
@@ -76,6 +87,16 @@ class Lake:
 
     def read(self, spark: SparkSession, name: str) -> DataFrame:
         return read_files(spark, self.files(name), TABLES[name])
+
+    def check_output(self, location: Location) -> Path:
+        """Where a page or a plot may go, which is never in place of data."""
+        path = local_path(location)
+        if path.is_dir():
+            raise InvalidInputError(f"the output {path} is a folder; name a file")
+        if any(path.resolve().is_relative_to(self.path / name) for name in TABLES):
+            raise InvalidInputError(f"the output {path} is in a table of the lake; use another")
+        outputs.check_output(path)
+        return path
 
     def id(self) -> str:
         """It changes if the table of record is deleted and made again."""
@@ -111,8 +132,8 @@ class Lake:
     @contextmanager
     def workspace(self) -> Iterator[Path]:
         """A job's own folder, inside the lake so that every executor can reach it."""
+        self.remove_abandoned_work()
         with FileLock(self.folder("_locks") / "workspaces"):
-            self.remove_abandoned_work()
             work = self.folder("_work", uuid.uuid4().hex)
             lock = FileLock(work / "lock")
             lock.acquire()
@@ -123,11 +144,14 @@ class Lake:
             lock.release()
 
     def remove_abandoned_work(self) -> None:
-        for work in self.folder("_work").iterdir():
-            lock = FileLock(work / "lock")
-            if work.is_dir() and try_lock(lock):
-                shutil.rmtree(work, ignore_errors=True)
-                lock.release()
+        if not (self.path / "_work").is_dir():
+            return
+        with FileLock(self.folder("_locks") / "workspaces"):
+            for work in (self.path / "_work").iterdir():
+                lock = FileLock(work / "lock")
+                if work.is_dir() and try_lock(lock):
+                    shutil.rmtree(work, ignore_errors=True)
+                    lock.release()
 
     def folder(self, *names: str) -> Path:
         path = self.path.joinpath(*names)

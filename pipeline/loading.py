@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as fn
 
-from ebt_node.pipeline import chains, checking, filling, following
+from ebt_node.pipeline import chains, checking, filling, following, stores
 from ebt_node.pipeline.lake import Lake, Location, write_files
+from ebt_node.pipeline.paths import local_path
 from ebt_node.pipeline.schemas import BODY, NUMBER, TEXT, columns, for_spark, small_frame
 from ebt_node.pipeline.session import task_count
 from ebt_node.storage.archive import archive_line
@@ -38,22 +40,35 @@ def load(
     trust_lake: bool = False,
 ) -> Loaded:
     """Add the lake's unbroken chains to a home, or only those within `hops` of `roots`."""
-    opened, target = Lake.existing(lake), Home.at(home)
+    opened, target = Lake.existing(lake), Home.at(local_path(home))
     feeds = None if roots is None else following.checked_roots(roots, hops)
-    heads = filling.heads_of(target)
-    chosen = choose(spark, opened, feeds, hops)
+    filling.prepare(target)
+    held = stores.holdings_of(target)
+    chosen = choose(spark, opened, held, feeds, hops)
     with opened.workspace() as work:
-        filled = filling.fill(target, _write_in_order(chosen, heads, trust_lake, work))
+        filled = filling.fill(target, _write_in_order(chosen, held.heads, trust_lake, work))
     return Loaded({"feeds": filled.feeds, "messages": filled.messages}, chosen, filled.refused)
 
 
-def choose(spark: SparkSession, lake: Lake, roots: Sequence[str] | None, hops: int) -> DataFrame:
+def choose(
+    spark: SparkSession, lake: Lake, held: stores.Holdings, roots: Sequence[str] | None, hops: int
+) -> DataFrame:
     _log.info("Choosing unbroken chains")
-    chosen = chains.unbroken(lake.read(spark, "messages"))
+    unbroken = chains.unbroken(lake.read(spark, "messages"))
+    chosen = unbroken.join(fn.broadcast(_blocked(unbroken, held)), "author", "left_anti")
+    chosen = chosen.select(*unbroken.columns)
     if roots is None:
         return chosen
     near = following.reachable(following.hop_distances(following.edges_in(chosen), roots, hops))
     return chosen.join(near.selectExpr("feed AS author"), "author", "left_semi")
+
+
+def _blocked(unbroken: DataFrame, held: stores.Holdings) -> DataFrame:
+    """Those that the home blocks, and those that it will once it has the rest of its own feed."""
+    unseen = (unbroken.feed == held.owner) & (unbroken.sequence > held.heads.get(held.owner, 0))
+    coming = following.edges_in(unbroken.where(unseen)).where("state = 'block'").collect()
+    authors = {*held.blocked, *(edge.contact for edge in coming)} - {held.owner}
+    return small_frame(unbroken.sparkSession, zip(authors), columns(author=TEXT))
 
 
 def write_archive(

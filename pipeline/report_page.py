@@ -13,7 +13,9 @@ from pyspark.sql import functions as fn
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline import report_plots
+from ebt_node.pipeline.lake import Lake, Location
 from ebt_node.storage import ids
+from ebt_node.storage.drafts import replacing
 
 CHART_ROWS = 10
 TABLE_ROWS = 20
@@ -23,12 +25,12 @@ STRETCHES_PER_SOURCE = 5
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def check_path(path: Path) -> None:
+def checked_path(lake: Lake, output: Location) -> Path:
     """A long analysis must not end in a page that cannot be saved."""
-    if path.is_dir():
-        raise InvalidInputError(f"the output {path} is a folder; name a file, such as report.html")
+    path = lake.check_output(output)
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InvalidInputError(f"cannot write {path}; check that its folder exists and is yours")
+    return path
 
 
 def write(
@@ -61,7 +63,8 @@ def write(
         degree_plot=counts["follows"] and report_plots.degrees(_by_size(degrees)),
     )
     try:
-        path.write_text(page, "utf-8")
+        with replacing(path) as file:
+            file.write(page.encode())
     except OSError as error:
         raise InvalidInputError(f"cannot write {path}: {error.strerror}; mend that") from error
 

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as fn
@@ -42,8 +41,7 @@ class Report:
 def report(spark: SparkSession, lake: Location, output: Location | None = None) -> Report:
     """Analyse the lake, and write the page to `output` if one is given."""
     opened = Lake.existing(lake)
-    if output is not None:
-        report_page.check_path(Path(output))
+    page = None if output is None else report_page.checked_path(opened, output)
     _log.info("Analysing the lake")
     messages, rejected, sightings = (
         opened.read(spark, name) for name in ("messages", "rejected", "sightings")
@@ -81,9 +79,9 @@ def report(spark: SparkSession, lake: Location, output: Location | None = None) 
         "sources": held.selectExpr("source", "count AS held"),
         "lacking": coverage.lacking(messages, sightings),
     }
-    if output is not None:
+    if page is not None:
         _log.info("Drawing the page")
-        report_page.write(Path(output), opened.path.name, counts, tables)
+        report_page.write(page, opened.path.name, counts, tables)
     return Report(counts, tables)
 
 

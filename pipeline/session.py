@@ -9,7 +9,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -77,7 +77,9 @@ def spark_session(
                 ship_code(spark)
             yield spark
         finally:
-            spark.stop()
+            # A signal to the whole group ends the JVM too, and that must hide no other outcome.
+            with suppress(Py4JError, ConnectionError):
+                spark.stop()
     except (PySparkException, Py4JError, ConnectionRefusedError) as error:
         log, text = None, str(error)
         if "JAVA_GATEWAY_EXITED" in text:  # Only the log says why the JVM would not start.

@@ -5,6 +5,7 @@ causes, and no file is skipped for its name or fails the job for its content.
 """
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -14,11 +15,24 @@ import pyarrow as pa
 
 from ebt_node.errors import EbtError, InvalidInputError, InvalidMessageError
 from ebt_node.pipeline import stores
-from ebt_node.pipeline.schemas import BYTES, NUMBER, TEXT, Row, batches, columns, rows_of, storable
+from ebt_node.pipeline.paths import local_path
+from ebt_node.pipeline.schemas import (
+    BYTES,
+    FLAG,
+    NUMBER,
+    TEXT,
+    Row,
+    batches,
+    columns,
+    extended,
+    rows_of,
+    storable,
+)
 from ebt_node.storage import canonical, classic, ids, reading
 from ebt_node.storage.archive import Found, Unreadable, parse_line, read_archive, read_records
 from ebt_node.storage.home import Home
 from ebt_node.storage.jsonstream import MAX_RECORD_BYTES
+from ebt_node.storage.outputs import Kind, kind_of
 
 PART_BYTES = 32 << 20
 
@@ -26,11 +40,14 @@ PART_BYTES = 32 << 20
 RECORDS = columns(
     part=NUMBER, line=NUMBER, feed=TEXT, sequence=NUMBER, hash=BYTES, body=BYTES, cause=TEXT
 )
+# `unread` marks a cause that stands for a whole source, or for an unknown number of its records.
+READ = extended(RECORDS, unread=FLAG)
 
 _CHUNK_BYTES = 64 << 10
 _RECORD_START = b'\n{"'
-_SQLITE = b"SQLite format 3\0"
+_SIDE_FILE = re.compile(r"(.+)-(?:wal|shm|journal)")
 _SSB_LOGS = ("flume/log.offset", "db2/log.bipf")
+_KINDS_READ = (Kind.ARCHIVE, Kind.BACKUP)
 _TYPICAL_RECORD_BYTES = 700
 
 
@@ -58,7 +75,7 @@ def plan(sources: Iterable[str | os.PathLike[str]], lake: Path) -> list[Part]:
 
 
 def checked_paths(sources: Iterable[str | os.PathLike[str]], lake: Path) -> list[Path]:
-    paths = [Path(source).expanduser() for source in sources]
+    paths = [local_path(source) for source in sources]
     if not paths:
         raise InvalidInputError("there is nothing to ingest; name an archive, a folder or a home")
     for path in paths:
@@ -73,7 +90,7 @@ def read_parts(
     parts: Sequence[Part], numbers: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     rows = (row for (number,) in rows_of(numbers) for row in _read(number, parts[number]))
-    return batches(rows, RECORDS, "body")
+    return batches(rows, READ, "body")
 
 
 def _parts_under(top: Path, seen: set[Path]) -> Iterator[Part]:
@@ -96,20 +113,43 @@ def _parts_under(top: Path, seen: set[Path]) -> Iterator[Part]:
 
 def _contents(folder: Path) -> Iterable[Path]:
     """Of a home or an .ssb folder only the messages are read, never its secret or its blobs."""
-    known = [Home(folder).store, *(folder / log for log in _SSB_LOGS)]
-    return [path for path in known if path.is_file()] or folder.iterdir()
+    home, entries = Home(folder), list(folder.iterdir())
+    if logs := [folder / log for log in _SSB_LOGS if os.path.lexists(folder / log)]:
+        return logs + list(filter(_holds_messages, entries))  # The rest are its indexes.
+    entries = [path for path in entries if not _is_side_file(path)]
+    if home.store.is_file():
+        return [home.store, *(path for path in entries if not home.owns(path))]
+    return entries
+
+
+def _holds_messages(path: Path) -> bool:
+    if not path.is_file() or _is_side_file(path):
+        return False
+    try:
+        return path.name == Home(path.parent).store.name or kind_of(path) in _KINDS_READ
+    except (OSError, EbtError):
+        return True  # Reading it will name the cause.
+
+
+def _is_side_file(path: Path) -> bool:
+    """SQLite reads these itself, with their store."""
+    side = _SIDE_FILE.fullmatch(str(path))
+    try:
+        return side is not None and os.path.isfile(side[1]) and stores.is_store(Path(side[1]))
+    except OSError:
+        return False
 
 
 def _parts_of(path: Path) -> list[Part]:
     size = path.stat().st_size
     if not path.is_file():
         raise InvalidInputError("it is a pipe, socket or device; save its content to a file")
-    with path.open("rb") as file:
-        head = file.readline(MAX_RECORD_BYTES)
-    if head.startswith(_SQLITE):
+    if stores.is_store(path):
         with stores.opened(path) as db:
             spans = stores.ranges(0, reading.last_arrival(db))
         return [Part(path, (b - a) * _TYPICAL_RECORD_BYTES, a, b, is_store=True) for a, b in spans]
+    with path.open("rb") as file:
+        head = file.readline(MAX_RECORD_BYTES)
     # Only plain NDJSON can be entered in the middle.
     if size <= PART_BYTES or not isinstance(parse_line(head), Found):
         return [Part(path, size)]
@@ -131,8 +171,8 @@ def _read(number: int, part: Part) -> Iterator[Row]:
                 yield from _archive_rows(number, read_records(cast(IO[bytes], piece)))
                 lines = piece.lines
     except (EbtError, OSError) as error:
-        yield number, None, None, None, None, None, storable(str(error))
-    yield number, lines, None, None, None, None, None
+        yield number, None, None, None, None, None, storable(str(error)), True
+    yield number, lines, None, None, None, None, None, False
 
 
 def _stored_rows(number: int, part: Part) -> Iterator[Row]:
@@ -140,20 +180,20 @@ def _stored_rows(number: int, part: Part) -> Iterator[Row]:
         for arrival, item in stores.past_damage(db, part.start, part.end or 0):
             if isinstance(item, reading.Stored):
                 digest = sha256(item.body).digest()
-                yield number, arrival, item.feed, item.first, digest, item.body, None
+                yield number, arrival, item.feed, item.first, digest, item.body, None, False
             else:
-                yield number, arrival, None, None, None, None, str(item)
+                yield number, arrival, None, None, None, None, str(item), False
 
 
 def _archive_rows(number: int, items: Iterable[Found | Unreadable]) -> Iterator[Row]:
     for item in items:
         if isinstance(item, Unreadable):
-            yield number, item.line, None, None, None, None, storable(item.cause)
+            yield number, item.line, None, None, None, None, storable(item.cause), item.uncounted
         elif cause := _misfiled(item):
-            yield number, item.line, item.feed, item.first, None, None, storable(cause)
+            yield number, item.line, item.feed, item.first, None, None, storable(cause), False
         else:
             digest = sha256(item.body).digest()
-            yield number, item.line, item.feed, item.first, digest, item.body, None
+            yield number, item.line, item.feed, item.first, digest, item.body, None, False
 
 
 def _misfiled(found: Found) -> str | None:

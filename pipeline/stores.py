@@ -6,11 +6,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ebt_node.errors import NotFoundError, StorageError
-from ebt_node.storage import database, reading
+from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
+from ebt_node.pipeline.paths import local_path
+from ebt_node.storage import database, reading, statements
 from ebt_node.storage.home import Home
+from ebt_node.storage.identity import read_secret
+from ebt_node.storage.locks import refuse_open_store
+from ebt_node.storage.streams import SQLITE
 
 PART_RECORDS = 50_000
 
@@ -23,17 +27,44 @@ class StoreReplacedError(StorageError):
 
 def store_at(location: str | os.PathLike[str]) -> Path:
     """The store of a home; a backup stands for itself."""
-    home = Home.at(location)
+    home = Home.at(local_path(location))
     store = home.store if home.path.is_dir() else home.path
     if not store.is_file():
         raise NotFoundError(f"there is no node's store at {home.path}; check the path of the home")
     return store.resolve()
 
 
+def is_store(path: Path) -> bool:
+    """A store that this process has open is known without opening it, which would unlock it."""
+    try:
+        refuse_open_store(path)
+    except InvalidInputError:
+        return True
+    with path.open("rb") as file:
+        return file.read(len(SQLITE)) == SQLITE
+
+
 @contextmanager
 def opened(store: Path) -> Iterator[sqlite3.Connection]:
     with database.explained(store), closing(database.open_reader(store)) as db:
         yield db
+
+
+class Holdings(NamedTuple):
+    """What a load must know of the home that it fills."""
+
+    owner: str
+    # The last sequence held of each feed.
+    heads: dict[str, int]
+    blocked: list[str]
+
+
+def holdings_of(home: Home) -> Holdings:
+    owner = read_secret(home.secret).id
+    with opened(home.store) as db, database.snapshot(db):
+        heads = {feed: head.sequence for feed, head in reading.heads(db).items()}
+        edges = statements.edges(db).get(owner, {})
+    return Holdings(owner, heads, [feed for feed in edges if edges[feed] == statements.BLOCK])
 
 
 def ranges(after: int, up_to: int) -> list[tuple[int, int]]:

@@ -56,7 +56,9 @@ def sweep(
 
     The rows are also added to the table `sweeps`. `plot` shows `metrics`, or else the usual ones.
     """
-    opened, points = Lake(lake), checked_points(scenario, grid, seeds, plot)
+    opened = Lake(lake)
+    plot = None if plot is None else opened.check_output(plot)
+    points = checked_points(scenario, grid, seeds, plot)
     runs, started = len(points) * seeds, time.time_ns() // 1000
     tasks = min(runs, TASKS_PER_CORE * spark.sparkContext.defaultParallelism)
     _log.info("Simulating %s runs", f"{runs:,}")
@@ -69,7 +71,7 @@ def sweep(
     results = opened.read(spark, "sweeps").where(fn.unix_micros("started") == started)
     if plot is not None:
         title = f"{scenario}: mean and range of {seeds} seed{'s' * (seeds > 1)}"
-        sweep_plot.draw(Path(plot), title, summary(results, points), metrics)
+        sweep_plot.draw(plot, title, summary(results, points), metrics)
     return results
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.tally import Tally, percentile
+from ebt_node.storage.drafts import replacing
+from ebt_node.storage.outputs import check_output
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,6 +24,7 @@ def panels(path: Path, title: str, rows: int, columns: int) -> Iterator[list["Ax
     """Axes to draw on, row by row. The picture is saved when the block ends."""
     from matplotlib.figure import Figure
 
+    check_output(path)
     figure = Figure(figsize=(5.2 * columns, 3.4 * rows + 0.4), layout="constrained")
     figure.suptitle(title, fontweight="bold")
     axes = [figure.add_subplot(rows, columns, index + 1) for index in range(rows * columns)]
@@ -31,7 +34,8 @@ def panels(path: Path, title: str, rows: int, columns: int) -> Iterator[list["Ax
         panel.set_axisbelow(True)
     yield axes
     try:
-        figure.savefig(path, dpi=100)
+        with replacing(path) as file:
+            figure.savefig(file, format=path.suffix[1:].lower(), dpi=100)
     except OSError as error:
         raise InvalidInputError(
             f"cannot write the plot to {path}: {error.strerror}; choose another file"

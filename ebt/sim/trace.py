@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.storage.outputs import check_output
 
 
 class Trace:
@@ -23,6 +24,7 @@ def open_trace(path: Path | None, describe: Callable[[Any], str] = repr) -> Iter
     if path is None:
         yield None
         return
+    check_output(path)
     try:
         with open(path, "w", encoding="utf-8") as file:
             yield Trace(file, describe)
