@@ -137,6 +137,10 @@ def load_through(node: App, lake: "Lake", chosen: "DataFrame") -> "Loaded":
 
 def _silence_spark() -> None:
     """Py4J and PySpark log each failure that they also raise, Ctrl-C included."""
+    from pyspark.accumulators import AccumulatorTCPServer
+
+    # It would print a stack trace when a signal to the whole group ends the JVM.
+    AccumulatorTCPServer.handle_error = lambda *_: None  # type: ignore[method-assign]
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
     logging.getLogger("py4j").setLevel(logging.CRITICAL)

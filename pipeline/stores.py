@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.pipeline.paths import local_path
-from ebt_node.storage import database, reading, statements
+from ebt_node.storage import database, kept_blocks, private_contacts, reading, schema, statements
 from ebt_node.storage.home import Home
 from ebt_node.storage.identity import read_secret
 from ebt_node.storage.locks import refuse_open_store
@@ -46,7 +46,10 @@ def is_store(path: Path) -> bool:
 
 @contextmanager
 def opened(store: Path) -> Iterator[sqlite3.Connection]:
-    with database.explained(store), closing(database.open_reader(store)) as db:
+    """Of any version, since all keep their records alike, and a source is never migrated."""
+    with database.explained(store), closing(database.connect_existing(store)) as db:
+        if not schema.version_of(db, str(store)):
+            raise StorageError(f"{store} is an empty database, not a store; check the path")
         yield db
 
 
@@ -60,11 +63,13 @@ class Holdings(NamedTuple):
 
 
 def holdings_of(home: Home) -> Holdings:
-    owner = read_secret(home.secret).id
-    with opened(home.store) as db, database.snapshot(db):
+    me, store = read_secret(home.secret), home.store
+    with database.explained(store), closing(database.open_reader(store)) as db:
         heads = {feed: head.sequence for feed, head in reading.heads(db).items()}
-        edges = statements.edges(db).get(owner, {})
-    return Holdings(owner, heads, [feed for feed in edges if edges[feed] == statements.BLOCK])
+        said = statements.edges(db).get(me.id, {}), private_contacts.edges(db, me)
+        blocked = [feed for edges in said for feed in edges if edges[feed] == statements.BLOCK]
+        blocked += [block.contact for block in kept_blocks.load(db, me.id)]
+    return Holdings(me.id, heads, blocked)
 
 
 def ranges(after: int, up_to: int) -> list[tuple[int, int]]:

@@ -64,10 +64,10 @@ def test_ingest_fails_for_a_source_that_it_cannot_read_and_keeps_the_rest(spark,
 
 
 @pytest.mark.spark
-@pytest.mark.parametrize("served", [False, True])
-def test_load_leaves_out_whom_the_home_blocks(lake, homes, served):
+@pytest.mark.parametrize(("served", "flags"), [(False, ["--private"]), (True, [])])
+def test_load_leaves_out_whom_the_home_blocks(lake, homes, served, flags):
     home = homes("home")
-    home.run("block", BOB[0].feed)
+    home.run("block", BOB[0].feed, *flags)
     if served:
         home.serve()
     printed = run_here("pipeline", "load", home.path, "--lake", lake, "--json")

@@ -16,6 +16,11 @@ async def test_a_lake_is_read_added_to_and_loaded(release, tmp_path, spark):
     counts = pipeline.ingest(spark, lake, tmp_path / "archive.ndjson").counts
     assert counts["duplicates"] == counts["read"] > 0
     assert (counts["forks"], counts["gaps"]) == (rows["forks"], rows["gaps"])
+    old = pipeline.ingest(
+        spark, tmp_path / "other lake", tmp_path / "home", *tmp_path.glob("backup*")
+    )
+    assert (old.unread, old.counts["rejected"]) == ({}, 0)
+    assert min(old.counts["added"], old.counts["duplicates"]) > 0
     pipeline.load(spark, lake, tmp_path / "new")
     async with Node(tmp_path / "new") as node:
         loaded = await records_of(node)
