@@ -9,6 +9,7 @@ from ebt_node.cli.command import command
 from ebt_node.cli.output import count, size
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.ssb.address import parse_address
+from ebt_node.node.config import split_list
 from ebt_node.web.operations import network, reading
 
 hops_option = click.option(
@@ -30,7 +31,9 @@ def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[s
     """Replicate both ways with a peer until level, then exit."""
     app.options["hops"] = hops
     with app.out.progress("Syncing"):
-        done = app.call(network.sync, address=address, timeout=timeout, hops=hops, logs=list(logs))
+        done = app.call(
+            network.sync, address=address, timeout=timeout, hops=hops, logs=list(split_list(*logs))
+        )
     app.out.result(
         done,
         f"Received {count(done['received'], 'message')} and sent {done['sent']:,}"

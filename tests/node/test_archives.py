@@ -101,6 +101,7 @@ async def test_what_is_imported_goes_to_connected_peers(nodes):
     await bob.caught_up(hub.id)
     await take(hub, lines_of(posts(3)))
     await holds(bob, ANN.id, 3)
+    assert await collect(bob.read(ANN.id)) == await collect(hub.read(ANN.id))
 
 
 async def test_export_takes_only_the_feeds_named_and_destroys_nothing(nodes, tmp_path):

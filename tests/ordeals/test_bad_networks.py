@@ -139,3 +139,4 @@ async def test_hosts_that_lose_power_leave_half_open_connections(ring):
     await ring.write()
     async with ring.timed(f"{len(down)} hosts restarted unseen"):
         ring.lan.heal()
+    assert [await ring.nodes[host].call("clock") for host in down] == [ring.written] * len(down)

@@ -176,6 +176,8 @@ async def test_refusals_owed_to_a_peer_that_never_reads_count(nodes):
     connection = await hostile.play(hostile.names_unknown_feeds, node.address, scene)
     await until(node, lambda: not parts_of(node).connections.peers)
     hostile.hang_up(connection)
+    (peer,) = (await node.explain(node.id)).peers
+    assert "limits.max_buffered_bytes" in peer.error
 
 
 async def test_libp2p_connections_share_the_budget(nodes):

@@ -157,6 +157,7 @@ async def test_a_new_blob_reaches_a_follower_through_a_pub(nodes):
     for member in (ann, bob):
         await member.connect(pub.address)
     await eventually_held(bob, await share(ann, b"picture"))
+    assert await pub.get_blob(id_of(b"picture"), timeout=0) == b"picture"
 
 
 async def test_a_want_is_passed_on_two_hops_and_never_for_a_stranger(nodes):
@@ -281,3 +282,4 @@ async def test_strangers_that_stall_leave_room_for_a_followed_peer(nodes, monkey
         data = await share(bob, b"picture")
         await ann.connect(bob.address)
         await eventually_held(ann, data)
+        assert not stranger.closed, "its download was still stalled"

@@ -241,6 +241,7 @@ async def test_a_feed_is_asked_for_when_followed_and_dropped_when_not(nodes):
         await holds(ann, ANN.id, 3)
         await ann.unfollow(ANN.id)
         await eventually(is_dropped)
+        assert (ann.id, True) in open_streams, "the other feeds' streams stay open"
 
 
 async def test_what_came_while_the_disk_was_full_is_asked_for_again(nodes, monkeypatch):

@@ -51,6 +51,7 @@ async def test_an_unblock_leaves_no_refusal_behind_even_after_restarts(nodes, wa
     await bob.connect(ann.address)
     await bob.caught_up(ann.id)
     await holds(bob, ann.id, (await ann.publish(post())).sequence)
+    assert await bob.clock() == await ann.clock()
 
 
 @pytest.mark.parametrize("mishap", ["block", "second connection"])

@@ -65,8 +65,7 @@ async def append(
 async def follow(call: Call, feed: Feed, private: Private = False, force: Force = False) -> Message:
     """Follow a feed, and fetch it."""
     message = await call.node.follow(feed, private=private, force=force)
-    if call.parts.ledger.ebt.holdings.blocks(call.node.id, call.feed_id(feed)):
-        call.notice("You also block this feed, so it is not fetched until you unblock it.")
+    _say_if_blocked(call, feed)
     return message
 
 
@@ -98,3 +97,10 @@ async def request(
 ) -> None:
     """Fetch feeds, or one log of each, with no public follow."""
     await call.node.request(*feeds, log=log, keep=keep, stop=stop)
+    for feed in () if stop else feeds:
+        _say_if_blocked(call, feed)
+
+
+def _say_if_blocked(call: Call, feed: str) -> None:
+    if call.parts.ledger.ebt.holdings.blocks(call.node.id, author := call.feed_id(feed)):
+        call.notice(f"You block {author}, so it is not fetched until you unblock it.")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ebt_node.errors import ProtocolError, RemoteError
 from ebt_node.netproto.ebt import classic, plain
-from ebt_node.netproto.ebt.frames import MAX_NUMBER, Digest, Level, Note, Notes, Probe, Run
+from ebt_node.netproto.ebt.frames import MAX_NUMBER, Digest, Frame, Level, Note, Notes, Probe, Run
 from ebt_node.netproto.ebt.native import MAX_ITEMS, NativeCodec
 from ebt_node.storage import ids
 from ebt_node.storage.classic import peek
@@ -192,20 +192,33 @@ def test_malformed_plain_frames_are_refused(value):
         plain.decode(value)
 
 
+def test_a_level_names_gaps_between_ebt_nodes():
+    level = Level(7, (f"{ANN}/log",))
+    assert NATIVE.decode(NATIVE.encode(level)) == [level]
+    assert native_frames(4, 7, ["no feed", 5]) == [Level(7)]
+
+
+def frames_or_none(decode, *arguments):
+    with contextlib.suppress(ProtocolError):
+        return decode(*arguments)
+
+
 @given(st.integers(0, 4), st.lists(values, max_size=4), values)
-def test_values_of_any_shape_raise_only_our_error(kind, fields, value):
-    CLASSIC.decode([json.dumps(value).encode()])
-    with contextlib.suppress(ProtocolError):
-        native_frames(kind, *fields)
-    with contextlib.suppress(ProtocolError):
-        plain.decode(value)
+def test_values_of_any_shape_give_frames_or_our_error(kind, fields, value):
+    decoded = [
+        *CLASSIC.decode([json.dumps(value).encode()]),
+        *(frames_or_none(native_frames, kind, *fields) or ()),
+        frames_or_none(plain.decode, value),
+    ]
+    assert all(isinstance(frame, Frame | None) for frame in decoded)
 
 
-def test_any_one_changed_or_missing_byte_raises_only_our_error():
+def test_any_one_changed_or_missing_byte_gives_a_sound_frame_or_our_error():
     notes = json.dumps({ANN: 2}).encode()
     packets = [(NATIVE, *NATIVE.encode(frame)) for frame in FRAMES]
     for codec, packet in [*packets, (CLASSIC, notes), (CLASSIC, message(ANN, 1))]:
         for at in range(len(packet)):
             for byte in (b"", *(bytes([value]) for value in range(0, 256, 3))):
-                with contextlib.suppress(ProtocolError):
-                    codec.decode([packet[:at] + byte + packet[at + 1 :]])
+                changed = packet[:at] + byte + packet[at + 1 :]
+                for frame in frames_or_none(codec.decode, [changed]) or ():
+                    assert codec.decode(codec.encode(frame)) == [frame]

@@ -1,0 +1,82 @@
+"""The last release's own code, taken from the repository's history, beside this version."""
+
+import io
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+
+RELEASE = "86d2e6a"
+ROOT = Path(__file__).resolve().parents[2]
+PACKAGES = ("storage", "netproto", "cli")
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def released_code(tmp_path_factory):
+    """A folder from which the release imports as `ebt_node`."""
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "ebt", *PACKAGES], cwd=ROOT, capture_output=True
+    )
+    if archive.returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this needs the commit {RELEASE}")
+    site = tmp_path_factory.mktemp("release")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+        tar.extractall(site, filter="data")
+    package = (site / "ebt").rename(site / "ebt_node")
+    for name in PACKAGES:
+        (site / name).rename(package / name)
+    return site
+
+
+@pytest.fixture
+def old(homes, released_code):
+    """A home whose commands are the release's. Without its `prefix`, it is upgraded."""
+    home = homes("old")
+    home.prefix = ["env", f"PYTHONPATH={released_code}", sys.executable]
+    assert "--private" not in home.run("block", "--help").stdout
+    return home
+
+
+def write_some(home, other):
+    blob = home.one("blob", "add", "-", input=home.id)["id"]
+    home.run("publish", f"see {blob}")
+    home.run("append", "sensor", "--file", "-", input="1\n2\n3\n")
+    home.run("follow", other.id)
+    home.run("request", other.id, "--log", "sensor", "--keep", 2)
+    return blob
+
+
+@pytest.mark.parametrize("dialler", ["old", "new"])
+def test_the_release_replicates_with_this_version(homes, old, dialler):
+    new = homes("new")
+    blobs = {home: write_some(home, other) for home, other in ((old, new), (new, old))}
+    client, server = (old, new) if dialler == "old" else (new, old)
+    address = server.serve().address
+    assert client.one("sync", address)["received"] == 6
+    for home in (old, new):
+        home.run("append", "sensor", 4)
+    assert client.one("sync", address)["sent"] == 1
+    assert old.one("clock") == new.one("clock")
+    assert len(new.one("clock")) == 4
+    for home, other in ((old, new), (new, old)):
+        assert home.run("blob", "get", blobs[other], "--timeout", 0).stdout == other.id
+
+
+def test_what_the_release_has_just_written_opens_whole(homes, old, tmp_path):
+    blob = write_some(old, homes("friend"))
+    old.run("backup", tmp_path / "backup")
+    old.run("export", "--output", tmp_path / "archive.gz")
+    held = old.run("export").stdout
+    old.prefix = []
+    restored, imported = homes("restored"), homes("imported")
+    restored.run("restore", tmp_path / "backup", "--secret", old.path / "secret")
+    imported.run("import", tmp_path / "archive.gz")
+    assert old.run("export").stdout == restored.run("export").stdout == held
+    assert imported.one("clock") == old.one("clock")
+    assert old.run("blob", "get", blob).stdout == old.id
+    assert (old.one("verify")["ok"], old.one("append", "sensor", 4)["sequence"]) == (True, 4)
