@@ -52,7 +52,10 @@ def common_options(target: Target) -> Target:
 
 
 def command(
-    name: str | None = None, *, group: click.Group | None = None
+    name: str | None = None,
+    *,
+    group: click.Group | None = None,
+    cls: type[click.Command] = click.Command,
 ) -> Callable[[Callable[..., None]], click.Command]:
     """Use it as `click.command`. With `group`, it is a subcommand, as in `invite create`."""
 
@@ -82,7 +85,7 @@ def command(
                         " before you run it again"
                     ) from None
 
-        declared: click.Command = (group.command if group else click.command)(name)(run)
+        declared: click.Command = (group.command if group else click.command)(name, cls=cls)(run)
         terms = (_GLOSSARY.get(str(parameter.name)) for parameter in declared.params)
         declared.epilog = " ".join(filter(None, terms)) or None
         return common_options(declared)

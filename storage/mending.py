@@ -45,7 +45,7 @@ def cut(db: sqlite3.Connection, feed: str, last_good: int = 0) -> Cut:
     return Cut(feed, had if is_sane else 0, head, edges, kept_blocks.load(db, feed))
 
 
-def mend(db: sqlite3.Connection, cuts: Mapping[str, int], own_id: str) -> list[Cut]:
+def mend(db: sqlite3.Connection, cuts: Mapping[str, int], own_id: str | None) -> list[Cut]:
     """Keep each feed up to its last good sequence. An own feed that this shortens is held."""
     made = [cut(db, feed, last_good) for feed, last_good in cuts.items()]
     for one in made:

@@ -48,10 +48,13 @@ def catch_up(db: sqlite3.Connection, identity: Identity) -> None:
     db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (_INDEXED_TO, head))
 
 
-def reset(db: sqlite3.Connection) -> list[str]:
-    """Empty the index, and return the contacts that it had as blocked."""
+def blocked(db: sqlite3.Connection) -> list[str]:
+    """By the index alone, for a caller that has no key."""
     query = "SELECT contact FROM private_contacts WHERE edge = ?"
-    blocked = [contact for (contact,) in db.execute(query, (statements.BLOCK,))]
+    return [contact for (contact,) in db.execute(query, (statements.BLOCK,))]
+
+
+def reset(db: sqlite3.Connection) -> None:
+    """Empty the index. The next start builds it again."""
     db.execute("DELETE FROM private_contacts")
     db.execute("DELETE FROM meta WHERE key = ?", (_INDEXED_TO,))
-    return blocked

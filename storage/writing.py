@@ -105,7 +105,10 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
 def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     """Delete all after `last_good`, a sealed record's last sequence or 0, and mend the indexes."""
     row, _, _ = _feed_row(db, feed)
-    private_blocks = private_contacts.reset(db) if feed == reading.owner(db) else []
+    private_blocks = []
+    if feed == reading.owner(db):
+        private_blocks = private_contacts.blocked(db)
+        private_contacts.reset(db)
     kept_blocks.drop_lapsed(db, feed)
     kept_blocks.add(db, kept_blocks.of_feed(db, feed, private_blocks))
     db.execute(

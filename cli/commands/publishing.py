@@ -1,5 +1,6 @@
 """Writing to the own feed and logs, and choosing what to fetch."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -21,6 +22,7 @@ from ebt_node.web.operations import publishing
 
 # One commit. A running node stores nothing else meanwhile.
 BATCH_CONTENTS = 1000
+_NEGATIVE = re.compile(r"-[0-9][0-9.eE+-]*")
 
 force_option = click.option(
     "--force", is_flag=True, help="Sign even though your feed may be longer elsewhere."
@@ -61,7 +63,15 @@ def publish(
     )
 
 
-@command()
+class _TakesNegativeNumbers(click.Command):
+    """click takes `-5` for an option. With a space before it, it is the same JSON and no option."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        last = [f" {word}" if _NEGATIVE.fullmatch(word) else word for word in args[1:]]
+        return super().parse_args(ctx, args[:1] + last)
+
+
+@command(cls=_TakesNegativeNumbers)
 @click.argument("log")
 @click.argument("value", required=False)
 @click.option("--file", metavar="F", help="One value a line; - is stdin.")
@@ -69,7 +79,7 @@ def publish(
 def append(app: App, log: str, value: str | None, file: str | None, force: bool) -> None:
     """Add JSON values to one of your named logs.
 
-    {"$bytes": "BASE64"} stands for raw bytes. Put -- before a negative number.
+    {"$bytes": "BASE64"} stands for raw bytes.
     """
     if (value is None) == (file is None):
         raise click.UsageError("Give either VALUE or --file.")

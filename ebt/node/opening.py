@@ -15,7 +15,6 @@ from ebt_node.storage.identity import Identity, read_secret, write_secret
 from ebt_node.storage.store import Store
 
 LOCK_POLL_SECONDS = 0.02
-OWNER = "owner"
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +99,7 @@ async def open_home_readonly(home: Home, *, wait: float = 0) -> AsyncIterator[Op
         store = await (Store.open_readonly if is_migrated else Store.open_outdated)(home.store)
     try:
         if not os.path.exists(home.secret):
-            raise _missing_secret(home, await store.read(reading.meta, OWNER))
+            raise _missing_secret(home, await store.read(reading.owner))
         yield Opened(read_secret(home.secret), store)
     finally:
         await store.close()
@@ -126,14 +125,14 @@ def restore_secret(home: Home, secret: Identity) -> None:
 
 
 async def _create_identity(home: Home | None, store: Store) -> Identity:
-    owner = await store.read(reading.meta, OWNER)
+    owner = await store.read(reading.owner)
     records = await store.read(reading.last_arrival)
     is_restored = await store.read(holds.load) != {}
     if home is not None and owner is not None and (records or is_restored):
         raise _missing_secret(home, owner)
     identity = Identity.generate()
     # The store learns of it first: a secret with no store would look restored, and be held.
-    await store.write(writing.set_meta, OWNER, identity.id)
+    await store.write(writing.set_meta, reading.OWNER, identity.id)
     if home is not None:
         write_secret(home.secret, identity)
     return identity
@@ -152,8 +151,8 @@ def _missing_secret(home: Home, owner: str | None) -> StorageError:
 
 def adopt(db: sqlite3.Connection, home: Home | None, own_id: str) -> None:
     """A store that has not grown up with this key may lack some of what the key has signed."""
-    if reading.meta(db, OWNER) != own_id:
-        writing.set_meta(db, OWNER, own_id)
+    if reading.owner(db) != own_id:
+        writing.set_meta(db, reading.OWNER, own_id)
         holds.after_restore(db, own_id)
     holds.hold_missing_logs(db, own_id)
     if home is not None:

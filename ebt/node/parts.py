@@ -56,7 +56,7 @@ async def assemble(home: Home | None, config: Config, opened: Opened) -> AsyncIt
         connections = Connections(identity, config, ledger)
         connections.services.append(replication.attach)
         stack.push_async_callback(connections.close)
-        redialler = Redialler(connections, ledger)
+        redialler = Redialler(connections, ledger, witnesses)
         stack.push_async_callback(redialler.close)
         yield Parts(
             home,

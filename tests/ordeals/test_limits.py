@@ -48,6 +48,7 @@ FIXED = {
     "MAX_JSON_CONTAINERS": "netproto.ssb.muxrpc",
     "MAX_ITEMS": "netproto.ebt.native",
     "MAX_NESTING": "storage.canonical",
+    "MAX_CONTENT_NESTING": "storage.classic",
     "MAX_ENTRY_NESTING": "storage.values",
     "MAX_ENTRY_BYTES": "storage.values",
     "MAX_BLOCK_BYTES": "storage.logs",
@@ -242,7 +243,7 @@ def test_a_block_is_decoded_an_entry_at_a_time():
 
 
 async def test_a_peer_that_always_has_more_takes_its_turn_for_the_verifiers():
-    queue, order = ingest.Ingest(SimpleNamespace(), print), []
+    queue, order = ingest.Ingest(SimpleNamespace(), print, int), []
 
     async def send(peer, batches):
         for _ in range(batches):

@@ -29,7 +29,6 @@ class Network(Base):
         parts, target = self._writer, plain_address(address)
         peer = await parts.connections.dial(target)
         await parts.redialler.remember(target)
-        parts.safeguard.witnesses.set_dialled(target.id, True)
         return reports.describe(parts, peer)
 
     async def disconnect(self, peer: str) -> None:
@@ -38,8 +37,6 @@ class Network(Base):
         if all(known.id != peer_id for known in await reports.peers(parts)):
             raise NotFoundError(f"{peer_id} is neither connected nor being dialled; see `peers`")
         await parts.redialler.forget(peer_id)
-        parts.safeguard.witnesses.set_dialled(peer_id, False)
-        parts.ledger.react()
         if (connected := parts.connections.peers.get(peer_id)) is not None:
             await parts.connections.hang_up(connected)
 

@@ -10,7 +10,6 @@ from ebt_node.errors import InvalidInputError, InvalidMessageError, StorageError
 from ebt_node.node import audience
 from ebt_node.node.audience import Audience
 from ebt_node.node.care import chores
-from ebt_node.node.opening import OWNER
 from ebt_node.node.parts import Parts
 from ebt_node.storage import backup_file, copies, database, drafts, reading, schema
 from ebt_node.storage.auditing import Tick
@@ -83,7 +82,7 @@ def _check_replaceable(path: Path, new: sqlite3.Connection, own_id: str) -> None
     try:
         with closing(database.connect_existing(path)) as old:
             schema.version_of(old, str(path))
-            if (owner := reading.meta(old, OWNER)) != own_id:
+            if (owner := reading.owner(old)) != own_id:
                 objection = f"is a backup of another identity, {owner}"
             elif (lost := backup_file.only_in(old, new, own_id)) is not None:
                 objection = f"holds {lost}, which this node lacks"

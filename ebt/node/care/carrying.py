@@ -3,14 +3,30 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from ebt_node.storage import database, holds, invites, peers, reading, statements
-from ebt_node.storage.statements import FOLLOW
+from ebt_node.storage import (
+    database,
+    holds,
+    ids,
+    invites,
+    kept_blocks,
+    peers,
+    private_contacts,
+    reading,
+    statements,
+    withheld,
+)
+from ebt_node.storage.identity import Identity
+from ebt_node.storage.statements import BLOCK, FOLLOW
 
 
-def carry_over(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+def carry_over(
+    former: sqlite3.Connection, restored: sqlite3.Connection, owner: str, identity: Identity | None
+) -> None:
     """`former` may be damaged or of an older version. `restored` is in a transaction."""
-    for carry in (_heads, _holds, _invites, _members, _addresses):
+    blocks = _kept_blocks, _blocks, partial(_private_blocks, identity=identity), _withheld
+    for carry in (_heads, _holds, *blocks, _invites, _members, _addresses):
         with as_far_as_readable():
             carry(former, restored, owner)
 
@@ -38,6 +54,33 @@ def _holds(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str)
     for feed, held in holds.load(former).items():
         known[feed] = held._replace(floor=max(held.floor, known.get(feed, held).floor))
     holds.save(restored, known)
+
+
+def _kept_blocks(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    kept_blocks.add(restored, kept_blocks.load(former))
+
+
+def _blocks(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """Those of every feed of which the backup has less."""
+    for author, head in reading.heads(former).items():
+        if not ids.is_log(author) and head.sequence > reading.head(restored, author).sequence:
+            kept_blocks.add(restored, kept_blocks.of_feed(former, author))
+
+
+def _private_blocks(
+    former: sqlite3.Connection, restored: sqlite3.Connection, owner: str, identity: Identity | None
+) -> None:
+    if identity is None:
+        blocked = private_contacts.blocked(former)
+    else:
+        edges = private_contacts.read_feed(former, identity)
+        blocked = [contact for contact, edge in edges.items() if edge == BLOCK]
+    kept_blocks.add(restored, kept_blocks.of_feed(former, owner, blocked))
+
+
+def _withheld(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    for author in withheld.load(former):
+        withheld.save(restored, author, True)
 
 
 def _invites(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:

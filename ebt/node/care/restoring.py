@@ -14,7 +14,7 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.node import audience, config_file
 from ebt_node.node.audience import Audience
 from ebt_node.node.care import carrying, chores, verifying
-from ebt_node.node.opening import OWNER, locked, restore_secret
+from ebt_node.node.opening import locked, restore_secret
 from ebt_node.storage import (
     auditing,
     backup_file,
@@ -104,9 +104,9 @@ class Restore:
                 owner, was_here = self._owner(db, former)
                 count, theirs = self._read_label(db, found)
                 ours = self._own_settings(former)
-                writing.set_meta(db, OWNER, owner)
+                writing.set_meta(db, reading.OWNER, owner)
                 if former is not None:
-                    carrying.carry_over(former, db, owner)
+                    carrying.carry_over(former, db, owner, self._identity())
             self._check_network(ours, theirs, was_here)
             blobs = sum(1 for _ in backup_file.sound_blobs(source, count, tick))
             if blobs < count:
@@ -156,14 +156,17 @@ class Restore:
                 " --repair to take what is sound"
             )
 
+    def _identity(self) -> Identity | None:
+        return read_secret(self.home.secret) if self.home.secret.exists() else self.secret
+
     def _owner(self, db: sqlite3.Connection, former: sqlite3.Connection | None) -> tuple[str, bool]:
         """Whose backup it is, and whether the home had a store of that identity."""
         home, path, stored = self.home, self.path, None
         if former is not None:
             with carrying.as_far_as_readable():
-                stored = reading.meta(former, OWNER)
+                stored = reading.owner(former)
         ours = read_secret(home.secret).id if home.secret.exists() else stored
-        owner: str | None = reading.meta(db, OWNER) or ours
+        owner: str | None = reading.owner(db) or ours
         if owner is None:
             raise InvalidInputError(f"{path} names no owner; run `ebt-node init --secret` first")
         if self.secret is not None and self.secret.id != owner:

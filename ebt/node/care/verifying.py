@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ebt_node.errors import StorageError
 from ebt_node.node.care import chores, dropping
-from ebt_node.node.opening import OWNER, adopt, locked
+from ebt_node.node.opening import adopt, locked
 from ebt_node.node.parts import Parts
 from ebt_node.node.pub.blobs.shelf import Shelf
 from ebt_node.storage import (
@@ -99,7 +99,7 @@ def mend_file(path: Path, home: Home, found: Findings, *, is_copy: bool) -> str 
     A copy may lack anything, so all own feeds are held, and old cursors are refused.
     """
     with closing(database.open_writer(path)) as db:
-        own_id = read_secret(home.secret).id if home.secret.exists() else reading.meta(db, OWNER)
+        own_id = read_secret(home.secret).id if home.secret.exists() else reading.owner(db)
         rescued = _rescue(db, home, own_id, found)
         with database.transaction(db):
             if own_id is not None:
@@ -169,7 +169,9 @@ def _repair(home: Home, tick: Tick) -> Verification:
     return Verification(True, found.feeds, found.messages, damage, str(former), rescued)
 
 
-def _rescue(db: sqlite3.Connection, home: Home | None, own_id: str, found: Findings) -> str | None:
+def _rescue(
+    db: sqlite3.Connection, home: Home | None, own_id: str | None, found: Findings
+) -> str | None:
     own = {feed: kept for feed, kept in found.cuts.items() if ids.author_of(feed) == own_id}
     if home is None or not own:
         return None

@@ -110,7 +110,7 @@ class Import:
             for run, appended in zip(runs, outcomes, strict=True):
                 if is_own(run) and appended.fork is None and run[-1].last > appended.head.sequence:
                     self._safeguard.found_behind(appended.feed, Hold.BEHIND, run[-1].last)
-            self._ledger.announce(outcomes)
+            self._ledger.announce(outcomes, imported=True)
 
         outcomes = await self._ledger.committer.submit(store, stored)
         for line, cause in verdicts.rejected:

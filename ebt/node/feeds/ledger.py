@@ -14,7 +14,7 @@ from ebt_node.node.feeds.own_contacts import MAX_UNINDEXED, OwnContacts
 from ebt_node.node.feeds.recent import Recent
 from ebt_node.node.waiting import Signal
 from ebt_node.replication.core import Ebt
-from ebt_node.storage import forks, ids, peers, private_contacts, reading
+from ebt_node.storage import forks, ids, peers, private_contacts, reading, withheld
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.records import Head
 from ebt_node.storage.store import Store
@@ -45,7 +45,7 @@ def _load(db: sqlite3.Connection, identity: Identity) -> Loaded:
         remembered=interests.remembered(db),
         private_edges=private_contacts.edges(db, identity),
         unindexed=reading.head(db, identity.id).sequence - private_contacts.indexed_to(db),
-        withheld=withholding.load(db),
+        withheld=withheld.load(db),
         splits=forks.splits(db),
         data_version=reading.data_version(db),
     )

@@ -5,17 +5,13 @@ withheld once we stop fetching it, or, if it was imported, once we hear that it 
 """
 
 import asyncio
-import sqlite3
 from collections.abc import Callable, Mapping
 from functools import partial
 
 from ebt_node.netproto.ebt.frames import Note
 from ebt_node.node.feeds.committer import Committer
 from ebt_node.replication.core import Ebt
-
-
-def load(db: sqlite3.Connection) -> set[str]:
-    return {author for (author,) in db.execute("SELECT author FROM withheld")}
+from ebt_node.storage import withheld
 
 
 class Withholding:
@@ -47,11 +43,5 @@ class Withholding:
     def _set(self, author: str, withholding: bool) -> None:
         if (author in self._ebt.holdings.withheld) != withholding:
             self._ebt.withhold(author, withholding, self._now())
-            saving = self._committer.submit(partial(_save, author=author, withheld=withholding))
-            saving.add_done_callback(asyncio.Future.exception)
-
-
-def _save(db: sqlite3.Connection, author: str, withheld: bool) -> None:
-    db.execute("DELETE FROM withheld WHERE author = ?", (author,))
-    if withheld:
-        db.execute("INSERT INTO withheld VALUES (?)", (author,))
+            save = partial(withheld.save, author=author, is_withheld=withholding)
+            self._committer.submit(save).add_done_callback(asyncio.Future.exception)

@@ -13,6 +13,7 @@ from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.sockets import Closable
 from ebt_node.netproto.ssb.address import Address, parse_address
 from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.network.connections import Connections
 from ebt_node.node.network.peer import Peer
 from ebt_node.node.waiting import Tasks, log
@@ -114,12 +115,18 @@ class Redialling(Generic[Place]):
 class Redialler(Redialling[Address]):
     """For SSB peers."""
 
-    def __init__(self, connections: Connections, ledger: Ledger) -> None:
+    def __init__(self, connections: Connections, ledger: Ledger, witnesses: Witnesses) -> None:
         super().__init__(ledger, connections.dial, connections.objection, _ssb_address)
         self._connections = connections
+        self._witnesses = witnesses
         self._errands: Counter[str] = Counter()
         # The peers whose connection was made for errands.
         self._temporary: set[str] = set()
+
+    async def _store(self, peer_id: str, address: str | None) -> None:
+        await super()._store(peer_id, address)
+        self._witnesses.set_dialled(peer_id, address is not None)
+        self._ledger.react()
 
     def is_wanted(self, peer_id: str) -> bool:
         """Whether the owner has asked for a connection to this peer, for good or for an errand."""
