@@ -198,7 +198,7 @@ def ssb_config_file(data):
 
 @target("typed", "0123456789abcdef-5-1")
 def cursor(data):
-    readers._parse_cursor(text(data), "0123456789abcdef", 10)
+    readers._parse_cursor(text(data), readers._Position("0123456789abcdef", 10, 0, 0))
 
 
 @target(

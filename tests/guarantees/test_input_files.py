@@ -1,5 +1,6 @@
 """What users hand over is read, or refused with its cause, and nothing is read without end."""
 
+import asyncio
 import base64
 import gzip
 import io
@@ -9,7 +10,7 @@ import os
 import pytest
 from mnemonic import Mnemonic
 
-from ebt_node import InvalidInputError, Node
+from ebt_node import InvalidInputError, Node, StorageError
 from tests.support.signed import ANN, BOB, posts
 from tests.support.ssb_folders import flume_log
 
@@ -186,3 +187,13 @@ def test_a_write_of_the_secret_that_is_killed_leaves_no_second_copy(homes, tmp_p
     home.run("init", "--secret", given)
     files = [file for file in home.path.rglob("*") if file.is_file()]
     assert [file.name for file in files if PRIVATE.encode() in file.read_bytes()] == ["secret"]
+
+
+async def test_an_import_of_a_pipe_ends_when_its_node_closes():
+    reading = asyncio.Event()
+    async with Node(None) as node:
+        work = node.import_archive(Endless(LINES), on_progress=lambda *_: reading.set())
+        importing = asyncio.create_task(work)
+        await reading.wait()
+    with pytest.raises(StorageError, match="the node closed"):
+        await importing

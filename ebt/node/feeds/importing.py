@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
-from ebt_node.node.feeds.ledger import now_ms
+from ebt_node.errors import StorageError
+from ebt_node.node.feeds.ledger import Ledger, now_ms
 from ebt_node.node.parts import Parts
 from ebt_node.storage import archive, database, ids, sorting, writing
 from ebt_node.storage.archive import Found, Unreadable
@@ -77,6 +78,7 @@ class Import:
             return sorter.add(found()) + len(unreadable), unreadable
 
         while (step := await asyncio.wrap_future(on.submit(read_some)))[0]:
+            check_open(self._ledger)
             self._total += step[0]
             for record in step[1]:
                 self._reject(record.line, record.cause)
@@ -88,15 +90,19 @@ class Import:
     ) -> None:
         checking: deque[asyncio.Future[sorting.Verdicts]] = deque()
         while batch := await asyncio.wrap_future(on.submit(next, batches, [])):
+            check_open(self._ledger)
             checking.append(
                 asyncio.wrap_future(self._ledger.verifiers.submit(sorting.check, batch))
             )
             if len(checking) > 2 * self._ledger.verifiers.threads:
-                await self._store(await checking.popleft())
+                await self._store(checking.popleft())
         while checking:
-            await self._store(await checking.popleft())
+            await self._store(checking.popleft())
 
-    async def _store(self, verdicts: sorting.Verdicts) -> None:
+    async def _store(self, checked: asyncio.Future[sorting.Verdicts]) -> None:
+        await asyncio.wait([checked])  # A node that closes cancels it.
+        check_open(self._ledger)
+        verdicts = checked.result()
         runs = [[record for record, _ in run] for run in verdicts.runs]
 
         def is_own(run: list[Record]) -> bool:
@@ -134,6 +140,12 @@ class Import:
         self._rejected += 1
         self._done += 1
         self._on_rejected(line, cause)
+
+
+def check_open(ledger: Ledger) -> None:
+    """Long work ends with its node, since another process may then own the home."""
+    if ledger.closed:
+        raise StorageError("the node closed before the end; open it, and start again")
 
 
 def _misfit(record: Record, appended: Appended) -> str:

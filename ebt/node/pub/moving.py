@@ -13,7 +13,7 @@ from typing import Any
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
 from ebt_node.node import config, config_file
-from ebt_node.node.feeds.importing import Import, ImportResult
+from ebt_node.node.feeds.importing import Import, ImportResult, check_open
 from ebt_node.node.opening import locked
 from ebt_node.node.parts import Parts
 from ebt_node.node.pub.blobs.shelf import Shelf
@@ -197,6 +197,7 @@ class Move:
         for done, (digest, path) in enumerate(files, start=1):
             if digest not in self._shelf.sizes:
                 data = await asyncio.to_thread(read, path, digest)
+                check_open(self._parts.ledger)
                 if isinstance(data, bytes):
                     await self._shelf.put(digest, data)
                 else:
