@@ -17,6 +17,14 @@ MAX_FRAME_BYTES = MAX_DATA_BYTES + 8192
 # At most this much goes to a field's tag and length, in protobuf or in msgpack.
 FIELD_BYTES = 5
 
+# What other implementations read in one frame by default. Past it, they end the stream.
+GO_FRAME_BYTES = 1 << 20
+RUST_FRAME_BYTES = 64 << 10
+RUST_CONTROL_BYTES = 16 << 10  # Subscriptions count as control.
+RUST_FRAME_MESSAGES = 500
+# rust-libp2p measures its whole read buffer, which may hold the start of the next frame too.
+BATCH_BYTES = RUST_FRAME_BYTES - (16 << 10)
+
 
 class Protocol(StrEnum):
     """What a peer speaks. The values are libp2p's protocol ids; episub has none there."""

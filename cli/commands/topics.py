@@ -10,7 +10,7 @@ from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count
-from ebt_node.errors import InvalidInputError
+from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
 from ebt_node.web.operations import topics as operations
 
@@ -48,7 +48,10 @@ def subscribe(app: App, topic: str, limit: int | None) -> None:
 def broadcast(
     app: App, topic: str, text: str | None, file: str | None, min_peers: int, timeout: float | None
 ) -> None:
-    """Send a message to a topic's subscribers."""
+    """Send a message to a topic's subscribers.
+
+    It fails if no peer and no subscriber on this node got the message.
+    """
     if (text is None) == (file is None):
         raise click.UsageError("Give either TEXT or --file.")
     data = base64.b64encode(_read(file or "") if text is None else os.fsencode(text)).decode()
@@ -57,8 +60,15 @@ def broadcast(
     )
     if sent["peers"]:
         app.out.result(sent, f"Sent to {count(sent['peers'], 'peer')}.")
+    elif sent["subscriptions"]:
+        app.out.result(sent)
+        app.out.note("Only subscribers on this node got it. To wait for a peer, add --min-peers 1.")
     else:
-        app.out.result(sent, "Sent to no peer. To wait for a subscriber, add --min-peers 1.")
+        app.out.result(sent)
+        raise NetworkError(
+            "nobody got the message, since no peer took it and nothing here subscribes to"
+            f" {topic!r}; to wait for a subscriber, add --min-peers 1"
+        )
 
 
 @command()

@@ -92,6 +92,10 @@ class Floodsub(Router[Peer, Rpc]):
         self._peers[peer] = Neighbour(link)
         if link.info:
             self._by_author[link.info.id] = peer
+        self.greet(peer)
+
+    def greet(self, peer: Peer) -> None:
+        """Tell a peer how we stand. A new stream needs it again, since Go forgets with the old."""
         self._send((peer,), self._outbox.subscription_frames(map(Subscription, self._topics)))
 
     def peer_down(self, peer: Peer, now: float) -> None:
@@ -179,6 +183,10 @@ class Floodsub(Router[Peer, Rpc]):
 
     def links(self, topic: str) -> TopicLinks[Peer]:
         return TopicLinks(tuple(self._flood.eager(topic)), ())
+
+    def cached(self, id: bytes) -> TopicMessage | None:
+        """A message that we may announce."""
+        return None
 
     def _check_own(self, message: TopicMessage) -> None:
         check_message(message, self._max_data_bytes)

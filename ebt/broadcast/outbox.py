@@ -1,17 +1,20 @@
 """Packs what a router has to say into frames under a size limit.
 
 Control waits until the driver takes the effects, and then rides on a frame of messages to the
-same peer, if there is one with room.
+same peer, if there is one with room. Only a frame that is one large message can pass the limits of
+another implementation.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Generic, TypeVar
 
 from ebt_node.broadcast.router import Effect, Send
 from ebt_node.netproto.pubsub import (
+    BATCH_BYTES,
     FIELD_BYTES,
+    RUST_CONTROL_BYTES,
+    RUST_FRAME_MESSAGES,
     Control,
     Graft,
     IDontWant,
@@ -29,7 +32,8 @@ Note = IHave | IWant | Graft | Prune
 
 # What a frame takes besides its parts.
 ENVELOPE_BYTES = 4 * FIELD_BYTES
-_message_size = attrgetter("size")
+# A message counts for at least this much, which bounds the number in a frame.
+_MIN_MESSAGE_BYTES = BATCH_BYTES // RUST_FRAME_MESSAGES + 1
 
 
 @dataclass(slots=True)
@@ -41,16 +45,19 @@ class _Queued:
 
 class Outbox(Generic[Peer]):
     def __init__(self, max_frame_bytes: int) -> None:
+        # For a message that has a frame to itself.
         self.room = max_frame_bytes - ENVELOPE_BYTES
+        self._batch_room = min(max_frame_bytes, BATCH_BYTES) - ENVELOPE_BYTES
+        self._control_room = min(max_frame_bytes, RUST_CONTROL_BYTES) - ENVELOPE_BYTES
         self.queued: dict[Peer, _Queued] = {}
 
     def message_frames(self, messages: Sequence[TopicMessage]) -> list[Rpc]:
         if len(messages) == 1:
             return [Rpc((), messages)]
-        return [Rpc((), run) for run in pack(messages, _message_size, self.room)]
+        return [Rpc((), run) for run in pack(messages, _message_size, self._batch_room)]
 
     def subscription_frames(self, changes: Iterable[Subscription]) -> list[Rpc]:
-        runs = pack(changes, lambda change: _topic_size(change.topic), self.room)
+        runs = pack(changes, lambda change: _topic_size(change.topic), self._control_room)
         return [Rpc(run) for run in runs]
 
     def idontwant_frames(self, ids: Sequence[bytes]) -> list[Rpc]:
@@ -60,7 +67,7 @@ class Outbox(Generic[Peer]):
         self._queue(peer).mesh[topic] = Graft(topic)
 
     def prune(self, peer: Peer, prune: Prune) -> None:
-        while prune.peers and _mesh_note_size(prune) > self.room:
+        while prune.peers and _mesh_note_size(prune) > self._control_room:
             prune = Prune(prune.topic, prune.peers[:-1], prune.backoff)
         self._queue(peer).mesh[prune.topic] = prune
 
@@ -108,7 +115,7 @@ class Outbox(Generic[Peer]):
         self, send: Send[Peer, Rpc], waiting: dict[Peer, list[tuple[Control, int]]]
     ) -> Iterator[Send[Peer, Rpc]]:
         messages = send.frame.messages
-        room = self.room - sum(map(_message_size, messages))
+        room = self._batch_room - sum(map(_message_size, messages))
         plain = []
         for peer in send.peers:
             controls = waiting.get(peer)
@@ -128,12 +135,12 @@ class Outbox(Generic[Peer]):
     def _runs(self, ids: Sequence[bytes], topic: str) -> list[tuple[list[bytes], int]]:
         """The ids in runs that each fit a frame, with the size of the note that holds the run."""
         header = _topic_size(topic)
-        runs = pack(ids, _id_size, self.room - header)
+        runs = pack(ids, _id_size, self._control_room - header)
         return [(run, header + sum(map(_id_size, run))) for run in runs]
 
     def _controls(self, queued: _Queued) -> list[tuple[Control, int]]:
         notes = [(note, _mesh_note_size(note)) for note in queued.mesh.values()] + queued.gossip
-        return [_control(run) for run in pack(notes, lambda sized: sized[1], self.room)]
+        return [_control(run) for run in pack(notes, lambda sized: sized[1], self._control_room)]
 
 
 def pack(parts: Iterable[Part], size: Callable[[Part], int], room: int) -> Iterator[list[Part]]:
@@ -169,6 +176,10 @@ def _control(notes: Iterable[tuple[Note, int]]) -> tuple[Control, int]:
         elif isinstance(note, Prune):
             prune.append(note)
     return Control(ihave, iwant, graft, prune), total
+
+
+def _message_size(message: TopicMessage) -> int:
+    return max(message.size, _MIN_MESSAGE_BYTES)
 
 
 def _id_size(id: bytes) -> int:

@@ -80,7 +80,8 @@ class Channel:
 
     @property
     def ended(self) -> bool:
-        return self._pipe.stream.fault is not None
+        """The peer never writes to our stream, so it closes its half only to stop reading."""
+        return self._pipe.stream.ended
 
     @property
     def queued_bytes(self) -> int:
@@ -95,7 +96,8 @@ class Channel:
         if not frames and self._link.error is not None:
             raise self._link.error
         if not frames and not self._link.closed:
-            raise NetworkError(f"pubsub has ended: {self._pipe.stream.fault}")
+            cause = self._pipe.stream.fault or "the peer closed the stream"
+            raise NetworkError(f"pubsub has ended: {cause}")
         return frames
 
     def send(self, frames: Iterable[bytes]) -> None:

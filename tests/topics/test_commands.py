@@ -16,14 +16,14 @@ def test_messages_cross_a_libp2p_link_between_two_served_nodes(homes):
         assert "needs a running node" in ann.fails(*command)
     served = ann.serve("--libp2p", "127.0.0.1:0")
     sender = bob.serve("--connect", served.ready["libp2p"]).id
-    assert "no peer" in bob.run("broadcast", "other", "unheard").stdout
+    assert "nobody got" in bob.fails("broadcast", "other", "unheard")
     program = ann.start("subscribe", "chat", "--count", 3, "--json")
     person = ann.start("subscribe", "chat", "--count", 3)
     for reader in (program, person):
         assert reader.stderr.readline() == b"Subscribed to chat.\n"
     assert ann.one("topics") == {"topic": "chat", "subscriptions": 2, "eager": [], "lazy": []}
     sent = bob.one("broadcast", "chat", "héllo", "--min-peers", 1)
-    assert sent == {"topic": "chat", "peers": 1}
+    assert sent == {"topic": "chat", "peers": 1, "subscriptions": 0}
     bob.run("broadcast", "chat", "--file", "-", input=b"\xff\x00")
     bob.run("broadcast", "chat", "\x1b[2J\nforged line")
     assert [json.loads(line) for line in program.stdout] == [
@@ -64,7 +64,12 @@ async def test_an_app_subscribes_and_broadcasts_over_http(homes):
             pass
         for body in ({"topic": "chat", "text": "hi"}, {"topic": "news", "data": "/wA="}):
             answer = await http.post("/api/broadcast", json=body)
-            assert await answer.json() == {"topic": body["topic"], "peers": 0}
+            here = {"chat": 1, "news": 2}[body["topic"]]
+            assert await answer.json() == {
+                "topic": body["topic"],
+                "peers": 0,
+                "subscriptions": here,
+            }
             assert await socket.receive_json() == {"type": "topic", "from": served.id, **body}
         assert json.loads(await stream.read()) == {"from": served.id, **body}
         for bad in ({}, {"text": "a", "data": ""}, {"data": "é"}, {"text": "a", "min_peers": -1}):

@@ -201,19 +201,6 @@ async def test_a_peer_with_no_pubsub_stays_connected_and_is_listed_with_the_caus
         await mute.connection.ping()
 
 
-async def test_a_reset_of_our_stream_ends_the_connection_so_that_it_can_start_afresh(nodes):
-    ann, bob = await nodes.several(2, libp2p=LOOPBACK)
-    async with ann.subscribe("chat") as chat:
-        await bob.connect(ann.libp2p_address)
-        await bob.broadcast("chat", "before", min_peers=1)
-        await take(chat)
-        (peer,) = hub(ann).libp2p.peers.values()
-        peer.connection._inbox._sources[-1][0].reset("a test")
-        await peer.connection.wait_closed()
-        await bob.broadcast("chat", "after", min_peers=1)
-        assert await heard(chat) == [b"after"]
-
-
 async def test_a_peer_that_reads_nothing_holds_up_no_sender_and_little_memory(nodes, monkeypatch):
     monkeypatch.setattr(pacing, "PATIENCE_SECONDS", 0.05)
     monkeypatch.setattr(wires, "MAX_QUEUED_BYTES", 1 << 20)

@@ -32,6 +32,9 @@ class MessageCache(Generic[Peer]):
             self._messages[id] = message
             self._windows[0].setdefault(message.topic, []).append(id)
 
+    def get(self, id: bytes) -> TopicMessage | None:
+        return self._messages.get(id)
+
     def answer(self, id: bytes, peer: Peer) -> TopicMessage | None:
         """The message that a peer asks for, unless it is gone or the peer has asked too often."""
         message = self._messages.get(id)

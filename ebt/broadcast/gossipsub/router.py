@@ -57,6 +57,12 @@ class Gossipsub(Floodsub[Peer]):
         if self._settings.hardened and peer not in self._direct:
             self._scores.add(peer, link.host, now)
 
+    def greet(self, peer: Peer) -> None:
+        super().greet(peer)
+        for topic in self._topics:
+            if peer in self._tree.eager(topic):
+                self._outbox.graft(peer, topic)
+
     def peer_down(self, peer: Peer, now: float) -> None:
         if peer in self._peers:
             super().peer_down(peer, now)
@@ -93,6 +99,9 @@ class Gossipsub(Floodsub[Peer]):
     def links(self, topic: str) -> TopicLinks[Peer]:
         eager = (*self._tree.eager(topic), *self._flood.eager(topic))
         return TopicLinks(eager, tuple(self._tree.lazy(topic)))
+
+    def cached(self, id: bytes) -> TopicMessage | None:
+        return self._gossip.cache.get(id)
 
     def score(self, peer: Peer) -> float:
         return self._scores.of(peer)

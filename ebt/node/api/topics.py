@@ -103,6 +103,8 @@ class Topics(Network):
         status, hub = await super().status(), self._opened_hub
         if hub is not None and hub.swarm.is_member and not hub.swarm.neighbours():
             status.warnings.extend(f"cannot join: {cause}" for cause in hub.dialler.errors.values())
+        if hub is not None:
+            status.warnings.extend(hub.libp2p.warnings())
         return status
 
     @property

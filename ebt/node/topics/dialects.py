@@ -24,9 +24,12 @@ class Dialect:
         self.is_js: bool | None = None
         self._might_be_js = False
         self._unannounced: set[bytes] = set()
+        # js-libp2p and ebt-node read frames of 4 MiB.
+        self.reads_large_frames = False
 
     def identified(self, agent: str) -> None:
         self._might_be_js = any(name in agent for name in _JS_AGENTS)
+        self.reads_large_frames = self._might_be_js or agent == "ebt-node"
 
     @property
     def is_plain(self) -> bool:

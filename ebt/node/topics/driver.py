@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -11,6 +11,7 @@ from ebt_node.broadcast.router import Deliver, Effect, Link, Router, Send, Valid
 from ebt_node.netproto.pubsub import TopicMessage
 from ebt_node.node.topics.judging import Judge, Report, Ruling
 from ebt_node.node.topics.pacing import Alarm, Patience
+from ebt_node.node.topics.subscriptions import sender_of
 from ebt_node.node.topics.wires import Wire
 from ebt_node.node.waiting import Signal
 
@@ -30,7 +31,7 @@ class Tally:
     # Of the new ones that peers brought.
     accepted: int = 0
     refused: int = 0
-    # Copies that were dropped because a peer read too slowly.
+    # Copies that were dropped because a peer read too slowly, or could not read their size.
     unsent: int = 0
 
 
@@ -41,6 +42,8 @@ class Hooks(NamedTuple):
     # Fires whenever a router's links or backlog may have changed.
     changed: Signal
     tally: Tally
+    # For each blocked peer, the authors who block it.
+    blockers: Mapping[str, Collection[str]]
 
 
 class Published(NamedTuple):
@@ -139,15 +142,34 @@ class Driver(ABC, Generic[Frame]):
             wire = self.wires.get(peer)
             if wire is None:
                 continue
-            if not count:
-                wire.send(self._adapt(send.frame, packets, wire))
-            elif wire.is_jammed:
-                wire.log("it reads too slowly, so topic messages for it are dropped")
-                self._hooks.tally.unsent += count
-                wire.send(self._without_messages(send.frame, wire))
-            elif wire.send(self._adapt(send.frame, packets, wire)):
-                wire.sent += count
+            if authors := self._hooks.blockers.get(wire.name):
+                is_sent = self._send_shareable(wire, send.frame, authors)
+            else:
+                is_sent = self._put(wire, send.frame, packets, count)
+            if is_sent:
                 reached[wire] = None
+
+    def _send_shareable(self, wire: Wire, frame: Frame, blockers: Collection[str]) -> bool:
+        """A peer gets no message whose author blocks it."""
+        rest = self._filtered(frame, lambda message: sender_of(message) not in blockers)
+        return rest is not None and self._put(
+            wire, rest, self._encode(rest), self._count_messages(rest)
+        )
+
+    def _put(self, wire: Wire, frame: Frame, packets: list[bytes], count: int) -> bool:
+        """Whether the frame held messages, and they went out."""
+        if not count:
+            wire.send(self._adapt(frame, packets, wire))
+        elif wire.is_jammed:
+            wire.log("it reads too slowly, so topic messages for it are dropped")
+            self._hooks.tally.unsent += count
+            wire.send(self._without_messages(frame, wire))
+        elif wire.send(self._adapt(frame, packets, wire)):
+            wire.sent += count
+            return True
+        else:
+            self._hooks.tally.unsent += count
+        return False
 
     def _on_rulings(self, rulings: list[Ruling]) -> None:
         for arrival, verdict, cause in rulings:
@@ -172,6 +194,10 @@ class Driver(ABC, Generic[Frame]):
 
     @abstractmethod
     def _count_messages(self, frame: Frame) -> int: ...
+
+    @abstractmethod
+    def _filtered(self, frame: Frame, keep: Callable[[TopicMessage], bool]) -> Frame | None:
+        """The frame with only these messages, or None if nothing is left of it."""
 
     @abstractmethod
     def _connect(self, effect: Effect[str, Frame], speaker: Wire | None) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ebt_node.errors import EbtError, NetworkError
 from ebt_node.netproto.libp2p.identify import open_record
-from ebt_node.netproto.libp2p.keys import key_name
+from ebt_node.netproto.libp2p.keys import format_peer_id, key_name
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.pubsub import PeerInfo
 from ebt_node.netproto.ssb.address import parse_address
@@ -61,6 +61,8 @@ class Exchange:
         )
 
     async def _dial_libp2p(self, peer_id: bytes, envelope: bytes, speaker: str) -> Connected:
+        if reason := self._libp2p.objection(format_peer_id(peer_id), is_chosen=False):
+            raise NetworkError(reason)  # Before its host is so much as looked up.
         record = open_record(envelope)
         if record.peer_id != peer_id:
             raise NetworkError("its record is another peer's")
@@ -76,7 +78,7 @@ class Exchange:
             await self._dialler.take_turn()
             try:
                 ip = await self._hearsay.resolve(host)
-                return await self._libp2p.dial(Multiaddr.of(ip, port, peer_id))
+                return await self._libp2p.dial(Multiaddr.of(ip, port, peer_id), is_chosen=False)
             except NetworkError as error:
                 failure = error
         raise failure

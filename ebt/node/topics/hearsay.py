@@ -4,8 +4,6 @@ A peer may point us only at hosts that are as public as it is itself. The wildca
 addresses mean the machine of whoever says them, and are replaced by the host that we see it at.
 """
 
-import asyncio
-import socket
 from dataclasses import replace
 from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -14,6 +12,7 @@ from typing import TypeVar
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto.episub import frames
 from ebt_node.netproto.episub.frames import Contact, Frame
+from ebt_node.netproto.sockets import look_up
 from ebt_node.netproto.ssb.address import parse_address
 
 MAX_RECALLED_NAMES = 4096
@@ -85,11 +84,11 @@ class Hearsay:
             return host
         standing = self._names.get(host, self._farthest)
         try:
-            found = await asyncio.get_running_loop().getaddrinfo(host, 0, type=socket.SOCK_STREAM)
+            found = await look_up(host, 0)
         except (OSError, UnicodeError):
             raise NetworkError(f"a peer named the unknown host {host}") from None
-        for *_, place in sorted(found, key=lambda entry: entry[0] != socket.AF_INET):
-            if (ip := _ip(str(place[0]))) is not None and _reach(ip) >= standing:
+        for _, place in found:
+            if (ip := _ip(place[0])) is not None and _reach(ip) >= standing:
                 return str(ip)
         raise NetworkError(f"a peer named {host}, which is less public than that peer")
 

@@ -50,12 +50,13 @@ class Hub:
         self._online = asyncio.Event()
         self._closed = False
         new_judge = partial(Judge, parts.ledger, Policy(table.signing), self._validators)
-        self._hooks = Hooks(new_judge, self._on_accepted, self.changed, self.tally)
+        blockers = parts.ledger.ebt.holdings.blockers
+        self._hooks = Hooks(new_judge, self._on_accepted, self.changed, self.tally, blockers)
         self.rpc = RpcDriver(settings, self._signer.peer_id, self._hooks, self._on_suggestion)
         # The last one is that of the chosen router.
         self.drivers: list[Driver[Any]] = [self.rpc]
         self.dialler = Dialler(parts, self._hearsay, settings, may_dial=may_dial)
-        self.libp2p = Libp2pConnections(parts, table, self.rpc.router.protocols, self.rpc.serve)
+        self.libp2p = Libp2pConnections(parts, table, self.rpc)
         self.swarm = Swarm(parts, settings, self.dialler, self._hearsay, may_join=may_dial)
         self._exchange = Exchange(connections, self.libp2p, self.dialler, self._hearsay)
         ssb = SsbTopics(connections, self._hearsay, self._protocols, self._serve)
@@ -63,7 +64,7 @@ class Hub:
 
     async def start(self) -> None:
         """Call this once the node listens, since membership gives its address out."""
-        address = self._parts.connections.address
+        address = self._parts.connections.swarm_address
         me = Contact(self._parts.identity.id, None if address is None else str(address))
         if self.settings.router == "episub":
             episub = EpisubDriver(self.settings, me, self._hooks, self.dialler, self._hearsay)
@@ -133,6 +134,9 @@ class Hub:
     async def broadcast(
         self, topic: str, data: bytes, min_peers: int, timeout: float | None
     ) -> int:
+        # Not afterwards, when a subscriber could leave before the caller has counted it.
+        if (self.tally.broadcast + 1) % BROADCASTS_PER_TURN == 0:
+            await asyncio.sleep(0)
         self._check_open()
         check_message(TopicMessage(topic, data), self.settings.table.max_data_bytes)
         if min_peers and self._count_audience(topic) < min_peers:
@@ -150,8 +154,6 @@ class Hub:
             if wire.outbox.should_wait():
                 await wire.outbox.wait()
         self.tally.broadcast += 1
-        if self.tally.broadcast % BROADCASTS_PER_TURN == 0:
-            await asyncio.sleep(0)
         return len(wires)
 
     async def _validate_own(self, message: TopicMessage) -> None:

@@ -11,6 +11,8 @@ class Alarm:
         self._ring = ring
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
+        # Kept here, since uvloop's handle of a time that has passed cannot tell it.
+        self._deadline = 0.0
         self._stopped = False
 
     def set(self, deadline: float | None) -> None:
@@ -18,10 +20,10 @@ class Alarm:
         if deadline is None or self._stopped:
             return
         if self._timer is not None:
-            if self._timer.when() <= deadline:
+            if self._deadline <= deadline:
                 return
             self._timer.cancel()
-        self._timer = self._loop.call_at(deadline, self._on_timer)
+        self._timer, self._deadline = self._loop.call_at(deadline, self._on_timer), deadline
 
     def stop(self) -> None:
         self._stopped = True

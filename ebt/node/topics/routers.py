@@ -14,7 +14,7 @@ from ebt_node.errors import InvalidInputError, NotFoundError
 from ebt_node.netproto.episub.codec import decode_frame, encode_frame
 from ebt_node.netproto.episub.frames import Contact, Frame, Gossip
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
-from ebt_node.netproto.pubsub import Control, IWant, PeerInfo, Rpc, TopicMessage
+from ebt_node.netproto.pubsub import Control, IHave, IWant, PeerInfo, Rpc, TopicMessage
 from ebt_node.node.network.peer import Peer
 from ebt_node.node.topics.dialling import Dialler
 from ebt_node.node.topics.driver import Driver, Hooks
@@ -34,13 +34,19 @@ class RpcDriver(Driver[Rpc]):
         hooks: Hooks,
         on_suggestion: Callable[[PeerInfo, Wire], object],
     ) -> None:
-        super().__init__(_rpc_router(settings, author), hooks)
+        self._pubsub = _rpc_router(settings, author)
+        super().__init__(self._pubsub, hooks)
         self._on_suggestion = on_suggestion
         self._room = settings.gossipsub.max_frame_bytes - ENVELOPE_BYTES
 
     def pass_on(self, messages: Sequence[TopicMessage]) -> None:
         """Episub's frames can hold more than ours, and `publish` would raise at such a message."""
         self.publish([message for message in messages if message.size <= self._room])
+
+    def greet(self, peer: str) -> None:
+        """Our stream to the peer is new."""
+        self._pubsub.greet(peer)
+        self.act()
 
     def rate(self, names: Sequence[str], score: float) -> None:
         """Set the app's score of the one peer that has these names."""
@@ -74,6 +80,19 @@ class RpcDriver(Driver[Rpc]):
 
     def _count_messages(self, frame: Rpc) -> int:
         return len(frame.messages)
+
+    def _filtered(self, frame: Rpc, keep: Callable[[TopicMessage], bool]) -> Rpc | None:
+        """Nor are the others announced, since a peer penalises an IHAVE that is not honoured."""
+
+        def is_offered(id: bytes) -> bool:
+            return (message := self._pubsub.cached(id)) is None or keep(message)
+
+        if (control := frame.control) is not None:
+            notes = [IHave(one.topic, list(filter(is_offered, one.ids))) for one in control.ihave]
+            control = replace(control, ihave=[one for one in notes if one.ids])
+        messages = list(filter(keep, frame.messages))
+        rest = Rpc(frame.subscriptions, messages, control)
+        return rest if messages or control or frame.subscriptions else None
 
     def _connect(self, effect: Effect[str, Rpc], speaker: Wire | None) -> None:
         # `Dial` is only ever for a direct peer, and the redialler keeps those connected.
@@ -129,6 +148,12 @@ class EpisubDriver(Driver[Frame]):
 
     def _count_messages(self, frame: Frame) -> int:
         return len(frame.messages) if isinstance(frame, Gossip) else 0
+
+    def _filtered(self, frame: Frame, keep: Callable[[TopicMessage], bool]) -> Frame | None:
+        if not isinstance(frame, Gossip):
+            return frame
+        messages = list(filter(keep, frame.messages))
+        return replace(frame, messages=messages) if messages else None
 
     def _connect(self, effect: Effect[str, Frame], speaker: Wire | None) -> None:
         if isinstance(effect, DialAddress):

@@ -91,5 +91,5 @@ class SsbTopics:
         self._serve(wire, Link(protocol, connection.dialled, host, info))
 
     def _address(self) -> str | None:
-        address = self._connections.address
+        address = self._connections.swarm_address
         return None if address is None else str(address)

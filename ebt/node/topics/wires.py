@@ -61,9 +61,16 @@ class Wire:
     """`peer` is a feed id on an SSB connection, and a peer id on a libp2p one."""
 
     def __init__(
-        self, peer: str, host: str, channel: Channel, dialect: Dialect | None = None
+        self,
+        peer: str,
+        host: str,
+        channel: Channel,
+        dialect: Dialect | None = None,
+        name: str | None = None,
     ) -> None:
         self.peer = peer
+        # The name under which it is blocked.
+        self.name = name or peer
         self.host = host
         self.channel = channel
         self.dialect = dialect
@@ -87,7 +94,7 @@ class Wire:
     def send(self, packets: list[bytes]) -> bool:
         try:
             self.channel.send(packets)
-        except ValueError as error:  # The owner has set the transport's limit below the topics'.
+        except ValueError as error:  # It is over the transport's limit, or the peer's.
             self.log(f"a frame was not sent: {error}")
             return False
         return True

@@ -27,6 +27,7 @@ TopicLine = TypedDict(
 class Broadcast(NamedTuple):
     topic: str
     peers: int
+    subscriptions: int
 
 
 @operation("GET /api/topics", Needs.READER)
@@ -73,12 +74,17 @@ async def broadcast(
     min_peers: Annotated[int, "First wait until this many subscribers are known."] = 0,
     timeout: Annotated[float, "Fail if they are not found in this many seconds."] = WAIT_SECONDS,
 ) -> Broadcast:
-    """Sign a message and send it to a topic. `peers` is how many peers it was sent to."""
+    """Sign a message and send it to a topic.
+
+    It went to `peers` peers, and to `subscriptions` readers on this node. If both are 0, nobody
+    got it.
+    """
     if (text is None) == (data is None):
         raise InvalidInputError("give the message as text or as data, but not as both")
     payload = _decoded(data or "") if text is None else text
     sent = await call.node.broadcast(topic, payload, min_peers=min_peers, timeout=timeout)
-    return Broadcast(topic, sent)
+    here = sum(one.subscriptions for one in await call.node.topics() if one.topic == topic)
+    return Broadcast(topic, sent, here)
 
 
 def _line(event: TopicEvent) -> TopicLine:
