@@ -5,6 +5,7 @@ import http.client
 import io
 import json
 import socket
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, cast
 
@@ -63,24 +64,53 @@ def _frames(
     head = json.dumps([arguments, caps]).encode()
     client = http.client.HTTPConnection("localhost")
     client.sock = connection
+    sender = None if upload is None else _Sender(connection, upload)
     with contextlib.suppress(OSError, http.client.HTTPException):
         headers = {wire.ARGUMENTS_HEADER: str(len(head))}
-        with contextlib.suppress(ConnectionError):  # It may have answered before the upload's end.
-            client.request("POST", wire.CALL_PATH + operation.name, _chunks(head, upload), headers)
+        if sender is None:
+            client.request("POST", wire.CALL_PATH + operation.name, head, headers)
+        else:
+            headers["Transfer-Encoding"] = "chunked"
+            client.request("POST", wire.CALL_PATH + operation.name, _chunk(head), headers)
+            sender.start()
         with client.getresponse() as response:
             answer = io.BufferedReader(_AsItArrives(response), _CHUNK_BYTES)
             while (line := answer.readline()).endswith(b"\n"):
                 mark, value = line[:1], wire.loads(line[1:])
                 yield mark, answer.read(value) if mark == wire.BYTES else value
+    if sender is not None and sender.failure is not None:
+        raise InvalidInputError(f"cannot read the input: {sender.failure}")
 
 
-def _chunks(head: bytes, upload: IO[bytes] | None) -> Iterator[bytes]:
-    yield head
-    try:
-        while upload is not None and (chunk := upload.read(_CHUNK_BYTES)):
-            yield chunk
-    except OSError as error:
-        raise InvalidInputError(f"cannot read the input: {error.strerror}") from None
+class _Sender(threading.Thread):
+    """Sends an upload while the answer is read, so that a refusal need not wait for its end."""
+
+    def __init__(self, connection: socket.socket, upload: IO[bytes]) -> None:
+        super().__init__(name="ebt-node-upload", daemon=True)  # It may wait on stdin for ever.
+        self.failure: str | None = None
+        self._connection = connection
+        self._upload = upload
+
+    def run(self) -> None:
+        with contextlib.suppress(OSError):  # The node has answered or stopped, and says which.
+            while data := self._read():
+                self._connection.sendall(_chunk(data))
+            if self.failure is None:
+                self._connection.sendall(_chunk(b""))
+            else:
+                self._connection.shutdown(socket.SHUT_RDWR)  # So that no part passes for the whole.
+
+    def _read(self) -> bytes:
+        try:
+            return self._upload.read(_CHUNK_BYTES)
+        except (OSError, ValueError) as error:
+            self.failure = getattr(error, "strerror", None) or str(error)
+            return b""
+
+
+def _chunk(data: bytes) -> bytes:
+    """In HTTP's chunked encoding, where an empty one ends the body."""
+    return b"%x\r\n%b\r\n" % (len(data), data)
 
 
 class _AsItArrives(io.RawIOBase):

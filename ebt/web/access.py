@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ebt_node.errors import StorageError
+from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.storage.drafts import replacing
 from ebt_node.storage.textfiles import read_text
 
@@ -37,13 +38,6 @@ def load_token(path: Path) -> str:
             " delete the file to get a new one"
         )
     return token
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class Passes:
@@ -78,18 +72,14 @@ class Access:
         self._names = {name.lower() for name in (host, *names)}
         self.codes = Passes(CODE_SECONDS, now)
         self.sessions = Passes(SESSION_SECONDS, now)
-        # Browsers share cookies between the ports of a host, so each node names its own.
-        self.cookie = f"ebt-node-{sha256(self._token).hexdigest()[:8]}"
         # Set once the server listens.
         self.url = ""
 
     def sign_in_link(self) -> str:
         return f"{self.url}{SIGN_IN_PATH}?code={self.codes.issue()}"
 
-    def is_token(self, authorization: str) -> bool:
-        scheme, _, token = authorization.partition(" ")
-        matches = secrets.compare_digest(_digest(token.strip()), self._token)
-        return matches and scheme.lower() == "bearer"
+    def is_token(self, text: str) -> bool:
+        return secrets.compare_digest(_digest(text), self._token)
 
     def is_own_host(self, header: str) -> bool:
         """A page elsewhere can point its own name at this machine, but it cannot be a number."""

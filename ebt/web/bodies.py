@@ -1,13 +1,15 @@
-"""Request bodies, within their limits."""
+"""Request bodies, within their limits. None is written to the disk on its way."""
 
 import asyncio
-import tempfile
-from contextlib import AsyncExitStack
-from typing import IO
+import io
+from collections.abc import AsyncIterator
+from concurrent.futures import CancelledError, Future
+from contextlib import asynccontextmanager
+from typing import IO, Any
 
-from aiohttp import web
+from aiohttp import StreamReader, web
 
-from ebt_node.errors import StorageError
+from ebt_node.errors import InvalidInputError
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
 from ebt_node.web.access import Access
@@ -15,27 +17,65 @@ from ebt_node.web.operation import Operation
 
 MAX_JSON_BYTES = 16 << 20
 MAX_UPLOAD_BYTES = 64 << 30
-_CHUNK_BYTES = 1 << 20
+CUT_SHORT = "the body is damaged or cut short; send it again"
+_CHUNK_BYTES = 256 << 10
 
 NODE = web.AppKey("node", Node)
 ACCESS = web.AppKey("access", Access)
 
 
-async def spooled(request: web.Request, stack: AsyncExitStack, operation: Operation) -> IO[bytes]:
-    """The rest of the body, in a file with no name. It is in the home, since /tmp may be memory."""
-    parts = parts_of(request.app[NODE])
-    folder, enough = parts.home.path if parts.home else None, operation.reads_at_most
-    try:
-        file = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
-        async for chunk in request.content.iter_chunked(_CHUNK_BYTES):
-            if file.tell() + len(chunk) > MAX_UPLOAD_BYTES:
-                raise web.HTTPRequestEntityTooLarge(MAX_UPLOAD_BYTES, file.tell() + len(chunk))
-            await asyncio.to_thread(file.write, chunk)
-            if enough is not None and file.tell() >= enough(parts):
-                break
-        file.seek(0)
-    except ConnectionError:
-        raise
-    except OSError as error:
-        raise StorageError(f"cannot hold the upload: {error.strerror}; make room") from None
+@asynccontextmanager
+async def upload(request: web.Request, operation: Operation) -> AsyncIterator[IO[bytes]]:
+    """The rest of the body as a file, which the operation must read in a thread.
+
+    An operation can so refuse an upload by its start, without waiting for the rest.
+    """
+    if (request.content_length or 0) > MAX_UPLOAD_BYTES:
+        raise web.HTTPRequestEntityTooLarge(MAX_UPLOAD_BYTES, request.content_length or 0)
+    if operation.reads_at_most is not None:
+        # It is small, and a slow sender then holds no thread.
+        yield await _start_of(request.content, operation.reads_at_most(parts_of(request.app[NODE])))
+        return
+    with _Arriving(request.content) as arriving:
+        yield io.BufferedReader(arriving, _CHUNK_BYTES)
+
+
+async def _start_of(content: StreamReader, size: int) -> IO[bytes]:
+    file = io.BytesIO()
+    while file.tell() < size and (chunk := await content.read(size - file.tell())):
+        file.write(chunk)
+    file.seek(0)
     return file
+
+
+class _Arriving(io.RawIOBase):
+    """A body as a blocking file. One that is cut short raises, and never simply ends."""
+
+    def __init__(self, content: StreamReader) -> None:
+        self._content = content
+        self._loop = asyncio.get_running_loop()
+        self._reading: Future[bytes] = Future()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        read = self._content.read(len(buffer))
+        self._reading = asyncio.run_coroutine_threadsafe(read, self._loop)
+        if self.closed:
+            self._reading.cancel()
+        try:
+            chunk = self._reading.result()
+        except (CancelledError, ConnectionError, web.RequestPayloadError):
+            raise InvalidInputError(CUT_SHORT) from None
+        if self._content.total_bytes > MAX_UPLOAD_BYTES:
+            raise InvalidInputError(
+                f"the upload is over the limit of {MAX_UPLOAD_BYTES >> 30} GiB; send it in parts"
+            )
+        buffer[: len(chunk)] = chunk
+        return len(chunk)
+
+    def close(self) -> None:
+        """Also frees a thread that waits for more."""
+        super().close()
+        self._reading.cancel()

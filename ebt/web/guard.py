@@ -6,12 +6,26 @@ from aiohttp.typedefs import Handler
 from ebt_node.errors import EbtError
 from ebt_node.node.waiting import log
 from ebt_node.web import wire
-from ebt_node.web.access import SESSION_SECONDS, SIGN_IN_PATH
-from ebt_node.web.bodies import ACCESS
+from ebt_node.web.access import SIGN_IN_PATH
+from ebt_node.web.bodies import ACCESS, CUT_SHORT
 
-OPEN_PATHS = ("/healthz", SIGN_IN_PATH)
-# A browser hands our cookie to any program on this host, so the cookie neither signs nor decrypts.
-_TOKEN_ONLY_PATHS = ("/api/private",)
+ASSETS_PATH = "/dashboard/"
+# The dashboard's page and its assets are the same for every node, and hold no secret.
+OPEN_PATHS = ("/", "/healthz", SIGN_IN_PATH)
+# All that a browser's session may ask for, which is what the dashboard shows.
+SESSION_PATHS = (
+    "/api/explain",
+    "/api/feeds",
+    "/api/forks",
+    "/api/graph",
+    "/api/links",
+    "/api/names",
+    "/api/peers",
+    "/api/recent",
+    "/api/status",
+    "/api/topics",
+    "/api/traffic",
+)
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -60,15 +74,11 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
 
 
 async def sign_in(request: web.Request) -> web.Response:
+    """The page keeps the session itself. A cookie would go to every port of the host."""
     access = request.app[ACCESS]
     if not access.codes.spend(request.query.get("code", "")):
         return refusal(401, "unauthorized", "the link is used or old; run `ebt-node dashboard`")
-    response = web.Response(status=303, headers={hdrs.LOCATION: "/"})
-    session = access.sessions.issue()
-    response.set_cookie(
-        access.cookie, session, max_age=SESSION_SECONDS, httponly=True, samesite="Strict"
-    )
-    return response
+    return json_response({"session": access.sessions.issue()})
 
 
 def _objection(request: web.Request) -> web.Response | None:
@@ -78,16 +88,14 @@ def _objection(request: web.Request) -> web.Response | None:
         return refusal(403, "forbidden", "that Host is not this node; add it to `http_hosts`")
     if origin not in (None, f"http://{host}", f"https://{host}"):
         return refusal(403, "forbidden", "a page of another origin may not call this node")
-    if path in OPEN_PATHS:
+    if path in OPEN_PATHS or path.startswith(ASSETS_PATH):
         return None
-    if hdrs.AUTHORIZATION in headers:
-        if access.is_token(headers[hdrs.AUTHORIZATION]):
-            return None
-    # A page on another port of this host gets our cookie sent, and with a GET it names no origin.
-    elif headers.get("Sec-Fetch-Site", "none") in ("none", "same-origin") and (
-        access.sessions.holds(request.cookies.get(access.cookie, ""))
-    ):
-        if request.method in (hdrs.METH_GET, hdrs.METH_HEAD) and path not in _TOKEN_ONLY_PATHS:
+    scheme, _, text = headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    bearer = text.strip() if scheme.lower() == "bearer" else ""
+    if access.is_token(bearer):
+        return None
+    if access.sessions.holds(bearer):
+        if request.method == hdrs.METH_GET and path in SESSION_PATHS:
             return None
         return refusal(403, "forbidden", "a signed-in browser may only look; send the token")
     return refusal(
@@ -107,6 +115,6 @@ def _answer_to(error: Exception, request: web.Request) -> web.Response:
             answer.headers[hdrs.ALLOW] = error.headers[hdrs.ALLOW]
         return answer
     if isinstance(error, ConnectionError | web.RequestPayloadError):
-        return refusal(400, "invalid_input", "the body is damaged or cut short; send it again")
+        return refusal(400, "invalid_input", CUT_SHORT)
     log.error("%s %s failed", request.method, request.path, exc_info=error)
     return refusal(500, "internal", "the node failed; see its log")

@@ -12,7 +12,7 @@ from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.waiting import Signal, log
 from ebt_node.web import wire
-from ebt_node.web.bodies import ACCESS, NODE, spooled
+from ebt_node.web.bodies import ACCESS, CUT_SHORT, NODE, upload
 from ebt_node.web.operation import Call
 from ebt_node.web.operations import every_operation
 
@@ -64,8 +64,8 @@ async def _run(request: web.Request, frames: _Frames) -> None:
         frames.put(wire.END, None)
     except EbtError as error:
         frames.put(wire.FAILURE, wire.error_form(wire.failure(error)[1], str(error)))
-    except ConnectionError:
-        frames.put(wire.END, None)  # The command is gone.
+    except (ConnectionError, asyncio.IncompleteReadError):
+        frames.put(wire.FAILURE, wire.error_form("invalid_input", CUT_SHORT))
     except Exception:
         log.exception("a command failed")
         frames.put(wire.FAILURE, wire.error_form("internal", "the node failed; see its log"))
@@ -84,7 +84,7 @@ async def _produce(request: web.Request, frames: _Frames) -> None:
     )
     async with AsyncExitStack() as stack:
         if operation.body is not None and operation.body.is_upload:
-            given[operation.body.name] = await spooled(request, stack, operation)
+            given[operation.body.name] = await stack.enter_async_context(upload(request, operation))
         async for item in await stack.enter_async_context(aclosing(operation.run(call, given))):
             if isinstance(item, bytes):
                 frames.put(wire.BYTES, len(item), item)

@@ -1,18 +1,20 @@
 """Turns an HTTP request into a call of its operation, and the result into the answer."""
 
 import asyncio
+import socket
+import struct
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from aiohttp import web
+from aiohttp import HttpVersion10, web
 from aiohttp.typedefs import Handler
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage import canonical
 from ebt_node.web import schema, wire
-from ebt_node.web.bodies import ACCESS, NODE, spooled
+from ebt_node.web.bodies import ACCESS, NODE, upload
 from ebt_node.web.guard import json_response
 from ebt_node.web.operation import Call, Operation, Page
 
@@ -40,9 +42,10 @@ async def _arguments(
     operation: Operation, request: web.Request, stack: AsyncExitStack
 ) -> dict[str, Any]:
     given, body = query_arguments(operation, request), operation.body
+    if body is not None and body.is_upload:
+        return given | {body.name: await stack.enter_async_context(upload(request, operation))}
     if body is not None:
-        value = await (spooled(request, stack, operation) if body.is_upload else _json(request))
-        return given | {body.name: value}
+        return given | {body.name: await _json(request)}
     if request.method == "GET" or not await request.read():
         return given
     fields = await _json(request)
@@ -76,6 +79,7 @@ async def _streamed(
 
     @cache
     def start() -> asyncio.Task[object]:
+        _end_with_reset(request, True)
         return asyncio.create_task(response.prepare(request))
 
     async with aclosing(operation.run(replace(call, notice=lambda _: start()), given)) as items:
@@ -84,4 +88,12 @@ async def _streamed(
             await response.write(item if isinstance(item, bytes) else wire.dumps(item) + b"\n")
     if start.cache_info().currsize:
         await start()
+        _end_with_reset(request, False)
     return response
+
+
+def _end_with_reset(request: web.Request, is_on: bool) -> None:
+    """HTTP/1.0, which many proxies speak, has no chunks, so a plain close passes for the end."""
+    connection = request.get_extra_info("socket")
+    if request.version == HttpVersion10 and connection is not None:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", is_on, 0))

@@ -10,19 +10,22 @@ from pathlib import Path
 from aiohttp import web
 
 from ebt_node.errors import NetworkError, StorageError
+from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.netproto.ssb.address import parse_host_port
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.waiting import log
 from ebt_node.storage.home import Home
 from ebt_node.web import api, wire
-from ebt_node.web.access import Access, is_loopback, load_token
+from ebt_node.web.access import Access, load_token
 from ebt_node.web.bodies import ACCESS, NODE
 from ebt_node.web.relay import relay
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8009
 # How long a request under way may take to finish, once the node is told to stop.
 GRACE_SECONDS = 0.5
+# How long the rest of a refused body is read and dropped, so that its sender can hear the answer.
+LINGER_SECONDS = 1.0
 
 # aiohttp quotes a malformed request in its log, token and all. We log failures ourselves.
 _unheard = logging.Logger("aiohttp", logging.CRITICAL + 1)
@@ -46,6 +49,7 @@ async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str
                 logger=_unheard,
                 handler_cancellation=True,
                 shutdown_timeout=GRACE_SECONDS,
+                lingering_time=LINGER_SECONDS,
                 auto_decompress=False,
             )
             await runner.setup()

@@ -16,6 +16,6 @@ async def browser_page(**options):
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
         try:
-            yield await browser.new_page(**options)
+            yield await (await browser.new_context(**options)).new_page()
         finally:
             await browser.close()

@@ -36,6 +36,6 @@ async def api(nodes):
 
 @pytest.fixture
 async def stranger(api):
-    """A client with no token, which keeps cookies as a browser does."""
-    async with aiohttp.ClientSession(api.url, cookie_jar=aiohttp.CookieJar(unsafe=True)) as client:
+    """A client with no token."""
+    async with aiohttp.ClientSession(api.url) as client:
         yield client

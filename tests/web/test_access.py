@@ -8,22 +8,13 @@ from urllib.parse import urlsplit
 import pytest
 
 from ebt_node import StorageError
-from ebt_node.cli import remote
-from ebt_node.web import access, openapi, wire
-from ebt_node.web.operations.signing_in import sign_in_link
-
-
-async def link_of(api):
-    found = []
-    listeners = {wire.VALUE: found.append}
-    await asyncio.to_thread(remote.run, remote.dial(api.home), sign_in_link, {}, listeners, None)
-    return found[0]["url"].removeprefix(api.url)
+from ebt_node.web import access, openapi
 
 
 @pytest.mark.parametrize("header", [None, "Bearer wrong", "Bearer ", "Basic {}", "Bearer é", "{}"])
 async def test_every_route_but_health_needs_the_token(api, stranger, header):
     headers = {"Authorization": header.format(api.home.token.read_text())} if header else {}
-    for path, methods in {"/": ["get"], **openapi.document()["paths"]}.items():
+    for path, methods in openapi.document()["paths"].items():
         for method in methods:
             async with stranger.request(method, path, headers=headers) as response:
                 if path == "/healthz":
@@ -54,34 +45,6 @@ async def test_host_and_origin_are_checked_even_with_the_token(api, headers, sta
     async with api.client.post("/api/publish", json={"type": "post"}, headers=headers) as response:
         assert response.status == status
     assert len(await api.node.clock()) == (status == 200)
-
-
-async def test_a_browser_trades_a_code_for_a_cookie_once(api, stranger):
-    link = await link_of(api)
-    async with stranger.get(link) as response:
-        assert (response.status, response.url.path) == (200, "/")
-        cookie = response.history[0].headers["Set-Cookie"]
-    assert "HttpOnly" in cookie and "SameSite=Strict" in cookie
-    assert api.home.token.read_text() not in cookie + link
-    for headers, status in (
-        ({"Origin": api.url, "Sec-Fetch-Site": "same-origin"}, 200),
-        ({"Sec-Fetch-Site": "same-site"}, 401),
-    ):
-        async with stranger.get("/api/status", headers=headers) as response:
-            assert response.status == status
-    async with stranger.get(link) as response:
-        assert response.status == 401
-
-
-async def test_a_cookie_neither_signs_nor_decrypts(api, stranger):
-    await api.node.publish_private({"type": "post"}, "me")
-    (await stranger.get(await link_of(api))).close()
-    for method, path, _ in openapi.routed():
-        if method != "GET" or "private" in path:
-            async with stranger.request(method, path, json={"type": "post"}) as response:
-                assert response.status == 403, path
-    async with stranger.get("/api/clock") as response:
-        assert await response.json() == {api.node.id: 1}
 
 
 def test_passes_end_with_time_and_when_too_many_are_issued():

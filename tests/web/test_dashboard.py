@@ -133,9 +133,8 @@ async def test_it_says_when_publishing_is_held_the_node_is_gone_or_it_is_signed_
         await expect(page.locator("#connection")).to_have_text("Reconnecting")
         async with serving(node, home, url.removeprefix("http://")):
             await expect(page.locator("#trouble")).to_contain_text("Run ebt-node dashboard")
-            await page.context.request.get(await link_to(node))
+            tab = await page.context.new_page()
+            await tab.goto(await link_to(node))
+            await page.bring_to_front()
             await expect(page.locator("#connection")).to_have_text("Live")
             await expect(page.locator("#trouble")).to_be_empty()
-            await page.context.clear_cookies()
-            assert (await page.reload()).status == 401
-            await expect(page.locator("h1")).to_have_text("You are signed out")

@@ -1,5 +1,7 @@
 // Asks the node, at a pace that it can afford, and keeps track of whether it answers.
 
+import { authorization } from "./session.js";
+
 const TIMEOUT_MS = 15000;
 const RETRY_MS = 2000;
 // After a slow refresh a view rests longer, so a busy node is asked less often.
@@ -28,7 +30,8 @@ export async function get(route, query = {}) {
   let response, body;
   try {
     const signal = AbortSignal.timeout(TIMEOUT_MS);
-    response = await fetch(`/api/${route}?${new URLSearchParams(pairs)}`, { signal });
+    const headers = authorization();
+    response = await fetch(`/api/${route}?${new URLSearchParams(pairs)}`, { signal, headers });
     body = await response.json();
   } catch {
     setState("unreachable");

@@ -11,6 +11,7 @@ import { watchLinks } from "./links.js";
 import { showForks, watchMessages } from "./messages.js";
 import { label, learn, nameOf, withNames } from "./names.js";
 import { MAX_PEER_ROWS, showPeers } from "./peers.js";
+import { signIn } from "./session.js";
 
 const STATES = {
   connecting: ["Connecting", "faint"],
@@ -20,7 +21,8 @@ const STATES = {
   "signed-out": [
     "Signed out",
     "bad",
-    "You are signed out, as after each restart of the node. Run `ebt-node dashboard` to sign in.",
+    "You are signed out. Run `ebt-node dashboard` to sign in. Its link works once, within ten" +
+      " minutes, and a session ends when the node stops.",
   ],
 };
 
@@ -34,6 +36,7 @@ connection.onChange = () => {
   render(byId("connection"), html("span", { class: `state ${tone}` }, title));
   render(byId("trouble"), (trouble ? [trouble] : [...new Set(problems.values())]).map(notice));
   document.body.classList.toggle("stale", Boolean(trouble));
+  document.body.classList.toggle("empty", Boolean(trouble) && !own);
   document.body.classList.toggle("paused", paused);
 };
 
@@ -68,11 +71,15 @@ function startViews() {
   });
 }
 
+await signIn();
+
 keepFresh(async () => {
   const [status, peers, traffic] = await Promise.all([get("status"), get("peers"), get("traffic")]);
   if (!own) {
     own = status.id;
     startViews();
+  } else if (own !== status.id) {
+    return location.reload(); // Another node has taken the port.
   }
   showFigures({ status, peers, traffic, store });
   render(byId("warnings"), status.warnings.map(notice));
