@@ -6,12 +6,16 @@ INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-
 # mypy and import-linter can follow only a strict editable install: a link for each source file.
 EDITABLE := --config-settings editable_mode=strict --editable
 PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist loadgroup
+QUICK := not slow and not interop and not spark
+# One job that passes data through pandas, pyarrow and deltalake, and draws its report.
+SPARK_CHECK := tests/pipeline/test_report.py
+LOWEST := .venv/lowest
 SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
 
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lint install dev clean FORCE
+.PHONY: demo test quick uvloop lowest lint install dev clean FORCE
 
 demo: install
 	@$(BIN)/ebt-node demo $(ARGS)
@@ -19,9 +23,18 @@ demo: install
 test: lint
 	$(if $(CI),.ci/system-packages)
 	$(PYTEST) $(ARGS)
+	$(if $(ARGS),,$(MAKE) --no-print-directory uvloop lowest)
 
 quick: dev
-	$(PYTEST) -m 'not slow and not interop and not spark' $(ARGS)
+	$(PYTEST) -m '$(QUICK)' $(ARGS)
+
+uvloop: dev
+	$(PYTEST) -m '$(QUICK)' --loop uvloop $(ARGS)
+
+# These come first on the path, so they hide the pinned versions from tests and commands alike.
+lowest: dev $(LOWEST)/installed
+	PYTHONPATH=$(abspath $(LOWEST)) $(PYTEST) -m '$(QUICK)' --lowest-bounds $(ARGS)
+	$(if $(ARGS),,PYTHONPATH=$(abspath $(LOWEST)) $(BIN)/pytest --quiet $(SPARK_CHECK))
 
 lint: dev
 	$(BIN)/ruff check .
@@ -49,3 +62,12 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt .venv/sources
 	$(INSTALL) $(EDITABLE) '.[dev,pipeline]'
 	@touch $@ .venv/installed
+
+# PySpark is left out for its size: the pinned version is its lower bound, which a test checks.
+$(LOWEST)/installed: pyproject.toml | dev
+	rm -rf $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct \
+		--extra pipeline --no-emit-package pyspark --output-file $(LOWEST)/bounds.txt pyproject.toml
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target $(LOWEST) \
+		--requirements $(LOWEST)/bounds.txt
+	@touch $@

@@ -1,7 +1,9 @@
+import asyncio
 import os
 import signal
 
 import pytest
+import uvloop
 from hypothesis import HealthCheck, settings
 
 from tests.support.commands import Homes
@@ -18,6 +20,18 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores Ctrl-C, and the commands that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--loop", choices=("asyncio", "uvloop"), default="asyncio")
+    parser.addoption(
+        "--lowest-bounds", action="store_true", help="Expect each dependency at its lower bound."
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("loop") == "uvloop":
+        asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
 
 
 @pytest.hookimpl(tryfirst=True)

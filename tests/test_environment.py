@@ -1,0 +1,27 @@
+"""`make uvloop` and `make lowest` really run on what they are named for."""
+
+import asyncio
+import tomllib
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+PROJECT = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+
+
+async def test_the_loop_is_the_one_that_was_asked_for(pytestconfig):
+    package = type(asyncio.get_running_loop()).__module__.partition(".")[0]
+    assert package == pytestconfig.getoption("loop")
+
+
+@pytest.mark.parametrize(
+    "line", PROJECT["dependencies"] + PROJECT["optional-dependencies"]["pipeline"]
+)
+def test_a_dependency_has_a_lower_bound_and_is_at_it_when_asked(line, pytestconfig):
+    needed = Requirement(line)
+    (bound,) = [Version(one.version) for one in needed.specifier if one.operator in (">=", "==")]
+    installed = Version(version(needed.name))
+    assert installed == bound if pytestconfig.getoption("lowest_bounds") else installed >= bound
