@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from ebt_node.cli import files
@@ -31,7 +32,8 @@ class Feeding:
     check: Callable[[Any], object]
     cut: Callable[[Iterable[Any]], Iterable[list[Any]]]
     send: Callable[[list[Any]], object]
-    unwrap_arrays: bool = False
+    # Whether an outermost array stands for its items. With None, one that is alone is refused.
+    unwrap_arrays: bool | None
     sent: int = 0
 
     def run(self, name: str) -> None:
@@ -43,7 +45,7 @@ class Feeding:
                 source, start = file if name == "-" else name, file.tell()
                 total = sum(1 for _ in self._checked(source))
                 file.seek(start)
-                values = json_values(source, unwrap_arrays=self.unwrap_arrays)
+                values = self._values(source)
                 return self._send_all((value for _, value in values), total)
         except (NodeStoppedError, BrokenPipeError, KeyboardInterrupt) as error:
             done = f"at least the first {count(self.sent, 'value')} went in; read back to be sure"
@@ -62,8 +64,20 @@ class Feeding:
             self.sent += len(batch)
             self.app.out.advance(self.sent, total)
 
+    def _values(self, source: Source) -> Iterator[tuple[int, Any]]:
+        values = json_values(source, unwrap_arrays=bool(self.unwrap_arrays))
+        if self.unwrap_arrays is None and (first := next(values, None)) is not None:
+            second = list(islice(values, 1)) if isinstance(first[1], list) else None
+            if second == []:
+                raise InvalidInputError(
+                    f"{name_of(source)} is one JSON array, which could be one entry or many;"
+                    " add --arrays items for an entry an item, or --arrays whole for one"
+                )
+            yield from [first, *(second or ())]
+        yield from values
+
     def _checked(self, source: Source) -> Iterator[Any]:
-        for line, value in json_values(source, unwrap_arrays=self.unwrap_arrays):
+        for line, value in self._values(source):
             try:
                 self.check(value)
             except InvalidInputError as error:

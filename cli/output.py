@@ -40,6 +40,11 @@ def size(number: float) -> str:
     return f"{number:,.{0 if unit == 'B' else 1}f} {unit}"
 
 
+def without_empty(result: Mapping[str, object], *caveats: str) -> dict[str, object]:
+    """A result's caveats are printed only when there is something to them."""
+    return {key: value for key, value in result.items() if value or key not in caveats}
+
+
 class Output:
     """Each method escapes what it is given. Those for people print nothing under `--json`."""
 

@@ -9,7 +9,7 @@ import click
 from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
-from ebt_node.cli.output import count, safe_json
+from ebt_node.cli.output import count, safe_json, without_empty
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.feeds.exporting import GZIP_LEVEL
 from ebt_node.storage.outputs import Kind
@@ -53,10 +53,15 @@ def import_(app: App, file: str) -> None:
         done = app.call(archives.import_archive, archive=archive)
     del done["problems"]
     app.out.result(
-        done,
+        without_empty(done, "uncounted"),
         f"Imported {count(done['imported'], 'message')};"
         f" {done['duplicates']:,} already held, {done['rejected']:,} rejected.",
     )
+    if done["uncounted"]:
+        raise InvalidInputError(
+            "damage hid a part of the file, so more than the rejected records may be missing;"
+            " all else was kept, so import a whole copy"
+        )
     if done["rejected"]:
         raise InvalidInputError(
             f"rejected {count(done['rejected'], 'record')} and kept the rest;"

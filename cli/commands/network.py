@@ -6,7 +6,7 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
-from ebt_node.cli.output import count, size
+from ebt_node.cli.output import count, size, without_empty
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.node.config import split_list
@@ -35,7 +35,7 @@ def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[s
             network.sync, address=address, timeout=timeout, hops=hops, logs=list(split_list(*logs))
         )
     app.out.result(
-        done,
+        without_empty(done, "unconfirmed", "refused"),
         f"Received {count(done['received'], 'message')} and sent {done['sent']:,}"
         f" in {done['seconds']:.2f} s"
         f" ({size(done['bytes_in'])} in, {size(done['bytes_out'])} out).",

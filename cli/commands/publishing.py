@@ -75,14 +75,23 @@ class _TakesNegativeNumbers(click.Command):
 @click.argument("log")
 @click.argument("value", required=False)
 @click.option("--file", metavar="F", help="One value a line; - is stdin.")
+@click.option(
+    "--arrays",
+    type=click.Choice(["items", "whole"]),
+    help="Whether an array in F stands for its items, or is one entry.",
+)
 @force_option
-def append(app: App, log: str, value: str | None, file: str | None, force: bool) -> None:
+def append(
+    app: App, log: str, value: str | None, file: str | None, arrays: str | None, force: bool
+) -> None:
     """Add JSON values to one of your named logs.
 
     {"$bytes": "BASE64"} stands for raw bytes.
     """
     if (value is None) == (file is None):
         raise click.UsageError("Give either VALUE or --file.")
+    if arrays is not None and file is None:
+        raise click.UsageError("--arrays goes with --file.")
     last: dict[str, Any] = {}
 
     def send(forms: list[Any]) -> None:
@@ -94,8 +103,11 @@ def append(app: App, log: str, value: str | None, file: str | None, force: bool)
     if value is not None:
         send([parse_json(value, "the value")])
     elif file is not None:
+        unwrap = None if arrays is None else arrays == "items"
         with app.out.progress("Appending"):
-            Feeding(app, lambda form: values.pack(values.from_json(form)), cut, send).run(file)
+            Feeding(app, lambda form: values.pack(values.from_json(form)), cut, send, unwrap).run(
+                file
+            )
         if not last:
             raise InvalidInputError(f"{name_of(file)} holds no value; write one JSON value a line")
     app.out.result(last, f"The log {log} now ends at {last['sequence']:,}.")

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 from aiohttp import WSCloseCode, web
 
-from ebt_node.errors import EbtError, InvalidInputError
+from ebt_node.errors import EbtError, GapError, InvalidInputError
 from ebt_node.node.feeds.readers import latest_cursor
 from ebt_node.node.waiting import Tasks, log
+from ebt_node.storage import ids
 from ebt_node.storage.messages import Message
 from ebt_node.web import wire
 from ebt_node.web.bodies import NODE
@@ -37,14 +38,16 @@ async def events(
 ) -> Any:
     """A WebSocket. Each text frame is one JSON object with a `type`.
 
-    A `message` or an `entry` has it under that name, and a `cursor` to go on from.
+    A `message` or an `entry` has it under that name, and a `cursor` to go on from. A `gap` says
+    that the sequences of `feed` up to `last` were dropped before they could be sent.
     """
     authors = {call.feed_id(name) for name in feed or ()}
     if after is None:
         after = await latest_cursor(call.parts.ledger)
     elif after == "start":
         after = None
-    await anext(call.node.changes(after), None)  # A bad cursor fails before the upgrade.
+    # A bad cursor fails before the upgrade.
+    await anext(call.node.changes(after, on_gap=lambda _: None), None)
     return _changes(call, after, authors) if messages else None
 
 
@@ -94,7 +97,12 @@ async def _streams(request: web.Request) -> list[Events]:
 
 
 async def _changes(call: Call, after: str | None, authors: set[str]) -> Events:
-    async for cursor, item in call.node.changes(after, live=True):
+    gaps: list[GapError] = []
+    async for cursor, item in call.node.changes(after, live=True, on_gap=gaps.append):
+        for gap in gaps:
+            if not authors or ids.author_of(gap.feed) in authors:
+                yield {"type": "gap", "cursor": gap.cursor, "feed": gap.feed, "last": gap.last}
+        gaps.clear()
         if not authors or item.author in authors:
             kind = "message" if isinstance(item, Message) else "entry"
             yield {"type": kind, "cursor": cursor, kind: item}

@@ -50,6 +50,11 @@ def parse_blob_id(text: object) -> bytes:
     """The hash in a blob id or `ssb:blob/classic/` URI, as a person pasted it."""
     if isinstance(text, str):
         text = text.strip(" \t\r\n\"'`‘’“”\u00a0\u200b\ufeff")
+        if "?unbox=" in text:
+            raise InvalidInputError(
+                "that blob is encrypted, and this node cannot decrypt it;"
+                " give the id without ?unbox=… to get it as it is"
+            )
         if match := _URI.fullmatch(text):
             digits = unquote(match[1]).replace("-", "+").replace("_", "/")
             text = f"&{digits.removesuffix('=')}=.sha256"

@@ -197,3 +197,16 @@ async def test_an_import_of_a_pipe_ends_when_its_node_closes():
         await reading.wait()
     with pytest.raises(StorageError, match="the node closed"):
         await importing
+
+
+@pytest.mark.slow
+def test_the_import_command_says_that_damage_hid_the_rest(homes):
+    whole = gzip.compress(b"".join(record.body + b"\n" for record in posts(200)))
+    done = homes("ann").run("import", "-", "--json", input=whole[: len(whole) // 2], status=1)
+    assert json.loads(done.stdout)["uncounted"] and "hid a part of the file" in done.stderr
+
+
+async def test_the_key_of_an_encrypted_blob_is_not_dropped_in_silence(nodes):
+    ann = await nodes.start()
+    with pytest.raises(InvalidInputError, match="that blob is encrypted"):
+        await ann.get_blob(f"{await ann.add_blob(b'sealed')}?unbox={'A' * 43}=.boxs")

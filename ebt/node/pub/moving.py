@@ -142,7 +142,7 @@ class Move:
             )
         closure = await asyncio.to_thread(read_closure, folder)
         _check_network(closure, parts.config, folder)
-        if closure.refuses_strangers and parts.config.allow is None:
+        if closure.refuses_strangers and parts.connections.allow is None:
             raise InvalidInputError(
                 f"nothing was moved, because {folder} refused strangers and this node admits them;"
                 " run `move-in` on a new home, or list the peers in the setting allow"

@@ -14,6 +14,8 @@ class Imported(TypedDict):
     imported: int
     duplicates: int
     rejected: int
+    # Damage hid a part of the file, which counts as one rejected record.
+    uncounted: bool
     # The line and cause of the first rejections.
     problems: list[str]
 
@@ -54,5 +56,6 @@ async def import_archive(call: Call, archive: Upload) -> Imported:
         imported=done.imported,
         duplicates=done.duplicates,
         rejected=done.rejected,
+        uncounted=done.uncounted,
         problems=problems,
     )
