@@ -7,8 +7,8 @@ INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-
 EDITABLE := --config-settings editable_mode=strict --editable
 PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist loadgroup
 QUICK := not slow and not interop and not spark
-# One job that passes data through pandas, pyarrow and deltalake, and draws its report.
-SPARK_CHECK := tests/pipeline/test_report.py
+# These pass data through pandas, pyarrow and deltalake, and draw a report, in half a minute.
+SPARK_CHECK := $(addprefix tests/pipeline/,test_lake.py test_old_lakes.py test_report.py)
 LOWEST := .venv/lowest
 SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
 
