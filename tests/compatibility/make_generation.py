@@ -52,6 +52,7 @@ async def fill_home(folder):
 
         await owner.follow(FRIEND.id, force=True)
         await owner.block(FOE.id)
+        await owner.block(GUEST.id, private=True)
         blob = await owner.add_blob(BLOB)
         await owner.publish(post("é 😀") | {"mentions": [{"link": blob}], "number": 1e21})
         await owner.append("sensor", {"celsius": 21.5}, b"raw bytes")
