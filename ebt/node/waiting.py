@@ -3,9 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, TypeVar
+
+from ebt_node.errors import StorageError
 
 log = logging.getLogger("ebt_node")
+
+Result = TypeVar("Result")
 
 
 class Signal:
@@ -51,12 +55,21 @@ class Tasks:
         return len(self._running)
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[Any]:
-        task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._finished)
-        if self._closed:
-            task.cancel()
+        task = self._start(work)
+        task.add_done_callback(_log_failure)
         return task
+
+    async def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Do a caller's work, and raise StorageError if the owner closes meanwhile."""
+        task, caller = self._start(work), asyncio.current_task()
+        try:
+            return await task
+        except asyncio.CancelledError:
+            if self._closed and caller is not None and not caller.cancelling():
+                raise StorageError(
+                    "the node is closed, so this was not done; do it again"
+                ) from None
+            raise
 
     async def close(self) -> None:
         self._closed = True
@@ -65,7 +78,15 @@ class Tasks:
         if self._running:
             await asyncio.wait(self._running)
 
-    def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._running.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            log.error("a background task failed", exc_info=error)
+    def _start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        if self._closed:
+            task.cancel()
+        return task
+
+
+def _log_failure(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled() and (error := task.exception()):
+        log.error("a background task failed", exc_info=error)

@@ -16,8 +16,11 @@ class Target(NamedTuple):
     seeds: tuple[bytes, ...]
 
     def run(self, data):
-        with suppress(EbtError):
+        """The refusal, or None if the data was taken."""
+        try:
             self.parse(data)
+        except EbtError as error:
+            return error
 
 
 TARGETS: dict[str, Target] = {}

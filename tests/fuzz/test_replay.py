@@ -22,10 +22,11 @@ def mutated(dice, data):
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_a_parser_raises_only_our_own_errors(name):
+def test_a_parser_raises_only_our_own_errors_in_one_line(name):
     target, dice = TARGETS[name], random.Random(name)
-    for _ in range(MUTATIONS):
-        target.run(mutated(dice, dice.choice(target.seeds)))
+    refusals = (target.run(mutated(dice, dice.choice(target.seeds))) for _ in range(MUTATIONS))
+    causes = {str(refusal) for refusal in refusals if refusal is not None}
+    assert [cause for cause in causes if len(cause.splitlines()) != 1] == []
 
 
 @pytest.mark.parametrize("name", TARGETS)

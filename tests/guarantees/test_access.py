@@ -155,6 +155,7 @@ async def test_an_app_that_redials_with_the_invites_key_replicates(nodes, tmp_pa
             return (await pub.clock()).get(app.id) == 3
 
         await eventually(has_arrived)
+        assert (await anext(pub.read(app.id, reverse=True))).content == post("from the app")
 
 
 @pytest.mark.interop

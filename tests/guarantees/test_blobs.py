@@ -163,6 +163,7 @@ async def test_a_sync_fails_if_another_program_wants_a_blob_and_does_not_take_it
     async with Server(
         {"blobs.has": has}, {"ebt.replicate": replicate, "blobs.createWants": want}
     ) as peer:
+        await pass_time(0)  # On a loop with a fixed clock, this skips before there is a task.
         syncing = asyncio.create_task(ann.sync(str(peer.address), timeout=1000))
         while not syncing.done():
             await pass_time(0.2, step=0.2)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 
+import pytest
 from nacl.signing import SigningKey
 
 from ebt_node.netproto.ssb import muxrpc
@@ -33,6 +34,8 @@ async def settle():
 async def pass_time(seconds, step=1):
     """Move the loop's clock forward, without waiting."""
     loop = asyncio.get_running_loop()
+    if not isinstance(loop, asyncio.BaseEventLoop):
+        pytest.skip("the timers of this loop follow a clock that a test cannot move")
     real_time = type(loop).time
     for _ in range(round(seconds / step)):
         await settle()

@@ -70,6 +70,8 @@ async def test_twenty_nodes_go_on_after_the_first_and_five_others_die(nodes, rou
                 await everyone_hears(survivors, chats, sender, b"round %d" % sequence)
     await eventually(lambda: is_one_piece(survivors, neighbours))
     await eventually(lambda: all(3 <= len(neighbours(node)) <= 10 for node in survivors))
+    for node in survivors:
+        assert (await node.clock()).items() >= {author.id: 2 for author in survivors}.items()
 
 
 @pytest.mark.slow
@@ -135,6 +137,7 @@ async def test_a_node_that_listens_nowhere_can_join(nodes):
     await nodes.stop(first)
     await second.publish(post())
     await holds(hidden, second.id, 1)
+    assert ((await hidden.status()).address, await hidden.clock()) == (None, {second.id: 1})
 
 
 async def test_a_wildcard_address_is_replaced_by_the_one_that_its_peers_see(nodes):
@@ -185,6 +188,7 @@ async def test_two_nodes_that_join_each_other_end_with_one_link(nodes):
         *(nodes.start(n, listen=at, join=everyone, settings=SWARM) for n, (at, _) in places.items())
     )
     await eventually(lambda: is_one_piece(group, neighbours))
+    assert [neighbours(node) for node in group] == [{node.id} for node in reversed(group)]
 
 
 @pytest.mark.parametrize(

@@ -108,4 +108,4 @@ async def test_limits_are_refused(api, query):
 
 @pytest.mark.parametrize("name", ["__init__.py", "..%2Faccess.py", "nothing.js"])
 async def test_only_the_dashboards_own_files_are_served(api, name):
-    await api.get(f"/dashboard/{name}", 404)
+    assert (await api.get(f"/dashboard/{name}", 404))["error"]["code"] == "not_found"

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from ebt_node.errors import EbtError, InvalidInputError, StorageError
 from ebt_node.node import audience, config
-from ebt_node.node.care.chores import Errands
 from ebt_node.node.opening import open_home, open_home_readonly
 from ebt_node.node.parts import Parts, assemble
+from ebt_node.node.waiting import Tasks
 from ebt_node.storage import ids
 from ebt_node.storage.home import Home
 from ebt_node.storage.identity import read_secret
@@ -77,7 +77,7 @@ class Base:
         self._stack: AsyncExitStack | None = None
         # From the start of opening to the end of closing.
         self._is_in_use = False
-        self._errands = Errands()
+        self._errands = Tasks()
 
     async def __aenter__(self) -> Self:
         if self._is_in_use:
@@ -112,7 +112,7 @@ class Base:
             await self._go_online(self._opened, stack)
             if home is not None:
                 await audience.remember(opened.store, home, settings)
-        self._errands = Errands()
+        self._errands = Tasks()
         stack.push_async_callback(self._errands.close)
 
     async def _close(self, error: BaseException | None) -> None:

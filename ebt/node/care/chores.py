@@ -4,12 +4,11 @@ import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from ebt_node.errors import StorageError
 from ebt_node.storage import database
 from ebt_node.storage.auditing import Tick
 from ebt_node.storage.store import Store, to_the_end
@@ -60,32 +59,3 @@ async def on_store(
             return work(db, tick)
 
     return await run(connected, on_progress)
-
-
-class Errands:
-    """Long calls on an open node, which end when it closes."""
-
-    def __init__(self) -> None:
-        self._running: set[asyncio.Task[Any]] = set()
-        self._closed = False
-
-    async def run(self, work: Coroutine[Any, Any, Result]) -> Result:
-        if self._closed:
-            work.close()
-            raise StorageError("the node is closed; use it inside `async with Node(...)`")
-        task, caller = asyncio.create_task(work), asyncio.current_task()
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        try:
-            return await task
-        except asyncio.CancelledError:
-            if self._closed and caller is not None and not caller.cancelling():
-                raise StorageError("the node closed before this was done; do it again") from None
-            raise
-
-    async def close(self) -> None:
-        self._closed = True
-        for task in self._running:
-            task.cancel()
-        if self._running:
-            await asyncio.wait(self._running)

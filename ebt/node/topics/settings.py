@@ -11,11 +11,11 @@ from ebt_node.checks import check_choice, check_range
 from ebt_node.errors import InvalidInputError
 from ebt_node.membership.settings import MembershipSettings
 from ebt_node.netproto.libp2p.limits import TransportLimits
-from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
+from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.signing import MESSAGE_ID_NAMES, Policy, message_id_function
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
 from ebt_node.netproto.ssb.address import Address
-from ebt_node.node.config import Config, parse_multiaddr, plain_address, section
+from ebt_node.node.config import Config, any_address, plain_address, section
 
 ROUTERS = ("gossipsub", "episub", "floodsub", "meshsub", "randomsub")
 
@@ -89,13 +89,9 @@ def topic_settings(config: Config) -> TopicSettings:
         episub=replace(
             section(EpisubSettings, episub, "topics.episub."), membership=table.membership, **shared
         ),
-        direct=tuple(map(_any_address, table.direct)),
+        direct=tuple(map(any_address, table.direct)),
         seeds=tuple(map(plain_address, config.join)),
     )
-
-
-def _any_address(text: str) -> Address | Multiaddr:
-    return parse_multiaddr(text) if is_multiaddr(text) else plain_address(text)
 
 
 def _router_table(values: dict[str, Any], router: str, *elsewhere: str) -> dict[str, Any]:
