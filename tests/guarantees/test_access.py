@@ -146,6 +146,8 @@ async def test_an_app_that_redials_with_the_invites_key_replicates(nodes, tmp_pa
         for feed in (app.id, pub.id):
             await app.call("request", feed=feed)
         await app.call("invite_accept", invite=await pub.create_invite())
+        # An app that redials mid-write asks for the message again, and ssb-db2 drops that batch.
+        await asyncio.wait_for(app.call("wait", feed=pub.id, seq=1), 30)
         await app.call("redial")
         await app.call("publish", content=post("from the app"))
         await pub.publish(post("from the pub"))
