@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -78,7 +79,7 @@ def spark_session(
             yield spark
         finally:
             # A signal to the whole group ends the JVM too, and that must hide no other outcome.
-            with suppress(Py4JError, ConnectionError):
+            with suppress(Py4JError, ConnectionError), warnings.catch_warnings(action="ignore"):
                 spark.stop()
     except (PySparkException, Py4JError, ConnectionRefusedError) as error:
         log, text = None, str(error)
