@@ -1,8 +1,9 @@
 """The files that commands name. "-" is standard input or output."""
 
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -29,6 +30,14 @@ def source(name: str) -> Iterator[IO[bytes]]:
             cause = error.strerror
             raise InvalidInputError(f"cannot read {name}: {cause}; check the path") from None
         yield file
+
+
+def output_name(_context: click.Context, _option: click.Parameter, name: str) -> str:
+    """A name for standard output, such as /dev/stdout, is "-": the shell has opened that file."""
+    with suppress(OSError, ValueError):
+        if os.path.samestat(os.stat(name), os.fstat(1)):
+            return "-"
+    return name
 
 
 @contextmanager

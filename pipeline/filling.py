@@ -149,7 +149,7 @@ def _append(db: sqlite3.Connection, runs: list[list[Record]], own_id: str, fille
     for run in runs:
         feed = run[0].feed
         is_own = ids.author_of(feed) == own_id
-        appended = writing.append(db, run, now_ms, as_tail=not is_own)
+        appended = writing.import_run(db, run, now_ms, own_id)
         if is_own and appended.fork is None and appended.duplicates < len(run):
             # The lake may itself be behind what this key has signed.
             holds.place(db, feed, run[-1].last)

@@ -27,11 +27,21 @@ class Label(NamedTuple):
     allow: list[str] | None
 
 
-def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: Tick) -> int:
-    """Returns how many there are. Only one is in memory at a time."""
+class Blob(NamedTuple):
+    digest: bytes
+    data: bytes
+    # Only a peer wanted it, so it gives way to the node's own.
+    carried: bool
+
+
+def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: Tick) -> None:
+    """Only one is in memory at a time."""
     db.execute("DROP TABLE IF EXISTS backup_blobs")  # The store may be a backup, copied by hand.
-    db.execute("CREATE TABLE backup_blobs (hash BLOB NOT NULL UNIQUE, data BLOB NOT NULL)")
-    digests, added = sorted(blobs.sizes()), 0
+    db.execute(
+        "CREATE TABLE backup_blobs"
+        " (hash BLOB NOT NULL UNIQUE, carried INTEGER NOT NULL, data BLOB NOT NULL)"
+    )
+    digests, carried = sorted(blobs.sizes()), set(blobs.carried())
     for done, digest in enumerate(digests):
         tick(done, len(digests))
         if (data := blobs.read(digest, 0, -1)) is None:
@@ -40,21 +50,32 @@ def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: Tick) -> int:
             raise StorageError(
                 f"{describe_blob(digest)} is damaged; run `ebt-node verify --repair`"
             )
-        db.execute("INSERT INTO backup_blobs VALUES (?, ?)", (digest, data))
-        added += 1
-    return added
+        db.execute("INSERT INTO backup_blobs VALUES (?, ?, ?)", (digest, digest in carried, data))
 
 
-def sound_blobs(db: sqlite3.Connection, count: int, tick: Tick) -> Iterator[tuple[bytes, bytes]]:
-    """Each blob that can be read and matches its hash, with that hash."""
+def add_lost_blobs(old: sqlite3.Connection, new: sqlite3.Connection, removed: set[bytes]) -> None:
+    """Copy over the blobs that the node has lost since an older backup, as to damage."""
+    for digest in _blobs_only_in(old, new):
+        query = "SELECT data FROM backup_blobs WHERE hash = ?"
+        (data,) = old.execute(query, (digest,)).fetchone()
+        if digest not in removed and hashlib.sha256(data).digest() == digest:
+            new.execute("INSERT INTO backup_blobs VALUES (?, 0, ?)", (digest, data))
+
+
+def count_blobs(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT count(*) FROM backup_blobs").fetchone()[0])
+
+
+def sound_blobs(db: sqlite3.Connection, count: int, tick: Tick) -> Iterator[Blob]:
+    """Each blob that can be read and matches its hash."""
     for row in range(1, count + 1):
         tick(row - 1, count)
         found = None
         with suppress(sqlite3.DatabaseError, UnicodeDecodeError):
-            query = "SELECT hash, data FROM backup_blobs WHERE rowid = ?"
+            query = "SELECT hash, data, carried FROM backup_blobs WHERE rowid = ?"
             found = db.execute(query, (row,)).fetchone()
         if found and type(found[1]) is bytes and hashlib.sha256(found[1]).digest() == found[0]:
-            yield found
+            yield Blob(found[0], found[1], found[2] == 1)
 
 
 def describe_blob(digest: bytes) -> str:
@@ -105,11 +126,16 @@ def only_in(old: sqlite3.Connection, new: sqlite3.Connection, owner: str) -> str
     for feed, sequence in old.execute(query).fetchall():
         if heads.get(feed, 0) < sequence:
             return f"message {sequence} of {feed}"
-    if old.execute("SELECT 1 FROM sqlite_master WHERE name = 'backup_blobs'").fetchone():
-        for (digest,) in old.execute("SELECT hash FROM backup_blobs"):
-            if not new.execute("SELECT 1 FROM backup_blobs WHERE hash = ?", (digest,)).fetchone():
-                return describe_blob(digest)
-    return None
+    return next(map(describe_blob, _blobs_only_in(old, new)), None)
+
+
+def _blobs_only_in(old: sqlite3.Connection, new: sqlite3.Connection) -> list[bytes]:
+    """Those that were only carried for peers do not count."""
+    if not old.execute("SELECT 1 FROM sqlite_master WHERE name = 'backup_blobs'").fetchone():
+        return []
+    held = {digest for (digest,) in new.execute("SELECT hash FROM backup_blobs")}
+    rows = old.execute("SELECT hash FROM backup_blobs WHERE NOT carried")
+    return [digest for (digest,) in rows if digest not in held]
 
 
 def _id_at(db: sqlite3.Connection, feed: str, sequence: int) -> bytes | None:

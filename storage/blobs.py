@@ -1,7 +1,8 @@
 """Blobs: files named by their SHA-256, laid out as in an `.ssb` folder. Raises OSError.
 
 A blob that is only carried for peers also has an empty file under `carried/`. A mark that is lost
-does no harm, but one that is left could have a wanted blob deleted.
+does no harm, but one that is left could have a wanted blob deleted. One that the owner has removed
+leaves an empty file under `removed/`, which tells it from one that was lost.
 """
 
 import os
@@ -31,13 +32,17 @@ class BlobFiles(Protocol):
     def keep(self, digest: bytes) -> None:
         """Take off the mark of a blob that is carried."""
 
-    def remove(self, digest: bytes) -> None: ...
+    def remove(self, digest: bytes, *, on_request: bool = False) -> None: ...
+
+    def removed(self) -> set[bytes]:
+        """Those that were removed on request, and have not come back."""
 
 
 class BlobFolder:
     def __init__(self, folder: Path) -> None:
         self._root = folder / "sha256"
         self._marks = folder / "carried"
+        self._removals = folder / "removed"
 
     def files(self) -> Iterator[tuple[bytes, Path]]:
         """Each file with the hash that its name claims."""
@@ -58,8 +63,10 @@ class BlobFolder:
             return None
 
     def carried(self) -> list[bytes]:
-        marks = (path for path in self._marks.glob("*") if _HEX_DIGEST.fullmatch(path.name))
-        return [bytes.fromhex(path.name) for path in sorted(marks, key=os.path.getmtime)]
+        return _marked(self._marks)
+
+    def removed(self) -> set[bytes]:
+        return set(_marked(self._removals))
 
     def write(self, digest: bytes, data: bytes, *, carried: bool = False) -> None:
         path = self._path(digest)
@@ -68,10 +75,10 @@ class BlobFolder:
                 folder.mkdir(mode=0o700)
                 drafts.sync_folder(folder.parent)
         if carried:
-            self._marks.mkdir(mode=0o700, exist_ok=True)
-            (self._marks / digest.hex()).touch(0o600)
+            _mark(self._marks, digest)
         else:
             self.keep(digest)
+        (self._removals / digest.hex()).unlink(missing_ok=True)
         with drafts.replacing(path, 0o600) as file:
             file.write(data)
 
@@ -80,9 +87,11 @@ class BlobFolder:
             mark.unlink()
             drafts.sync_folder(self._marks)
 
-    def remove(self, digest: bytes) -> None:
+    def remove(self, digest: bytes, *, on_request: bool = False) -> None:
         self._path(digest).unlink(missing_ok=True)
         (self._marks / digest.hex()).unlink(missing_ok=True)
+        if on_request:
+            _mark(self._removals, digest)
 
     def _path(self, digest: bytes) -> Path:
         name = digest.hex()
@@ -92,6 +101,7 @@ class BlobFolder:
 class BlobsInMemory:
     def __init__(self) -> None:
         self._held: dict[bytes, bytes] = {}
+        self._removed: set[bytes] = set()
 
     def sizes(self) -> dict[bytes, int]:
         return {digest: len(data) for digest, data in self._held.items()}
@@ -109,8 +119,13 @@ class BlobsInMemory:
     def keep(self, digest: bytes) -> None:
         return
 
-    def remove(self, digest: bytes) -> None:
+    def remove(self, digest: bytes, *, on_request: bool = False) -> None:
         self._held.pop(digest, None)
+        if on_request:
+            self._removed.add(digest)
+
+    def removed(self) -> set[bytes]:
+        return self._removed - self._held.keys()
 
 
 def last_survey(db: sqlite3.Connection, peer: str) -> bytes | None:
@@ -125,3 +140,14 @@ def record_survey(db: sqlite3.Connection, peer: str, state: bytes) -> None:
         " (SELECT rowid FROM blob_surveys ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
         (MAX_REMEMBERED_VISITORS,),
     )
+
+
+def _mark(folder: Path, digest: bytes) -> None:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    (folder / digest.hex()).touch(0o600)
+
+
+def _marked(folder: Path) -> list[bytes]:
+    """Oldest first."""
+    marks = (path for path in folder.glob("*") if _HEX_DIGEST.fullmatch(path.name))
+    return [bytes.fromhex(path.name) for path in sorted(marks, key=os.path.getmtime)]

@@ -39,6 +39,13 @@ def clear(db: sqlite3.Connection, feed: str) -> None:
     db.execute("DELETE FROM gaps WHERE feed = (SELECT id FROM feeds WHERE key = ?)", (feed,))
 
 
+def whole_feed(db: sqlite3.Connection, feed: str) -> int:
+    """How long the feed was when all of it was dropped, or 0 unless that is how it stands."""
+    query = "SELECT last FROM gaps JOIN feeds ON feeds.id = feed WHERE key = ? AND sequence = 0"
+    (last,) = db.execute(query, (feed,)).fetchone() or (0,)
+    return int(last)
+
+
 def latest(db: sqlite3.Connection) -> int:
     """Gaps are numbered as they are made. This is 0 if there is none."""
     return int(db.execute("SELECT coalesce(max(id), 0) FROM gaps").fetchone()[0])

@@ -77,6 +77,11 @@ class Home:
     def exists(self) -> bool:
         return os.path.exists(self.secret) or os.path.exists(self.store)
 
+    def has_run(self) -> bool:
+        """A store alone may be a backup with that name, in a folder that is no home."""
+        signs = self.secret, self.watermark, self.lock, self.path / "lock.holder"
+        return self.exists() and any(map(os.path.exists, signs))
+
     def check_store(self) -> None:
         """For work that must not make a home, since a misspelt path would then pass unseen."""
         try:
@@ -104,7 +109,7 @@ class Home:
 def home_that_owns(path: Path) -> Path | None:
     """The home, if there is any, that `path` is one of the own files of."""
     homes = map(Home, Path(os.path.realpath(path)).parents)
-    return next((home.path for home in homes if home.owns(path) and home.exists()), None)
+    return next((home.path for home in homes if home.owns(path) and home.has_run()), None)
 
 
 class HomeLock:

@@ -105,7 +105,8 @@ def tails_out_of_reach(db: sqlite3.Connection) -> list[Tail]:
         " CROSS JOIN feeds ON feeds.id = tail.feed"
         " CROSS JOIN peer_clocks AS clock ON (clock.peer, clock.feed) = (tail.peer, tail.feed)"
         " CROSS JOIN peers ON peers.id = tail.peer"
-        " WHERE NOT keep AND tail.first > iif(feeds.first > 1, 0, feeds.sequence) + 1"
+        " WHERE NOT keep AND clock.sequence > 0"
+        " AND tail.first > iif(feeds.first > 1, 0, feeds.sequence) + 1"
     )
     return [Tail(*row) for row in rows]
 

@@ -132,8 +132,12 @@ MIGRATIONS: Sequence[str] = (
     -- What the encrypted contact messages of the own feed say.
     CREATE TABLE private_contacts (contact TEXT PRIMARY KEY, edge INTEGER NOT NULL) WITHOUT ROWID;
 
-    -- Authors whose feeds are held but not served, since their latest blocks may be missing.
-    CREATE TABLE withheld (author TEXT PRIMARY KEY) WITHOUT ROWID;
+    -- Authors whose feeds are served though they are not fetched. Version 1 did not say how a
+    -- feed came, so all count as imported but those that the owner has unfollowed.
+    CREATE TABLE imported (author TEXT PRIMARY KEY) WITHOUT ROWID;
+    INSERT INTO imported SELECT substr(key, 1, 53) FROM feeds WHERE sequence > 0 EXCEPT
+        SELECT contact FROM contacts JOIN feeds ON id = author
+        WHERE key = (SELECT value FROM meta WHERE key = 'owner') AND edge < 0;
     """,
 )
 

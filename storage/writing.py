@@ -10,7 +10,16 @@ from dataclasses import dataclass, field
 from functools import cache
 from zlib import crc32
 
-from ebt_node.storage import forks, gaps, ids, kept_blocks, private_contacts, reading, statements
+from ebt_node.storage import (
+    forks,
+    gaps,
+    ids,
+    imported,
+    kept_blocks,
+    private_contacts,
+    reading,
+    statements,
+)
 from ebt_node.storage.formats import format_of
 from ebt_node.storage.records import EMPTY, Head, Record
 
@@ -32,6 +41,8 @@ class Appended:
     # Set when they did not fit because they belong to another history; otherwise it was a gap.
     fork: forks.Proof | None = None
     said: statements.Statements = field(default_factory=statements.Statements)
+    # Its author now counts as imported.
+    imported: bool = False
 
 
 def append(
@@ -71,6 +82,17 @@ def append(
         forks.keep(db, proof, peer)
         known = bisect_right(records, proof.sequence - 1, key=lambda record: record.last)
     return Appended(feed, held, duplicates=known, fork=proof)
+
+
+def import_run(
+    db: sqlite3.Connection, records: Sequence[Record], now_ms: int, own_id: str
+) -> Appended:
+    """As `append`, for a run from an archive or a lake."""
+    if ids.author_of(records[0].feed) == own_id:
+        return append(db, records, now_ms)  # An own log is held whole.
+    appended = append(db, records, now_ms, as_tail=True)
+    appended.imported = bool(appended.added) and imported.add(db, appended.feed)
+    return appended
 
 
 def set_meta(db: sqlite3.Connection, key: str, value: str | float | None) -> None:

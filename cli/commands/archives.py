@@ -18,7 +18,14 @@ from ebt_node.web.operations import archives
 
 @command()
 @click.argument("feeds", nargs=-1, metavar="[FEED]...")
-@click.option("--output", "-o", metavar="F", default="-", help="A file; F.gz is compressed.")
+@click.option(
+    "--output",
+    "-o",
+    metavar="F",
+    default="-",
+    callback=files.output_name,
+    help="A file; F.gz is compressed.",
+)
 def export(app: App, feeds: tuple[str, ...], output: str) -> None:
     """Write feeds with their logs, or all that is held, as NDJSON."""
     records = 0

@@ -71,20 +71,31 @@ def config_text(home: Home | None) -> str:
 
 async def remember(store: Store, home: Home, settings: Config) -> None:
     """A node that listens says anew how closed it is. Any other can only add to that."""
-    now = Audience.of(settings).beyond(Audience.in_config(config_text(home)))
-    before = await store.read(overrides)
+    text = config_text(home)
+    filed = Audience.in_config(text)
+    now, before = Audience.of(settings).beyond(filed), await store.read(overrides, text)
     if not (settings.listen or settings.libp2p):
         now |= before
-    if json.dumps(now, sort_keys=True) != json.dumps(before, sort_keys=True):
-        await store.write(writing.set_meta, _OVERRIDES, json.dumps(now))
+    stored = json.dumps({"set": now, "filed": asdict(filed)} if now else {}, sort_keys=True)
+    if stored != (await store.read(reading.meta, _OVERRIDES) or "{}"):
+        await store.write(writing.set_meta, _OVERRIDES, stored)
 
 
-def overrides(db: sqlite3.Connection) -> dict[str, Any]:
+def overrides(db: sqlite3.Connection, text: str) -> dict[str, Any]:
+    """Those that still stand beside a config with this text. A later edit that closes more wins."""
     try:
         stored = json.loads(reading.meta(db, _OVERRIDES) or "{}")
-        return {key: value for key, value in asdict(Audience.read(stored)).items() if key in stored}
+        given, then = stored.get("set", {}), Audience.read(stored.get("filed", {}))
+        last = Audience.read(given)
     except (ValueError, TypeError, AttributeError):
         return {"allow": ()}  # It is damaged, so nobody is known to have been let in.
+    filed = Audience.in_config(text)
+    edited, narrowed = filed.beyond(then), filed.within(last)
+    return {
+        key: getattr(narrowed if key in edited else last, key)
+        for key in asdict(last)
+        if key in given
+    }
 
 
 def forget_overrides(db: sqlite3.Connection) -> None:
@@ -109,5 +120,6 @@ def output_mode(home: Home | None, present: Audience) -> int:
     is_public = present == Audience()
     if is_public and home is not None:
         with database.explained(home.store), closing(database.connect_existing(home.store)) as db:
-            is_public = effective(config_text(home), overrides(db)) == Audience()
+            text = config_text(home)
+            is_public = effective(text, overrides(db, text)) == Audience()
     return 0o666 if is_public else 0o600

@@ -97,7 +97,7 @@ def describe(parts: Parts, peer: Peer) -> PeerInfo:
     replication, connection = parts.replication, peer.connection
     session = replication.sessions.get(peer.id)
     ebt = parts.ledger.ebt
-    shortfall = next(iter(shortfalls.of_session(ebt, session)), None) if session else None
+    shortfall = next(iter(shortfalls.of_link(ebt, session.link)), None) if session else None
     return PeerInfo(
         id=peer.id,
         address=None if peer.address is None else str(peer.address),

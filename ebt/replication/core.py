@@ -23,7 +23,7 @@ from ebt_node.replication.settings import Settings
 from ebt_node.replication.skipping import SkipCheck, sample
 from ebt_node.storage.records import Head
 
-MAX_GAPS_NAMED = 16
+MAX_SHORTFALLS_NAMED = 16
 MAX_PAST_CLAIMANTS = 64
 
 
@@ -45,6 +45,9 @@ class Ebt:
         self._probed: dict[str, Link] = {}
         # The `first_claims` of the peers that left last.
         self._past_claims: dict[str, dict[str, int]] = {}
+        # By peer and own feed: it has said that it holds this much, and cannot give us the rest.
+        # The driver takes these out.
+        self.out_of_reach: dict[tuple[str, str], int] = {}
 
     # What the owner decides.
 
@@ -123,6 +126,7 @@ class Ebt:
         """A read failed. If the peer still waits for it, tell it to look elsewhere."""
         link = self.links.get(peer)
         if link is not None and self.outbox.is_due(link, read.feed, read.start):
+            link.unreadable[read.feed] = None
             self.refuse(peer, read.feed, now)
 
     # What the network reports.
@@ -179,7 +183,7 @@ class Ebt:
                 link.level_owed = frame.number
                 self._probed[link.peer] = link
             case Level():
-                link.level_at, link.its_gaps = frame.number, frame.gaps
+                link.level_at, link.its_level = frame.number, frame
         return []
 
     def on_run(self, link: Link, run: Run, now: float) -> bool:
@@ -223,7 +227,11 @@ class Ebt:
             link.asked += any(self._asks_something(link, feed) for feed in link.notes)
             frames += self.outbox.in_frames(self._take_notes(link))
         if link.level_owed is not None and self.is_level(link):
-            frames.append(Level(link.level_owed, tuple(self.fetching.gaps(link)[:MAX_GAPS_NAMED])))
+            gaps = self.fetching.gaps(link)[:MAX_SHORTFALLS_NAMED]
+            unreadable = [feed for feed in link.unreadable if feed in link.refused]
+            frames.append(
+                Level(link.level_owed, tuple(gaps), tuple(unreadable[:MAX_SHORTFALLS_NAMED]))
+            )
             link.level_owed = None
             self._probed.pop(link.peer, None)
         return frames
@@ -303,7 +311,10 @@ class Ebt:
             if note is not None:
                 self.outbox.queue_decline(link, feed)
             return False
+        is_own = self.holdings.author_of(feed) == self.holdings.own_id
         if note is None:
+            if is_own and feed not in link.dated:
+                self._note_out_of_reach(link, feed, link.clock.get(feed, 0))
             self._drop(link, feed, now)
             link.learn(feed, DECLINED)
             return False
@@ -311,8 +322,10 @@ class Ebt:
         # It is behind, though we took it to be further on: we may have announced nothing.
         fell_behind = note.sequence < min(ours.sequence, link.clock.get(feed, 0))
         link.learn_note(feed, note, ours.sequence)
-        if feed.startswith(self.holdings.own_id):
-            link.first_claims.setdefault(feed, note.sequence)
+        if is_own:
+            link.first_claims.setdefault(feed, note.last_held)
+            if note.first > ours.sequence + 1 or not note.sequence:
+                self._note_out_of_reach(link, feed, note.last_held)
         if note.eager:
             self.outbox.start_pushing(link, feed)
         elif note.eager is None:
@@ -325,6 +338,10 @@ class Ebt:
         elif fell_behind and not link.native and not note.eager:
             self.outbox.queue_note(link, feed)
         return note.sequence == ours.sequence and note.head not in (b"", ours.id[:HEAD_BYTES])
+
+    def _note_out_of_reach(self, link: Link, feed: str, claim: int) -> None:
+        if claim > self.holdings.head(feed).sequence:
+            self.out_of_reach[link.peer, feed] = claim
 
     def _on_digest(self, link: Link, digest: Digest, now: float) -> None:
         if link.skip_check is None:

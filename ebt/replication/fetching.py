@@ -32,6 +32,8 @@ class Fetching:
         self.sources = Sources(settings, lambda peer, feed: outbox.queue_note(links[peer], feed))
         # Nothing is fetched while the store cannot be written.
         self.paused = False
+        # The peers that have had something for us meanwhile.
+        self._put_off: set[str] = set()
         self.duplicates = 0
         self._start = holdings.messages
         # What peers had offered when they left, so that a broken sync does not read as done.
@@ -42,7 +44,8 @@ class Fetching:
         self._changed: dict[str, None] = {}
 
     def awaits(self, peer: str) -> bool:
-        return self.paused or self.sources.offers_anything(peer) or self._intake.has_sender(peer)
+        is_owed = peer in self._put_off or self.sources.offers_anything(peer)
+        return is_owed or self._intake.has_sender(peer)
 
     def adopt(self, link: Link, feed: str) -> None:
         """Ask an author to push its own feed before it has offered anything.
@@ -57,6 +60,8 @@ class Fetching:
         if not self._fetches(feed) or not self._can_supply(link, feed):
             if self._is_gap(link, feed):
                 link.gaps[feed] = None
+            elif self.paused and feed in self._holdings.wanted and self._can_supply(link, feed):
+                self._put_off.add(link.peer)
             self.recount(feed)
             self.sources.retract(feed, link.peer, now)
             return
@@ -82,6 +87,8 @@ class Fetching:
         feed = run.feed
         link.learn(feed, max(run.last, link.clock.get(feed, DECLINED)))
         if not self._fetches(feed):
+            if self.paused:
+                self.consider(link, feed, now)
             return False
         self.recount(feed)
         reached = self._intake.reached(feed, self._holdings.head(feed).sequence)
@@ -136,6 +143,7 @@ class Fetching:
             if is_trusted:
                 offer = (link.clock[feed], link.peer)
                 self._left_behind[feed] = max(offer, self._left_behind.get(feed, offer))
+        self._put_off.discard(link.peer)
         self.sources.remove_peer(link.peer, now)
 
     def returned(self, peer: str) -> None:
@@ -146,12 +154,14 @@ class Fetching:
 
     def pause(self) -> None:
         self.paused = True
+        self._put_off = set(filter(self.awaits, self._links))
         for feed in self.sources.feeds_in_use():
             self.recount(feed)
             self.sources.release(feed)
 
     def resume(self, now: float) -> None:
         self.paused = False
+        self._put_off.clear()
         for feed in self._holdings.wanted:
             self._consider_everyone(feed, now)
 

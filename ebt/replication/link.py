@@ -6,7 +6,7 @@ Sets of feeds are dicts, which take less than half the room and keep their order
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from ebt_node.netproto.ebt.frames import Frame, Note
+from ebt_node.netproto.ebt.frames import Frame, Level, Note
 from ebt_node.replication.skipping import SkipCheck
 
 # In a clock: the peer does not replicate the feed, or not with us.
@@ -66,8 +66,10 @@ class Link:
     asked: int = 0
     level_at: int | None = None
     level_owed: int | None = None
-    # The logs that the peer, in its last answer, could not go on with from our tail.
-    its_gaps: tuple[str, ...] = ()
+    # Its last answer, which also says what kept it from being level.
+    its_level: Level = field(default_factory=lambda: Level(0))
+    # Feeds that it asked for, and that our disk cannot give.
+    unreadable: dict[str, None] = field(default_factory=dict)
 
     def learn(self, feed: str, sequence: int) -> None:
         if self.clock.get(feed) != sequence:

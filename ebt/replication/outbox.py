@@ -12,6 +12,7 @@ from ebt_node.netproto.ebt.frames import HEAD_BYTES, Frame, Note, Notes, Run
 from ebt_node.plumtree import Plumtree
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import DECLINED, Link
+from ebt_node.storage.records import EMPTY
 
 
 class Read(NamedTuple):
@@ -98,7 +99,11 @@ class Outbox:
         link.told[feed] = None
         head = self._holdings.head(feed)
         keep = self._holdings.windows.get(feed, 0)
-        return Note(head.sequence, eager, head.id[:HEAD_BYTES], head.first, keep)
+        # A tail that counts for nothing is still worth knowing of, to an author who has less.
+        first = (
+            head.first if head.sequence else max(1, self._holdings.heads.get(feed, EMPTY).sequence)
+        )
+        return Note(head.sequence, eager, head.id[:HEAD_BYTES], first, keep)
 
     def in_frames(self, notes: dict[str, Note | None]) -> list[Frame]:
         """Always at least one frame, and none over the limit."""

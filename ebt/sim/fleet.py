@@ -130,5 +130,7 @@ def _describe_note(note: Note | None) -> str:
     if note is None:
         return "declined"
     held = f"{note.first}..{note.sequence}" if note.first > 1 else str(note.sequence)
+    if note.last_held > note.sequence:
+        held = f"0 (a tail to {note.last_held})"
     mode = {True: " eager", False: " lazy", None: ""}[note.eager]
     return f"{held}{mode}{f' keep {note.keep}' if note.keep else ''}"

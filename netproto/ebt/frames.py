@@ -19,9 +19,14 @@ class Note(NamedTuple):
     eager: bool | None
     # The start of its last record's id, which tells two branches of equal length apart.
     head: bytes = b""
+    # With a sequence of 0: it wants a whole log in place of a tail that ends here.
     first: int = 1
     # It wants only about this many of the last entries; 0 for all.
     keep: int = 0
+
+    @property
+    def last_held(self) -> int:
+        return self.sequence or (self.first if self.first > 1 else 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +68,8 @@ class Level:
     number: int
     # Some of the logs that the sender wants, and cannot go on with from the receiver's tail.
     gaps: tuple[str, ...] = ()
+    # Some of the feeds that it was asked for, and cannot read from its own disk.
+    unreadable: tuple[str, ...] = ()
 
 
 Frame = Notes | Run | Digest | Probe | Level

@@ -42,10 +42,10 @@ class NativeCodec:
                 fields = (_DIGEST, frame.feeds, frame.buckets)
             case Probe():
                 fields = (_PROBE, frame.number)
+            case Level(gaps=(), unreadable=()):
+                fields = (_LEVEL, frame.number)
             case Level():
-                fields = (
-                    (_LEVEL, frame.number, frame.gaps) if frame.gaps else (_LEVEL, frame.number)
-                )
+                fields = (_LEVEL, frame.number, frame.gaps, frame.unreadable)
         return [msgpack.packb(fields)]
 
     def decode(self, packets: Iterable[bytes]) -> list[Frame]:
@@ -69,8 +69,9 @@ class NativeCodec:
                 return Digest(checked_number(count), tuple(buckets))
             case [3, number, *_]:
                 return Probe(checked_number(number))
-            case [4, number, list(gaps), *_]:
-                return Level(checked_number(number), tuple(filter(self._is_feed, gaps)))
+            case [4, number, list(gaps), list(unreadable), *_]:
+                named = (tuple(filter(self._is_feed, feeds)) for feeds in (gaps, unreadable))
+                return Level(checked_number(number), *named)
             case [4, number, *_]:
                 return Level(checked_number(number))
         if _NOTES <= fields[0] <= _LEVEL:

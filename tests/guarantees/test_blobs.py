@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ebt_node import EbtError, NetworkError, StorageError
+from ebt_node import EbtError, NetworkError, Node, StorageError
 from tests.support.nodes import post
 from tests.support.pub import eventually, eventually_held, holds_blob, id_of, visiting
 from tests.support.ssb_wire import Server, pass_time, raw_server
@@ -179,9 +179,9 @@ async def carry_for(greedy, pub, source, data):
     await greedy.get_blob(await source.add_blob(data))
 
 
-@pytest.mark.parametrize("bound", ["budget", "disk"])
+@pytest.mark.parametrize("bound", ["budget", "disk", "budget, after a restore"])
 async def test_others_wants_give_way_to_the_nodes_own_also_after_a_restart(nodes, disk, bound):
-    settings = {"pub": {"blob_budget": 5 * MB}} if bound == "budget" else {"disk_reserve": 10 * MB}
+    settings = {"pub": {"blob_budget": 5 * MB}} if bound != "disk" else {"disk_reserve": 10 * MB}
     disk["pub"] = 15 * MB if bound == "disk" else None
     pub = await nodes.start("pub", settings=settings)
     greedy, source, friend = await nodes.several(3)
@@ -191,7 +191,11 @@ async def test_others_wants_give_way_to_the_nodes_own_also_after_a_restart(nodes
     await pub.add_blob(added)
     await pub.follow(friend.id)
     await friend.publish(post(id_of(named)))
+    await pub.backup(nodes.folder / "backup")
     await nodes.stop(pub)
+    if bound == "budget, after a restore":
+        shutil.rmtree(nodes.folder / "pub" / "blobs")
+        await Node(nodes.folder / "pub").restore(nodes.folder / "backup")
 
     pub = await nodes.start("pub", settings=settings, redial=False)
     new = await share(friend, 3 * MB - 100_000)

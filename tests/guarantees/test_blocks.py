@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import shutil
+from types import SimpleNamespace
 
 import pytest
 
-from ebt_node import NetworkError, Node
+from ebt_node import NetworkError, Node, StorageError
 from ebt_node.storage import classic, private
 from tests.support import damage
 from tests.support.nodes import post
-from tests.support.pub import source, visiting
+from tests.support.pub import eventually, source, visiting
 from tests.support.signed import ANN
 from tests.support.ssb_folders import dot_ssb, flume_log
 from tests.support.twins import archive_of, keeper_of
@@ -79,9 +81,10 @@ async def test_private_contacts_are_never_named_in_public(nodes):
     ann = await nodes.start()
     await ann.follow(ANN.id, private=True)
     await ann.block(ANN.id, private=True)
-    await ann.unblock(ANN.id)
-    await ann.unfollow(ANN.id)
-    assert await ann.clock() == {ann.id: 4}
+    for _ in range(2):  # A command may be run again.
+        await ann.unblock(ANN.id)
+        await ann.unfollow(ANN.id)
+    assert await ann.clock() == {ann.id: 6}
     assert ANN.id.encode() not in (await archive_of(ann)).read()
 
 
@@ -199,3 +202,54 @@ async def test_an_imported_feed_is_served_until_it_is_known_to_have_gone_on(node
         False,
         True,
     )
+
+
+async def test_a_feed_that_a_restart_takes_out_of_range_is_not_served(nodes):
+    ann, eve, relay = *await nodes.several(2), await nodes.start("relay")
+    await ann.publish(post())
+    await relay.follow(ann.id)
+    await relay.sync(ann.address)
+    await nodes.stop(relay)
+    relay = await nodes.start("relay", hops=0)
+    assert (ann.id in await relay.clock(), await gets(eve, ann, relay)) == (True, False)
+
+
+async def test_an_imported_feed_is_served_after_a_restart_unless_it_was_fetched_since(nodes):
+    ann, bob, eve, relay = *await nodes.several(3), await nodes.start("relay")
+    for author in (ann, bob):
+        await author.publish(post())
+        await relay.import_archive(await archive_of(author))
+    await relay.request(bob.id)
+    await relay.request(bob.id, stop=True)
+    relay = await restarted(nodes, relay, "relay")
+    assert (await gets(eve, ann, relay), await gets(eve, bob, relay)) == (True, False)
+
+
+@pytest.mark.parametrize("paused_first", [False, True])
+async def test_a_relay_with_no_room_for_a_block_withholds_that_feed(
+    nodes, monkeypatch, paused_first
+):
+    ann, bob, eve, relay = *await nodes.several(3), await nodes.start("relay")
+    for author in (ann, bob):
+        await author.publish(post())
+        await relay.request(author.id)
+        await relay.sync(author.address)
+    relay = await restarted(nodes, relay, "relay")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=1 << 40, free=1000))
+    await ann.block(eve.id)
+    if paused_first:
+        other = await nodes.start()
+        await relay.request((await other.publish(post())).author)
+        with pytest.raises(StorageError):
+            await relay.sync(other.address)
+    await ann.connect(relay.address)
+    with pytest.raises(NetworkError, match="no progress"):
+        await ann.caught_up(relay.id, timeout=0.3)
+
+    async def is_withheld():
+        return "not served to others" in " ".join((await relay.explain(ann.id)).summary)
+
+    await eventually(is_withheld)
+    await eve.request(ann.id, bob.id)
+    await eve.sync(relay.address)
+    assert await eve.clock() == {bob.id: 1}

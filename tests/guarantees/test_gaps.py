@@ -92,8 +92,9 @@ async def test_a_feed_that_the_disk_budget_dropped_unread_is_a_gap(nodes, ann):
     await bob.sync(ann.address)
     while ann.id in await bob.clock():
         await bob.sync(ann.address)
-    with pytest.raises(GapError):
-        await anext(bob.changes(saved))
+    for items in (bob.changes(saved), bob.read(ann.id, start=2)):
+        with pytest.raises(GapError):
+            await anext(items)
 
 
 @pytest.mark.slow

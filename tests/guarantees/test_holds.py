@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from ebt_node import Node, PublishRefusedError
+from ebt_node import NetworkError, Node, PublishRefusedError
+from tests.support import damage
 from tests.support.nodes import post
 from tests.support.twins import keeper_of
 
@@ -109,3 +110,42 @@ async def test_another_device_is_noticed_though_its_clock_is_slow(nodes, monkeyp
     await anext(ann.read("me", start=2, live=True))
     with pytest.raises(PublishRefusedError, match="another device"):
         await ann.publish(post())
+
+
+async def backed_up_with_a_log(nodes, dialled):
+    """Ann's backup and `near` have two entries of her log. `far` is about to get more."""
+    ann = await nodes.start("ann")
+    for value in (1, 2):
+        await ann.append("sensor", value)
+    near, far = await keeper_of(nodes, ann), await keeper_of(nodes, ann, name="far")
+    for peer in (near, far) if dialled else ():
+        await ann.connect(peer.address)
+    await ann.backup(nodes.folder / "backup")
+    await nodes.stop(ann)
+    return await nodes.start("ann", redial=False), near, far
+
+
+@pytest.mark.parametrize("dialled", [False, True])
+@pytest.mark.parametrize("obstacle", ["a damaged record", "a tail", "a tail that it will replace"])
+async def test_a_peer_that_has_more_and_cannot_give_it_keeps_the_hold(nodes, obstacle, dialled):
+    ann, near, far = await backed_up_with_a_log(nodes, dialled)
+    for value in range(3, 11):
+        await ann.append("sensor", value)
+    await ann.sync(far.address)
+    await nodes.stop(ann)
+    if obstacle == "a damaged record":
+        damage.spoil(damage.store_of(nodes, "far"), f"{ann.id}/sensor", 3)
+        await nodes.stop(far)
+        far = await nodes.start("far", logs="*")
+    else:
+        await far.request(ann.id, log="sensor", keep=2)
+    if obstacle == "a tail that it will replace":
+        await far.request(ann.id, log="sensor")
+
+    ann = await restored_elsewhere(nodes)
+    with pytest.raises(NetworkError, match="not level") as failure:
+        await ann.sync(far.address)
+    assert "--keep" not in str(failure.value)
+    await ann.sync(near.address)
+    with pytest.raises(PublishRefusedError, match="reaches sequence 10 elsewhere and 2 here"):
+        await ann.append("sensor", "a second third entry")

@@ -229,7 +229,8 @@ class ThreeNodes(RuleBasedStateMachine):
                 self.check_level(giver, taker)
         else:
             is_blocked = any(giver.may_block(taker, giver) for giver, taker in ways)
-            assert is_blocked or "not level" in failure, failure
+            has_gap = any(self.first(m, author) > 1 for m in (one, other) for author in everyone)
+            assert is_blocked or (has_gap and "not level" in failure), failure
 
     def check_level(self, giver, taker):
         for author in self.models.values():
@@ -241,10 +242,13 @@ class ThreeNodes(RuleBasedStateMachine):
                     assert taker.clock.get(key, 0) >= giver.clock.get(key, 0), "they are not level"
 
     def offers(self, giver, author, key):
-        if key == author.id or key not in giver.clock:
-            return True
-        first = self.run(anext(giver.node.read(author.id, log=LOG))).sequence
-        return first == 1 or giver.requests.get(key, "unwanted") is not None
+        is_whole = key == author.id or self.first(giver, author) == 1
+        return is_whole or giver.requests.get(key, "unwanted") is not None
+
+    def first(self, model, author):
+        """Where its copy of the author's log starts."""
+        entries = self.run(collect(model.node.read(author.id, log=LOG, limit=1)))
+        return entries[0].sequence if entries else 1
 
     async def parted(self, node):
         while await node.peers():

@@ -1,5 +1,6 @@
 """We sign only what the Go, Rust and JavaScript programs all accept, and work with their peers."""
 
+import asyncio
 import json
 import time
 from itertools import pairwise
@@ -10,6 +11,7 @@ from ebt_node import InvalidInputError
 from tests.support.nodes import collect, post
 from tests.support.other_programs import Scuttlego, Solar
 from tests.support.signed import ANN, BOB, in_node, posts
+from tests.support.ssb_wire import Server
 
 
 def nested(levels):
@@ -99,3 +101,24 @@ async def test_a_pub_that_says_nothing_of_our_feed_is_heard_once_a_sync_ends(nod
     async with Scuttlego(BOB, [], wants=[]).listening() as address:
         await ann.sync(address)
     assert (await ann.publish(post())).sequence == 2
+
+
+@pytest.mark.slow
+async def test_a_peer_that_once_answered_late_is_still_asked_what_it_holds(nodes):
+    ann, may_answer = await nodes.start(), asyncio.Event()
+    message = await ann.publish(post())
+
+    async def replicate(stream, _):
+        stream.send_json({ann.id: 0})
+        while await stream.receive():
+            pass
+
+    async def clock(_):
+        await may_answer.wait()
+        return {ann.id: 1}
+
+    async with Server({"ebt.clock": clock}, {"ebt.replicate": replicate}) as peer:
+        await ann.connect(str(peer.address))
+        assert (await ann.sync(str(peer.address))).unconfirmed == 1
+        may_answer.set()
+        assert await ann.held_by(message, timeout=60) == [peer.address.id]

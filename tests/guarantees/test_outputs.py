@@ -180,3 +180,56 @@ def test_a_closed_pipe_hides_no_failure(ann, homes, tmp_path):
     damage.spoil(home.path / "store.sqlite", ann.id, 2)
     assert home.start("verify", stdout=closed).wait() == 1
     os.close(closed)
+
+
+@pytest.mark.parametrize("fate", ["damaged", "missing", "removed"])
+async def test_a_backup_keeps_a_blob_that_the_node_has_lost_but_not_one_that_it_removed(
+    ann, tmp_path, fate
+):
+    (file,) = (tmp_path / "ann" / "blobs" / "sha256").glob("*/*")
+    async with Node(tmp_path / "ann") as node:
+        if fate == "damaged":
+            file.write_bytes(b"rot")
+            await node.verify(repair=True)
+        elif fate == "missing":
+            shutil.rmtree(tmp_path / "ann" / "blobs")
+        else:
+            await node.remove_blob(ann.blob)
+        await node.backup(tmp_path / "backup")
+    restored = await Node(tmp_path / "new", secret=tmp_path / "key").restore(tmp_path / "backup")
+    assert (restored.blobs, restored.damage) == (int(fate != "removed"), [])
+
+
+async def test_a_backup_may_have_the_name_of_a_store(ann, tmp_path):
+    (tmp_path / "backups").mkdir()
+    async with Node(tmp_path / "ann") as node:
+        for messages in (4, 5):
+            await node.publish(POST)
+            assert (await node.backup(tmp_path / "backups" / "store.sqlite")).messages == messages
+
+
+async def test_an_export_does_not_replace_another_branch(ann, tmp_path):
+    async with Node(tmp_path / "twin", secret=tmp_path / "key") as twin:
+        await twin.publish_many([POST | {"text": "another"}] * 4, force=True)
+        with pytest.raises(InvalidInputError, match="holds message 3 of"):
+            await twin.export_archive(tmp_path / "archive.gz")
+
+
+@slow
+def test_an_export_to_the_name_of_standard_output_appends_as_the_shell_was_told(
+    ann, homes, tmp_path
+):
+    (tmp_path / "all").write_text("earlier\n")
+    with (tmp_path / "all").open("ab") as file:
+        export = homes("ann").start("export", "-o", "/dev/stdout", stdout=file)
+        assert export.wait(PATIENCE_SECONDS) == 0
+    assert (tmp_path / "all").read_text() == "earlier\n" + homes("ann").run("export").stdout
+
+
+@slow
+def test_ctrl_c_ends_blob_add_on_an_idle_pipe(ann, homes):
+    adding = homes("ann").start("blob", "add", "-")
+    adding.stdin.write(bytes(1 << 20))  # More than a pipe holds, so the command is reading.
+    adding.stdin.flush()
+    adding.send_signal(signal.SIGINT)
+    assert adding.wait(PATIENCE_SECONDS) == -signal.SIGINT

@@ -5,6 +5,7 @@ import itertools
 import shutil
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -38,13 +39,14 @@ async def test_the_status_command_beside_an_app_gives_what_is_held_and_no_more(n
     assert "another node runs" in homes("ann").fails("peers")
 
 
-async def test_a_sync_fails_if_our_own_copy_cannot_be_sent(nodes):
+async def test_a_sync_fails_on_both_sides_if_a_damaged_record_cannot_be_sent(nodes):
     ann, bob = await nodes.start("ann"), await nodes.start()
     await ann.publish_many([post("x" * 5000)] * 5)
     damage.spoil(damage.store_of(nodes, "ann"), ann.id, 3)
     await bob.request(ann.id)
-    with pytest.raises(NetworkError, match="verify --repair"):
-        await ann.sync(bob.address)
+    for one, other in ((ann, bob), (bob, ann)):
+        with pytest.raises(NetworkError, match=r"is damaged; run `ebt-node verify --repair`"):
+            await one.sync(other.address)
 
 
 async def test_a_sync_names_the_feed_that_it_left_out_for_a_fork(nodes):
@@ -79,7 +81,7 @@ async def test_fetching_leaves_room_on_the_disk_by_default(nodes, monkeypatch):
 
     def disk_usage(path):
         used = sum(file.stat().st_size for file in (nodes.folder / "bob").iterdir())
-        return shutil._ntuple_diskusage(100 << 30, used, room - used)
+        return SimpleNamespace(total=100 << 30, free=room - used)
 
     monkeypatch.setattr(shutil, "disk_usage", disk_usage)
     with pytest.raises(StorageError, match="disk_reserve"):
@@ -119,3 +121,12 @@ async def test_a_node_closes_while_tasks_write_in_a_loop(nodes, work):
     assert [type(outcome) for outcome in outcomes] == [StorageError] * 4
     clock = await (await nodes.start("ann")).clock()
     assert clock.get(f"{ann.id}/log", 0) == len(acknowledged)
+
+
+async def test_a_wait_says_that_its_own_node_has_closed(nodes):
+    ann = await nodes.start()
+    waiting = asyncio.create_task(ann.held_by(await ann.publish(post())))
+    await ann.status()
+    await nodes.stop(ann)
+    with pytest.raises(StorageError, match="the node is closed"):
+        await waiting

@@ -188,3 +188,15 @@ async def test_a_crash_at_any_point_of_a_restore_leaves_no_data_in_an_open_home(
         if status == 0:
             break
     assert sync > 1
+
+
+@pytest.mark.parametrize("home", ["ann", "new"])
+async def test_a_config_that_was_edited_later_wins_over_an_old_flag(tmp_path, home):
+    stays, goes = (f"@{letter * 42}A=.ed25519" for letter in "AB")
+    async with Node(tmp_path / "ann", listen=ANYWHERE, caps=CAPS, allow=[stays, goes]) as ann:
+        await ann.publish(POST)
+    configure(tmp_path / "ann", f'caps = "{OTHER_CAPS}"\nallow = ["{stays}"]\n')
+    async with Node(tmp_path / "ann") as ann:
+        await ann.backup(tmp_path / "backup")
+    await Node(tmp_path / home, secret=tmp_path / "ann" / "secret").restore(tmp_path / "backup")
+    assert settings_in(tmp_path / home) == {"caps": OTHER_CAPS, "allow": [stays]}

@@ -124,7 +124,7 @@ def test_a_peer_that_asks_for_what_was_trimmed_is_told_where_the_tail_starts(net
     net.begin()
     dan.follow(LOG)
     net.expect("""
-        dan > bob: NOTES ann/log 0 eager
+        dan > bob: NOTES ann/log 0 (a tail to 100) eager
         bob > dan: NOTES ann/log 91..100
     """)
     net.converge()

@@ -5,7 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from ebt_node import HomeBusyError, InvalidInputError, Node, PublishRefusedError, StorageError
+from ebt_node import (
+    HomeBusyError,
+    InvalidInputError,
+    NetworkError,
+    Node,
+    PublishRefusedError,
+    StorageError,
+)
 from ebt_node.node.care import chores
 from ebt_node.storage.database import PAGE_BYTES
 from tests.support import damage
@@ -44,7 +51,8 @@ async def test_damage_is_never_served_and_the_same_link_heals_after_a_repair(nod
     cat = await nodes.start()
     await cat.request(ann.id)
     await cat.connect(bob.address)
-    await cat.caught_up(bob.id)
+    with pytest.raises(NetworkError, match="is damaged"):
+        await cat.caught_up(bob.id)
     assert head(cat, ann.id) == 49
     with pytest.raises(StorageError, match="verify --repair"):
         await collect(bob.read(ann.id))

@@ -59,7 +59,8 @@ class Network(Base):
         check_timeout(timeout)
         levelling = Levelling(target.id, parts.ledger, parts.connections, parts.replication)
         async with parts.redialler.visit(target, timeout):
-            await levelling.wait(timeout, on_progress and (lambda: on_progress(self.progress())))
+            report = None if on_progress is None else lambda: on_progress(self.progress())
+            await self._errands.run(levelling.wait(timeout, report))
             parts.safeguard.level_with(target.id)
             return levelling.result()
 
@@ -67,7 +68,8 @@ class Network(Base):
         """Wait until this node and a connected peer have nothing more for each other."""
         parts, peer_id = self._writer, self._feed_key(peer)
         check_timeout(timeout)
-        await Levelling(peer_id, parts.ledger, parts.connections, parts.replication).wait(timeout)
+        levelling = Levelling(peer_id, parts.ledger, parts.connections, parts.replication)
+        await self._errands.run(levelling.wait(timeout))
         parts.safeguard.level_with(peer_id)
 
     async def held_by(
@@ -80,7 +82,8 @@ class Network(Base):
             check_timeout(timeout)
         feed = self._feed_key(message.author, message.log if isinstance(message, Entry) else None)
         count = whole_number("peers", peers, 0)
-        return await receipts.wait(self._writer, feed, message.sequence, count, timeout)
+        waiting = receipts.wait(self._writer, feed, message.sequence, count, timeout)
+        return await self._errands.run(waiting)
 
     def progress(self) -> Progress:
         """Messages held when the present catching up began, held now, and held once it is done."""

@@ -134,7 +134,7 @@ class Pub(Network, Publishing):
         digest, shelf = parse_blob_id(id), self._writable_shelf
         if await shelf.read(digest, 0, 0) is None:
             raise NotFoundError(f"{blob_id(digest)} is not held, so there is nothing to remove")
-        await shelf.remove(digest)
+        await shelf.remove(digest, on_request=True)
 
     async def status(self) -> Status:
         status = await super().status()

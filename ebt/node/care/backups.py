@@ -39,10 +39,11 @@ async def backup(parts: Parts, blobs: BlobFiles, path: Path, on_progress: Tick |
         with drafts.draft_beside(target) as draft:
             copies.copy(source, draft, tick)
             with closing(sqlite3.connect(draft, isolation_level=None)) as db:
-                count = _complete(db, blobs, config, present, tick)
-                heads = reading.heads(db).values()
+                _add_blobs(db, blobs, tick)
                 if check_output(path, may_replace=Kind.BACKUP):
-                    _check_replaceable(path, db, parts.identity.id)
+                    _take_over(path, db, blobs, parts.identity.id)
+                count = _add_label(db, config, present)
+                heads = reading.heads(db).values()
             size = draft.stat().st_size
             tick(size, size)  # The last chance to stop.
             drafts.put_in_place(draft, target)
@@ -63,22 +64,25 @@ def audience_of(parts: Parts) -> Audience:
     return Audience.of(replace(parts.config, allow=None if allow is None else tuple(allow)))
 
 
-def _complete(
-    db: sqlite3.Connection, blobs: BlobFiles, config: str, present: Audience, tick: Tick
-) -> int:
-    """Turn a copy of the store into a backup. Returns how many blobs it has."""
+def _add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: Tick) -> None:
     database.unguarded(db)
     if not backup_file.is_sound(db):
         raise sqlite3.DatabaseError
-    closed = audience.effective(config, audience.overrides(db), present)
-    allow = None if closed.allow is None else list(closed.allow)
     with database.transaction(db):
-        count = backup_file.add_blobs(db, blobs, tick)
-        backup_file.set_label(db, Label(count, config, closed.caps, allow))
+        backup_file.add_blobs(db, blobs, tick)
+
+
+def _add_label(db: sqlite3.Connection, config: str, present: Audience) -> int:
+    """Returns how many blobs the backup has."""
+    closed = audience.effective(config, audience.overrides(db, config), present)
+    allow = None if closed.allow is None else list(closed.allow)
+    count = backup_file.count_blobs(db)
+    backup_file.set_label(db, Label(count, config, closed.caps, allow))
     return count
 
 
-def _check_replaceable(path: Path, new: sqlite3.Connection, own_id: str) -> None:
+def _take_over(path: Path, new: sqlite3.Connection, blobs: BlobFiles, own_id: str) -> None:
+    """Keep the blobs that only the backup at `path` still has, or refuse to replace it."""
     try:
         with closing(database.connect_existing(path)) as old:
             schema.version_of(old, str(path))
@@ -87,6 +91,7 @@ def _check_replaceable(path: Path, new: sqlite3.Connection, own_id: str) -> None
             elif (lost := backup_file.only_in(old, new, own_id)) is not None:
                 objection = f"holds {lost}, which this node lacks"
             else:
+                backup_file.add_lost_blobs(old, new, blobs.removed())
                 return
     except (sqlite3.DatabaseError, UnicodeDecodeError, InvalidMessageError, TypeError):
         objection = "is a damaged backup, which may hold what this node lacks"

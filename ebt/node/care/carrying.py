@@ -9,13 +9,13 @@ from ebt_node.storage import (
     database,
     holds,
     ids,
+    imported,
     invites,
     kept_blocks,
     peers,
     private_contacts,
     reading,
     statements,
-    withheld,
 )
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.statements import BLOCK, FOLLOW
@@ -25,7 +25,7 @@ def carry_over(
     former: sqlite3.Connection, restored: sqlite3.Connection, owner: str, identity: Identity | None
 ) -> None:
     """`former` may be damaged or of an older version. `restored` is in a transaction."""
-    blocks = _kept_blocks, _blocks, partial(_private_blocks, identity=identity), _withheld
+    blocks = _kept_blocks, _blocks, partial(_private_blocks, identity=identity), _imports
     for carry in (_heads, _holds, *blocks, _invites, _members, _addresses):
         with as_far_as_readable():
             carry(former, restored, owner)
@@ -78,9 +78,10 @@ def _private_blocks(
     kept_blocks.add(restored, kept_blocks.of_feed(former, owner, blocked))
 
 
-def _withheld(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
-    for author in withheld.load(former):
-        withheld.save(restored, author, True)
+def _imports(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """An imported feed that has been withheld since stays so."""
+    held = set(map(ids.author_of, reading.heads(former)))
+    imported.remove(restored, held - imported.load(former))
 
 
 def _invites(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:

@@ -66,5 +66,5 @@ def announce(parts: Parts, cuts: Iterable[Cut]) -> None:
         ledger.cut(cut.feed, cut.head)
         if not ids.is_log(cut.feed):
             ledger.interests.replace_edges(cut.feed, cut.edges, cut.kept_blocks)
-            if not ledger.ebt.holdings.holds_any_of(cut.feed):
-                ledger.withholding.release(cut.feed)
+        if not ledger.ebt.holdings.holds_any_of(author := ids.author_of(cut.feed)):
+            ledger.withholding.review(author)

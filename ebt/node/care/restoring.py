@@ -116,8 +116,10 @@ class Restore:
             verifying.mend_file(draft, home, found, is_copy=True)
             tick(1, 1)  # Work that was cancelled must not go on with what it half read.
             notes = _put_settings(home, ours, theirs)
-            for digest, data in backup_file.sound_blobs(source, count, tick):
-                BlobFolder(home.blobs).write(digest, data)
+            folder = BlobFolder(home.blobs)
+            own = folder.sizes().keys() - folder.carried()
+            for digest, data, carried in backup_file.sound_blobs(source, count, tick):
+                folder.write(digest, data, carried=carried and digest not in own)
             former_path = copies.swap(draft, home.store, "replaced")
         if self.secret is not None:
             restore_secret(home, self.secret)
@@ -180,7 +182,9 @@ class Restore:
 
     def _read_label(self, db: sqlite3.Connection, found: Findings) -> tuple[int, _Settings | None]:
         """How many blobs the backup has, and its settings, if it has any."""
-        remembered = audience.overrides(db)
+        origin = home_that_owns(self.path)
+        text = "" if origin is None else audience.config_text(Home(origin))
+        remembered = audience.overrides(db, text)
         audience.forget_overrides(db)
         try:
             if (label := backup_file.take_label(db)) is not None:
@@ -189,8 +193,7 @@ class Restore:
             is_lost = found.broken
         except (ValueError, RecursionError):
             is_lost = True
-        if (origin := home_that_owns(self.path)) is not None:  # A bare store, beside its config.
-            text = audience.config_text(Home(origin))
+        if origin is not None:  # A bare store, beside its config.
             return 0, _Settings(text, audience.effective(text, remembered))
         if is_lost:
             lost = "no settings or blobs can be read, so `allow` is set to nobody"
@@ -202,7 +205,7 @@ class Restore:
         text, remembered = audience.config_text(self.home), {}
         if former is not None:
             with carrying.as_far_as_readable():
-                remembered = audience.overrides(former)
+                remembered = audience.overrides(former, text)
         return _Settings(text, audience.effective(text, remembered, self.present))
 
     def _check_network(self, ours: _Settings, theirs: _Settings | None, was_here: bool) -> None:

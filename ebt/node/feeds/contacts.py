@@ -30,10 +30,11 @@ def block(db: sqlite3.Connection, me: Identity, contact: str, private: bool) -> 
 
 def unfollow(db: sqlite3.Connection, me: Identity, contact: str) -> list[Content]:
     """It is said in private, in public or both, as the follow was."""
+    ways = [private for private in (False, True) if _follows(db, me, contact, private)]
     return [
         _content(me, contact, private, following=False)
         | ({"blocking": True} if _edge(db, me, contact, private) == BLOCK else {})
-        for private in [way for way in (False, True) if _follows(db, me, contact, way)] or [False]
+        for private in ways or [_is_secret(db, me, contact)]
     ]
 
 
@@ -45,7 +46,7 @@ def unblock(db: sqlite3.Connection, me: Identity, contact: str) -> list[Content]
     return [
         _content(me, contact, private, blocking=False)
         | ({"following": True} if _follows(db, me, contact, private) else {})
-        for private in ways or [was_kept]
+        for private in ways or [was_kept or _is_secret(db, me, contact)]
     ]
 
 
@@ -58,6 +59,11 @@ def _edge(db: sqlite3.Connection, me: Identity, contact: str, private: bool) -> 
     if private:
         return private_contacts.edges(db, me).get(contact)
     return statements.edge(db, me.id, contact)
+
+
+def _is_secret(db: sqlite3.Connection, me: Identity, contact: str) -> bool:
+    """The contact has been named only in private, so a needless message must not give it away."""
+    return _edge(db, me, contact, False) is None and _edge(db, me, contact, True) is not None
 
 
 def _follows(db: sqlite3.Connection, me: Identity, contact: str, private: bool) -> bool:

@@ -5,8 +5,9 @@ import gzip
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack
+from hashlib import sha256
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NoReturn, cast
 
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.node import audience
@@ -60,21 +61,35 @@ async def check_target(store: Store, path: Path) -> None:
     """An archive may replace another only if the node could write all of that one again."""
     heads = await store.read(reading.heads)
 
-    def check(tick: Tick) -> None:
+    def refuse(feed: str, sequence: int) -> NoReturn:
+        raise InvalidInputError(
+            f"{path} holds message {sequence} of {feed}, which this node lacks;"
+            " use another name, or delete it first"
+        )
+
+    def read_ends(tick: Tick) -> dict[str, tuple[int, bytes]]:
+        """Where each feed's last record starts in that archive, and its hash."""
+        ends: dict[str, tuple[int, bytes]] = {}
         if not check_output(path, may_replace=Kind.ARCHIVE):
-            return
+            return ends
         for found in archive.read_archive(path.absolute()):
             tick(0, 1)
             if isinstance(found, archive.Found):
                 head = heads.get(found.feed, EMPTY)
                 # A tail that is kept moves on, so only the loss of a feed's start counts.
                 if found.first > head.sequence or found.first == 1 < head.first:
-                    raise InvalidInputError(
-                        f"{path} holds message {found.first} of {found.feed}, which this node"
-                        " lacks; use another name, or delete it first"
-                    )
+                    refuse(found.feed, found.first)
+                if found.first >= max(head.first, ends.get(found.feed, (0,))[0]):
+                    ends[found.feed] = found.first, sha256(found.body).digest()
+        return ends
 
-    await chores.run(check)
+    def check_branches(db: sqlite3.Connection, ends: dict[str, tuple[int, bytes]]) -> None:
+        for feed, (first, digest) in ends.items():
+            stored = next(reading.in_order(db, feed, first), None)
+            if stored is None or (stored.first <= first and sha256(stored.body).digest() != digest):
+                refuse(feed, first)
+
+    await store.read(check_branches, await chores.run(read_ends))
 
 
 async def choose(store: Store, authors: Sequence[str]) -> dict[str, Head]:

@@ -109,14 +109,13 @@ class Import:
             return ids.author_of(run[0].feed) == self._ledger.own_id
 
         def store(db: sqlite3.Connection) -> list[Appended]:
-            # A tail gives way to any copy that starts at 1, however short. An own log must not.
-            return [writing.append(db, run, now_ms(), as_tail=not is_own(run)) for run in runs]
+            return [writing.import_run(db, run, now_ms(), self._ledger.own_id) for run in runs]
 
         def stored(outcomes: list[Appended]) -> None:
             for run, appended in zip(runs, outcomes, strict=True):
                 if is_own(run) and appended.fork is None and run[-1].last > appended.head.sequence:
                     self._safeguard.found_behind(appended.feed, Hold.BEHIND, run[-1].last)
-            self._ledger.announce(outcomes, imported=True)
+            self._ledger.announce(outcomes)
 
         outcomes = await self._ledger.committer.submit(store, stored)
         for line, cause in verdicts.rejected:

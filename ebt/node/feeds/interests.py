@@ -68,6 +68,7 @@ class Interests:
         for author, edges in stored.edges.items():
             self._apply_blocks(author, {c: edge for c, edge in edges.items() if edge == BLOCK})
         self._review([*self.graph.distances, *map(ids.author_of, stored.requests)])
+        withholding.start()
 
     def heard(self, appended: Appended) -> None:
         """Call this before the replicator learns of the messages: a block must come first."""
@@ -189,7 +190,7 @@ class Interests:
             else:
                 self._ebt.want(feed, now, priority=priority, keep=self.requests.get(feed, 0))
         if (author in wanted) != was_fetched:
-            self._withholding.review(author, fetched=not was_fetched)
+            self._withholding.review(author)
 
     def priority(self, author: str) -> int | None:
         if self._ebt.holdings.blocks(self._own_id, author):

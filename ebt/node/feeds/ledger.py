@@ -14,7 +14,7 @@ from ebt_node.node.feeds.own_contacts import MAX_UNINDEXED, OwnContacts
 from ebt_node.node.feeds.recent import Recent
 from ebt_node.node.waiting import Signal
 from ebt_node.replication.core import Ebt
-from ebt_node.storage import forks, ids, peers, private_contacts, reading, withheld
+from ebt_node.storage import forks, ids, imported, peers, private_contacts, reading
 from ebt_node.storage.identity import Identity
 from ebt_node.storage.records import Head
 from ebt_node.storage.store import Store
@@ -34,7 +34,7 @@ class Loaded(NamedTuple):
     private_edges: dict[str, int]
     # Own messages that were looked through for those, since they lie beyond their index.
     unindexed: int
-    withheld: set[str]
+    imported: set[str]
     splits: dict[str, int]
     data_version: int
 
@@ -45,7 +45,7 @@ def _load(db: sqlite3.Connection, identity: Identity) -> Loaded:
         remembered=interests.remembered(db),
         private_edges=private_contacts.edges(db, identity),
         unindexed=reading.head(db, identity.id).sequence - private_contacts.indexed_to(db),
-        withheld=withheld.load(db),
+        imported=imported.load(db),
         splits=forks.splits(db),
         data_version=reading.data_version(db),
     )
@@ -58,8 +58,9 @@ class Ledger:
         self.now = asyncio.get_running_loop().time
         self.committer = Committer(store)
         self.ebt = Ebt(self.own_id, loaded.heads, config.replication, ids.author_of)
-        self.ebt.holdings.withheld = loaded.withheld
-        self.withholding = withholding.Withholding(self.ebt, self.committer, self.now)
+        self.withholding = withholding.Withholding(
+            self.ebt, loaded.imported, self.committer, self.now
+        )
         public_edges = loaded.remembered.edges.get(self.own_id, {})
         own_contacts = OwnContacts(identity, public_edges, loaded.private_edges, self.committer)
         if store.writable and loaded.unindexed > (0 if loaded.private_edges else MAX_UNINDEXED):
@@ -100,9 +101,7 @@ class Ledger:
         self.closed = True
         self.changed.notify()
 
-    def announce(
-        self, outcomes: Iterable[Appended], *, signed_here: bool = False, imported: bool = False
-    ) -> None:
+    def announce(self, outcomes: Iterable[Appended], *, signed_here: bool = False) -> None:
         """Make committed runs known. Nothing is announced, sent or shown before this."""
         now = self.now()
         for appended in outcomes:
@@ -111,8 +110,8 @@ class Ledger:
                 self.recent.remember(appended)
                 self.interests.heard(appended)
                 self.ebt.stored(appended.feed, appended.head, now)
-                if imported:
-                    self.withholding.release(appended.feed)
+                if appended.imported:
+                    self.withholding.on_imported(ids.author_of(appended.feed))
             if not signed_here:
                 for listener in self.on_received:
                     listener(appended)

@@ -73,6 +73,10 @@ async def forwards(
                     limit -= 1
                     yield item
                 start = max(start, item.sequence + 1)
+        has_run_dry = not (page or ledger.closed) and start > 1
+        if has_run_dry and (dropped := await ledger.store.read(gaps.whole_feed, feed)) >= start:
+            on_gap(GapError(feed, dropped))
+            start = dropped + 1
         if not page and (not live or ledger.closed):
             return
         if live and start <= end and limit:

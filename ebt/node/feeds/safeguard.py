@@ -51,7 +51,7 @@ class Safeguard:
         self._ledger = ledger
         self._own_id = ledger.own_id
         self._mark = mark
-        self.witnesses = witnesses
+        self._witnesses = witnesses
         # The own feeds that have been signed here since the node started.
         self._signed: set[str] = set()
         self._repairs = 0
@@ -69,7 +69,7 @@ class Safeguard:
         self.write_mark(self._reached)
         ledger.on_received.append(self._on_received)
         ledger.on_stored.append(self._on_stored)
-        ledger.reactions.append(self._release_confirmed)
+        ledger.reactions += [self._hold_for_claims_out_of_reach, self._release_confirmed]
 
     def refusal(self, feed: str) -> str | None:
         for key in self._guards_of(feed):
@@ -172,7 +172,7 @@ class Safeguard:
             self._reached[feed] = max(appended.head.sequence, self._reached.get(feed, 0))
             self.write_mark([feed])
             if feed == self._own_id:
-                self.witnesses.add_pubs(appended.added)
+                self._witnesses.add_pubs(appended.added)
 
     def _on_received(self, appended: Appended) -> None:
         """Our own key signed this, and not here."""
@@ -210,12 +210,22 @@ class Safeguard:
 
     def _unheard(self, held: Held) -> list[str]:
         blocks = self._ledger.ebt.holdings.blocks
-        awaited = (peer for peer in self.witnesses.everyone() if peer not in held.heard)
+        awaited = (peer for peer in self._witnesses.everyone if peer not in held.heard)
         return [peer for peer in awaited if not blocks(self._own_id, peer)]
+
+    def _hold_for_claims_out_of_reach(self) -> None:
+        """No delivery will prove such a claim, so it counts if the owner chose that peer."""
+        claims, witnesses = self._ledger.ebt.out_of_reach, self._witnesses
+        while claims:
+            (peer, feed), claim = claims.popitem()
+            is_chosen = peer in witnesses.visited or peer in witnesses.everyone
+            if is_chosen and feed not in self._ledger.splits:  # A fork has a hold of its own.
+                self.found_behind(feed, Hold.BEHIND, claim)
 
     def _release_confirmed(self) -> None:
         for feed, held in list(self.held.items()):
-            if held.kind is not Hold.BEHIND:
+            # With no peer there is no news, and only the loss of a witness can end a hold.
+            if held.kind is not Hold.BEHIND or not (held.confirmed or self._ledger.ebt.links):
                 continue
             held = self._with_news(feed, held)
             longest = max([held.floor, *self._claims(feed).values()])
@@ -235,10 +245,11 @@ class Safeguard:
         confirms = head >= held.floor and any(claims[peer] > 0 for peer in level - echoes.keys())
         if ids.is_log(feed):  # A classic peer carries none.
             level |= {peer for peer, link in ebt.links.items() if link.heard and not link.native}
+        level = level.difference(held.heard)
         return held._replace(
             echoes=tuple(echoes)[:MAX_ECHOES],
             confirmed=held.confirmed or confirms,
-            heard=(*held.heard, *(peer for peer in self._unheard(held) if peer in level)),
+            heard=(*held.heard, *(peer for peer in self._witnesses.everyone if peer in level)),
         )
 
     def _set(self, feed: str, held: Held | None) -> None:

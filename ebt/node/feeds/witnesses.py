@@ -1,6 +1,7 @@
 """The peers that a restored node must hear from before it signs."""
 
 import sqlite3
+from collections import Counter
 from collections.abc import Sequence
 
 from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
@@ -21,16 +22,22 @@ class Witnesses:
         self._own_id = own_id
         self._dialled = dict.fromkeys([*(plain_address(text).id for text in given), *known])
         self._pubs = dict.fromkeys(mentions.stored_pubs(db, own_id))
-
-    def everyone(self) -> list[str]:
-        """A libp2p peer carries no feeds, so it is none of them."""
-        listed = self._dialled | self._pubs
-        return [peer for peer in listed if peer != self._own_id and ids.is_feed_id(peer)]
+        # Those that the owner is syncing with just now. Their word counts, and none is waited for.
+        self.visited: Counter[str] = Counter()
+        self._list()
 
     def set_dialled(self, peer: str, dialled: bool) -> None:
         self._dialled.pop(peer, None)
         if dialled:
             self._dialled[peer] = None
+        self._list()
 
     def add_pubs(self, own_records: Sequence[Record]) -> None:
-        self._pubs |= dict.fromkeys(mentions.read(own_records, mentions.Mentions({}, {})).pubs)
+        if pubs := mentions.read(own_records, mentions.Mentions({}, {})).pubs:
+            self._pubs |= dict.fromkeys(pubs)
+            self._list()
+
+    def _list(self) -> None:
+        """A libp2p peer carries no feeds, so it is none of them."""
+        listed = self._dialled | self._pubs
+        self.everyone = [peer for peer in listed if peer != self._own_id and ids.is_feed_id(peer)]

@@ -119,7 +119,8 @@ class Redialler(Redialling[Address]):
         super().__init__(ledger, connections.dial, connections.objection, _ssb_address)
         self._connections = connections
         self._witnesses = witnesses
-        self._errands: Counter[str] = Counter()
+        # How many errands there are with each peer.
+        self._errands = witnesses.visited
         # The peers whose connection was made for errands.
         self._temporary: set[str] = set()
 

@@ -149,7 +149,7 @@ class Ingest:
 
     def _settle(self, batch: _Batch, error: BaseException | None) -> None:
         if error is not None:
-            self._pause(error)
+            self._pause(batch, error)
         for run in batch.runs:
             self._ledger.ebt.fetching.settled(batch.peer, run, self._ledger.now())
         self._total -= batch.size
@@ -159,13 +159,15 @@ class Ingest:
         self._room.notify()
         self._ledger.react()
 
-    def _pause(self, error: BaseException) -> None:
+    def _pause(self, batch: _Batch, error: BaseException) -> None:
         """The fault is ours, so no peer is blamed, and none is asked for what we cannot keep."""
         if self.trouble is None:
             unexpected = None if isinstance(error, StorageError) else error
             log.error("fetching is paused: %s", error, exc_info=unexpected)
             self.trouble = str(error)
+            behind = {*self._ledger.ebt.fetching.lacking(), *(run.feed for run in batch.runs)}
             self._ledger.ebt.fetching.pause()
+            self._ledger.withholding.pause(behind)
             self._tasks.spawn(self._resume_when_writable())
 
     async def _resume_when_writable(self) -> None:
@@ -182,6 +184,7 @@ class Ingest:
         log.info("the store can be written again, and fetching goes on")
         self.trouble = None
         self._ledger.ebt.fetching.resume(self._ledger.now())
+        self._ledger.withholding.resume()
         self._ledger.react()
 
 

@@ -102,7 +102,7 @@ class Levelling:
                     await self._level_classic(session)
                 for chore in self._replication.after_level:
                     await chore(session.peer)
-                if found := shortfalls.of_session(self._ledger.ebt, session):
+                if found := shortfalls.of_link(self._ledger.ebt, session.link):
                     more = f" (and {len(found) - 1:,} more feeds)" * (len(found) > 1)
                     raise NetworkError(f"not level, though all else has crossed: {found[0]}{more}")
                 return

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from functools import partial
 
 from ebt_node.errors import NetworkError
 from ebt_node.node.parts import Parts
@@ -21,10 +20,9 @@ async def wait(
     reaches: dict[str, int] = {}
 
     def holders() -> list[str]:
-        unsure = {peer for peer, link in ebt.links.items() if feed in link.dated}
         for peer, session in parts.replication.sessions.items():
             link = session.link
-            if link.heard and peer not in unsure:
+            if link.heard and feed not in link.dated:
                 last = link.clock.get(feed, 0)
                 holds = link.firsts.get(feed, 1) <= sequence <= last
                 # A copy that is being searched for a fork may be of another history.
@@ -45,13 +43,10 @@ async def wait(
     remembered = await parts.store.read(peers.holders_of, feed, sequence)
     reaches |= {peer: last for peer, last in remembered.items() if peer not in ebt.links}
     asking = asyncio.create_task(ask_classic_peers())
-    # Ahead of the reaction that sends what is queued. A peer may also connect while we wait.
-    ledger.reactions.insert(0, ask_again := partial(ebt.ask_again, feed))
     try:
-        ledger.react()
-        await ledger.changed.within(timeout, lambda: len(holders()) >= count or ledger.closed)
+        with parts.replication.questioning(feed):
+            await ledger.changed.within(timeout, lambda: len(holders()) >= count)
     finally:
-        ledger.reactions.remove(ask_again)
         asking.cancel()
     if len(found := holders()) < count:
         raise NetworkError(

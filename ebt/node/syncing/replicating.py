@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -33,6 +34,7 @@ class Replication:
         # Kept here, since uvloop's handle for a time that has come does not know it.
         self._timer_at = math.inf
         self._tasks = Tasks()
+        self._questioned: Counter[str] = Counter()
         self.ingest = Ingest(ledger, self._on_refused, spare_bytes)
         self.forensics = Forensics(ledger, self._on_refused)
         self.sessions: dict[str, BaseSession] = {}
@@ -82,6 +84,18 @@ class Replication:
             self._fail(peer, str(error))
         finally:
             self._stop(session)
+
+    @contextmanager
+    def questioning(self, feed: str) -> Iterator[None]:
+        """Meanwhile every peer, also one that connects, restates what it holds of the feed."""
+        self._questioned[feed] += 1
+        try:
+            self._serve()
+            yield
+        finally:
+            self._questioned[feed] -= 1
+            if not self._questioned[feed]:
+                del self._questioned[feed]
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -190,6 +204,8 @@ class Replication:
 
     def _serve(self) -> None:
         ebt = self._ledger.ebt
+        for feed in self._questioned:
+            ebt.ask_again(feed)
         for peer_id in ebt.take_woken():
             self.sessions[peer_id].wake()
         deadline = ebt.next_deadline()

@@ -46,8 +46,6 @@ class BaseSession(ABC):
         self.activity = 0
         # Why each feed that was stopped on this link was stopped.
         self.refusals: dict[str, str] = {}
-        # Those among them that are stopped because our own copy is damaged.
-        self.unreadable: set[str] = set()
 
     @cached_property
     def asker(self) -> Asker:
@@ -95,13 +93,13 @@ class Session(BaseSession):
         try:
             for frame in self._codec.decode(bodies):
                 if not isinstance(frame, Run):
-                    if isinstance(frame, Notes):
-                        dialled = self.peer.connection.dialled
-                        self._ledger.withholding.hear(self.peer.id, frame.notes, dialled=dialled)
                     if self.refusals:
                         forks.reconsider(self.link, self.refusals, frame)
                     for feed in ebt.on_control(self.link, frame, now):
                         forks.investigate(self.peer, feed)
+                    if isinstance(frame, Notes):
+                        dialled = self.peer.connection.dialled
+                        self._ledger.withholding.hear(self.peer.id, frame.notes, dialled=dialled)
                 elif ebt.on_run(self.link, frame, now):
                     accepted.append(frame)
         finally:
@@ -163,7 +161,6 @@ class Session(BaseSession):
         if read.feed in self.link.refused:
             cause = f"our copy cannot be read from {read.start}; run `ebt-node verify --repair`"
             self.refusals[read.feed] = cause
-            self.unreadable.add(read.feed)
             log.error("cannot serve %s: %s", read.feed, cause)
             self._ledger.react()
 

@@ -1,24 +1,30 @@
 """Why two peers are not level, though neither has anything more to send."""
 
-from ebt_node.node.syncing.session import BaseSession
 from ebt_node.replication.core import Ebt
-from ebt_node.replication.link import Link
+from ebt_node.replication.link import DECLINED, Link
+from ebt_node.storage import ids
 from ebt_node.storage.peers import Tail
 
+_REPAIR = "run `ebt-node verify --repair`"
 
-def of_session(ebt: Ebt, session: BaseSession) -> list[str]:
+
+def of_link(ebt: Ebt, link: Link) -> list[str]:
     """A sentence for each feed that one side wants and the other cannot give."""
-    link = session.link
     found = [describe_gap(ebt, tail) for tail in tails_out_of_reach(ebt, link)]
     found += [
-        f"{link.peer} cannot go on with {feed}, since it lacks entries from before"
-        f" {ebt.holdings.head(feed).first}, where our copy starts"
-        for feed in link.its_gaps
-        if link.clock.get(feed, 0) < ebt.holdings.head(feed).sequence
+        _describe_its_gap(ebt, link, feed)
+        for feed in link.its_level.gaps
+        if DECLINED < link.clock.get(feed, DECLINED) < ebt.holdings.head(feed).sequence
+    ]
+    found += [
+        f"our copy of {feed} is damaged; {_REPAIR}"
+        for feed in link.unreadable
+        if feed in link.refused
     ]
     return found + [
-        f"{feed} is not sent: {session.refusals[feed]}"
-        for feed in session.unreadable & session.refusals.keys()
+        f"the copy of {feed} at {link.peer} is damaged; {_REPAIR} there"
+        for feed in link.its_level.unreadable
+        if link.clock.get(feed) == DECLINED
     ]
 
 
@@ -34,8 +40,18 @@ def describe_gap(ebt: Ebt, tail: Tail) -> str:
             f"{tail.peer} has {tail.feed} only up to {tail.last}, which is less than the tail held"
             " here; sync with a peer that has all of it"
         )
+    is_own = ids.author_of(tail.feed) == ebt.holdings.own_id
     return (
         f"there is a gap in {tail.feed}: entries {needed} to {tail.first - 1} are missing, and"
-        f" {tail.peer} has only {tail.first} to {tail.last}; sync with a peer that has them,"
-        " or request the log with --keep to pass over them"
+        f" {tail.peer} has only {tail.first} to {tail.last}; sync with a peer that has them"
+    ) + ("" if is_own else ", or request the log with --keep to pass over them")
+
+
+def _describe_its_gap(ebt: Ebt, link: Link, feed: str) -> str:
+    ours = ebt.holdings.head(feed)
+    if ours.first == 1:
+        return f"{link.peer} holds a tail of {feed} beyond {ours.sequence}, where our copy ends"
+    return (
+        f"{link.peer} cannot go on with {feed}, since it lacks entries from before {ours.first},"
+        " where our copy starts"
     )

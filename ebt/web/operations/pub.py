@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 from ebt_node.netproto.interfaces import limited_reach
@@ -83,7 +84,11 @@ async def add_blob(call: Call, data: Upload) -> Id:
             taken += piece
         return bytes(taken)
 
-    return {"id": await call.node.add_blob(await asyncio.to_thread(read))}
+    # Not the loop's own pool, for which its end would wait while a pipe stays idle.
+    thread = ThreadPoolExecutor(1, "ebt-node-upload")
+    reading = asyncio.wrap_future(thread.submit(read))
+    thread.shutdown(wait=False)
+    return {"id": await call.node.add_blob(await reading)}
 
 
 @operation("GET /api/blob", Needs.READER)

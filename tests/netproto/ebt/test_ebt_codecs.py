@@ -193,9 +193,9 @@ def test_malformed_plain_frames_are_refused(value):
 
 
 def test_a_level_names_gaps_between_ebt_nodes():
-    level = Level(7, (f"{ANN}/log",))
+    level = Level(7, (f"{ANN}/log",), (BOB,))
     assert NATIVE.decode(NATIVE.encode(level)) == [level]
-    assert native_frames(4, 7, ["no feed", 5]) == [Level(7)]
+    assert native_frames(4, 7, ["no feed", 5], []) == [Level(7)]
 
 
 def frames_or_none(decode, *arguments):

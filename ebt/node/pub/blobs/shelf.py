@@ -99,9 +99,9 @@ class Shelf:
                     await _on_disk(self._files.keep, digest)
                     self._carried_bytes -= self.carried.pop(digest, 0)
 
-    async def remove(self, digest: bytes) -> None:
+    async def remove(self, digest: bytes, *, on_request: bool = False) -> None:
         async with self._changing:
-            await self._remove(digest)
+            await self._remove(digest, on_request=on_request)
 
     async def close(self) -> None:
         async with self._changing:
@@ -136,8 +136,8 @@ class Shelf:
             return "the disk is full, but for its reserve; make room, or lower disk_reserve"
         return None
 
-    async def _remove(self, digest: bytes) -> None:
-        await _on_disk(self._files.remove, digest)
+    async def _remove(self, digest: bytes, *, on_request: bool = False) -> None:
+        await _on_disk(self._files.remove, digest, on_request=on_request)
         self._carried_bytes -= self.carried.pop(digest, 0)
         if self.sizes.get(digest):
             self.bytes -= self.sizes.pop(digest)
