@@ -86,7 +86,8 @@ class Link(asyncio.Protocol):
             self._finish()
 
     def abort(self, error: NetworkError) -> None:
-        self._transport.abort()
+        if not self.released.is_set():  # Python 3.11 cannot abort a socket that has drained.
+            self._transport.abort()
         self.close(error)
 
     def data_received(self, data: bytes) -> None:

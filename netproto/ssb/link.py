@@ -127,7 +127,8 @@ class Link(asyncio.Protocol):
     def abort(self, error: NetworkError) -> None:
         self._mark_closed(error)
         self.outbox.discard()
-        self._transport.abort()
+        if not self.released.is_set():  # Python 3.11 cannot abort a socket that has drained.
+            self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
         self.bytes_in += len(data)
