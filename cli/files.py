@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -32,12 +33,17 @@ def source(name: str) -> Iterator[IO[bytes]]:
         yield file
 
 
-def output_name(_context: click.Context, _option: click.Parameter, name: str) -> str:
+def _output_name(_context: click.Context, _option: click.Parameter, name: str) -> str:
     """A name for standard output, such as /dev/stdout, is "-": the shell has opened that file."""
     with suppress(OSError, ValueError):
         if os.path.samestat(os.stat(name), os.fstat(1)):
             return "-"
     return name
+
+
+output_option = partial(
+    click.option, "--output", "-o", metavar="F", default="-", callback=_output_name
+)
 
 
 @contextmanager

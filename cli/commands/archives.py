@@ -18,14 +18,7 @@ from ebt_node.web.operations import archives
 
 @command()
 @click.argument("feeds", nargs=-1, metavar="[FEED]...")
-@click.option(
-    "--output",
-    "-o",
-    metavar="F",
-    default="-",
-    callback=files.output_name,
-    help="A file; F.gz is compressed.",
-)
+@files.output_option(help="A file; F.gz is compressed.")
 def export(app: App, feeds: tuple[str, ...], output: str) -> None:
     """Write feeds with their logs, or all that is held, as NDJSON."""
     records = 0

@@ -113,14 +113,7 @@ def add_blob(app: App, file: str) -> None:
 
 @command("get", group=blob)
 @click.argument("id")
-@click.option(
-    "--output",
-    "-o",
-    metavar="F",
-    default="-",
-    callback=files.output_name,
-    help="A file.  [default: stdout]",
-)
+@files.output_option(help="A file.  [default: stdout]")
 @click.option("--timeout", metavar="S", default=30.0, help="Ask peers for this long (30).")
 def get_blob(app: App, id: str, output: str, timeout: float) -> None:
     """Write out a blob. A running node fetches it from its peers if need be."""
