@@ -1,5 +1,6 @@
 """Each setting just below and just above its limit, and peers that lie, stall or flood."""
 
+import gc
 import sys
 
 import pytest
@@ -234,6 +235,7 @@ def test_no_step_does_more_work_because_there_are_more_feeds():
             return count
 
         before = sys.gettrace()
+        gc.disable()  # A collection would run other code's callbacks, which would be counted.
         sys.settrace(count)
         try:
             bob.messages(ann, "f0", 2, 2)
@@ -246,6 +248,7 @@ def test_no_step_does_more_work_because_there_are_more_feeds():
             ann.ebt.fetching.progress()
         finally:
             sys.settrace(before)
+            gc.enable()
         return events
 
     assert lines_run(10) == lines_run(500)
