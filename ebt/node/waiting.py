@@ -1,4 +1,4 @@
-"""Waiting on conditions, and background tasks that never fail in silence."""
+"""Waiting on conditions and deadlines, and background tasks that never fail in silence."""
 
 import asyncio
 import logging
@@ -42,6 +42,35 @@ class Signal:
         except TimeoutError:
             return False
         return True
+
+
+class Alarm:
+    def __init__(self, ring: Callable[[], object]) -> None:
+        self._ring = ring
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        # Kept here, since uvloop's handle of a time that has passed cannot tell it.
+        self._deadline = 0.0
+        self._stopped = False
+
+    def set(self, deadline: float | None) -> None:
+        """An alarm that rings early does no harm, so it is moved only to come sooner."""
+        if deadline is None or self._stopped:
+            return
+        if self._timer is not None:
+            if self._deadline <= deadline:
+                return
+            self._timer.cancel()
+        self._timer, self._deadline = self._loop.call_at(deadline, self._on_timer), deadline
+
+    def stop(self) -> None:
+        self._stopped = True
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self._ring()
 
 
 class Tasks:

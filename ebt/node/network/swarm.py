@@ -20,10 +20,9 @@ from ebt_node.node.network.peer import Peer
 from ebt_node.node.parts import Parts
 from ebt_node.node.topics.dialling import Dialler
 from ebt_node.node.topics.hearsay import Hearsay
-from ebt_node.node.topics.pacing import Alarm
 from ebt_node.node.topics.settings import TopicSettings
 from ebt_node.node.topics.wires import SsbChannel, Wire
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.waiting import Alarm, Tasks, log
 
 METHOD = "ebtNode.swarm"
 ARGUMENTS = {"version": 1}

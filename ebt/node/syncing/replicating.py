@@ -1,7 +1,6 @@
 """Drives the replicator: opens a session with each peer, and runs the one timer."""
 
 import asyncio
-import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from ebt_node.node.syncing.clocks import PeerClocks
 from ebt_node.node.syncing.forensics import OTHER_BRANCH, Forensics
 from ebt_node.node.syncing.ingest import Ingest
 from ebt_node.node.syncing.session import BaseSession, Session
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.waiting import Alarm, Tasks, log
 from ebt_node.replication.link import Link
 
 # A crash loses at most this much of what peers have said that they hold.
@@ -30,9 +29,7 @@ class Replication:
     def __init__(self, ledger: Ledger, spare_bytes: Callable[[], int]) -> None:
         self._ledger = ledger
         self._clocks = PeerClocks(ledger)
-        self._timer: asyncio.Handle | None = None
-        # Kept here, since uvloop's handle for a time that has come does not know it.
-        self._timer_at = math.inf
+        self._alarm = Alarm(self._on_alarm)
         self._tasks = Tasks()
         self._questioned: Counter[str] = Counter()
         self.ingest = Ingest(ledger, self._on_refused, spare_bytes)
@@ -101,8 +98,7 @@ class Replication:
         await self._tasks.close()
         await self.ingest.close()
         self._ledger.reactions.remove(self._serve)
-        if self._timer is not None:
-            self._timer.cancel()
+        self._alarm.stop()
 
     async def _accompany(self, peer: Peer) -> None:
         try:
@@ -208,16 +204,9 @@ class Replication:
             ebt.ask_again(feed)
         for peer_id in ebt.take_woken():
             self.sessions[peer_id].wake()
-        deadline = ebt.next_deadline()
-        # A timer that fires early does no harm, so it is moved only to come sooner.
-        if deadline is not None and deadline < self._timer_at:
-            if self._timer is not None:
-                self._timer.cancel()
-            self._timer_at = deadline
-            self._timer = asyncio.get_running_loop().call_at(deadline, self._on_timer)
+        self._alarm.set(ebt.next_deadline())
 
-    def _on_timer(self) -> None:
-        self._timer, self._timer_at = None, math.inf
+    def _on_alarm(self) -> None:
         self._ledger.ebt.on_timer(self._ledger.now())
         self._ledger.react()
 

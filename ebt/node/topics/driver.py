@@ -10,10 +10,10 @@ from ebt_node.broadcast.intake import Arrival, Verdict
 from ebt_node.broadcast.router import Deliver, Effect, Link, Router, Send, Validate
 from ebt_node.netproto.pubsub import TopicMessage
 from ebt_node.node.topics.judging import Judge, Report, Ruling
-from ebt_node.node.topics.pacing import Alarm, Patience
+from ebt_node.node.topics.pacing import Patience
 from ebt_node.node.topics.subscriptions import sender_of
 from ebt_node.node.topics.wires import Wire
-from ebt_node.node.waiting import Signal
+from ebt_node.node.waiting import Alarm, Signal
 
 # A peer is not read while this much of what it sent awaits a verdict.
 PAUSE_BYTES = 1 << 20
