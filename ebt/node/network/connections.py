@@ -1,7 +1,6 @@
 """Listens, dials, and keeps one connection to each peer."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,13 +14,12 @@ from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.node.config import DEFAULT_PORT, Config
 from ebt_node.node.feeds.ledger import Ledger
 from ebt_node.node.network.peer import Peer, Service, Traffic
+from ebt_node.node.network.rivals import old_one_stays
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage import ids
 from ebt_node.storage.identity import Identity
 
 PING_SECONDS = 60.0
-# Two peers that dial each other within this time are taken to have crossed.
-CROSSING_SECONDS = 5.0
 
 
 class Connections:
@@ -60,6 +58,11 @@ class Connections:
     def address(self) -> Address | None:
         """Where others can dial us. It follows the machine from one network to another."""
         return next(iter(self.addresses()), None)
+
+    @property
+    def admits_everyone(self) -> bool:
+        """No allow list and no block is known, so no peer needs to be judged."""
+        return self.allow is None and not self._ledger.ebt.holdings.blockers
 
     def addresses(self) -> list[Address]:
         """One for each of the machine's networks that we listen on, best first."""
@@ -128,7 +131,10 @@ class Connections:
         watcher = asyncio.create_task(self._watch(peer))
         self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)
-        if self._closed or (rival is not None and self._outranks(rival, connection)):
+        is_lower = self._identity.id < peer.id
+        if self._closed or (
+            rival and old_one_stays(rival.connection, rival.since, connection, is_lower)
+        ):
             connection.close()
             return rival or peer
         if rival is not None:
@@ -202,13 +208,6 @@ class Connections:
         is_local = address.host in local or is_every_interface(address.host)
         return address == self.address or (is_local and address.port == self.bound[1])
 
-    def _outranks(self, old: Peer, new: Connection) -> bool:
-        """A newer connection wins, since the old may be dead. If two cross, the lower id's does."""
-        crossed = old.connection.dialled != new.dialled and not old.connection.closed
-        if not crossed or time.time() - old.since > CROSSING_SECONDS:
-            return False
-        return old.connection.dialled == (self._identity.id < old.id)
-
     async def _watch(self, peer: Peer) -> None:
         connection = peer.connection
         await connection.wait_closed()
@@ -223,6 +222,8 @@ class Connections:
 
     def _drop_unwelcome(self) -> None:
         """Hang up on each peer that would not be let in now."""
+        if self.admits_everyone:
+            return
         blockers = self._ledger.ebt.holdings.blockers
         for peer in self.peers.values():
             key = peer.connection.remote_id

@@ -20,8 +20,8 @@ from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.pubsub import PeerInfo
 from ebt_node.netproto.ssb.address import parse_host_port
 from ebt_node.node import reports
-from ebt_node.node.network.connections import CROSSING_SECONDS
 from ebt_node.node.network.redialling import Redialling
+from ebt_node.node.network.rivals import old_one_stays
 from ebt_node.node.parts import Parts
 from ebt_node.node.topics.dialects import Dialect
 from ebt_node.node.topics.reopening import ReopeningChannel
@@ -210,7 +210,10 @@ class Libp2pConnections:
         connection.start(self._driver.router.protocols, self._addresses(connection))
         self._open.add(connection)
         self._tasks.spawn(self._accompany(peer))
-        if self._closed or (rival is not None and self._outranks(rival, connection)):
+        is_lower = self._own_id < connection.remote_peer
+        if self._closed or (
+            rival and old_one_stays(rival.connection, rival.since, connection, is_lower)
+        ):
             connection.close()
             return rival or peer
         if rival is not None:
@@ -219,12 +222,6 @@ class Libp2pConnections:
         log.info("connected to %s at %s", peer.id, connection.remote_host)
         self._parts.ledger.react()
         return peer
-
-    def _outranks(self, old: Libp2pPeer, new: "Connection") -> bool:
-        """A newer connection wins, since the old may be dead. If two cross, the lower id's does."""
-        if old.connection.dialled == new.dialled or time.time() - old.since > CROSSING_SECONDS:
-            return False
-        return old.connection.dialled == (self._own_id < new.remote_peer)
 
     def _addresses(self, connection: "Connection") -> list[Multiaddr]:
         """Of several addresses, a peer hears the one that it is known to reach."""
@@ -269,6 +266,8 @@ class Libp2pConnections:
             connection.close(NetworkError("the peer ended our pubsub stream"))
 
     def _drop_unwelcome(self) -> None:
+        if self._parts.connections.admits_everyone and not self._is_private:
+            return
         for peer in self.peers.values():
             if (reason := self._objection(peer.name, is_chosen=peer.is_chosen)) is not None:
                 peer.connection.close(NetworkError(reason))
