@@ -1,11 +1,12 @@
 """All that commands print: JSON for programs, and safe text, tables and bars for people."""
 
-import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+from ebt_node.cli.signals import drop_output
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -86,7 +87,7 @@ class Output:
         try:
             print(safe(text), file=sys.stderr, flush=True)
         except OSError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+            drop_output(sys.stderr)
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Columns of numbers are set to the right. With no titles, there is no header."""

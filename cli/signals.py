@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Coroutine
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TextIO, TypeVar
 
 # What has not unwound by then waits for something that may never come, such as a pipe.
 GRACE_SECONDS = 10
@@ -58,9 +58,9 @@ def die() -> NoReturn:
     sys.exit(128 + number)
 
 
-def drop_output() -> None:
+def drop_output(stream: TextIO | None = None) -> None:
     """Whatever is still to be printed goes nowhere, so it can neither fail nor wait."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), (stream or sys.stdout).fileno())
 
 
 def _stop(number: int, _frame: object) -> None:

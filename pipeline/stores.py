@@ -66,7 +66,7 @@ def holdings_of(home: Home) -> Holdings:
     me, store = read_secret(home.secret), home.store
     with database.explained(store), closing(database.open_reader(store)) as db:
         heads = {feed: head.sequence for feed, head in reading.heads(db).items()}
-        said = statements.edges(db).get(me.id, {}), private_contacts.edges(db, me)
+        said = statements.stored(db, me.id).edges, private_contacts.edges(db, me)
         blocked = [feed for edges in said for feed in edges if edges[feed] == statements.BLOCK]
         blocked += [block.contact for block in kept_blocks.load(db, me.id)]
     return Holdings(me.id, heads, blocked)

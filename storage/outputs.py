@@ -13,8 +13,8 @@ from ebt_node.storage.drafts import replacing
 from ebt_node.storage.home import home_that_owns
 from ebt_node.storage.identity import read_secret
 from ebt_node.storage.locks import refuse_open_store
+from ebt_node.storage.streams import SQLITE
 
-_SQLITE_MAGIC = b"SQLite format 3\0"
 # Where SQLite's header says which program a file belongs to.
 _APPLICATION_ID = slice(68, 72)
 _LARGEST_SECRET_BYTES = 64 << 10
@@ -65,7 +65,7 @@ def kind_of(path: Path) -> Kind | None:
     path = path.absolute()  # To the readers below, "-" is standard input.
     with path.open("rb") as file:
         start = file.read(_LARGEST_SECRET_BYTES)
-    if start.startswith(_SQLITE_MAGIC):
+    if start.startswith(SQLITE):
         is_ours = int.from_bytes(start[_APPLICATION_ID]) == schema.APPLICATION_ID
         return Kind.BACKUP if is_ours else Kind.DATABASE
     if len(start) < _LARGEST_SECRET_BYTES:

@@ -5,7 +5,6 @@ store remembers where they differed from `config.toml`.
 """
 
 import json
-import os
 import sqlite3
 import tomllib
 from collections.abc import Mapping
@@ -15,12 +14,11 @@ from typing import Any
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
-from ebt_node.node import config
+from ebt_node.node import config, config_file
 from ebt_node.node.config import Config
 from ebt_node.storage import database, ids, reading, writing
 from ebt_node.storage.home import Home
 from ebt_node.storage.store import Store
-from ebt_node.storage.textfiles import read_text
 
 _OVERRIDES = "audience"
 
@@ -66,7 +64,7 @@ class Audience:
 
 
 def config_text(home: Home | None) -> str:
-    return read_text(home.config) if home is not None and os.path.exists(home.config) else ""
+    return "" if home is None else config_file.read(home.config)
 
 
 async def remember(store: Store, home: Home, settings: Config) -> None:

@@ -10,9 +10,14 @@ from ebt_node.storage.drafts import replacing
 from ebt_node.storage.textfiles import read_text
 
 
+def read(path: Path) -> str:
+    """Empty if there is no such file."""
+    return read_text(path) if os.path.exists(path) else ""
+
+
 def update(path: Path, values: Mapping[str, Any]) -> None:
     """Set these keys, whole or not at all, in a file that only its owner can read."""
-    write(path, edited(read_text(path) if os.path.exists(path) else "", values, str(path)))
+    write(path, edited(read(path), values, str(path)))
 
 
 def edited(text: str, values: Mapping[str, Any], name: str) -> str:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
@@ -25,7 +24,6 @@ from ebt_node.storage.home import Home
 from ebt_node.storage.identity import read_secret
 from ebt_node.storage.locks import refuse_open_store
 from ebt_node.storage.ssb_logs import Skipped
-from ebt_node.storage.textfiles import read_text
 
 # An installation that has migrated to ssb-db2 may have both.
 LOGS = ("flume/log.offset", "db2/log.bipf")
@@ -100,7 +98,7 @@ def _check_network(closure: Closure, settings: config.Config, folder: Path) -> N
 
 def _keep_closed(home: Home, closure: Closure, settings: config.Config) -> None:
     """An argument or a variable lasts for one run, so what closes the home goes in its file."""
-    stored, values = _stored_settings(home), dict[str, object]()
+    stored, values = tomllib.loads(config_file.read(home.config)), dict[str, object]()
     if settings.on_private_network:
         if "caps" not in stored:
             values["caps"] = settings.caps
@@ -114,10 +112,6 @@ def _keep_closed(home: Home, closure: Closure, settings: config.Config) -> None:
         values["listen"] = LOCAL_LISTEN
     if values:
         config_file.update(home.config, values)
-
-
-def _stored_settings(home: Home) -> dict[str, Any]:
-    return tomllib.loads(read_text(home.config)) if os.path.exists(home.config) else {}
 
 
 class Move:

@@ -6,13 +6,12 @@ No error quotes a file, since a network's key may be a secret.
 import json
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.storage.textfiles import read_text
 
@@ -124,6 +123,4 @@ def _is_local(settings: dict[str, Any]) -> bool:
 def _is_public(listener: object) -> bool:
     if not isinstance(listener, dict) or "public" not in str(listener.get("scope")):
         return False
-    with suppress(ValueError):
-        return not ip_address(str(listener.get("host"))).is_loopback
-    return listener.get("host") != "localhost"
+    return not is_loopback(str(listener.get("host")))
