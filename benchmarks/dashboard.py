@@ -14,8 +14,8 @@ import aiohttp
 from benchmarks.report import heading, machine, row
 from ebt_node import Node
 from ebt_node.node.api.base import parts_of
-from ebt_node.storage import classic
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys.identity import Identity
 from ebt_node.web.server import serving
 
 FRIENDS = 100

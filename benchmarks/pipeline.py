@@ -24,9 +24,10 @@ from statistics import median
 import psutil
 
 from ebt_node import Node
-from ebt_node.storage import classic, ids
-from ebt_node.storage.archive import parse_line
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.archive.ndjson import parse_line
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
 from tests.support.commands import COMMAND
 from tests.support.ssb_peer import SsbPeer
 

@@ -14,8 +14,8 @@ import psutil
 from ebt_node.netproto.ebt.frames import Digest, Note, Notes, Run
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.settings import Settings
-from ebt_node.storage import ids
-from ebt_node.storage.records import Head
+from ebt_node.storage.formats.records import Head
+from ebt_node.storage.keys import ids
 
 HELD = 1000
 STEPS = 500

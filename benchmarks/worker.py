@@ -16,7 +16,7 @@ from itertools import chain
 from pathlib import Path
 
 from ebt_node import Node
-from ebt_node.storage.identity import Identity, write_secret
+from ebt_node.storage.keys.identity import Identity, write_secret
 
 ENTRY_BYTES = 500
 

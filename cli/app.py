@@ -12,7 +12,7 @@ from ebt_node.cli.output import Output, safe
 from ebt_node.errors import EbtError, HomeBusyError, InvalidInputError, NotFoundError
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import abandon, parts_of
-from ebt_node.storage.home import Home
+from ebt_node.storage.files.home import Home
 from ebt_node.web import wire
 from ebt_node.web.operation import Call, Needs, Operation
 from ebt_node.web.operations import reading

@@ -66,8 +66,8 @@ def command(
             from ebt_node.cli.logs import logging_to_stderr
             from ebt_node.cli.output import Output
             from ebt_node.cli.signals import drop_output
-            from ebt_node.node.config import Logging
-            from ebt_node.storage.home import Home, default_home
+            from ebt_node.node.config.settings import Logging
+            from ebt_node.storage.files.home import Home, default_home
 
             common = click.get_current_context().meta
             home = Home.at(common.get("home") or default_home())

@@ -15,8 +15,8 @@ from ebt_node.cli.app import App
 from ebt_node.cli.output import count
 from ebt_node.cli.remote import NodeStoppedError
 from ebt_node.errors import EbtError, InvalidInputError
-from ebt_node.storage.streams import Source, name_of
-from ebt_node.storage.textfiles import json_values
+from ebt_node.storage.files.streams import Source, name_of
+from ebt_node.storage.files.text_files import json_values
 
 MAX_WAITING_VALUES = 2000
 # A pipe may stay open for days, so the home is given up this often for others to get their turn.

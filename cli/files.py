@@ -11,11 +11,11 @@ from typing import IO
 import click
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.node import config
-from ebt_node.node.audience import Audience, output_mode
-from ebt_node.storage.home import Home
-from ebt_node.storage.locks import refuse_open_store
-from ebt_node.storage.outputs import Kind, check_output, writing_to
+from ebt_node.node.config.audience import Audience, output_mode
+from ebt_node.node.config.loading import load_config
+from ebt_node.storage.archive.outputs import Kind, check_output, writing_to
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.files.locks import refuse_open_store
 
 
 @contextmanager
@@ -54,6 +54,6 @@ def target(name: str, home: Home, *, may_replace: Kind | None = None) -> Iterato
         return
     check_output(name, may_replace=may_replace)
     flags = {"caps": click.get_current_context().meta.get("caps")}
-    present = Audience.of(config.load(home.config, flags))
+    present = Audience.of(load_config(home.config, flags))
     with writing_to(Path(name), output_mode(home, present)) as file:
         yield file

@@ -24,11 +24,11 @@ SUBJECTS = (
     ("Read", "commands.reading", "read get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers status"),
     ("Topics", "commands.topics", "subscribe broadcast topics"),
-    ("Pub", "commands.moving", "move-in"),
+    ("Pub", "commands.migrate", "move-in"),
     ("Pub", "commands.pub", "invite blob pubs"),
     ("Pub", "commands.private", "private"),
     ("Archives", "commands.archives", "export import"),
-    ("Care", "commands.care", "explain forks verify backup restore forget"),
+    ("Maintenance", "commands.maintenance", "explain forks verify backup restore forget"),
     ("Study", "sim", "sim"),
     ("Study", "pipeline", "pipeline"),
 )

@@ -65,7 +65,7 @@ class Output:
     def message(self, form: object, text: str | None = None) -> None:
         """As `result`, for `{key, value, timestamp}`, with numbers as the author signed them."""
         if self.as_json:
-            from ebt_node.storage.canonical import compact
+            from ebt_node.storage.encoding.canonical import compact
 
             self.json_line(compact(form))
         elif text is not None:

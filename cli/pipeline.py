@@ -174,7 +174,7 @@ def load(job: "Job", folder: Path, roots: tuple[str, ...], hops: int, trust_lake
     from ebt_node.cli.pipeline_job import load_through
     from ebt_node.pipeline import loading, stores
     from ebt_node.pipeline.lake import Lake
-    from ebt_node.storage.home import Home
+    from ebt_node.storage.files.home import Home
 
     hops_source = click.get_current_context().get_parameter_source("hops")
     if not roots and hops_source is not click.core.ParameterSource.DEFAULT:
@@ -283,9 +283,9 @@ def _pair(flag: str, text: str) -> tuple[str, str]:
 
 
 def _feed(text: str, home: Path) -> str:
-    from ebt_node.storage import ids
-    from ebt_node.storage.home import Home
-    from ebt_node.storage.identity import read_secret
+    from ebt_node.storage.files.home import Home
+    from ebt_node.storage.keys import ids
+    from ebt_node.storage.keys.identity import read_secret
 
     if text.strip() != "me":
         return ids.parse_feed_id(text)

@@ -6,8 +6,11 @@ from dataclasses import fields
 from pathlib import Path
 
 from ebt_node.errors import EbtError, InvalidInputError
-from ebt_node.node import config
 from ebt_node.node.api import Node, reloading
+from ebt_node.node.config.loading import load_config
+from ebt_node.node.config.settings import (
+    Config,
+)
 from ebt_node.node.waiting import log
 
 _RELOADED = ("allow", "connect")
@@ -22,7 +25,7 @@ class Reloader:
         self._path = path
         self._flags = flags
         self._had_file = os.path.lexists(path)
-        self.started_with = config.load(path, flags)
+        self.started_with = load_config(path, flags)
         self._allow = self.started_with.allow
 
     async def reload(self, node: Node) -> None:
@@ -38,17 +41,17 @@ class Reloader:
         allow = "everyone" if settings.allow is None else len(settings.allow)
         log.info("reloaded the settings (allow: %s; connect: %d)", allow, len(settings.connect))
 
-    def _read(self) -> config.Config:
+    def _read(self) -> Config:
         has_file = os.path.lexists(self._path)
         if self._had_file and not has_file:
             raise InvalidInputError(f"{self._path} is gone; put it back, or restart")
         self._had_file = has_file
-        settings = config.load(self._path, self._flags)
+        settings = load_config(self._path, self._flags)
         pending = [name for name in self._needing_restart(settings) if name in _CLOSING]
         if pending and settings.allow is None and self._allow is not None:
             raise InvalidInputError(f"allow is gone and {pending[0]} has changed; restart")
         return settings
 
-    def _needing_restart(self, settings: config.Config) -> list[str]:
+    def _needing_restart(self, settings: Config) -> list[str]:
         names = (field.name for field in fields(settings) if field.name not in _RELOADED)
         return [n for n in names if getattr(settings, n) != getattr(self.started_with, n)]

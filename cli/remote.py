@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, cast
 
 from ebt_node.errors import EbtError, InvalidInputError, StorageError
-from ebt_node.storage.home import Home
+from ebt_node.storage.files.home import Home
 from ebt_node.web import wire
 from ebt_node.web.operation import Operation
 

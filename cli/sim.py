@@ -61,7 +61,7 @@ def _run(name: str, /, **values: object) -> None:
     from rich.progress import Progress
 
     from ebt_node.sim.scenarios import SCENARIOS, settings_for
-    from ebt_node.storage.outputs import check_output
+    from ebt_node.storage.archive.outputs import check_output
 
     settings = settings_for(name, **values)
     if isinstance(plot := values.get("plot"), Path):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as fn
 
-from ebt_node.storage.ids import FEED_ID_LENGTH
+from ebt_node.storage.keys.ids import FEED_ID_LENGTH
 
 
 class Faults(NamedTuple):

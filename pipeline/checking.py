@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from ebt_node.errors import InvalidMessageError
 from ebt_node.pipeline.schemas import MESSAGES, TEXT, Row, batches, extended, rows_of, storable
-from ebt_node.storage import classic, ids, logs
-from ebt_node.storage.records import Record
-from ebt_node.storage.statements import contact_edge
+from ebt_node.storage.db.indexes import contact_edge
+from ebt_node.storage.formats import classic, logs
+from ebt_node.storage.formats.records import Record
+from ebt_node.storage.keys import ids
 
 # An UNSEALED block has a bad signature of its own. A descendant may still vouch for it.
 VALID, UNSEALED, INVALID = "valid", "unsealed", "invalid"

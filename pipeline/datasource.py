@@ -26,9 +26,10 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline import stores
 from ebt_node.pipeline.checking import message_row
 from ebt_node.pipeline.schemas import MESSAGES, NUMBER, TIME, Row, batches, extended, for_spark
-from ebt_node.storage import database, ids, reading
-from ebt_node.storage.formats import format_of
-from ebt_node.storage.records import MAX_SEQUENCE
+from ebt_node.storage.db import database, reading
+from ebt_node.storage.formats.records import MAX_SEQUENCE
+from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.keys import ids
 
 MAX_ROWS_PER_BATCH = 200_000
 OPTIONS = ("path", "feed", "from", "to", "maxRowsPerBatch")

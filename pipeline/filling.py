@@ -19,10 +19,13 @@ from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.node.opening import open_home
 from ebt_node.pipeline.lake import row_count
 from ebt_node.pipeline.schemas import Row, rows_of
-from ebt_node.storage import canonical, classic, holds, ids, writing
-from ebt_node.storage.home import Home
-from ebt_node.storage.logs import SEAL_WINDOW
-from ebt_node.storage.records import Record
+from ebt_node.storage.db import publish_locks, writing
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.formats import classic
+from ebt_node.storage.formats.logs import SEAL_WINDOW
+from ebt_node.storage.formats.records import Record
+from ebt_node.storage.keys import ids
 
 WAIT_SECONDS = 30
 RUN_BYTES = 1 << 20
@@ -152,7 +155,7 @@ def _append(db: sqlite3.Connection, runs: list[list[Record]], own_id: str, fille
         appended = writing.import_run(db, run, now_ms, own_id)
         if is_own and appended.fork is None and appended.duplicates < len(run):
             # The lake may itself be behind what this key has signed.
-            holds.place(db, feed, run[-1].last)
+            publish_locks.place(db, feed, run[-1].last)
         if appended.added:
             filled.feeds += feed != filled.last_grown
             filled.messages += appended.added[-1].last - appended.added[0].first + 1

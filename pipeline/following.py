@@ -11,8 +11,8 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline import chains
 from ebt_node.pipeline.lake import Lake, Location, write_files
 from ebt_node.pipeline.schemas import NUMBER, TEXT, columns, small_frame
-from ebt_node.storage import ids
-from ebt_node.storage.statements import BLOCK, FOLLOW
+from ebt_node.storage.db.indexes import BLOCK, FOLLOW
+from ebt_node.storage.keys import ids
 
 DEFAULT_HOPS = 2
 

@@ -23,7 +23,7 @@ from ebt_node.pipeline.schemas import (
     small_frame,
 )
 from ebt_node.pipeline.session import task_count
-from ebt_node.storage.logs import not_covered
+from ebt_node.storage.formats.logs import not_covered
 
 # A long feed is shared out in stretches of this many sequences, and each stays together on disk.
 STRETCH_BITS = 11

@@ -23,7 +23,7 @@ from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.pipeline.paths import Location as Location
 from ebt_node.pipeline.paths import local_path
 from ebt_node.pipeline.schemas import TABLES, for_spark, small_frame
-from ebt_node.storage import outputs
+from ebt_node.storage.archive import outputs
 
 KEEP_HOURS = 168
 FILE_BYTES = 128 << 20

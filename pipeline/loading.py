@@ -13,8 +13,8 @@ from ebt_node.pipeline.lake import Lake, Location, write_files
 from ebt_node.pipeline.paths import local_path
 from ebt_node.pipeline.schemas import BODY, NUMBER, TEXT, columns, for_spark, small_frame
 from ebt_node.pipeline.session import task_count
-from ebt_node.storage.archive import archive_line
-from ebt_node.storage.home import Home
+from ebt_node.storage.archive.ndjson import archive_line
+from ebt_node.storage.files.home import Home
 
 _log = logging.getLogger(__name__)
 _LINK = ("feed", "sequence", "last_sequence", "id", "previous", "sealed")

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from pyspark.sql import Row
 
 from ebt_node.sim.plots import COLOURS
-from ebt_node.storage.ids import to_base64
+from ebt_node.storage.keys.ids import to_base64
 
 _UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 

@@ -8,8 +8,8 @@ from pyspark.sql import functions as fn
 
 from ebt_node.pipeline import chains, coverage, following, report_page
 from ebt_node.pipeline.lake import Lake, Location
-from ebt_node.storage.ids import FEED_ID_LENGTH
-from ebt_node.storage.statements import MAX_NAME_CHARACTERS
+from ebt_node.storage.db.indexes import MAX_NAME_CHARACTERS
+from ebt_node.storage.keys.ids import FEED_ID_LENGTH
 
 MAX_PERIODS = 150
 

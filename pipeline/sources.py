@@ -28,11 +28,20 @@ from ebt_node.pipeline.schemas import (
     rows_of,
     storable,
 )
-from ebt_node.storage import canonical, classic, ids, reading
-from ebt_node.storage.archive import Found, Unreadable, parse_line, read_archive, read_records
-from ebt_node.storage.home import Home
-from ebt_node.storage.jsonstream import MAX_RECORD_BYTES
-from ebt_node.storage.outputs import Kind, kind_of
+from ebt_node.storage.archive.ndjson import (
+    Found,
+    Unreadable,
+    parse_line,
+    read_archive,
+    read_records,
+)
+from ebt_node.storage.archive.outputs import Kind, kind_of
+from ebt_node.storage.db import reading
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.encoding.json_stream import MAX_RECORD_BYTES
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys import ids
 
 PART_BYTES = 32 << 20
 

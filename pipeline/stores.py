@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.pipeline.paths import local_path
-from ebt_node.storage import database, kept_blocks, private_contacts, reading, schema, statements
-from ebt_node.storage.home import Home
-from ebt_node.storage.identity import read_secret
-from ebt_node.storage.locks import refuse_open_store
-from ebt_node.storage.streams import SQLITE
+from ebt_node.storage.db import database, indexes, kept_blocks, private_contacts, reading, schema
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.files.locks import refuse_open_store
+from ebt_node.storage.files.streams import SQLITE
+from ebt_node.storage.keys.identity import read_secret
 
 PART_RECORDS = 50_000
 
@@ -66,8 +66,8 @@ def holdings_of(home: Home) -> Holdings:
     me, store = read_secret(home.secret), home.store
     with database.explained(store), closing(database.open_reader(store)) as db:
         heads = {feed: head.sequence for feed, head in reading.heads(db).items()}
-        said = statements.stored(db, me.id).edges, private_contacts.edges(db, me)
-        blocked = [feed for edges in said for feed in edges if edges[feed] == statements.BLOCK]
+        said = indexes.stored(db, me.id).edges, private_contacts.edges(db, me)
+        blocked = [feed for edges in said for feed in edges if edges[feed] == indexes.BLOCK]
         blocked += [block.contact for block in kept_blocks.load(db, me.id)]
     return Holdings(me.id, heads, blocked)
 

@@ -11,8 +11,8 @@ from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count, safe_json, without_empty
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.feeds.exporting import GZIP_LEVEL
-from ebt_node.storage.outputs import Kind
+from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
+from ebt_node.storage.archive.outputs import Kind
 from ebt_node.web.operations import archives
 
 

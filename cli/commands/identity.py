@@ -7,7 +7,7 @@ import click
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.errors import StorageError
-from ebt_node.storage.identity import read_secret
+from ebt_node.storage.keys.identity import read_secret
 from ebt_node.web.operations import network, reading
 
 

@@ -9,7 +9,7 @@ from ebt_node.cli.command import command
 from ebt_node.cli.output import count, size, without_empty
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.ssb.address import parse_address
-from ebt_node.node.config import split_list
+from ebt_node.node.config.settings import split_list
 from ebt_node.web.operations import network, reading
 
 hops_option = click.option(

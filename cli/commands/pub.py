@@ -12,8 +12,9 @@ from ebt_node.cli.commands.reading import when
 from ebt_node.cli.output import size
 from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
 from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS
-from ebt_node.storage import ids, textfiles
-from ebt_node.storage.invites import Invite
+from ebt_node.storage.db.invites import Invite
+from ebt_node.storage.files import text_files
+from ebt_node.storage.keys import ids
 from ebt_node.web.operations import pub
 
 _HELD = "Publishing is held until a peer confirms that your feed is whole"
@@ -44,7 +45,7 @@ def create_invite(app: App, uses: int, days: float | None, note: str | None) -> 
 @click.argument("code")
 def use_invite(app: App, code: str) -> None:
     """Join a pub: it follows you, and you follow it. CODE may be - for stdin."""
-    joined = app.call(pub.use_invite, invite=textfiles.read_text(code) if code == "-" else code)
+    joined = app.call(pub.use_invite, invite=text_files.read_text(code) if code == "-" else code)
     app.out.result(joined, f"Joined {app.name(joined['id'])}.")
     if not joined["following"]:
         app.out.note(f"{_HELD}, so you do not follow the pub yet. Then use this code again.")

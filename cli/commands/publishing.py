@@ -14,9 +14,12 @@ from ebt_node.cli.output import count
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.feeds import sealing
 from ebt_node.node.feeds.ledger import now_ms
-from ebt_node.storage import canonical, classic, ids, logs, textfiles, values
-from ebt_node.storage.identity import Identity, read_secret
-from ebt_node.storage.streams import name_of
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.files import text_files
+from ebt_node.storage.files.streams import name_of
+from ebt_node.storage.formats import classic, logs, values
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity, read_secret
 from ebt_node.web.operation import Operation
 from ebt_node.web.operations import publishing
 
@@ -192,7 +195,7 @@ def parse_json(text: str, what: str) -> Any:
 def listed_feeds(file: str) -> list[str]:
     """One a line, perhaps with commas, a comment, or the brackets of a JSON array around them."""
     found = []
-    for number, line in enumerate(textfiles.read_text(file).split("\n"), 1):
+    for number, line in enumerate(text_files.read_text(file).split("\n"), 1):
         words = line.partition("#")[0].translate(dict.fromkeys(map(ord, ",;[]\ufeff\x1a"), " "))
         for word in words.split():
             try:

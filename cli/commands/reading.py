@@ -8,7 +8,8 @@ import click
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.remote import NodeStoppedError
-from ebt_node.storage import canonical, ids
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.keys import ids
 from ebt_node.web import wire
 from ebt_node.web.operations import reading
 

@@ -18,14 +18,17 @@ from ebt_node.cli.reloading import Reloader
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.netproto.ssb.address import Address
-from ebt_node.node import config
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
+from ebt_node.node.config.settings import (
+    DEFAULT_PORT,
+    split_list,
+)
 from ebt_node.node.waiting import Tasks, log
-from ebt_node.storage.home import HomeLock
+from ebt_node.storage.files.home import HomeLock
 from ebt_node.web.operations import signing_in
 
-DEFAULT_LISTEN = f"0.0.0.0:{config.DEFAULT_PORT}"
+DEFAULT_LISTEN = f"0.0.0.0:{DEFAULT_PORT}"
 # Where the system names no ceiling. macOS refuses more.
 OPEN_FILES = 10_240
 
@@ -165,7 +168,7 @@ def _on_stop_signal(act: Callable[[], object]) -> None:
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
     """A flag for a list may be repeated, and each may hold several items."""
     return {
-        name: config.split_list(*value) if isinstance(value, tuple) else value
+        name: split_list(*value) if isinstance(value, tuple) else value
         for name, value in flags.items()
         if value not in (None, ())
     }

@@ -11,9 +11,9 @@ from typing import Any
 
 from ebt_node.cli.demo.peer import TOPIC, Peer
 from ebt_node.node.api import Node
-from ebt_node.storage import classic
-from ebt_node.storage.identity import Identity
-from ebt_node.storage.records import Record
+from ebt_node.storage.formats import classic
+from ebt_node.storage.formats.records import Record
+from ebt_node.storage.keys.identity import Identity
 from ebt_node.web.operations import publishing
 
 TURN_SECONDS = 0.6

@@ -10,7 +10,7 @@ from typing import Any
 from ebt_node.cli.app import App
 from ebt_node.cli.output import Output
 from ebt_node.errors import EbtError
-from ebt_node.storage.home import Home
+from ebt_node.storage.files.home import Home
 from ebt_node.web.operations import network, publishing, reading
 
 STOP_SECONDS = 10

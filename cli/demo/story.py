@@ -9,7 +9,7 @@ from pathlib import Path
 from ebt_node.cli.demo.peer import Peer
 from ebt_node.cli.demo.screen import Screen
 from ebt_node.errors import EbtError
-from ebt_node.storage import ids
+from ebt_node.storage.keys import ids
 from ebt_node.web.operations import network, publishing
 
 BACKLOG_POSTS = 3000

@@ -8,11 +8,12 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from ebt_node.errors import EbtError, HomeBusyError, StorageError
-from ebt_node.storage import drafts, holds, peers, reading, watermark, writing
-from ebt_node.storage.database import OutdatedStoreError
-from ebt_node.storage.home import Home, HomeLock
-from ebt_node.storage.identity import Identity, read_secret, write_secret
-from ebt_node.storage.store import Store
+from ebt_node.storage.db import peers, publish_locks, reading, watermark, writing
+from ebt_node.storage.db.database import OutdatedStoreError
+from ebt_node.storage.db.store import Store
+from ebt_node.storage.files import atomic_write
+from ebt_node.storage.files.home import Home, HomeLock
+from ebt_node.storage.keys.identity import Identity, read_secret, write_secret
 
 LOCK_POLL_SECONDS = 0.02
 
@@ -39,8 +40,8 @@ async def locked(home: Home, wait: float) -> AsyncIterator[None]:
                 raise
             await asyncio.sleep(LOCK_POLL_SECONDS)
     try:
-        drafts.sweep(home.path)
-        drafts.sweep(home.blobs, "*/*")
+        atomic_write.sweep(home.path)
+        atomic_write.sweep(home.blobs, "*/*")
         yield
     finally:
         lock.release()
@@ -127,7 +128,7 @@ def restore_secret(home: Home, secret: Identity) -> None:
 async def _create_identity(home: Home | None, store: Store) -> Identity:
     owner = await store.read(reading.owner)
     records = await store.read(reading.last_arrival)
-    is_restored = await store.read(holds.load) != {}
+    is_restored = await store.read(publish_locks.load) != {}
     if home is not None and owner is not None and (records or is_restored):
         raise _missing_secret(home, owner)
     identity = Identity.generate()
@@ -153,7 +154,7 @@ def adopt(db: sqlite3.Connection, home: Home | None, own_id: str) -> None:
     """A store that has not grown up with this key may lack some of what the key has signed."""
     if reading.owner(db) != own_id:
         writing.set_meta(db, reading.OWNER, own_id)
-        holds.after_restore(db, own_id)
-    holds.hold_missing_logs(db, own_id)
+        publish_locks.after_restore(db, own_id)
+    publish_locks.hold_missing_logs(db, own_id)
     if home is not None:
         watermark.hold_if_below(db, home.watermark, own_id)

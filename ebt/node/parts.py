@@ -5,18 +5,20 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from ebt_node.node.config import Config
+from ebt_node.node.config.settings import Config
+from ebt_node.node.feeds.fork_guard import Safeguard
 from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.feeds.safeguard import Safeguard
 from ebt_node.node.feeds.witnesses import Witnesses
-from ebt_node.node.network.connections import Connections
-from ebt_node.node.network.redialling import Redialler
 from ebt_node.node.opening import Opened
-from ebt_node.node.syncing.replicating import Replication
-from ebt_node.storage import holds, reading, shedding, space
-from ebt_node.storage.home import Home
-from ebt_node.storage.identity import Identity
-from ebt_node.storage.store import Store
+from ebt_node.node.peers.dial_scheduler import Redialler
+from ebt_node.node.peers.manager import Connections
+from ebt_node.node.replication.service import Replication
+from ebt_node.storage.db import publish_locks, reading
+from ebt_node.storage.db.store import Store
+from ebt_node.storage.files import space
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.keys.identity import Identity
+from ebt_node.storage.repair import eviction
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ async def assemble(home: Home | None, config: Config, opened: Opened) -> AsyncIt
         stack.push_async_callback(ledger.close)
         mark = home.watermark if home is not None and store.writable else None
         witnesses = await store.read(Witnesses, identity.id, config)
-        safeguard = Safeguard(ledger, await store.read(holds.load), witnesses, mark)
+        safeguard = Safeguard(ledger, await store.read(publish_locks.load), witnesses, mark)
         spare_bytes = partial(space.spare_bytes, home.path if home else None, config.disk_reserve)
         replication = Replication(ledger, spare_bytes)
         stack.push_async_callback(replication.close)
@@ -80,5 +82,5 @@ async def up_to_date(parts: Parts) -> AsyncIterator[Parts]:
         yield parts
         return
     async with assemble(parts.home, parts.config, Opened(parts.identity, store)) as fresh:
-        fresh.ledger.interests.set_shed(await store.read(shedding.priorities))
+        fresh.ledger.interests.set_shed(await store.read(eviction.priorities))
         yield fresh

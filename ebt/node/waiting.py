@@ -12,6 +12,11 @@ log = logging.getLogger("ebt_node")
 Result = TypeVar("Result")
 
 
+def now() -> float:
+    """The event loop's clock, in seconds. It is the time that every state machine is given."""
+    return asyncio.get_running_loop().time()
+
+
 class Signal:
     """Wakes only the waiters whose condition has come true, in the order that they came."""
 
@@ -45,6 +50,8 @@ class Signal:
 
 
 class Alarm:
+    """The one timer of a state machine's driver."""
+
     def __init__(self, ring: Callable[[], object]) -> None:
         self._ring = ring
         self._loop = asyncio.get_running_loop()

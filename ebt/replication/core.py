@@ -21,7 +21,7 @@ from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.outbox import Outbox, Read
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.skipping import SkipCheck, sample
-from ebt_node.storage.records import Head
+from ebt_node.storage.formats.records import Head
 
 MAX_SHORTFALLS_NAMED = 16
 MAX_PAST_CLAIMANTS = 64

@@ -10,7 +10,7 @@ from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.outbox import Outbox
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.sources import Sources
-from ebt_node.storage.records import EMPTY, Head
+from ebt_node.storage.formats.records import EMPTY, Head
 
 
 class Progress(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from ebt_node.storage.records import EMPTY, Head
+from ebt_node.storage.formats.records import EMPTY, Head
 
 _UNWANTED = 1 << 30
 

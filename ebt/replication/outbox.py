@@ -12,7 +12,7 @@ from ebt_node.netproto.ebt.frames import HEAD_BYTES, Frame, Note, Notes, Run
 from ebt_node.plumtree import Plumtree
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import DECLINED, Link
-from ebt_node.storage.records import EMPTY
+from ebt_node.storage.formats.records import EMPTY
 
 
 class Read(NamedTuple):

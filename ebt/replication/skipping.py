@@ -11,7 +11,7 @@ from zlib import crc32
 
 from ebt_node.errors import ProtocolError
 from ebt_node.netproto.ebt.frames import Digest
-from ebt_node.storage.records import Head
+from ebt_node.storage.formats.records import Head
 
 FEEDS_PER_BUCKET = 32
 MAX_BUCKETS = 1 << 15

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.tally import Tally, percentile
-from ebt_node.storage.drafts import replacing
-from ebt_node.storage.outputs import check_output
+from ebt_node.storage.archive.outputs import check_output
+from ebt_node.storage.files.atomic_write import replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -16,7 +16,7 @@ from ebt_node.netproto.ebt.frames import Frame, Note, Notes, Run
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Read
-from ebt_node.storage.records import EMPTY, Head
+from ebt_node.storage.formats.records import EMPTY, Head
 
 if TYPE_CHECKING:
     from ebt_node.sim.fleet import Fleet

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.outputs import check_output
+from ebt_node.storage.archive.outputs import check_output
 
 
 class Trace:

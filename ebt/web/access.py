@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from ebt_node.errors import StorageError
 from ebt_node.netproto.interfaces import is_loopback
-from ebt_node.storage.drafts import replacing
-from ebt_node.storage.textfiles import read_text
+from ebt_node.storage.files.atomic_write import replacing
+from ebt_node.storage.files.text_files import read_text
 
 MIN_TOKEN_CHARACTERS = 16
 CODE_SECONDS = 10 * 60

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from aiohttp import WSCloseCode, web
 
 from ebt_node.errors import EbtError, GapError, InvalidInputError
-from ebt_node.node.feeds.readers import latest_cursor
+from ebt_node.node.feeds.reader import latest_cursor
 from ebt_node.node.waiting import Tasks, log
-from ebt_node.storage import ids
-from ebt_node.storage.messages import Message
+from ebt_node.storage.formats.messages import Message
+from ebt_node.storage.keys import ids
 from ebt_node.web import wire
 from ebt_node.web.bodies import NODE
 from ebt_node.web.guard import refusal

@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.api.topics import hub_of
+from ebt_node.node.overview.status import Status
 from ebt_node.node.parts import Parts
-from ebt_node.node.reports import Status
-from ebt_node.node.topics.hub import Hub
+from ebt_node.node.pubsub.service import Hub
 from ebt_node.web.bodies import NODE
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -26,7 +26,7 @@ from functools import cached_property
 from typing import IO, TYPE_CHECKING, Annotated, Any, TypeVar, get_args, get_type_hints
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import ids
+from ebt_node.storage.keys import ids
 from ebt_node.web import schema
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from aiohttp import HttpVersion10, web
 from aiohttp.typedefs import Handler
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import canonical
+from ebt_node.storage.encoding import canonical
 from ebt_node.web import schema, wire
 from ebt_node.web.bodies import ACCESS, NODE, upload
 from ebt_node.web.guard import json_response

@@ -8,7 +8,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.messages import Message
+from ebt_node.storage.formats.messages import Message
 
 _SCALARS = {
     str: ("string", "text"),

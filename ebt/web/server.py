@@ -15,7 +15,7 @@ from ebt_node.netproto.ssb.address import parse_host_port
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.waiting import log
-from ebt_node.storage.home import Home
+from ebt_node.storage.files.home import Home
 from ebt_node.web import api, wire
 from ebt_node.web.access import Access, load_token
 from ebt_node.web.bodies import ACCESS, NODE

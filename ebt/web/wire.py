@@ -11,8 +11,8 @@ from typing import Any
 import orjson
 
 from ebt_node import errors
-from ebt_node.storage import canonical
-from ebt_node.storage.messages import Entry, Message
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.formats.messages import Entry, Message
 
 # Over the socket, a command posts JSON here, then any upload: its arguments, and its --caps.
 CALL_PATH = "/call/"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ebt_node.storage import canonical
+from ebt_node.storage.encoding import canonical
 from tests.support.commands import PATIENCE_SECONDS, eventually
 from tests.support.nodes import post
 

@@ -6,7 +6,7 @@ import pytest
 
 from ebt_node import InvalidInputError
 from ebt_node.cli.commands.publishing import BATCH_CONTENTS, listed_feeds
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.keys.identity import Identity
 from tests.support.commands import PATIENCE_SECONDS
 from tests.support.nodes import post
 

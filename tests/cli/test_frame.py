@@ -14,7 +14,7 @@ from ebt_node import HomeBusyError
 from ebt_node.cli import app as app_module
 from ebt_node.cli import main
 from ebt_node.cli.output import Output, safe, safe_json
-from ebt_node.storage.home import Home, HomeLock
+from ebt_node.storage.files.home import Home, HomeLock
 from ebt_node.web.operations import every_operation, publishing, reading
 from tests.support.commands import PATIENCE_SECONDS
 from tests.support.nodes import post

@@ -13,7 +13,8 @@ import pytest
 from ebt_node import InvalidInputError
 from ebt_node.cli.logs import Formatter, logging_to_stderr
 from ebt_node.netproto.interfaces import dialable_hosts
-from ebt_node.node import config
+from ebt_node.node.config.loading import load_config
+from ebt_node.node.config.settings import Logging
 from tests.support.commands import PATIENCE_SECONDS
 
 KEY, SEED = "k" * 42 + "A=", "s" * 42 + "A="
@@ -26,13 +27,16 @@ def test_flags_are_above_the_environment_which_is_above_the_file(tmp_path, monke
     environment = {"HOPS": "3", "LOGS": "a, b", "LOGGING_LEVEL": "DEBUG", "LAN": "No"}
     for name, value in environment.items():
         monkeypatch.setenv(f"EBT_NODE_{name}", value)
-    assert config.load(file, {}).hops == 3
-    loaded = config.load(file, {"hops": 0, "router": None})
+    assert load_config(file, {}).hops == 3
+    loaded = load_config(file, {"hops": 0, "router": None})
     assert (loaded.hops, loaded.router, loaded.logs, loaded.lan) == (0, "episub", ("a", "b"), False)
-    assert (loaded.logging, loaded.disk_budget) == (config.Logging("debug", "json"), 1_500_000_000)
+    assert (loaded.logging, loaded.disk_budget) == (
+        Logging("debug", "json"),
+        1_500_000_000,
+    )
     monkeypatch.setenv("EBT_NODE_HOPS", "many")
     with pytest.raises(InvalidInputError, match="the environment: the setting hops must be"):
-        config.load(file, {})
+        load_config(file, {})
 
 
 @pytest.mark.parametrize(
@@ -49,7 +53,7 @@ def test_flags_are_above_the_environment_which_is_above_the_file(tmp_path, monke
 def test_a_bad_setting_is_named_with_its_file(tmp_path, text, cause):
     (tmp_path / "config.toml").write_text(text)
     with pytest.raises(InvalidInputError, match=f"config.toml.*{cause}"):
-        config.load(tmp_path / "config.toml", {})
+        load_config(tmp_path / "config.toml", {})
 
 
 @pytest.mark.parametrize("as_json", [False, True])
@@ -139,7 +143,7 @@ def test_a_running_node_refuses_an_upload_in_its_middle_with_the_cause(homes):
 
 
 def test_a_command_leaves_logging_as_it_found_it(caplog):
-    with logging_to_stderr(config.Logging(level="error")):
+    with logging_to_stderr(Logging(level="error")):
         logging.getLogger("ebt_node").warning("unheard")
     logging.getLogger("ebt_node").warning("heard")
     assert caplog.messages == ["heard"]

@@ -19,8 +19,9 @@ from ebt_node import Node, pipeline
 from ebt_node.node.api.base import parts_of
 from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.schemas import TABLES
-from ebt_node.storage import archive, invites
-from ebt_node.storage.identity import write_secret
+from ebt_node.storage.archive import ndjson
+from ebt_node.storage.db import invites
+from ebt_node.storage.keys.identity import write_secret
 from tests.pipeline.corpus import QUICK_SPARK
 from tests.support import generations
 from tests.support.generations import BLOB, FOE, FORKER, FRIEND, GUEST, OWNER
@@ -31,7 +32,7 @@ CONFIG = 'hops = 3\ndisk_budget = "1 GB"\n\n[pub]\nblob_hops = 2\n'
 
 
 def lines(records):
-    return b"".join(archive.archive_line(record.feed, record.body, 0) for record in records)
+    return b"".join(ndjson.archive_line(record.feed, record.body, 0) for record in records)
 
 
 async def fill_home(folder):

@@ -12,9 +12,9 @@ from ebt_node import pipeline
 from ebt_node.broadcast.episub.settings import EpisubSettings
 from ebt_node.broadcast.gossipsub.settings import GossipSettings, Scoring
 from ebt_node.cli.main import root
-from ebt_node.node.config import Config
-from ebt_node.node.pub.settings import PubSettings
-from ebt_node.node.topics.settings import TopicsTable
+from ebt_node.node.config.pub_settings import PubSettings
+from ebt_node.node.config.pubsub_settings import TopicsTable
+from ebt_node.node.config.settings import Config
 from ebt_node.pipeline.schemas import TABLES
 from ebt_node.web import openapi
 

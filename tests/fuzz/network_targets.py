@@ -18,8 +18,9 @@ from ebt_node.netproto.ssb import address, blobs, history, invites, lan, muxrpc
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, Address
 from ebt_node.netproto.ssb.boxstream import Boxer, Unboxer
 from ebt_node.netproto.ssb.handshake import ClientHandshake, ServerHandshake
-from ebt_node.node.syncing import forensics
-from ebt_node.storage import classic, ids
+from ebt_node.node.replication import fork_detection
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys import ids
 from tests.episub.test_codec import EXAMPLES
 from tests.fuzz.storage_targets import BLOB, BLOCKS, POSTS
 from tests.fuzz.target import each, however_split, target, text
@@ -170,7 +171,7 @@ def classic_ebt(data):
 
 @target("ssb", *(NATIVE.encode(frame)[0] for frame in FRAMES), b"\x91\xc4\x01x")
 def native_ebt(data):
-    each(data, forensics._unpack)
+    each(data, fork_detection._unpack)
     for frame in NATIVE.decode([data]):
         assert NATIVE.decode(NATIVE.encode(frame)) == [frame]
 

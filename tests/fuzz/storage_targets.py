@@ -9,27 +9,20 @@ from pathlib import Path
 
 import msgpack
 
-from ebt_node.node import config
-from ebt_node.node.feeds import readers
-from ebt_node.node.pub import ssb_config
-from ebt_node.node.topics.settings import topic_settings
-from ebt_node.storage import (
-    archive,
-    bipf,
-    canonical,
-    classic,
-    forks,
-    identity,
-    ids,
-    logs,
-    mentions,
-    messages,
-    private,
-    statements,
-    textfiles,
-    values,
+from ebt_node.node.config.loading import load_config
+from ebt_node.node.config.pubsub_settings import topic_settings
+from ebt_node.node.config.settings import (
+    parse_key_name,
 )
-from ebt_node.storage.formats import format_of
+from ebt_node.node.feeds import reader
+from ebt_node.node.maintenance import ssb_config
+from ebt_node.storage.archive import ndjson
+from ebt_node.storage.db import forks, indexes, mentions
+from ebt_node.storage.encoding import bipf, canonical
+from ebt_node.storage.files import text_files
+from ebt_node.storage.formats import classic, logs, messages, values
+from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.keys import box, identity, ids
 from tests.fuzz.target import Trickle, each, however_split, target, text
 from tests.storage.test_archive import BIPF, flume
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
@@ -41,7 +34,7 @@ VALUES = [
     msgpack.Timestamp(1, 2),
 ]
 BLOCKS = blocks(VALUES)
-LINES = [archive.archive_line(ANN.id, POSTS[0], 5), archive.archive_line(SENSOR, BLOCKS[0], 6)]
+LINES = [ndjson.archive_line(ANN.id, POSTS[0], 5), ndjson.archive_line(SENSOR, BLOCKS[0], 6)]
 JSON = r'{"b":[1e21,-0.0,1.5e-7,9007199254740993,null,true],"1":"\ud800é\n","0":{}}'
 BLOB = f"&{ids.to_base64(bytes(32))}.sha256"
 CONTENTS = [
@@ -81,7 +74,7 @@ def signed_content(data):
     """An author can sign anything, so a signature shields no reader of contents."""
     made = classic.create(ANN, None, 1, canonical.loads(data), 1)
     records = [classic.check_one(made.body)]
-    statements.read(records, statements.Statements())
+    indexes.read(records, indexes.Statements())
     mentions.read(records, mentions.Mentions({}, {}))
 
 
@@ -114,10 +107,10 @@ def fork_proof(data):
     )
 
 
-@target("records", private.seal({"type": "post"}, [ANN.id, BOB.id]))
+@target("records", box.seal({"type": "post"}, [ANN.id, BOB.id]))
 def private_message(data):
-    private.unseal(ANN, text(data))
-    private.unseal(ANN, ids.to_base64(data) + ".box")
+    box.unseal(ANN, text(data))
+    box.unseal(ANN, ids.to_base64(data) + ".box")
 
 
 @target(
@@ -128,12 +121,12 @@ def private_message(data):
     gzip.compress(LINES[0], mtime=0),
 )
 def archive_file(data):
-    each(data, lambda data: list(archive.read_archive(io.BytesIO(data))), archive.parse_line)
+    each(data, lambda data: list(ndjson.read_archive(io.BytesIO(data))), ndjson.parse_line)
 
 
 @target("files", flume([LINES[0].strip(), bytes(9)]), struct.pack("<H", len(BIPF[0])) + BIPF[0])
 def ssb_log(data):
-    however_split(lambda chunks: list(archive.read_archive(Trickle(chunks))), data)
+    however_split(lambda chunks: list(ndjson.read_archive(Trickle(chunks))), data)
 
 
 @target("files", BIPF[0], bytes.fromhex("64060e000e010e0222feffffff"))
@@ -146,7 +139,7 @@ def bipf_value(data):
 )
 def json_stream(data):
     def read(chunks):
-        return list(textfiles.json_values(Trickle(chunks), unwrap_arrays=len(data) % 2 == 0))
+        return list(text_files.json_values(Trickle(chunks), unwrap_arrays=len(data) % 2 == 0))
 
     # How much is read before damaged UTF-16 or gzip is met depends on the pieces.
     each([data], read)
@@ -155,7 +148,7 @@ def json_stream(data):
 
 @target("files", f"# feeds\r\n{ANN.id}\r\n\r\n".encode("utf-16"), "\ufeffa\rb\n")
 def list_file(data):
-    textfiles.read_text(io.BytesIO(data))
+    text_files.read_text(io.BytesIO(data))
 
 
 @target(
@@ -181,7 +174,7 @@ def secret_file(data):
 )
 def pasted_id(data):
     checks = ids.is_feed_id, ids.is_feed_key, ids.message_hash
-    each(text(data), *checks, ids.parse_feed_id, ids.parse_message_id, config.parse_key_name)
+    each(text(data), *checks, ids.parse_feed_id, ids.parse_message_id, parse_key_name)
     ids.log_key(ANN.id, text(data))
 
 
@@ -198,7 +191,7 @@ def ssb_config_file(data):
 
 @target("typed", "0123456789abcdef-5-1")
 def cursor(data):
-    readers._parse_cursor(text(data), readers._Position("0123456789abcdef", 10, 0, 0))
+    reader._parse_cursor(text(data), reader._Position("0123456789abcdef", 10, 0, 0))
 
 
 @target(
@@ -209,4 +202,4 @@ def cursor(data):
     "[topics.scoring.topics.chat]\nweight = -1.5\n[topics.membership]\n[logging]\nlevel = 'info'\n",
 )
 def config_file(data):
-    topic_settings(config.load(_file(data), {}))
+    topic_settings(load_config(_file(data), {}))

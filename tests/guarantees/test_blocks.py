@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from ebt_node import NetworkError, Node, StorageError
-from ebt_node.storage import classic, private
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys import box
 from tests.support import damage
 from tests.support.nodes import post
 from tests.support.pub import eventually, source, visiting
@@ -101,7 +102,7 @@ async def test_the_private_block_and_follow_of_a_moved_feed_count(nodes, tmp_pat
     eve, bob = await nodes.several(2)
     records = []
     for contact, relation in ((eve.id, "blocking"), (bob.id, "following")):
-        boxed = private.seal({"type": "contact", "contact": contact, relation: True}, [ANN.id])
+        boxed = box.seal({"type": "contact", "contact": contact, relation: True}, [ANN.id])
         previous = records[-1].id if records else None
         records.append(classic.create(ANN, previous, len(records) + 1, boxed, 1))
     folder = dot_ssb(tmp_path, flume_log(records))

@@ -8,8 +8,8 @@ import random
 import pytest
 
 from ebt_node import ImportResult, InvalidInputError, NotFoundError, StorageError
-from ebt_node.storage import sorting
-from ebt_node.storage.archive import archive_line
+from ebt_node.storage.archive import sorting
+from ebt_node.storage.archive.ndjson import archive_line
 from tests.support.nodes import collect, holds, post
 from tests.support.public_data import public_file
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts

@@ -6,9 +6,9 @@ import sqlite3
 import pytest
 
 from ebt_node import StorageError
-from ebt_node.node.feeds.committer import COMMITS_A_REWIND, Committer
-from ebt_node.storage import database, reading, writing
-from ebt_node.storage.store import Store
+from ebt_node.storage.db import database, reading, writing
+from ebt_node.storage.db.committer import COMMITS_A_REWIND, Committer
+from ebt_node.storage.db.store import Store
 from tests.support.nodes import PATIENCE_SECONDS, post
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from ebt_node import InvalidInputError, NetworkError
 from ebt_node.node.api.base import parts_of
-from ebt_node.storage import logs
+from ebt_node.storage.formats import logs
 from tests.support.nodes import collect, head, holds, post
 
 

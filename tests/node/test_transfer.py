@@ -8,10 +8,10 @@ import pytest
 
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.feeds.recent import Recent
-from ebt_node.node.syncing import ingest
-from ebt_node.storage import classic
-from ebt_node.storage.archive import archive_line
-from ebt_node.storage.identity import Identity
+from ebt_node.node.replication import ingest
+from ebt_node.storage.archive.ndjson import archive_line
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys.identity import Identity
 from tests.support.nodes import head, holds, post
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
 

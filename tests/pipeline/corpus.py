@@ -11,9 +11,11 @@ import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
 
 from ebt_node import Node
-from ebt_node.storage import classic, database, ids, logs, reading
-from ebt_node.storage.archive import archive_line
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.archive.ndjson import archive_line
+from ebt_node.storage.db import database, reading
+from ebt_node.storage.formats import classic, logs
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
 
 QUICK_SPARK = {
     "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",

@@ -11,9 +11,9 @@ from ebt_node import pipeline
 from ebt_node.pipeline import following
 from ebt_node.pipeline.schemas import TABLES, small_frame
 from ebt_node.replication.graph import FollowGraph
-from ebt_node.storage import database, forks, statements
-from ebt_node.storage.formats import format_of
-from ebt_node.storage.logs import SEAL_WINDOW
+from ebt_node.storage.db import database, forks, indexes
+from ebt_node.storage.formats.logs import SEAL_WINDOW
+from ebt_node.storage.formats.registry import format_of
 from tests.pipeline.corpus import (
     bodies,
     chain,
@@ -74,7 +74,7 @@ def is_valid(run, records):
 
 def edges_of(home):
     with closing(database.open_reader(home / "store.sqlite")) as db:
-        return statements.edges(db)
+        return indexes.edges(db)
 
 
 def test_verdicts_forks_and_loaded_chains_are_the_nodes(spark, tmp_path):
@@ -114,7 +114,7 @@ def test_verdicts_forks_and_loaded_chains_are_the_nodes(spark, tmp_path):
 
     edges = {}
     for row in pipeline.graph(spark, folder / "lake", person(0).id, 0).edges.collect():
-        state = getattr(statements, row.state.upper())
+        state = getattr(indexes, row.state.upper())
         edges.setdefault(row.author, {})[row.contact] = state
     assert edges == edges_of(folder / "loaded")
 
@@ -130,7 +130,7 @@ def test_hop_distances_are_the_nodes(spark, hops):
     rows = [(author, *edge, 1) for author in said for edge in said[author].items()]
     found = following.hop_distances(small_frame(spark, rows, TABLES["edges"]), feeds, hops)
     edges = {
-        author: {contact: getattr(statements, state.upper()) for contact, state in own.items()}
+        author: {contact: getattr(indexes, state.upper()) for contact, state in own.items()}
         for author, own in said.items()
     }
     assert set(map(tuple, found.collect())) == {

@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from ebt_node.pipeline import filling
-from ebt_node.storage import database, holds, reading
-from ebt_node.storage.logs import LOGS
+from ebt_node.storage.db import database, publish_locks, reading
+from ebt_node.storage.formats.logs import LOGS
 from tests.support.signed import ANN, SENSOR, blocks, posts
 
 
@@ -14,5 +14,8 @@ def test_own_records_beyond_a_gap_are_not_stored_and_show_how_much_was_signed():
     with closing(database.open_writer(None)) as db:
         filling._append(db, runs, ANN.id, filled)
         assert reading.heads(db) == {}
-        assert {feed: held.floor for feed, held in holds.load(db).items()} == {ANN.id: 5, SENSOR: 7}
+        assert {feed: held.floor for feed, held in publish_locks.load(db).items()} == {
+            ANN.id: 5,
+            SENSOR: 7,
+        }
     assert filled.refused.keys() == {ANN.id, SENSOR}

@@ -10,7 +10,7 @@ import pytest
 
 from ebt_node import Node, pipeline
 from ebt_node.pipeline import chains, checking, ingesting, sources
-from ebt_node.storage import ids
+from ebt_node.storage.keys import ids
 from tests.pipeline.corpus import (
     bodies,
     chain,

@@ -6,9 +6,9 @@ import pytest
 
 from ebt_node import HomeBusyError, PublishRefusedError, pipeline
 from ebt_node.pipeline import filling, stores
-from ebt_node.storage import holds
-from ebt_node.storage.home import Home, HomeLock
-from ebt_node.storage.identity import write_secret
+from ebt_node.storage.db import publish_locks
+from ebt_node.storage.files.home import Home, HomeLock
+from ebt_node.storage.keys.identity import write_secret
 from tests.pipeline.corpus import chain, on_node, posts, save, stored
 from tests.support.nodes import Nodes
 from tests.support.ssb_peer import SsbPeer
@@ -73,7 +73,7 @@ async def test_a_slice_extends_a_home_and_holds_its_own_feed(spark, planted, tmp
     assert done.refused.keys() == {ann.id, bob.id}
     assert "another history" in done.refused[bob.id]
     with stores.opened(home / "store.sqlite") as db:
-        assert planted.sensor[0].feed in holds.load(db)
+        assert planted.sensor[0].feed in publish_locks.load(db)
     with pytest.raises(PublishRefusedError):
         await asyncio.to_thread(on_node, home, lambda node: node.append("sensor", 1))
 

@@ -9,10 +9,10 @@ import pytest
 from ebt_node import InvalidInputError, NotFoundError
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb.stream import BodyKind
-from ebt_node.node.pub.blobs import fetching, service, wants
-from ebt_node.node.pub.blobs.shelf import Shelf, digest_of
-from ebt_node.node.pub.settings import PubSettings
-from ebt_node.storage.blobs import BlobsInMemory
+from ebt_node.node.blobs import fetching, service, wants
+from ebt_node.node.blobs.blob_store import Shelf, digest_of
+from ebt_node.node.config.pub_settings import PubSettings
+from ebt_node.storage.blobs.blob_files import BlobsInMemory
 from tests.support.nodes import holds, post
 from tests.support.pub import eventually_held, holds_blob, id_of, source, take, visiting
 from tests.support.signed import ANN

@@ -5,7 +5,7 @@ import logging
 import pytest
 
 from ebt_node.node.api.base import parts_of
-from ebt_node.node.pub import directory
+from ebt_node.node.discovery import pubs
 from tests.support.nodes import is_connected, until
 from tests.support.pub import eventually
 from tests.support.signed import ANN
@@ -13,7 +13,7 @@ from tests.support.signed import ANN
 
 @pytest.fixture(autouse=True)
 def quick_looks(monkeypatch):
-    monkeypatch.setattr(directory, "LOOK_SECONDS", 0.01)
+    monkeypatch.setattr(pubs, "LOOK_SECONDS", 0.01)
 
 
 def naming(pub, **changes):
@@ -59,4 +59,4 @@ async def test_a_private_address_is_not_dialled_unless_that_is_allowed_too(nodes
 
     await eventually(is_refused)
     assert parts_of(pub).connections.traffic().bytes_in == 0
-    assert not directory.is_public("::ffff:127.0.0.1")
+    assert not pubs.is_public("::ffff:127.0.0.1")

@@ -9,10 +9,10 @@ from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb.history import METHOD
 from ebt_node.netproto.ssb.stream import BodyKind
 from ebt_node.node.api.base import parts_of
-from ebt_node.node.pub import history
-from ebt_node.node.syncing import ingest, levelling
-from ebt_node.storage import classic, writing
-from ebt_node.storage.identity import Identity, write_secret
+from ebt_node.node.replication import catch_up, history, ingest
+from ebt_node.storage.db import writing
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys.identity import Identity, write_secret
 from tests.support.nodes import collect, head, holds, post, until
 from tests.support.pub import eventually, history_of, source, take, visiting
 from tests.support.signed import ANN, BOB, posts
@@ -22,7 +22,7 @@ from tests.support.ssb_wire import Server, settle
 @pytest.fixture(autouse=True)
 def short_quiet(monkeypatch):
     """A scripted peer answers at once."""
-    monkeypatch.setattr(levelling, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(catch_up, "QUIET_SECONDS", 0.01)
 
 
 def sequences(packets):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ebt_node.netproto.ssb import lan as wire
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, Address
-from ebt_node.storage import ids
+from ebt_node.storage.keys import ids
 from tests.support.commands import eventually
 from tests.support.namespaces import Lan
 from tests.support.pub import LegacyPeer

@@ -3,7 +3,7 @@
 import pytest
 
 from ebt_node import InvalidInputError
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.keys.identity import Identity
 from tests.support.nodes import collect, post
 
 

@@ -9,7 +9,7 @@ from ebt_node.errors import InvalidInputError, ProtocolError
 from ebt_node.netproto.ebt.frames import Notes, Probe, Run
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.settings import Settings
-from ebt_node.storage.records import Head
+from ebt_node.storage.formats.records import Head
 from tests.support.ebt_net import LATENCY, Net, eager, held, lazy, source
 
 

@@ -10,7 +10,7 @@ from ebt_node.netproto.ebt.frames import Digest, Level, Note, Notes, Probe, Run
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.settings import Settings
 from ebt_node.sim.replica import author_of
-from ebt_node.storage.records import Head
+from ebt_node.storage.formats.records import Head
 from tests.support.ebt_net import Net
 
 PEERS = ("bob", "cat", "eve")

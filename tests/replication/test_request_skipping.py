@@ -9,7 +9,7 @@ from ebt_node.netproto.ebt.frames import Digest
 from ebt_node.netproto.ebt.native import NativeCodec
 from ebt_node.replication.skipping import SkipCheck
 from ebt_node.sim.replica import Disk
-from ebt_node.storage.records import Head
+from ebt_node.storage.formats.records import Head
 from tests.support.ebt_net import Net, held
 
 FEEDS = {f"f{n}": 3 for n in range(1000)}

@@ -4,7 +4,7 @@ import pytest
 
 from ebt_node import NetworkError
 from ebt_node.node.api.base import parts_of
-from ebt_node.storage import peers
+from ebt_node.storage.db import peers
 from tests.support.nodes import post, until
 from tests.support.twins import keeper_of, secret_of
 

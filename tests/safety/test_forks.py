@@ -9,7 +9,9 @@ import pytest
 
 from ebt_node import Fork, InvalidInputError, PublishRefusedError
 from ebt_node.node.api.base import parts_of
-from ebt_node.storage import archive, forks, logs
+from ebt_node.storage.archive import ndjson
+from ebt_node.storage.db import forks
+from ebt_node.storage.formats import logs
 from tests.support.nodes import head, holds, post, until
 from tests.support.signed import ANN, SENSOR, blocks, posts
 from tests.support.ssb_peer import SsbPeer
@@ -34,7 +36,7 @@ async def branches(nodes, common, ours, theirs, log=None):
 
 
 def as_archive(feed, *runs):
-    return io.BytesIO(b"".join(archive.archive_line(feed, body, 0) for run in runs for body in run))
+    return io.BytesIO(b"".join(ndjson.archive_line(feed, body, 0) for run in runs for body in run))
 
 
 def through_json(fork):

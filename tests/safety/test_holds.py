@@ -8,8 +8,8 @@ import pytest
 from ebt_node import PublishRefusedError
 from ebt_node.netproto.ebt.frames import Note, Notes
 from ebt_node.node.api.base import parts_of
-from ebt_node.node.feeds import safeguard
-from ebt_node.storage.holds import Hold
+from ebt_node.node.feeds import fork_guard
+from ebt_node.storage.db.publish_locks import Hold
 from tests.support import damage
 from tests.support.nodes import head, holds, is_connected, post, until
 from tests.support.twins import archive_of, keeper_of, secret_of, twin_of, wipe
@@ -160,7 +160,7 @@ async def test_a_node_that_sees_its_key_write_elsewhere_stops_until_told(nodes, 
 
 
 async def test_a_bare_claim_holds_a_running_node_only_briefly(nodes, ann, monkeypatch):
-    monkeypatch.setattr(safeguard, "CLAIM_SECONDS", 0.05)
+    monkeypatch.setattr(fork_guard, "CLAIM_SECONDS", 0.05)
     liar = await nodes.start()
     await ann.connect(liar.address)
     await ann.caught_up(liar.id)

@@ -7,9 +7,11 @@ import pytest
 
 from ebt_node.netproto.ebt.frames import Run
 from ebt_node.node.api.base import parts_of
-from ebt_node.storage import canonical, classic, ids
-from ebt_node.storage.archive import archive_line
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.archive.ndjson import archive_line
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
 from tests.support.nodes import collect, head, holds, is_connected, post, until
 from tests.support.signed import ANN, BOB, posts, signed_anyway
 from tests.support.twins import secret_of

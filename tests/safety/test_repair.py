@@ -13,8 +13,8 @@ from ebt_node import (
     PublishRefusedError,
     StorageError,
 )
-from ebt_node.node.care import chores
-from ebt_node.storage.database import PAGE_BYTES
+from ebt_node.node.maintenance import worker
+from ebt_node.storage.db.database import PAGE_BYTES
 from tests.support import damage
 from tests.support.nodes import collect, head, holds, post
 from tests.support.twins import keeper_of
@@ -191,7 +191,7 @@ async def test_mending_an_index_keeps_what_was_published_during_the_check(nodes,
     ann, bob = pair
     await ann.follow(bob.id)
     damage.run_sql(damage.store_of(nodes, "ann"), "DELETE FROM contacts")
-    audit = chores.run
+    audit = worker.run
 
     async def audit_while_publishing(*arguments):
         found = await audit(*arguments)
@@ -199,7 +199,7 @@ async def test_mending_an_index_keeps_what_was_published_during_the_check(nodes,
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(chores, "run", audit_while_publishing)
+        patch.setattr(worker, "run", audit_while_publishing)
         result = await ann.verify(repair=True)
     assert (len(result.damage), result.rescued) == (1, None)
     assert (await ann.publish(post())).sequence == 104

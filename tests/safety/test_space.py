@@ -6,8 +6,8 @@ import pytest
 
 from ebt_node import InvalidInputError, NotFoundError, StorageError
 from ebt_node.node.api.base import parts_of
-from ebt_node.node.syncing import ingest
-from ebt_node.storage import mending, shedding
+from ebt_node.node.replication import ingest
+from ebt_node.storage.repair import eviction, truncate
 from tests.support.nodes import head, holds, post, until
 from tests.support.twins import archive_of, keeper_of
 
@@ -24,7 +24,7 @@ async def cap_pages(node, pages):
 
 
 async def test_forget_frees_the_space_and_the_feed_can_be_fetched_again(nodes, monkeypatch):
-    monkeypatch.setattr(mending, "_VACUUM_PAGES", 50)
+    monkeypatch.setattr(truncate, "_VACUUM_PAGES", 50)
     ann = await nodes.start()
     await ann.publish_many(LOAD * 10)
     await ann.append("sensor", 1, 2)
@@ -159,7 +159,7 @@ async def test_a_lower_budget_takes_the_unwanted_first_and_never_an_own_feed(nod
     await pub.append("sensor", "x" * 1000)
     await pub.sync(hub.address)
     await pub.import_archive(await archive_of(stranger))
-    clock, used = await pub.clock(), await parts_of(pub).store.read(shedding.used)
+    clock, used = await pub.clock(), await parts_of(pub).store.read(eviction.used)
     await nodes.stop(pub)
     pub, before = await start_within(nodes, used - 1), bytes_on_disk(nodes, "pub")
     assert clock.keys() - await pub.clock() == {stranger.id}

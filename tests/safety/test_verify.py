@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from ebt_node.storage import auditing, lookup
-from ebt_node.storage.database import PAGE_BYTES
+from ebt_node.storage.db import lookup
+from ebt_node.storage.db.database import PAGE_BYTES
+from ebt_node.storage.repair import fsck
 from tests.support import damage
 from tests.support.nodes import post
 from tests.support.signed import BOB
@@ -38,7 +39,7 @@ async def test_a_store_in_memory_is_verified_too(nodes):
 
 
 async def test_writes_during_a_verify_are_no_damage(nodes, ann, monkeypatch):
-    monkeypatch.setattr(auditing, "BATCH_BYTES", 1)
+    monkeypatch.setattr(fsck, "BATCH_BYTES", 1)
     for _ in range(10):
         verifying = asyncio.create_task(ann.verify())
         while not verifying.done():
@@ -46,7 +47,7 @@ async def test_writes_during_a_verify_are_no_damage(nodes, ann, monkeypatch):
         assert verifying.result().ok
 
 
-@pytest.mark.parametrize("batch", [1, auditing.BATCH_BYTES])
+@pytest.mark.parametrize("batch", [1, fsck.BATCH_BYTES])
 @pytest.mark.parametrize(("log", "sequence", "start"), [("", 5, 5), ("/sensor", 4, 3)])
 @pytest.mark.parametrize(
     "harm",
@@ -60,7 +61,7 @@ async def test_writes_during_a_verify_are_no_damage(nodes, ann, monkeypatch):
     ],
 )
 async def test_a_bad_record_is_found(nodes, ann, monkeypatch, harm, log, sequence, start, batch):
-    monkeypatch.setattr(auditing, "BATCH_BYTES", batch)
+    monkeypatch.setattr(fsck, "BATCH_BYTES", batch)
     harm(damage.store_of(nodes, "ann"), ann.id + log, sequence)
     (found,) = (await ann.verify()).damage
     assert (found.feed, found.sequence) == (ann.id + log, start)
@@ -100,4 +101,4 @@ async def test_a_damaged_file_is_reported_and_not_raised(nodes, ann, offset):
     await nodes.stop(ann)
     path = damage.store_of(nodes, "ann")
     damage.overwrite(path, offset, b"\xff" * (PAGE_BYTES - offset % PAGE_BYTES))
-    assert auditing.audit_file(path, lambda *_: None).broken
+    assert fsck.audit_file(path, lambda *_: None).broken

@@ -10,8 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import bipf
-from ebt_node.storage.archive import (
+from ebt_node.storage.archive.ndjson import (
     Found,
     Unreadable,
     archive_line,
@@ -19,8 +18,9 @@ from ebt_node.storage.archive import (
     read_archive,
     read_records,
 )
-from ebt_node.storage.classic import CLASSIC
-from ebt_node.storage.jsonstream import MAX_RECORD_BYTES
+from ebt_node.storage.encoding import bipf
+from ebt_node.storage.encoding.json_stream import MAX_RECORD_BYTES
+from ebt_node.storage.formats.classic import CLASSIC
 from tests.fuzz.target import Trickle
 from tests.support.public_data import public_file
 from tests.support.signed import ANN, SENSOR, blocks, posts

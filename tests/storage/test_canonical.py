@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import canonical
+from ebt_node.storage.encoding import canonical
 from tests.support.signed import in_node
 
 TEXT = st.text(st.characters() | st.sampled_from('\ud83c\udf31"\\\f\x7f\u2028'), max_size=5)

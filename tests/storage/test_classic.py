@@ -6,9 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
-from ebt_node.storage import canonical, classic, ids
-from ebt_node.storage.classic import CLASSIC
-from ebt_node.storage.messages import Message, decode
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.formats import classic
+from ebt_node.storage.formats.classic import CLASSIC
+from ebt_node.storage.formats.messages import Message, decode
+from ebt_node.storage.keys import ids
 from tests.support.public_data import public_file
 from tests.support.signed import ANN, BOB, in_node, posts, signed_anyway
 

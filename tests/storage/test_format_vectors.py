@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nacl.signing import SigningKey
 
-from ebt_node.storage.logs import LOGS, create_block
+from ebt_node.storage.formats.logs import LOGS, create_block
 from tests.support.signed import ANN, SENSOR
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "formats.md").read_text("utf-8")

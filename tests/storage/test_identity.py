@@ -5,9 +5,9 @@ import stat
 import pytest
 
 from ebt_node.errors import InvalidInputError, StorageError
-from ebt_node.storage import ids
-from ebt_node.storage.identity import Identity, read_secret, write_secret
-from ebt_node.storage.signatures import verifies
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity, read_secret, write_secret
+from ebt_node.storage.keys.signatures import verifies
 from tests.support.signed import ANN, BOB, in_node
 
 PRIVATE = ids.to_base64(ANN.seed + ANN.public_key) + ".ed25519"

@@ -4,7 +4,7 @@ from urllib.parse import quote
 import pytest
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import ids
+from ebt_node.storage.keys import ids
 
 KEY = b"\xfb\xff" * 16  # Its base64 holds both + and /.
 FEED = ids.feed_id(KEY)

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
-from ebt_node.storage import ids, logs, values
-from ebt_node.storage.formats import format_of
-from ebt_node.storage.logs import LOGS, UnsealedError
-from ebt_node.storage.messages import Entry, decode
-from ebt_node.storage.values import UNDECODABLE
+from ebt_node.storage.formats import logs, values
+from ebt_node.storage.formats.logs import LOGS, UnsealedError
+from ebt_node.storage.formats.messages import Entry, decode
+from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.formats.values import UNDECODABLE
+from ebt_node.storage.keys import ids
 from tests.support.signed import ANN, BOB, SENSOR, blocks
 
 BODIES = blocks(range(6))

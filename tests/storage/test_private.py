@@ -3,9 +3,10 @@ import base64
 import pytest
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import classic, ids
-from ebt_node.storage.identity import Identity
-from ebt_node.storage.private import MAX_RECIPIENTS, seal, unseal
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.box import MAX_RECIPIENTS, seal, unseal
+from ebt_node.storage.keys.identity import Identity
 from tests.support.signed import ANN, BOB, in_node
 
 CONTENT = {"type": "post", "text": "psst 🌱"}

@@ -6,9 +6,9 @@ import sys
 import psutil
 import pytest
 
-from ebt_node.storage import signatures, verifiers
-from ebt_node.storage.formats import check_runs
-from ebt_node.storage.verifiers import Verifiers, verify_all
+from ebt_node.storage.formats.registry import check_runs
+from ebt_node.storage.keys import signatures, verifiers
+from ebt_node.storage.keys.verifiers import Verifiers, verify_all
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
 
 EXPECTED = bytes(number % 3 != 0 for number in range(20))
@@ -55,7 +55,7 @@ def test_a_process_that_cannot_start_costs_no_verdict(pool, monkeypatch):
 def test_a_script_with_no_main_guard_runs_once(tmp_path):
     script = tmp_path / "app.py"
     script.write_text(
-        "from ebt_node.storage.verifiers import Verifiers, verify_all\n"
+        "from ebt_node.storage.keys.verifiers import Verifiers, verify_all\n"
         f"print(sum(Verifiers().submit(verify_all, {CLAIMS!r} * 100).result()))\n"
     )
     assert subprocess.check_output([sys.executable, script]) == b"%d\n" % (100 * sum(EXPECTED))

@@ -1,4 +1,5 @@
-from ebt_node.storage import logs, sorting
+from ebt_node.storage.archive import sorting
+from ebt_node.storage.formats import logs
 from tests.support.signed import SENSOR, blocks
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.textfiles import json_values, read_text
+from ebt_node.storage.files.text_files import json_values, read_text
 from tests.fuzz.target import Trickle
 
 

@@ -5,8 +5,8 @@ import tarfile
 from pathlib import Path
 
 from ebt_node.node.api.base import parts_of
-from ebt_node.storage import peers
-from ebt_node.storage.identity import Identity, write_secret
+from ebt_node.storage.db import peers
+from ebt_node.storage.keys.identity import Identity, write_secret
 
 GENERATIONS = Path(__file__).resolve().parents[1] / "compatibility" / "generations"
 RELEASES = sorted(file.parent.name for file in GENERATIONS.glob("*/expected.json"))

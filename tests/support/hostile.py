@@ -15,7 +15,7 @@ from ebt_node.netproto.ebt.frames import Note, Notes, Run
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_address
 from ebt_node.netproto.ssb.muxrpc import MAX_PACKET_BYTES, BodyKind
 from ebt_node.netproto.ssb.transport import TransportLimits, dial
-from ebt_node.storage import ids
+from ebt_node.storage.keys import ids
 from tests.support.ssb_wire import BYTES
 
 MIB = 1 << 20

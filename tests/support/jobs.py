@@ -6,7 +6,7 @@ import os
 import random
 import time
 
-from ebt_node.node.network import connections, redialling
+from ebt_node.node.peers import dial_scheduler, manager
 from tests.support.nodes import post
 
 _running = set()
@@ -59,8 +59,8 @@ async def contents(node, feed, log=None, start=1):
 
 
 async def hurry_timers(node, ping_seconds, longest_backoff):
-    connections.PING_SECONDS = ping_seconds
-    redialling.MAX_DELAY_SECONDS = longest_backoff
+    manager.PING_SECONDS = ping_seconds
+    dial_scheduler.MAX_DELAY_SECONDS = longest_backoff
 
 
 async def time_to_connect(node, host, port):

@@ -10,7 +10,7 @@ from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_address
 from ebt_node.netproto.ssb.blobs import blob_id
 from ebt_node.netproto.ssb.history import decode_request
 from ebt_node.netproto.ssb.stream import BodyKind
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.keys.identity import Identity
 from tests.support.nodes import PATIENCE_SECONDS
 from tests.support.npm import peer_folder
 from tests.support.ssb_peer import Child

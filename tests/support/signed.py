@@ -3,8 +3,10 @@
 import json
 import subprocess
 
-from ebt_node.storage import canonical, classic, ids, logs
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.formats import classic, logs
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
 from tests.support.npm import peer_folder
 
 ANN = Identity.from_seed(bytes(range(32)))

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from ebt_node.storage.identity import write_secret
+from ebt_node.storage.keys.identity import write_secret
 from tests.support.signed import ANN
 
 

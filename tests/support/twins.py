@@ -3,7 +3,7 @@
 import io
 
 from ebt_node.node.api.base import parts_of
-from ebt_node.storage.identity import write_secret
+from ebt_node.storage.keys.identity import write_secret
 
 
 def secret_of(nodes, node):

@@ -11,7 +11,7 @@ from ebt_node import NetworkError
 from ebt_node.netproto.episub import frames
 from ebt_node.netproto.episub.frames import Contact
 from ebt_node.netproto.ssb.address import Address
-from ebt_node.node.topics.hearsay import Hearsay
+from ebt_node.node.peers.address_filter import Hearsay
 
 KEY = bytes(32)
 PEER = Address("", 1, KEY).id

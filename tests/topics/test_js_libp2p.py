@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id
-from ebt_node.node.topics.wires import Wire
+from ebt_node.node.pubsub.wires import Wire
 from tests.support.libp2p_peer import libp2p_peer
 from tests.support.nodes import PATIENCE_SECONDS, holds, post
 from tests.support.ssb_peer import SsbPeer

@@ -19,7 +19,7 @@ from ebt_node.netproto.pubsub import (
     js_id,
     spec_id,
 )
-from ebt_node.node.topics import pacing, wires
+from ebt_node.node.pubsub import pacing, wires
 from tests.support.nodes import until
 from tests.support.topics import (
     LOOPBACK,

@@ -7,8 +7,8 @@ import pytest
 
 from ebt_node import InvalidInputError, InvalidMessageError, NetworkError, Node, StorageError
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
-from ebt_node.node.topics import pacing, subscriptions
-from ebt_node.node.topics.settings import ROUTERS
+from ebt_node.node.config.pubsub_settings import ROUTERS
+from ebt_node.node.pubsub import pacing, subscriptions
 from tests.support.nodes import collect, holds, post
 from tests.support.topics import heard, hub, links, meshed, take, topics, until_topics
 

@@ -10,11 +10,10 @@ import pytest
 
 from ebt_node import InvalidInputError, NetworkError, NotFoundError
 from ebt_node.netproto.pubsub import js_id
-from ebt_node.node import config
 from ebt_node.node.api.base import parts_of
-from ebt_node.node.network import swarm
-from ebt_node.node.topics import dialling, ssb
-from ebt_node.node.topics.settings import TopicsTable, topic_settings
+from ebt_node.node.config.loading import load_config
+from ebt_node.node.config.pubsub_settings import TopicsTable, topic_settings
+from ebt_node.node.pubsub import dialling, ssb, swarm
 from tests.support.topics import heard, hub, topics
 
 MANUAL = Path(__file__).parents[2] / "docs" / "topics.md"
@@ -22,7 +21,7 @@ MANUAL = Path(__file__).parents[2] / "docs" / "topics.md"
 
 def load(tmp_path, text):
     (tmp_path / "config.toml").write_text(text)
-    return topic_settings(config.load(tmp_path / "config.toml", {}))
+    return topic_settings(load_config(tmp_path / "config.toml", {}))
 
 
 def test_the_manuals_example_reaches_the_routers(tmp_path):
@@ -124,6 +123,6 @@ async def test_only_a_gossipsub_peer_can_be_rated(nodes):
 
 
 def test_importing_the_node_loads_neither_the_routers_nor_noise():
-    heavy = {"noise", "cryptography", "ebt_node.node.topics.hub"}
+    heavy = {"noise", "cryptography", "ebt_node.node.pubsub.service"}
     script = f"import sys; from ebt_node import Node; print(*{heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""

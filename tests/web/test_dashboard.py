@@ -9,8 +9,8 @@ from playwright.async_api import expect
 
 from ebt_node.cli import remote
 from ebt_node.node.api.base import parts_of
-from ebt_node.storage import classic
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys.identity import Identity
 from ebt_node.web import wire
 from ebt_node.web.operations.signing_in import sign_in_link
 from ebt_node.web.server import serving

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
-from ebt_node.storage.identity import Identity
+from ebt_node.storage.keys.identity import Identity
 from ebt_node.web import openapi
 
 EXAMPLES = int(os.environ.get("SCHEMATHESIS_EXAMPLES", 10))

@@ -4,7 +4,7 @@ import pytest
 
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.overview import follows
-from ebt_node.storage.statements import BLOCK, FOLLOW, UNFOLLOW
+from ebt_node.storage.db.indexes import BLOCK, FOLLOW, UNFOLLOW
 from tests.support.nodes import holds, post
 from tests.support.signed import ANN, signed_anyway
 from tests.support.twins import archive_of

@@ -9,7 +9,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ebt_node import NetworkError
-from ebt_node.storage import canonical
+from ebt_node.storage.encoding import canonical
 from ebt_node.web.bodies import MAX_JSON_BYTES
 from tests.support.nodes import post
 

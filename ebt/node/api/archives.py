@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import IO, cast
 
 from ebt_node.node.api.base import Base, FilePath, path_of
-from ebt_node.node.feeds import exporting, importing
-from ebt_node.node.feeds.importing import ImportResult
+from ebt_node.node.maintenance import archive_export, archive_import
+from ebt_node.node.maintenance.archive_import import ImportResult
 
 
 class Archives(Base):
@@ -24,7 +24,7 @@ class Archives(Base):
         authors = [self._feed_key(feed) for feed in feeds]
         parts, target = self._parts, output if hasattr(output, "write") else path_of(output)
         return await self._errands.run(
-            exporting.export(parts, cast(Path | IO[bytes], target), authors, on_progress)
+            archive_export.export(parts, cast(Path | IO[bytes], target), authors, on_progress)
         )
 
     async def import_archive(
@@ -39,4 +39,4 @@ class Archives(Base):
         Every good message is kept. `on_rejected` gets the line and the cause of each other one.
         `on_progress` gets the records done and their total, which grows as the file is read.
         """
-        return await importing.Import(self._writer, on_rejected, on_progress).run(source)
+        return await archive_import.Import(self._writer, on_rejected, on_progress).run(source)

@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from ebt_node.errors import EbtError, InvalidInputError, StorageError
-from ebt_node.node import audience, config
+from ebt_node.node.config import audience
+from ebt_node.node.config.loading import load_config
+from ebt_node.node.config.settings import (
+    Config,
+)
 from ebt_node.node.opening import open_home, open_home_readonly
 from ebt_node.node.parts import Parts, assemble
 from ebt_node.node.waiting import Tasks
-from ebt_node.storage import ids
-from ebt_node.storage.home import Home
-from ebt_node.storage.identity import read_secret
-from ebt_node.storage.store import to_the_end
+from ebt_node.storage.db.store import to_the_end
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import read_secret
 
 FilePath = str | os.PathLike[str]
 
@@ -120,8 +124,8 @@ class Base:
         if stack is not None:
             await _unwind(stack, error)
 
-    def _load_settings(self) -> config.Config:
-        return config.load(self._home.config if self._home else None, self._settings)
+    def _load_settings(self) -> Config:
+        return load_config(self._home.config if self._home else None, self._settings)
 
     @property
     def id(self) -> str:

@@ -6,19 +6,19 @@ from contextlib import AsyncExitStack
 from ebt_node.errors import StorageError
 from ebt_node.node.api.base import FilePath, path_of
 from ebt_node.node.api.pub import Pub
-from ebt_node.node.audience import Audience
-from ebt_node.node.care import backups, dropping, explaining, verifying
-from ebt_node.node.care.backups import Backup
-from ebt_node.node.care.budget import Budget
-from ebt_node.node.care.dropping import Forgotten
-from ebt_node.node.care.explaining import Explanation
-from ebt_node.node.care.forks import Fork, describe
-from ebt_node.node.care.restoring import Restore, Restored
-from ebt_node.node.care.verifying import Verification
+from ebt_node.node.config.audience import Audience
+from ebt_node.node.maintenance import backups, explain, forget, verify
+from ebt_node.node.maintenance.backups import Backup
+from ebt_node.node.maintenance.disk_budget import Budget
+from ebt_node.node.maintenance.explain import Explanation
+from ebt_node.node.maintenance.forget import Forgotten
+from ebt_node.node.maintenance.forks import Fork, describe
+from ebt_node.node.maintenance.restore import Restore, Restored
+from ebt_node.node.maintenance.verify import Verification
 from ebt_node.node.parts import Parts
-from ebt_node.storage import forks
-from ebt_node.storage.blobs import BlobFolder, BlobsInMemory
-from ebt_node.storage.identity import read_secret
+from ebt_node.storage.blobs.blob_files import BlobFolder, BlobsInMemory
+from ebt_node.storage.db import forks
+from ebt_node.storage.keys.identity import read_secret
 
 OnProgress = Callable[[int, int], object] | None
 
@@ -26,7 +26,7 @@ OnProgress = Callable[[int, int], object] | None
 class Care(Pub):
     async def explain(self, feed: str, *, log: str | None = None) -> Explanation:
         """Why a feed, or one of its logs, is or is not arriving, with a reason for each peer."""
-        return await explaining.explain(self._parts, self._feed_key(feed, log))
+        return await explain.explain(self._parts, self._feed_key(feed, log))
 
     async def forks(self) -> list[Fork]:
         """The feeds and logs whose author has signed two histories, each with the proof."""
@@ -40,9 +40,9 @@ class Care(Pub):
         """
         if self._stack is not None or self._home is None or (repair and self._readonly):
             parts = self._writer if repair else self._parts
-            checking = verifying.verify_open(parts, self._shelf, repair, on_progress)
+            checking = verify.verify_open(parts, self._shelf, repair, on_progress)
             return await self._errands.run(checking)
-        return await verifying.verify_closed(self._home, repair, self._wait, on_progress)
+        return await verify.verify_closed(self._home, repair, self._wait, on_progress)
 
     async def backup(self, file: FilePath, *, on_progress: OnProgress = None) -> Backup:
         """Copy the store, the blobs and the settings to one file, while the node goes on.
@@ -70,7 +70,7 @@ class Care(Pub):
 
     async def forget(self, feed: str, *, log: str | None = None) -> Forgotten:
         """Delete a feed with its logs, or one log, free the space, and end any request for it."""
-        forgotten = await dropping.forget(self._writer, self._feed_key(feed, log))
+        forgotten = await forget.forget(self._writer, self._feed_key(feed, log))
         await self._budget.readmit()
         return forgotten
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from ebt_node.node.api.base import FilePath
 from ebt_node.node.api.pub import Pub
-from ebt_node.node.pub import moving
-from ebt_node.node.pub.moving import MoveResult
+from ebt_node.node.maintenance import migrate
+from ebt_node.node.maintenance.migrate import MoveResult
 
 
 class Moving(Pub):
@@ -22,5 +22,5 @@ class Moving(Pub):
         All that is sound is kept, and `on_problem` gets a line for each thing that is not.
         Nothing is moved unless the node runs on the network that the folder's `config` names.
         """
-        move = moving.Move(self._writer, self._shelf, on_problem, on_progress)
-        return await move.run(await asyncio.to_thread(moving.check_folder, folder, self._home))
+        move = migrate.Move(self._writer, self._shelf, on_problem, on_progress)
+        return await move.run(await asyncio.to_thread(migrate.check_folder, folder, self._home))

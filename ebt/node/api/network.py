@@ -4,15 +4,15 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from ebt_node.errors import InvalidInputError, NetworkError, NotFoundError
-from ebt_node.node import reports
 from ebt_node.node.api.base import Base, whole_number
-from ebt_node.node.config import plain_address
+from ebt_node.node.config.settings import plain_address
+from ebt_node.node.overview import status
+from ebt_node.node.overview.status import PeerInfo, Status
 from ebt_node.node.parts import Parts
-from ebt_node.node.reports import PeerInfo, Status
-from ebt_node.node.syncing import receipts
-from ebt_node.node.syncing.levelling import Levelling, SyncResult
+from ebt_node.node.replication import receipts
+from ebt_node.node.replication.catch_up import Levelling, SyncResult
 from ebt_node.replication.fetching import Progress
-from ebt_node.storage.messages import Entry, Message
+from ebt_node.storage.formats.messages import Entry, Message
 
 
 class Network(Base):
@@ -29,12 +29,12 @@ class Network(Base):
         parts, target = self._writer, plain_address(address)
         peer = await parts.connections.dial(target)
         await parts.redialler.remember(target)
-        return reports.describe(parts, peer)
+        return status.describe(parts, peer)
 
     async def disconnect(self, peer: str) -> None:
         """Hang up on the peer with this id, and stop dialling it."""
         parts, peer_id = self._writer, self._feed_key(peer)
-        if all(known.id != peer_id for known in await reports.peers(parts)):
+        if all(known.id != peer_id for known in await status.peers(parts)):
             raise NotFoundError(f"{peer_id} is neither connected nor being dialled; see `peers`")
         await parts.redialler.forget(peer_id)
         if (connected := parts.connections.peers.get(peer_id)) is not None:
@@ -42,7 +42,7 @@ class Network(Base):
 
     async def peers(self) -> list[PeerInfo]:
         """The peers that are connected, then those that are being dialled."""
-        return await reports.peers(self._parts)
+        return await status.peers(self._parts)
 
     async def sync(
         self,
@@ -87,11 +87,13 @@ class Network(Base):
 
     def progress(self) -> Progress:
         """Messages held when the present catching up began, held now, and held once it is done."""
-        reports.refuse_if_elsewhere(self._parts)
+        status.refuse_if_elsewhere(self._parts)
         return self._parts.ledger.ebt.fetching.progress()
 
     async def status(self) -> Status:
-        return await reports.status(self._parts, sum(peer.connected for peer in await self.peers()))
+        return await status.describe_node(
+            self._parts, sum(peer.connected for peer in await self.peers())
+        )
 
     async def _go_online(self, parts: Parts, stack: AsyncExitStack) -> None:
         await super()._go_online(parts, stack)

@@ -5,13 +5,10 @@ from typing import Any
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.api.publishing import Publishing
-from ebt_node.node.feeds import sealing
-from ebt_node.node.pub import (
-    private,
-)
-from ebt_node.node.pub.private import PrivateMessage
-from ebt_node.storage.messages import Message
-from ebt_node.storage.private import unseal
+from ebt_node.node.feeds import private, sealing
+from ebt_node.node.feeds.private import PrivateMessage
+from ebt_node.storage.formats.messages import Message
+from ebt_node.storage.keys.box import unseal
 
 
 class Private(Publishing):

@@ -11,26 +11,24 @@ from ebt_node.netproto.ssb.invites import parse_code
 from ebt_node.node.api.base import whole_number
 from ebt_node.node.api.network import Network, check_timeout
 from ebt_node.node.api.publishing import Publishing
+from ebt_node.node.blobs.blob_store import Shelf, digest_of
+from ebt_node.node.blobs.service import Blobs
+from ebt_node.node.config import pub_settings
+from ebt_node.node.discovery import lan, pubs
+from ebt_node.node.discovery.pubs import KnownPub
+from ebt_node.node.invites import host, redeem
+from ebt_node.node.invites.redeem import Joined
+from ebt_node.node.overview.status import Status
 from ebt_node.node.parts import Parts
-from ebt_node.node.pub import (
-    directory,
-    inviting,
-    lan,
-    manifest,
-    redeeming,
-    settings,
-)
-from ebt_node.node.pub.blobs.service import Blobs
-from ebt_node.node.pub.blobs.shelf import Shelf, digest_of
-from ebt_node.node.pub.directory import KnownPub
-from ebt_node.node.pub.history import Histories
-from ebt_node.node.pub.redeeming import Joined
-from ebt_node.node.reports import Status
+from ebt_node.node.peers import manifest
+from ebt_node.node.replication.history import Histories
 from ebt_node.node.waiting import Tasks
-from ebt_node.storage import ids, invites, space
-from ebt_node.storage.blobs import BlobFolder, BlobsInMemory
-from ebt_node.storage.identity import Identity
-from ebt_node.storage.invites import Invite
+from ebt_node.storage.blobs.blob_files import BlobFolder, BlobsInMemory
+from ebt_node.storage.db import invites
+from ebt_node.storage.db.invites import Invite
+from ebt_node.storage.files import space
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
 
 DAY_SECONDS = 24 * 3600
 DEFAULT_INVITE_DAYS = 30
@@ -79,14 +77,14 @@ class Pub(Network, Publishing):
         A node whose publishing is held first fetches its own feed from the pub.
         """
         parts, (pub, seed) = self._writer, parse_code(invite)
-        await redeeming.present(parts, pub, seed)
+        await redeem.present(parts, pub, seed)
         await parts.redialler.remember(pub)
         with contextlib.suppress(NetworkError):  # The invite is spent, and the dial is tried again.
             await parts.connections.dial(pub)
             if self.id in parts.safeguard.held:
                 await self.caught_up(pub.id)
         try:
-            if contents := await redeeming.unsaid(parts, pub):
+            if contents := await redeem.unsaid(parts, pub):
                 await self.publish_many(contents)
         except PublishRefusedError:
             await self.request(pub.id)
@@ -95,7 +93,7 @@ class Pub(Network, Publishing):
 
     async def pubs(self) -> list[KnownPub]:
         """The addresses that the feeds which we fetch give in `pub` messages, nearest first."""
-        return await directory.known_pubs(self._parts)
+        return await pubs.known_pubs(self._parts)
 
     async def add_blob(self, data: bytes) -> str:
         """Store a blob, and return its id. Peers fetch it once a message names that id."""
@@ -151,10 +149,10 @@ class Pub(Network, Publishing):
         files = BlobsInMemory() if parts.home is None else BlobFolder(parts.home.blobs)
         folder = None if parts.home is None else parts.home.path
         spare_bytes = partial(space.spare_bytes, folder, parts.config.disk_reserve)
-        self._shelf = Shelf(files, settings.of(parts.config), spare_bytes)
+        self._shelf = Shelf(files, pub_settings.of(parts.config), spare_bytes)
         self._blobs = Blobs(parts.ledger, self._shelf)
         stack.push_async_callback(self._blobs.close)
-        self._host = await inviting.Host.open(parts)
+        self._host = await host.Host.open(parts)
         stack.push_async_callback(self._host.close)
         parts.replication.after_level.append(self._blobs.settle)
         parts.connections.services += [
@@ -168,7 +166,7 @@ class Pub(Network, Publishing):
         if parts.config.lan:
             await stack.enter_async_context(lan.discovering(parts))
         if self._redial:
-            dialler, tasks = directory.PubDialler(parts, self._shelf.settings), Tasks()
+            dialler, tasks = pubs.PubDialler(parts, self._shelf.settings), Tasks()
             stack.push_async_callback(tasks.close)
             for _ in range(self._shelf.settings.dial_pubs):
                 tasks.spawn(dialler.keep_one_connected())

@@ -10,10 +10,12 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.node.api.base import Base, whole_number
 from ebt_node.node.feeds import contacts, signing
 from ebt_node.node.feeds.ledger import now_ms
-from ebt_node.storage import ids, messages, writing
-from ebt_node.storage.identity import Identity
-from ebt_node.storage.messages import Entry, Message
-from ebt_node.storage.records import MAX_SEQUENCE, Head
+from ebt_node.storage.db import writing
+from ebt_node.storage.formats import messages
+from ebt_node.storage.formats.messages import Entry, Message
+from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
 
 # One call is one transaction, and nothing else is stored meanwhile.
 MAX_CONTENTS = 100_000

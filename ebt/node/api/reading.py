@@ -5,11 +5,13 @@ from typing import Any, overload
 
 from ebt_node.errors import InvalidInputError, NotFoundError
 from ebt_node.node.api.base import Base, whole_number
-from ebt_node.node.feeds import readers
-from ebt_node.node.feeds.readers import Change, OnGap
-from ebt_node.storage import ids, lookup, messages, reading, statements
-from ebt_node.storage.messages import Entry, Message
-from ebt_node.storage.records import MAX_SEQUENCE
+from ebt_node.node.feeds import reader
+from ebt_node.node.feeds.reader import Change, OnGap
+from ebt_node.storage.db import indexes, lookup, reading
+from ebt_node.storage.formats import messages
+from ebt_node.storage.formats.messages import Entry, Message
+from ebt_node.storage.formats.records import MAX_SEQUENCE
+from ebt_node.storage.keys import ids
 
 
 class Reading(Base):
@@ -66,8 +68,8 @@ class Reading(Base):
         last = MAX_SEQUENCE if end is None else min(whole_number("end", end, 0), MAX_SEQUENCE)
         count = MAX_SEQUENCE if limit is None else whole_number("limit", limit, 0)
         if reverse:
-            return readers.backwards(ledger, key, first, last, count)
-        return readers.forwards(ledger, key, first, last, count, live, on_gap or readers.refuse)
+            return reader.backwards(ledger, key, first, last, count)
+        return reader.forwards(ledger, key, first, last, count, live, on_gap or reader.refuse)
 
     def changes(
         self, after: str | None = None, *, live: bool = False, on_gap: OnGap | None = None
@@ -77,9 +79,7 @@ class Reading(Base):
         Store a change's `cursor` with what you derive from it, and pass it as `after` to go on.
         What was dropped before it was read is reported as by `read`.
         """
-        return readers.changes(
-            self._parts.ledger, after, live=live, on_gap=on_gap or readers.refuse
-        )
+        return reader.changes(self._parts.ledger, after, live=live, on_gap=on_gap or reader.refuse)
 
     async def get(self, id: str) -> Message:
         """The message with this id. Raises NotFoundError if it is not held."""
@@ -98,4 +98,4 @@ class Reading(Base):
 
     async def names(self) -> dict[str, str]:
         """The name that each feed gives itself. It is the author's text: escape it to show it."""
-        return await self._parts.store.read(statements.names)
+        return await self._parts.store.read(indexes.names)

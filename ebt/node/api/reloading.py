@@ -6,10 +6,13 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from ebt_node.errors import NotFoundError
-from ebt_node.node import config
 from ebt_node.node.api.network import Network
+from ebt_node.node.config.loading import load_config
+from ebt_node.node.config.settings import (
+    any_address,
+)
 from ebt_node.node.parts import Parts
-from ebt_node.storage import peers, reading, writing
+from ebt_node.storage.db import peers, reading, writing
 
 # The key under which the store keeps the ids of the peers that it dials on config.toml's word.
 _LISTED = "listed_peers"
@@ -50,13 +53,13 @@ async def _compare_with_file(
     """
     parts, other_settings = node._parts, node._settings | {"connect": None}
     before = set((await parts.store.read(reading.meta, _LISTED) or "").split())
-    in_file = _ids(config.load(parts.home.config, other_settings).connect if parts.home else ())
+    in_file = _ids(load_config(parts.home.config, other_settings).connect if parts.home else ())
     in_use = _ids(connect)
     return in_file & (in_use | before), before - in_file - in_use
 
 
 def _ids(addresses: tuple[str, ...]) -> set[str]:
-    return {config.any_address(address).id for address in addresses}
+    return {any_address(address).id for address in addresses}
 
 
 def _note(db: sqlite3.Connection, listed: set[str], unlisted: set[str]) -> None:

@@ -9,14 +9,14 @@ from ebt_node.netproto.libp2p import keys
 from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
 from ebt_node.node.api.base import whole_number
 from ebt_node.node.api.network import Network, check_timeout
-from ebt_node.node.config import parse_multiaddr
+from ebt_node.node.config.settings import parse_multiaddr
+from ebt_node.node.overview.status import PeerInfo, Status
 from ebt_node.node.parts import Parts
-from ebt_node.node.reports import PeerInfo, Status
-from ebt_node.node.topics.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
-from ebt_node.storage import ids
+from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
+from ebt_node.storage.keys import ids
 
 if TYPE_CHECKING:  # The routers load only for a node that goes online, so that reading starts fast.
-    from ebt_node.node.topics.hub import Hub
+    from ebt_node.node.pubsub.service import Hub
 
 
 class Topics(Network):
@@ -116,7 +116,7 @@ class Topics(Network):
     async def _install(self, parts: Parts, stack: AsyncExitStack) -> None:
         await super()._install(parts, stack)
         if not self._readonly:
-            from ebt_node.node.topics.hub import Hub
+            from ebt_node.node.pubsub.service import Hub
 
             self._opened_hub = Hub(parts, may_dial=self._redial)
             stack.push_async_callback(self._opened_hub.close)

@@ -1,1 +1,1 @@
-"""What a node holds: the one way to the disk, signing, reading, and what is wanted."""
+"""Publishing, reading and the fork guard. Every change to a feed is reported as an event."""

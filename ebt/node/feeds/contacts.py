@@ -8,10 +8,11 @@ transaction that signs the result, so that no other change comes in between.
 import sqlite3
 from typing import Any
 
-from ebt_node.storage import canonical, kept_blocks, private_contacts, reading, statements
-from ebt_node.storage.identity import Identity
-from ebt_node.storage.private import BOXED_END
-from ebt_node.storage.statements import BLOCK, FOLLOW
+from ebt_node.storage.db import indexes, kept_blocks, private_contacts, reading
+from ebt_node.storage.db.indexes import BLOCK, FOLLOW
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.keys.box import BOXED_END
+from ebt_node.storage.keys.identity import Identity
 
 Content = dict[str, Any]
 
@@ -58,7 +59,7 @@ def _content(me: Identity, contact: str, private: bool, **relations: bool) -> Co
 def _edge(db: sqlite3.Connection, me: Identity, contact: str, private: bool) -> int | None:
     if private:
         return private_contacts.edges(db, me).get(contact)
-    return statements.edge(db, me.id, contact)
+    return indexes.edge(db, me.id, contact)
 
 
 def _is_secret(db: sqlite3.Connection, me: Identity, contact: str) -> bool:
@@ -78,7 +79,7 @@ def _follows(db: sqlite3.Connection, me: Identity, contact: str, private: bool) 
         contents = (canonical.loads(body)["content"] for body in bodies)
     following = False
     for content in contents:
-        said = statements.contact_edge(content) if isinstance(content, dict) else None
+        said = indexes.contact_edge(content) if isinstance(content, dict) else None
         if said is not None and said[0] == contact and (said[1] != BLOCK or "following" in content):
             following = content.get("following") is True
     return following

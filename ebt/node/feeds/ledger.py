@@ -7,19 +7,20 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple, Self
 
-from ebt_node.node.config import Config
-from ebt_node.node.feeds import interests, withholding
-from ebt_node.node.feeds.committer import Committer
+from ebt_node.node.config.settings import Config
+from ebt_node.node.feeds import scheduler, withholding
 from ebt_node.node.feeds.own_contacts import MAX_UNINDEXED, OwnContacts
 from ebt_node.node.feeds.recent import Recent
 from ebt_node.node.waiting import Signal
 from ebt_node.replication.core import Ebt
-from ebt_node.storage import forks, ids, imported, peers, private_contacts, reading
-from ebt_node.storage.identity import Identity
-from ebt_node.storage.records import Head
-from ebt_node.storage.store import Store
-from ebt_node.storage.verifiers import Verifiers
-from ebt_node.storage.writing import Appended
+from ebt_node.storage.db import forks, imported, peers, private_contacts, reading
+from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.store import Store
+from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.formats.records import Head
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
+from ebt_node.storage.keys.verifiers import Verifiers
 
 
 def now_ms() -> int:
@@ -30,7 +31,7 @@ class Loaded(NamedTuple):
     """What a node reads from its store as it starts."""
 
     heads: dict[str, Head]
-    remembered: interests.Remembered
+    remembered: scheduler.Remembered
     private_edges: dict[str, int]
     # Own messages that were looked through for those, since they lie beyond their index.
     unindexed: int
@@ -42,7 +43,7 @@ class Loaded(NamedTuple):
 def _load(db: sqlite3.Connection, identity: Identity) -> Loaded:
     return Loaded(
         heads=reading.heads(db),
-        remembered=interests.remembered(db),
+        remembered=scheduler.remembered(db),
         private_edges=private_contacts.edges(db, identity),
         unindexed=reading.head(db, identity.id).sequence - private_contacts.indexed_to(db),
         imported=imported.load(db),
@@ -65,7 +66,7 @@ class Ledger:
         own_contacts = OwnContacts(identity, public_edges, loaded.private_edges, self.committer)
         if store.writable and loaded.unindexed > (0 if loaded.private_edges else MAX_UNINDEXED):
             own_contacts.update_index()
-        self.interests = interests.Interests(
+        self.interests = scheduler.Interests(
             self.ebt,
             loaded.remembered,
             own_contacts,

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from ebt_node.node.feeds.committer import Committer
-from ebt_node.storage import private_contacts
-from ebt_node.storage.identity import Identity
-from ebt_node.storage.statements import BLOCK, FOLLOW, UNFOLLOW
-from ebt_node.storage.writing import Appended
+from ebt_node.storage.db import private_contacts
+from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.indexes import BLOCK, FOLLOW, UNFOLLOW
+from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.keys.identity import Identity
 
 # A node that starts looks through at most about this many own messages for private ones.
 MAX_UNINDEXED = 1_000

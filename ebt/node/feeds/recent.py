@@ -4,8 +4,8 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from ebt_node.replication.outbox import Read
-from ebt_node.storage.reading import Span
-from ebt_node.storage.writing import Appended
+from ebt_node.storage.db.reading import Span
+from ebt_node.storage.db.writing import Appended
 
 MAX_FEEDS = 256
 MAX_RUN_BYTES = 16 << 10

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import ids, private
+from ebt_node.storage.keys import box, ids
 
 
 def addressed(own_id: str, content: object, to: Sequence[str] = ()) -> object:
@@ -22,9 +22,9 @@ def addressed(own_id: str, content: object, to: Sequence[str] = ()) -> object:
         raise InvalidInputError('"recps" names nobody; name a reader, or leave it out to be public')
     # The sender could not read its own message otherwise.
     readers = list(dict.fromkeys([*(_feed_of(own_id, one) for one in listed), *to, own_id]))
-    if len(readers) > private.MAX_RECIPIENTS:
+    if len(readers) > box.MAX_RECIPIENTS:
         raise InvalidInputError(
-            f"a private message has at most {private.MAX_RECIPIENTS - 1} recipients besides you,"
+            f"a private message has at most {box.MAX_RECIPIENTS - 1} recipients besides you,"
             f" and this has {len(readers) - 1}"
         )
     return content | {"recps": readers}
@@ -34,7 +34,7 @@ def sealed(own_id: str, content: object) -> object:
     """What is signed for this content: itself if it is public, and otherwise its ciphertext."""
     content = addressed(own_id, content)
     if isinstance(content, dict) and content.get("recps"):
-        return private.seal(content, content["recps"])
+        return box.seal(content, content["recps"])
     return content
 
 

@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError, PublishRefusedError
 from ebt_node.node.feeds import sealing
-from ebt_node.storage import canonical, classic, ids, logs, private, reading, statements, writing
-from ebt_node.storage.identity import Identity
-from ebt_node.storage.writing import Appended
+from ebt_node.storage.db import indexes, reading, writing
+from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.formats import classic, logs
+from ebt_node.storage.keys import box, ids
+from ebt_node.storage.keys.identity import Identity
 
 
 class Signed(NamedTuple):
@@ -59,8 +62,8 @@ def append(
     head = reading.head(db, key)
     block = logs.create_block(identity, name, head.id or None, head.sequence + 1, values, now_ms)
     outcomes = []
-    if head.sequence == 0 and not statements.is_announced(db, key):
-        announcement = {"type": statements.LOG_ANNOUNCEMENT, "name": name}
+    if head.sequence == 0 and not indexes.is_announced(db, key):
+        announcement = {"type": indexes.LOG_ANNOUNCEMENT, "name": name}
         outcomes = publish(db, identity, [announcement], now_ms).outcomes
     return Signed([*outcomes, writing.append(db, [block], now_ms)])
 
@@ -80,7 +83,7 @@ def _already_published(
     for stored, content in zip(held, contents, strict=False):
         signed = canonical.loads(stored.body)["content"]
         if isinstance(content, dict):  # Its ciphertext differs each time.
-            signed = private.unseal(identity, signed) or signed
+            signed = box.unseal(identity, signed) or signed
         if canonical.compact(signed) != canonical.compact(sealing.addressed(identity.id, content)):
             break
         done.append((stored.body, stored.received))

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from ebt_node.netproto.ebt.frames import Note
-from ebt_node.node.feeds.committer import Committer
 from ebt_node.replication.core import Ebt
-from ebt_node.storage import imported
+from ebt_node.storage.db import imported
+from ebt_node.storage.db.committer import Committer
 
 
 class Withholding:

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
-from ebt_node.node.config import Config, plain_address
-from ebt_node.storage import ids, mentions, peers
-from ebt_node.storage.records import Record
+from ebt_node.node.config.settings import Config, plain_address
+from ebt_node.storage.db import mentions, peers
+from ebt_node.storage.formats.records import Record
+from ebt_node.storage.keys import ids
 
 
 class Witnesses:

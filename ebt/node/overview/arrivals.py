@@ -4,15 +4,16 @@ import sqlite3
 from dataclasses import dataclass
 
 from ebt_node.errors import EbtError
-from ebt_node.storage import listing, messages, statements
+from ebt_node.storage.db import indexes, listing
+from ebt_node.storage.formats import messages
 
 MAX_TYPE_CHARACTERS = 52
 MAX_TEXT_CHARACTERS = 280
 
 _VERBS = {
-    statements.FOLLOW: "follows",
-    statements.BLOCK: "blocks",
-    statements.UNFOLLOW: "unfollows",
+    indexes.FOLLOW: "follows",
+    indexes.BLOCK: "blocks",
+    indexes.UNFOLLOW: "unfollows",
 }
 
 
@@ -44,7 +45,7 @@ def _brief(arrival: listing.Arrival) -> Brief:
     if not isinstance(content, dict):
         return Brief(feed, sequence, entries, received)
     kind = str(content.get("type"))[:MAX_TYPE_CHARACTERS]
-    if edge := statements.contact_edge(content):
+    if edge := indexes.contact_edge(content):
         return Brief(feed, sequence, entries, received, kind, _VERBS[edge[1]], edge[0])
     text = content.get("text", content.get("name"))
     start = text[:MAX_TEXT_CHARACTERS] if isinstance(text, str) else None

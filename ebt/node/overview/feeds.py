@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ebt_node.node.parts import Parts
-from ebt_node.storage import ids, listing, reading, statements
-from ebt_node.storage.records import EMPTY
+from ebt_node.storage.db import indexes, listing, reading
+from ebt_node.storage.formats.records import EMPTY
+from ebt_node.storage.keys import ids
 
 Order = Literal["hops", "name", "sequence", "lag", "bytes"]
 
@@ -45,7 +46,7 @@ async def page(
 ) -> FeedList:
     """The sorting has a thread of its own, so that it holds up neither peers nor the store."""
     ledger = parts.ledger
-    sizes, names = await parts.store.read(reading.sizes), await parts.store.read(statements.names)
+    sizes, names = await parts.store.read(reading.sizes), await parts.store.read(indexes.names)
     heads, wanted = dict(ledger.ebt.holdings.heads), dict(ledger.ebt.holdings.wanted)
     lags, distances = ledger.ebt.fetching.lacking(), dict(ledger.interests.graph.distances)
     every = wanted | heads

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-from ebt_node.node.feeds import exporting
+from ebt_node.node.maintenance import archive_export
 from ebt_node.web.operation import Call, Feed, Needs, Upload, operation
 
 MAX_PROBLEMS = 100
@@ -27,9 +27,9 @@ async def export_archive(
     """Feeds with their logs, as an archive."""
     store = call.parts.store
     authors = [call.feed_id(name) for name in feed or ()]
-    heads = await exporting.choose(store, authors)
+    heads = await archive_export.choose(store, authors)
     done, total = 0, sum(head.messages for head in heads.values())
-    async for count, chunk in exporting.chunks(store, heads):
+    async for count, chunk in archive_export.chunks(store, heads):
         done += count
         call.progress(done, max(done, total))
         yield chunk
@@ -38,7 +38,7 @@ async def export_archive(
 @operation(None, Needs.READER)
 async def check_archive_target(call: Call, file: str) -> None:
     """Refuse a path at which an archive would replace what cannot be made again."""
-    await exporting.check_target(call.parts.store, Path(file))
+    await archive_export.check_target(call.parts.store, Path(file))
 
 
 @operation("POST /api/import", Needs.WRITER)

@@ -5,10 +5,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Annotated
 
 from ebt_node.errors import NetworkError
-from ebt_node.node import reports
-from ebt_node.node.config import MAX_HOPS
-from ebt_node.node.reports import PeerInfo, Status
-from ebt_node.node.syncing.levelling import SyncResult
+from ebt_node.node.config.settings import MAX_HOPS
+from ebt_node.node.overview.status import PeerInfo, Status, describe_node
+from ebt_node.node.replication.catch_up import SyncResult
 from ebt_node.web.operation import Call, Needs, operation
 from ebt_node.web.schema import Between
 
@@ -24,7 +23,7 @@ async def status(call: Call) -> Status:
 @operation(None, Needs.READER)
 async def stored_status(call: Call) -> Status:
     """As `status`, from the store alone. Its peers and progress say nothing of another process."""
-    return await reports.status(call.parts, 0)
+    return await describe_node(call.parts, 0)
 
 
 @operation("GET /api/peers", Needs.READER)

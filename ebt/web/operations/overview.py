@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
-from ebt_node.node.network.peer import Traffic
 from ebt_node.node.overview import arrivals, feeds, follows, links
-from ebt_node.storage import ids
+from ebt_node.node.peers.peer import Traffic
+from ebt_node.storage.keys import ids
 from ebt_node.web.operation import Call, Feed, Needs, operation
 from ebt_node.web.operations.reading import Log
 from ebt_node.web.schema import Between

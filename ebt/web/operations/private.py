@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from ebt_node.node.pub.private import PrivateMessage
-from ebt_node.storage.messages import Message
+from ebt_node.node.feeds.private import PrivateMessage
+from ebt_node.storage.formats.messages import Message
 from ebt_node.web.operation import Call, Feed, Force, Needs, Page, operation
 from ebt_node.web.operations.reading import DEFAULT_PAGE_ITEMS, Limit
 

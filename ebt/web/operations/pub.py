@@ -8,11 +8,11 @@ from typing import Annotated, TypedDict
 from ebt_node.netproto.interfaces import limited_reach
 from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
+from ebt_node.node.config import pub_settings
+from ebt_node.node.discovery.pubs import KnownPub
+from ebt_node.node.invites.redeem import Joined
 from ebt_node.node.parts import Parts
-from ebt_node.node.pub import settings
-from ebt_node.node.pub.directory import KnownPub
-from ebt_node.node.pub.redeeming import Joined
-from ebt_node.storage.invites import Invite
+from ebt_node.storage.db.invites import Invite
 from ebt_node.web.operation import Call, Needs, Upload, operation
 from ebt_node.web.operations.reading import Id
 from ebt_node.web.schema import Between
@@ -69,7 +69,7 @@ async def pubs(call: Call) -> list[KnownPub]:
 
 def _blob_and_a_byte(parts: Parts) -> int:
     """One byte too many shows that it is too large."""
-    return settings.of(parts.config).max_blob_bytes + 1
+    return pub_settings.of(parts.config).max_blob_bytes + 1
 
 
 @operation("POST /api/blobs", Needs.WRITER, reads_at_most=_blob_and_a_byte)

@@ -3,9 +3,9 @@
 from typing import Annotated, Any, TypedDict
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage import values as log_values
-from ebt_node.storage.messages import Message
-from ebt_node.storage.records import MAX_SEQUENCE
+from ebt_node.storage.formats import values as log_values
+from ebt_node.storage.formats.messages import Message
+from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.web.operation import BODY, Call, Feed, Force, Needs, operation
 from ebt_node.web.schema import Between
 

@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 from typing import Annotated, TypedDict
 
 from ebt_node.errors import GapError, NotFoundError
-from ebt_node.node.feeds.readers import Change, latest_cursor
-from ebt_node.storage import listing
-from ebt_node.storage.messages import Entry, Message
-from ebt_node.storage.records import MAX_SEQUENCE
+from ebt_node.node.feeds.reader import Change, latest_cursor
+from ebt_node.storage.db import listing
+from ebt_node.storage.formats.messages import Entry, Message
+from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.web.operation import Call, Feed, Needs, Page, operation
 from ebt_node.web.schema import Between
 

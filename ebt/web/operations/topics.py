@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated, NamedTuple, NotRequired, TypedDict
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.topics.subscriptions import TopicEvent, TopicInfo
+from ebt_node.node.pubsub.subscriptions import TopicEvent, TopicInfo
 from ebt_node.web.operation import Call, Needs, operation
 from ebt_node.web.schema import Between
 

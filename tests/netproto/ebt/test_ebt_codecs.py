@@ -12,8 +12,8 @@ from ebt_node.errors import ProtocolError, RemoteError
 from ebt_node.netproto.ebt import classic, plain
 from ebt_node.netproto.ebt.frames import MAX_NUMBER, Digest, Frame, Level, Note, Notes, Probe, Run
 from ebt_node.netproto.ebt.native import MAX_ITEMS, NativeCodec
-from ebt_node.storage import ids
-from ebt_node.storage.classic import peek
+from ebt_node.storage.formats.classic import peek
+from ebt_node.storage.keys import ids
 
 ANN, BOB = (f"@{letter * 42}A=.ed25519" for letter in "AB")
 CLASSIC = classic.ClassicCodec(ids.is_feed_id, peek)

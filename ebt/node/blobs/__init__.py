@@ -1,0 +1,1 @@
+"""Fetches and serves the blobs that messages name."""

@@ -1,0 +1,69 @@
+"""Asks one peer which of our wanted blobs it holds, and sees those through."""
+
+import hashlib
+from functools import partial
+from typing import NamedTuple
+
+from ebt_node.errors import NetworkError
+from ebt_node.netproto.ssb import blobs
+from ebt_node.node.blobs.fetching import Fetcher, ask
+from ebt_node.node.blobs.wants import Wants
+from ebt_node.node.config.pub_settings import PubSettings
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.peers.peer import Peer
+from ebt_node.storage.blobs.blob_files import last_survey, record_survey
+
+
+class Survey(NamedTuple):
+    # The wants that the peer has answered for, and its fingerprint when it was asked.
+    answered: set[bytes]
+    fingerprint: str | None
+    # Why it has not answered for all.
+    error: NetworkError | None = None
+
+
+class Surveyor:
+    """An ebt-node is not asked while its blobs and our wants are as they were last time."""
+
+    def __init__(
+        self, peer: Peer, ledger: Ledger, wants: Wants, fetcher: Fetcher, settings: PubSettings
+    ) -> None:
+        self._peer = peer
+        self._ledger = ledger
+        self._wants = wants
+        self._fetcher = fetcher
+        # What was left for these limits is asked for again once they change.
+        self._limits = settings.max_blob_bytes, settings.blob_budget
+
+    async def ask(self, fingerprint: str | None, *, barrier: bool = False) -> Survey:
+        """With `barrier` we call even with nothing to ask, which JavaScript never answers."""
+        wanted, state = self._wants.own(), self._state(fingerprint)
+        if wanted and await self._ledger.store.read(last_survey, self._peer.id) == state:
+            wanted = []
+        try:
+            for at in range(0, max(len(wanted), barrier), blobs.IDS_A_PACKET):
+                await self._ask_about(wanted[at : at + blobs.IDS_A_PACKET])
+        except NetworkError as error:
+            return Survey(set(), fingerprint, error)
+        return Survey(set(wanted), fingerprint)
+
+    async def finish(self, survey: Survey) -> None:
+        """Wait for the downloads. Only a survey that left nothing to fetch is remembered."""
+        await self._fetcher.finish()
+        is_whole = survey.answered and survey.answered >= set(self._wants.own())
+        if is_whole and survey.fingerprint is not None and self._fetcher.failure() is None:
+            state = self._state(survey.fingerprint)
+            await self._ledger.committer.submit(
+                partial(record_survey, peer=self._peer.id, state=state)
+            )
+
+    async def _ask_about(self, digests: list[bytes]) -> None:
+        held = await ask(self._peer, blobs.HAS, list(map(blobs.blob_id, digests)))
+        self._peer.steps += 1
+        for digest, has in zip(digests, held if isinstance(held, list) else (), strict=False):
+            if has is True:
+                self._fetcher.offer(digest)
+
+    def _state(self, fingerprint: str | None) -> bytes:
+        rest = repr((fingerprint, self._limits)).encode()
+        return hashlib.sha256(self._wants.fingerprint() + rest).digest()

@@ -1,0 +1,190 @@
+"""The blobs that this node lacks and wants: named by near feeds, asked for, or wanted by peers."""
+
+import asyncio
+import hashlib
+import heapq
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from ebt_node.node.blobs.blob_store import Shelf
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.waiting import Signal
+from ebt_node.storage.db import mentions
+from ebt_node.storage.db.writing import Appended
+
+# Old feeds name many blobs that nobody has any more. Past the limit, they take turns.
+MAX_NAMED = 20_000
+MAX_RELAYED = 5_000
+
+
+class Wants:
+    def __init__(self, ledger: Ledger, shelf: Shelf) -> None:
+        self._ledger = ledger
+        self._shelf = shelf
+        # Oldest first.
+        self._named: dict[bytes, None] = {}
+        self._asked: Counter[bytes] = Counter()
+        # The number that we pass each on with, and how many peers want it.
+        self.relayed: dict[bytes, int] = {}
+        self._relayers: Counter[bytes] = Counter()
+        # Why the last try at a blob that is being asked for failed.
+        self.failures: dict[bytes, str] = {}
+        self.changed = Signal()
+        self.on_new: Callable[[dict[bytes, int]], object] = lambda _: None
+
+        # Set when `update` may have something to do.
+        self.stale = asyncio.Event()
+        self._updating = asyncio.Lock()
+        # The feeds whose stored messages have been looked through; None before the first update.
+        self._near: set[str] | None = None
+        self._fresh: dict[bytes, None] = {}
+        self._graph_changed = True
+        self._own_sequence = 0
+        ledger.on_stored.append(self._on_stored)
+        ledger.reactions.append(self._check_own_feed)
+        shelf.on_added.append(self._on_held)
+
+    def __contains__(self, digest: bytes) -> bool:
+        return self.is_own(digest) or digest in self.relayed
+
+    def __bool__(self) -> bool:
+        return bool(self._named or self._asked or self.relayed)
+
+    def is_own(self, digest: bytes) -> bool:
+        return digest in self._named or digest in self._asked
+
+    def own(self) -> list[bytes]:
+        return [*self._asked, *(one for one in reversed(self._named) if one not in self._asked)]
+
+    def fingerprint(self) -> bytes:
+        return hashlib.sha256(b"".join(sorted(self.own()))).digest()
+
+    @contextmanager
+    def asking(self, digest: bytes) -> Iterator[None]:
+        self._asked[digest] += 1
+        self.on_new({digest: -1})
+        try:
+            yield
+        finally:
+            self._asked -= Counter([digest])
+            if digest not in self._asked:
+                self.failures.pop(digest, None)
+
+    def failed(self, digest: bytes, cause: str) -> None:
+        if digest in self._asked:
+            self.failures[digest] = cause
+            self.changed.notify()
+
+    def relay(self, digest: bytes, number: int) -> bool:
+        """Want a blob for a peer, until `release`. False if it is not taken on."""
+        if digest in self.relayed:
+            self._relayers[digest] += 1
+        elif digest in self or len(self.relayed) >= MAX_RELAYED:
+            return False
+        else:
+            self.relayed[digest], self._relayers[digest] = number, 1
+            self.on_new({digest: number})
+        return True
+
+    def release(self, digests: Iterable[bytes]) -> None:
+        for digest in digests:
+            self._relayers[digest] -= 1
+            if self._relayers[digest] <= 0:
+                del self._relayers[digest]
+                self.relayed.pop(digest, None)
+
+    def start_over(self) -> None:
+        self._near = None
+        self._graph_changed = True
+
+    async def update(self) -> None:
+        """Take in what has been stored, and who is followed now."""
+        async with self._updating:
+            self.stale.clear()
+            if self._graph_changed:
+                self._graph_changed = False
+                await self._review_feeds()
+            if self._fresh:
+                await self._shelf.load()
+                fresh, self._fresh = self._fresh, {}
+                await self._shelf.keep(fresh.keys() & self._shelf.carried.keys())
+                self._add(fresh)
+
+    async def _review_feeds(self) -> None:
+        near, before = (
+            set(filter(self._is_near, self._ledger.interests.graph.distances)),
+            self._near,
+        )
+        self._near = near
+        afresh = before is None or not before <= near
+        feeds = near if afresh else near - (before or set())
+        if afresh:
+            self._fresh = {}  # The store has them too, and their authors may be near no more.
+        found: list[bytes] = []
+        names_any = bool(feeds) and await self._ledger.store.read(partial(_names_any, feeds=feeds))
+        if names_any:
+            await self._shelf.load()
+            found = await self._ledger.store.read(_sample_missing, feeds, self._shelf.sizes)
+            if carried := set(self._shelf.carried):
+                await self._shelf.keep(await self._ledger.store.read(_named_among, feeds, carried))
+        if afresh:
+            self._named = {digest: None for digest in found if digest in self._named}
+        self._add(found)
+
+    def _add(self, digests: Iterable[bytes]) -> None:
+        held = self._shelf.sizes
+        new = {digest: -1 for digest in digests if digest not in held and digest not in self._named}
+        self._named |= dict.fromkeys(new)
+        if len(self._named) > MAX_NAMED:
+            self._named = dict.fromkeys(list(self._named)[-MAX_NAMED:])
+            new = {digest: -1 for digest in new if digest in self._named}
+        if new:
+            self.on_new(new)
+
+    def _is_near(self, feed: str) -> bool:
+        distance = self._ledger.interests.graph.distances.get(feed, -1)
+        is_blocked = self._ledger.ebt.holdings.blocks(self._ledger.own_id, feed)
+        return 0 <= distance <= self._shelf.settings.blob_hops and not is_blocked
+
+    def _on_stored(self, appended: Appended) -> None:
+        if self._near is None or not self._is_near(appended.feed):
+            return
+        if appended.said.edges:
+            self._graph_changed = True
+            self.stale.set()
+        if appended.said.blobs and len(self._fresh) < MAX_NAMED:
+            self._fresh |= dict.fromkeys(appended.said.blobs)
+            self.stale.set()
+
+    def _check_own_feed(self) -> None:
+        edges = self._ledger.interests.graph.edges.get(self._ledger.own_id)
+        sequence = self._ledger.ebt.holdings.head(self._ledger.own_id).sequence
+        if sequence != self._own_sequence and edges:
+            self._own_sequence = sequence
+            self._graph_changed = True
+            self.stale.set()
+
+    def _on_held(self, digest: bytes) -> None:
+        self._named.pop(digest, None)
+        self.relayed.pop(digest, None)
+        self.changed.notify()
+
+
+def _names_any(db: sqlite3.Connection, feeds: Collection[str]) -> bool:
+    return any(mentions.blobs_named_by(db, feeds))
+
+
+def _named_among(db: sqlite3.Connection, feeds: Collection[str], these: set[bytes]) -> set[bytes]:
+    return these.intersection(mentions.blobs_named_by(db, feeds))
+
+
+def _sample_missing(
+    db: sqlite3.Connection, feeds: Collection[str], held: Collection[bytes]
+) -> list[bytes]:
+    missing = (digest for digest in mentions.blobs_named_by(db, feeds) if digest not in held)
+    shuffle = int.from_bytes(os.urandom(32))
+    return heapq.nsmallest(MAX_NAMED, missing, key=lambda digest: int.from_bytes(digest) ^ shuffle)

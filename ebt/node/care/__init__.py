@@ -1,1 +1,0 @@
-"""Looking after a store: checks, repairs, backups, space, and explanations."""

@@ -1,0 +1,127 @@
+"""Whom a node talks to: its network and its allow list. A copy of a node must be as closed.
+
+Those two can also be set by a flag, the environment or an argument, which no file shows. So the
+store remembers where they differed from `config.toml`.
+"""
+
+import json
+import sqlite3
+import tomllib
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
+from ebt_node.node.config import config_file
+from ebt_node.node.config.settings import (
+    Config,
+    section,
+)
+from ebt_node.storage.db import database, reading, writing
+from ebt_node.storage.db.store import Store
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.keys import ids
+
+_OVERRIDES = "audience"
+
+
+@dataclass(frozen=True, slots=True)
+class Audience:
+    caps: str = ids.to_base64(MAIN_NETWORK)
+    # Sorted. None is everyone.
+    allow: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, settings: Config) -> "Audience":
+        allow = None if settings.allow is None else tuple(sorted(set(settings.allow)))
+        return cls(ids.to_base64(parse_caps(settings.caps)), allow)
+
+    @classmethod
+    def read(cls, values: Mapping[str, Any]) -> "Audience":
+        """From settings that have not been checked yet."""
+        given = {name: values[name] for name in ("caps", "allow") if values.get(name) is not None}
+        return cls.of(section(Config, given))
+
+    @classmethod
+    def in_config(cls, text: str) -> "Audience":
+        try:
+            return cls.read(tomllib.loads(text))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InvalidInputError(f"config.toml is not valid TOML: {error}") from None
+
+    @property
+    def is_private(self) -> bool:
+        return parse_caps(self.caps) != MAIN_NETWORK
+
+    def within(self, other: "Audience") -> "Audience":
+        """No more open than either. Of two private networks, this one's is taken."""
+        allow = self.allow if other.allow is None else other.allow
+        if self.allow is not None and allow is not None:
+            allow = tuple(sorted(set(self.allow) & set(allow)))
+        return Audience(self.caps if self.is_private else other.caps, allow)
+
+    def beyond(self, other: "Audience") -> dict[str, Any]:
+        """The settings that would turn `other` into this."""
+        return {key: value for key, value in asdict(self).items() if value != getattr(other, key)}
+
+
+def config_text(home: Home | None) -> str:
+    return "" if home is None else config_file.read(home.config)
+
+
+async def remember(store: Store, home: Home, settings: Config) -> None:
+    """A node that listens says anew how closed it is. Any other can only add to that."""
+    text = config_text(home)
+    filed = Audience.in_config(text)
+    now, before = Audience.of(settings).beyond(filed), await store.read(overrides, text)
+    if not (settings.listen or settings.libp2p):
+        now |= before
+    stored = json.dumps({"set": now, "filed": asdict(filed)} if now else {}, sort_keys=True)
+    if stored != (await store.read(reading.meta, _OVERRIDES) or "{}"):
+        await store.write(writing.set_meta, _OVERRIDES, stored)
+
+
+def overrides(db: sqlite3.Connection, text: str) -> dict[str, Any]:
+    """Those that still stand beside a config with this text. A later edit that closes more wins."""
+    try:
+        stored = json.loads(reading.meta(db, _OVERRIDES) or "{}")
+        given, then = stored.get("set", {}), Audience.read(stored.get("filed", {}))
+        last = Audience.read(given)
+    except (ValueError, TypeError, AttributeError):
+        return {"allow": ()}  # It is damaged, so nobody is known to have been let in.
+    filed = Audience.in_config(text)
+    edited, narrowed = filed.beyond(then), filed.within(last)
+    return {
+        key: getattr(narrowed if key in edited else last, key)
+        for key in asdict(last)
+        if key in given
+    }
+
+
+def forget_overrides(db: sqlite3.Connection) -> None:
+    db.execute("DELETE FROM meta WHERE key = ?", (_OVERRIDES,))
+
+
+def effective(
+    text: str, remembered: Mapping[str, Any], present: Audience | None = None
+) -> Audience:
+    """That of a node with this config and these overrides, which is now opened with `present`."""
+    filed = Audience.in_config(text)
+    given = {} if present is None else present.beyond(filed)
+    last, now = (
+        replace(filed, **{**a, **b}) for a, b in ((given, remembered), (remembered, given))
+    )
+    found = last.within(now)
+    return found if found.is_private else replace(found, caps=filed.caps)
+
+
+def output_mode(home: Home | None, present: Audience) -> int:
+    """The permissions for a file of this node's data: its owner's alone, unless it is public."""
+    is_public = present == Audience()
+    if is_public and home is not None:
+        with database.explained(home.store), closing(database.connect_existing(home.store)) as db:
+            text = config_text(home)
+            is_public = effective(text, overrides(db, text)) == Audience()
+    return 0o666 if is_public else 0o600

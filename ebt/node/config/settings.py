@@ -1,0 +1,177 @@
+"""What a node can be set to, and the check of each value."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, resembles_peer_id
+from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
+from ebt_node.netproto.ssb.address import (
+    MAIN_NETWORK,
+    Address,
+    parse_address,
+    parse_caps,
+    parse_host_port,
+)
+from ebt_node.netproto.ssb.limits import TransportLimits
+from ebt_node.replication.settings import Settings
+from ebt_node.storage.keys import ids
+
+DEFAULT_PORT = 8008
+MAX_HOPS = 16
+LOG_LEVELS = ("debug", "info", "warning", "error")
+LOG_FORMATS = ("text", "json")
+
+Section = TypeVar("Section")
+
+# A comma in a pattern's [brackets] separates nothing.
+_SEPARATOR = re.compile(r",(?![^\[]*\])")
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([KMGT])(i?)B", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Logging:
+    level: str = "info"
+    format: str = "text"
+
+    def __post_init__(self) -> None:
+        for name, choices in (("level", LOG_LEVELS), ("format", LOG_FORMATS)):
+            object.__setattr__(self, name, value := getattr(self, name).lower())
+            if value not in choices:
+                raise InvalidInputError(
+                    f"the setting logging.{name} must be one of {', '.join(choices)}, not {value!r}"
+                )
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    # HOST:PORT to listen on for SSB peers, HTTP and libp2p peers. None is nowhere.
+    listen: str | None = None
+    http: str | None = None
+    libp2p: str | None = None
+    # More names by which the HTTP API may be reached, such as that of a proxy.
+    http_hosts: tuple[str, ...] = ()
+    # HOST[:PORT] to give out, if not the one listened on.
+    external: str | None = None
+    caps: str = ids.to_base64(MAIN_NETWORK)
+    hops: int = 2
+    # Patterns, such as "sensor-*", of the named logs to fetch for every feed that is fetched.
+    logs: tuple[str, ...] = ()
+    connect: tuple[str, ...] = ()
+    join: tuple[str, ...] = ()
+    # The only peers that we talk to. None is everyone, and an empty list is nobody.
+    allow: tuple[str, ...] | None = None
+    router: str = "gossipsub"
+    lan: bool = False
+    # Past this many bytes of records, the farthest feeds are dropped. 0 is no limit.
+    disk_budget: int = 0
+    # Nothing is fetched into the last so many bytes of the disk. None lets `storage.space` choose.
+    disk_reserve: int | None = None
+    limits: TransportLimits = field(default_factory=TransportLimits)
+    replication: Settings = field(default_factory=Settings)
+    logging: Logging = field(default_factory=Logging)
+    # The parts that use these read them with `section`.
+    topics: dict[str, Any] = field(default_factory=dict)
+    pub: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for place in (self.listen, self.http, self.libp2p, self.external):
+            if place is not None:
+                parse_host_port(place, DEFAULT_PORT)
+        parse_caps(self.caps)
+        if self.allow is not None:
+            object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))
+        for address in self.connect:
+            any_address(address)
+        for address in self.join:
+            plain_address(address)
+        if self.hops > MAX_HOPS:
+            raise InvalidInputError(f"hops is {self.hops}, over the limit of {MAX_HOPS}")
+
+    @property
+    def on_private_network(self) -> bool:
+        return parse_caps(self.caps) != MAIN_NETWORK
+
+
+def parse_key_name(text: str) -> str:
+    """Read a feed id or a libp2p peer id. An ed25519 key comes back as its feed id either way."""
+    return key_name(parse_peer_id(text)) if resembles_peer_id(text) else ids.parse_feed_id(text)
+
+
+def plain_address(text: str) -> Address:
+    """Read the address of an SSB peer."""
+    if is_multiaddr(text):
+        raise InvalidInputError("libp2p carries only topics; give the peer's net: address")
+    address = parse_address(text)
+    if address.seed is not None:
+        raise InvalidInputError("that is an invite, not an address; redeem it with `invite use`")
+    return address
+
+
+def parse_multiaddr(text: str) -> Multiaddr:
+    """Read the address of a libp2p peer."""
+    address = Multiaddr.parse(text)
+    if address.peer_id is None:
+        raise InvalidInputError(f"{address} does not say which peer to expect; add /p2p/ID")
+    return address
+
+
+def any_address(text: str) -> Address | Multiaddr:
+    return parse_multiaddr(text) if is_multiaddr(text) else plain_address(text)
+
+
+def split_list(*texts: str) -> tuple[str, ...]:
+    """The items of a list that was written as text, with commas between them."""
+    items = (item.strip() for text in texts for item in _SEPARATOR.split(text))
+    return tuple(filter(None, items))
+
+
+def section(kind: type[Section], values: Mapping[str, object], prefix: str = "") -> Section:
+    """Build a dataclass of settings, refusing by name each key or value that does not fit."""
+    types = get_type_hints(kind)
+    for name in values:
+        if name not in types:
+            close = difflib.get_close_matches(name, types, n=1)
+            cure = f"did you mean {close[0]}?" if close else f"choose from {', '.join(types)}"
+            if prefix and name in Config.__annotations__:
+                cure = f"move {name} above the first [table]"
+            raise InvalidInputError(f"there is no setting {prefix + name!r}; {cure}")
+    return kind(**{key: _checked(types[key], value, prefix + key) for key, value in values.items()})
+
+
+def _checked(kind: Any, value: object, name: str) -> object:
+    kind = without_none(kind)
+    if isinstance(value, Mapping) and hasattr(kind, "__dataclass_fields__"):
+        return section(kind, value, f"{name}.")
+    if kind == tuple[str, ...] and isinstance(value, str | list | tuple):
+        value = split_list(value) if isinstance(value, str) else tuple(value)
+    is_size = kind is int and name.endswith(("bytes", "budget", "reserve"))
+    if is_size and isinstance(value, str) and (size := _SIZE.fullmatch(value.strip())):
+        unit = (1024 if size[3] else 1000) ** ("KMGT".index(size[2].upper()) + 1)
+        value = round(float(size[1]) * unit)
+    description, fits = _KINDS.get(kind, ("a table", lambda _: False))
+    if not fits(value):
+        raise InvalidInputError(f"the setting {name} must be {description}, not {value!r}")
+    return value
+
+
+def without_none(kind: Any) -> Any:
+    """None stands for a setting that is not given, so it is never a value."""
+    return get_args(kind)[0] if isinstance(kind, UnionType) else kind
+
+
+_KINDS: dict[object, tuple[str, Callable[[Any], bool]]] = {
+    bool: ("true or false", lambda value: type(value) is bool),
+    int: ("a whole number from 0", lambda value: type(value) is int and value >= 0),
+    float: ("a number from 0", lambda value: type(value) in (int, float) and value >= 0),
+    str: ("text", lambda value: isinstance(value, str)),
+    tuple[str, ...]: (
+        "a list of texts",
+        lambda value: isinstance(value, tuple) and all(isinstance(item, str) for item in value),
+    ),
+    dict[str, Any]: ("a table", lambda value: isinstance(value, dict)),
+}

@@ -1,0 +1,1 @@
+"""Gives out invites, and redeems them."""

@@ -1,0 +1,1 @@
+"""Looking after a store: checks, repairs, backups, space, archives and explanations."""

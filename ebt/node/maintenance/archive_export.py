@@ -1,0 +1,125 @@
+"""Writes feeds out as an archive."""
+
+import asyncio
+import gzip
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack
+from hashlib import sha256
+from pathlib import Path
+from typing import IO, NoReturn, cast
+
+from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
+from ebt_node.node.config import audience
+from ebt_node.node.maintenance import worker
+from ebt_node.node.maintenance.backups import audience_of
+from ebt_node.node.parts import Parts
+from ebt_node.storage.archive import ndjson
+from ebt_node.storage.archive.outputs import Kind, check_output, writing_to
+from ebt_node.storage.db import reading
+from ebt_node.storage.db.store import Store, to_the_end
+from ebt_node.storage.formats.records import EMPTY, Head
+from ebt_node.storage.keys import ids
+from ebt_node.storage.repair.fsck import Tick
+
+PAGE_RECORDS = 1000
+GZIP_LEVEL = 6
+
+
+async def export(
+    parts: Parts,
+    output: Path | IO[bytes],
+    authors: Sequence[str],
+    on_progress: Callable[[int, int], object] | None,
+) -> int:
+    heads = await choose(parts.store, authors)
+    done, total = 0, sum(head.messages for head in heads.values())
+    try:
+        with ExitStack() as stack:
+            if isinstance(output, Path):
+                await check_target(parts.store, output)
+                mode = audience.output_mode(parts.home, audience_of(parts))
+                file = stack.enter_context(writing_to(output, mode))
+                if output.suffix == ".gz":
+                    zipped = gzip.GzipFile("", "wb", GZIP_LEVEL, file)
+                    file = cast(IO[bytes], stack.enter_context(zipped))
+            else:
+                file = output
+            async for count, chunk in chunks(parts.store, heads):
+                writing = asyncio.to_thread(file.write, chunk)
+                # A caller's pipe may never take it, and a draft must not be closed under it.
+                await (writing if file is output else to_the_end(writing))
+                done += count
+                if on_progress is not None:
+                    on_progress(done, max(done, total))
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise StorageError(f"cannot write the archive: {error.strerror or error}") from None
+    return done
+
+
+async def check_target(store: Store, path: Path) -> None:
+    """An archive may replace another only if the node could write all of that one again."""
+    heads = await store.read(reading.heads)
+
+    def refuse(feed: str, sequence: int) -> NoReturn:
+        raise InvalidInputError(
+            f"{path} holds message {sequence} of {feed}, which this node lacks;"
+            " use another name, or delete it first"
+        )
+
+    def read_ends(tick: Tick) -> dict[str, tuple[int, bytes]]:
+        """Where each feed's last record starts in that archive, and its hash."""
+        ends: dict[str, tuple[int, bytes]] = {}
+        if not check_output(path, may_replace=Kind.ARCHIVE):
+            return ends
+        for found in ndjson.read_archive(path.absolute()):
+            tick(0, 1)
+            if isinstance(found, ndjson.Found):
+                head = heads.get(found.feed, EMPTY)
+                # A tail that is kept moves on, so only the loss of a feed's start counts.
+                if found.first > head.sequence or found.first == 1 < head.first:
+                    refuse(found.feed, found.first)
+                if found.first >= max(head.first, ends.get(found.feed, (0,))[0]):
+                    ends[found.feed] = found.first, sha256(found.body).digest()
+        return ends
+
+    def check_branches(db: sqlite3.Connection, ends: dict[str, tuple[int, bytes]]) -> None:
+        for feed, (first, digest) in ends.items():
+            stored = next(reading.in_order(db, feed, first), None)
+            if stored is None or (stored.first <= first and sha256(stored.body).digest() != digest):
+                refuse(feed, first)
+
+    await store.read(check_branches, await worker.run(read_ends))
+
+
+async def choose(store: Store, authors: Sequence[str]) -> dict[str, Head]:
+    """The feeds and logs of these authors; with none named, all."""
+    heads = await store.read(reading.heads)
+    held = set(map(ids.author_of, heads))
+    for author in authors:
+        if author not in held:
+            raise NotFoundError(f"nothing of {author} is held; see `ebt-node clock` for what is")
+    chosen = set(authors) or held
+    return {feed: head for feed, head in heads.items() if ids.author_of(feed) in chosen}
+
+
+async def chunks(store: Store, heads: dict[str, Head]) -> AsyncIterator[tuple[int, bytes]]:
+    """Whole lines, with how many messages they hold. What arrives meanwhile is left out."""
+    pending = [(feed, head.first, head.sequence) for feed, head in reversed(heads.items())]
+    while pending:
+        yield await store.read(_next_chunk, pending)
+
+
+def _next_chunk(db: sqlite3.Connection, pending: list[tuple[str, int, int]]) -> tuple[int, bytes]:
+    count, lines = 0, bytearray()
+    while pending and len(lines) < reading.PAGE_BYTES:
+        feed, start, end = pending.pop()
+        page = [s for s in reading.page(db, feed, start, PAGE_RECORDS) if s.last <= end]
+        for stored in page:
+            lines += ndjson.archive_line(feed, stored.body, stored.received)
+            count += stored.last - stored.first + 1
+        if page and page[-1].last < end:
+            pending.append((feed, page[-1].last + 1, end))
+    return count, bytes(lines)

@@ -1,0 +1,156 @@
+"""Brings an archive in: read it all, then check and store it feed by feed, in order."""
+
+import asyncio
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+
+from ebt_node.errors import StorageError
+from ebt_node.node.feeds.ledger import Ledger, now_ms
+from ebt_node.node.parts import Parts
+from ebt_node.storage.archive import ndjson, sorting
+from ebt_node.storage.archive.ndjson import Found, Unreadable
+from ebt_node.storage.archive.ssb_logs import Skipped
+from ebt_node.storage.db import database, writing
+from ebt_node.storage.db.publish_locks import Hold
+from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.files.streams import Source
+from ebt_node.storage.formats.records import Record
+from ebt_node.storage.keys import ids
+
+READ_RECORDS = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class ImportResult:
+    # Messages and log entries.
+    imported: int
+    duplicates: int
+    # Records of the file.
+    rejected: int
+    # Damage hid a part of the file. It counts as one rejected record, whatever it held.
+    uncounted: bool = False
+
+
+class Import:
+    def __init__(
+        self,
+        parts: Parts,
+        on_rejected: Callable[[int, str], object] | None,
+        on_progress: Callable[[int, int], object] | None,
+    ) -> None:
+        self._ledger = parts.ledger
+        self._safeguard = parts.safeguard
+        self._on_rejected = on_rejected or (lambda *_: None)
+        self._on_progress = on_progress or (lambda *_: None)
+        self._imported = self._duplicates = self._rejected = 0
+        self._done = self._total = 0
+        self._uncounted = False
+
+    async def run(self, source: Source, skipped: Skipped | None = None) -> ImportResult:
+        sorter, records = sorting.Sorter(), ndjson.read_archive(source, skipped)
+        # One thread, so that the sorter is closed after its last step even if we are cancelled.
+        reader = ThreadPoolExecutor(1, "ebt-node-import")
+        try:
+            with database.explained("in the temporary folder"):
+                await self._read_all(records, sorter, reader)
+                await self._store_all(sorter.batches(), reader)
+        finally:
+            reader.submit(records.close)
+            reader.submit(sorter.close)
+            reader.shutdown(wait=False)
+        return ImportResult(self._imported, self._duplicates, self._rejected, self._uncounted)
+
+    async def _read_all(
+        self, records: Iterator[Found | Unreadable], sorter: sorting.Sorter, on: ThreadPoolExecutor
+    ) -> None:
+        def read_some() -> tuple[int, list[Unreadable]]:
+            unreadable: list[Unreadable] = []
+
+            def found() -> Iterator[Found]:
+                for record in islice(records, READ_RECORDS):
+                    if isinstance(record, Found):
+                        yield record
+                    else:
+                        unreadable.append(record)
+
+            return sorter.add(found()) + len(unreadable), unreadable
+
+        while (step := await asyncio.wrap_future(on.submit(read_some)))[0]:
+            check_open(self._ledger)
+            self._total += step[0]
+            for record in step[1]:
+                self._reject(record.line, record.cause)
+                self._uncounted |= record.uncounted
+            self._on_progress(self._done, self._total)
+
+    async def _store_all(
+        self, batches: Iterator[list[sorting.Candidate]], on: ThreadPoolExecutor
+    ) -> None:
+        checking: deque[asyncio.Future[sorting.Verdicts]] = deque()
+        while batch := await asyncio.wrap_future(on.submit(next, batches, [])):
+            check_open(self._ledger)
+            checking.append(
+                asyncio.wrap_future(self._ledger.verifiers.submit(sorting.check, batch))
+            )
+            if len(checking) > 2 * self._ledger.verifiers.threads:
+                await self._store(checking.popleft())
+        while checking:
+            await self._store(checking.popleft())
+
+    async def _store(self, checked: asyncio.Future[sorting.Verdicts]) -> None:
+        await asyncio.wait([checked])  # A node that closes cancels it.
+        check_open(self._ledger)
+        verdicts = checked.result()
+        runs = [[record for record, _ in run] for run in verdicts.runs]
+
+        def is_own(run: list[Record]) -> bool:
+            return ids.author_of(run[0].feed) == self._ledger.own_id
+
+        def store(db: sqlite3.Connection) -> list[Appended]:
+            return [writing.import_run(db, run, now_ms(), self._ledger.own_id) for run in runs]
+
+        def stored(outcomes: list[Appended]) -> None:
+            for run, appended in zip(runs, outcomes, strict=True):
+                if is_own(run) and appended.fork is None and run[-1].last > appended.head.sequence:
+                    self._safeguard.found_behind(appended.feed, Hold.BEHIND, run[-1].last)
+            self._ledger.announce(outcomes)
+
+        outcomes = await self._ledger.committer.submit(store, stored)
+        for line, cause in verdicts.rejected:
+            self._reject(line, cause)
+        for run, appended in zip(verdicts.runs, outcomes, strict=True):
+            for position, (record, lines) in enumerate(run):
+                self._count(record, lines, position, appended)
+        self._on_progress(self._done, self._total)
+
+    def _count(self, record: Record, lines: list[int], position: int, appended: Appended) -> None:
+        if position >= appended.duplicates + len(appended.added):
+            for line in lines:
+                self._reject(line, _misfit(record, appended))
+            return
+        entries, is_new = record.last - record.first + 1, position >= appended.duplicates
+        self._imported += entries * is_new
+        self._duplicates += entries * (len(lines) - is_new)
+        self._done += len(lines)
+
+    def _reject(self, line: int, cause: str) -> None:
+        self._rejected += 1
+        self._done += 1
+        self._on_rejected(line, cause)
+
+
+def check_open(ledger: Ledger) -> None:
+    """Long work ends with its node, since another process may then own the home."""
+    if ledger.closed:
+        raise StorageError("the node closed before the end; open it, and start again")
+
+
+def _misfit(record: Record, appended: Appended) -> str:
+    what = f"sequence {record.first} of {record.feed}"
+    if appended.fork is not None:
+        return f"{what} is on another branch than the one held; see `ebt-node forks`"
+    return f"{what} cannot follow, since {appended.head.sequence + 1} is missing"

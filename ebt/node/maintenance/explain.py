@@ -1,0 +1,296 @@
+"""Why a feed is, or is not, arriving: from the live replicator, or what the store recalls."""
+
+import sqlite3
+import time
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ebt_node.node.parts import Parts, up_to_date
+from ebt_node.node.replication.fork_detection import OTHER_BRANCH
+from ebt_node.replication.link import DECLINED
+from ebt_node.storage.db import forks, indexes, peers
+from ebt_node.storage.formats.records import EMPTY
+from ebt_node.storage.keys import ids
+
+# Beyond the connected and the dialled, only the latest peers that bear on the feed are shown.
+MAX_PAST_PEERS = 20
+
+Interest = Literal[
+    "own", "requested", "followed", "blocked", "out_of_range", "log_not_chosen", "over_budget"
+]
+PeerState = Literal[
+    "sending",
+    "ahead",
+    "stalled",
+    "level",
+    "behind",
+    "empty",
+    "only_tail",
+    "declined",
+    "silent",
+    "not_asked",
+    "no_logs",
+    "blocked",
+    "other_branch",
+    "refused",
+    "not_replicating",
+    "offline",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class PeerExplanation:
+    id: str
+    connected: bool
+    state: PeerState
+    # The same, as a sentence.
+    reason: str
+    # The sequence that it last said it holds. None if it has not said, or declines the feed.
+    holds: int | None
+    # It is the peer that we ask to push the feed.
+    source: bool
+    error: str | None
+    # Seconds since 1970.
+    error_at: float | None
+    last_level: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    # A feed's id, or FEED/NAME for a log, and the last sequence held of it.
+    feed: str
+    sequence: int
+    # Whether it is fetched, and why or why not.
+    wanted: bool
+    interest: Interest
+    # The author's distance in follows, and the chain from us that gives it. If the chain ends in
+    # a block or an unfollow, there is no distance.
+    hops: int | None
+    path: list[str]
+    blocked_by: list[str]
+    forked_at: int | None
+    peers: list[PeerExplanation]
+    # The whole answer in plain sentences, the conclusion first.
+    summary: list[str]
+
+
+class _Recalled(NamedTuple):
+    known: dict[str, peers.KnownPeer]
+    clocks: dict[str, int]
+    errors: dict[str, tuple[str, float]]
+    forked: list[str]
+    is_announced: bool
+
+
+_REASONS: dict[PeerState, str] = {
+    "sending": "It holds up to {holds}, and is the source.",
+    "ahead": "It holds up to {holds}, and is not being asked to send.",
+    "stalled": "It claims up to {holds}, but has not sent what it was asked for.",
+    "level": "It holds the same {holds} as this node.",
+    "behind": "It holds only up to {holds}.",
+    "empty": "It wants this feed too, and holds none of it.",
+    "only_tail": "It holds up to {holds}, but not the part that comes next here.",
+    "declined": "It does not replicate this feed, or keeps it from you because of a block.",
+    "silent": "It has said nothing about this feed.",
+    "not_asked": "It has not been asked, since this node does not fetch the feed.",
+    "no_logs": "It is a classic SSB peer, which carries no named logs.",
+    "blocked": "The feed is not exchanged with it, because of a block.",
+    "other_branch": "It holds another branch of the feed, so it is not asked.",
+    "refused": "The feed is stopped on this connection: {error}.",
+    "not_replicating": "It is connected, but not replicating: {error}.",
+    "offline": "It is not connected{past}.",
+}
+
+
+async def explain(parts: Parts, feed: str) -> Explanation:
+    async with up_to_date(parts) as current:
+        return await _explain(current, feed)
+
+
+async def _explain(parts: Parts, feed: str) -> Explanation:
+    if parts.store.writable:
+        await parts.ledger.committer.flush()  # What a peer that has just left held is being saved.
+    recalled = await parts.store.read(_recall, feed)
+    ledger, author = parts.ledger, ids.author_of(feed)
+    graph, holdings = ledger.interests.graph, ledger.ebt.holdings
+    views = [_peer(parts, feed, peer, recalled) for peer in _peers_to_show(parts, feed, recalled)]
+    distance = graph.distances.get(author, -1)
+    found = Explanation(
+        feed=feed,
+        sequence=holdings.heads.get(feed, EMPTY).sequence,
+        wanted=feed in holdings.wanted,
+        interest=_interest(parts, feed),
+        hops=distance if distance >= 0 else None,
+        path=graph.path_to(author),
+        blocked_by=graph.blockers_of(author),
+        forked_at=ledger.splits.get(feed),
+        peers=views,
+        summary=[],
+    )
+    found.summary.extend([_conclusion(parts, found), *_context(parts, found, recalled)])
+    return found
+
+
+def _recall(db: sqlite3.Connection, feed: str) -> _Recalled:
+    return _Recalled(
+        # A libp2p peer carries no feeds.
+        {peer.id: peer for peer in peers.known(db) if ids.is_feed_id(peer.id)},
+        peers.holders(db, feed),
+        peers.last_errors(db, feed),
+        forks.on_other_branch(db, feed),
+        not ids.is_log(feed) or indexes.is_announced(db, feed),
+    )
+
+
+def _peers_to_show(parts: Parts, feed: str, recalled: _Recalled) -> list[str]:
+    seen = {peer: at for peer, (_, at) in recalled.errors.items()}
+    seen |= {peer.id: peer.last_seen or 0 for peer in recalled.known.values()}
+    bearing = {ids.author_of(feed), *recalled.clocks, *recalled.forked}
+    past = sorted(seen, key=lambda peer: (peer not in bearing, -seen[peer]))
+    dialled = [peer.id for peer in recalled.known.values() if peer.address is not None]
+    return list(dict.fromkeys([*parts.connections.peers, *dialled, *past[:MAX_PAST_PEERS]]))
+
+
+def _interest(parts: Parts, feed: str) -> Interest:
+    interests, author = parts.ledger.interests, ids.author_of(feed)
+    priority = interests.priority(author)
+    if author == parts.identity.id:
+        return "own"
+    if parts.ledger.ebt.holdings.blocks(parts.identity.id, author):
+        return "blocked"
+    if priority is None:
+        return "out_of_range"
+    if interests.is_shed(feed, priority):
+        return "over_budget"
+    if feed not in parts.ledger.ebt.holdings.wanted:
+        return "log_not_chosen"
+    is_followed = interests.graph.distances.get(author, -1) >= 0
+    return "followed" if is_followed and feed not in interests.requests else "requested"
+
+
+def _peer(parts: Parts, feed: str, peer: str, recalled: _Recalled) -> PeerExplanation:
+    ebt, connected = parts.ledger.ebt, parts.connections.peers.get(peer)
+    session, known = parts.replication.sessions.get(peer), recalled.known.get(peer)
+    claim = session.link.clock.get(feed) if session else recalled.clocks.get(peer)
+    error, error_at = recalled.errors.get(peer, (None, None))
+    state = _state(parts, feed, peer, claim, recalled)
+    cause = session.refusals.get(feed) if session else None
+    if connected and not session:
+        cause = parts.replication.failures.get(connected, "it has opened no replication stream")
+    holds = None if claim == DECLINED else claim
+    past = "" if claim is None else f"; it last held {claim}"
+    if claim == DECLINED:
+        past = "; it last declined this feed"
+    if objection := parts.connections.objection(peer):
+        past += f"; {objection}"
+    is_level = session is not None and ebt.is_level(session.link)
+    return PeerExplanation(
+        id=peer,
+        connected=connected is not None,
+        state=state,
+        reason=_REASONS[state].format(holds=holds, error=cause, past=past),
+        holds=holds,
+        source=ebt.fetching.sources.of(feed) == peer,
+        error=error,
+        error_at=error_at,
+        last_level=time.time() if is_level else known.last_level if known else None,
+    )
+
+
+def _state(parts: Parts, feed: str, peer: str, claim: int | None, recalled: _Recalled) -> PeerState:
+    ebt, session = parts.ledger.ebt, parts.replication.sessions.get(peer)
+    holdings, sources, author = ebt.holdings, ebt.fetching.sources, ids.author_of(feed)
+    if holdings.blocks(author, peer) or holdings.blocks(holdings.own_id, peer):
+        return "blocked"
+    if session is None:
+        if peer in parts.connections.peers:
+            return "not_replicating"
+        return "other_branch" if peer in recalled.forked else "offline"
+    if feed in session.refusals:
+        return "other_branch" if session.refusals[feed] == OTHER_BRANCH else "refused"
+    if ids.is_log(feed) and not session.link.native:
+        return "no_logs"
+    if claim is None:
+        return "silent" if ebt.shares(session.link, feed) else "not_asked"
+    ours = holdings.head(feed).sequence
+    if claim <= 0:
+        return "declined" if claim == DECLINED else "empty"
+    if claim <= ours:
+        return "level" if claim == ours else "behind"
+    if peer not in sources.offers(feed):
+        return "only_tail" if feed in ebt.fetching.gaps(session.link) else "ahead"
+    if peer in sources.suspects:
+        return "stalled"
+    return "sending" if sources.of(feed) == peer else "ahead"
+
+
+def _conclusion(parts: Parts, found: Explanation) -> str:
+    states = {peer.state for peer in found.peers if peer.connected}
+    if not found.wanted and found.interest != "own":
+        return f"Not arriving: {_why_unwanted(parts, found)}."
+    if trouble := parts.replication.ingest.trouble:
+        return f"Not arriving: fetching is paused, since this node {trouble}."
+    if parts.ledger.ebt.holdings.blocks(ids.author_of(found.feed), parts.identity.id):
+        return "Not arriving: its author blocks you, so peers keep it from you."
+    claims = [peer.holds or 0 for peer in found.peers]
+    may_sign = found.interest == "own" and parts.safeguard.refusal(found.feed) is None
+    if may_sign and found.sequence >= max([1, *claims]):
+        return f"Written here. Peers known to hold all of it: {claims.count(found.sequence)}."
+    if parts.runs_elsewhere:
+        return "Not known: another node runs in this home, and only it sees who is connected."
+    if not states:
+        return "Not arriving: no peer is connected; use `ebt-node sync`, or `serve` and `connect`."
+    if states & {"sending", "ahead"}:
+        return f"Arriving: peers hold up to {max(claims)}."
+    if "stalled" in states:
+        return "Not arriving: every peer that claims more has stalled; connect to another."
+    if "only_tail" in states:
+        return "Not arriving: peers hold later entries, but not the next; connect to one that does."
+    if found.forked_at is not None and "other_branch" in states:
+        return "Not arriving from every peer: its author has signed two histories."
+    if states & {"level", "behind"}:
+        return "Up to date: no connected peer offers more."
+    return "Not arriving: no connected peer offers it; connect to its author, or to a follower."
+
+
+def _why_unwanted(parts: Parts, found: Explanation) -> str:
+    match found.interest:
+        case "blocked":
+            return "you block its author; `ebt-node unblock` undoes that"
+        case "over_budget":
+            return "it was dropped to stay within the disk budget; raise disk_budget"
+        case "log_not_chosen":
+            return "this log is not fetched; request it with --log, or match it with --logs"
+    if len(found.path) > 1:
+        edge = parts.ledger.interests.graph.edges[found.path[-2]][found.path[-1]]
+        who = "you have" if len(found.path) == 2 else f"{found.path[-2]} has"
+        what = "blocked" if edge == indexes.BLOCK else "unfollowed"
+        return f"{who} {what} its author, and no follow outweighs that; follow or request it"
+    return f"it is not within {parts.config.hops} hops of you; follow or request it"
+
+
+def _context(parts: Parts, found: Explanation, recalled: _Recalled) -> list[str]:
+    first = parts.ledger.ebt.holdings.heads.get(found.feed, EMPTY).first
+    said = [
+        f"This node holds {f'{first} to {found.sequence}' if found.sequence else 'none'} of it."
+    ]
+    if found.interest == "own":
+        said.append("It is your own.")
+        if refusal := parts.safeguard.refusal(found.feed):
+            said.append(f"Publishing is held: {refusal}.")
+    elif found.interest == "requested":
+        said.append("You requested it, or one of its author's logs.")
+    if ids.author_of(found.feed) in parts.ledger.ebt.holdings.withheld:
+        said.append("It is not served to others, since its author's later blocks would be missed.")
+    if found.hops:
+        chain = " > ".join(["you", *found.path[1:]])
+        said.append(f"Its author is {found.hops} hop{'s' * (found.hops > 1)} away: {chain}.")
+    if not recalled.is_announced:
+        said.append("What is held of its author's main feed announces no log of that name.")
+    if found.blocked_by:
+        names = ["you" if one == parts.identity.id else one for one in found.blocked_by]
+        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        said.append(f"Its author is blocked by {', '.join(names[:5])}{more}.")
+    if found.forked_at is not None:
+        said.append(f"It has forked at sequence {found.forked_at}; see `ebt-node forks`.")
+    return said

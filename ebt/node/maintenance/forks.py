@@ -1,0 +1,68 @@
+"""A fork as its owner sees it, and the proof as anyone can check it."""
+
+from binascii import a2b_base64
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ebt_node.errors import InvalidInputError, InvalidMessageError
+from ebt_node.storage.db import forks
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.keys import ids
+
+
+@dataclass(frozen=True, slots=True)
+class Fork:
+    # A feed's id, or FEED/NAME for a log.
+    feed: str
+    # The two histories differ here. If `exact`, they agree on everything before it.
+    sequence: int
+    exact: bool
+    # A signed record of each history; the first was held here. docs/safety.md has the format.
+    proof: list[dict[str, Any]]
+
+    @classmethod
+    def check(cls, form: object) -> Self:
+        """Verify a line of `ebt-node forks --json`, with no other data, or raise."""
+        if isinstance(form, Fork):
+            form = {"feed": form.feed, "sequence": form.sequence, "proof": form.proof}
+        match form:
+            case {"feed": feed, "proof": [one, other], **rest} if ids.is_feed_key(feed):
+                proof = forks.prove(feed, _bodies(feed, one), _bodies(feed, other))
+            case _:
+                raise InvalidInputError("that is no fork proof; give what `forks --json` prints")
+        if rest.get("sequence", proof.sequence) != proof.sequence:
+            raise InvalidMessageError(
+                f"the proof shows a fork at sequence {proof.sequence}, not at the one stated"
+            )
+        return cls(**_fields(proof))
+
+
+def describe(proof: forks.Proof) -> Fork:
+    return Fork(**_fields(proof))
+
+
+def _fields(proof: forks.Proof) -> dict[str, Any]:
+    sides = [_side(proof.feed, bodies) for bodies in (proof.ours, proof.theirs)]
+    return {"feed": proof.feed, "sequence": proof.sequence, "exact": proof.exact, "proof": sides}
+
+
+def _side(feed: str, bodies: list[bytes]) -> dict[str, Any]:
+    record = format_of(feed).parse(bodies[0])
+    if ids.is_log(feed):
+        return {"sequence": record.first, "blocks": list(map(ids.to_base64, bodies))}
+    return {"key": ids.message_id(record.id), "value": canonical.loads(record.body)}
+
+
+def _bodies(feed: str, side: Any) -> list[bytes]:
+    try:
+        if ids.is_log(feed):
+            bodies = [a2b_base64(block, strict_mode=True) for block in side["blocks"]]
+        else:
+            bodies = [canonical.compact(side["value"])]
+        label = "sequence" if ids.is_log(feed) else "key"
+        if label not in side or side[label] == _side(feed, bodies)[label]:
+            return bodies
+    except (LookupError, TypeError, ValueError):
+        pass
+    raise InvalidMessageError("the proof does not hold: one of its sides is malformed or altered")

@@ -1,0 +1,178 @@
+"""Verifies a store, and repairs it: in a running node, or in a home that none can open."""
+
+import hashlib
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ebt_node.errors import StorageError
+from ebt_node.node.blobs.blob_store import Shelf
+from ebt_node.node.maintenance import forget, worker
+from ebt_node.node.opening import adopt, locked
+from ebt_node.node.parts import Parts
+from ebt_node.storage.backup.backup_file import describe_blob
+from ebt_node.storage.blobs.blob_files import BlobFolder
+from ebt_node.storage.db import database, lookup, publish_locks, reading, watermark
+from ebt_node.storage.db.publish_locks import Hold
+from ebt_node.storage.db.store import to_the_end
+from ebt_node.storage.files.atomic_write import draft_beside, replacing
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import read_secret
+from ebt_node.storage.repair import copies, fsck, salvage, truncate
+from ebt_node.storage.repair.fsck import Damage, Findings, Tick
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    # The store is sound now: nothing was found, or all was repaired.
+    ok: bool
+    # Feeds and logs, and their messages and entries, that were found sound.
+    feeds: int
+    messages: int
+    damage: list[Damage]
+    # Where a repair put the damaged file, and the sound own messages that it had to drop.
+    set_aside: str | None = None
+    rescued: str | None = None
+
+
+async def verify_open(
+    parts: Parts, shelf: Shelf, repair: bool, on_progress: Tick | None
+) -> Verification:
+    blobs: list[bytes] = []
+    if parts.home is None:
+        found = await worker.on_store(parts.store, fsck.audit, on_progress)
+    else:
+        found, blobs = await worker.run(partial(_audit, parts.home), on_progress)
+    if not (repair and found.damage):
+        return _report(found)
+    if found.broken:
+        raise StorageError(
+            f"{found.damage[0]}; stop the node, then run `ebt-node verify --repair` again"
+        )
+    for digest in blobs:
+        await shelf.remove(digest)
+    own_id, safeguard = parts.identity.id, parts.safeguard
+
+    def mended(cuts: list[truncate.Cut]) -> None:
+        forget.announce(parts, cuts)
+        own = [cut for cut in cuts if ids.author_of(cut.feed) == own_id]
+        for cut in own:
+            if cut.had > cut.head.sequence:
+                safeguard.place(cut.feed, Hold.BEHIND, cut.had)
+        safeguard.write_mark(cut.feed for cut in own)
+        parts.ledger.react()
+
+    with safeguard.repairing():
+        await parts.ledger.committer.flush()
+        rescued = await parts.store.read(_rescue, parts.home, own_id, found)
+        mend = partial(truncate.mend, cuts=found.cuts, own_id=own_id)
+        await to_the_end(parts.ledger.committer.submit(mend, mended))
+    return Verification(True, found.feeds, found.messages, found.damage, None, rescued)
+
+
+async def verify_closed(
+    home: Home, repair: bool, wait: float, on_progress: Tick | None
+) -> Verification:
+    home.check_store()
+    found, _ = await worker.run(partial(_audit, home), on_progress)
+    if not (repair and found.damage):
+        return _report(found)
+    async with locked(home, wait):
+        return await worker.run(partial(_repair, home), on_progress)
+
+
+def mend_file(path: Path, home: Home, found: Findings, *, is_copy: bool) -> str | None:
+    """Drop what is damaged from a file that no node has open. Returns the archive of `rescued`.
+
+    A copy may lack anything, so all own feeds are held, and old cursors are refused.
+    """
+    with closing(database.open_writer(path)) as db:
+        own_id = read_secret(home.secret).id if home.secret.exists() else reading.owner(db)
+        rescued = _rescue(db, home, own_id, found)
+        with database.transaction(db):
+            if own_id is not None:
+                if is_copy:
+                    publish_locks.after_restore(db, own_id)
+                adopt(db, home, own_id)
+            truncate.mend(db, found.cuts, own_id)
+            if is_copy:
+                truncate.renew_id(db)
+        if own_id is not None and not is_copy:
+            heads = publish_locks.own_heads(db, own_id)
+            watermark.write(home.watermark, own_id, heads.get(own_id, 0), sum(heads.values()))
+    return rescued
+
+
+def salvaged(source: Path, draft: Path, tick: Tick) -> Findings:
+    """Fill `draft` from a broken file, and say what is still wrong in it."""
+    salvage.rebuild(source, draft, tick)
+    with closing(database.open_writer(draft)) as db, database.transaction(db):
+        truncate.renew_id(db)
+        lookup.reset(db)
+        if not publish_locks.is_readable(db):
+            publish_locks.save(db, {})
+    found = fsck.audit_file(draft, tick)
+    if found.broken:
+        raise StorageError(f"{source} is beyond repair; move it away, and sync or restore a backup")
+    return found
+
+
+def _audit(home: Home, tick: Tick) -> tuple[Findings, list[bytes]]:
+    """What is wrong in the store and the blobs, and the hashes of the damaged blobs."""
+    try:
+        found = fsck.audit_file(home.store, tick)
+    except database.OutdatedStoreError:
+        with closing(database.open_migrated_copy(home.store)) as db:
+            found = fsck.audit(db, tick)
+    files, damaged = list(BlobFolder(home.blobs).files()), []
+    for done, (digest, path) in enumerate(files):
+        tick(done, len(files))
+        try:
+            with path.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").digest() != digest:
+                    damaged.append(digest)
+        except FileNotFoundError:
+            continue  # It was removed meanwhile.
+        except OSError as error:
+            raise StorageError(f"cannot read {path}: {error.strerror}; check the disk") from None
+    causes = (f"{describe_blob(digest)} does not match its hash" for digest in damaged)
+    found.damage += (Damage(None, None, cause) for cause in causes)
+    return found, damaged
+
+
+def _repair(home: Home, tick: Tick) -> Verification:
+    # Checked again, since a writer may have had its turn before we got the lock.
+    first, blobs = _audit(home, tick)
+    with database.explained(home.store):
+        for digest in blobs:
+            BlobFolder(home.blobs).remove(digest)
+        if not first.broken:
+            rescued = mend_file(home.store, home, first, is_copy=False)
+            return Verification(True, first.feeds, first.messages, first.damage, None, rescued)
+        with draft_beside(home.store) as draft:
+            found = salvaged(home.store, draft, tick)
+            rescued = mend_file(draft, home, found, is_copy=True)
+            former = copies.swap(draft, home.store, "damaged")
+    damage = first.damage + found.damage
+    return Verification(True, found.feeds, found.messages, damage, str(former), rescued)
+
+
+def _rescue(
+    db: sqlite3.Connection, home: Home | None, own_id: str | None, found: Findings
+) -> str | None:
+    own = {feed: kept for feed, kept in found.cuts.items() if ids.author_of(feed) == own_id}
+    if home is None or not own:
+        return None
+    path = copies.unused_name(home.path, "rescued", ".ndjson")
+    with replacing(path, 0o600) as file:
+        count = truncate.rescue(db, own, file)
+    if not count:
+        path.unlink()
+    return str(path) if count else None
+
+
+def _report(found: Findings) -> Verification:
+    return Verification(not found.damage, found.feeds, found.messages, found.damage)

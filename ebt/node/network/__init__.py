@@ -1,1 +1,0 @@
-"""Whom a node is connected to: listening, dialling again, and the swarm."""

@@ -1,1 +1,0 @@
-"""Blobs: those held, those wanted, and their exchange with each peer."""

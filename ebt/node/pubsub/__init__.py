@@ -1,0 +1,1 @@
+"""Live topics and swarms: drives the routers over SSB and libp2p connections."""

@@ -1,0 +1,116 @@
+"""One way to send and receive a protocol's packets, whichever transport carries them."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Protocol, TypeVar
+
+from ebt_node.errors import NetworkError, ProtocolError
+from ebt_node.netproto.libp2p.dialects import Dialect
+from ebt_node.netproto.libp2p.limits import MAX_LOGGED_FAULTS
+from ebt_node.netproto.ssb.connection import Connection
+from ebt_node.netproto.ssb.stream import BodyKind, Packet, Stream
+from ebt_node.node.pubsub.pacing import Patience
+from ebt_node.node.waiting import log
+
+# With this much queued for a peer, `broadcast` waits; and with this much, messages are dropped.
+CROWDED_BYTES = 512 << 10
+MAX_QUEUED_BYTES = 16 << 20
+
+Frame = TypeVar("Frame")
+
+
+class Channel(Protocol):
+    @property
+    def queued_bytes(self) -> int: ...
+
+    async def receive(self) -> list[bytes]:
+        """All that has arrived, or [] after a clean end."""
+
+    def send(self, frames: Iterable[bytes]) -> None: ...
+
+    async def drain(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class SsbChannel:
+    def __init__(self, connection: Connection, stream: Stream, heard: Iterable[Packet] = ()):
+        self._connection = connection
+        self._stream = stream
+        self._heard = list(heard)
+
+    @property
+    def queued_bytes(self) -> int:
+        return self._connection.queued_bytes
+
+    async def receive(self) -> list[bytes]:
+        packets, self._heard = self._heard, []
+        return [packet.body for packet in packets or await self._stream.receive()]
+
+    def send(self, frames: Iterable[bytes]) -> None:
+        self._stream.send(frames, BodyKind.BINARY)
+
+    async def drain(self) -> None:
+        await self._stream.drain()
+
+    def close(self) -> None:
+        self._stream.end()
+
+
+class Wire:
+    """`peer` is a feed id on an SSB connection, and a peer id on a libp2p one."""
+
+    def __init__(
+        self,
+        peer: str,
+        host: str,
+        channel: Channel,
+        dialect: Dialect | None = None,
+        name: str | None = None,
+    ) -> None:
+        self.peer = peer
+        # The name under which it is blocked.
+        self.name = name or peer
+        self.host = host
+        self.channel = channel
+        self.dialect = dialect
+        self.is_ssb = isinstance(channel, SsbChannel)
+        self.outbox = Patience(lambda: channel.queued_bytes > CROWDED_BYTES, channel.drain)
+        # Topic messages.
+        self.received = self.sent = 0
+        self._faults = 0
+
+    @property
+    def is_jammed(self) -> bool:
+        return self.channel.queued_bytes > MAX_QUEUED_BYTES
+
+    async def receive(self) -> list[bytes]:
+        """All that has arrived, or [] after the end."""
+        try:
+            return await self.channel.receive()
+        except NetworkError:
+            return []
+
+    def send(self, packets: list[bytes]) -> bool:
+        try:
+            self.channel.send(packets)
+        except ValueError as error:  # It is over the transport's limit, or the peer's.
+            self.log(f"a frame was not sent: {error}")
+            return False
+        return True
+
+    def decode(self, decode: Callable[[bytes], Frame | None], packets: list[bytes]) -> list[Frame]:
+        """A malformed packet costs only itself."""
+        frames = []
+        for packet in packets:
+            try:
+                if (frame := decode(packet)) is not None:
+                    frames.append(frame)
+            except ProtocolError as error:
+                self.log(f"a frame is skipped: {error}")
+        return frames
+
+    def log(self, fault: str) -> None:
+        self._faults += 1
+        level = logging.INFO if self._faults <= MAX_LOGGED_FAULTS else logging.DEBUG
+        log.log(level, "%s: %s", self.peer, fault)

@@ -1,0 +1,163 @@
+"""Fetches from a peer that speaks no EBT, through the replicator's own link and ingest.
+
+Such a peer announces nothing, so every wanted feed is asked for: first what the peer holds now,
+a few feeds at a time, and then what it gets later.
+"""
+
+import asyncio
+import contextlib
+
+from ebt_node.errors import NetworkError, RemoteError
+from ebt_node.netproto.ebt.classic import ClassicCodec
+from ebt_node.netproto.ebt.frames import Note, Notes, Run
+from ebt_node.netproto.ssb import history
+from ebt_node.netproto.ssb.history import HistoryRequest
+from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.peers.peer import Peer
+from ebt_node.node.replication.history_serving import HistoryServer
+from ebt_node.node.replication.ingest import Ingest
+from ebt_node.node.replication.session import BaseSession
+from ebt_node.node.waiting import Tasks
+from ebt_node.replication.link import Link
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys import ids
+
+# A JavaScript peer queues all that it is asked for, however slowly we read.
+MAX_CATCHING_UP = 32
+# Feeds past this, the farthest, are fetched once a connection.
+MAX_LIVE_FEEDS = 10_000
+
+
+class HistorySession(BaseSession):
+    def __init__(
+        self, peer: Peer, link: Link, ledger: Ledger, ingest: Ingest, server: HistoryServer
+    ) -> None:
+        super().__init__(peer, link, ledger, ingest)
+        self._server = server
+        self._codec = ClassicCodec(ids.is_feed_id, classic.peek)
+        self._tasks = Tasks()
+        self._pulls: dict[str, asyncio.Task[None]] = {}
+        self._catching_up: set[str] = set()
+        self._slots = asyncio.Semaphore(MAX_CATCHING_UP)
+        self._live = 0
+        self._running: asyncio.Task[None] | None = None
+
+    def end(self, reason: str) -> None:
+        if self._running is not None:
+            self._running.cancel()
+
+    async def run(self) -> None:
+        """Until the task is cancelled. Raises NetworkError if the peer serves no history."""
+        ebt, link = self._ledger.ebt, self.link
+        self._running = asyncio.current_task()
+        try:
+            await self._survey_own_feed()
+            ebt.on_control(link, Notes({}), self._ledger.now())
+            while not link.ended:
+                self._woken.clear()
+                for frame in ebt.take_frames(link):
+                    assert isinstance(frame, Notes), "a classic link is given no other frame"
+                    for feed, note in frame.notes.items():
+                        self._review(feed, note)
+                self._ledger.react()
+                await self._woken.wait()
+            self.peer.connection.close(NetworkError(link.ended))
+        finally:
+            await self._tasks.close()
+
+    def is_idle(self) -> bool:
+        return not self._catching_up and not self._server.busy
+
+    def chatter(self) -> int:
+        """Changes when either side asks for, or sends, anything."""
+        return self.activity + self._server.activity
+
+    async def confirm(self) -> bool:
+        """Ask for the last message sent of each feed. True if the peer has stored them all."""
+        unconfirmed = self._server.unconfirmed
+
+        async def ask(feed: str, last: int) -> None:
+            if self._is_shared(feed):
+                async with self._slots:
+                    await self._pull(HistoryRequest(feed, last, limit=1))
+                if self._is_shared(feed) and self.link.clock.get(feed, 0) < last:
+                    return
+            if unconfirmed.get(feed) == last:
+                del unconfirmed[feed]
+                self.peer.steps += 1
+
+        with contextlib.suppress(NetworkError):  # The session ends with its connection.
+            await asyncio.gather(*(ask(feed, last) for feed, last in list(unconfirmed.items())))
+        return not unconfirmed
+
+    async def _survey_own_feed(self) -> None:
+        """The link counts as heard only after this, since half a copy must not lift a hold."""
+        feed = self._ledger.own_id
+        held = self._held(feed)
+        try:
+            await self._pull(HistoryRequest(feed, max(held, 1)))
+            if held > 1 and feed not in self.link.clock:
+                await self._pull(HistoryRequest(feed, 1, limit=1))
+            if feed not in self.link.clock:
+                self.link.learn(feed, 0)
+        except RemoteError:
+            raise NetworkError(
+                f"it refuses both ebt.replicate and {history.METHOD}, or it blocks you"
+            ) from None
+
+    def _review(self, feed: str, note: Note | None) -> None:
+        wanted = feed in self._ledger.ebt.holdings.wanted and self._is_shared(feed)
+        # The replicator asks again when something that the peer sent could not be kept.
+        again = note and note.eager and self.link.clock.get(feed, 0) > self._held(feed)
+        if feed in self._pulls and (again or not wanted):
+            self._pulls.pop(feed).cancel()
+            self._catching_up.discard(feed)
+        if wanted and feed not in self._pulls:
+            self._catching_up.add(feed)
+            self._pulls[feed] = self._tasks.spawn(self._follow(feed))
+
+    async def _follow(self, feed: str) -> None:
+        with contextlib.suppress(NetworkError):  # One feed's failure leaves the others alone.
+            async with self._slots:
+                await self._pull(HistoryRequest(feed, self._held(feed) + 1))
+        self._catching_up.discard(feed)
+        self.peer.steps += 1
+        if not self._catching_up:
+            self._ledger.changed.notify()
+        if self._live < MAX_LIVE_FEEDS:
+            start = max(self._held(feed), self.link.clock.get(feed, 0)) + 1
+            self._live += 1
+            try:
+                with contextlib.suppress(NetworkError):
+                    await self._pull(HistoryRequest(feed, start, live=True))
+            finally:
+                self._live -= 1
+
+    async def _pull(self, request: HistoryRequest) -> None:
+        ledger, connection = self._ledger, self.peer.connection
+        stream = connection.open(history.METHOD, history.encode_request(request), kind="source")
+        try:
+            while bodies := [packet.body for packet in await stream.receive()]:
+                await self._ingest.room_for(self.peer.id, sum(map(len, bodies)))
+                if self.stopped or not self._is_shared(request.feed):
+                    return
+                self.activity += 1
+                accepted = [
+                    run
+                    for run in self._codec.decode(bodies)
+                    if isinstance(run, Run)
+                    and run.feed == request.feed
+                    and ledger.ebt.on_run(self.link, run, ledger.now())
+                ]
+                self._ingest.submit(self.peer, accepted)
+                ledger.react()
+            if connection.closed:  # A goodbye ends every stream, finished or not.
+                raise NetworkError("it hung up")
+        finally:
+            stream.end()
+
+    def _held(self, feed: str) -> int:
+        return self._ledger.ebt.holdings.head(feed).sequence
+
+    def _is_shared(self, feed: str) -> bool:
+        return self._ledger.ebt.shares(self.link, feed)

@@ -1,1 +1,0 @@
-"""Live topics: drives the routers over SSB and libp2p connections."""

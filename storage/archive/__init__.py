@@ -1,0 +1,1 @@
+"""Feeds as files: archives, and the logs of other SSB programs."""

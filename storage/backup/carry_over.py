@@ -1,0 +1,113 @@
+"""What a restore keeps of the store that it replaces, since forgetting it would do harm."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from ebt_node.storage.db import (
+    database,
+    imported,
+    indexes,
+    invites,
+    kept_blocks,
+    peers,
+    private_contacts,
+    publish_locks,
+    reading,
+)
+from ebt_node.storage.db.indexes import BLOCK, FOLLOW
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
+
+
+def carry_over(
+    former: sqlite3.Connection, restored: sqlite3.Connection, owner: str, identity: Identity | None
+) -> None:
+    """`former` may be damaged or of an older version. `restored` is in a transaction."""
+    blocks = _kept_blocks, _blocks, partial(_private_blocks, identity=identity), _imports
+    for carry in (_heads, _holds, *blocks, _invites, _members, _addresses):
+        with as_far_as_readable():
+            carry(former, restored, owner)
+
+
+@contextmanager
+def as_far_as_readable() -> Iterator[None]:
+    """Damage ends the block quietly. A full or failing disk does not."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        if not (database.is_damage(error) or isinstance(error, sqlite3.IntegrityError)):
+            raise
+    except (ValueError, TypeError, AttributeError):
+        return
+
+
+def _heads(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """What the key has signed since the backup must not be signed over."""
+    for feed, sequence in publish_locks.own_heads(former, owner).items():
+        publish_locks.place(restored, feed, sequence)
+
+
+def _holds(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    known = publish_locks.load(restored)
+    for feed, held in publish_locks.load(former).items():
+        known[feed] = held._replace(floor=max(held.floor, known.get(feed, held).floor))
+    publish_locks.save(restored, known)
+
+
+def _kept_blocks(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    kept_blocks.add(restored, kept_blocks.load(former))
+
+
+def _blocks(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """Those of every feed of which the backup has less."""
+    for author, head in reading.heads(former).items():
+        if not ids.is_log(author) and head.sequence > reading.head(restored, author).sequence:
+            kept_blocks.add(restored, kept_blocks.of_feed(former, author))
+
+
+def _private_blocks(
+    former: sqlite3.Connection, restored: sqlite3.Connection, owner: str, identity: Identity | None
+) -> None:
+    if identity is None:
+        blocked = private_contacts.blocked(former)
+    else:
+        edges = private_contacts.read_feed(former, identity)
+        blocked = [contact for contact, edge in edges.items() if edge == BLOCK]
+    kept_blocks.add(restored, kept_blocks.of_feed(former, owner, blocked))
+
+
+def _imports(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """An imported feed that has been withheld since stays so."""
+    held = set(map(ids.author_of, reading.heads(former)))
+    imported.remove(restored, held - imported.load(former))
+
+
+def _invites(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """One that was revoked or used up stays so."""
+    for invite in invites.everything(former):
+        restored.execute(
+            "INSERT INTO invites (key, uses, used, expires, note) VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT (key) DO UPDATE"
+            " SET uses = min(uses, excluded.uses), used = max(used, excluded.used)",
+            (invite.id, invite.uses, invite.used, invite.expires, invite.note),
+        )
+
+
+def _members(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """Whoever came in by an invite, and has been unfollowed since the backup, stays out."""
+    members = [(feed,) for feed in invites.invited(former)]
+    restored.executemany("INSERT OR IGNORE INTO invited (feed) VALUES (?)", members)
+    if reading.head(former, owner).sequence > reading.head(restored, owner).sequence:
+        gone = [row for row in members if indexes.edge(former, owner, *row) != FOLLOW]
+        restored.executemany("DELETE FROM invited WHERE feed = ?", gone)
+
+
+def _addresses(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """The store that a backup was made from also knows whom it has stopped dialling since."""
+    is_origin = reading.meta(former, "store_id") == reading.meta(restored, "store_id")
+    dialled = {peer.id for peer in peers.known(restored) if peer.address is not None}
+    for peer in peers.known(former):
+        if peer.address is not None or (is_origin and peer.id in dialled):
+            peers.set_address(restored, peer.id, peer.address)

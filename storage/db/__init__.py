@@ -1,0 +1,1 @@
+"""The SQLite store: its schema, its queries, and the one way to commit to it."""

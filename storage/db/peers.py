@@ -1,0 +1,192 @@
+"""What we remember of peers: where to dial them, and what each was last known to hold."""
+
+import sqlite3
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ebt_node.storage.db import forks
+from ebt_node.storage.keys import ids
+
+# Anyone can connect under a new key, so only the latest of the peers that we do not dial are kept.
+MAX_REMEMBERED_VISITORS = 2_000
+# The entries of all their clocks together.
+MAX_REMEMBERED_NOTES = 2_000_000
+MAX_REMEMBERED_ERRORS = 10_000
+MAX_ERROR_CHARACTERS = 300
+# An error that repeats is written again only after this long.
+REPEAT_SECONDS = 600
+
+
+class KnownPeer(NamedTuple):
+    id: str
+    address: str | None
+    # Seconds since 1970.
+    last_seen: float | None
+    last_level: float | None
+
+
+class Recollection(NamedTuple):
+    clock: dict[str, int]
+    # When we last named every feed to this peer, skipping none.
+    last_full_clock: float | None
+    forked: list[str]
+
+
+class Sighting(NamedTuple):
+    """News of one peer. None in `clock` forgets a feed; None elsewhere leaves what is stored."""
+
+    peer: str
+    clock: Mapping[str, int | None]
+    seen: float
+    level: float | None
+    full_clock: float | None
+    # Where its copy starts, for those logs of `clock` that it does not hold from 1.
+    firsts: Mapping[str, int]
+
+
+class Tail(NamedTuple):
+    """A peer's copy of a log that lacks the start."""
+
+    peer: str
+    feed: str
+    first: int
+    last: int
+
+
+def known(db: sqlite3.Connection) -> list[KnownPeer]:
+    rows = db.execute("SELECT key, address, last_seen, last_level FROM peers ORDER BY id")
+    return [KnownPeer(*row) for row in rows]
+
+
+def set_address(db: sqlite3.Connection, peer: str, address: str | None) -> None:
+    db.execute(
+        "INSERT INTO peers (key, address) VALUES (?, ?)"
+        " ON CONFLICT (key) DO UPDATE SET address = excluded.address",
+        (peer, address),
+    )
+
+
+def recall(db: sqlite3.Connection, peer: str) -> Recollection:
+    row = db.execute("SELECT id, last_full_clock FROM peers WHERE key = ?", (peer,)).fetchone()
+    peer_row, last_full_clock = row or (None, None)
+    rows = db.execute(
+        "SELECT key, peer_clocks.sequence FROM peer_clocks JOIN feeds ON id = feed WHERE peer = ?",
+        (peer_row,),
+    )
+    clock = {sys.intern(feed): sequence for feed, sequence in rows}
+    return Recollection(clock, last_full_clock, forks.forked_at(db, peer))
+
+
+def holders(db: sqlite3.Connection, feed: str) -> dict[str, int]:
+    """The sequence that each peer was last known to hold of a feed; -1 if it declined it."""
+    query = (
+        "SELECT peers.key, sequence FROM peers CROSS JOIN peer_clocks ON peer = peers.id"
+        " WHERE feed = (SELECT id FROM feeds WHERE key = ?)"
+    )
+    return dict(db.execute(query, (feed,)))
+
+
+def holders_of(db: sqlite3.Connection, feed: str, sequence: int) -> dict[str, int]:
+    """As `holders`, for the peers whose copy included this sequence when they last spoke of it."""
+    query = (
+        "SELECT peers.key, first FROM peer_tails JOIN peers ON peers.id = peer"
+        " WHERE feed = (SELECT id FROM feeds WHERE key = ?)"
+    )
+    firsts = dict(db.execute(query, (feed,)))
+    # Where the start is not known, only the last entry is sure.
+    held = holders(db, feed).items()
+    return {peer: last for peer, last in held if (firsts.get(peer, 1) or last) <= sequence <= last}
+
+
+def tails_out_of_reach(db: sqlite3.Connection) -> list[Tail]:
+    """The copies that start too late to go on from ours, of the logs that have no window here."""
+    rows = db.execute(
+        "SELECT peers.key, feeds.key, tail.first, clock.sequence FROM peer_tails AS tail"
+        " CROSS JOIN feeds ON feeds.id = tail.feed"
+        " CROSS JOIN peer_clocks AS clock ON (clock.peer, clock.feed) = (tail.peer, tail.feed)"
+        " CROSS JOIN peers ON peers.id = tail.peer"
+        " WHERE NOT keep AND clock.sequence > 0"
+        " AND tail.first > iif(feeds.first > 1, 0, feeds.sequence) + 1"
+    )
+    return [Tail(*row) for row in rows]
+
+
+def note_error(db: sqlite3.Connection, peer: str, feed: str | None, error: str, at: float) -> None:
+    """With no feed, the error is the connection's."""
+    row = peer, feed or "", error[:MAX_ERROR_CHARACTERS].encode(errors="replace").decode()
+    same = "SELECT 1 FROM peer_errors WHERE peer = ? AND feed = ? AND error = ? AND at > ?"
+    if db.execute(same, (*row, at - REPEAT_SECONDS)).fetchone() is None:
+        added = db.execute("INSERT OR REPLACE INTO peer_errors VALUES (?, ?, ?, ?)", (*row, at))
+        oldest = (added.lastrowid or 0) - MAX_REMEMBERED_ERRORS
+        db.execute("DELETE FROM peer_errors WHERE rowid <= ?", (oldest,))
+
+
+def last_errors(db: sqlite3.Connection, feed: str) -> dict[str, tuple[str, float]]:
+    """Each peer's last error that bears on this feed, and its time."""
+    query = "SELECT peer, error, at FROM peer_errors WHERE feed IN (?, '') ORDER BY feed != '', at"
+    return {peer: (error, at) for peer, error, at in db.execute(query, (feed,))}
+
+
+def record(db: sqlite3.Connection, sightings: list[Sighting]) -> None:
+    for sighting in sightings:
+        _record(db, sighting)
+    stale = db.execute(
+        "SELECT id FROM peers WHERE address IS NULL ORDER BY last_seen DESC LIMIT -1 OFFSET ?",
+        (MAX_REMEMBERED_VISITORS,),
+    ).fetchall()
+    db.executemany("DELETE FROM peer_clocks WHERE peer = ?", stale)
+    db.executemany("DELETE FROM peer_tails WHERE peer = ?", stale)
+    db.executemany("DELETE FROM peers WHERE id = ?", stale)
+    if any(sighting.clock for sighting in sightings):
+        _trim_clocks(db)
+
+
+def _trim_clocks(db: sqlite3.Connection) -> None:
+    """Forget the clocks of the visitors seen longest ago. Each then hears every note again."""
+    excess = db.execute("SELECT count(*) FROM peer_clocks").fetchone()[0] - MAX_REMEMBERED_NOTES
+    if excess <= 0:
+        return
+    excess -= db.execute(
+        "SELECT count(*) FROM peer_clocks"
+        " WHERE peer IN (SELECT id FROM peers WHERE address IS NOT NULL)"
+    ).fetchone()[0]
+    visitors = db.execute("SELECT id FROM peers WHERE address IS NULL ORDER BY last_seen")
+    for visitor in visitors.fetchall():
+        if excess <= 0:
+            break
+        excess -= db.execute("DELETE FROM peer_clocks WHERE peer = ?", visitor).rowcount
+
+
+def _record(db: sqlite3.Connection, sighting: Sighting) -> None:
+    db.execute("INSERT OR IGNORE INTO peers (key) VALUES (?)", (sighting.peer,))
+    (row,) = db.execute("SELECT id FROM peers WHERE key = ?", (sighting.peer,)).fetchone()
+    db.execute(
+        "UPDATE peers SET last_seen = ?, last_level = coalesce(?, last_level),"
+        " last_full_clock = coalesce(?, last_full_clock) WHERE id = ?",
+        (sighting.seen, sighting.level, sighting.full_clock, row),
+    )
+    clock = sighting.clock.items()
+    db.executemany(
+        "INSERT OR IGNORE INTO feeds (key) VALUES (?)",
+        [(feed,) for feed, sequence in clock if sequence is not None and sequence <= 0]
+        + [(feed,) for feed in sighting.firsts],
+    )
+    db.executemany(
+        "DELETE FROM peer_clocks WHERE peer = ? AND feed = (SELECT id FROM feeds WHERE key = ?)",
+        [(row, feed) for feed, sequence in clock if sequence is None],
+    )
+    # A feed with no row is one of which we hold nothing. A peer that is ahead is never skipped,
+    # so its claim need not be kept.
+    db.executemany(
+        "INSERT OR REPLACE INTO peer_clocks SELECT ?, id, ? FROM feeds WHERE key = ?",
+        [(row, sequence, feed) for feed, sequence in clock if sequence is not None],
+    )
+    db.executemany(
+        "DELETE FROM peer_tails WHERE peer = ? AND feed = (SELECT id FROM feeds WHERE key = ?)",
+        [(row, feed) for feed, _ in clock if ids.is_log(feed)],
+    )
+    db.executemany(
+        "INSERT OR REPLACE INTO peer_tails SELECT id, ?, ? FROM feeds WHERE key = ?",
+        [(row, first, feed) for feed, first in sighting.firsts.items()],
+    )

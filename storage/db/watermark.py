@@ -1,0 +1,42 @@
+"""A line beside the store that says how much the key has signed.
+
+A store can go backwards and still look sound: its write-ahead log is damaged, or someone puts an
+old copy in its place. The line is written after each commit and never synced, so it costs
+microseconds and is never ahead of a sound store.
+"""
+
+import contextlib
+import os
+import re
+import sqlite3
+from pathlib import Path
+
+from ebt_node.storage.db import publish_locks
+
+# The key's id, the length of its main feed, and that of all its feeds and logs together.
+_LINE = re.compile(r"(\S+) ([0-9]{20}) ([0-9]{20})\n")
+
+
+def write(path: Path, own_id: str, main: int, in_all: int) -> None:
+    """Lower it only once a hold is on disk."""
+    line = f"{own_id} {main:020} {in_all:020}\n"
+    with contextlib.suppress(OSError):  # It is a second line of defence, and may lag.
+        file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            os.write(file, line.encode())
+        finally:
+            os.close(file)
+
+
+def hold_if_below(db: sqlite3.Connection, path: Path, own_id: str) -> None:
+    try:
+        found = _LINE.match(path.read_text("ascii", "replace"))
+    except OSError:
+        return
+    if (
+        found
+        and found[1] == own_id
+        and int(found[3]) > sum(publish_locks.own_heads(db, own_id).values())
+    ):
+        publish_locks.after_restore(db, own_id)
+        publish_locks.place(db, own_id, int(found[2]))

@@ -1,0 +1,1 @@
+"""JSON as JavaScript writes it, and BIPF."""

@@ -1,0 +1,1 @@
+"""The home's folder, and reading and writing files safely."""

@@ -1,0 +1,1 @@
+"""Feed formats: how a record is signed, checked and decoded."""

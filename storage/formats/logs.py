@@ -1,0 +1,244 @@
+"""Named logs: chains of signed blocks of msgpack values. docs/formats.md is the specification.
+
+A block's id covers its signature, and the next block holds that id. So one good signature vouches
+for the blocks before it, as far back as SEAL_WINDOW.
+"""
+
+import math
+import struct
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from hashlib import sha256
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from ebt_node.errors import InvalidInputError, InvalidMessageError
+from ebt_node.storage.encoding.canonical import MAX_SAFE_INTEGER
+from ebt_node.storage.formats.classic import check_follows
+from ebt_node.storage.formats.records import Checked, FeedFormat, Record
+from ebt_node.storage.formats.values import MAX_ENTRY_BYTES as MAX_ENTRY_BYTES
+from ebt_node.storage.formats.values import pack, split
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
+from ebt_node.storage.keys.signatures import verifies
+
+MAX_BLOCK_BYTES = 4 * 1024 * 1024
+MAX_BLOCK_ENTRIES = 100_000
+# The most bytes from the start of a block to the start of the descendant that vouches for it.
+SEAL_WINDOW = 1024 * 1024
+BATCH_BYTES = 128 * 1024
+BATCH_ENTRIES = 10_000
+
+_VERSION = b"\x01"
+_DOMAIN = b"ebt-node log block 1\n"
+# A block starts with its label (version, author, name length, name), the same throughout a log.
+_NAME_AT = 34
+_HEADER = struct.Struct(">QIQ32s")  # First sequence, entry count, timestamp, previous id.
+_NO_PREVIOUS = bytes(32)
+_SIGNATURE_BYTES = 64
+
+
+class UnsealedError(InvalidMessageError):
+    """The run ends in blocks that no signature covers yet. The blocks after them still could."""
+
+
+class Block(NamedTuple):
+    author: str
+    name: str
+    first: int
+    timestamp: int
+    # Each entry's encoding, for `values.unpack`.
+    packed: list[bytes]
+
+
+class _Logs:
+    def check(self, feed: str, bodies: Sequence[bytes]) -> Checked:
+        chain, error = _read_chain(feed, bodies)
+        starts = [0, *accumulate(len(record.body) for record in chain)]
+        valid = _seal(chain, starts)
+        if valid == len(chain):
+            return Checked(chain, error)
+        cause = not_covered(chain[valid].first)
+        may_be_sealed = error is None and starts[-1] - starts[valid] <= SEAL_WINDOW
+        kind = UnsealedError if may_be_sealed else InvalidMessageError
+        return Checked(chain[:valid], kind(f"{cause}, and {error}" if error else cause))
+
+    def parse(self, body: bytes) -> Record:
+        label = _label_in(body)
+        return _read(body, _feed_of(label), label)
+
+    def is_signed(self, body: bytes) -> bool:
+        try:
+            self.parse(body)
+        except InvalidMessageError:
+            return False
+        return _signature_verifies(body)
+
+
+LOGS: FeedFormat = _Logs()
+
+
+def create_block(
+    identity: Identity,
+    name: str,
+    previous: bytes | None,
+    first: int,
+    values: Sequence[object],
+    timestamp: int,
+) -> Record:
+    """Sign `values` as the entries from `first` on, or refuse them all."""
+    feed = ids.log_key(identity.id, name)
+    if not 1 <= len(values) <= MAX_BLOCK_ENTRIES:
+        raise InvalidInputError(
+            f"a batch holds 1 to {MAX_BLOCK_ENTRIES} entries, and this has {len(values)}"
+        )
+    if not (0 <= timestamp <= MAX_SAFE_INTEGER and 1 <= first <= MAX_SAFE_INTEGER):
+        raise InvalidInputError("a block's sequence or timestamp is out of range; check the clock")
+    label = _label_of(feed)
+    unsigned = bytearray(label)
+    unsigned += _HEADER.pack(first, len(values), timestamp, previous or _NO_PREVIOUS)
+    for value in values:
+        unsigned += pack(value)
+        if len(unsigned) + _SIGNATURE_BYTES > MAX_BLOCK_BYTES:
+            raise InvalidInputError(
+                f"the batch is over the limit of {MAX_BLOCK_BYTES} bytes; append it in parts"
+            )
+    unsigned += identity.sign(_DOMAIN + sha256(unsigned).digest())
+    return _read(bytes(unsigned), feed, label)._replace(sealed=True)
+
+
+def not_covered(sequence: object) -> str:
+    return f"no valid signature covers the block at sequence {sequence}"
+
+
+def covered_ids(newest_first: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+    """The rule of `check` for blocks on any branch: the unsigned ones that a descendant covers.
+
+    Each block is its feed, first, last, id, previous, size, and whether its signature verifies.
+    """
+    # For a block not yet met: the bytes from its end to the start of its nearest seal.
+    to_seal: dict[tuple[str, int, object], float] = {}
+    for feed, first, last, id, previous, size, is_signed in newest_first:
+        onward = to_seal.pop((feed, last, id), math.inf)
+        distance = 0 if is_signed else size + onward
+        if distance <= SEAL_WINDOW:
+            parent = (feed, first - 1, previous)
+            to_seal[parent] = min(distance, to_seal.get(parent, math.inf))
+            if not is_signed:
+                yield id
+
+
+def batches(values: Iterable[object]) -> Iterator[list[Any]]:
+    """Cut a long input into lists that each make a block of about BATCH_BYTES."""
+    batch: list[Any] = []
+    size = 0
+    for value in values:
+        batch.append(value)
+        size += len(pack(value))
+        if size >= BATCH_BYTES or len(batch) == BATCH_ENTRIES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def read_block(body: bytes) -> Block:
+    """Take a block apart without checking its signature."""
+    label = _label_in(body)
+    author, name = ids.split_key(_feed_of(label))
+    first, count, timestamp, _ = _header(body, len(label))
+    payload = body[len(label) + _HEADER.size : -_SIGNATURE_BYTES]
+    return Block(author, name or "", first, timestamp, split(payload, count))
+
+
+def timestamp_of(body: bytes) -> int:
+    """The time that a block claims, without decoding its entries."""
+    return _header(body, len(_label_in(body)))[2]
+
+
+def _read_chain(
+    feed: str, bodies: Sequence[bytes]
+) -> tuple[list[Record], InvalidMessageError | None]:
+    """The well-formed blocks that follow one another, before any signature is checked."""
+    chain: list[Record] = []
+    try:
+        label = _label_of(feed)
+        for body in bodies:
+            record = _read(body, feed, label)
+            if chain:
+                check_follows(record, chain[-1].last, chain[-1].id)
+            chain.append(record)
+    except InvalidMessageError as error:
+        return chain, error
+    return chain, None
+
+
+def _seal(chain: list[Record], starts: list[int]) -> int:
+    """Mark the blocks whose signatures were checked, and count the valid ones at the start.
+
+    The farthest signature that could cover the first open block is tried first, so an honest run
+    costs one a window. None is tried twice, and the first window with no good one ends the work.
+    """
+    valid = tried = 0
+    while valid < len(chain):
+        reach = bisect_right(starts, starts[valid] + SEAL_WINDOW, hi=len(chain))
+        candidates = reversed(range(tried, reach))
+        seal = next((at for at in candidates if _signature_verifies(chain[at].body)), None)
+        if seal is None:
+            break
+        chain[seal] = chain[seal]._replace(sealed=True)
+        valid, tried = seal + 1, reach
+    return valid
+
+
+def _signature_verifies(body: bytes) -> bool:
+    digest = sha256(memoryview(body)[:-_SIGNATURE_BYTES]).digest()
+    return verifies(body[1:33], body[-_SIGNATURE_BYTES:], _DOMAIN + digest)
+
+
+def _read(body: bytes, feed: str, label: bytes) -> Record:
+    if not body.startswith(label):
+        raise InvalidMessageError("a block belongs to another log")
+    first, count, _, previous = _header(body, len(label))
+    return Record(feed, first, first + count - 1, sha256(body).digest(), previous, body, False)
+
+
+def _header(body: bytes, offset: int) -> tuple[int, int, int, bytes | None]:
+    size = len(body)
+    if size > MAX_BLOCK_BYTES:
+        raise InvalidMessageError(f"a block is over the limit of {MAX_BLOCK_BYTES} bytes")
+    payload_bytes = size - offset - _HEADER.size - _SIGNATURE_BYTES
+    if payload_bytes < 1:
+        raise InvalidMessageError("a block is cut short")
+    first, count, timestamp, previous = _HEADER.unpack_from(body, offset)
+    if not 1 <= count <= MAX_BLOCK_ENTRIES or count > payload_bytes:
+        raise InvalidMessageError(f"a block claims an impossible {count} entries")
+    if first < 1 or first + count - 1 > MAX_SAFE_INTEGER or timestamp > MAX_SAFE_INTEGER:
+        raise InvalidMessageError("a block's sequence or timestamp is out of range")
+    if (first == 1) != (previous == _NO_PREVIOUS):
+        raise InvalidMessageError("every block but a log's first must name a previous one")
+    return first, count, timestamp, None if first == 1 else previous
+
+
+def _label_in(body: bytes) -> bytes:
+    if len(body) < _NAME_AT or not body.startswith(_VERSION):
+        raise InvalidMessageError("not a block of a named log, or one of a newer version")
+    return body[: _NAME_AT + body[_NAME_AT - 1]]
+
+
+def _label_of(feed: str) -> bytes:
+    author, name = ids.split_key(feed)
+    if name is None or not ids.is_feed_key(feed):
+        raise InvalidMessageError("the key is not that of a named log")
+    encoded = name.encode()
+    return _VERSION + ids.public_key(author) + bytes([len(encoded)]) + encoded
+
+
+@lru_cache(maxsize=1024)
+def _feed_of(label: bytes) -> str:
+    name = label[_NAME_AT:].decode(errors="surrogateescape")
+    try:
+        return ids.log_key(ids.feed_id(label[1:33]), name)
+    except InvalidInputError:
+        raise InvalidMessageError("a block has an invalid log name") from None

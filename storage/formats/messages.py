@@ -1,0 +1,91 @@
+"""What readers get: the messages of main feeds, and the entries of named logs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.formats import classic, logs, values
+from ebt_node.storage.keys import ids
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One message of a main feed."""
+
+    id: str
+    author: str
+    sequence: int
+    # Milliseconds since 1970, as the author claims.
+    timestamp: float
+    # A dict with a "type", or a string if the message is encrypted.
+    content: Any = field(hash=False)
+    # The whole message as it was signed.
+    value: dict[str, Any] = field(repr=False, compare=False)
+    # When this node stored it, in milliseconds since 1970.
+    received: int = field(repr=False, compare=False)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"key": self.id, "value": self.value, "timestamp": self.received}
+
+    @classmethod
+    def from_json(cls, form: dict[str, Any]) -> Self:
+        """The inverse of `to_json`. It verifies nothing."""
+        try:
+            value = form["value"]
+            fields = value["author"], value["sequence"], value["timestamp"], value["content"]
+            return cls(form["key"], *fields, value, form["timestamp"])
+        except (KeyError, TypeError):
+            raise InvalidInputError("a message's JSON form is {key, value, timestamp}") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One value of a named log."""
+
+    author: str
+    log: str
+    sequence: int
+    # Milliseconds since 1970, as the author claims.
+    timestamp: int
+    value: Any = field(hash=False)
+
+    def to_json(self) -> dict[str, Any]:
+        """A value that JSON lacks becomes an object with one key, such as `{"$bytes": "aGk="}`."""
+        return {
+            "author": self.author,
+            "log": self.log,
+            "sequence": self.sequence,
+            "timestamp": self.timestamp,
+            "value": values.to_json(self.value),
+        }
+
+    @classmethod
+    def from_json(cls, form: dict[str, Any]) -> Self:
+        """The inverse of `to_json`."""
+        try:
+            value = values.from_json(form["value"])
+            return cls(form["author"], form["log"], form["sequence"], form["timestamp"], value)
+        except (KeyError, TypeError):
+            raise InvalidInputError(
+                "an entry's JSON form is {author, log, sequence, timestamp, value}"
+            ) from None
+
+
+def decode(
+    feed_key: str, body: bytes, received: int, *, reverse: bool = False
+) -> Iterator[Message | Entry]:
+    """What one stored body holds: a message, or the entries of a block, decoded one at a time."""
+    if not ids.is_log(feed_key):
+        yield decode_message(body, received)
+        return
+    author, name, first, timestamp, packed = logs.read_block(body)
+    for index in range(len(packed))[:: -1 if reverse else 1]:
+        yield Entry(author, name, first + index, timestamp, values.unpack(packed[index]))
+
+
+def decode_message(body: bytes, received: int) -> Message:
+    value, _, pretty = canonical.reencode(body)
+    key = ids.message_id(classic.hash_of(pretty))
+    return Message.from_json({"key": key, "value": value, "timestamp": received})

@@ -1,0 +1,1 @@
+"""Identities, ids, signatures and private boxes."""

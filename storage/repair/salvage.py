@@ -1,0 +1,114 @@
+"""Copies what can still be read of a damaged file into a new store. Nothing is verified here."""
+
+import shutil
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from ebt_node.errors import InvalidMessageError
+from ebt_node.storage.db import database, schema
+from ebt_node.storage.formats.classic import CLASSIC
+from ebt_node.storage.formats.logs import LOGS
+from ebt_node.storage.keys import ids
+from ebt_node.storage.repair.fsck import Tick
+
+# No store gets near this many rows.
+_LAST_ROWID = 1 << 40
+# Where SQLite's header holds the file's length. Zero there means "look at the file".
+_PAGE_COUNT = slice(28, 32)
+_FAULTS = (sqlite3.DatabaseError, UnicodeDecodeError)
+
+
+def rebuild(source: Path, target: Path, tick: Tick) -> None:
+    """`target` is a new file, in a folder for drafts. `source` is only read."""
+    with ExitStack() as stack:
+        # A store is made in the same way each time, so this page says where any store's tables are.
+        database.open_writer(target).close()
+        first_page = bytearray(target.read_bytes()[: database.PAGE_BYTES])
+        new = stack.enter_context(closing(database.open_writer(target)))
+        old = stack.enter_context(closing(connect(source)))
+        if not _has_its_tables(old, source):
+            first_page[_PAGE_COUNT] = bytes(4)
+            patched = shutil.copyfile(source, target.with_name("patched"))
+            with patched.open("r+b") as file:
+                file.write(first_page)
+            old = stack.enter_context(closing(connect(patched)))
+        tables = (
+            "SELECT name, sql LIKE '%WITHOUT ROWID' FROM sqlite_master"
+            " WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
+        )
+        with database.transaction(new):
+            for table, keyed in new.execute(tables).fetchall():
+                # A store of an older version may lack a table, or some of its columns.
+                theirs = _columns(old, table)
+                if not (names := [name for name in _columns(new, table) if name in theirs]):
+                    continue
+                select = f"{', '.join(names)} FROM {table}"
+                rows = _until_damage(old, select) if keyed else _around_damage(old, select, tick)
+                into, slots = f"{table} ({', '.join(names)})", ", ".join("?" * len(names))
+                new.executemany(f"INSERT OR IGNORE INTO {into} VALUES ({slots})", rows)
+            for misfits in schema.misfits(new):
+                new.execute(f"DELETE {misfits}")
+            _reunite(new)
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """For reading as much as possible of a file that may be damaged."""
+    db = database.connect_existing(path)
+    db.text_factory = database.lenient_text
+    # With this, SQLite reads a file that is shorter than its header says. Nothing is written.
+    db.execute("PRAGMA writable_schema = ON")
+    db.execute("PRAGMA cell_size_check = ON")
+    return db
+
+
+def _has_its_tables(old: sqlite3.Connection, name: Path) -> bool:
+    try:
+        is_older = 0 < schema.version_of(old, str(name)) < len(schema.MIGRATIONS)
+        return is_older or schema.is_laid_out(old)
+    except _FAULTS:
+        return False
+
+
+def _columns(db: sqlite3.Connection, table: str) -> list[str]:
+    return [name for (name,) in _until_damage(db, f"name FROM pragma_table_info('{table}')")]
+
+
+def _until_damage(db: sqlite3.Connection, select: str) -> Iterator[Any]:
+    with suppress(*_FAULTS):
+        yield from db.execute(f"SELECT {select}")
+
+
+def _around_damage(db: sqlite3.Connection, select: str, tick: Tick) -> Iterator[Any]:
+    """Steps over damaged pages, in strides that grow with the stretch that is lost."""
+    position = last_read = 0
+    while position < _LAST_ROWID:
+        with suppress(*_FAULTS):
+            query = f"SELECT rowid, {select} WHERE rowid > ? ORDER BY rowid"
+            for rowid, *row in db.execute(query, (position,)):
+                position = last_read = max(position, rowid)
+                tick(0, 1)
+                yield row
+            return
+        position += 1
+        # Python reads one row ahead, so a scan loses the last row before the damage.
+        with suppress(*_FAULTS):
+            yield from db.execute(f"SELECT {select} WHERE rowid = ?", (position,))
+        position += (position - last_read) // 256
+
+
+def _reunite(db: sqlite3.Connection) -> None:
+    """Records name their feed, so a lost part of the list of feeds can be written again."""
+    for row, key in db.execute("SELECT id, key FROM feeds").fetchall():
+        if not ids.is_feed_key(key):
+            db.execute("DELETE FROM feeds WHERE id = ?", (row,))
+    orphans = "FROM records WHERE feed NOT IN (SELECT id FROM feeds)"
+    firsts = f"SELECT feed, body, min(sequence) {orphans} GROUP BY feed"
+    for row, body, _ in db.execute(firsts).fetchall():
+        for form in (CLASSIC, LOGS) if type(row) is int and type(body) is bytes else ():
+            with suppress(InvalidMessageError):
+                key = form.parse(body).feed
+                db.execute("INSERT OR IGNORE INTO feeds (id, key) VALUES (?, ?)", (row, key))
+    db.execute(f"DELETE {orphans}")

@@ -1,0 +1,298 @@
+"""The limits that span connections, just below and just above, and the table of all limits."""
+
+import asyncio
+import json
+import re
+import resource
+import struct
+import sys
+import tracemalloc
+from dataclasses import fields
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from ebt_node import NetworkError
+from ebt_node.errors import ProtocolError
+from ebt_node.netproto.budget import Budget
+from ebt_node.netproto.ebt import native
+from ebt_node.netproto.ebt.classic import ClassicCodec
+from ebt_node.netproto.ebt.frames import Note, Notes
+from ebt_node.netproto.ssb import muxrpc
+from ebt_node.netproto.ssb.calls import HANDLER_BYTES
+from ebt_node.netproto.ssb.limits import TransportLimits
+from ebt_node.netproto.ssb.muxrpc import BodyKind, Packet
+from ebt_node.netproto.ssb.stream import PACKET_OVERHEAD_BYTES
+from ebt_node.node.api.base import parts_of
+from ebt_node.node.replication import fork_detection, ingest
+from ebt_node.replication.settings import Settings
+from ebt_node.storage.db import forks, peers, writing
+from ebt_node.storage.formats import classic, logs, messages
+from ebt_node.storage.keys import ids
+from tests.support import hostile
+from tests.support.nodes import is_connected, until
+from tests.support.signed import ANN, SENSOR, posts
+from tests.support.ssb_wire import BYTES, ScriptedPeer, hold_stream, settle
+
+PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
+UNITS = {"": 1, "s": 1, "KiB": 1 << 10, "MiB": 1 << 20}
+ROWS = re.findall(r"^\|[^|]+\| `([\w.]+)` \| ([\d,.]+) ?(\w*) \|", PAGE.read_text(), re.MULTILINE)
+DOCUMENTED = {name: float(number.replace(",", "")) * UNITS[unit] for name, number, unit in ROWS}
+SETTINGS = {f"limits.{field.name}": field.default for field in fields(TransportLimits)} | {
+    f"replication.{field.name}": field.default
+    for field in fields(Settings)
+    if field.name.startswith("max_") or field.name == "timeout"
+}
+FIXED = {
+    "MAX_JSON_ITEMS": "netproto.ssb.muxrpc",
+    "MAX_JSON_CONTAINERS": "netproto.ssb.muxrpc",
+    "MAX_ITEMS": "netproto.ebt.native",
+    "MAX_NESTING": "storage.encoding.canonical",
+    "MAX_CONTENT_NESTING": "storage.formats.classic",
+    "MAX_ENTRY_NESTING": "storage.formats.values",
+    "MAX_ENTRY_BYTES": "storage.formats.values",
+    "MAX_BLOCK_BYTES": "storage.formats.logs",
+    "MAX_BYTES_IN_FLIGHT": "node.replication.ingest",
+    "MAX_REMEMBERED_VISITORS": "storage.db.peers",
+    "MAX_REMEMBERED_NOTES": "storage.db.peers",
+    "MAX_FORKED_PEERS": "storage.db.forks",
+}
+
+
+def test_the_table_gives_every_limit_with_its_default():
+    fixed = {name: getattr(import_module(f"ebt_node.{at}"), name) for name, at in FIXED.items()}
+    assert SETTINGS | fixed == DOCUMENTED
+
+
+async def test_each_setting_reaches_its_part_from_the_file(nodes, tmp_path):
+    (tmp_path / "ann").mkdir()
+    lines = (f"{key} = {default + 1}\n" for key, default in SETTINGS.items())
+    (tmp_path / "ann" / "config.toml").write_text("".join(lines))
+    ann, bob, cat = await nodes.start("ann"), await nodes.start(), await nodes.start()
+    await ann.connect(bob.address)
+    await cat.connect(ann.address)
+    await until(ann, lambda: is_connected(ann, cat))
+    parts = parts_of(ann)
+    for peer in parts.connections.peers.values():
+        link = peer.connection._link
+        used = {"limits": link.limits, "replication": parts.ledger.ebt._settings}
+        for key, default in SETTINGS.items():
+            table, name = key.split(".")
+            assert getattr(used[table], name) == default + 1
+        assert link.budget is parts.connections.budget
+        assert link.budget._limit == SETTINGS["limits.max_buffered_bytes"] + 1
+
+
+async def test_the_allow_list_holds_in_both_directions(nodes, tmp_path):
+    friend, stranger = await nodes.several(2)
+    (tmp_path / "ann").mkdir()
+    (tmp_path / "ann" / "config.toml").write_text(f'allow = ["{friend.id}"]')
+    ann = await nodes.start("ann")
+    await friend.sync(ann.address)
+    await ann.sync(friend.address)
+    with pytest.raises(NetworkError, match="refuses us"):
+        await stranger.sync(ann.address)
+    with pytest.raises(NetworkError, match="not on the allow list"):
+        await ann.sync(stranger.address)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows another process's limits")
+def test_serve_takes_all_the_open_files_that_it_may(homes):
+    files = resource.RLIMIT_NOFILE
+    served = homes("ann").serve(preexec_fn=lambda: resource.setrlimit(files, (100, 900)))
+    assert resource.prlimit(served.process.pid, files) == (900, 900)
+
+
+def sharing(budget):
+    peer = ScriptedPeer(start=False)
+    peer.connection.share(budget)
+    peer.connection.start({}, {"hold": hold_stream})
+    return peer
+
+
+def begin_a_packet(peer, size):
+    peer.say_plain(struct.pack(">BIi", BYTES, 1 << 20, 1).ljust(size, b"x"))
+
+
+async def test_over_the_budget_the_connection_that_holds_most_ends():
+    budget = Budget(1000)
+    most, less, later = (sharing(budget) for _ in range(3))
+    begin_a_packet(most, 600)
+    begin_a_packet(less, 400)
+    assert not most.aborted
+    less.say_plain(b"x")
+    assert most.aborted and "limits.max_buffered_bytes" in str(most.connection.error)
+    await settle()
+    begin_a_packet(later, 599)
+    assert not less.aborted and not later.aborted
+
+
+async def test_what_has_been_sent_no_longer_counts():
+    budget = Budget(1000)
+    reader, other = sharing(budget), sharing(budget)
+    reader.connection.open("s").send([bytes(900)], BodyKind.BINARY)
+    await reader.heard()
+    begin_a_packet(other, 1000)
+    assert not reader.aborted and not other.aborted
+
+
+@pytest.mark.parametrize("excess", [0, 1])
+@pytest.mark.parametrize("place", ["outbox", "inbox", "reader", "kept"])
+async def test_each_place_that_holds_bytes_counts(place, excess):
+    peer = sharing(Budget(1000))
+    stream = peer.connection.open("s")
+    await peer.heard()
+    size = 1000 + excess
+    if place == "outbox":
+        stream.send([bytes(size - muxrpc.HEADER_BYTES)], BodyKind.BINARY)
+    elif place == "kept":
+        stream.count_kept(size)
+    else:
+        peer.say(-1, BYTES, bytes(500 - PACKET_OVERHEAD_BYTES))
+        if place == "reader":
+            await stream.receive()
+        peer.say(-1, BYTES, bytes(size - 500 - PACKET_OVERHEAD_BYTES))
+    assert peer.aborted == bool(excess)
+
+
+async def test_streams_count_until_they_end():
+    peer = sharing(Budget(3 * HANDLER_BYTES))
+    for number in range(1, 6):
+        peer.open(number, "hold")
+        await settle()
+        if number < 4:
+            peer.say(number, 14, True)
+            await settle()
+    assert not peer.aborted
+    peer.open(6, "hold")
+    assert peer.aborted
+
+
+async def test_refusals_owed_to_a_peer_that_never_reads_count(nodes):
+    node = await nodes.start(settings={"limits": {"max_buffered_bytes": "6 MiB"}})
+    for _ in range(12):
+        await node.append("large", bytes(hostile.MIB - 10))
+    scene = hostile.Scene(ANN.id, f"{node.id}/large")
+    connection = await hostile.play(hostile.names_unknown_feeds, node.address, scene)
+    await until(node, lambda: not parts_of(node).connections.peers)
+    hostile.hang_up(connection)
+    (peer,) = (await node.explain(node.id)).peers
+    assert "limits.max_buffered_bytes" in peer.error
+
+
+async def test_libp2p_connections_share_the_budget(nodes):
+    settings = {"limits": {"max_buffered_bytes": 100_000}}
+    ann, bob = await nodes.start(libp2p="127.0.0.1:0", settings=settings), await nodes.start()
+    async with ann.subscribe("chat") as chat:
+        await bob.connect(ann.libp2p_address)
+        await bob.broadcast("chat", bytes(90_000), min_peers=1)
+        await anext(chat)
+        (first,) = ann._hub.libp2p.peers.values()
+        await bob.broadcast("chat", bytes(900_000))
+        await first.connection.wait_closed()
+    assert "limits.max_buffered_bytes" in str(first.connection.error)
+
+
+@pytest.mark.parametrize(
+    ("item", "most"), [(b"0", muxrpc.MAX_JSON_ITEMS), (b"{}", muxrpc.MAX_JSON_CONTAINERS - 1)]
+)
+def test_items_of_json(item, most):
+    def packet(count):
+        return Packet(BodyKind.JSON, b"[%s]" % b",".join([item] * count))
+
+    assert len(packet(most).json()) == most
+    with pytest.raises(ProtocolError, match="arrays and objects"):
+        packet(most + 1).json()
+
+
+def test_classic_notes_with_too_many_items_are_not_parsed():
+    def notes(arrays):
+        body = json.dumps({ANN.id: 2, "padding": [[]] * (arrays - 2)}).encode()
+        return ClassicCodec(ids.is_feed_id, classic.peek).decode([body])
+
+    assert notes(muxrpc.MAX_JSON_CONTAINERS) == [Notes({ANN.id: Note(1, True)})]
+    assert notes(muxrpc.MAX_JSON_CONTAINERS + 1) == [Notes({})]
+
+
+@pytest.mark.parametrize("read", [native.unpack, fork_detection._unpack])
+@pytest.mark.parametrize(
+    "packet",
+    [b"\xdc\xff\xff" * 500 + bytes(70_000), b"\x9f" + (b"\xdc\xff\xff" + b"\x90" * 65535) * 15],
+    ids=["lengths that are not there", "empty arrays"],
+)
+def test_a_small_packet_of_msgpack_cannot_take_much_memory(read, packet):
+    tracemalloc.start()
+    with pytest.raises(NetworkError):
+        read(packet)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 << 20
+
+
+def test_a_block_is_decoded_an_entry_at_a_time():
+    def peak(entries):
+        body = logs.create_block(ANN, "sensor", None, 1, [[{}] * 5000] * entries, 1).body
+        tracemalloc.start()
+        assert sum(len(entry.value) for entry in messages.decode(SENSOR, body, 0)) == entries * 5000
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert peak(20) < 2 * peak(2)
+
+
+async def test_a_peer_that_always_has_more_takes_its_turn_for_the_verifiers():
+    queue, order = ingest.Ingest(SimpleNamespace(), print, int), []
+
+    async def send(peer, batches):
+        for _ in range(batches):
+            await queue.room_for(peer, ingest.MAX_BYTES_IN_FLIGHT)
+            queue._total += ingest.MAX_BYTES_IN_FLIGHT
+            order.append(peer)
+
+    queue._total = ingest.MAX_BYTES_IN_FLIGHT - 1
+    senders = asyncio.gather(send("flooder", 4), send("honest", 2))
+    await settle()
+    assert order == ["flooder"]
+    await queue.room_for("live", ingest.LIVE_BYTES)
+    while not senders.done():
+        queue._total = 0
+        queue._room.notify()
+        await settle()
+    assert order == ["flooder", "flooder", "honest", "flooder", "honest", "flooder"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "most"), [("MAX_REMEMBERED_VISITORS", 3), ("MAX_REMEMBERED_NOTES", 6)]
+)
+async def test_only_the_latest_visitors_clocks_are_kept(nodes, monkeypatch, limit, most):
+    monkeypatch.setattr(peers, limit, most)
+
+    def visit(db, names):
+        peers.set_address(db, "dialled", "somewhere")
+        for name in names:
+            sighting = peers.Sighting(name, {ANN.id: 0, SENSOR: 0}, ord(name[-1]), None, None, {})
+            peers.record(db, [sighting])
+        return sorted(peers.holders(db, ANN.id))
+
+    store = parts_of(await nodes.start()).store
+    assert await store.write(visit, ["dialled", *"xyz"]) == ["dialled", *"xyz"]
+    assert await store.write(visit, ["~"]) == ["dialled", *"yz~"]
+
+
+async def test_only_so_many_peers_are_remembered_on_other_branches(nodes, monkeypatch):
+    monkeypatch.setattr(forks, "MAX_FORKED_PEERS", 3)
+
+    def replay(db, names):
+        for name in names:
+            db.execute("UPDATE forked_peers SET since = since - 10")
+            writing.append(db, posts(1), 0)
+            writing.append(db, posts(1, text="other"), 0, peer=name)
+        return sorted(forks.on_other_branch(db, ANN.id))
+
+    store = parts_of(await nodes.start()).store
+    assert await store.write(replay, "abc") == [*"abc"]
+    assert await store.write(replay, "d") == [*"bcd"]
