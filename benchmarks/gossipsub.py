@@ -13,7 +13,7 @@ from benchmarks.simulated import delays, delivered, expect, forked, print_tables
 from ebt_node.broadcast.floodsub import Floodsub
 from ebt_node.broadcast.gossipsub.router import Gossipsub
 from ebt_node.broadcast.intake import Verdict
-from ebt_node.broadcast.router import Link
+from ebt_node.broadcast.router import ConnectionInfo
 from ebt_node.netproto.pubsub import Rpc, Subscription, TopicMessage
 from ebt_node.sim.scenarios import run
 
@@ -79,7 +79,7 @@ def scale():
 def relay_cost(router, run_length, count=20_000):
     """µs to take a message in, hear its verdict, relay it, and drop one duplicate."""
     for peer in range(20):
-        router.peer_up(peer, Link(router.protocols[0]), 0)
+        router.peer_up(peer, ConnectionInfo(router.protocols[0]), 0)
         router.receive(peer, Rpc([Subscription("chat")]), 0)
     router.subscribe("chat", 0)
     router.take_effects()

@@ -9,9 +9,9 @@ from typing import TypeVar
 from ebt_node.broadcast.intake import Arrival, Verdict
 from ebt_node.broadcast.outbox import Outbox
 from ebt_node.broadcast.router import (
+    ConnectionInfo,
     Deliver,
     Effect,
-    Link,
     Router,
     Send,
     TopicLinks,
@@ -59,7 +59,7 @@ class FloodSettings:
 
 @dataclass(slots=True)
 class Neighbour:
-    link: Link
+    connection: ConnectionInfo
     # Counted against the limit. Who subscribes to a topic is the engine's to say.
     topics: set[str] = field(default_factory=set)
 
@@ -87,11 +87,11 @@ class Floodsub(Router[Peer, Rpc]):
         self._flood: Plumtree[str, Peer, bytes] = Plumtree()
         self._outbox: Outbox[Peer] = Outbox(settings.max_frame_bytes)
 
-    def peer_up(self, peer: Peer, link: Link, now: float) -> None:
+    def peer_up(self, peer: Peer, connection: ConnectionInfo, now: float) -> None:
         self.peer_down(peer, now)
-        self._peers[peer] = Neighbour(link)
-        if link.info:
-            self._by_author[link.info.id] = peer
+        self._peers[peer] = Neighbour(connection)
+        if connection.info:
+            self._by_author[connection.info.id] = peer
         self.greet(peer)
 
     def greet(self, peer: Peer) -> None:
@@ -104,8 +104,8 @@ class Floodsub(Router[Peer, Rpc]):
             return
         for topic in sorted(neighbour.topics):
             self._unlink(topic, peer, now)
-        if neighbour.link.info and self._by_author.get(neighbour.link.info.id) == peer:
-            del self._by_author[neighbour.link.info.id]
+        if neighbour.connection.info and self._by_author.get(neighbour.connection.info.id) == peer:
+            del self._by_author[neighbour.connection.info.id]
         self._outbox.queued.pop(peer, None)
 
     def subscribe(self, topic: str, now: float) -> None:

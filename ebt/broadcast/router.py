@@ -29,7 +29,7 @@ Frame = TypeVar("Frame")
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class ConnectionInfo:
     """What a driver knows of a connection."""
 
     protocol: Protocol
@@ -104,7 +104,7 @@ class Router(ABC, Generic[Peer, Frame]):
     # Events.
 
     @abstractmethod
-    def peer_up(self, peer: Peer, link: Link, now: float) -> None: ...
+    def peer_up(self, peer: Peer, connection: ConnectionInfo, now: float) -> None: ...
 
     @abstractmethod
     def peer_down(self, peer: Peer, now: float) -> None:

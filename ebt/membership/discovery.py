@@ -4,7 +4,7 @@ A search is a random walk over whatever connections there are. Each node on it a
 members it knows, and recalls the seeker for a while, so two searches that cross find each other.
 """
 
-from ebt_node.membership.links import Links
+from ebt_node.membership.connection_pool import ConnectionPool
 from ebt_node.netproto.episub.frames import Contact, GetNodes, Nodes, Peer
 
 MAX_RECALLED_TOPICS = 1024
@@ -16,33 +16,33 @@ NARROW_SEARCH = 1
 
 
 class Discovery:
-    def __init__(self, links: Links) -> None:
-        self._links = links
+    def __init__(self, pool: ConnectionPool) -> None:
+        self._pool = pool
         # For each topic, the members whose searches passed here and when. Both oldest first.
         self._seekers: dict[str, dict[Peer, tuple[Contact, float]]] = {}
 
     def search(self, topic: str, width: int, *, as_member: bool) -> None:
         """Start walks at connected peers outside the topic."""
-        links = self._links
-        outsiders = [peer for peer, link in links.up.items() if topic not in link.topics]
-        for peer in links.random.sample(outsiders, min(width, len(outsiders))):
-            links.send(peer, self.query(topic, as_member=as_member))
+        pool = self._pool
+        outsiders = [peer for peer, connection in pool.up.items() if topic not in connection.topics]
+        for peer in pool.random.sample(outsiders, min(width, len(outsiders))):
+            pool.send(peer, self.query(topic, as_member=as_member))
 
     def query(self, topic: str, *, as_member: bool) -> GetNodes:
-        me, ttl = self._links.me, self._links.settings.search_ttl
+        me, ttl = self._pool.me, self._pool.settings.search_ttl
         return GetNodes(topic, (me.peer,), ttl, me.address if as_member else None)
 
     def answer(self, query: GetNodes, contacts: list[Contact]) -> None:
         others = [contact for contact in contacts if contact.peer != query.path[0]]
         if len(others) > MAX_CONTACTS_ANSWERED:
-            others = self._links.random.sample(others, MAX_CONTACTS_ANSWERED)
+            others = self._pool.random.sample(others, MAX_CONTACTS_ANSWERED)
         if others:
-            self._links.send(query.path[-1], Nodes(query.topic, tuple(others), query.path[:-1]))
+            self._pool.send(query.path[-1], Nodes(query.topic, tuple(others), query.path[:-1]))
 
     def relay(self, query: GetNodes) -> None:
         """Serve a search for a topic that this node is not in."""
-        links, topic = self._links, query.topic
-        connected = [links.contact(peer) for peer in links.subscribers(topic)]
+        pool, topic = self._pool, query.topic
+        connected = [pool.contact(peer) for peer in pool.subscribers(topic)]
         known = {contact.peer: contact for contact, _ in self._seekers.get(topic, {}).values()}
         known.update((contact.peer, contact) for contact in connected if contact.address)
         self.answer(query, [*known.values()])
@@ -51,21 +51,21 @@ class Discovery:
             self._recall(topic, seeker)
             # The seeker cannot dial members behind NAT, so they must dial it.
             for contact in [c for c in connected if not c.address][:MAX_CONTACTS_ANSWERED]:
-                links.send(contact.peer, Nodes(topic, (seeker,)))
-        ttl = min(query.ttl, links.settings.search_ttl + 1 - len(query.path))
-        onward = [peer for peer in links.up if peer not in query.path]
+                pool.send(contact.peer, Nodes(topic, (seeker,)))
+        ttl = min(query.ttl, pool.settings.search_ttl + 1 - len(query.path))
+        onward = [peer for peer in pool.up if peer not in query.path]
         if ttl > 0 and onward:
-            walk = GetNodes(topic, (*query.path, links.me.peer), ttl - 1, query.address)
-            links.send(links.random.choice(onward), walk)
+            walk = GetNodes(topic, (*query.path, pool.me.peer), ttl - 1, query.address)
+            pool.send(pool.random.choice(onward), walk)
 
     def pass_back(self, nodes: Nodes) -> None:
-        if len(nodes.path) <= self._links.settings.search_ttl:
+        if len(nodes.path) <= self._pool.settings.search_ttl:
             contacts = nodes.contacts[:MAX_CONTACTS_ANSWERED]
-            self._links.send(nodes.path[-1], Nodes(nodes.topic, contacts, nodes.path[:-1]))
+            self._pool.send(nodes.path[-1], Nodes(nodes.topic, contacts, nodes.path[:-1]))
 
     def expire(self) -> bool:
         """Forget the seekers of long ago. True if any are left."""
-        cutoff = self._links.now - self._links.settings.visit_ttl
+        cutoff = self._pool.now - self._pool.settings.visit_ttl
         self._seekers = {
             topic: recent
             for topic, seekers in self._seekers.items()
@@ -76,7 +76,7 @@ class Discovery:
     def _recall(self, topic: str, seeker: Contact) -> None:
         seekers = self._seekers[topic] = self._seekers.pop(topic, {})
         seekers.pop(seeker.peer, None)
-        seekers[seeker.peer] = seeker, self._links.now
+        seekers[seeker.peer] = seeker, self._pool.now
         if len(seekers) > MAX_RECALLED_SEEKERS:
             del seekers[next(iter(seekers))]
         if len(self._seekers) > MAX_RECALLED_TOPICS:

@@ -7,7 +7,7 @@ have answers DISCONNECT, so the two ends agree again after any race or loss.
 from dataclasses import replace
 from math import inf
 
-from ebt_node.membership.links import Links
+from ebt_node.membership.connection_pool import ConnectionPool
 from ebt_node.membership.views import Member, Views
 from ebt_node.netproto.episub.frames import (
     Contact,
@@ -25,14 +25,14 @@ MAX_LOST = 8
 
 
 class Neighbors:
-    def __init__(self, views: Views, links: Links) -> None:
+    def __init__(self, views: Views, pool: ConnectionPool) -> None:
         self._topic = views.topic
         self._views = views
-        self._links = links
-        self._settings = links.settings
+        self._pool = pool
+        self._settings = pool.settings
         # Until a round finds a neighbour, links are sought by JOIN; after it, by NEIGHBOR.
         self._joined = False
-        self._join_ttl = links.settings.join_ttl if links.me.address else 0
+        self._join_ttl = pool.settings.join_ttl if pool.me.address else 0
         # When each peer was sent the JOIN or request that is still unanswered.
         self._asked: dict[Peer, float] = {}
         # Joiners that we are dialling, and applicants whose round trip we are taking.
@@ -58,7 +58,7 @@ class Neighbors:
             if self._joined:
                 self._ask(member.contact, self._neighbor(Intent.REQUEST))
             else:
-                self._ask(member.contact, Join(self._topic, self._links.me, self._join_ttl))
+                self._ask(member.contact, Join(self._topic, self._pool.me, self._join_ttl))
 
     def stabilise(self) -> None:
         """A round of upkeep: bring the view towards its size, and tell the neighbours of it."""
@@ -72,13 +72,13 @@ class Neighbors:
         self.grow()
         update = self._neighbor(Intent.UPDATE)
         for peer in views.active if views.changed else views.pick([*views.active], 1):
-            self._links.send(peer, update)
+            self._pool.send(peer, update)
         views.changed = False
         if self._settings.near_links:
             for member in views.pick([*views.active.values()], 1):
-                self._links.measure(member.contact)
+                self._pool.measure(member.contact)
         for peer in views.active:
-            self._links.keep_alive(peer)
+            self._pool.keep_alive(peer)
 
     def rejoin(self, horizon: set[Peer], *, on_island: bool) -> None:
         """Insist on a link to someone who may be in another part of a split overlay."""
@@ -92,9 +92,9 @@ class Neighbors:
                 self._insist(contact)
 
     def leave(self) -> None:
-        farewell = Leave(self._topic, self._links.me.peer, self._settings.leave_ttl)
+        farewell = Leave(self._topic, self._pool.me.peer, self._settings.leave_ttl)
         for peer in [*self._views.active]:
-            self._links.send(peer, farewell)
+            self._pool.send(peer, farewell)
             self._views.deactivate(peer)
 
     def _give_up_on_the_silent(self) -> None:
@@ -104,17 +104,17 @@ class Neighbors:
         if not self._joined and self._asked:
             # Perhaps nobody can dial us. At 0 the first node answers over our own connection.
             self._join_ttl //= 2
-        cutoff = self._links.now - self._settings.timeout
+        cutoff = self._pool.now - self._settings.timeout
         self._asked = {peer: since for peer, since in self._asked.items() if since > cutoff}
 
     def _insist(self, contact: Contact) -> None:
         # Not counted as asked: a peer that is probably dead must not hold up the healing.
         if contact.peer not in self._asked and not self._views.is_at_limit():
-            self._links.reach(contact, Join(self._topic, self._links.me, 0))
+            self._pool.reach(contact, Join(self._topic, self._pool.me, 0))
 
     def _ask(self, contact: Contact, frame: Join | Neighbor) -> None:
-        if self._links.reach(contact, frame):
-            self._asked[contact.peer] = self._links.now
+        if self._pool.reach(contact, frame):
+            self._asked[contact.peer] = self._pool.now
 
     # Frames.
 
@@ -125,16 +125,16 @@ class Neighbors:
         join = replace(join, ttl=min(join.ttl, self._settings.join_ttl))
         onward = views.next_hop(sender, joiner) if join.ttl else None
         if joiner in views.active and sender == joiner:
-            self._links.send(joiner, self._neighbor(Intent.ACCEPT))
+            self._pool.send(joiner, self._neighbor(Intent.ACCEPT))
         willing = (onward is None or views.has_room()) and self._can_link(joiner)
-        if willing and joiner in self._links.up:
+        if willing and joiner in self._pool.up:
             self._welcome(joiner)
-        elif willing and joiner not in self._joiners and self._links.connect(join.joiner):
+        elif willing and joiner not in self._joiners and self._pool.connect(join.joiner):
             self._joiners[joiner] = join
         elif onward is not None:
-            self._links.send(onward, replace(join, ttl=join.ttl - 1))
+            self._pool.send(onward, replace(join, ttl=join.ttl - 1))
         elif sender == joiner and joiner not in views.active:
-            self._links.send(joiner, Disconnect(self._topic))
+            self._pool.send(joiner, Disconnect(self._topic))
 
     def on_forward_join(self, sender: Peer, frame: ForwardJoin) -> None:
         if sender not in self._views.active:
@@ -149,13 +149,13 @@ class Neighbors:
         if member is not None:
             member.peers = frame.peers
             if frame.intent is Intent.REQUEST:
-                self._links.send(peer, self._neighbor(Intent.ACCEPT))
+                self._pool.send(peer, self._neighbor(Intent.ACCEPT))
         elif frame.intent is Intent.UPDATE:
             if peer not in self._asked:
-                self._links.send(peer, Disconnect(self._topic))
+                self._pool.send(peer, Disconnect(self._topic))
         elif not self._can_link(peer):
             self._asked.pop(peer, None)
-            self._links.send(peer, Disconnect(self._topic))
+            self._pool.send(peer, Disconnect(self._topic))
         elif frame.intent is Intent.ACCEPT:
             self._on_accept(peer, frame.peers)
         else:
@@ -186,7 +186,7 @@ class Neighbors:
             onward = Leave(self._topic, source, max(0, ttl - 1))
             for peer in views.active:
                 if peer != sender:
-                    self._links.send(peer, onward)
+                    self._pool.send(peer, onward)
 
     def _on_request(self, peer: Peer, peers: tuple[Peer, ...]) -> None:
         starved = len(peers) < self._settings.random_links
@@ -194,9 +194,9 @@ class Neighbors:
             self._accept(peer, peers)
         elif self._settings.near_links and len(self._applicants) < MAX_APPLICANTS:
             self._applicants[peer] = peers
-            self._links.measure(self._links.contact(peer))
+            self._pool.measure(self._pool.contact(peer))
         else:
-            self._links.send(peer, Disconnect(self._topic))
+            self._pool.send(peer, Disconnect(self._topic))
 
     def _on_accept(self, peer: Peer, peers: tuple[Peer, ...]) -> None:
         known = self._views.passive.get(peer)
@@ -204,7 +204,7 @@ class Neighbors:
             self._make_way(known.rtt)
         self._link(peer, peers)
         # Checks that the link still stands there, in case a DISCONNECT of ours crossed the ACCEPT.
-        self._links.send(peer, self._neighbor(Intent.UPDATE))
+        self._pool.send(peer, self._neighbor(Intent.UPDATE))
 
     # News of connections.
 
@@ -224,7 +224,7 @@ class Neighbors:
         elif views.has_room() or self._make_way(rtt):
             self._accept(peer, peers, rtt)
         else:
-            self._links.send(peer, Disconnect(self._topic))
+            self._pool.send(peer, Disconnect(self._topic))
 
     def disconnected(self, peer: Peer) -> None:
         """A connection closed, which is no fault unless we were counting on it."""
@@ -241,7 +241,7 @@ class Neighbors:
             self._views.walk_on(replace(join, ttl=join.ttl - 1), peer)
         member = self._views.active.get(peer)
         if member is not None:
-            self._links.send(peer, Disconnect(self._topic))
+            self._pool.send(peer, Disconnect(self._topic))
             if member.contact.address:
                 self._lost[peer] = member.contact
             if len(self._lost) > MAX_LOST:
@@ -276,7 +276,7 @@ class Neighbors:
 
     def _can_link(self, peer: Peer) -> bool:
         views = self._views
-        return peer != self._links.me.peer and peer not in views.active and not views.is_at_limit()
+        return peer != self._pool.me.peer and peer not in views.active and not views.is_at_limit()
 
     def _make_way(self, rtt: float) -> bool:
         displaced = self._views.displaced_by(rtt)
@@ -286,15 +286,15 @@ class Neighbors:
 
     def _welcome(self, joiner: Peer) -> None:
         self._accept(joiner, ())
-        contact = self._links.contact(joiner)
+        contact = self._pool.contact(joiner)
         if contact.address:
             ttl = self._settings.forward_join_ttl
             self._views.walk_on(ForwardJoin(self._topic, contact, ttl), joiner)
 
     def _accept(self, peer: Peer, peers: tuple[Peer, ...], rtt: float = inf) -> None:
         # Sent before the link is reported, so that it precedes whatever is broadcast over it.
-        self._links.send(peer, Neighbor(self._topic, Intent.ACCEPT, (*self._views.active, peer)))
-        self._link(peer, (*peers, self._links.me.peer), rtt)
+        self._pool.send(peer, Neighbor(self._topic, Intent.ACCEPT, (*self._views.active, peer)))
+        self._link(peer, (*peers, self._pool.me.peer), rtt)
 
     def _link(self, peer: Peer, peers: tuple[Peer, ...], rtt: float = inf) -> None:
         for table in (self._applicants, self._lost):
@@ -306,10 +306,10 @@ class Neighbors:
         if member.rtt == inf:
             member.rtt = rtt
         if member.rtt == inf and self._settings.near_links:
-            self._links.measure(member.contact)
+            self._pool.measure(member.contact)
 
     def _drop(self, peer: Peer) -> None:
-        self._links.send(peer, Disconnect(self._topic))
+        self._pool.send(peer, Disconnect(self._topic))
         self._views.demote(peer)
 
     def _neighbor(self, intent: Intent) -> Neighbor:

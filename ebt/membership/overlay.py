@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable
 
+from ebt_node.membership.connection_pool import ConnectionPool
 from ebt_node.membership.discovery import (
     MAX_CONTACTS_ANSWERED,
     NARROW_SEARCH,
     WIDE_SEARCH,
     Discovery,
 )
-from ebt_node.membership.links import Links
 from ebt_node.membership.neighbors import Neighbors
 from ebt_node.membership.shuffling import Shuffler
 from ebt_node.membership.views import Views
@@ -34,39 +34,39 @@ JITTER = 0.25
 class Pace:
     """When the next round of upkeep is due."""
 
-    def __init__(self, links: Links) -> None:
-        self._links = links
-        self._interval = links.settings.min_interval
+    def __init__(self, pool: ConnectionPool) -> None:
+        self._pool = pool
+        self._interval = pool.settings.min_interval
 
     def hurry(self) -> float:
-        self._interval = self._links.settings.min_interval
+        self._interval = self._pool.settings.min_interval
         return self.next_round()
 
     def next_round(self, *, waiting: bool = False) -> float:
-        links, settings = self._links, self._links.settings
+        pool, settings = self._pool, self._pool.settings
         wait = min(self._interval, settings.timeout) if waiting else self._interval
         self._interval = min(self._interval * SLOWDOWN, settings.max_interval)
-        return links.now + wait * links.random.uniform(1 - JITTER, 1 + JITTER)
+        return pool.now + wait * pool.random.uniform(1 - JITTER, 1 + JITTER)
 
 
 class Overlay:
-    def __init__(self, topic: str, links: Links, discovery: Discovery) -> None:
-        self.views = Views(topic, links)
-        self.neighbors = Neighbors(self.views, links)
-        self.pace = Pace(links)
+    def __init__(self, topic: str, pool: ConnectionPool, discovery: Discovery) -> None:
+        self.views = Views(topic, pool)
+        self.neighbors = Neighbors(self.views, pool)
+        self.pace = Pace(pool)
         # The nodes that we were told to join through. They need not be members.
         self.seeds: dict[Peer, Contact] = {}
         self._topic = topic
-        self._links = links
+        self._pool = pool
         self._discovery = discovery
-        self._shuffler = Shuffler(self.views, links)
+        self._shuffler = Shuffler(self.views, pool)
 
     def search(self, seeds: Collection[Contact], width: int) -> None:
-        links = self._links
+        pool = self._pool
         query = self._discovery.query(self._topic, as_member=True)
         self._discovery.search(self._topic, width, as_member=True)
-        for seed in self.views.pick([*seeds], links.settings.random_links):
-            links.reach(seed, query)
+        for seed in self.views.pick([*seeds], pool.settings.random_links):
+            pool.reach(seed, query)
 
     def start(self) -> None:
         """Ask the members already connected for their views, and join through them."""
@@ -87,7 +87,7 @@ class Overlay:
         self.neighbors.stabilise()
         # In a large overlay the neighbours' neighbours are many. Few means small, or cut off.
         horizon = views.horizon()
-        on_island = len(horizon) <= 2 * self._links.settings.active_size + 1
+        on_island = len(horizon) <= 2 * self._pool.settings.active_size + 1
         self.neighbors.rejoin(horizon, on_island=on_island)
         seeds = [seed for seed in self.seeds.values() if on_island and seed.peer not in horizon]
         self.search(seeds, NARROW_SEARCH if views.active else WIDE_SEARCH)
@@ -96,7 +96,7 @@ class Overlay:
         return self.pace.next_round(waiting=not views.active and self.neighbors.is_waiting())
 
     def answer(self, query: GetNodes) -> None:
-        views, me = self.views, self._links.me
+        views, me = self.views, self._pool.me
         known = views.sample(views.active | views.passive, MAX_CONTACTS_ANSWERED - 1)
         self._discovery.answer(query, [me, *known] if me.address else known)
         if query.address:
@@ -121,37 +121,37 @@ class Overlay:
                 self.neighbors.on_leave(peer, frame)
 
     def _connected_members(self) -> list[Contact]:
-        return [self._links.contact(peer) for peer in self._links.subscribers(self._topic)]
+        return [self._pool.contact(peer) for peer in self._pool.subscribers(self._topic)]
 
 
 class Visit:
     """Links to a few members of a topic. They are one-way: the members keep no record of them."""
 
-    def __init__(self, topic: str, links: Links, discovery: Discovery) -> None:
-        self.views = Views(topic, links)
-        self.pace = Pace(links)
-        self.ends_at = links.now
+    def __init__(self, topic: str, pool: ConnectionPool, discovery: Discovery) -> None:
+        self.views = Views(topic, pool)
+        self.pace = Pace(pool)
+        self.ends_at = pool.now
         self._topic = topic
-        self._links = links
+        self._pool = pool
         self._discovery = discovery
 
     def learn(self, contacts: Iterable[Contact]) -> None:
         """Dial members. Each is linked when it says that it is one."""
-        lacking = self._links.settings.random_links - len(self.views.active)
-        strangers = [contact for contact in contacts if contact.peer not in self._links.up]
+        lacking = self._pool.settings.random_links - len(self.views.active)
+        strangers = [contact for contact in contacts if contact.peer not in self._pool.up]
         for contact in self.views.pick(strangers, lacking):
-            self._links.connect(contact)
+            self._pool.connect(contact)
 
     def refill(self) -> None:
         views = self.views
-        members = [p for p in self._links.subscribers(self._topic) if p not in views.active]
-        for peer in views.pick(members, self._links.settings.random_links - len(views.active)):
+        members = [p for p in self._pool.subscribers(self._topic) if p not in views.active]
+        for peer in views.pick(members, self._pool.settings.random_links - len(views.active)):
             views.activate(peer)
 
     def round(self) -> float:
         self.refill()
         for peer in self.views.active:
-            self._links.keep_alive(peer)
+            self._pool.keep_alive(peer)
         if self.views.is_starved():
             width = NARROW_SEARCH if self.views.active else WIDE_SEARCH
             self._discovery.search(self._topic, width, as_member=False)

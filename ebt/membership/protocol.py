@@ -20,9 +20,9 @@ from math import inf
 from random import Random
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.membership.connection_pool import ConnectionPool, ConnectionState
 from ebt_node.membership.discovery import WIDE_SEARCH, Discovery
 from ebt_node.membership.effects import Effect
-from ebt_node.membership.links import Link, Links
 from ebt_node.membership.overlay import Overlay, Visit
 from ebt_node.membership.settings import MembershipSettings
 from ebt_node.membership.timers import Timers
@@ -56,8 +56,8 @@ class Membership:
     ) -> None:
         if me.address is not None:
             _check_size("address", me.address, MAX_ADDRESS_BYTES)
-        self._links = Links(me, settings or MembershipSettings(), random)
-        self._discovery = Discovery(self._links)
+        self._pool = ConnectionPool(me, settings or MembershipSettings(), random)
+        self._discovery = Discovery(self._pool)
         self._overlays: dict[str, Overlay] = {}
         self._visits: dict[str, Visit] = {}
         self._rounds: Timers[str] = Timers()
@@ -76,55 +76,55 @@ class Membership:
 
     def subscribers(self, topic: str) -> list[Peer]:
         """The connected peers that are in a topic."""
-        return self._links.subscribers(topic)
+        return self._pool.subscribers(topic)
 
     def take_effects(self) -> list[Effect]:
-        effects, self._links.effects = self._links.effects, []
+        effects, self._pool.effects = self._pool.effects, []
         return effects
 
     def next_deadline(self) -> float | None:
-        links_due = self._links.timers.earliest
-        deadline = min(links_due, self._rounds.earliest, self._forget_seekers_at)
+        pool_due = self._pool.timers.earliest
+        deadline = min(pool_due, self._rounds.earliest, self._forget_seekers_at)
         return None if deadline == inf else deadline
 
     # Commands.
 
     def join(self, topic: str, now: float, seeds: Iterable[Contact] = ()) -> None:
         """Become a member, through the peers connected and any `seeds`. Call again to add seeds."""
-        self._links.now = now
+        self._pool.now = now
         overlay = self._overlays.get(topic)
-        added = {seed.peer: seed for seed in seeds if seed.peer != self._links.me.peer}
+        added = {seed.peer: seed for seed in seeds if seed.peer != self._pool.me.peer}
         if len(added | (overlay.seeds if overlay else {})) > MAX_SEEDS:
             raise InvalidInputError(f"more than {MAX_SEEDS} addresses to join through: give fewer")
         if overlay is None:
             _check_topic(topic, self._overlays)
             self._end_visit(topic)
-            overlay = self._overlays[topic] = Overlay(topic, self._links, self._discovery)
-            self._links.tell_all(Topics(self._links.me.address, (topic,)))
+            overlay = self._overlays[topic] = Overlay(topic, self._pool, self._discovery)
+            self._pool.tell_all(Topics(self._pool.me.address, (topic,)))
             overlay.start()
         overlay.seeds.update(added)
         overlay.search(added.values(), 0)
         self._rounds.wake_by(topic, overlay.pace.hurry())
 
     def leave(self, topic: str, now: float) -> None:
-        self._links.now = now
+        self._pool.now = now
         overlay = self._overlays.pop(topic, None)
         if overlay is not None:
             overlay.neighbors.leave()
             self._rounds.cancel(topic)
-            self._links.tell_all(Topics(self._links.me.address, (), (topic,)))
+            self._pool.tell_all(Topics(self._pool.me.address, (), (topic,)))
 
     def visit(self, topic: str, now: float) -> None:
         """Keep links to some members for `visit_ttl`, so as to send to a topic without joining."""
         if topic in self._overlays:
             return
-        self._links.now = now
+        self._pool.now = now
         is_new = topic not in self._visits
         if is_new:
             _check_topic(topic, self._visits)
-            self._visits[topic] = Visit(topic, self._links, self._discovery)
+            self._visits[topic] = Visit(topic, self._pool, self._discovery)
         visit = self._visits[topic]
-        visit.ends_at = now + self._links.settings.visit_ttl
+        visit.ends_at = now + self._pool.settings.visit_ttl
         if is_new:
             self._rounds.wake_by(topic, visit.round())
         elif not visit.views.active:
@@ -135,21 +135,21 @@ class Membership:
 
         If so, the answer is True and a `Release` will follow.
         """
-        self._links.now = now
-        return self._links.claim(peer)
+        self._pool.now = now
+        return self._pool.claim(peer)
 
     # Events.
 
     def peer_up(self, peer: Peer, now: float) -> None:
-        links = self._links
-        if peer == links.me.peer:
+        pool = self._pool
+        if peer == pool.me.peer:
             return
-        if peer in links.up:
+        if peer in pool.up:
             # A new connection in place of the old: the peer may have restarted and forgotten us.
             self.peer_down(peer, now)
-        links.now = now
-        is_first = not links.up
-        links.opened(peer, self._topics())
+        pool.now = now
+        is_first = not pool.up
+        pool.opened(peer, self._topics())
         for overlay in self._overlays.values():
             overlay.neighbors.connected(peer)
         if is_first:
@@ -159,17 +159,17 @@ class Membership:
 
     def peer_down(self, peer: Peer, now: float) -> None:
         """A connection ended, or a `Dial` failed."""
-        self._links.now = now
-        link = self._links.closed(peer)
-        if link is not None:
-            self._lose(peer, failed=bool(link.pings))
-        elif self._links.abandon_dial(peer):
+        self._pool.now = now
+        connection = self._pool.closed(peer)
+        if connection is not None:
+            self._lose(peer, failed=bool(connection.pings))
+        elif self._pool.abandon_dial(peer):
             self._lose(peer, failed=True)
 
     def handle_timer(self, now: float) -> None:
         """Do whatever is due. An early call does no harm."""
-        self._links.now = now
-        for peer in self._links.expire():
+        self._pool.now = now
+        for peer in self._pool.expire():
             self._lose(peer, failed=True)
         for topic in self._rounds.due(now):
             if topic in self._visits and self._visits[topic].ends_at <= now:
@@ -178,36 +178,36 @@ class Membership:
                 part = self._overlays.get(topic) or self._visits[topic]
                 self._rounds.wake_by(topic, part.round())
         if self._forget_seekers_at <= now:
-            wait = self._links.settings.max_interval if self._discovery.expire() else inf
+            wait = self._pool.settings.max_interval if self._discovery.expire() else inf
             self._forget_seekers_at = now + wait
 
     def heard_from(self, peer: Peer, now: float) -> bool:
         """Note a sign of life outside this protocol, which saves a ping. False if not connected."""
-        link = self._links.up.get(peer)
-        if link is None:
+        connection = self._pool.up.get(peer)
+        if connection is None:
             return False
-        link.heard_at = now
+        connection.heard_at = now
         return True
 
     def receive(self, peer: Peer, frame: Frame, now: float) -> None:
-        links = self._links
-        link = links.up.get(peer)
-        if link is None:
+        pool = self._pool
+        connection = pool.up.get(peer)
+        if connection is None:
             return
-        links.now = now
-        link.used_at = link.heard_at = now
-        if link.silent:
-            link.silent = False
-            links.send(peer, GetTopics())
+        pool.now = now
+        connection.used_at = connection.heard_at = now
+        if connection.silent:
+            connection.silent = False
+            pool.send(peer, GetTopics())
         match frame:
             case Topics():
-                self._on_topics(peer, link, frame)
+                self._on_topics(peer, connection, frame)
             case Ping():
-                links.send(peer, Pong(frame.nonce))
+                pool.send(peer, Pong(frame.nonce))
             case Pong():
-                self._on_pong(peer, link, frame)
+                self._on_pong(peer, connection, frame)
             case GetTopics():
-                links.send(peer, self._topics())
+                pool.send(peer, self._topics())
             case GetNodes():
                 self._on_get_nodes(peer, frame)
             case Nodes():
@@ -215,19 +215,19 @@ class Membership:
             case _ if isinstance(frame, OverlayFrame):
                 self._on_overlay_frame(peer, frame)
 
-    def _on_topics(self, peer: Peer, link: Link, frame: Topics) -> None:
-        link.address = frame.address
+    def _on_topics(self, peer: Peer, connection: ConnectionState, frame: Topics) -> None:
+        connection.address = frame.address
         for topic in frame.left:
-            link.topics.pop(topic, None)
+            connection.topics.pop(topic, None)
             if overlay := self._overlays.get(topic):
                 if overlay.neighbors.forget(peer):
                     self._hurry_if_starved(overlay)
             elif visit := self._visits.get(topic):
                 self._drop_from_visit(visit, peer)
         for topic in frame.joined:
-            if topic not in link.topics and len(link.topics) >= MAX_TOPICS:
+            if topic not in connection.topics and len(connection.topics) >= MAX_TOPICS:
                 continue
-            link.topics[topic] = None
+            connection.topics[topic] = None
             if overlay := self._overlays.get(topic):
                 if member := overlay.views.find(peer):
                     member.contact = Contact(peer, frame.address)
@@ -235,25 +235,25 @@ class Membership:
             elif visit := self._visits.get(topic):
                 visit.refill()
 
-    def _on_pong(self, peer: Peer, link: Link, pong: Pong) -> None:
-        rtt = self._links.ponged(peer, link, pong.nonce)
+    def _on_pong(self, peer: Peer, connection: ConnectionState, pong: Pong) -> None:
+        rtt = self._pool.ponged(peer, connection, pong.nonce)
         if rtt is None:
             return
         for topic, overlay in self._overlays.items():
-            if topic not in link.topics:
+            if topic not in connection.topics:
                 overlay.views.passive.pop(peer, None)
             overlay.neighbors.measured(peer, rtt)
 
     def _on_get_nodes(self, peer: Peer, query: GetNodes) -> None:
-        links = self._links
-        if not query.path or query.path[-1] != peer or links.me.peer in query.path:
+        pool = self._pool
+        if not query.path or query.path[-1] != peer or pool.me.peer in query.path:
             return
         if overlay := self._overlays.get(query.topic):
             overlay.answer(query)
             return
         self._discovery.relay(query)
         if query.address:
-            expiry = links.now + links.settings.visit_ttl
+            expiry = pool.now + pool.settings.visit_ttl
             self._forget_seekers_at = min(self._forget_seekers_at, expiry)
             if visit := self._visits.get(query.topic):
                 visit.learn([Contact(query.path[0], query.address)])
@@ -272,7 +272,7 @@ class Membership:
             if len(overlay.views.active) < neighbors:
                 self._hurry_if_starved(overlay)
         elif not isinstance(frame, Leave | Disconnect):
-            self._links.send(peer, Leave(frame.topic, self._links.me.peer, 0))
+            self._pool.send(peer, Leave(frame.topic, self._pool.me.peer, 0))
 
     def _lose(self, peer: Peer, *, failed: bool) -> None:
         for overlay in self._overlays.values():
@@ -306,7 +306,7 @@ class Membership:
         return topic in self._overlays and peer in self._overlays[topic].seeds
 
     def _topics(self) -> Topics:
-        return Topics(self._links.me.address, tuple(self._overlays))
+        return Topics(self._pool.me.address, tuple(self._overlays))
 
 
 def _check_topic(topic: str, held: Collection[str]) -> None:

@@ -2,20 +2,20 @@
 
 from math import inf
 
-from ebt_node.membership.links import Links
+from ebt_node.membership.connection_pool import ConnectionPool
 from ebt_node.membership.views import Views
 from ebt_node.netproto.episub.frames import Contact, GetTopics, Peer, Shuffle, ShuffleReply
 
 
 class Shuffler:
-    def __init__(self, views: Views, links: Links) -> None:
+    def __init__(self, views: Views, pool: ConnectionPool) -> None:
         self._views = views
-        self._links = links
-        self._settings = links.settings
-        self._longest_walk = links.settings.shuffle_ttl if links.me.address else 0
+        self._pool = pool
+        self._settings = pool.settings
+        self._longest_walk = pool.settings.shuffle_ttl if pool.me.address else 0
         self._ttl = self._longest_walk
         # The most that one shuffle may change, whatever the other side sends.
-        self._exchange = 1 + links.settings.shuffle_active + links.settings.shuffle_passive
+        self._exchange = 1 + pool.settings.shuffle_active + pool.settings.shuffle_passive
         # What our unanswered shuffle offered.
         self._offered: tuple[Contact, ...] | None = None
 
@@ -31,7 +31,7 @@ class Shuffler:
             *views.sample(views.active, settings.shuffle_active),
             *views.sample(views.passive, settings.shuffle_passive),
         )
-        self._links.send(first, Shuffle(views.topic, self._links.me, self._offered, self._ttl))
+        self._pool.send(first, Shuffle(views.topic, self._pool.me, self._offered, self._ttl))
 
     def probe(self) -> None:
         """Check that some passive peers are alive and subscribed, and take their round trips."""
@@ -40,8 +40,8 @@ class Shuffler:
         unmeasured = [member for member in members if member.rtt == inf and settings.near_links]
         chosen = views.pick(unmeasured, settings.probes)
         for member in chosen or views.pick(members, min(1, settings.probes)):
-            self._links.send(member.contact.peer, GetTopics())
-            self._links.measure(member.contact)
+            self._pool.send(member.contact.peer, GetTopics())
+            self._pool.measure(member.contact)
 
     def on_shuffle(self, sender: Peer, shuffle: Shuffle) -> None:
         views, origin = self._views, shuffle.origin
@@ -53,7 +53,7 @@ class Shuffler:
         if ttl and views.walk_on(onward, sender, origin.peer):
             return
         given = views.sample(views.passive, len(contacts) + 1)
-        if self._links.reach(origin, ShuffleReply(views.topic, tuple(given))):
+        if self._pool.reach(origin, ShuffleReply(views.topic, tuple(given))):
             views.remember((origin, *contacts), replacing=given)
 
     def on_reply(self, reply: ShuffleReply) -> None:

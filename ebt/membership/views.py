@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import TypeVar
 
+from ebt_node.membership.connection_pool import ConnectionPool
 from ebt_node.membership.effects import NeighborDown, NeighborUp
-from ebt_node.membership.links import Links
 from ebt_node.netproto.episub.frames import Contact, MembershipFrame, Peer
 
 T = TypeVar("T")
@@ -30,14 +30,14 @@ class Member:
 
 
 class Views:
-    def __init__(self, topic: str, links: Links) -> None:
+    def __init__(self, topic: str, pool: ConnectionPool) -> None:
         self.topic = topic
         self.active: dict[Peer, Member] = {}
         self.passive: dict[Peer, Member] = {}
         # Whether the active view has changed since the neighbours were last told.
         self.changed = False
-        self._links = links
-        self._settings = links.settings
+        self._pool = pool
+        self._settings = pool.settings
 
     def find(self, peer: Peer) -> Member | None:
         return self.active.get(peer) or self.passive.get(peer)
@@ -55,21 +55,21 @@ class Views:
 
     def activate(self, peer: Peer) -> Member:
         """Make a connected peer a neighbour."""
-        contact = self._links.contact(peer)
+        contact = self._pool.contact(peer)
         known = self.passive.pop(peer, None)
         member = self.active[peer] = known or Member(contact)
         member.contact, member.refused = contact, False
         self.changed = True
-        self._links.hold(peer)
-        self._links.effects.append(NeighborUp(self.topic, peer))
+        self._pool.hold(peer)
+        self._pool.effects.append(NeighborUp(self.topic, peer))
         return member
 
     def deactivate(self, peer: Peer) -> Member:
         member = self.active.pop(peer)
         member.peers = ()
         self.changed = True
-        self._links.let_go(peer)
-        self._links.effects.append(NeighborDown(self.topic, peer))
+        self._pool.let_go(peer)
+        self._pool.effects.append(NeighborDown(self.topic, peer))
         return member
 
     def demote(self, peer: Peer) -> None:
@@ -86,7 +86,7 @@ class Views:
         spare = [contact.peer for contact in replacing]
         for contact in filter(self._is_news, contacts):
             while len(passive) >= self._settings.passive_size:
-                passive.pop(spare.pop() if spare else self._links.random.choice([*passive]), None)
+                passive.pop(spare.pop() if spare else self._pool.random.choice([*passive]), None)
             passive[contact.peer] = Member(contact)
 
     def top_up(self, contacts: Iterable[Contact]) -> None:
@@ -99,15 +99,15 @@ class Views:
 
     def _is_news(self, contact: Contact) -> bool:
         peer = contact.peer
-        if peer in self.passive or peer in self.active or peer == self._links.me.peer:
+        if peer in self.passive or peer in self.active or peer == self._pool.me.peer:
             return False
-        return contact.address is not None or peer in self._links.up
+        return contact.address is not None or peer in self._pool.up
 
     # Choices.
 
     def pick(self, items: list[T], count: int) -> list[T]:
         """Up to `count` items, in random order."""
-        return self._links.random.sample(items, max(0, min(count, len(items))))
+        return self._pool.random.sample(items, max(0, min(count, len(items))))
 
     def sample(self, view: dict[Peer, Member], count: int) -> list[Contact]:
         """Random peers that others can dial."""
@@ -115,13 +115,13 @@ class Views:
 
     def next_hop(self, *besides: Peer) -> Peer | None:
         peers = [peer for peer in self.active if peer not in besides]
-        return self._links.random.choice(peers) if peers else None
+        return self._pool.random.choice(peers) if peers else None
 
     def walk_on(self, frame: MembershipFrame, *besides: Peer) -> bool:
         """Send a frame to a random neighbour. False if there is none."""
         peer = self.next_hop(*besides)
         if peer is not None:
-            self._links.send(peer, frame)
+            self._pool.send(peer, frame)
         return peer is not None
 
     def by_distance(self) -> list[Member]:
@@ -157,7 +157,7 @@ class Views:
 
     def horizon(self) -> set[Peer]:
         """The peers within two hops, this node included."""
-        return {self._links.me.peer}.union(self.active, *(m.peers for m in self.active.values()))
+        return {self._pool.me.peer}.union(self.active, *(m.peers for m in self.active.values()))
 
     def _can_spare(self, member: Member) -> bool:
         return len(member.peers) > self._settings.random_links

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ebt_node.broadcast.router import Connect, Deliver, Dial, Hangup, Link, Router, Send
+from ebt_node.broadcast.router import Connect, ConnectionInfo, Deliver, Dial, Hangup, Router, Send
 from ebt_node.netproto.pubsub import PeerInfo, TopicMessage
 from ebt_node.sim.network import Network
 
@@ -37,8 +37,10 @@ class RouterNode:
         self._deadline: float | None = None
 
     def link_up(self, peer: int, outbound: bool, now: float) -> None:
-        link = Link(self.router.protocols[0], outbound, info=PeerInfo(author_of(peer)))
-        self.router.peer_up(peer, link, now)
+        connection = ConnectionInfo(
+            self.router.protocols[0], outbound, info=PeerInfo(author_of(peer))
+        )
+        self.router.peer_up(peer, connection, now)
         self.flush()
 
     def link_down(self, peer: int, now: float) -> None:

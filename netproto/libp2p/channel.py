@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterable
 
 from ebt_node.errors import InvalidInputError, NetworkError, ProtocolError
-from ebt_node.netproto.libp2p.link import Link
 from ebt_node.netproto.libp2p.pipe import Pipe
 from ebt_node.netproto.libp2p.protobuf import FrameReader, OversizedFrameError, encode_varint
+from ebt_node.netproto.libp2p.yamux_socket import YamuxSocket
 from ebt_node.netproto.pubsub import Protocol
 
 PUBSUB_PROTOCOLS = (
@@ -23,15 +23,15 @@ MAX_BATCH_FRAMES = 16384
 class Inbox:
     """The frames on the peer's stream. A new stream replaces the old, whose frames still count."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, socket: YamuxSocket) -> None:
         self.changed = asyncio.Event()
-        self._link = link
+        self._socket = socket
         self._sources: deque[tuple[Pipe, FrameReader]] = deque(maxlen=2)
 
     def attach(self, pipe: Pipe) -> None:
         if self._sources:
             self._sources[-1][0].reset("the peer opened another pubsub stream")
-        limits = self._link.limits
+        limits = self._socket.limits
         pipe.stream.window = max(pipe.stream.window, limits.inbox_bytes)
         pipe.stream.on_change = self.changed.set
         self._sources.append((pipe, FrameReader("an RPC", limits.max_rpc_bytes)))
@@ -44,16 +44,16 @@ class Inbox:
             try:
                 self._read(pipe, reader, frames)
             except OversizedFrameError as error:
-                self._link.log(f"{error}, and is skipped")
+                self._socket.log(f"{error}, and is skipped")
                 continue
             except ProtocolError as error:
-                self._link.log(f"its pubsub stream is reset: {error}")
+                self._socket.log(f"its pubsub stream is reset: {error}")
                 pipe.reset(str(error))
             if len(frames) == MAX_BATCH_FRAMES or not pipe.stream.ended:
                 break
             pipe.close()
             self._sources.popleft()
-        self._link.unfinished_bytes = sum(reader.held_bytes for _, reader in self._sources)
+        self._socket.unfinished_bytes = sum(reader.held_bytes for _, reader in self._sources)
         return frames
 
     @staticmethod
@@ -71,9 +71,9 @@ class Inbox:
 class Channel:
     """Made by `Connection.open_pubsub`. It ends when our stream does, or the connection."""
 
-    def __init__(self, link: Link, inbox: Inbox, pipe: Pipe, protocol: Protocol) -> None:
+    def __init__(self, socket: YamuxSocket, inbox: Inbox, pipe: Pipe, protocol: Protocol) -> None:
         self.protocol = protocol
-        self._link = link
+        self._socket = socket
         self._inbox = inbox
         self._pipe = pipe
         pipe.stream.on_change = self._on_change
@@ -86,23 +86,23 @@ class Channel:
     @property
     def queued_bytes(self) -> int:
         """Sent by us, and not yet taken by the kernel."""
-        return self._pipe.stream.queued_bytes + self._link.unsent_bytes
+        return self._pipe.stream.queued_bytes + self._socket.unsent_bytes
 
     async def receive(self) -> list[bytes]:
         """All the RPCs that have arrived, or [] after a clean end. Cancelling it loses nothing."""
         while not (frames := self._inbox.take()) and not self.ended:
             self._inbox.changed.clear()
             await self._inbox.changed.wait()
-        if not frames and self._link.error is not None:
-            raise self._link.error
-        if not frames and not self._link.closed:
+        if not frames and self._socket.error is not None:
+            raise self._socket.error
+        if not frames and not self._socket.closed:
             cause = self._pipe.stream.fault or "the peer closed the stream"
             raise NetworkError(f"pubsub has ended: {cause}")
         return frames
 
     def send(self, frames: Iterable[bytes]) -> None:
         """Queue encoded RPCs. Follow it with `drain`, or drop while `queued_bytes` is high."""
-        limits = self._link.limits
+        limits = self._socket.limits
         parts: list[bytes] = []
         for frame in frames:
             if len(frame) > limits.max_rpc_bytes:
@@ -110,15 +110,15 @@ class Channel:
                     f"an RPC of {len(frame)} bytes is over the limit of {limits.max_rpc_bytes}"
                 )
             parts += (encode_varint(len(frame)), frame)
-        if self._link.closed:
+        if self._socket.closed:
             return
         data = b"".join(parts)
         if self.queued_bytes + len(data) > limits.max_queued_bytes:
             cause = f"the peer reads too slowly: over {limits.max_queued_bytes} bytes wait for it"
-            self._link.abort(NetworkError(cause))
+            self._socket.abort(NetworkError(cause))
         else:
             self._pipe.write(data)
-            self._link.recount()
+            self._socket.recount()
 
     async def drain(self) -> None:
         """Wait for room in the outbox."""

@@ -14,12 +14,12 @@ from ebt_node.netproto.libp2p import identify
 from ebt_node.netproto.libp2p.channel import PUBSUB_PROTOCOLS, Channel, Inbox
 from ebt_node.netproto.libp2p.keys import format_peer_id
 from ebt_node.netproto.libp2p.limits import TransportLimits
-from ebt_node.netproto.libp2p.link import Link
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.pipe import Pipe
 from ebt_node.netproto.libp2p.protobuf import FrameReader, prefixed
 from ebt_node.netproto.libp2p.upgrade import Upgrade
 from ebt_node.netproto.libp2p.yamux import Stream
+from ebt_node.netproto.libp2p.yamux_socket import YamuxSocket
 from ebt_node.netproto.pubsub import Protocol
 
 __all__ = ["PUBSUB_PROTOCOLS", "Channel", "Connection"]
@@ -50,10 +50,12 @@ class Connection:
         self._remote = remote
         self._signing_key = signing_key
         self._early = upgrade.rest()
-        self._link = Link(transport, upgrade.records, limits, name=self.remote_id, dialled=dialled)
-        self._link.bytes_in, self._link.bytes_out = upgrade.bytes_in, upgrade.bytes_out
-        self._link.on_stream = self._on_stream
-        self._inbox = Inbox(self._link)
+        self._socket = YamuxSocket(
+            transport, upgrade.records, limits, name=self.remote_id, dialled=dialled
+        )
+        self._socket.bytes_in, self._socket.bytes_out = upgrade.bytes_in, upgrade.bytes_out
+        self._socket.on_stream = self._on_stream
+        self._inbox = Inbox(self._socket)
         self._tasks: set[asyncio.Task[None]] = set()
         self._pubsub: Sequence[Protocol] = ()
         self._served: Sequence[str] = ()
@@ -61,24 +63,24 @@ class Connection:
 
     @property
     def bytes_in(self) -> int:
-        return self._link.bytes_in
+        return self._socket.bytes_in
 
     @property
     def bytes_out(self) -> int:
-        return self._link.bytes_out
+        return self._socket.bytes_out
 
     @property
     def closed(self) -> bool:
-        return self._link.closed
+        return self._socket.closed
 
     @property
     def error(self) -> NetworkError | None:
         """Why the connection ended; None while it is open, and after a goodbye."""
-        return self._link.error
+        return self._socket.error
 
     def share(self, budget: Budget) -> None:
         """Count what this connection holds with that of others. Call it before `start`."""
-        self._link.budget = budget
+        self._socket.budget = budget
 
     def start(
         self, protocols: Sequence[Protocol] = PUBSUB_PROTOCOLS, addresses: Sequence[Multiaddr] = ()
@@ -90,13 +92,13 @@ class Connection:
             self._signing_key, self._served, addresses, self._remote, time.time_ns()
         )
         early, self._early = self._early, b""
-        self._link.start(early)
+        self._socket.start(early)
 
     async def open_pubsub(self) -> Channel:
         """Raises NoCommonProtocolError, and leaves the connection open, if the peer has none."""
         async with self._open("pubsub") as pipe:
             agreed = await pipe.negotiate(self._pubsub, opener=True)
-        return Channel(self._link, self._inbox, pipe, Protocol(agreed))
+        return Channel(self._socket, self._inbox, pipe, Protocol(agreed))
 
     async def identify(self) -> identify.Identify:
         """Ask the peer for its protocols, its addresses and its signed record."""
@@ -132,11 +134,11 @@ class Connection:
 
     def close(self, error: NetworkError | None = None) -> None:
         """Say goodbye: after what is queued, or at once if there is an error."""
-        self._link.close(error)
+        self._socket.close(error)
 
     async def wait_closed(self) -> None:
         """Wait until the socket is released and the handlers have finished."""
-        await self._link.released.wait()
+        await self._socket.released.wait()
         if self._tasks:
             await asyncio.wait(self._tasks)
 
@@ -144,8 +146,8 @@ class Connection:
     async def _open(self, purpose: str) -> AsyncIterator[Pipe]:
         if self.closed:
             raise self.error or NetworkError("the connection is closed")
-        pipe = Pipe(self._link, self._link.muxer.open())
-        async with self._guard(pipe, purpose, self._link.limits.stream_seconds):
+        pipe = Pipe(self._socket, self._socket.muxer.open())
+        async with self._guard(pipe, purpose, self._socket.limits.stream_seconds):
             yield pipe
 
     @asynccontextmanager
@@ -160,18 +162,18 @@ class Connection:
         except BaseException as error:
             # A reset that is not ours is routine, or has been logged already.
             if isinstance(error, NetworkError) and pipe.stream.fault is None:
-                self._link.log(f"{purpose} failed: {error}")
+                self._socket.log(f"{purpose} failed: {error}")
             pipe.reset(str(error))
             raise
 
     def _on_stream(self, stream: Stream) -> None:
-        task = asyncio.create_task(self._serve(Pipe(self._link, stream)))
+        task = asyncio.create_task(self._serve(Pipe(self._socket, stream)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
     async def _serve(self, pipe: Pipe) -> None:
         with suppress(NetworkError):
-            async with self._guard(pipe, "a stream it opened", self._link.limits.stream_seconds):
+            async with self._guard(pipe, "a stream it opened", self._socket.limits.stream_seconds):
                 protocol = await pipe.negotiate(self._served, opener=False)
                 if protocol == identify.PROTOCOL:
                     pipe.write(prefixed(self._identity))
@@ -183,7 +185,7 @@ class Connection:
 
     async def _echo(self, pipe: Pipe) -> None:
         while True:
-            async with self._guard(pipe, "its ping", self._link.limits.idle_seconds):
+            async with self._guard(pipe, "its ping", self._socket.limits.idle_seconds):
                 if not (data := await pipe.read()):
                     return pipe.close()
                 pipe.write(data)

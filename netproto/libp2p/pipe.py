@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Sequence
 
 from ebt_node.errors import NetworkError
-from ebt_node.netproto.libp2p.link import Link
 from ebt_node.netproto.libp2p.multistream import Negotiation
 from ebt_node.netproto.libp2p.yamux import Stream
+from ebt_node.netproto.libp2p.yamux_socket import YamuxSocket
 
 
 class Pipe:
-    def __init__(self, link: Link, stream: Stream) -> None:
+    def __init__(self, socket: YamuxSocket, stream: Stream) -> None:
         self.stream = stream
-        self._link = link
+        self._socket = socket
         self._changed = asyncio.Event()
         self._early = b""  # What arrived together with the negotiation.
         stream.on_change = self.wake
@@ -23,7 +23,7 @@ class Pipe:
     def take(self) -> bytes:
         """All that has arrived, with no waiting."""
         data, self._early = self._early + self.stream.read(), b""
-        self._link.flush_soon()
+        self._socket.flush_soon()
         return data
 
     async def read(self) -> bytes:
@@ -42,11 +42,11 @@ class Pipe:
 
     def write(self, data: bytes) -> None:
         self.stream.write(data)
-        self._link.flush_soon()
+        self._socket.flush_soon()
 
     async def drain(self) -> None:
         """Wait for room. A peer that takes nothing for too long loses the connection."""
-        limits = self._link.limits
+        limits = self._socket.limits
         while self.stream.queued_bytes > limits.outbox_bytes:
             sent = self.stream.sent_bytes
             try:
@@ -55,7 +55,7 @@ class Pipe:
                         await self._next_change()
             except TimeoutError:
                 cause = f"the peer has read nothing for {limits.stalled_seconds:g} s"
-                self._link.abort(NetworkError(cause))
+                self._socket.abort(NetworkError(cause))
 
     async def negotiate(self, protocols: Sequence[str], *, opener: bool) -> str:
         negotiation = Negotiation(protocols, opener=opener)
@@ -67,11 +67,11 @@ class Pipe:
 
     def close(self) -> None:
         self.stream.close()
-        self._link.flush_soon()
+        self._socket.flush_soon()
 
     def reset(self, fault: str) -> None:
         self.stream.reset(fault)
-        self._link.flush_soon()
+        self._socket.flush_soon()
 
     async def _next_change(self) -> None:
         self._changed.clear()

@@ -8,8 +8,8 @@ from typing import Any
 
 from ebt_node.errors import EbtError, NetworkError
 from ebt_node.netproto.ssb import muxrpc
-from ebt_node.netproto.ssb.link import Link
 from ebt_node.netproto.ssb.muxrpc import END, STREAM, BodyKind, Packet, Request, Run
+from ebt_node.netproto.ssb.muxrpc_socket import MuxrpcSocket
 from ebt_node.netproto.ssb.stream import Stream
 
 CallHandler = Callable[[list[Any]], Awaitable[object]]
@@ -49,11 +49,11 @@ class CallNumbers:
 class Calls:
     """Tables are keyed by the number that our packets carry, the negative of the peer's."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, socket: MuxrpcSocket) -> None:
         self.call_handlers: Mapping[str, CallHandler] = {}
         self.stream_handlers: Mapping[str, StreamHandler] = {}
-        self._link = link
-        self._limits = link.limits
+        self._socket = socket
+        self._limits = socket.limits
         self._last_number = 0
         self._peer_numbers = CallNumbers()
         self._answers: dict[int, asyncio.Future[Run | None]] = {}
@@ -70,14 +70,16 @@ class Calls:
     async def call(self, name: str, args: Sequence[object]) -> Any:
         number = self._request(name, args, "async", BodyKind.JSON)
         run = None
-        if not self._link.closed:
+        if not self._socket.closed:
             self._answers[number] = asyncio.get_running_loop().create_future()
             try:
                 run = await self._answers[number]
             finally:
                 del self._answers[number]
         if run is None:
-            raise self._link.error or NetworkError(f"the connection closed before {name} returned")
+            raise self._socket.error or NetworkError(
+                f"the connection closed before {name} returned"
+            )
         if run.flags & END:
             raise muxrpc.decode_error(name, run.packets[0])
         return muxrpc.decode_result(run.packets[0])
@@ -85,15 +87,15 @@ class Calls:
     def open(self, name: str, args: Sequence[object], kind: str) -> Stream:
         number = self._request(name, args, kind, STREAM | BodyKind.JSON)
         stream = self._add_stream(number, name, readable=kind != "sink")
-        if self._link.closed:
-            stream.finish(self._link.error)
+        if self._socket.closed:
+            stream.finish(self._socket.error)
         return stream
 
     def on_run(self, run: Run) -> None:
         # scuttlego sets the stream flag on every error, also on the answer to a call.
         if run.flags & STREAM and -run.number not in self._answers:
             self._on_stream_packets(run)
-            if self._link.inbox_full:
+            if self._socket.inbox_full:
                 self._release_starts()
         elif run.number < 0:
             answer = self._answers.get(-run.number)
@@ -118,11 +120,11 @@ class Calls:
 
     def _request(self, name: str, args: Sequence[object], kind: str, flags: int) -> int:
         self._last_number += 1
-        self._link.send(self._last_number, flags, [muxrpc.encode_request(name, args, kind)])
+        self._socket.send(self._last_number, flags, [muxrpc.encode_request(name, args, kind)])
         return self._last_number
 
     def _add_stream(self, number: int, name: str, *, readable: bool) -> Stream:
-        stream = Stream(self._link, number, name, readable=readable, on_end=self._streams.pop)
+        stream = Stream(self._socket, number, name, readable=readable, on_end=self._streams.pop)
         self._streams[number] = stream
         return stream
 
@@ -172,16 +174,16 @@ class Calls:
         return "too many calls at once; try again when some have ended" if busy else request
 
     def _refuse(self, number: int, flags: int, reason: str) -> None:
-        self._link.reply(number, flags | END | BodyKind.JSON, muxrpc.encode_error(reason))
+        self._socket.reply(number, flags | END | BodyKind.JSON, muxrpc.encode_error(reason))
 
     def _hold_request(self, task: asyncio.Task[None], body: bytes) -> None:
         cost = HANDLER_BYTES + len(body) + ITEM_BYTES * sum(muxrpc.count_json_items(body))
         task.add_done_callback(partial(self._release_request, len(body), cost))
         self._request_bytes += len(body)
-        self._link.count_served(cost)
+        self._socket.count_served(cost)
 
     def _release_request(self, size: int, cost: int, task: asyncio.Task[None]) -> None:
-        self._link.count_served(-cost)
+        self._socket.count_served(-cost)
         self._request_bytes -= size
         self._call_tasks.discard(task)
         if (stream := self._stream_tasks.pop(task, None)) is not None:
@@ -191,7 +193,7 @@ class Calls:
         await self._wait_for_room()
         try:
             result = muxrpc.encode_result(await self.call_handlers[request.name](request.args))
-            self._link.reply(number, result.kind, result.body)
+            self._socket.reply(number, result.kind, result.body)
         except Exception as error:
             self._refuse(number, 0, _explain(request.name, error))
 
@@ -204,7 +206,7 @@ class Calls:
 
     async def _wait_for_room(self) -> None:
         """No work is started for a peer that is not reading the results."""
-        if not self._link.inbox_full and (turn := self._link.outbox.turn()) is not None:
+        if not self._socket.inbox_full and (turn := self._socket.outbox.turn()) is not None:
             self._held_starts[turn] = None
             try:
                 await turn

@@ -10,7 +10,7 @@ from ebt_node.netproto.ssb import handshake
 from ebt_node.netproto.ssb.address import feed_id
 from ebt_node.netproto.ssb.calls import CallHandler, Calls, StreamHandler
 from ebt_node.netproto.ssb.limits import TransportLimits
-from ebt_node.netproto.ssb.link import Link
+from ebt_node.netproto.ssb.muxrpc_socket import MuxrpcSocket
 from ebt_node.netproto.ssb.stream import Stream
 
 __all__ = ["CallHandler", "Connection", "StreamHandler"]
@@ -35,44 +35,44 @@ class Connection:
         self.remote_id = feed_id(session.remote_key)
         self.remote_host = remote_host
         self.dialled = dialled
-        self._link = Link(transport, session, limits)
-        self._calls = self._link.owner = Calls(self._link)
+        self._socket = MuxrpcSocket(transport, session, limits)
+        self._calls = self._socket.owner = Calls(self._socket)
 
     @property
     def bytes_in(self) -> int:
-        return self._link.bytes_in + (_SERVER_BYTES if self.dialled else _CLIENT_BYTES)
+        return self._socket.bytes_in + (_SERVER_BYTES if self.dialled else _CLIENT_BYTES)
 
     @property
     def bytes_out(self) -> int:
-        return self._link.outbox.written + (_CLIENT_BYTES if self.dialled else _SERVER_BYTES)
+        return self._socket.outbox.written + (_CLIENT_BYTES if self.dialled else _SERVER_BYTES)
 
     @property
     def closed(self) -> bool:
-        return self._link.closed
+        return self._socket.closed
 
     @property
     def error(self) -> NetworkError | None:
         """Why the connection ended; None while it is open, and after a goodbye."""
-        return self._link.error
+        return self._socket.error
 
     @property
     def paused(self) -> bool:
         """We have stopped reading, so silence is not the peer's fault."""
-        return self._link.paused
+        return self._socket.paused
 
     @property
     def queued_bytes(self) -> int:
         """Sent by us, and not yet taken by the kernel."""
-        return self._link.outbox.size
+        return self._socket.outbox.size
 
     def share(self, budget: Budget) -> None:
         """Count what this connection holds with that of others. Call it before `start`."""
-        self._link.budget = budget
+        self._socket.budget = budget
 
     def start(self, calls: Mapping[str, CallHandler], streams: Mapping[str, StreamHandler]) -> None:
         """Serve these dotted names. Each handler runs in a task, cancelled when we close."""
         self._calls.call_handlers, self._calls.stream_handlers = calls, streams
-        self._link.start()
+        self._socket.start()
 
     async def call(self, name: str, *args: object) -> Any:
         """The peer's answer: bytes, text or parsed JSON. Raises RemoteError if it is an error."""
@@ -86,10 +86,10 @@ class Connection:
 
     def close(self, error: NetworkError | None = None) -> None:
         """Send what is queued, and say goodbye. `error` is for our side; the peer is not told."""
-        self._link.close(error)
+        self._socket.close(error)
 
     async def wait_closed(self) -> None:
         """Wait until the socket is released and the handlers have finished."""
-        await self._link.released.wait()
+        await self._socket.released.wait()
         if tasks := self._calls.tasks - {asyncio.current_task()}:
             await asyncio.wait(tasks)

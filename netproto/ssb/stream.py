@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.ssb import muxrpc
-from ebt_node.netproto.ssb.link import Link
 from ebt_node.netproto.ssb.muxrpc import BodyKind, Packet
+from ebt_node.netproto.ssb.muxrpc_socket import MuxrpcSocket
 
 __all__ = ["BodyKind", "Packet", "Stream"]
 
@@ -19,11 +19,17 @@ class Stream:
     """Made by a Connection. `number` is what our packets carry: positive if we opened it."""
 
     def __init__(
-        self, link: Link, number: int, name: str, *, readable: bool, on_end: Callable[[int], object]
+        self,
+        socket: MuxrpcSocket,
+        number: int,
+        name: str,
+        *,
+        readable: bool,
+        on_end: Callable[[int], object],
     ) -> None:
         self.name = name
         self.ended = False
-        self._link = link
+        self._socket = socket
         self._number = number
         self._readable = readable
         self._on_end = on_end
@@ -59,7 +65,7 @@ class Stream:
     def send(self, bodies: Iterable[bytes], kind: BodyKind) -> None:
         """Queue one packet for each body. Follow it with `drain`."""
         if not self.ended:
-            self._link.send(self._number, muxrpc.STREAM | kind, bodies)
+            self._socket.send(self._number, muxrpc.STREAM | kind, bodies)
 
     def send_json(self, value: object) -> None:
         if not self.ended:
@@ -67,11 +73,11 @@ class Stream:
 
     def flush(self) -> None:
         """Send what is queued now, and not after the other tasks of this loop turn."""
-        self._link.outbox.flush()
+        self._socket.outbox.flush()
 
     async def drain(self) -> None:
         """Wait for room in the connection's outbox. Streams get it in the order they asked."""
-        if not self.ended and (turn := self._link.outbox.turn()) is not None:
+        if not self.ended and (turn := self._socket.outbox.turn()) is not None:
             await self._wait(turn)
 
     def end(self, error: str | None = None) -> None:
@@ -92,7 +98,7 @@ class Stream:
         size = sum([len(packet.body) for packet in packets]) + PACKET_OVERHEAD_BYTES * len(packets)
         self._inbox += packets
         self._counted_bytes += size
-        self._link.count_unread(size)
+        self._socket.count_unread(size)
         if self._arrival is not None and not self._arrival.done():
             self._arrival.set_result(None)
 
@@ -120,18 +126,18 @@ class Stream:
                 waiter.set_result(None)
 
     def _send_end(self, body: bytes) -> None:
-        self._link.reply(self._number, _END_FLAGS, body)
+        self._socket.reply(self._number, _END_FLAGS, body)
 
     def _uncount(self) -> None:
         if self._counted_bytes:
-            self._link.count_unread(-self._counted_bytes)
+            self._socket.count_unread(-self._counted_bytes)
             self._counted_bytes = 0
 
     def _count_reader(self, taken: int, kept: int) -> None:
         if not self.ended:
             change = taken + kept - self._taken_bytes - self._kept_bytes
             self._taken_bytes, self._kept_bytes = taken, kept
-            self._link.count_served(change)
+            self._socket.count_served(change)
 
     async def _wait(self, waiter: asyncio.Future[None]) -> None:
         self._waiters.append(waiter)

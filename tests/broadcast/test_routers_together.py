@@ -15,7 +15,7 @@ from ebt_node.broadcast.floodsub import Floodsub
 from ebt_node.broadcast.gossipsub.router import Gossipsub
 from ebt_node.broadcast.gossipsub.settings import VERSIONS, GossipSettings, Scoring
 from ebt_node.broadcast.intake import Verdict
-from ebt_node.broadcast.router import Deliver, Link, Send, Validate
+from ebt_node.broadcast.router import ConnectionInfo, Deliver, Send, Validate
 from ebt_node.errors import InvalidMessageError
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
 from ebt_node.netproto.libp2p.signing import MESSAGE_ID_NAMES, Signer, Verifier, message_id_function
@@ -65,8 +65,10 @@ class Wires:
         protocol = next(offer for offer in offers if offer in known)
         self.pump()
         for node, peer in ((dialler, listener), (listener, dialler)):
-            link = Link(protocol, node == dialler, info=PeerInfo(self.signers[peer].peer_id))
-            self.routers[node].peer_up(peer, link, self.now)
+            connection = ConnectionInfo(
+                protocol, node == dialler, info=PeerInfo(self.signers[peer].peer_id)
+            )
+            self.routers[node].peer_up(peer, connection, self.now)
 
     def publish(self, node, *texts):
         self.routers[node].publish([self.signers[node].sign(TOPIC, t) for t in texts], self.now)
@@ -292,7 +294,9 @@ _frames = st.builds(
 _peers = st.sampled_from(["ann", "bob"])
 _events = st.one_of(
     st.tuples(st.just("receive"), _peers, _frames),
-    st.tuples(st.just("peer_up"), _peers, st.builds(Link, st.sampled_from(VERSIONS["1.2"]))),
+    st.tuples(
+        st.just("peer_up"), _peers, st.builds(ConnectionInfo, st.sampled_from(VERSIONS["1.2"]))
+    ),
     st.tuples(st.just("peer_down"), _peers),
     st.tuples(st.sampled_from(["subscribe", "unsubscribe"]), st.just(TOPIC)),
     st.tuples(st.just("judge"), st.sampled_from(Verdict)),

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.membership.connection_pool import MAX_DIALS_PER_SECOND
 from ebt_node.membership.effects import Dial, Release
-from ebt_node.membership.links import MAX_DIALS_PER_SECOND
 from ebt_node.membership.protocol import MAX_SEEDS, MAX_TOPICS, Membership
 from ebt_node.membership.settings import MembershipSettings
 from ebt_node.membership.timers import Timers

@@ -76,7 +76,7 @@ async def test_each_setting_reaches_its_part_from_the_file(nodes, tmp_path):
     await until(ann, lambda: is_connected(ann, cat))
     parts = parts_of(ann)
     for peer in parts.connections.peers.values():
-        link = peer.connection._link
+        link = peer.connection._socket
         used = {"limits": link.limits, "replication": parts.ledger.ebt._settings}
         for key, default in SETTINGS.items():
             table, name = key.split(".")

@@ -55,7 +55,7 @@ class Visits:
             if rudely:
                 await node.publish_many([post(number) for number in range(3)])
                 for peer in list(parts_of(node).connections.peers.values()):
-                    peer.connection._link.abort(NetworkError("the cable was pulled"))
+                    peer.connection._socket.abort(NetworkError("the cable was pulled"))
             else:
                 await node.caught_up(hub.id)
 

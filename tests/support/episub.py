@@ -154,7 +154,7 @@ class ScriptedRouter(Scripted):
         return [one for effect in self.effects(router.Deliver) for one in effect.messages]
 
     def _up(self, peer):
-        self.node.peer_up(peer, router.Link(Protocol.EPISUB), self.now)
+        self.node.peer_up(peer, router.ConnectionInfo(Protocol.EPISUB), self.now)
 
 
 def swarm(size, seed=1, settle=30, network=None, **settings):

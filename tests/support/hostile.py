@@ -39,7 +39,7 @@ async def play(script, address, scene):
 
 
 def hang_up(connection):
-    connection._link.abort(NetworkError("the script is over"))
+    connection._socket.abort(NetworkError("the script is over"))
 
 
 def _replicate(connection, notes):
@@ -49,8 +49,8 @@ def _replicate(connection, notes):
 
 
 def _stop_reading(connection):
-    connection._link._transport.pause_reading()
-    connection._link._steer_reading = lambda: None
+    connection._socket._transport.pause_reading()
+    connection._socket._steer_reading = lambda: None
 
 
 async def lies_about_its_sequence(connection, scene):
@@ -66,7 +66,7 @@ async def sends_forgeries(connection, scene):
 
 
 async def stalls_in_a_packet(connection, scene):
-    stream, outbox = _replicate(connection, {}), connection._link.outbox
+    stream, outbox = _replicate(connection, {}), connection._socket.outbox
     outbox.write(struct.pack(">BIi", BYTES, MAX_PACKET_BYTES, 1))
     for _ in range(4 * 14):
         if not stream.ended:

@@ -5,7 +5,7 @@ from random import Random
 
 from ebt_node.broadcast.gossipsub.router import Gossipsub
 from ebt_node.broadcast.gossipsub.settings import GossipSettings
-from ebt_node.broadcast.router import Deliver, Link, Send, Validate
+from ebt_node.broadcast.router import ConnectionInfo, Deliver, Send, Validate
 from ebt_node.netproto.pubsub import (
     Control,
     PeerInfo,
@@ -34,9 +34,13 @@ class Stage:
         getattr(self.router, event)(*arguments, self.now)
         self.effects += self.router.take_effects()
 
-    def add(self, *peers, topic=TOPIC, protocol=Protocol.MESHSUB_1_2, **link):
+    def add(self, *peers, topic=TOPIC, protocol=Protocol.MESHSUB_1_2, **connection):
         for peer in peers:
-            self.do("peer_up", peer, Link(protocol, info=PeerInfo(peer.encode()), **link))
+            self.do(
+                "peer_up",
+                peer,
+                ConnectionInfo(protocol, info=PeerInfo(peer.encode()), **connection),
+            )
             if topic:
                 self.do("receive", peer, Rpc([Subscription(topic)]))
 

@@ -40,7 +40,7 @@ async def kill(nodes, victims):
         hub(node).swarm._alarm.stop()
         parts_of(node).connections._closed = True
         for peer in parts_of(node).connections.peers.values():
-            peer.connection._link._transport.abort()
+            peer.connection._socket._transport.abort()
     await asyncio.gather(*map(nodes.stop, victims))
 
 

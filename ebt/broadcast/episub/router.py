@@ -25,10 +25,10 @@ from ebt_node.broadcast.episub.settings import EpisubSettings
 from ebt_node.broadcast.episub.tree import Tree
 from ebt_node.broadcast.intake import Arrival, Verdict
 from ebt_node.broadcast.router import (
+    ConnectionInfo,
     Deliver,
     Dial,
     Hangup,
-    Link,
     Router,
     Send,
     TopicLinks,
@@ -82,7 +82,7 @@ class Episub(Router[Peer, Frame]):
 
     # Events.
 
-    def peer_up(self, peer: Peer, link: Link, now: float) -> None:
+    def peer_up(self, peer: Peer, connection: ConnectionInfo, now: float) -> None:
         self._membership.peer_up(peer, now)
         self._follow_membership(now)
 

@@ -224,11 +224,13 @@ class Mesh(Generic[Peer]):
         # A run from a random start costs far less than a sample, and a Sybil can ask often.
         start = self._random.randrange(len(subscribers) or 1)
         run = subscribers[start:] + subscribers[:start]
-        infos = (self._peers[p].link.info for p in run if p != pruned and self._scores.of(p) >= 0)
+        infos = (
+            self._peers[p].connection.info for p in run if p != pruned and self._scores.of(p) >= 0
+        )
         return list(islice(filter(None, infos), self._settings.peer_exchange))
 
     def _is_outbound(self, peer: Peer) -> bool:
-        return self._peers[peer].link.outbound
+        return self._peers[peer].connection.outbound
 
     def _knows_backoff(self, peer: Peer) -> bool:
-        return self._peers[peer].link.protocol in (Protocol.MESHSUB_1_1, Protocol.MESHSUB_1_2)
+        return self._peers[peer].connection.protocol in (Protocol.MESHSUB_1_1, Protocol.MESHSUB_1_2)

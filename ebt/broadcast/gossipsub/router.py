@@ -14,7 +14,7 @@ from ebt_node.broadcast.gossipsub.mesh import Mesh
 from ebt_node.broadcast.gossipsub.score import Scores
 from ebt_node.broadcast.gossipsub.settings import VERSIONS, GossipSettings
 from ebt_node.broadcast.intake import Arrival, Verdict
-from ebt_node.broadcast.router import Connect, Dial, Link, TopicLinks, is_topic
+from ebt_node.broadcast.router import Connect, ConnectionInfo, Dial, TopicLinks, is_topic
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.pubsub import Control, Protocol, Prune, Rpc, TopicMessage
 from ebt_node.plumtree import Plumtree
@@ -52,10 +52,10 @@ class Gossipsub(Floodsub[Peer]):
         self._next_heartbeat: float | None = None
         self._suggestions_left = MAX_SUGGESTIONS
 
-    def peer_up(self, peer: Peer, link: Link, now: float) -> None:
-        super().peer_up(peer, link, now)
+    def peer_up(self, peer: Peer, connection: ConnectionInfo, now: float) -> None:
+        super().peer_up(peer, connection, now)
         if self._settings.hardened and peer not in self._direct:
-            self._scores.add(peer, link.host, now)
+            self._scores.add(peer, connection.host, now)
 
     def greet(self, peer: Peer) -> None:
         super().greet(peer)
@@ -127,7 +127,7 @@ class Gossipsub(Floodsub[Peer]):
         self._effects += [Dial(peer) for peer in self._direct if peer not in self._peers]
 
     def _is_flooded(self, peer: Peer) -> bool:
-        return peer in self._direct or self._peers[peer].link.protocol is Protocol.FLOODSUB
+        return peer in self._direct or self._peers[peer].connection.protocol is Protocol.FLOODSUB
 
     def _link(self, topic: str, peer: Peer, now: float) -> None:
         if self._is_flooded(peer):
@@ -198,7 +198,7 @@ class Gossipsub(Floodsub[Peer]):
             peers = [
                 peer
                 for peer in self._tree.eager(topic)
-                if peer != sender and self._peers[peer].link.protocol is Protocol.MESHSUB_1_2
+                if peer != sender and self._peers[peer].connection.protocol is Protocol.MESHSUB_1_2
             ]
             self._send(peers, self._outbox.idontwant_frames(ids))
 
@@ -210,7 +210,7 @@ class Gossipsub(Floodsub[Peer]):
     # Control.
 
     def _on_control(self, peer: Peer, control: Control, now: float) -> None:
-        if self._peers[peer].link.protocol is Protocol.FLOODSUB:
+        if self._peers[peer].connection.protocol is Protocol.FLOODSUB:
             return
         if control.ihave:
             self._gossip.on_ihave(peer, control.ihave, now)

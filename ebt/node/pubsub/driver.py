@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from ebt_node.broadcast.intake import Arrival, Verdict
-from ebt_node.broadcast.router import Deliver, Effect, Link, Router, Send, Validate
+from ebt_node.broadcast.router import ConnectionInfo, Deliver, Effect, Router, Send, Validate
 from ebt_node.netproto.pubsub import TopicMessage
 from ebt_node.node.pubsub.pacing import Patience
 from ebt_node.node.pubsub.subscriptions import sender_of
@@ -62,7 +62,7 @@ class Driver(ABC, Generic[Frame]):
         self._alarm = Alarm(self._on_alarm)
         self._alarm.set(router.next_deadline())
 
-    async def serve(self, wire: Wire, link: Link) -> None:
+    async def serve(self, wire: Wire, link: ConnectionInfo) -> None:
         """Run until the wire ends, or a newer one to the same peer takes its place."""
         peer, changed = wire.peer, self._hooks.changed
         if (old := self.wires.get(peer)) is not None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ebt_node.broadcast.router import Link
+from ebt_node.broadcast.router import ConnectionInfo
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto.interfaces import dialable_hosts, is_every_interface
 from ebt_node.netproto.libp2p.dialects import Dialect
@@ -259,7 +259,9 @@ class Libp2pConnections:
             )
             peer.wire = Wire(peer.id, connection.remote_host, reopening, dialect, peer.name)
             ledger.react()
-            link = Link(reopening.protocol, connection.dialled, connection.remote_host, info)
+            link = ConnectionInfo(
+                reopening.protocol, connection.dialled, connection.remote_host, info
+            )
             await self._driver.serve(peer.wire, link)
         if not connection.closed:
             # A peer says its subscriptions once, so only a new connection can start afresh.

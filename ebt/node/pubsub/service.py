@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ebt_node.broadcast.intake import Verdict
-from ebt_node.broadcast.router import Link, check_message
+from ebt_node.broadcast.router import ConnectionInfo, check_message
 from ebt_node.errors import InvalidMessageError, NetworkError, StorageError
 from ebt_node.netproto.episub.frames import Contact
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
@@ -205,7 +205,7 @@ class Hub:
         drivers = [self.rpc] if is_direct else self.drivers[::-1]
         return [protocol for driver in drivers for protocol in driver.router.protocols]
 
-    def _serve(self, wire: Wire, link: Link) -> None:
+    def _serve(self, wire: Wire, link: ConnectionInfo) -> None:
         """In a task of ours, so that what a peer sent just before it left is still read."""
         if self._closed:
             wire.channel.close()

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ebt_node.broadcast.router import Link
+from ebt_node.broadcast.router import ConnectionInfo
 from ebt_node.errors import NetworkError, RemoteError
 from ebt_node.netproto.libp2p.keys import peer_id_from_ed25519
 from ebt_node.netproto.pubsub import PeerInfo, Protocol
@@ -31,7 +31,7 @@ class SsbTopics:
         connections: Connections,
         hearsay: Hearsay,
         protocols: Callable[[str], Awaitable[Sequence[Protocol]]],
-        serve: Callable[[Wire, Link], object],
+        serve: Callable[[Wire, ConnectionInfo], object],
     ) -> None:
         self._connections = connections
         self._hearsay = hearsay
@@ -88,7 +88,7 @@ class SsbTopics:
         record = None if address is None else address.encode()
         info = PeerInfo(peer_id_from_ed25519(connection.remote_key), record)
         wire = Wire(peer.id, host, SsbChannel(connection, stream, heard))
-        self._serve(wire, Link(protocol, connection.dialled, host, info))
+        self._serve(wire, ConnectionInfo(protocol, connection.dialled, host, info))
 
     def _address(self) -> str | None:
         address = self._connections.swarm_address

@@ -182,7 +182,7 @@ async def test_the_limit_on_an_identify_answer():
 async def test_a_damaged_record_ends_the_connection_with_the_cause(caplog):
     async with pair() as (ann, bob):
         _, reading = await channels(ann, bob)
-        ann._link._transport.write(b"\x00\x20" + bytes(32))
+        ann._socket._transport.write(b"\x00\x20" + bytes(32))
         with pytest.raises(ProtocolError, match="damaged or forged"):
             await reading.receive()
     assert "damaged or forged" in caplog.text

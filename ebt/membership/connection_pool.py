@@ -21,7 +21,7 @@ PING_ATTEMPTS = 2
 
 
 @dataclass(slots=True)
-class Link:
+class ConnectionState:
     # Where the peer can be dialled, by its own word once it has spoken.
     address: str | None
     # Whether it is ours to release: we dialled it, or claimed it.
@@ -44,7 +44,7 @@ class _Dialling:
     measure: bool = False
 
 
-class Links:
+class ConnectionPool:
     def __init__(self, me: Contact, settings: MembershipSettings, random: Random) -> None:
         self.me = me
         self.settings = settings
@@ -52,7 +52,7 @@ class Links:
         # The time of the event being handled, and its effects so far.
         self.now = 0.0
         self.effects: list[Effect] = []
-        self.up: dict[Peer, Link] = {}
+        self.up: dict[Peer, ConnectionState] = {}
         self.timers: Timers[Peer] = Timers()
         self._dialling: dict[Peer, _Dialling] = {}
         self._dials_left = 0
@@ -62,21 +62,23 @@ class Links:
         return Contact(peer, self.up[peer].address)
 
     def subscribers(self, topic: str) -> list[Peer]:
-        return [peer for peer, link in self.up.items() if topic in link.topics]
+        return [peer for peer, connection in self.up.items() if topic in connection.topics]
 
     def claim(self, peer: Peer) -> bool:
-        link = self.up.get(peer)
-        if link is None or not (link.holds or self.now < link.used_at + self.settings.timeout):
+        connection = self.up.get(peer)
+        if connection is None or not (
+            connection.holds or self.now < connection.used_at + self.settings.timeout
+        ):
             return False
-        link.owned = True
+        connection.owned = True
         self._check_after(peer, self.now)
         return True
 
     def send(self, peer: Peer, frame: MembershipFrame) -> None:
         """Send a frame if the peer is connected."""
-        link = self.up.get(peer)
-        if link is not None:
-            link.used_at = self.now
+        connection = self.up.get(peer)
+        if connection is not None:
+            connection.used_at = self.now
             self.effects.append(Send(peer, frame))
 
     def tell_all(self, frame: MembershipFrame) -> None:
@@ -110,28 +112,28 @@ class Links:
 
     def measure(self, contact: Contact) -> bool:
         """Take a round trip, dialling first if need be. False if the peer is out of reach."""
-        link = self.up.get(contact.peer)
-        if link is None:
+        connection = self.up.get(contact.peer)
+        if connection is None:
             if not self.connect(contact):
                 return False
             self._dialling[contact.peer].measure = True
-        elif not link.pings:
-            self._ping(contact.peer, link)
+        elif not connection.pings:
+            self._ping(contact.peer, connection)
         return True
 
     def keep_alive(self, peer: Peer) -> None:
         """Ping a connected peer, unless it has spoken lately."""
-        link = self.up[peer]
-        if not link.pings and self.now - link.heard_at > self.settings.max_interval / 2:
-            self._ping(peer, link)
+        connection = self.up[peer]
+        if not connection.pings and self.now - connection.heard_at > self.settings.max_interval / 2:
+            self._ping(peer, connection)
 
-    def ponged(self, peer: Peer, link: Link, nonce: int) -> float | None:
+    def ponged(self, peer: Peer, connection: ConnectionState, nonce: int) -> float | None:
         """The round trip that a PONG completes, if it answers a ping of ours."""
-        sent_at = link.pings.get(nonce)
+        sent_at = connection.pings.get(nonce)
         if sent_at is None:
             return None
-        link.pings.clear()
-        if link.holds or not link.owned:
+        connection.pings.clear()
+        if connection.holds or not connection.owned:
             self.timers.cancel(peer)
         return self.now - sent_at
 
@@ -139,17 +141,19 @@ class Links:
         self.up[peer].holds += 1
 
     def let_go(self, peer: Peer) -> None:
-        link = self.up.get(peer)
-        if link is not None:
-            link.holds -= 1
-            link.used_at = self.now
-            if link.owned:
+        connection = self.up.get(peer)
+        if connection is not None:
+            connection.holds -= 1
+            connection.used_at = self.now
+            if connection.owned:
                 self._check_after(peer, self.now)
 
     def opened(self, peer: Peer, greeting: MembershipFrame) -> None:
         dialling = self._dialling.pop(peer, None)
         address = dialling.address if dialling else None
-        link = self.up[peer] = Link(address, owned=dialling is not None, used_at=self.now)
+        connection = self.up[peer] = ConnectionState(
+            address, owned=dialling is not None, used_at=self.now
+        )
         self.timers.cancel(peer)
         self.send(peer, greeting)
         if dialling is not None:
@@ -157,13 +161,13 @@ class Links:
             for frame in dialling.waiting:
                 self.send(peer, frame)
             if dialling.measure:
-                self._ping(peer, link)
+                self._ping(peer, connection)
 
-    def closed(self, peer: Peer) -> Link | None:
-        link = self.up.pop(peer, None)
-        if link is not None:
+    def closed(self, peer: Peer) -> ConnectionState | None:
+        connection = self.up.pop(peer, None)
+        if connection is not None:
             self.timers.cancel(peer)
-        return link
+        return connection
 
     def abandon_dial(self, peer: Peer) -> bool:
         """True if the peer was being dialled."""
@@ -175,21 +179,21 @@ class Links:
     def expire(self) -> Iterator[Peer]:
         """Release idle connections. Yields the peers that did not answer a dial or pings."""
         for peer in self.timers.due(self.now):
-            link = self.up.get(peer)
-            if link is None:
+            connection = self.up.get(peer)
+            if connection is None:
                 del self._dialling[peer]
                 self.effects.append(Release(peer))
                 yield peer
-            elif not link.pings:
-                self._release_if_idle(peer, link)
-            elif self.now < (last := max(link.pings.values())) + self.settings.timeout:
+            elif not connection.pings:
+                self._release_if_idle(peer, connection)
+            elif self.now < (last := max(connection.pings.values())) + self.settings.timeout:
                 self._check_after(peer, last)
-            elif len(link.pings) < PING_ATTEMPTS:
-                self._ping(peer, link)
+            elif len(connection.pings) < PING_ATTEMPTS:
+                self._ping(peer, connection)
             else:
-                link.pings.clear()
-                link.topics.clear()
-                link.silent = True
+                connection.pings.clear()
+                connection.topics.clear()
+                connection.silent = True
                 self._check_after(peer, self.now)
                 yield peer
 
@@ -201,19 +205,19 @@ class Links:
         self._dials_left -= 1
         return True
 
-    def _release_if_idle(self, peer: Peer, link: Link) -> None:
-        if link.holds or not link.owned:
+    def _release_if_idle(self, peer: Peer, connection: ConnectionState) -> None:
+        if connection.holds or not connection.owned:
             return
-        if self.now < link.used_at + self.settings.timeout:
-            self._check_after(peer, link.used_at)
+        if self.now < connection.used_at + self.settings.timeout:
+            self._check_after(peer, connection.used_at)
         else:
-            link.owned = False
+            connection.owned = False
             self.effects.append(Release(peer))
 
-    def _ping(self, peer: Peer, link: Link) -> None:
+    def _ping(self, peer: Peer, connection: ConnectionState) -> None:
         # A nonce that cannot be guessed, so that no peer can answer early and seem near.
         nonce = self.random.getrandbits(32)
-        link.pings[nonce] = self.now
+        connection.pings[nonce] = self.now
         self.send(peer, Ping(nonce))
         self._check_after(peer, self.now)
 

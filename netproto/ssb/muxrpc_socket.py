@@ -16,7 +16,7 @@ from ebt_node.netproto.ssb.outbox import Outbox
 _CHECKS_PER_LIMIT = 4  # A time limit is noticed at most a quarter late.
 
 
-class LinkOwner(Protocol):
+class PacketHandler(Protocol):
     def on_run(self, run: muxrpc.Run) -> None: ...
 
     def on_inbox_stuck(self) -> None: ...
@@ -24,10 +24,10 @@ class LinkOwner(Protocol):
     def on_close(self, error: NetworkError | None) -> None: ...
 
 
-class Link(asyncio.Protocol):
+class MuxrpcSocket(asyncio.Protocol):
     """Takes over a transport. It reads nothing before `start`."""
 
-    owner: LinkOwner
+    owner: PacketHandler
 
     def __init__(
         self, transport: asyncio.Transport, session: Session, limits: TransportLimits

@@ -15,7 +15,7 @@ _CHECKS_PER_LIMIT = 4
 _log = logging.getLogger(__name__)
 
 
-class Link(asyncio.Protocol):
+class YamuxSocket(asyncio.Protocol):
     """Takes over a transport. It reads nothing before `start`, and never stops reading after it:
     each stream's window is what holds a fast peer back."""
 
