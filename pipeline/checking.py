@@ -41,7 +41,7 @@ def message_row(record: Record) -> Row:
         milliseconds, text, block = float(found[1]) if found else -1, body, None
     else:
         milliseconds, text, block = logs.timestamp_of(body), None, body
-    edge = contact_edge(content) if content and content["type"] == "contact" else None
+    edge = content and contact_edge(content)
     return (
         feed,
         author,

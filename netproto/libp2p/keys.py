@@ -10,6 +10,7 @@ import base58
 from nacl.bindings import crypto_sign_open
 from nacl.exceptions import BadSignatureError
 
+from ebt_node import pasted
 from ebt_node.errors import InvalidInputError, ProtocolError
 from ebt_node.netproto.libp2p.protobuf import Fields, bytes_field, varint_field
 from ebt_node.netproto.ssb.address import feed_id
@@ -130,7 +131,7 @@ def resembles_peer_id(text: object) -> bool:
 def parse_peer_id(text: str) -> bytes:
     """Read base58 (`12D3KooW…`, `16Uiu2…`, `Qm…`), or a CID in base32 or base36."""
     try:
-        peer_id = _decode_peer_id(text.strip()) if len(text) <= MAX_PEER_ID_CHARS else b""
+        peer_id = _decode_peer_id(pasted.unwrap(text)) if len(text) <= MAX_PEER_ID_CHARS else b""
     except ValueError:
         peer_id = b""
     if not is_peer_id(peer_id):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Self
 
+from ebt_node import pasted
 from ebt_node.errors import InvalidInputError, ProtocolError
 from ebt_node.netproto.libp2p.keys import format_peer_id, is_peer_id, parse_peer_id
 from ebt_node.netproto.libp2p.protobuf import decode_varint, encode_varint, prefixed
@@ -19,7 +20,6 @@ _TCP = encode_varint(6)
 _P2P = encode_varint(421)
 _HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
 _PORT = re.compile(r"[0-9]{1,5}")
-_PASTED_WITH = " \t\r\n\ufeff\u00a0\u200b\"'`<>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class Multiaddr:
         try:
             if len(text) > MAX_MULTIADDR_CHARS:
                 raise ValueError(f"it is longer than {MAX_MULTIADDR_CHARS} characters")
-            return cls._from_parts(text.strip(_PASTED_WITH).strip("/").split("/"))
+            return cls._from_parts(pasted.unwrap(text).strip("/").split("/"))
         except ValueError as error:
             raise InvalidInputError(
                 f"{text[:100]!r} is not a usable multiaddr: {error}; "
@@ -109,7 +109,7 @@ class Multiaddr:
 
 def is_multiaddr(text: object) -> bool:
     """Whether this is meant as one. It may yet fail to parse."""
-    return isinstance(text, str) and text.lstrip(_PASTED_WITH).startswith("/")
+    return isinstance(text, str) and pasted.unwrap(text).startswith("/")
 
 
 def _checked_host(kind: str, host: str) -> str:

@@ -5,6 +5,7 @@ import ipaddress
 import re
 from dataclasses import dataclass, field
 
+from ebt_node import pasted
 from ebt_node.errors import InvalidInputError
 
 MAIN_NETWORK = base64.b64decode("1KHLiKZvAvjbY1ziZEHMXawbCEIM6qwjCDm3VYRan/s=")
@@ -14,7 +15,6 @@ MAX_HOST_CHARS = 253
 MAX_PORT = 65535
 NO_TOR = "an onion address needs Tor, which this node does not use; ask for another address"
 
-_WRAPPING = " \t\r\n\u00a0\u200b\ufeff\"'`<>\u2018\u2019\u201c\u201d"
 _KEY = re.compile(r"[A-Za-z0-9+/]{43}=")
 _HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?")
 _OLD_FORM = re.compile(r"(?P<place>[^@~]*):@(?P<key>[^.]*)\.ed25519(~(?P<seed>.*))?")
@@ -85,7 +85,7 @@ def _unwrap(text: object, what: str) -> str:
         raise InvalidInputError(f"the {what} must be text, not {type(text).__name__}")
     if len(text) > MAX_ADDRESS_CHARS:
         raise InvalidInputError(f"the {what} is longer than {MAX_ADDRESS_CHARS} characters")
-    return text.strip(_WRAPPING)
+    return pasted.unwrap(text)
 
 
 def _parse_net(text: str) -> Address:

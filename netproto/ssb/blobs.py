@@ -5,8 +5,8 @@ from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
+from ebt_node import pasted
 from ebt_node.errors import InvalidInputError, RemoteError
 
 HAS, SIZE, GET, GET_SLICE = "blobs.has", "blobs.size", "blobs.get", "blobs.getSlice"
@@ -49,15 +49,14 @@ def digest_of(value: object) -> bytes | None:
 def parse_blob_id(text: object) -> bytes:
     """The hash in a blob id or `ssb:blob/classic/` URI, as a person pasted it."""
     if isinstance(text, str):
-        text = text.strip(" \t\r\n\"'`‘’“”\u00a0\u200b\ufeff")
+        text = pasted.unwrap(text)
         if "?unbox=" in text:
             raise InvalidInputError(
                 "that blob is encrypted, and this node cannot decrypt it;"
                 " give the id without ?unbox=… to get it as it is"
             )
         if match := _URI.fullmatch(text):
-            digits = unquote(match[1]).replace("-", "+").replace("_", "/")
-            text = f"&{digits.removesuffix('=')}=.sha256"
+            text = f"&{pasted.base64_in_uri(match[1])}.sha256"
     digest = digest_of(text)
     if digest is None:
         raise InvalidInputError(

@@ -4,8 +4,8 @@ import re
 import reprlib
 from binascii import a2b_base64, b2a_base64
 from typing import TypeGuard
-from urllib.parse import unquote
 
+from ebt_node import pasted
 from ebt_node.errors import InvalidInputError
 
 FEED_ID_LENGTH = 53
@@ -25,7 +25,6 @@ _OTHER_SUFFIXES = re.compile(r"cloaked|.+-v[0-9]+")
 # A link to something private carries the key that decrypts it, which is no part of the id.
 _QUERY = re.compile(r"\?.*")
 _NOT_IN_NAMES = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_PASTED_WITH = " \t\r\n\"'`‘’“”\u00a0\u200b\ufeff"
 
 _short = reprlib.Repr()
 _short.maxstring = 80
@@ -126,10 +125,9 @@ def _name_fault(name: object) -> str | None:
 def _tidy(text: object, uri: re.Pattern[str], template: str) -> object:
     if not isinstance(text, str):
         return text
-    text = _QUERY.sub("", text.strip(_PASTED_WITH))
+    text = _QUERY.sub("", pasted.unwrap(text))
     if match := uri.fullmatch(text):
-        digits = unquote(match[1]).replace("-", "+").replace("_", "/")
-        return template.format(digits.removesuffix("=") + "=")
+        return template.format(pasted.base64_in_uri(match[1]))
     return text
 
 

@@ -17,6 +17,7 @@ URL_SAFE = base64.urlsafe_b64encode(KEY).decode()
         FEED,
         f' "{FEED}"\r\n',
         f"“{FEED}”",
+        f"<{FEED}>",
         f"\ufeff'{FEED}'\u00a0",
         f"ssb:feed/classic/{URL_SAFE}",
         f"ssb:feed/classic/{URL_SAFE[:-1]}",

@@ -1,0 +1,15 @@
+"""Cleans up an id or an address that a person has copied from a chat, a document or a shell."""
+
+from urllib.parse import unquote
+
+# White space, invisible characters, and each kind of quote or bracket that such text arrives in.
+_WRAPPING = " \t\r\n\u00a0\u200b\ufeff\"'`<>‘’“”"
+
+
+def unwrap(text: str) -> str:
+    return text.strip(_WRAPPING)
+
+
+def base64_in_uri(digits: str) -> str:
+    """The padded base64 of 32 bytes, which an `ssb:` URI may escape or write in its URL form."""
+    return unquote(digits).replace("-", "+").replace("_", "/").removesuffix("=") + "="
