@@ -95,9 +95,9 @@ def ingest(job: "Job", sources: tuple[Path, ...]) -> None:
 @_job
 def stream(job: "Job", folder: Path, once: bool) -> None:
     """Keep the lake level with a node, until SIGINT or SIGTERM."""
-    from ebt_node.pipeline import stores, streaming
+    from ebt_node.pipeline import store_reader, streaming
 
-    stores.store_at(folder)
+    store_reader.store_at(folder)
     totals = Counter(dict.fromkeys(("read", "added", "duplicates", "rejected"), 0))
     stopping = Event()
 
@@ -133,13 +133,13 @@ def stream(job: "Job", folder: Path, once: bool) -> None:
 @_job
 def graph(job: "Job", roots: tuple[str, ...], hops: int) -> None:
     """Write the follow and block edges, and the hop distances from FEED."""
-    from ebt_node.pipeline import following
+    from ebt_node.pipeline import follow_graph
     from ebt_node.pipeline.lake import Lake
 
     feeds = [_feed(root, job.app.home.path) for root in roots]
     lake = Lake.existing(job.lake)
     with job.spark() as spark:
-        counts = following.graph(spark, job.lake, feeds, hops).counts
+        counts = follow_graph.graph(spark, job.lake, feeds, hops).counts
     job.show(counts)
     job.app.out.say(f"The tables `edges` and `hops` are in {lake.path}.")
 
@@ -172,7 +172,7 @@ def load(job: "Job", folder: Path, roots: tuple[str, ...], hops: int, trust_lake
     """Fill a node, which is made if need be, with the lake's unbroken chains."""
     from ebt_node.cli.app import App
     from ebt_node.cli.pipeline_job import load_through
-    from ebt_node.pipeline import loading, stores
+    from ebt_node.pipeline import loading, store_reader
     from ebt_node.pipeline.lake import Lake
     from ebt_node.storage.files.home import Home
 
@@ -183,7 +183,7 @@ def load(job: "Job", folder: Path, roots: tuple[str, ...], hops: int, trust_lake
     lake, node = Lake.existing(job.lake), App(Home.at(folder), job.app.out, {})
     with closing(node), job.spark() as spark:
         if node.is_served():
-            chosen = loading.choose(spark, lake, stores.holdings_of(node.home), feeds, hops)
+            chosen = loading.choose(spark, lake, store_reader.holdings_of(node.home), feeds, hops)
             done = load_through(node, lake, chosen)
         else:
             done = loading.load(spark, job.lake, folder, feeds, hops, trust_lake=trust_lake)

@@ -11,7 +11,7 @@ from ebt_node.pipeline.requirements import require_packages
 
 if TYPE_CHECKING:
     from ebt_node.pipeline.datasource import register as register
-    from ebt_node.pipeline.following import graph as graph
+    from ebt_node.pipeline.follow_graph import graph as graph
     from ebt_node.pipeline.ingesting import ingest as ingest
     from ebt_node.pipeline.lake import clean as clean
     from ebt_node.pipeline.lake import compact as compact
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "clean": "lake",
     "compact": "lake",
-    "graph": "following",
+    "graph": "follow_graph",
     "ingest": "ingesting",
     "load": "loading",
     "read_table": "lake",

@@ -23,9 +23,9 @@ from pyspark.sql.streaming.datasource import ReadLimit, ReadMaxRows, SupportsTri
 from pyspark.sql.types import StructType
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.pipeline import stores
-from ebt_node.pipeline.checking import message_row
+from ebt_node.pipeline import store_reader
 from ebt_node.pipeline.schemas import MESSAGES, NUMBER, TIME, Row, batches, extended, for_spark
+from ebt_node.pipeline.validation import message_row
 from ebt_node.storage.db import database, reading
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.storage.formats.registry import format_of
@@ -70,7 +70,7 @@ class EbtDataSource(DataSource):
         if feed is not None and not ids.is_feed_key(feed):
             feed = ids.parse_feed_id(feed)
         first, last = self._number("from", 1), self._number("to", MAX_SEQUENCE)
-        return _Selection(stores.store_at(self.options["path"]), feed, first, last)
+        return _Selection(store_reader.store_at(self.options["path"]), feed, first, last)
 
     def _number(self, option: str, default: int) -> int:
         text = self.options.get(option, str(default))
@@ -89,11 +89,11 @@ class _Selection:
     last: int
 
     def arrived(self, after: int, up_to: int) -> Iterator[pa.RecordBatch]:
-        with stores.opened(self.store) as db:
+        with store_reader.opened(self.store) as db:
             yield from self._batches(reading.arrivals(db, after, up_to))
 
     def of_feed(self, feed: str, up_to: int) -> Iterator[pa.RecordBatch]:
-        with stores.opened(self.store) as db:
+        with store_reader.opened(self.store) as db:
             held = reading.in_order(db, feed, self.first)
             yield from self._batches(
                 takewhile(lambda one: one.first <= self.last and one.arrival <= up_to, held)
@@ -112,7 +112,7 @@ class _BatchReader(DataSourceReader):
         self._selection = selection
 
     def partitions(self) -> list[InputPartition]:
-        with stores.opened(self._selection.store) as db:
+        with store_reader.opened(self._selection.store) as db:
             top = reading.last_arrival(db)
         return [InputPartition((0, top))] if self._selection.feed else _partitions(0, top)
 
@@ -129,9 +129,9 @@ class _StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._batch_rows = batch_rows
         self._stop_at = MAX_SEQUENCE
 
-    def initialOffset(self) -> stores.Cursor:  # noqa: N802
+    def initialOffset(self) -> store_reader.Cursor:  # noqa: N802
         with self._snapshot() as db:
-            return stores.cursor_at(db, 0)
+            return store_reader.cursor_at(db, 0)
 
     def getDefaultReadLimit(self) -> ReadLimit:  # noqa: N802
         return ReadMaxRows(self._batch_rows)
@@ -140,17 +140,19 @@ class _StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         with self._snapshot() as db:
             self._stop_at = reading.last_arrival(db)
 
-    def latestOffset(self, start: stores.Cursor, limit: ReadLimit) -> stores.Cursor:  # noqa: N802
+    def latestOffset(self, start: store_reader.Cursor, limit: ReadLimit) -> store_reader.Cursor:  # noqa: N802
         with self._snapshot() as db:
-            stores.check_cursor(db, start)
+            store_reader.check_cursor(db, start)
             end = min(reading.last_arrival(db), self._stop_at)
             if isinstance(limit, ReadMaxRows) and start["arrival"] + limit.max_rows < end:
-                end = stores.sealed_from(db, start["arrival"] + limit.max_rows, end)
-            return start if end <= start["arrival"] else stores.cursor_at(db, end)
+                end = store_reader.sealed_from(db, start["arrival"] + limit.max_rows, end)
+            return start if end <= start["arrival"] else store_reader.cursor_at(db, end)
 
-    def partitions(self, start: stores.Cursor, end: stores.Cursor) -> list[InputPartition]:
+    def partitions(
+        self, start: store_reader.Cursor, end: store_reader.Cursor
+    ) -> list[InputPartition]:
         with self._snapshot() as db:
-            stores.check_cursor(db, end)  # After a crash, Spark repeats a batch unasked.
+            store_reader.check_cursor(db, end)  # After a crash, Spark repeats a batch unasked.
         return _partitions(start["arrival"], end["arrival"])
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
@@ -158,12 +160,12 @@ class _StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
 
     @contextmanager
     def _snapshot(self) -> Iterator[Connection]:
-        with stores.opened(self._selection.store) as db, database.snapshot(db):
+        with store_reader.opened(self._selection.store) as db, database.snapshot(db):
             yield db
 
 
 def _partitions(after: int, up_to: int) -> list[InputPartition]:
-    return [InputPartition(span) for span in stores.ranges(after, up_to) or [(after, after)]]
+    return [InputPartition(span) for span in store_reader.ranges(after, up_to) or [(after, after)]]
 
 
 def _row(stored: reading.Stored) -> Row:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
-from ebt_node.pipeline import chains, checking, seals, sources
+from ebt_node.pipeline import block_signatures, chains, sources, validation
 from ebt_node.pipeline.lake import Commit, Lake, Location, read_files, row_count, write_files
 from ebt_node.pipeline.parquet import map_to_files
 from ebt_node.pipeline.schemas import (
@@ -131,7 +131,7 @@ def _unread(records: DataFrame) -> dict[str, str]:
 
 def _unknown(lake: Lake, records: DataFrame, count: int) -> DataFrame:
     """The texts that the lake lacks, copies side by side. Never by id: a forgery can share one."""
-    tasks = task_count(records.sparkSession, count, *checking.TASK_RECORDS)
+    tasks = task_count(records.sparkSession, count, *validation.TASK_RECORDS)
     lacked = _not_in(lake, "messages", records, "hash").select("feed", "sequence", "hash", "body")
     stretch = fn.floor(fn.col("sequence") / STRETCH)
     stretches = lacked.withColumn("stretch", stretch).repartition(tasks, "feed", "stretch")
@@ -145,17 +145,17 @@ def _unknown(lake: Lake, records: DataFrame, count: int) -> DataFrame:
 def _verify(lake: Lake, records: DataFrame, work: Path) -> _Verdicts:
     spark = records.sparkSession
     # Valid rows go straight into files that the table can take: `cause` is null throughout them.
-    files = map_to_files(records, checking.check_records, work / "checked", by="verdict")
+    files = map_to_files(records, validation.check_records, work / "checked", by="verdict")
     valid, unsealed, invalid = (
         [file for file in files if file.parent.name == verdict]
-        for verdict in (checking.VALID, checking.UNSEALED, checking.INVALID)
+        for verdict in (validation.VALID, validation.UNSEALED, validation.INVALID)
     )
     if not unsealed and not invalid:
         return _Verdicts(valid, None)
     failed = read_files(spark, invalid, extended(MESSAGES, cause=TEXT)).select("hash", "cause")
     if unsealed:
         everything = read_files(spark, lake.files("messages") + valid + unsealed, MESSAGES)
-        covered = seals.covered(everything.where("log IS NOT NULL")).localCheckpoint()
+        covered = block_signatures.covered(everything.where("log IS NOT NULL")).localCheckpoint()
         doubtful = read_files(spark, unsealed, MESSAGES)
         vouched = doubtful.join(covered, "id", "left_semi").select(*MESSAGES.names)
         valid += write_files(vouched, work / "vouched")

@@ -8,7 +8,7 @@ from pathlib import Path
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
-from ebt_node.pipeline import chains, checking, filling, following, stores
+from ebt_node.pipeline import chains, follow_graph, store_reader, store_writer, validation
 from ebt_node.pipeline.lake import Lake, Location, write_files
 from ebt_node.pipeline.paths import local_path
 from ebt_node.pipeline.schemas import BODY, NUMBER, TEXT, columns, for_spark, small_frame
@@ -35,23 +35,27 @@ def load(
     lake: Location,
     home: Location,
     roots: str | Iterable[str] | None = None,
-    hops: int = following.DEFAULT_HOPS,
+    hops: int = follow_graph.DEFAULT_HOPS,
     *,
     trust_lake: bool = False,
 ) -> Loaded:
     """Add the lake's unbroken chains to a home, or only those within `hops` of `roots`."""
     opened, target = Lake.existing(lake), Home.at(local_path(home))
-    feeds = None if roots is None else following.checked_roots(roots, hops)
-    filling.prepare(target)
-    held = stores.holdings_of(target)
+    feeds = None if roots is None else follow_graph.checked_roots(roots, hops)
+    store_writer.prepare(target)
+    held = store_reader.holdings_of(target)
     chosen = choose(spark, opened, held, feeds, hops)
     with opened.workspace() as work:
-        filled = filling.fill(target, _write_in_order(chosen, held.heads, trust_lake, work))
+        filled = store_writer.fill(target, _write_in_order(chosen, held.heads, trust_lake, work))
     return Loaded({"feeds": filled.feeds, "messages": filled.messages}, chosen, filled.refused)
 
 
 def choose(
-    spark: SparkSession, lake: Lake, held: stores.Holdings, roots: Sequence[str] | None, hops: int
+    spark: SparkSession,
+    lake: Lake,
+    held: store_reader.Holdings,
+    roots: Sequence[str] | None,
+    hops: int,
 ) -> DataFrame:
     _log.info("Choosing unbroken chains")
     unbroken = chains.unbroken(lake.read(spark, "messages"))
@@ -59,14 +63,16 @@ def choose(
     chosen = chosen.select(*unbroken.columns)
     if roots is None:
         return chosen
-    near = following.reachable(following.hop_distances(following.edges_in(chosen), roots, hops))
+    near = follow_graph.reachable(
+        follow_graph.hop_distances(follow_graph.edges_in(chosen), roots, hops)
+    )
     return chosen.join(near.selectExpr("feed AS author"), "author", "left_semi")
 
 
-def _blocked(unbroken: DataFrame, held: stores.Holdings) -> DataFrame:
+def _blocked(unbroken: DataFrame, held: store_reader.Holdings) -> DataFrame:
     """Those that the home blocks, and those that it will once it has the rest of its own feed."""
     unseen = (unbroken.feed == held.owner) & (unbroken.sequence > held.heads.get(held.owner, 0))
-    coming = following.edges_in(unbroken.where(unseen)).where("state = 'block'").collect()
+    coming = follow_graph.edges_in(unbroken.where(unseen)).where("state = 'block'").collect()
     authors = {*held.blocked, *(edge.contact for edge in coming)} - {held.owner}
     return small_frame(unbroken.sparkSession, zip(authors), columns(author=TEXT))
 
@@ -77,26 +83,26 @@ def write_archive(
     """For a running node, which takes messages only by import, and verifies them itself."""
     files = _write_in_order(chosen, heads, trust_lake=True, work=archive.parent)
     with archive.open("wb") as file:
-        for run in filling.runs_in(files, refused):
+        for run in store_writer.runs_in(files, refused):
             file.writelines(archive_line(record.feed, record.body, 0) for record in run)
 
 
 def _write_in_order(
     chosen: DataFrame, heads: Mapping[str, int], trust_lake: bool, work: Path
 ) -> list[Path]:
-    """The columns that `filling` reads. A range of a long feed is a task like any other."""
+    """The columns that `store_writer` reads. A range of a long feed is a task like any other."""
     _log.info("Sorting messages" if trust_lake else "Sorting and verifying messages")
     spark = chosen.sparkSession
     held = small_frame(spark, heads.items(), columns(feed=TEXT, head=NUMBER))
     # The record at the home's head goes too: it shows whether the two hold the same history.
     wanted = chosen.join(held, "feed", "left").where("head IS NULL OR last_sequence >= head")
-    tasks = task_count(spark, wanted.count(), *checking.TASK_RECORDS)
+    tasks = task_count(spark, wanted.count(), *validation.TASK_RECORDS)
     rows = wanted.selectExpr(*_LINK, BODY).repartitionByRange(tasks, "feed", "sequence")
     rows = rows.sortWithinPartitions("feed", "sequence")
     if trust_lake:
         rows = rows.selectExpr("*", "CAST(NULL AS STRING) AS cause")
     else:
         bodies = rows.select("feed", "sequence", "body")
-        checked = bodies.mapInArrow(checking.check_records, for_spark(checking.CHECKED))
+        checked = bodies.mapInArrow(validation.check_records, for_spark(validation.CHECKED))
         rows = checked.selectExpr(*_LINK, BODY, "cause")
     return write_files(rows, work / "sorted", scratch=True)

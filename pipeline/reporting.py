@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
-from ebt_node.pipeline import chains, coverage, following, report_page
+from ebt_node.pipeline import chains, coverage, follow_graph, report_page
 from ebt_node.pipeline.lake import Lake, Location
 from ebt_node.storage.db.indexes import MAX_NAME_CHARACTERS
 from ebt_node.storage.keys.ids import FEED_ID_LENGTH
@@ -47,7 +47,7 @@ def report(spark: SparkSession, lake: Location, output: Location | None = None) 
         opened.read(spark, name) for name in ("messages", "rejected", "sightings")
     )
     found = chains.faults(messages)
-    edges = following.edges_in(chains.unbroken(messages, found)).localCheckpoint()
+    edges = follow_graph.edges_in(chains.unbroken(messages, found)).localCheckpoint()
     feeds = messages.groupBy("feed").agg(
         fn.count("*").alias("messages"),
         fn.sum("size").alias("bytes"),

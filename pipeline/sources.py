@@ -14,7 +14,7 @@ from typing import IO, NamedTuple, cast
 import pyarrow as pa
 
 from ebt_node.errors import EbtError, InvalidInputError, InvalidMessageError
-from ebt_node.pipeline import stores
+from ebt_node.pipeline import store_reader
 from ebt_node.pipeline.paths import local_path
 from ebt_node.pipeline.schemas import (
     BYTES,
@@ -144,7 +144,7 @@ def _is_side_file(path: Path) -> bool:
     """SQLite reads these itself, with their store."""
     side = _SIDE_FILE.fullmatch(str(path))
     try:
-        return side is not None and os.path.isfile(side[1]) and stores.is_store(Path(side[1]))
+        return side is not None and os.path.isfile(side[1]) and store_reader.is_store(Path(side[1]))
     except OSError:
         return False
 
@@ -153,9 +153,9 @@ def _parts_of(path: Path) -> list[Part]:
     size = path.stat().st_size
     if not path.is_file():
         raise InvalidInputError("it is a pipe, socket or device; save its content to a file")
-    if stores.is_store(path):
-        with stores.opened(path) as db:
-            spans = stores.ranges(0, reading.last_arrival(db))
+    if store_reader.is_store(path):
+        with store_reader.opened(path) as db:
+            spans = store_reader.ranges(0, reading.last_arrival(db))
         return [Part(path, (b - a) * _TYPICAL_RECORD_BYTES, a, b, is_store=True) for a, b in spans]
     with path.open("rb") as file:
         head = file.readline(MAX_RECORD_BYTES)
@@ -185,8 +185,8 @@ def _read(number: int, part: Part) -> Iterator[Row]:
 
 
 def _stored_rows(number: int, part: Part) -> Iterator[Row]:
-    with stores.opened(part.path) as db:
-        for arrival, item in stores.past_damage(db, part.start, part.end or 0):
+    with store_reader.opened(part.path) as db:
+        for arrival, item in store_reader.past_damage(db, part.start, part.end or 0):
             if isinstance(item, reading.Stored):
                 digest = sha256(item.body).digest()
                 yield number, arrival, item.feed, item.first, digest, item.body, None, False

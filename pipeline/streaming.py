@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
 from ebt_node.errors import StorageError
-from ebt_node.pipeline import datasource, ingesting, sources, stores
+from ebt_node.pipeline import datasource, ingesting, sources, store_reader
 from ebt_node.pipeline.lake import (
     Lake,
     Location,
@@ -48,7 +48,7 @@ def stream(
     The checkpoint only saves work. A batch that comes twice adds nothing, since it is admitted as
     any other records are. Returns the messages of the lake.
     """
-    opened, store = Lake(lake), stores.store_at(home)
+    opened, store = Lake(lake), store_reader.store_at(home)
     source = sources.source_name(store)
     with opened.writing() as commit:
         commit.append("messages", [])
@@ -115,7 +115,7 @@ def _follow(
         while not query.awaitTermination(1) and not should_stop():
             pass
     except StreamingQueryException as error:
-        if stores.StoreReplacedError.__name__ in str(error):
+        if store_reader.StoreReplacedError.__name__ in str(error):
             return False
         raise
     finally:

@@ -8,7 +8,7 @@ from itertools import combinations
 import pytest
 
 from ebt_node import pipeline
-from ebt_node.pipeline import following
+from ebt_node.pipeline import follow_graph
 from ebt_node.pipeline.schemas import TABLES, small_frame
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.storage.db import database, forks, indexes
@@ -128,7 +128,7 @@ def test_hop_distances_are_the_nodes(spark, hops):
         for author in feeds
     }
     rows = [(author, *edge, 1) for author in said for edge in said[author].items()]
-    found = following.hop_distances(small_frame(spark, rows, TABLES["edges"]), feeds, hops)
+    found = follow_graph.hop_distances(small_frame(spark, rows, TABLES["edges"]), feeds, hops)
     edges = {
         author: {contact: getattr(indexes, state.upper()) for contact, state in own.items()}
         for author, own in said.items()

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ebt_node import Node, pipeline
-from ebt_node.pipeline import chains, checking, ingesting, sources
+from ebt_node.pipeline import chains, ingesting, sources, validation
 from ebt_node.storage.keys import ids
 from tests.pipeline.corpus import (
     bodies,
@@ -70,7 +70,11 @@ def test_the_columns_are_typed(planted):
 
 
 def test_a_second_ingest_verifies_and_adds_only_what_is_new(spark, planted, tmp_path, monkeypatch):
-    lake, check, checked = planted.copy_of_lake(tmp_path), checking.check_records, tmp_path / "seen"
+    lake, check, checked = (
+        planted.copy_of_lake(tmp_path),
+        validation.check_records,
+        tmp_path / "seen",
+    )
 
     def noting(batches):
         for batch in batches:
@@ -78,7 +82,7 @@ def test_a_second_ingest_verifies_and_adds_only_what_is_new(spark, planted, tmp_
                 file.write(b"".join(body.hex().encode() + b"\n" for body in batch[2].to_pylist()))
             yield from check([batch])
 
-    monkeypatch.setattr(checking, "check_records", noting)
+    monkeypatch.setattr(validation, "check_records", noting)
     more = save(tmp_path / "more", planted.eve)
     counts = pipeline.ingest(spark, lake, planted.archives, more).counts
     assert (counts["added"], counts["rejected"], counts["gaps"]) == (3, len(planted.bad), 2)

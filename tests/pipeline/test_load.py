@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from ebt_node import HomeBusyError, PublishRefusedError, pipeline
-from ebt_node.pipeline import filling, stores
+from ebt_node.pipeline import store_reader, store_writer
 from ebt_node.storage.db import publish_locks
 from ebt_node.storage.files.home import Home, HomeLock
 from ebt_node.storage.keys.identity import write_secret
@@ -24,8 +24,8 @@ def held(home):
 def loaded(spark, planted, tmp_path_factory):
     home = tmp_path_factory.mktemp("loaded") / "home"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(filling, "RUN_BYTES", 1000)
-        patch.setattr(filling, "COMMIT_BYTES", 3000)
+        patch.setattr(store_writer, "RUN_BYTES", 1000)
+        patch.setattr(store_writer, "COMMIT_BYTES", 3000)
         return home, pipeline.load(spark, planted.lake, home)
 
 
@@ -72,7 +72,7 @@ async def test_a_slice_extends_a_home_and_holds_its_own_feed(spark, planted, tmp
     assert set(held(home)) - before == {r.body for r in planted.sensor + planted.dan[:5]}
     assert done.refused.keys() == {ann.id, bob.id}
     assert "another history" in done.refused[bob.id]
-    with stores.opened(home / "store.sqlite") as db:
+    with store_reader.opened(home / "store.sqlite") as db:
         assert planted.sensor[0].feed in publish_locks.load(db)
     with pytest.raises(PublishRefusedError):
         await asyncio.to_thread(on_node, home, lambda node: node.append("sensor", 1))
@@ -96,7 +96,7 @@ def test_a_lake_that_was_tampered_with_is_loaded_only_up_to_there(spark, planted
 
 
 def test_a_busy_home_is_refused_before_any_work(spark, planted, tmp_path, monkeypatch):
-    monkeypatch.setattr(filling, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(store_writer, "WAIT_SECONDS", 0)
     lock = HomeLock(Home(tmp_path))
     lock.acquire()
     with pytest.raises(HomeBusyError, match="held by process"):

@@ -5,7 +5,7 @@ import pytest
 from pyspark.errors import PySparkException
 
 from ebt_node import Node, StorageError, pipeline
-from ebt_node.pipeline import stores, streaming
+from ebt_node.pipeline import store_reader, streaming
 from tests.pipeline.corpus import bodies, on_node, save, stored
 from tests.support.nodes import post
 
@@ -81,5 +81,5 @@ def test_a_batch_never_parts_a_block_from_its_seal(planted, tmp_path):
     on_node(tmp_path, lambda node: node.import_archive(save(tmp_path / "log", planted.sensor)))
     seals = [one.arrival for one in stored(tmp_path) if one.sealed]
     assert 2 not in seals
-    with stores.opened(tmp_path / "store.sqlite") as db:
-        assert stores.sealed_from(db, 2, 4) == min(seal for seal in seals if seal > 2)
+    with store_reader.opened(tmp_path / "store.sqlite") as db:
+        assert store_reader.sealed_from(db, 2, 4) == min(seal for seal in seals if seal > 2)
