@@ -2,35 +2,40 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, aclosing
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from ebt_node.cli import remote, signals
+from ebt_node.cli import signals
 from ebt_node.cli.output import Output, safe
-from ebt_node.errors import EbtError, HomeBusyError, InvalidInputError, NotFoundError
+from ebt_node.client.client import Client
+from ebt_node.client.connection import is_served
+from ebt_node.errors import HomeBusyError, InvalidInputError, NotFoundError, NotServingError
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import abandon, parts_of
 from ebt_node.storage.files.home import Home
-from ebt_node.web import wire
-from ebt_node.web.operation import Call, Needs, Operation
+from ebt_node.web.operation import AnyOperation, Call, Needs, Operation
 from ebt_node.web.operations import reading
 
 TURN_SECONDS = 30
 # While it waits for its turn, a command looks this often for a `serve` that has started.
 LOOK_SECONDS = 0.1
 
+Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 
 class App:
+    """Runs a command's operations on the home's `serve`, or else on a node of its own."""
+
     def __init__(self, home: Home, out: Output, options: Mapping[str, Any]) -> None:
         self.home = home
         self.out = out
         # For the `Node` that this command opens if no `serve` is running.
         self.options = dict(options)
         self._runner = asyncio.Runner()
+        self._client = Client(home, caps=options.get("caps"), notice=out.note)
         self._stack = AsyncExitStack()
         self._node: Node | None = None
         self._writable = False
@@ -39,48 +44,27 @@ class App:
         # Whether all that the command has asked for was to print. None before its first call.
         self.only_prints: bool | None = None
 
-    def call(self, operation: Operation, /, **arguments: Any) -> Any:
-        """The operation's result, as JSON values. An option that is None is left out."""
-        results: list[Any] = []
-        self.stream(operation, results.append, **arguments)
-        return results if operation.streams else results[0]
+    def call(
+        self,
+        operation: Operation[Params, Coroutine[Any, Any, Result]],
+        /,
+        *arguments: Params.args,
+        **keywords: Params.kwargs,
+    ) -> Result:
+        results: list[Result] = []
+        self._perform(operation, operation.bind(*arguments, **keywords), results.append)
+        return results[0]
 
     def stream(
-        self, operation: Operation, each: Callable[[Any], object], /, **arguments: Any
+        self,
+        operation: Operation[Params, AsyncIterator[Result]],
+        each: Callable[[Result], object],
+        /,
+        *arguments: Params.args,
+        **keywords: Params.kwargs,
     ) -> None:
-        """Call `each` with every item as it comes: a JSON value, or bytes."""
-        given = {
-            name: value
-            for name, value in arguments.items()
-            if value is not None or operation.parameters[name].required
-        }
-        prints = operation.needs is Needs.READER or operation.streams
-        self.only_prints = prints and self.only_prints is not False
-        deadline = time.monotonic() + TURN_SECONDS
-        if operation.needs is not Needs.READER and not self._writable:
-            self.release()
-        while self._node is None:
-            if (connection := remote.dial(self.home)) is not None:
-                listeners: dict[bytes, Callable[[Any], object]] = {
-                    wire.VALUE: each,
-                    wire.BYTES: each,
-                    wire.PROGRESS: lambda at: self.out.advance(*at),
-                    wire.NOTICE: self.out.note,
-                }
-                return remote.run(connection, operation, given, listeners, self.options.get("caps"))
-            if operation.needs is Needs.SERVER:
-                break
-            try:
-                self.run(self._open(writable=operation.needs is Needs.WRITER))
-            except HomeBusyError:
-                if time.monotonic() >= deadline:
-                    raise
-        if self._node is None or operation.needs is Needs.SERVER:
-            raise EbtError(
-                f"this needs a running node, and none runs in {self.home.path};"
-                " start `ebt-node serve` there first"
-            )
-        return self._run_once(self._node, self._run_here(self._node, operation, given, each))
+        """Call `each` with every item as it comes."""
+        self._perform(operation, operation.bind(*arguments, **keywords), each)
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Run it to its end, or until a signal cancels it."""
@@ -88,10 +72,7 @@ class App:
 
     def is_served(self) -> bool:
         """Whether `serve` is running on the home."""
-        connection = remote.dial(self.home)
-        if connection is not None:
-            connection.close()
-        return connection is not None
+        return is_served(self.home)
 
     def name(self, feed: str) -> str:
         """How people know a feed: by its name and the start of its id, or else by its id."""
@@ -101,8 +82,7 @@ class App:
     @cached_property
     def names(self) -> dict[str, str]:
         """Fetched on first use, which must not be from within `stream`."""
-        found: dict[str, str] = self.call(reading.names)
-        return found
+        return self.call(reading.names)
 
     def release(self) -> None:
         """Close this command's own node, so that others get their turn. A call opens it again."""
@@ -114,7 +94,32 @@ class App:
         try:
             self.release()
         finally:
+            self._client.close()
             self._runner.close()
+
+    def _perform(
+        self, operation: AnyOperation, given: dict[str, Any], each: Callable[[Any], object]
+    ) -> None:
+        prints = operation.needs is Needs.READER or operation.streams
+        self.only_prints = prints and self.only_prints is not False
+        deadline = time.monotonic() + TURN_SECONDS
+        if operation.needs is Needs.SERVER or (
+            operation.needs is Needs.WRITER and not self._writable
+        ):
+            self.release()
+        while self._node is None:
+            try:
+                return self.run(_pass_on(self._client.run(operation, given), each))
+            except NotServingError:
+                if operation.needs is Needs.SERVER:
+                    raise
+            try:
+                self.run(self._open(writable=operation.needs is Needs.WRITER))
+            except HomeBusyError:
+                if time.monotonic() >= deadline:
+                    raise
+        items = operation.run(Call(self._node, self.out.note), given)
+        return self._run_once(self._node, _pass_on(items, each))
 
     async def _open(self, *, writable: bool) -> None:
         node = Node(
@@ -139,10 +144,8 @@ class App:
             if is_new and self.home.exists():
                 self.out.note(f"Made a new identity, {node.id}, in {self.home.path}")
 
-    async def _run_here(
-        self, node: Node, operation: Operation, given: dict[str, Any], each: Callable[[Any], object]
-    ) -> None:
-        call = Call(node, self.out.advance, self.out.note)
-        async with aclosing(operation.run(call, given)) as items:
-            async for item in items:
-                each(item if isinstance(item, bytes) else wire.loads(wire.dumps(item)))
+
+async def _pass_on(items: AsyncGenerator[Any], each: Callable[[Any], object]) -> None:
+    async with aclosing(items):
+        async for item in items:
+            each(item)

@@ -7,7 +7,7 @@ in `ebt_node.cli.main.SUBJECTS`. Its commands are plain functions that call its 
     @click.argument("address")
     def connect(app: App, address: str) -> None:
         peer = app.call(network.connect, address=address)
-        app.out.result(peer, f"Connected to {app.name(peer['id'])}.")
+        app.out.result(peer, f"Connected to {app.name(peer.id)}.")
 
 To fail, raise an `EbtError`.
 """

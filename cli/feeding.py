@@ -13,8 +13,7 @@ from typing import Any
 from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.output import count
-from ebt_node.cli.remote import NodeStoppedError
-from ebt_node.errors import EbtError, InvalidInputError
+from ebt_node.errors import EbtError, InvalidInputError, NodeStoppedError
 from ebt_node.storage.files.streams import Source, name_of
 from ebt_node.storage.files.text_files import json_values
 
@@ -27,6 +26,8 @@ _END = object()
 
 @dataclass
 class Feeding:
+    """Reads values, checks them, and hands them to `send` in the batches that `cut` makes."""
+
     app: App
     # Raises InvalidInputError for a value that `send` would refuse.
     check: Callable[[Any], object]

@@ -47,7 +47,7 @@ def without_empty(result: Mapping[str, object], *caveats: str) -> dict[str, obje
 
 
 class Output:
-    """Each method escapes what it is given. Those for people print nothing under `--json`."""
+    """Prints for a command, and escapes it all. What is for people is left out under `--json`."""
 
     def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
@@ -56,18 +56,9 @@ class Output:
     def result(self, value: object, text: str | None = None) -> None:
         """One line: `value` for a program, or `text`, if any, for a person."""
         if self.as_json:
-            from ebt_node.web.wire import dumps
+            from ebt_node.web.json_codec import dumps
 
             self.json_line(dumps(value))
-        elif text is not None:
-            self.say(text)
-
-    def message(self, form: object, text: str | None = None) -> None:
-        """As `result`, for `{key, value, timestamp}`, with numbers as the author signed them."""
-        if self.as_json:
-            from ebt_node.storage.encoding.canonical import compact
-
-            self.json_line(compact(form))
         elif text is not None:
             self.say(text)
 

@@ -122,17 +122,17 @@ def load_through(node: App, lake: "Lake", chosen: "DataFrame") -> "Loaded":
     """A running node is its home's one writer, so it gets the messages as an import."""
     from ebt_node.pipeline import loading
 
-    before: dict[str, int] = node.call(reading.clock)
+    before = node.call(reading.clock)
     refused: dict[str, str] = {}
     with lake.workspace() as work:
         loading.write_archive(chosen, before, work / "archive", refused)
         _log.info("The running node is verifying and storing messages")
         with (work / "archive").open("rb") as archive:
-            done = node.call(archives.import_archive, archive=archive)
-    if done["rejected"]:
-        refused["the feeds named above"] = f"the node rejected {count(done['rejected'], 'record')}"
+            done = node.call(archives.import_archive, archive, on_progress=node.out.advance)
+    if done.rejected:
+        refused["the feeds named above"] = f"the node rejected {count(done.rejected, 'record')}"
     grown = sum(head > before.get(feed, 0) for feed, head in node.call(reading.clock).items())
-    return loading.Loaded({"feeds": grown, "messages": done["imported"]}, chosen, refused)
+    return loading.Loaded({"feeds": grown, "messages": done.imported}, chosen, refused)
 
 
 def _silence_spark() -> None:

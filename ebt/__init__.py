@@ -10,7 +10,9 @@ from ebt_node.errors import (
     InvalidInputError,
     InvalidMessageError,
     NetworkError,
+    NodeStoppedError,
     NotFoundError,
+    NotServingError,
     PublishRefusedError,
     StorageError,
 )
@@ -19,7 +21,10 @@ if TYPE_CHECKING:
     from ebt_node._public import *  # noqa: F403
 
 __all__ = [  # noqa: F405
+    "AttachedNode",
     "Backup",
+    "BlockingNode",
+    "BlockingSubscription",
     "Change",
     "Damage",
     "EbtError",
@@ -39,7 +44,9 @@ __all__ = [  # noqa: F405
     "MoveResult",
     "NetworkError",
     "Node",
+    "NodeStoppedError",
     "NotFoundError",
+    "NotServingError",
     "PeerExplanation",
     "PeerInfo",
     "PrivateMessage",

@@ -1,6 +1,9 @@
 """Where each name that `ebt_node` offers is defined."""
 
-from ebt_node.node.api import Node as Node
+from ebt_node.client.attached import AttachedNode as AttachedNode
+from ebt_node.client.blocking import BlockingNode as BlockingNode
+from ebt_node.client.blocking import BlockingSubscription as BlockingSubscription
+from ebt_node.client.node import Node as Node
 from ebt_node.node.discovery.pubs import KnownPub as KnownPub
 from ebt_node.node.feeds.private import PrivateMessage as PrivateMessage
 from ebt_node.node.feeds.reader import Change as Change

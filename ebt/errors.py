@@ -49,6 +49,14 @@ class NetworkError(EbtError):
     """A connection could not be made, or ended before its work was done."""
 
 
+class NotServingError(NetworkError):
+    """No `serve` runs in the home, so the call was not made."""
+
+
+class NodeStoppedError(NetworkError):
+    """`serve` stopped in the middle of a call, which may or may not have taken effect."""
+
+
 class ProtocolError(NetworkError):
     """The peer broke the rules of a protocol."""
 

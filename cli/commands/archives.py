@@ -37,7 +37,7 @@ def export(app: App, feeds: tuple[str, ...], output: str) -> None:
             records += chunk.count(b"\n")
             write(safe_json(chunk) if on_screen else chunk)
 
-        app.stream(archives.export_archive, keep, feed=list(feeds))
+        app.stream(archives.export_archive, keep, list(feeds), app.out.advance)
     if output != "-":
         app.out.result({"exported": records}, f"Wrote {count(records, 'record')} to {output}.")
 
@@ -50,20 +50,21 @@ def import_(app: App, file: str) -> None:
     Every good message is kept. Each other one is named with its line, and the status is then 1.
     """
     with files.source(file) as archive, app.out.progress("Importing"):
-        done = app.call(archives.import_archive, archive=archive)
-    del done["problems"]
+        done = app.call(archives.import_archive, archive, on_progress=app.out.advance)
+    shown = done._asdict()
+    del shown["problems"]
     app.out.result(
-        without_empty(done, "uncounted"),
-        f"Imported {count(done['imported'], 'message')};"
-        f" {done['duplicates']:,} already held, {done['rejected']:,} rejected.",
+        without_empty(shown, "uncounted"),
+        f"Imported {count(done.imported, 'message')};"
+        f" {done.duplicates:,} already held, {done.rejected:,} rejected.",
     )
-    if done["uncounted"]:
+    if done.uncounted:
         raise InvalidInputError(
             "damage hid a part of the file, so more than the rejected records may be missing;"
             " all else was kept, so import a whole copy"
         )
-    if done["rejected"]:
+    if done.rejected:
         raise InvalidInputError(
-            f"rejected {count(done['rejected'], 'record')} and kept the rest;"
+            f"rejected {count(done.rejected, 'record')} and kept the rest;"
             " mend the lines named above, then import again"
         )

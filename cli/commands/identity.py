@@ -18,12 +18,10 @@ def init(app: App, secret: str | None) -> None:
     if secret is not None:
         app.options["secret"] = secret
     me = app.call(reading.init)
-    if secret is not None and app.is_served() and read_secret(secret).id != me["id"]:
-        raise StorageError(
-            f"the home {app.home.path} already belongs to {me['id']}; use another home"
-        )
-    app.out.result(me, me["id"])
-    for warning in app.call(network.status)["warnings"]:
+    if secret is not None and app.is_served() and read_secret(secret).id != me.id:
+        raise StorageError(f"the home {app.home.path} already belongs to {me.id}; use another home")
+    app.out.result(me, me.id)
+    for warning in app.call(network.status).warnings:
         app.out.note(f"Note: {warning}")
 
 
@@ -32,4 +30,4 @@ def whoami(app: App) -> None:
     """Print this node's feed id. A new home gets its identity first."""
     is_made = os.path.exists(app.home.store) and os.path.exists(app.home.secret)
     me = app.call(reading.whoami if is_made else reading.init)
-    app.out.result(me, me["id"])
+    app.out.result(me, me.id)

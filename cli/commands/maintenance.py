@@ -3,8 +3,6 @@
 import os
 import re
 import time
-from dataclasses import asdict
-from typing import Any
 
 import click
 
@@ -13,7 +11,9 @@ from ebt_node.cli.command import command
 from ebt_node.cli.output import count, size
 from ebt_node.errors import HomeBusyError, InvalidInputError, StorageError
 from ebt_node.node.api import Node
+from ebt_node.node.maintenance.backups import Backup
 from ebt_node.node.maintenance.forks import Fork
+from ebt_node.node.maintenance.restore import Restored
 from ebt_node.storage.files.streams import name_of
 from ebt_node.storage.files.text_files import json_values
 from ebt_node.storage.keys import ids
@@ -32,16 +32,16 @@ def explain(app: App, feed: str, log: str | None) -> None:
     if app.out.as_json:
         app.out.result(found)
         return
-    for sentence in found["summary"]:
+    for sentence in found.summary:
         app.out.say(_FEED_ID.sub(lambda match: app.name(match[0]), sentence))
-    for peer in found["peers"]:
+    for peer in found.peers:
         app.out.say("")
-        app.out.say(app.name(peer["id"]))
-        app.out.say(f"  {peer['reason']}")
-        if peer["last_level"] is not None:
-            app.out.say(f"  Last level with it: {_when(peer['last_level'])}.")
-        if peer["error"] is not None:
-            app.out.say(f"  Last error, {_when(peer['error_at'])}: {peer['error']}.")
+        app.out.say(app.name(peer.id))
+        app.out.say(f"  {peer.reason}")
+        if peer.last_level is not None:
+            app.out.say(f"  Last level with it: {_when(peer.last_level)}.")
+        if peer.error is not None and peer.error_at is not None:
+            app.out.say(f"  Last error, {_when(peer.error_at)}: {peer.error}.")
 
 
 @command()
@@ -50,12 +50,12 @@ def forks(app: App, check: str | None) -> None:
     """List the feeds whose author signed two histories. With --json, also the proofs."""
     found = app.call(maintenance.forks) if check is None else _checked_forks(check)
     for fork in found:
-        author, log = ids.split_key(fork["feed"])
+        author, log = ids.split_key(fork.feed)
         name = author if check is not None or app.out.as_json else app.name(author)
         what = name if log is None else f"The log {log!r} of {name}"
-        where = "at" if fork["exact"] else "at or before"
+        where = "at" if fork.exact else "at or before"
         verdict = "" if check is None else " The proof holds."
-        app.out.result(fork, f"{what} has forked {where} sequence {fork['sequence']}.{verdict}")
+        app.out.result(fork, f"{what} has forked {where} sequence {fork.sequence}.{verdict}")
     if check is None:
         app.out.say("`ebt-node forks --json` prints the proofs." if found else "No fork is known.")
 
@@ -66,24 +66,24 @@ def verify(app: App, repair: bool) -> None:
     """Check every checksum, signature, chain and index of the store, and every blob."""
     with app.out.progress("Verifying"):
         if repair and app.is_served():
-            done = app.call(maintenance.verify, repair=True)
+            done = app.call(maintenance.verify, repair=True, on_progress=app.out.advance)
         else:  # No node is opened, since the store may be too damaged for that.
             checking = _unopened(app).verify(repair=repair, on_progress=app.out.advance)
-            done = asdict(app.run(checking))
-    _list_damage(app, done["damage"])
-    sound = f"{count(done['messages'], 'message')} in {count(done['feeds'], 'feed')}"
-    if not done["ok"]:
+            done = app.run(checking)
+    _list_damage(app, done.damage)
+    sound = f"{count(done.messages, 'message')} in {count(done.feeds, 'feed')}"
+    if not done.ok:
         app.out.result(done)
         raise StorageError("the store is damaged; run `ebt-node verify --repair`")
-    if not done["damage"]:
+    if not done.damage:
         app.out.result(done, f"The store is sound: {sound}.")
         return
     app.out.result(done, f"Repaired, and kept {sound}. Peers will send the rest at the next sync.")
-    if done["set_aside"]:
-        app.out.say(f"The damaged file is now {done['set_aside']}.")
-    if done["rescued"]:
+    if done.set_aside:
+        app.out.say(f"The damaged file is now {done.set_aside}.")
+    if done.rescued:
         app.out.say(
-            f"Your own messages beyond the damage are in {done['rescued']}. If no peer holds"
+            f"Your own messages beyond the damage are in {done.rescued}. If no peer holds"
             " them, import that file once the gap is filled."
         )
     _warn(app)
@@ -96,8 +96,8 @@ def backup(app: App, file: str) -> None:
     if file == "-":
         raise click.UsageError("A backup cannot go to a pipe; name a file.")
     with app.out.progress("Copying"):
-        done = app.call(maintenance.backup, file=os.path.realpath(file))
-    app.out.result(done, f"Wrote {_contents(done)} to {file} ({size(done['bytes'])}).")
+        done = app.call(maintenance.backup, os.path.realpath(file), app.out.advance)
+    app.out.result(done, f"Wrote {_contents(done)} to {file} ({size(done.bytes)}).")
     app.out.note(f"The secret is not in the backup: keep a copy of {app.home.secret} too.")
 
 
@@ -111,14 +111,14 @@ def restore(app: App, file: str, secret: str | None, repair: bool) -> None:
         raise HomeBusyError(f"a node is running in {app.home.path}; stop it, then restore")
     with app.out.progress("Restoring"):
         node = _unopened(app, secret)
-        done = asdict(app.run(node.restore(file, repair=repair, on_progress=app.out.advance)))
-    _list_damage(app, done["damage"])
-    app.out.result(done, f"Restored {_contents(done)} for {done['id']}.")
-    if done["set_aside"]:
-        app.out.say(f"The former store is now {done['set_aside']}; `restore` takes it too.")
-    for note in done["notes"]:
+        done = app.run(node.restore(file, repair=repair, on_progress=app.out.advance))
+    _list_damage(app, done.damage)
+    app.out.result(done, f"Restored {_contents(done)} for {done.id}.")
+    if done.set_aside:
+        app.out.say(f"The former store is now {done.set_aside}; `restore` takes it too.")
+    for note in done.notes:
         app.out.note(note)
-    if done["has_secret"]:
+    if done.has_secret:
         _warn(app)
     else:
         app.out.note("A backup holds no secret: now run `ebt-node init --secret FILE`.")
@@ -130,8 +130,8 @@ def restore(app: App, file: str, secret: str | None, repair: bool) -> None:
 def forget(app: App, feed: str, log: str | None) -> None:
     """Delete a feed with its logs, and free the space."""
     done = app.call(maintenance.forget, feed=feed, log=log)
-    app.out.result(done, f"Deleted {count(done['messages'], 'message')} ({size(done['bytes'])}).")
-    if done["wanted"]:
+    app.out.result(done, f"Deleted {count(done.messages, 'message')} ({size(done.bytes)}).")
+    if done.wanted:
         app.out.note("It is within your hops, so it will come back; unfollow or block its author.")
 
 
@@ -139,16 +139,16 @@ def _unopened(app: App, secret: str | None = None) -> Node:
     return Node(app.home.path, secret=secret, wait=TURN_SECONDS, **app.options)
 
 
-def _contents(done: dict[str, Any]) -> str:
-    blobs = f" and {count(done['blobs'], 'blob')}" if done["blobs"] else ""
-    return count(done["messages"], "message") + blobs
+def _contents(done: Backup | Restored) -> str:
+    blobs = f" and {count(done.blobs, 'blob')}" if done.blobs else ""
+    return count(done.messages, "message") + blobs
 
 
-def _checked_forks(file: str) -> list[dict[str, Any]]:
+def _checked_forks(file: str) -> list[Fork]:
     found = []
     for line, form in json_values(file, unwrap_arrays=True):
         try:
-            found.append(asdict(Fork.check(form)))
+            found.append(Fork.check(form))
         except InvalidInputError as error:
             raise InvalidInputError(f"{name_of(file)}, line {line}: {error}") from None
     if not found:
@@ -156,14 +156,14 @@ def _checked_forks(file: str) -> list[dict[str, Any]]:
     return found
 
 
-def _list_damage(app: App, damage: list[dict[str, Any]]) -> None:
+def _list_damage(app: App, damage: list[Damage]) -> None:
     for found in damage:
-        app.out.say(f"Damage in {Damage(**found)}.")
+        app.out.say(f"Damage in {found}.")
 
 
 def _warn(app: App) -> None:
     if app.home.secret.exists():
-        for warning in app.call(network.status)["warnings"]:
+        for warning in app.call(network.status).warnings:
             app.out.note(f"Note: {warning}")
 
 

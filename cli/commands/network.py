@@ -1,6 +1,6 @@
 """Connections, syncing, and how far along the node is."""
 
-from typing import Any
+from dataclasses import asdict
 
 import click
 
@@ -10,6 +10,8 @@ from ebt_node.cli.output import count, size, without_empty
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.node.config.settings import split_list
+from ebt_node.node.overview.status import PeerInfo
+from ebt_node.replication.fetching import Progress
 from ebt_node.web.operations import network, reading
 
 hops_option = click.option(
@@ -30,24 +32,28 @@ logs_option = click.option(
 def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[str, ...]) -> None:
     """Replicate both ways with a peer until level, then exit."""
     app.options["hops"] = hops
+
+    def advance(at: Progress) -> None:
+        app.out.advance(at.current - at.start, at.total - at.start)
+
     with app.out.progress("Syncing"):
-        done = app.call(
-            network.sync, address=address, timeout=timeout, hops=hops, logs=list(split_list(*logs))
-        )
+        done = app.call(network.sync, address, timeout, hops, list(split_list(*logs)), advance)
     app.out.result(
-        without_empty(done, "unconfirmed", "refused"),
-        f"Received {count(done['received'], 'message')} and sent {done['sent']:,}"
-        f" in {done['seconds']:.2f} s"
-        f" ({size(done['bytes_in'])} in, {size(done['bytes_out'])} out).",
+        without_empty(asdict(done), "unconfirmed", "refused"),
+        f"Received {count(done.received, 'message')} and sent {done.sent:,}"
+        f" in {done.seconds:.2f} s"
+        f" ({size(done.bytes_in)} in, {size(done.bytes_out)} out).",
     )
-    for sentence in done["refused"]:
+    for sentence in done.refused:
         app.out.note(f"Note: {sentence}.")
-    if done["unconfirmed"]:
-        unsure = count(done["unconfirmed"], "message")
+    if done.unconfirmed:
+        unsure = count(done.unconfirmed, "message")
         app.out.note(f"Note: this peer has no way to say whether it stored {unsure}.")
-    if not (app.out.as_json or done["received"] or done["sent"]):
+    if not (app.out.as_json or done.received or done.sent):
         peer = parse_address(address).id
-        if not app.call(reading.read, feed=peer, limit=1):
+        first: list[object] = []
+        app.stream(reading.read, first.append, peer, limit=1)
+        if not first:
             app.out.say(f"A node fetches what it follows. For this peer: `ebt-node follow {peer}`.")
 
 
@@ -56,7 +62,7 @@ def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[s
 def connect(app: App, address: str) -> None:
     """Have the running node dial a peer, and keep it connected."""
     peer = app.call(network.connect, address=address)
-    app.out.result(peer, f"Connected to {app.name(peer['id'])}.")
+    app.out.result(peer, f"Connected to {app.name(peer.id)}.")
 
 
 @command()
@@ -75,14 +81,11 @@ def peers(app: App) -> None:
         for peer in found:
             app.out.result(peer)
     elif found:
-        rows = [
-            (p["id"], app.names.get(p["id"], ""), _state(p), p["received"], p["sent"])
-            for p in found
-        ]
+        rows = [(p.id, app.names.get(p.id, ""), _state(p), p.received, p.sent) for p in found]
         app.out.table(("peer", "name", "state", "in", "out"), rows)
         for peer in found:
-            if peer["error"]:
-                app.out.say(f"{app.name(peer['id'])}: {peer['error']}")
+            if peer.error:
+                app.out.say(f"{app.name(peer.id)}: {peer.error}")
     else:
         app.out.say("No peers. With `ebt-node serve` running, try `ebt-node connect ADDRESS`.")
 
@@ -90,30 +93,37 @@ def peers(app: App) -> None:
 @command()
 def status(app: App) -> None:
     """Show what the node holds, and how far it is with catching up."""
+    peers: int | None
+    progress: Progress | None
     try:
         state = app.call(network.status)
+        peers, progress = state.peers, state.progress
     except HomeBusyError:  # An app or another command has the home, and cannot be asked.
-        state = app.call(network.stored_status) | {"peers": None, "progress": None}
-        state["warnings"].append("another program runs this node, so its peers are not known here")
+        state = app.call(network.stored_status)
+        peers, progress = None, None
+        state.warnings.append("another program runs this node, so its peers are not known here")
     if app.out.as_json:
-        app.out.result(state)
+        app.out.result(asdict(state) | {"peers": peers, "progress": progress})
         return
-    progress = state["progress"]
-    missing = progress and progress["total"] - progress["current"]
+    missing = progress and progress.total - progress.current
     app.out.fields(
         {
-            "id": state["id"],
+            "id": state.id,
             "home": app.home.path,
-            "serving": state["address"] or app.is_served(),
-            **{name: state[name] for name in ("feeds", "logs", "messages", "peers", "forks")},
+            "serving": state.address or app.is_served(),
+            "feeds": state.feeds,
+            "logs": state.logs,
+            "messages": state.messages,
+            "peers": peers,
+            "forks": state.forks,
             "to fetch": count(missing, "message") if missing else "nothing known",
         }
     )
-    for warning in state["warnings"]:
+    for warning in state.warnings:
         app.out.say(f"Warning: {warning}")
 
 
-def _state(peer: dict[str, Any]) -> str:
-    if not peer["connected"]:
+def _state(peer: PeerInfo) -> str:
+    if not peer.connected:
         return "offline"
-    return "failed" if peer["error"] else "level" if peer["level"] else "online"
+    return "failed" if peer.error else "level" if peer.level else "online"

@@ -1,7 +1,5 @@
 """Sending and reading encrypted messages."""
 
-from typing import Any
-
 import click
 
 from ebt_node.cli.app import App
@@ -9,6 +7,7 @@ from ebt_node.cli.command import command, common_options
 from ebt_node.cli.commands.publishing import force_option, parse_json
 from ebt_node.cli.commands.reading import gist, when
 from ebt_node.errors import InvalidInputError
+from ebt_node.node.feeds.private import PrivateMessage
 from ebt_node.web.operations import private as operations
 
 
@@ -33,7 +32,7 @@ def send_private(
         raise InvalidInputError("the text is empty; write something")
     body = {"type": "post", "text": text} if content is None else parse_json(content, "--content")
     message = app.call(operations.publish_private, to=list(to), content=body, force=force)
-    app.out.message(message, f"Published {message['key']} as {message['value']['sequence']}.")
+    app.out.result(message, f"Published {message.id} as {message.sequence}.")
 
 
 @command("read", group=private)
@@ -45,14 +44,13 @@ def read_private(app: App, after: str | None, live: bool) -> None:
     if people:
         _ = app.names  # They cannot be fetched in the middle of the stream.
 
-    def show(item: dict[str, Any]) -> None:
+    def show(item: PrivateMessage) -> None:
         nonlocal shown
         shown += 1
         app.out.result(item)
         if people:
-            signed = item["message"]["value"]
-            author, what = app.name(signed["author"]), gist(item["content"], app)
-            app.out.say(f"{when(signed['timestamp'])}  {author}  {what}")
+            author, what = app.name(item.message.author), gist(item.content, app)
+            app.out.say(f"{when(item.message.timestamp)}  {author}  {what}")
 
     app.stream(operations.read_private, show, after=after, live=live)
     if people and not shown:

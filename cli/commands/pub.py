@@ -12,7 +12,6 @@ from ebt_node.cli.commands.reading import when
 from ebt_node.cli.output import size
 from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
 from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS
-from ebt_node.storage.db.invites import Invite
 from ebt_node.storage.files import text_files
 from ebt_node.storage.keys import ids
 from ebt_node.web.operations import pub
@@ -37,8 +36,8 @@ def invite() -> None:
 @click.option("--note", metavar="TEXT", help="A reminder for `invite list`. Never published.")
 def create_invite(app: App, uses: int, days: float | None, note: str | None) -> None:
     """Print a code that makes the running node follow whoever uses it."""
-    made = app.call(pub.create_invite, uses=uses, days=days, note=note)
-    app.out.result(made, made["invite"])
+    made = app.call(pub.create_invite, uses, DEFAULT_INVITE_DAYS if days is None else days, note)
+    app.out.result(made, made.invite)
 
 
 @command("use", group=invite)
@@ -46,11 +45,11 @@ def create_invite(app: App, uses: int, days: float | None, note: str | None) -> 
 def use_invite(app: App, code: str) -> None:
     """Join a pub: it follows you, and you follow it. CODE may be - for stdin."""
     joined = app.call(pub.use_invite, invite=text_files.read_text(code) if code == "-" else code)
-    app.out.result(joined, f"Joined {app.name(joined['id'])}.")
-    if not joined["following"]:
+    app.out.result(joined, f"Joined {app.name(joined.id)}.")
+    if not joined.following:
         app.out.note(f"{_HELD}, so you do not follow the pub yet. Then use this code again.")
     if not app.is_served():
-        app.out.say(f"Next: `ebt-node serve`, or `ebt-node sync '{joined['address']}'`.")
+        app.out.say(f"Next: `ebt-node serve`, or `ebt-node sync '{joined.address}'`.")
 
 
 @command("list", group=invite)
@@ -64,12 +63,12 @@ def list_invites(app: App) -> None:
         return
     rows = [
         (
-            given["id"],
-            "open" if Invite(**given).is_open(time.time()) else "closed",
-            given["used"],
-            given["uses"],
-            "never" if given["expires"] is None else when(given["expires"] * 1000),
-            given["note"],
+            given.id,
+            "open" if given.is_open(time.time()) else "closed",
+            given.used,
+            given.uses,
+            "never" if given.expires is None else when(given.expires * 1000),
+            given.note,
         )
         for given in found
     ]
@@ -91,7 +90,7 @@ def pubs(app: App) -> None:
     for known in found:
         app.out.result(known)
     if found:
-        rows = [(p["address"], app.names.get(p["id"]), p["named_by"], p["hops"]) for p in found]
+        rows = [(p.address, app.names.get(p.id), p.named_by, p.hops) for p in found]
         app.out.table(("address", "name", "named by", "hops"), rows)
     else:
         app.out.say("No feed that you fetch has named a pub.")
@@ -109,7 +108,7 @@ def add_blob(app: App, file: str) -> None:
     """Store a file, and print the id to put in a message. FILE may be - for stdin."""
     with files.source(file) as data:
         added = app.call(pub.add_blob, data=data)
-    app.out.result(added, added["id"])
+    app.out.result(added, added.id)
 
 
 @command("get", group=blob)
@@ -120,7 +119,9 @@ def get_blob(app: App, id: str, output: str, timeout: float) -> None:
     """Write out a blob. A running node fetches it from its peers if need be."""
     if output == "-" and sys.stdout.isatty() and not app.out.as_json:
         raise click.UsageError("A blob could garble the terminal; give --output, or a pipe.")
-    data = b"".join(app.call(pub.get_blob, id=id, timeout=timeout))
+    chunks: list[bytes] = []
+    app.stream(pub.get_blob, chunks.append, id, timeout)
+    data = b"".join(chunks)
     got = {"id": blob_id(parse_blob_id(id)), "size": len(data)}
     if output == "-" and app.out.as_json:
         app.out.result(got | {"data": ids.to_base64(data)})

@@ -20,7 +20,7 @@ from ebt_node.storage.files.streams import name_of
 from ebt_node.storage.formats import classic, logs, values
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity, read_secret
-from ebt_node.web.operation import Operation
+from ebt_node.web.operation import AnyOperation
 from ebt_node.web.operations import publishing
 
 # One commit. A running node stores nothing else meanwhile.
@@ -61,9 +61,7 @@ def publish(
         raise InvalidInputError("the text is empty, and a post is for good; write something")
     body = {"type": "post", "text": text} if content is None else parse_json(content, "--content")
     message = app.call(publishing.publish, content=body, expect=expect, force=force)
-    app.out.message(
-        message, f"Published message {message['value']['sequence']:,}: {message['key']}"
-    )
+    app.out.result(message, f"Published message {message.sequence:,}: {message.id}")
 
 
 class _TakesNegativeNumbers(click.Command):
@@ -95,31 +93,33 @@ def append(
         raise click.UsageError("Give either VALUE or --file.")
     if arrays is not None and file is None:
         raise click.UsageError("--arrays goes with --file.")
-    last: dict[str, Any] = {}
+    last: publishing.Appended | None = None
 
     def send(forms: list[Any]) -> None:
-        last.update(app.call(publishing.append, log=log, values=forms, force=force))
+        nonlocal last
+        last = app.call(publishing.append, log, forms, force)
 
     def cut(forms: Iterable[Any]) -> Iterator[list[Any]]:
         return map(values.to_json, logs.batches(map(values.from_json, forms)))
 
     if value is not None:
-        send([parse_json(value, "the value")])
+        send([values.to_json(values.from_json(parse_json(value, "the value")))])
     elif file is not None:
         unwrap = None if arrays is None else arrays == "items"
         with app.out.progress("Appending"):
             Feeding(app, lambda form: values.pack(values.from_json(form)), cut, send, unwrap).run(
                 file
             )
-        if not last:
+        if last is None:
             raise InvalidInputError(f"{name_of(file)} holds no value; write one JSON value a line")
-    app.out.result(last, f"The log {log} now ends at {last['sequence']:,}.")
+    assert last is not None
+    app.out.result(last, f"The log {log} now ends at {last.sequence:,}.")
 
 
-def _contact_command(operation: Operation, done: str) -> click.Command:
+def _contact_command(operation: AnyOperation, done: str) -> click.Command:
     def contact(app: App, feed: str, **flags: bool) -> None:
         message = app.call(operation, feed=feed, **flags)
-        app.out.message(message, f"{done} {app.name(ids.parse_feed_id(feed))}.")
+        app.out.result(message, f"{done} {app.name(ids.parse_feed_id(feed))}.")
 
     contact.__doc__ = operation.function.__doc__
     declared = force_option(contact)
@@ -175,7 +175,7 @@ def _publish_file(app: App, file: str, expect: int | None, force: bool) -> None:
     def send(contents: list[Any]) -> None:
         at = None if expect is None else expect + feeding.sent
         for message in app.call(publishing.publish_many, contents=contents, expect=at, force=force):
-            app.out.message(message)
+            app.out.result(message)
 
     feeding = Feeding(app, check, cut, send, unwrap_arrays=True)
     with app.out.progress("Publishing"):

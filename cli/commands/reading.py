@@ -7,10 +7,12 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
-from ebt_node.cli.remote import NodeStoppedError
+from ebt_node.errors import GapError, NodeStoppedError, NotFoundError
 from ebt_node.storage.encoding import canonical
+from ebt_node.storage.formats import values
+from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.keys import ids
-from ebt_node.web import wire
+from ebt_node.web import json_codec
 from ebt_node.web.operations import reading
 
 _CONTACTS = (
@@ -33,31 +35,31 @@ def read(app: App, feed: str, **span: Any) -> None:
     """Print a feed, or one of its logs, in order."""
     if span["live"] and span["reverse"]:
         raise click.UsageError("Give either --live or --reverse.")
-    people, shown = not app.out.as_json, 0
+    people, shown, gaps = not app.out.as_json, 0, 0
     if people:
         _ = app.names  # They cannot be fetched in the middle of the stream.
 
-    def show(item: dict[str, Any]) -> None:
+    def show(item: Message | Entry) -> None:
         nonlocal shown
         shown += 1
-        if span["log"] is None:
-            signed = item["value"]
-            app.out.message(item, _line(signed, gist(signed["content"], app)) if people else None)
-        else:
-            signed = item
-            app.out.result(
-                item, _line(item, wire.dumps(item["value"]).decode()) if people else None
-            )
-        span["start"] = signed["sequence"] + 1
+        app.out.result(item, _line(item, app) if people else None)
+        span["start"] = item.sequence + 1
         span["limit"] = span["limit"] and span["limit"] - 1
+
+    def on_gap(gap: GapError) -> None:
+        nonlocal gaps
+        gaps += 1
+        app.out.note(f"Entries up to {gap.last:,} were dropped before they were read.")
 
     while True:
         try:
-            app.stream(reading.read, show, feed=feed, **span)
+            app.stream(reading.read, show, feed, on_gap=on_gap, **span)
             break
         except NodeStoppedError:  # The store is still there, so a reader goes on from its place.
             if span["reverse"]:
                 raise
+    if gaps:
+        raise NotFoundError("some entries were not read; `request --keep` more of the log")
     if people and not shown:
         log = "" if span["log"] is None else f" --log {span['log']}"
         app.out.note(f"Nothing of that is held. `ebt-node explain {feed}{log}` says why.")
@@ -68,17 +70,16 @@ def read(app: App, feed: str, **span: Any) -> None:
 def get(app: App, id: str) -> None:
     """Print one message, by its id."""
     message = app.call(reading.get, id=id)
-    app.out.message(message)
+    app.out.result(message)
     if not app.out.as_json:
-        signed = message["value"]
         app.out.fields(
             {
-                "id": message["key"],
-                "author": app.name(signed["author"]),
-                "sequence": signed["sequence"],
-                "signed": when(signed["timestamp"]),
-                "stored": when(message["timestamp"]),
-                "content": canonical.compact(signed["content"]).decode(),
+                "id": message.id,
+                "author": app.name(message.author),
+                "sequence": message.sequence,
+                "signed": when(message.timestamp),
+                "stored": when(message.received),
+                "content": canonical.compact(message.content).decode(),
             }
         )
 
@@ -96,8 +97,12 @@ def clock(app: App) -> None:
         app.out.table(("feed", "name", "log", "sequence"), rows)
 
 
-def _line(item: dict[str, Any], text: str) -> str:
-    return f"{item['sequence']:>6}  {when(item['timestamp'])}  {text}"
+def _line(item: Message | Entry, app: App) -> str:
+    if isinstance(item, Message):
+        text = gist(item.content, app)
+    else:
+        text = json_codec.dumps(values.to_json(item.value)).decode()
+    return f"{item.sequence:>6}  {when(item.timestamp)}  {text}"
 
 
 def when(milliseconds: float) -> str:

@@ -84,12 +84,12 @@ def dashboard(app: App, open_: bool) -> None:
     The link works once, within ten minutes.
     """
     link = app.call(signing_in.sign_in_link)
-    app.out.result(link, link["url"])
+    app.out.result(link, link.url)
     has_screen = sys.platform != "linux" or not {"DISPLAY", "WAYLAND_DISPLAY"}.isdisjoint(
         os.environ
     )
     if open_ and has_screen and sys.stdout.isatty() and not app.out.as_json:
-        click.launch(link["url"])
+        click.launch(link.url)
 
 
 async def _serve(

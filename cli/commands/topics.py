@@ -2,7 +2,6 @@
 
 import base64
 import os
-from typing import Any
 
 import click
 
@@ -25,7 +24,7 @@ def subscribe(app: App, topic: str, limit: int | None) -> None:
     if not app.out.as_json and app.is_served():
         app.names  # noqa: B018  # They cannot be fetched once the stream runs.
 
-    def show(line: dict[str, Any]) -> None:
+    def show(line: operations.TopicLine) -> None:
         if "missed" in line:
             app.out.note(f"Missed {count(line['missed'], 'message')} by reading too slowly.")
         app.out.result(line, None if app.out.as_json else _for_people(app, line))
@@ -55,12 +54,11 @@ def broadcast(
     if (text is None) == (file is None):
         raise click.UsageError("Give either TEXT or --file.")
     data = base64.b64encode(_read(file or "") if text is None else os.fsencode(text)).decode()
-    sent = app.call(
-        operations.broadcast, topic=topic, data=data, min_peers=min_peers, timeout=timeout
-    )
-    if sent["peers"]:
-        app.out.result(sent, f"Sent to {count(sent['peers'], 'peer')}.")
-    elif sent["subscriptions"]:
+    seconds = operations.WAIT_SECONDS if timeout is None else timeout
+    sent = app.call(operations.broadcast, topic, data=data, min_peers=min_peers, timeout=seconds)
+    if sent.peers:
+        app.out.result(sent, f"Sent to {count(sent.peers, 'peer')}.")
+    elif sent.subscriptions:
         app.out.result(sent)
         app.out.note("Only subscribers on this node got it. To wait for a peer, add --min-peers 1.")
     else:
@@ -81,13 +79,13 @@ def topics(app: App) -> None:
     elif found:
         app.out.table(
             ("topic", "subscriptions", "eager links", "lazy links"),
-            [(t["topic"], t["subscriptions"], len(t["eager"]), len(t["lazy"])) for t in found],
+            [(t.topic, t.subscriptions, len(t.eager), len(t.lazy)) for t in found],
         )
     else:
         app.out.say("No topics. With `ebt-node serve` running, try `ebt-node subscribe TOPIC`.")
 
 
-def _for_people(app: App, line: dict[str, Any]) -> str:
+def _for_people(app: App, line: operations.TopicLine) -> str:
     sender = "(unsigned)" if line["from"] is None else app.name(line["from"])
     return f"{sender}: {line['text']}" if "text" in line else f"{sender} (base64): {line['data']}"
 

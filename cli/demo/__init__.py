@@ -42,7 +42,6 @@ def _stay(story: "Story", screen: "Screen", folder: Path) -> None:
     import asyncio
 
     from ebt_node.cli.demo.crowd import bustle
-    from ebt_node.web.operations import signing_in
 
     async def run() -> None:
         if task := asyncio.current_task():
@@ -51,5 +50,5 @@ def _stay(story: "Story", screen: "Screen", folder: Path) -> None:
         with suppress(asyncio.CancelledError):
             await bustle(story.relay, lambda: screen.staying(link, folder))
 
-    link = story.relay.call(signing_in.sign_in_link)["url"]
+    link = story.relay.sign_in_link()
     asyncio.run(run())

@@ -14,7 +14,6 @@ from ebt_node.node.api import Node
 from ebt_node.storage.formats import classic
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys.identity import Identity
-from ebt_node.web.operations import publishing
 
 TURN_SECONDS = 0.6
 # Every so many turns, an instrument that was out of reach hands in many readings at once.
@@ -81,7 +80,7 @@ async def bustle(relay: Peer, ready: Callable[[], object]) -> None:
             instruments += await _equip(station, name)
             await station.follow(relay.id)
             await station.follow(stations[place - 1].id)
-            await asyncio.to_thread(relay.call, publishing.follow, feed=station.id)
+            await asyncio.to_thread(relay.node.follow, station.id)
         await _fork(instruments.pop(), stations[0])
         for place, station in enumerate(stations):
             await station.connect(stations[place - 1].address)

@@ -1,23 +1,26 @@
-"""One peer of the demo: a real `ebt-node serve` process, driven as the commands drive it."""
+"""One peer of the demo: a real `ebt-node serve` process, driven as an app would drive it."""
 
-import json
 import os
 import subprocess
 import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
 from ebt_node.cli.app import App
 from ebt_node.cli.output import Output
+from ebt_node.client.blocking import BlockingNode
 from ebt_node.errors import EbtError
+from ebt_node.node.overview.status import PeerInfo
 from ebt_node.storage.files.home import Home
-from ebt_node.web.operations import network, publishing, reading
+from ebt_node.web.operations import signing_in
 
 STOP_SECONDS = 10
 TOPIC = "weather"
 
 
 class Peer:
+    """Starts and stops one `serve`. `node` is attached to it once it is ready."""
+
     def __init__(self, folder: Path, name: str, caps: str) -> None:
         self.name = name
         self.caps = caps
@@ -29,8 +32,8 @@ class Peer:
             f'[topics]\nrelay = ["{TOPIC}"]\n'
         )
         self._log = self._home.path / "serve.log"
-        self._app = App(self._home, Output(as_json=True), {})
-        self.call = self._app.call
+        self._attached = ExitStack()
+        self.node = BlockingNode.attach(self._home.path)
 
     def start(self) -> None:
         """The user's own settings are left out, since they may name real peers."""
@@ -46,15 +49,16 @@ class Peer:
         if not first:
             cause = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise EbtError(f"the demo's peer {self.name} did not start: {cause}")
-        ready = json.loads(first)
-        self.id, self.address = ready["id"], ready["address"]
+        self._attached.close()
+        self._attached.enter_context(self.node)
+        self.id, self.address = self.node.id, self.node.address
 
     def kill(self) -> None:
         with self.process:
             self.process.kill()
 
     def stop(self) -> None:
-        self._app.close()
+        self._attached.close()
         self.process.terminate()
         try:
             self.process.wait(STOP_SECONDS)
@@ -64,16 +68,20 @@ class Peer:
     def post(self, *texts: str) -> int:
         """Returns the sequence of the last."""
         contents = [{"type": "post", "text": text} for text in texts]
-        return int(self.call(publishing.publish_many, contents=contents)[-1]["value"]["sequence"])
+        return self.node.publish_many(contents)[-1].sequence
 
     def head(self, author: "Peer", log: str | None = None) -> int:
-        return int(self.call(reading.clock).get(f"{author.id}/{log}" if log else author.id, 0))
+        return self.node.clock().get(f"{author.id}/{log}" if log else author.id, 0)
 
-    def last(self, author: "Peer", log: str | None = None) -> Any:
-        return self.call(reading.read, feed=author.id, log=log, reverse=True, limit=1)[0]
+    def last_text(self, author: "Peer") -> object:
+        return next(self.node.read(author.id, reverse=True, limit=1)).content["text"]
 
     def message_ids(self, author: "Peer") -> list[str]:
-        return [message["key"] for message in self.call(reading.read, feed=author.id)]
+        return [message.id for message in self.node.read(author.id)]
 
-    def links(self) -> dict[str, Any]:
-        return {peer["id"]: peer for peer in self.call(network.peers) if peer["connected"]}
+    def links(self) -> dict[str, PeerInfo]:
+        return {peer.id: peer for peer in self.node.peers() if peer.connected}
+
+    def sign_in_link(self) -> str:
+        with closing(App(self._home, Output(as_json=True), {})) as app:
+            return app.call(signing_in.sign_in_link).url

@@ -10,7 +10,6 @@ from ebt_node.cli.demo.peer import Peer
 from ebt_node.cli.demo.screen import Screen
 from ebt_node.errors import EbtError
 from ebt_node.storage.keys import ids
-from ebt_node.web.operations import network, publishing
 
 BACKLOG_POSTS = 3000
 MISSED_POSTS = 500
@@ -20,6 +19,8 @@ POLL_SECONDS = 0.002
 
 
 class Story:
+    """Runs the demo's scenes in order, on four peers."""
+
     def __init__(self, folder: Path, screen: Screen, stack: ExitStack) -> None:
         self._screen = screen
         self._stack = stack
@@ -51,12 +52,12 @@ class Story:
         for peer in self._peers:
             peer.wait_until_ready()
             about = {"type": "about", "about": peer.id, "name": peer.name}
-            peer.call(publishing.publish, content=about)
+            peer.node.publish(about)
             place = peer.address.removeprefix("net:").partition("~")[0]
             self._screen.peer(peer.name, f"{peer.id[:13]}…  {place}  process {peer.process.pid}")
         for peer in (self.alice, self.bob, self.carol):
-            self.relay.call(publishing.follow, feed=peer.id)
-            peer.call(network.connect, address=self.relay.address)
+            self.relay.node.follow(peer.id)
+            peer.node.connect(self.relay.address)
         alone = (
             peer.links().keys() == {self.relay.id} for peer in self._peers if peer != self.relay
         )
@@ -67,7 +68,7 @@ class Story:
         head = alice.post(*(f"Note number {number}" for number in range(1, BACKLOG_POSTS + 1)))
         self._screen.action(f"Alice signs {BACKLOG_POSTS:,} posts. Bob and Carol follow her.")
         for peer in (bob, carol):
-            peer.call(publishing.follow, feed=alice.id)
+            peer.node.follow(alice.id)
         self._wait(lambda: bob.head(alice) == carol.head(alice) == head, "Alice's feed")
         self._check(
             alice.message_ids(alice) == bob.message_ids(alice) == carol.message_ids(alice),
@@ -78,19 +79,19 @@ class Story:
         self._wait(lambda: bob.head(alice) == carol.head(alice) == head, "the live post")
         took = time.monotonic() - started
         self._check(
-            all(peer.last(alice)["value"]["content"]["text"] == text for peer in (bob, carol)),
+            all(peer.last_text(alice) == text for peer in (bob, carol)),
             f"Both have it on disk {took * 1000:.0f} ms later",
         )
 
     def _append(self) -> None:
         alice, bob, carol = self.alice, self.bob, self.carol
         readings = [{"celsius": 18 + number % 70 / 10} for number in range(READINGS)]
-        alice.call(publishing.append, log="sensor", values=readings)
+        alice.node.append("sensor", *readings)
         self._screen.action(f"Alice appends {READINGS:,} readings. The relay and Bob request them.")
         for peer in (self.relay, bob):
-            peer.call(publishing.request, feeds=[alice.id], log="sensor")
+            peer.node.request(alice.id, log="sensor")
         self._wait(lambda: bob.head(alice, "sensor") == READINGS, "the log")
-        last = bob.last(alice, "sensor")["value"]
+        last = next(bob.node.read(alice.id, log="sensor", reverse=True, limit=1)).value
         self._check(last == readings[-1], f"Bob has them all; the last is {last['celsius']} °C")
         self._level(carol)
         self._check(carol.head(alice, "sensor") == 0, "Carol did not ask, and has none")
@@ -99,11 +100,11 @@ class Story:
         alice, bob, carol = self.alice, self.bob, self.carol
         before = alice.head(alice)
         self._wait(lambda: carol.head(alice) == before, "Alice's feed")
-        alice.call(publishing.block, feed=carol.id)
+        alice.node.block(carol.id)
         head = alice.post(text := "Not for Carol")
         self._screen.action(f"Alice blocks Carol, then posts “{text}”")
         self._wait(lambda: bob.head(alice) == head, "the post after the block")
-        self._check(bob.last(alice)["value"]["content"]["text"] == text, "Bob gets the post")
+        self._check(bob.last_text(alice) == text, "Bob gets the post")
         self._level(carol)
         self._check(
             carol.head(alice) == before and self.relay.head(alice) == head,
@@ -121,12 +122,12 @@ class Story:
         self._wait(lambda: bob.head(alice) == head, "what Bob missed")
         self._check(bob.message_ids(alice) == alice.message_ids(alice), "He has her whole feed")
         self._level(bob)
-        received = bob.links()[self.relay.id]["received"]
+        received = bob.links()[self.relay.id].received
         self._check(received == MISSED_POSTS, f"He fetched the {received} that he missed, no more")
 
     def _level(self, peer: Peer) -> None:
         """After this, what the peer lacks is not merely late."""
-        peer.call(network.sync, address=self.relay.address)
+        peer.node.sync(self.relay.address)
 
     def _check(self, holds: bool, claim: str) -> None:
         if not holds:

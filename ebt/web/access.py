@@ -63,6 +63,8 @@ class Passes:
 
 
 class Access:
+    """Knows the token, the browsers that have signed in, and the names of this server."""
+
     def __init__(
         self, token: str, host: str, names: Iterable[str], now: Callable[[], float] = time.time
     ) -> None:
@@ -82,7 +84,7 @@ class Access:
         return secrets.compare_digest(_digest(text), self._token)
 
     def is_own_host(self, header: str) -> bool:
-        """A page elsewhere can point its own name at this machine, but it cannot be a number."""
+        """Refuses DNS rebinding, in which a web page points its own name at this machine."""
         try:
             name = urlsplit(f"//{header}").hostname or ""
             if "@" in header or "/" in header:

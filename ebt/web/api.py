@@ -1,13 +1,15 @@
-"""The HTTP application: which handler answers which route."""
+"""Which handler answers which route, over TCP and on the home's socket."""
 
 from aiohttp import web
 
-from ebt_node.web import dashboard, events, guard, metrics, openapi, routes
+from ebt_node.web import dashboard, events, guard, home_socket, metrics, openapi, routes
 from ebt_node.web.access import SIGN_IN_PATH
 from ebt_node.web.bodies import MAX_JSON_BYTES
+from ebt_node.web.operation import EVENTS
+from ebt_node.web.operations import every_operation
 
 
-def application() -> web.Application:
+def http_application() -> web.Application:
     app = web.Application(middlewares=[guard.guard], client_max_size=MAX_JSON_BYTES)
     app[events.SOCKETS] = set()
     app.on_response_prepare.append(guard.add_headers)
@@ -20,8 +22,22 @@ def application() -> web.Application:
     app.router.add_get("/api/events", events.handle, allow_head=False)
     app.router.add_get(SIGN_IN_PATH, dashboard.page)
     app.router.add_post(SIGN_IN_PATH, guard.sign_in)
-    for method, path, operation in openapi.routed():
-        app.router.add_route(method, path, routes.handler_of(operation))
+    for operation in every_operation().values():
+        if operation.is_public:
+            app.router.add_route(operation.method, operation.path, routes.handler_of(operation))
+    return app
+
+
+def socket_application() -> web.Application:
+    app = web.Application(
+        middlewares=[guard.guard_socket],
+        client_max_size=home_socket.MAX_BODY_BYTES,
+        handler_args={"max_line_size": home_socket.MAX_LINE_BYTES},
+    )
+    for operation in every_operation().values():
+        if operation.route != EVENTS:
+            handler = routes.handler_of(operation, with_callbacks=True)
+            app.router.add_route(operation.method, operation.path, handler)
     return app
 
 

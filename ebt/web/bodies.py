@@ -13,7 +13,7 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
 from ebt_node.web.access import Access
-from ebt_node.web.operation import Operation
+from ebt_node.web.operation import AnyOperation
 
 MAX_JSON_BYTES = 16 << 20
 MAX_UPLOAD_BYTES = 64 << 30
@@ -25,7 +25,7 @@ ACCESS = web.AppKey("access", Access)
 
 
 @asynccontextmanager
-async def upload(request: web.Request, operation: Operation) -> AsyncIterator[IO[bytes]]:
+async def upload(request: web.Request, operation: AnyOperation) -> AsyncIterator[IO[bytes]]:
     """The rest of the body as a file, which the operation must read in a thread.
 
     An operation can so refuse an upload by its start, without waiting for the rest.

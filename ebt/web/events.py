@@ -12,10 +12,10 @@ from ebt_node.node.feeds.reader import latest_cursor
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage.formats.messages import Message
 from ebt_node.storage.keys import ids
-from ebt_node.web import wire
+from ebt_node.web import error_codes, json_codec
 from ebt_node.web.bodies import NODE
 from ebt_node.web.guard import refusal
-from ebt_node.web.operation import Call, Feed, Needs, Operation, operation
+from ebt_node.web.operation import EVENTS, AnyOperation, Call, Feed, Needs, operation
 from ebt_node.web.operations import every_operation
 from ebt_node.web.routes import query_arguments
 
@@ -51,9 +51,9 @@ async def events(
     return _changes(call, after, authors) if messages else None
 
 
-def live_streams() -> dict[str, Operation]:
+def live_streams() -> dict[str, AnyOperation]:
     """The operations that the socket offers, by the query parameter that asks for each."""
-    offered = (found for found in every_operation().values() if found.route == "EVENTS")
+    offered = (found for found in every_operation().values() if found.route == EVENTS)
     return {next(iter(found.parameters)): found for found in offered}
 
 
@@ -111,7 +111,7 @@ async def _changes(call: Call, after: str | None, authors: set[str]) -> Events:
 async def _labelled(name: str, items: AsyncGenerator[Any]) -> Events:
     async with contextlib.aclosing(items):
         async for item in items:
-            yield {"type": name, **wire.loads(wire.dumps(item))}
+            yield {"type": name, **json_codec.loads(json_codec.dumps(item))}
 
 
 async def _send(stream: Events, socket: web.WebSocketResponse) -> None:
@@ -120,18 +120,22 @@ async def _send(stream: Events, socket: web.WebSocketResponse) -> None:
         try:
             async with contextlib.aclosing(stream):
                 async for event in stream:
-                    await socket.send_str(wire.dumps(event).decode())
+                    await socket.send_str(json_codec.dumps(event).decode())
         except ConnectionError:
             return
         except EbtError as error:
-            await _fail(socket, wire.failure(error)[1], str(error), WSCloseCode.POLICY_VIOLATION)
+            await _fail(
+                socket,
+                error_codes.status_and_code(error)[1],
+                str(error),
+                WSCloseCode.POLICY_VIOLATION,
+            )
         except Exception:  # A socket that stayed open would look like one with no news.
             log.exception("a stream of events failed")
-            await _fail(
-                socket, "internal", "the node failed; see its log", WSCloseCode.INTERNAL_ERROR
-            )
+            await _fail(socket, "internal", error_codes.BUG, WSCloseCode.INTERNAL_ERROR)
 
 
 async def _fail(socket: web.WebSocketResponse, code: str, message: str, closing: int) -> None:
-    await socket.send_str(wire.dumps({"type": "error", **wire.error_form(code, message)}).decode())
+    failure = {"type": "error", **error_codes.form(code, message)}
+    await socket.send_str(json_codec.dumps(failure).decode())
     await socket.close(code=closing)

@@ -3,11 +3,13 @@
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from ebt_node.errors import EbtError
+from ebt_node.errors import EbtError, InvalidInputError
+from ebt_node.netproto.ssb.address import parse_caps
+from ebt_node.node.api.base import parts_of
 from ebt_node.node.waiting import log
-from ebt_node.web import wire
+from ebt_node.web import error_codes, home_socket, json_codec
 from ebt_node.web.access import SIGN_IN_PATH
-from ebt_node.web.bodies import ACCESS, CUT_SHORT
+from ebt_node.web.bodies import ACCESS, CUT_SHORT, NODE
 
 ASSETS_PATH = "/dashboard/"
 # The dashboard's page and its assets are the same for every node, and hold no secret.
@@ -45,11 +47,13 @@ _REFUSALS = {
 
 
 def json_response(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=wire.dumps(value), status=status, content_type="application/json")
+    return web.Response(
+        body=json_codec.dumps(value), status=status, content_type="application/json"
+    )
 
 
 def refusal(status: int, code: str, message: str) -> web.Response:
-    response = json_response(wire.error_form(code, message), status)
+    response = json_response(error_codes.form(code, message), status)
     if status == 401:
         response.headers[hdrs.WWW_AUTHENTICATE] = "Bearer"
     return response
@@ -62,10 +66,22 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except Exception as error:
+        return _unless_begun(_answer_to(error, request), request)
+
+
+@web.middleware
+async def guard_socket(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Only the home's owner can open its socket, so no token is asked for."""
+    try:
+        _check_network(request)
+        return await handler(request)
+    except EbtError as error:
+        answer = json_response(error, error_codes.status_and_code(error)[0])
+    except (web.HTTPNotFound, web.HTTPMethodNotAllowed):
+        answer = refusal(404, "failed", error_codes.OTHER_VERSION)
+    except Exception as error:
         answer = _answer_to(error, request)
-        if request.writer.output_size:  # Only a broken connection says that an answer is not whole.
-            raise ConnectionAbortedError from None
-        return answer
+    return _unless_begun(answer, request)
 
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -106,9 +122,24 @@ def _objection(request: web.Request) -> web.Response | None:
     )
 
 
+def _check_network(request: web.Request) -> None:
+    caps = request.headers.get(home_socket.NETWORK_HEADER)
+    if caps is not None and parse_caps(caps) != parse_caps(parts_of(request.app[NODE]).config.caps):
+        raise InvalidInputError(
+            "the running node is on another network; leave --caps out, or restart `serve` with it"
+        )
+
+
+def _unless_begun(failure: web.Response, request: web.Request) -> web.Response:
+    """Once an answer has begun, only a broken connection can say that it is not whole."""
+    if request.writer.output_size:
+        raise ConnectionAbortedError from None
+    return failure
+
+
 def _answer_to(error: Exception, request: web.Request) -> web.Response:
     if isinstance(error, EbtError):
-        return refusal(*wire.failure(error), str(error))
+        return refusal(*error_codes.status_and_code(error), str(error))
     if isinstance(error, web.HTTPException):
         answer = refusal(error.status, *_REFUSALS.get(error.status, ("failed", error.reason)))
         if hdrs.ALLOW in error.headers:
@@ -117,4 +148,4 @@ def _answer_to(error: Exception, request: web.Request) -> web.Response:
     if isinstance(error, ConnectionError | web.RequestPayloadError):
         return refusal(400, "invalid_input", CUT_SHORT)
     log.error("%s %s failed", request.method, request.path, exc_info=error)
-    return refusal(500, "internal", "the node failed; see its log")
+    return refusal(500, "internal", error_codes.BUG)

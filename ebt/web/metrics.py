@@ -29,6 +29,8 @@ async def handle(request: web.Request) -> web.Response:
 
 @dataclass(eq=False)
 class _Snapshot(Collector):
+    """The figures of one scrape."""
+
     parts: Parts
     hub: Hub
     status: Status

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any, TypedDict, get_origin
 
 from ebt_node.web import events, schema
-from ebt_node.web.operation import Operation, Page, Parameter
+from ebt_node.web.operation import AnyOperation, Page, Parameter
 from ebt_node.web.operations import every_operation
 
 Json = dict[str, Any]
@@ -21,12 +21,6 @@ class Error(TypedDict):
     error: Problem
 
 
-def routed() -> list[tuple[str, str, Operation]]:
-    """The method and path of each operation that has them."""
-    routes = ((str(found.route).partition(" "), found) for found in every_operation().values())
-    return [(method, path, found) for (method, _, path), found in routes if path]
-
-
 @cache
 def document() -> Json:
     named: Json = {}
@@ -38,8 +32,9 @@ def document() -> Json:
         "/api/events": {"get": _events(named)},
     }
     paths["/healthz"]["get"]["security"] = []
-    for method, path, operation in routed():
-        paths.setdefault(path, {})[method.lower()] = _describe(operation, method, named)
+    for found in every_operation().values():
+        if found.is_public:
+            paths.setdefault(found.path, {})[found.method.lower()] = _describe(found, named)
     for methods in paths.values():
         for described in methods.values():
             described["responses"]["default"] = failure
@@ -55,7 +50,7 @@ def document() -> Json:
     }
 
 
-def _describe(operation: Operation, method: str, named: Json) -> Json:
+def _describe(operation: AnyOperation, named: Json) -> Json:
     summary, _, more = (inspect.getdoc(operation.function) or operation.name).partition("\n\n")
     described: Json = {
         "operationId": operation.name,
@@ -64,7 +59,7 @@ def _describe(operation: Operation, method: str, named: Json) -> Json:
         "responses": _responses(operation, named),
     } | ({"description": more} if more else {})
     body, plain = operation.body, [p for p in operation.parameters.values() if not p.is_body]
-    if method == "GET" or body is not None:
+    if operation.method == "GET" or body is not None:
         described["parameters"] = [_in_query(parameter, named) for parameter in plain]
     elif plain:
         fields = {
@@ -81,7 +76,7 @@ def _describe(operation: Operation, method: str, named: Json) -> Json:
     return described
 
 
-def _responses(operation: Operation, named: Json) -> Json:
+def _responses(operation: AnyOperation, named: Json) -> Json:
     if operation.streams:
         return {"200": {"description": "A stream.", "content": {operation.content_type: {}}}}
     if operation.result is type(None):
@@ -97,7 +92,7 @@ def _responses(operation: Operation, named: Json) -> Json:
 
 
 def _events(named: Json) -> Json:
-    described = _describe(events.events, "GET", named)
+    described = _describe(events.events, named)
     described["responses"] = {"101": {"description": "The WebSocket is open."}}
     for name, offered in events.live_streams().items():
         parameter = Parameter(name, name, list[str], None)

@@ -1,7 +1,7 @@
 """One definition for each thing that a node can be asked to do.
 
-A command, an HTTP route and its part of the OpenAPI document all come from a function like this,
-in any module of `ebt_node.web.operations`:
+An HTTP route, its checks, its part of the OpenAPI document and the typed call of `Client` all come
+from a function like this, in any module of `ebt_node.web.operations`:
 
     @operation("GET /api/message", Needs.READER)
     async def get(call: Call, id: Annotated[str, "The message's id."]) -> Message:
@@ -11,19 +11,32 @@ in any module of `ebt_node.web.operations`:
 A coroutine gives one result. An async generator gives a stream: of JSON values, or of `bytes`.
 Over HTTP, a GET takes its parameters from the query and a POST from a JSON object. If one
 parameter is marked `BODY`, or is an `Upload`, it is the whole body and the others are in the query.
-An operation with no route is for commands alone, as any that takes a local path must be.
 
-A stream with the route "EVENTS" is offered on the WebSocket `/api/events`: it runs once for each
+One that takes a local path must be `SOCKET_ONLY`, so that only the home's owner can call it.
+A parameter named `on_…` is a callback. Callers on the home's socket may give it, and HTTP has none.
+
+A stream with the route `EVENTS` is offered on the WebSocket `/api/events`: it runs once for each
 value that the query gives for its first parameter, and each item is sent with that name as `type`.
 """
 
 import enum
 import inspect
-from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, TYPE_CHECKING, Annotated, Any, TypeVar, get_args, get_type_hints
+from typing import (
+    IO,
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    TypeVar,
+    get_args,
+    get_type_hints,
+)
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.keys import ids
@@ -35,11 +48,18 @@ if TYPE_CHECKING:
     from ebt_node.web.access import Access
 
 Item = TypeVar("Item")
+Params = ParamSpec("Params")
+Result = TypeVar("Result", covariant=True)
+
+SOCKET_ONLY, EVENTS = "SOCKET_ONLY", "EVENTS"
 
 BODY = object()
 Upload = Annotated[IO[bytes], BODY]
 Feed = Annotated[str, "A feed id, its `ssb:feed/classic/` form, or `me`."]
 Force = Annotated[bool, "Sign even though the own feed may be longer elsewhere."]
+Log = Annotated[str | None, "The name of one of the feed's logs."]
+# Gets how much is done, and the total.
+OnProgress = Callable[[int, int], object] | None
 
 
 class Needs(enum.Enum):
@@ -52,10 +72,10 @@ class Needs(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """The node, and the ways to tell a waiting person how it goes. Call them on the event loop."""
+    """What an operation works on."""
 
     node: "Node"
-    progress: Callable[[int, int], object] = lambda done, total: None
+    # A remark for the person who waits for a command.
     notice: Callable[[str], object] = lambda text: None
     # Who may use the HTTP API. None unless the node is being served.
     access: "Access | None" = None
@@ -78,8 +98,10 @@ class Page(list[Item]):
         self.next = next
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Parameter:
+    """One argument that an operation takes from its caller."""
+
     # As callers spell it: the argument `from_` is called "from".
     name: str
     argument: str
@@ -94,16 +116,18 @@ class Parameter:
     def is_body(self) -> bool:
         return BODY in getattr(self.kind, "__metadata__", ())
 
-    @property
+    @cached_property
     def is_upload(self) -> bool:
         return bool(schema.bare(self.kind) == IO[bytes])
 
 
 @dataclass(frozen=True)
-class Operation:
-    function: Callable[..., Any]
-    # Such as "GET /api/clock".
-    route: str | None
+class Operation(Generic[Params, Result]):
+    """A function on a node, with what its signature says about how to call it from elsewhere."""
+
+    function: Callable[Concatenate[Call, Params], Result]
+    # Such as "GET /api/clock", or SOCKET_ONLY, or EVENTS.
+    route: str
     needs: Needs
     # What a stream of bytes holds.
     media_type: str
@@ -115,6 +139,19 @@ class Operation:
         return self.function.__name__
 
     @property
+    def is_public(self) -> bool:
+        """Whether it is a route of the HTTP API."""
+        return self.route not in (SOCKET_ONLY, EVENTS)
+
+    @property
+    def method(self) -> str:
+        return self.route.split()[0] if self.is_public else "POST"
+
+    @property
+    def path(self) -> str:
+        return self.route.split()[1] if self.is_public else f"/socket/{self.name}"
+
+    @cached_property
     def streams(self) -> bool:
         return inspect.isasyncgenfunction(self.function)
 
@@ -125,26 +162,57 @@ class Operation:
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
-        kinds = get_type_hints(self.function, include_extras=True)
-        found = (
-            Parameter(name.removesuffix("_"), name, kinds[name], declared.default)
-            for name, declared in list(inspect.signature(self.function).parameters.items())[1:]
-        )
-        return {parameter.name: parameter for parameter in found}
+        """All but the callbacks."""
+        declared = inspect.signature(self.function).parameters
+        return {
+            name: Parameter(name, argument, self._types[argument], declared[argument].default)
+            for argument, name in self._names.items()
+            if name not in self.callbacks
+        }
 
-    @property
+    @cached_property
+    def callbacks(self) -> dict[str, Sequence[Any]]:
+        """The types of each one's arguments. It is declared as `Callable[...] | None`."""
+        found = (name for name in self._names if name.startswith("on_"))
+        return {name: get_args(get_args(self._types[name])[0])[0] for name in found}
+
+    @cached_property
     def body(self) -> Parameter | None:
         return next((found for found in self.parameters.values() if found.is_body), None)
 
     @cached_property
     def result(self) -> Any:
         """The type of the result, or of each item of a stream."""
-        kind = get_type_hints(self.function, include_extras=True)["return"]
+        kind = self._types["return"]
         return get_args(kind)[0] if self.streams else kind
+
+    def bind(self, *arguments: Params.args, **keywords: Params.kwargs) -> dict[str, Any]:
+        """The arguments of a call, by the names that a request gives them."""
+        given = dict(zip(self._names, arguments, strict=False)) | keywords
+        return {self._names[argument]: value for argument, value in given.items()}
+
+    def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Refuse what does not fit the signature. Returns the function's keywords."""
+        keywords = {}
+        for name, value in given.items():
+            if name in self.callbacks and (value is None or callable(value)):
+                keywords[name] = value
+            elif name not in self.parameters:
+                known = ", ".join(self.parameters) or "none"
+                raise InvalidInputError(f"there is no parameter {name[:40]!r}; this takes {known}")
+        for name, parameter in self.parameters.items():
+            if name in given:
+                if not parameter.is_upload:
+                    schema.check(parameter.kind, given[name], name)
+                keywords[parameter.argument] = given[name]
+            elif parameter.required:
+                raise InvalidInputError(f"the parameter {name} is missing; add it")
+        return keywords
 
     async def run(self, call: Call, given: Mapping[str, Any]) -> AsyncGenerator[Any]:
         """Check the arguments, then yield the one result or each item of the stream."""
-        started = self.function(call, **self._checked(given))
+        function: Callable[..., Any] = self.function
+        started = function(call, **self.check(given))
         if self.streams:
             async with aclosing(started):
                 async for item in started:
@@ -152,26 +220,24 @@ class Operation:
         else:
             yield await started
 
-    def _checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        for name in given.keys() - self.parameters.keys():
-            known = ", ".join(self.parameters) or "none"
-            raise InvalidInputError(f"there is no parameter {name[:40]!r}; this takes {known}")
-        arguments = {}
-        for name, parameter in self.parameters.items():
-            if name in given:
-                if not parameter.is_upload:
-                    schema.check(parameter.kind, given[name], name)
-                arguments[parameter.argument] = given[name]
-            elif parameter.required:
-                raise InvalidInputError(f"the parameter {name} is missing; add it")
-        return arguments
+    @cached_property
+    def _types(self) -> dict[str, Any]:
+        return get_type_hints(self.function, include_extras=True)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        arguments = list(inspect.signature(self.function).parameters)[1:]
+        return {argument: argument.removesuffix("_") for argument in arguments}
+
+
+AnyOperation = Operation[..., Any]
 
 
 def operation(
-    route: str | None,
+    route: str,
     needs: Needs,
     *,
     media_type: str = "application/octet-stream",
     reads_at_most: Callable[["Parts"], int] | None = None,
-) -> Callable[[Callable[..., Any]], Operation]:
+) -> Callable[[Callable[Concatenate[Call, Params], Item]], Operation[Params, Item]]:
     return lambda function: Operation(function, route, needs, media_type, reads_at_most)

@@ -13,17 +13,19 @@ from aiohttp.typedefs import Handler
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.encoding import canonical
-from ebt_node.web import schema, wire
+from ebt_node.web import callbacks, home_socket, json_codec, schema
 from ebt_node.web.bodies import ACCESS, NODE, upload
 from ebt_node.web.guard import json_response
-from ebt_node.web.operation import Call, Operation, Page
+from ebt_node.web.operation import AnyOperation, Call, Page
 
 
-def handler_of(operation: Operation) -> Handler:
+def handler_of(operation: AnyOperation, *, with_callbacks: bool = False) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         async with AsyncExitStack() as stack:
             given = await _arguments(operation, request, stack)
             call = Call(request.app[NODE], access=request.app[ACCESS])
+            if with_callbacks and home_socket.CALLBACKS_HEADER in request.headers:
+                return await callbacks.answer(operation, call, given, request)
             if operation.streams:
                 return await _streamed(operation, call, given, request)
             items = await stack.enter_async_context(aclosing(operation.run(call, given)))
@@ -32,14 +34,14 @@ def handler_of(operation: Operation) -> Handler:
     return handle
 
 
-def query_arguments(operation: Operation, request: web.Request) -> dict[str, Any]:
+def query_arguments(operation: AnyOperation, request: web.Request) -> dict[str, Any]:
     kinds = {name: parameter.kind for name, parameter in operation.parameters.items()}
     query = request.query
     return {name: schema.from_query(kinds.get(name, str), query.getall(name)) for name in query}
 
 
 async def _arguments(
-    operation: Operation, request: web.Request, stack: AsyncExitStack
+    operation: AnyOperation, request: web.Request, stack: AsyncExitStack
 ) -> dict[str, Any]:
     given, body = query_arguments(operation, request), operation.body
     if body is not None and body.is_upload:
@@ -72,7 +74,7 @@ def _whole(result: object, request: web.Request) -> web.Response:
 
 
 async def _streamed(
-    operation: Operation, call: Call, given: dict[str, Any], request: web.Request
+    operation: AnyOperation, call: Call, given: dict[str, Any], request: web.Request
 ) -> web.StreamResponse:
     """The answer starts with the first item or notice. A failure before it gets its own status."""
     response = web.StreamResponse(headers={"Content-Type": operation.content_type})
@@ -85,7 +87,8 @@ async def _streamed(
     async with aclosing(operation.run(replace(call, notice=lambda _: start()), given)) as items:
         async for item in items:
             await start()
-            await response.write(item if isinstance(item, bytes) else wire.dumps(item) + b"\n")
+            is_raw = isinstance(item, bytes)
+            await response.write(item if is_raw else json_codec.dumps(item) + b"\n")
     if start.cache_info().currsize:
         await start()
         _end_with_reset(request, False)

@@ -1,9 +1,10 @@
 """Reads type annotations: to check an argument, to parse a query, and to write a JSON Schema."""
 
-import math
 import re
 import reprlib
+from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -30,13 +31,16 @@ class Between:
     lowest: float
     highest: float
 
+    def __contains__(self, number: float) -> bool:
+        return self.lowest <= number <= self.highest
+
 
 def bare(kind: Any) -> Any:
     return get_args(kind)[0] if get_origin(kind) is Annotated else kind
 
 
 def check(kind: Any, value: object, name: str) -> None:
-    if not _fits(kind, value):
+    if not _test_of(kind)(value):
         raise InvalidInputError(f"{name} must be {_in_words(kind)}, not {reprlib.repr(value)}")
 
 
@@ -108,22 +112,31 @@ def _range(kind: Any) -> Between | None:
     return next((n for n in getattr(kind, "__metadata__", ()) if isinstance(n, Between)), None)
 
 
-def _fits(kind: Any, value: Any) -> bool:
+@cache
+def _test_of(kind: Any) -> Callable[[Any], bool]:
+    """A function that says whether a value is of this type. It runs on every call's arguments."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Annotated:
-        within = _range(kind) if value is not None else None
-        return _fits(bare(kind), value) and (not within or within.lowest <= value <= within.highest)
+        fits, within = _test_of(bare(kind)), _range(kind)
+        if within is None:
+            return fits
+        return lambda value: fits(value) and (value is None or value in within)
     if origin in (Union, UnionType):
-        return any(_fits(choice, value) for choice in arguments)
+        choices = list(map(_test_of, arguments))
+        return lambda value: any(fits(value) for fits in choices)
     if origin is Literal:
-        return value in arguments
+        return lambda value: value in arguments
     if origin is list:
-        return type(value) is list and all(_fits(arguments[0], item) for item in value)
+        item = _test_of(arguments[0])
+        return lambda value: isinstance(value, list) and all(map(item, value))
     if origin is dict:
-        return type(value) is dict and all(_fits(arguments[1], item) for item in value.values())
-    if kind is float:
-        return type(value) in (int, float) and abs(value) < 2**63 and not math.isnan(value)
-    return kind is Any or type(value) is kind
+        item = _test_of(arguments[1])
+        return lambda value: isinstance(value, dict) and all(map(item, value.values()))
+    if kind is float:  # NaN fails the comparison too.
+        return lambda value: type(value) in (int, float) and abs(value) < 2**63
+    if kind is str:
+        return lambda value: isinstance(value, str)
+    return lambda value: kind is Any or type(value) is kind
 
 
 def _in_words(kind: Any) -> str:

@@ -1,4 +1,4 @@
-"""Serves a node: to commands on the socket in its home, and to apps over HTTP."""
+"""Serves a node: to its owner on the socket in its home, and to holders of the token over TCP."""
 
 import logging
 import os
@@ -16,10 +16,9 @@ from ebt_node.node.api import Node
 from ebt_node.node.api.base import parts_of
 from ebt_node.node.waiting import log
 from ebt_node.storage.files.home import Home
-from ebt_node.web import api, wire
+from ebt_node.web import api, home_socket
 from ebt_node.web.access import Access, load_token
 from ebt_node.web.bodies import ACCESS, NODE
-from ebt_node.web.relay import relay
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8009
 # How long a request under way may take to finish, once the node is told to stop.
@@ -36,8 +35,6 @@ async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str
     """Gives the base URL. The node must hold the home's lock."""
     host, port = parse_host_port(http or DEFAULT_HOST, DEFAULT_PORT)
     access = Access(load_token(home.token), host, parts_of(node).config.http_hosts)
-    commands = web.Application()
-    commands.router.add_post(wire.CALL_PATH + "{name}", relay)
     async with AsyncExitStack() as stack:
 
         async def start(app: web.Application, listener: socket.socket) -> None:
@@ -58,8 +55,8 @@ async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str
 
         public = _http_socket(host, port, or_any_port=http is None)
         access.url = _url(host, public.getsockname()[1])
-        await start(api.application(), public)
-        await start(commands, _private_socket(home.socket))
+        await start(api.http_application(), public)
+        await start(api.socket_application(), _private_socket(home.socket))
         stack.callback(home.socket.unlink, missing_ok=True)
         if not is_loopback(host):
             log.warning("HTTP on %s is not encrypted; put a proxy with TLS in front", host)
@@ -92,7 +89,7 @@ def _private_socket(path: Path) -> socket.socket:
     private = socket.socket(socket.AF_UNIX)
     try:
         path.unlink(missing_ok=True)
-        with wire.socket_address(path) as address:
+        with home_socket.address(path) as address:
             private.bind(address)
         path.chmod(0o600)
     except OSError as error:

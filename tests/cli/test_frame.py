@@ -10,10 +10,11 @@ from contextlib import closing
 import click
 import pytest
 
-from ebt_node import HomeBusyError
+from ebt_node import HomeBusyError, NotServingError
 from ebt_node.cli import app as app_module
 from ebt_node.cli import main
 from ebt_node.cli.output import Output, safe, safe_json
+from ebt_node.client import connection
 from ebt_node.storage.files.home import Home, HomeLock
 from ebt_node.web.operations import every_operation, publishing, reading
 from tests.support.commands import PATIENCE_SECONDS
@@ -58,7 +59,7 @@ def test_a_writer_names_who_holds_the_home_and_a_reader_needs_no_turn(app, monke
     app.release()
     lock = HomeLock(app.home)
     lock.acquire()
-    assert app.call(reading.read, feed="me") == [message]
+    assert app.call(reading.get, message.id) == message
     with pytest.raises(HomeBusyError, match=r"held by process \d+"):
         app.call(publishing.publish, content=post())
     lock.release()
@@ -66,16 +67,17 @@ def test_a_writer_names_who_holds_the_home_and_a_reader_needs_no_turn(app, monke
 
 @slow
 def test_a_waiting_writer_turns_to_a_node_that_starts_meanwhile(app, homes, monkeypatch):
-    dial, started = app_module.remote.dial, []
+    open_socket, started = connection.open_socket, []
 
     def start_just_after_looking(home):
-        connection = dial(home)
-        if not started:
+        try:
+            return open_socket(home)
+        except NotServingError:
             started.append(homes("ann").serve())
-        return connection
+            raise
 
-    monkeypatch.setattr(app_module.remote, "dial", start_just_after_looking)
-    assert app.call(publishing.publish, content=post())["value"]["author"] == started[0].id
+    monkeypatch.setattr(connection, "open_socket", start_just_after_looking)
+    assert app.call(publishing.publish, content=post()).author == started[0].id
 
 
 @slow
@@ -134,7 +136,7 @@ def test_every_command_loads_with_a_summary_and_every_route_is_described():
     for name in main.root.list_commands(context):
         assert main.root.get_command(context, name).help, name
     for operation in every_operation().values():
-        assert operation.route is None or operation.function.__doc__, operation.name
+        assert not operation.is_public or operation.function.__doc__, operation.name
 
 
 def test_text_cannot_drive_the_terminal():

@@ -1,17 +1,15 @@
 """The dashboard in a real browser."""
 
-import asyncio
 import re
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 
 import pytest
 from playwright.async_api import expect
 
-from ebt_node.cli import remote
+from ebt_node.client.client import Client
 from ebt_node.node.api.base import parts_of
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys.identity import Identity
-from ebt_node.web import wire
 from ebt_node.web.operations.signing_in import sign_in_link
 from ebt_node.web.server import serving
 from tests.support.browser import browser_page
@@ -28,10 +26,8 @@ expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 
 async def link_to(node):
-    found = []
-    socket, listeners = remote.dial(parts_of(node).home), {wire.VALUE: found.append}
-    await asyncio.to_thread(remote.run, socket, sign_in_link, {}, listeners, None)
-    return found[0]["url"]
+    with closing(Client(parts_of(node).home)) as client:
+        return (await client.call(sign_in_link)).url
 
 
 @asynccontextmanager

@@ -4,12 +4,12 @@ import pkgutil
 from functools import cache
 from importlib import import_module
 
-from ebt_node.web.operation import Operation
+from ebt_node.web.operation import AnyOperation, Operation
 
 
 @cache
-def every_operation() -> dict[str, Operation]:
-    found: dict[str, Operation] = {}
+def every_operation() -> dict[str, AnyOperation]:
+    found: dict[str, AnyOperation] = {}
     for module in pkgutil.iter_modules(__path__, f"{__name__}."):
         for member in vars(import_module(module.name)).values():
             if isinstance(member, Operation) and found.setdefault(member.name, member) != member:

@@ -1,16 +1,18 @@
 """Feeds in and out as NDJSON."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, NamedTuple
 
+from ebt_node.node.config.audience import output_mode
 from ebt_node.node.maintenance import archive_export
-from ebt_node.web.operation import Call, Feed, Needs, Upload, operation
+from ebt_node.node.maintenance.backups import audience_of
+from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Needs, OnProgress, Upload, operation
 
 MAX_PROBLEMS = 100
 
 
-class Imported(TypedDict):
+class Imported(NamedTuple):
     imported: int
     duplicates: int
     rejected: int
@@ -22,7 +24,9 @@ class Imported(TypedDict):
 
 @operation("GET /api/export", Needs.READER, media_type="application/x-ndjson")
 async def export_archive(
-    call: Call, feed: Annotated[list[Feed] | None, "By default, all that is held."] = None
+    call: Call,
+    feed: Annotated[list[Feed] | None, "By default, all that is held."] = None,
+    on_progress: OnProgress = None,
 ) -> AsyncIterator[bytes]:
     """Feeds with their logs, as an archive."""
     store = call.parts.store
@@ -31,18 +35,28 @@ async def export_archive(
     done, total = 0, sum(head.messages for head in heads.values())
     async for count, chunk in archive_export.chunks(store, heads):
         done += count
-        call.progress(done, max(done, total))
+        if on_progress is not None:
+            on_progress(done, max(done, total))
         yield chunk
 
 
-@operation(None, Needs.READER)
-async def check_archive_target(call: Call, file: str) -> None:
-    """Refuse a path at which an archive would replace what cannot be made again."""
+@operation(SOCKET_ONLY, Needs.READER)
+async def check_archive_target(call: Call, file: str) -> int:
+    """Refuse a path at which an archive would replace what cannot be made again.
+
+    Returns the permissions that an archive of this node should have.
+    """
     await archive_export.check_target(call.parts.store, Path(file))
+    return output_mode(call.parts.home, audience_of(call.parts))
 
 
 @operation("POST /api/import", Needs.WRITER)
-async def import_archive(call: Call, archive: Upload) -> Imported:
+async def import_archive(
+    call: Call,
+    archive: Upload,
+    on_rejected: Callable[[int, str], object] | None = None,
+    on_progress: OnProgress = None,
+) -> Imported:
     """Verify and store an archive or an SSB log. Every good message is kept."""
     problems: list[str] = []
 
@@ -50,8 +64,10 @@ async def import_archive(call: Call, archive: Upload) -> Imported:
         call.notice(problem := f"line {line}: {cause}")
         if len(problems) < MAX_PROBLEMS:
             problems.append(problem)
+        if on_rejected is not None:
+            on_rejected(line, cause)
 
-    done = await call.node.import_archive(archive, on_rejected=rejected, on_progress=call.progress)
+    done = await call.node.import_archive(archive, on_rejected=rejected, on_progress=on_progress)
     return Imported(
         imported=done.imported,
         duplicates=done.duplicates,

@@ -13,11 +13,9 @@ from ebt_node.node.maintenance.forks import Fork
 from ebt_node.node.maintenance.verify import Verification
 from ebt_node.storage.db import database
 from ebt_node.storage.files.atomic_write import draft_beside
-from ebt_node.web.operation import BODY, Call, Feed, Needs, operation
+from ebt_node.web.operation import BODY, SOCKET_ONLY, Call, Feed, Log, Needs, OnProgress, operation
 
 CHUNK_BYTES = 256 << 10
-
-Log = Annotated[str | None, "The name of one of the feed's logs."]
 
 
 @operation("GET /api/explain", Needs.READER)
@@ -40,16 +38,18 @@ async def check_fork(call: Call, fork: Annotated[dict[str, Any], BODY]) -> Fork:
 
 @operation("POST /api/verify", Needs.SERVER)
 async def verify(
-    call: Call, repair: Annotated[bool, "Drop what is damaged, and fetch it again."] = False
+    call: Call,
+    repair: Annotated[bool, "Drop what is damaged, and fetch it again."] = False,
+    on_progress: OnProgress = None,
 ) -> Verification:
     """Check every checksum, signature, chain, head and index of the store, and every blob."""
-    return await call.node.verify(repair=repair, on_progress=call.progress)
+    return await call.node.verify(repair=repair, on_progress=on_progress)
 
 
-@operation(None, Needs.READER)
-async def backup(call: Call, file: str) -> Backup:
+@operation(SOCKET_ONLY, Needs.READER)
+async def backup(call: Call, file: str, on_progress: OnProgress = None) -> Backup:
     """Copy the store, the blobs and the settings to a file. The secret is not in it."""
-    return await call.node.backup(file, on_progress=call.progress)
+    return await call.node.backup(file, on_progress=on_progress)
 
 
 @operation("GET /api/backup", Needs.READER, media_type="application/vnd.sqlite3")

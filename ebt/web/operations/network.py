@@ -1,17 +1,38 @@
 """Connections, syncing, and how far along the node is."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Annotated
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Annotated, Any, NamedTuple
 
 from ebt_node.errors import NetworkError
 from ebt_node.node.config.settings import MAX_HOPS
 from ebt_node.node.overview.status import PeerInfo, Status, describe_node
 from ebt_node.node.replication.catch_up import SyncResult
-from ebt_node.web.operation import Call, Needs, operation
+from ebt_node.replication.fetching import Progress
+from ebt_node.storage.formats.messages import Entry, Message
+from ebt_node.web import json_codec
+from ebt_node.web.operation import SOCKET_ONLY, Call, Needs, operation
 from ebt_node.web.schema import Between
 
 Address = Annotated[str, "`net:HOST:PORT~shs:KEY`, or a libp2p multiaddr."]
+
+
+class Addresses(NamedTuple):
+    id: str
+    # None where the node does not listen.
+    address: str | None
+    libp2p_address: str | None
+
+
+@operation(SOCKET_ONLY, Needs.SERVER)
+async def addresses(call: Call) -> Addresses:
+    """Who the node is, and where peers can dial it."""
+    address = libp2p_address = None
+    with suppress(NetworkError):
+        address = call.node.address
+    with suppress(NetworkError):
+        libp2p_address = call.node.libp2p_address
+    return Addresses(call.node.id, address, libp2p_address)
 
 
 @operation("GET /api/status", Needs.READER)
@@ -20,7 +41,7 @@ async def status(call: Call) -> Status:
     return await call.node.status()
 
 
-@operation(None, Needs.READER)
+@operation(SOCKET_ONLY, Needs.READER)
 async def stored_status(call: Call) -> Status:
     """As `status`, from the store alone. Its peers and progress say nothing of another process."""
     return await describe_node(call.parts, 0)
@@ -52,6 +73,7 @@ async def sync(
     timeout: Annotated[float, "Fail after this many seconds with no progress."] = 30,
     hops: Annotated[int | None, "Fetch feeds this far away.", Between(0, MAX_HOPS)] = None,
     logs: Annotated[list[str] | None, "Patterns of named logs to fetch too."] = None,
+    on_progress: Callable[[Progress], object] | None = None,
 ) -> SyncResult:
     """Replicate both ways until level with a peer.
 
@@ -65,11 +87,25 @@ async def sync(
             stack.callback(ledger.react)
             stack.enter_context(ledger.interests.widened(hops or 0, logs or ()))
             ledger.react()
-        return await call.node.sync(
-            address,
-            timeout=timeout,
-            on_progress=lambda at: call.progress(at.current - at.start, at.total - at.start),
-        )
+        return await call.node.sync(address, timeout=timeout, on_progress=on_progress)
+
+
+@operation(SOCKET_ONLY, Needs.SERVER)
+async def caught_up(call: Call, peer: str, timeout: float) -> None:
+    await call.node.caught_up(peer, timeout=timeout)
+
+
+@operation(SOCKET_ONLY, Needs.SERVER)
+async def held_by(
+    call: Call, message: dict[str, Any], peers: int, timeout: float | None
+) -> list[str]:
+    found = json_codec.decoder(Message | Entry)(message)
+    return await call.node.held_by(found, peers, timeout=timeout)
+
+
+@operation(SOCKET_ONLY, Needs.SERVER)
+async def progress(call: Call) -> Progress:
+    return call.node.progress()
 
 
 @contextmanager

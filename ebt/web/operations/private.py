@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from ebt_node.node.feeds.private import PrivateMessage
 from ebt_node.storage.formats.messages import Message
-from ebt_node.web.operation import Call, Feed, Force, Needs, Page, operation
+from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Force, Needs, Page, operation
 from ebt_node.web.operations.reading import DEFAULT_PAGE_ITEMS, Limit
 
 After = Annotated[str | None, "The cursor of the last message seen."]
@@ -35,7 +35,7 @@ async def private_messages(
     return Page(found, None)
 
 
-@operation(None, Needs.READER)
+@operation(SOCKET_ONLY, Needs.READER)
 async def read_private(
     call: Call, after: After = None, live: bool = False
 ) -> AsyncIterator[PrivateMessage]:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, TypedDict
+from typing import Annotated, NamedTuple
 
 from ebt_node.netproto.interfaces import limited_reach
 from ebt_node.netproto.ssb.address import parse_address
@@ -21,7 +21,7 @@ MAX_BLOB_WAIT_SECONDS = 3600
 BlobId = Annotated[str, "A blob id, or its `ssb:blob/classic/` form."]
 
 
-class Code(TypedDict):
+class Code(NamedTuple):
     invite: str
 
 
@@ -40,7 +40,7 @@ async def create_invite(
         call.notice(f"Note: this code works only {reach}; serve with --external HOST for more.")
     if refusal := call.parts.safeguard.refusal(call.node.id):
         call.notice(f"Note: nobody can use it while publishing is held: {refusal}")
-    return {"invite": code}
+    return Code(code)
 
 
 @operation("GET /api/invites", Needs.READER)
@@ -88,7 +88,7 @@ async def add_blob(call: Call, data: Upload) -> Id:
     thread = ThreadPoolExecutor(1, "ebt-node-upload")
     reading = asyncio.wrap_future(thread.submit(read))
     thread.shutdown(wait=False)
-    return {"id": await call.node.add_blob(await reading)}
+    return Id(await call.node.add_blob(await reading))
 
 
 @operation("GET /api/blob", Needs.READER)

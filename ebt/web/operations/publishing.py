@@ -1,12 +1,13 @@
 """Writing to the own feed and logs, and choosing what to fetch."""
 
-from typing import Annotated, Any, TypedDict
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.formats import values as log_values
-from ebt_node.storage.formats.messages import Message
+from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
-from ebt_node.web.operation import BODY, Call, Feed, Force, Needs, operation
+from ebt_node.web.operation import BODY, SOCKET_ONLY, Call, Feed, Force, Needs, operation
 from ebt_node.web.schema import Between
 
 Content = dict[str, Any] | str
@@ -18,7 +19,7 @@ Expect = Annotated[
 ]
 
 
-class Appended(TypedDict):
+class Appended(NamedTuple):
     log: str
     sequence: int
 
@@ -58,7 +59,14 @@ async def append(
     if not values:
         raise InvalidInputError("there is nothing to append; give at least one value")
     last = await call.node.append(log, *map(log_values.from_json, values), force=force)
-    return {"log": last.log, "sequence": last.sequence}
+    return Appended(last.log, last.sequence)
+
+
+@operation(SOCKET_ONLY, Needs.WRITER)
+async def append_entries(call: Call, log: str, values: list[Any], force: bool) -> Entry:
+    """As `append`, but it gives the last entry, without the value that its caller knows."""
+    last = await call.node.append(log, *map(log_values.from_json, values), force=force)
+    return replace(last, value=None)
 
 
 @operation("POST /api/follow", Needs.WRITER)

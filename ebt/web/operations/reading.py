@@ -1,14 +1,14 @@
 """Reading what the node holds."""
 
-from collections.abc import AsyncIterator
-from typing import Annotated, TypedDict
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, NamedTuple
 
-from ebt_node.errors import GapError, NotFoundError
+from ebt_node.errors import GapError
 from ebt_node.node.feeds.reader import Change, latest_cursor
 from ebt_node.storage.db import listing
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
-from ebt_node.web.operation import Call, Feed, Needs, Page, operation
+from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Log, Needs, Page, operation
 from ebt_node.web.schema import Between
 
 DEFAULT_PAGE_ITEMS = 100
@@ -16,30 +16,30 @@ MAX_PAGE_ITEMS = 10_000
 # A page ends early once its log entries hold about this much.
 MAX_PAGE_BYTES = 16 << 20
 
-Log = Annotated[str | None, "The name of one of the feed's logs."]
 First = Annotated[int, "The lowest sequence.", Between(0, MAX_SEQUENCE)]
 Last = Annotated[int | None, "The highest sequence.", Between(0, MAX_SEQUENCE)]
 Limit = Annotated[int, "The most items in a page.", Between(1, MAX_PAGE_ITEMS)]
+OnGap = Callable[[GapError], object] | None
 
 
-class Id(TypedDict):
+class Id(NamedTuple):
     id: str
 
 
-class Cursor(TypedDict):
+class Cursor(NamedTuple):
     cursor: str
 
 
 @operation("GET /api/whoami", Needs.READER)
 async def whoami(call: Call) -> Id:
     """This node's feed id."""
-    return {"id": call.node.id}
+    return Id(call.node.id)
 
 
-@operation(None, Needs.WRITER)
+@operation(SOCKET_ONLY, Needs.WRITER)
 async def init(call: Call) -> Id:
     """Opening the home for writing has made or restored its identity."""
-    return {"id": call.node.id}
+    return Id(call.node.id)
 
 
 @operation("GET /api/clock", Needs.READER)
@@ -64,7 +64,7 @@ async def get(call: Call, id: Annotated[str, "The message's id."]) -> Message:
     return await call.node.get(id)
 
 
-@operation(None, Needs.READER)
+@operation(SOCKET_ONLY, Needs.READER)
 async def read(
     call: Call,
     feed: Feed,
@@ -74,21 +74,21 @@ async def read(
     limit: int | None = None,
     reverse: bool = False,
     live: bool = False,
+    on_gap: OnGap = None,
 ) -> AsyncIterator[Message | Entry]:
-    gaps = 0
-
-    def on_gap(gap: GapError) -> None:
-        nonlocal gaps
-        gaps += 1
-        call.notice(f"Entries up to {gap.last:,} were dropped before they were read.")
-
     items = call.node.read(
         feed, log=log, start=start, end=end, limit=limit, reverse=reverse, live=live, on_gap=on_gap
     )
     async for item in items:
         yield item
-    if gaps:
-        raise NotFoundError("some entries were not read; `request --keep` more of the log")
+
+
+@operation(SOCKET_ONLY, Needs.READER)
+async def read_changes(
+    call: Call, after: str | None = None, live: bool = False, on_gap: OnGap = None
+) -> AsyncIterator[Change]:
+    async for change in call.node.changes(after, live=live, on_gap=on_gap):
+        yield change
 
 
 @operation("GET /api/messages", Needs.READER)
@@ -143,7 +143,7 @@ async def changes(
 @operation("GET /api/cursor", Needs.READER)
 async def cursor(call: Call) -> Cursor:
     """The cursor after which only what is still to arrive follows."""
-    return {"cursor": await latest_cursor(call.parts.ledger)}
+    return Cursor(await latest_cursor(call.parts.ledger))
 
 
 def _size(item: Message | Entry) -> int:

@@ -1,18 +1,18 @@
 """Letting a browser in."""
 
-from typing import TypedDict
+from typing import NamedTuple
 
 from ebt_node.errors import NotFoundError
-from ebt_node.web.operation import Call, Needs, operation
+from ebt_node.web.operation import SOCKET_ONLY, Call, Needs, operation
 
 
-class Link(TypedDict):
+class Link(NamedTuple):
     url: str
 
 
-@operation(None, Needs.SERVER)
+@operation(SOCKET_ONLY, Needs.SERVER)
 async def sign_in_link(call: Call) -> Link:
-    """It has no route, so that a browser's session cannot renew itself."""
+    """Not a route of the HTTP API, so that a browser's session cannot renew itself."""
     if call.access is None:
         raise NotFoundError("this node serves no HTTP; start it with `ebt-node serve`")
-    return {"url": call.access.sign_in_link()}
+    return Link(call.access.sign_in_link())

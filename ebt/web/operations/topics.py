@@ -1,15 +1,20 @@
 """Live topics."""
 
+import asyncio
 import base64
-from collections.abc import AsyncIterator
-from typing import Annotated, NamedTuple, NotRequired, TypedDict
+import secrets
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.pubsub.subscriptions import TopicEvent, TopicInfo
-from ebt_node.web.operation import Call, Needs, operation
+from ebt_node.web.operation import EVENTS, SOCKET_ONLY, Call, Needs, operation
 from ebt_node.web.schema import Between
 
 WAIT_SECONDS = 30
+
+# The events that wait for a validator in another process, by the ticket that it was sent.
+_awaiting_verdict: dict[str, asyncio.Future[Any]] = {}
 
 Topic = Annotated[str, "The topic's name."]
 TopicLine = TypedDict(
@@ -57,12 +62,62 @@ async def subscribe(
                 return
 
 
-@operation("EVENTS", Needs.SERVER)
+@operation(EVENTS, Needs.SERVER)
 async def topic_events(call: Call, topic: Topic) -> AsyncIterator[TopicLine]:
     """Also the messages of these topics, as `/api/subscribe` gives them."""
     async with call.node.subscribe(topic) as subscription:
         async for event in subscription:
             yield _line(event)
+
+
+@operation(SOCKET_ONLY, Needs.SERVER)
+async def read_topic(
+    call: Call,
+    topic: Topic,
+    buffer: int,
+    on_subscribed: Callable[[], object] | None = None,
+    on_validate: Callable[[str, TopicEvent], object] | None = None,
+) -> AsyncIterator[TopicEvent]:
+    """`on_validate` gets a ticket with each new event, and must pass it to `give_verdict`."""
+    tickets: set[str] = set()
+    ask = on_validate
+
+    async def validator(event: TopicEvent) -> Any:
+        if ask is None:
+            return "ignore"
+        tickets.add(ticket := secrets.token_hex(8))
+        verdict = _awaiting_verdict[ticket] = asyncio.get_running_loop().create_future()
+        try:
+            ask(ticket, event)
+            return await verdict
+        finally:
+            tickets.remove(ticket)
+            del _awaiting_verdict[ticket]
+
+    try:
+        subscription = call.node.subscribe(
+            topic, validator=None if ask is None else validator, buffer=buffer
+        )
+        async with subscription:
+            if on_subscribed is not None:
+                on_subscribed()
+            async for event in subscription:
+                yield event
+    finally:
+        # The topic's other readers must not wait for a validator that has gone.
+        ask = None
+        for ticket in tickets:
+            _settle(ticket, "ignore")
+
+
+@operation(SOCKET_ONLY, Needs.SERVER)
+async def give_verdict(call: Call, ticket: str, verdict: bool | str) -> None:
+    _settle(ticket, verdict)
+
+
+@operation(SOCKET_ONLY, Needs.SERVER)
+async def rate_peer(call: Call, peer: str, score: float) -> None:
+    call.node.rate_peer(peer, score)
 
 
 @operation("POST /api/broadcast", Needs.SERVER)
@@ -85,6 +140,12 @@ async def broadcast(
     sent = await call.node.broadcast(topic, payload, min_peers=min_peers, timeout=timeout)
     here = sum(one.subscriptions for one in await call.node.topics() if one.topic == topic)
     return Broadcast(topic, sent, here)
+
+
+def _settle(ticket: str, verdict: bool | str) -> None:
+    """A verdict that comes after the node has stopped waiting is dropped."""
+    if (waiting := _awaiting_verdict.get(ticket)) is not None and not waiting.done():
+        waiting.set_result(verdict)
 
 
 def _line(event: TopicEvent) -> TopicLine:

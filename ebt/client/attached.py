@@ -1,0 +1,458 @@
+"""`Node`'s methods, on the `serve` that runs in a home."""
+
+import asyncio
+import gzip
+import inspect
+import io
+import math
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, aclosing, closing
+from dataclasses import replace
+from functools import wraps
+from itertools import islice
+from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar, cast, overload
+
+from ebt_node.client.client import Client
+from ebt_node.client.subscription import AttachedSubscription
+from ebt_node.errors import InvalidInputError, NetworkError, StorageError
+from ebt_node.node.api import Node
+from ebt_node.node.api.base import FilePath, path_of, whole_number
+from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS
+from ebt_node.node.api.publishing import MAX_CONTENTS
+from ebt_node.node.feeds.private import PrivateMessage
+from ebt_node.node.feeds.reader import Change, OnGap
+from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
+from ebt_node.node.maintenance.archive_import import ImportResult
+from ebt_node.node.maintenance.backups import Backup
+from ebt_node.node.maintenance.migrate import MoveResult, check_folder
+from ebt_node.node.maintenance.restore import Restored
+from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, Validator
+from ebt_node.replication.fetching import Progress
+from ebt_node.storage.archive.outputs import writing_to
+from ebt_node.storage.db.store import to_the_end
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.files.locks import refuse_open_store
+from ebt_node.storage.formats import values as log_values
+from ebt_node.storage.formats.messages import Entry, Message
+from ebt_node.storage.keys.box import unseal
+from ebt_node.storage.keys.identity import Identity, read_secret
+from ebt_node.storage.keys.ids import to_base64
+from ebt_node.web.operation import OnProgress, Operation
+from ebt_node.web.operations import (
+    archives,
+    maintenance,
+    migrate,
+    network,
+    private,
+    pub,
+    publishing,
+    reading,
+)
+from ebt_node.web.operations import topics as topic_operations
+from ebt_node.web.operations.publishing import Content
+
+# JSON has no infinity, so this stands for a timeout that never ends.
+FOR_EVER_SECONDS = 1e9
+# How long a method that is no coroutine may hold up its caller's event loop.
+BLOCKING_SECONDS = 10
+
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
+
+
+def _same_as(
+    method: Callable[Concatenate[Node, Params], Coroutine[Any, Any, Result]],
+    operation: Operation[..., Coroutine[Any, Any, Result]],
+) -> Callable[Concatenate["AttachedNode", Params], Coroutine[Any, Any, Result]]:
+    """A method with the signature of `Node`'s, for an operation that takes the same arguments."""
+    signature = inspect.signature(method)
+
+    @wraps(method)
+    async def call(self: "AttachedNode", /, *arguments: Any, **keywords: Any) -> Result:
+        bound = signature.bind(self, *arguments, **keywords)
+        bound.apply_defaults()
+        given = dict(islice(bound.arguments.items(), 1, None))
+        if "timeout" in given:
+            given["timeout"] = _finite(given["timeout"])
+        return await self._client.call(operation, **given)
+
+    return call
+
+
+class AttachedNode:
+    """What `Node.attach` gives: the methods of `Node`, on the `serve` that runs in a home."""
+
+    def __init__(self, home: FilePath) -> None:
+        if not (isinstance(home, str | os.PathLike) and os.fspath(home)):
+            raise InvalidInputError("the home must be the path of a folder in which `serve` runs")
+        self._home = Home.at(home)
+        self._opened: tuple[Client, network.Addresses] | None = None
+        self._identity: Identity | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._opened is not None and not self._client.is_closed:
+            raise StorageError("the node is already open")
+        client = Client(self._home)
+        try:
+            self._opened = client, await client.call(network.addresses)
+        except BaseException:
+            client.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """`serve` goes on."""
+        self._client.close()
+
+    @property
+    def id(self) -> str:
+        """The node's feed id."""
+        return self._when_open()[1].id
+
+    @property
+    def address(self) -> str:
+        """Where SSB peers and other ebt-nodes could dial the node when it was attached."""
+        if (address := self._when_open()[1].address) is None:
+            raise NetworkError("this node listens nowhere; start `serve` with --listen HOST:PORT")
+        return address
+
+    @property
+    def libp2p_address(self) -> str:
+        """The multiaddr at which libp2p peers could dial the node when it was attached."""
+        if (address := self._when_open()[1].libp2p_address) is None:
+            raise NetworkError("this node takes no libp2p peers; start `serve` with --libp2p")
+        return address
+
+    # Writing.
+
+    follow = _same_as(Node.follow, publishing.follow)
+    unfollow = _same_as(Node.unfollow, publishing.unfollow)
+    block = _same_as(Node.block, publishing.block)
+    unblock = _same_as(Node.unblock, publishing.unblock)
+
+    async def publish(
+        self, content: Content, *, expect: int | None = None, force: bool = False
+    ) -> Message:
+        return await self._client.call(publishing.publish, _as_json(content), expect, force)
+
+    async def publish_many(
+        self, contents: Iterable[Content], *, expect: int | None = None, force: bool = False
+    ) -> list[Message]:
+        if isinstance(contents, dict | str):
+            raise InvalidInputError("publish_many takes a list of contents; use publish for one")
+        batch = list(map(_as_json, islice(contents, MAX_CONTENTS + 1)))
+        return await self._client.call(publishing.publish_many, batch, expect, force)
+
+    async def publish_private(
+        self, content: dict[str, Any], to: str | Sequence[str], *, force: bool = False
+    ) -> Message:
+        readers = list(to) if isinstance(to, list | tuple) else [cast(str, to)]
+        return await self._client.call(private.publish_private, readers, _as_json(content), force)
+
+    async def append(self, log: str, *values: object, force: bool = False) -> Entry:
+        # Through msgpack first, which turns tuples and the like into what a reader will get.
+        forms = [log_values.to_json(log_values.unpack(log_values.pack(one))) for one in values]
+        last = await self._client.call(publishing.append_entries, log, forms, force)
+        return replace(last, value=values[-1])
+
+    async def request(
+        self, *feeds: str, log: str | None = None, keep: int | None = None, stop: bool = False
+    ) -> None:
+        await self._client.call(publishing.request, list(feeds), log, keep, stop)
+
+    # Reading.
+
+    get = _same_as(Node.get, reading.get)
+    clock = _same_as(Node.clock, reading.clock)
+    names = _same_as(Node.names, reading.names)
+
+    @overload
+    def read(
+        self,
+        feed: str,
+        *,
+        log: None = None,
+        start: int | None = None,
+        end: int | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        live: bool = False,
+        on_gap: OnGap | None = None,
+    ) -> AsyncIterator[Message]: ...
+
+    @overload
+    def read(
+        self,
+        feed: str,
+        *,
+        log: str,
+        start: int | None = None,
+        end: int | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        live: bool = False,
+        on_gap: OnGap | None = None,
+    ) -> AsyncIterator[Entry]: ...
+
+    def read(
+        self,
+        feed: str,
+        *,
+        log: str | None = None,
+        start: int | None = None,
+        end: int | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        live: bool = False,
+        on_gap: OnGap | None = None,
+    ) -> AsyncIterator[Any]:
+        return self._iterate(reading.read, feed, log, start, end, limit, reverse, live, on_gap)
+
+    def changes(
+        self, after: str | None = None, *, live: bool = False, on_gap: OnGap | None = None
+    ) -> AsyncIterator[Change]:
+        return self._iterate(reading.read_changes, after, live, on_gap)
+
+    def private_messages(
+        self, after: str | None = None, *, live: bool = False
+    ) -> AsyncIterator[PrivateMessage]:
+        return self._iterate(private.read_private, after, live)
+
+    def decrypt(self, message: Message) -> Any | None:
+        """Done in this process, with the home's secret, which whoever can attach can read."""
+        if not isinstance(message, Message):
+            raise InvalidInputError("decrypt takes a message, as `read` gives it")
+        self._when_open()
+        self._identity = self._identity or read_secret(self._home.secret)
+        return unseal(self._identity, message.content)
+
+    # Peers.
+
+    connect = _same_as(Node.connect, network.connect)
+    disconnect = _same_as(Node.disconnect, network.disconnect)
+    peers = _same_as(Node.peers, network.peers)
+    sync = _same_as(Node.sync, network.sync)
+    caught_up = _same_as(Node.caught_up, network.caught_up)
+    status = _same_as(Node.status, network.status)
+
+    async def held_by(
+        self, message: Message | Entry, peers: int = 1, *, timeout: float | None = None
+    ) -> list[str]:
+        if not isinstance(message, Message | Entry):
+            raise InvalidInputError("held_by takes a message or an entry, as `publish` returns it")
+        form = (replace(message, value=None) if isinstance(message, Entry) else message).to_json()
+        return await self._client.call(network.held_by, form, peers, _finite(timeout))
+
+    def progress(self) -> Progress:
+        return self._call_blocking(network.progress)
+
+    # Topics.
+
+    topics = _same_as(Node.topics, topic_operations.topics)
+
+    def subscribe(
+        self, topic: str, *, validator: Validator | None = None, buffer: int = BUFFER_EVENTS
+    ) -> Subscription:
+        if validator is not None and not callable(validator):
+            raise InvalidInputError("the validator must be a function that takes an event")
+        return AttachedSubscription(self._client, topic, validator, whole_number("buffer", buffer))
+
+    async def broadcast(
+        self, topic: str, data: bytes | str, *, min_peers: int = 0, timeout: float | None = None
+    ) -> int:
+        if not isinstance(data, bytes | bytearray | memoryview | str):
+            raise InvalidInputError(
+                f"a message is bytes or text, not {type(data).__name__}; encode it"
+            )
+        text, encoded = (data, None) if isinstance(data, str) else (None, to_base64(bytes(data)))
+        seconds = _finite(timeout)
+        sent = await self._client.call(
+            topic_operations.broadcast, topic, text, encoded, min_peers, seconds
+        )
+        return sent.peers
+
+    def rate_peer(self, peer: str, score: float) -> None:
+        self._call_blocking(topic_operations.rate_peer, peer, score)
+
+    # Invites and blobs.
+
+    invites = _same_as(Node.invites, pub.invites)
+    revoke_invite = _same_as(Node.revoke_invite, pub.revoke_invite)
+    use_invite = _same_as(Node.use_invite, pub.use_invite)
+    pubs = _same_as(Node.pubs, pub.pubs)
+    remove_blob = _same_as(Node.remove_blob, pub.remove_blob)
+
+    async def create_invite(
+        self, uses: int = 1, *, days: float | None = DEFAULT_INVITE_DAYS, note: str | None = None
+    ) -> str:
+        if days == 0:  # To the route, it means for ever.
+            raise InvalidInputError("days must be a number above 0, or None for no end")
+        made = await self._client.call(pub.create_invite, uses, 0 if days is None else days, note)
+        return made.invite
+
+    async def add_blob(self, data: bytes) -> str:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InvalidInputError(f"a blob is bytes, not {type(data).__name__}")
+        return (await self._client.call(pub.add_blob, io.BytesIO(data))).id
+
+    async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
+        return b"".join([chunk async for chunk in self._client.stream(pub.get_blob, id, timeout)])
+
+    # Archives and maintenance.
+
+    explain = _same_as(Node.explain, maintenance.explain)
+    forks = _same_as(Node.forks, maintenance.forks)
+    verify = _same_as(Node.verify, maintenance.verify)
+    forget = _same_as(Node.forget, maintenance.forget)
+
+    async def export_archive(
+        self, output: FilePath | IO[bytes], *feeds: str, on_progress: OnProgress = None
+    ) -> int:
+        """This process writes the file, so it may lie where `serve` cannot write."""
+        exported = 0
+
+        def advance(done: int, total: int) -> None:
+            nonlocal exported
+            exported = done
+            if on_progress is not None:
+                on_progress(done, total)
+
+        chunks = self._client.stream(archives.export_archive, list(feeds), advance)
+        try:
+            with ExitStack() as stack:
+                file = await self._open_output(output, stack)
+                async with aclosing(chunks):
+                    async for chunk in chunks:
+                        writing = asyncio.to_thread(file.write, chunk)
+                        # A caller's pipe may never take it, and a draft must not close under it.
+                        await (writing if file is output else to_the_end(writing))
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise StorageError(f"cannot write the archive: {error.strerror or error}") from None
+        return exported
+
+    async def import_archive(
+        self,
+        source: FilePath | IO[bytes],
+        *,
+        on_rejected: Callable[[int, str], object] | None = None,
+        on_progress: OnProgress = None,
+    ) -> ImportResult:
+        with ExitStack() as stack:
+            file = _open_input(source, stack)
+            done = await self._client.call(archives.import_archive, file, on_rejected, on_progress)
+        return ImportResult(done.imported, done.duplicates, done.rejected, done.uncounted)
+
+    async def backup(self, file: FilePath, *, on_progress: OnProgress = None) -> Backup:
+        path = path_of(file)
+        done = await self._client.call(maintenance.backup, os.path.realpath(path), on_progress)
+        return replace(done, path=str(path))
+
+    async def restore(
+        self, file: FilePath, *, repair: bool = False, on_progress: OnProgress = None
+    ) -> Restored:
+        """Always refused, since it replaces the store that `serve` has open."""
+        raise StorageError(
+            "restore cannot run on an attached node; stop `serve`, then use `Node(home).restore`"
+        )
+
+    async def move_in(
+        self,
+        folder: FilePath,
+        *,
+        on_problem: Callable[[str], object] | None = None,
+        on_progress: OnProgress = None,
+    ) -> MoveResult:
+        path = str(check_folder(folder, self._home))
+        return await self._client.call(migrate.move_in, path, on_problem, on_progress)
+
+    @property
+    def _client(self) -> Client:
+        return self._when_open()[0]
+
+    def _when_open(self) -> tuple[Client, network.Addresses]:
+        if self._opened is None:
+            raise StorageError("the node is not open; use it inside `async with Node.attach(...)`")
+        return self._opened
+
+    def _iterate(
+        self,
+        operation: Operation[Params, AsyncIterator[Result]],
+        /,
+        *arguments: Params.args,
+        **keywords: Params.kwargs,
+    ) -> AsyncIterator[Result]:
+        """A live iterator ends quietly once this node is closed, as that of a `Node` does."""
+        client, given = self._client, operation.bind(*arguments, **keywords)
+        operation.check(given)
+
+        async def iterate() -> AsyncIterator[Result]:
+            try:
+                async with aclosing(client.run(operation, given)) as items:
+                    async for item in items:
+                        yield item
+            except StorageError:
+                if not (given["live"] and client.is_closed):
+                    raise
+
+        return iterate()
+
+    def _call_blocking(
+        self,
+        operation: Operation[Params, Coroutine[Any, Any, Result]],
+        /,
+        *arguments: Params.args,
+        **keywords: Params.kwargs,
+    ) -> Result:
+        """For a method that is no coroutine. The caller's loop is busy, so a thread has its own."""
+        self._client.check_open()
+
+        async def call() -> Result:
+            with closing(Client(self._home)) as client:
+                try:
+                    async with asyncio.timeout(BLOCKING_SECONDS):
+                        return await client.call(operation, *arguments, **keywords)
+                except TimeoutError:
+                    raise NetworkError(
+                        f"the node did not answer in {BLOCKING_SECONDS} s; see its log"
+                    ) from None
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, call()).result()
+
+    async def _open_output(self, output: FilePath | IO[bytes], stack: ExitStack) -> IO[bytes]:
+        if hasattr(output, "write"):
+            return cast(IO[bytes], output)
+        path = path_of(output)
+        mode = await self._client.call(archives.check_archive_target, os.path.realpath(path))
+        file = stack.enter_context(writing_to(path, mode))
+        if path.suffix == ".gz":
+            return cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", GZIP_LEVEL, file)))
+        return file
+
+
+def _open_input(source: FilePath | IO[bytes], stack: ExitStack) -> IO[bytes]:
+    if hasattr(source, "read"):
+        return cast(IO[bytes], source)
+    if source == "-":
+        return sys.stdin.buffer
+    refuse_open_store(path := path_of(source))
+    try:
+        return stack.enter_context(path.open("rb", buffering=0))
+    except OSError as error:
+        raise InvalidInputError(f"cannot read {path}: {error.strerror}; check the path") from None
+
+
+def _as_json(content: Result) -> Result:
+    """Refuses what `Node` would, such as a number for a key, which `json` would turn into text."""
+    canonical.compact(content)
+    return content
+
+
+def _finite(timeout: float | None) -> float:
+    return FOR_EVER_SECONDS if timeout is None or timeout == math.inf else timeout

@@ -1,0 +1,211 @@
+"""Calls the operations of `ebt_node.web.operations` on the `serve` that runs in a home."""
+
+import asyncio
+import json
+from collections import defaultdict
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
+from contextlib import aclosing, suppress
+from typing import Any, ParamSpec, TypeVar
+from urllib.parse import urlencode
+
+import msgpack
+
+from ebt_node.client.connection import Connection
+from ebt_node.errors import EbtError, NodeStoppedError, StorageError
+from ebt_node.netproto.ssb.address import parse_caps
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.keys.ids import to_base64
+from ebt_node.web import error_codes, home_socket
+from ebt_node.web.json_codec import decoder, loads
+from ebt_node.web.operation import AnyOperation, Operation
+
+# Each takes a connection, so more wait their turn. The limit is for each operation, so that calls
+# which wait for a peer hold up no others.
+MAX_CALLS_AT_ONCE = 64
+MAX_IDLE_CONNECTIONS = 64
+
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
+Callbacks = Mapping[str, Callable[..., object]]
+
+
+class Client:
+    """Turns a typed call into a request on the home's socket, and the answer into its result.
+
+    Cancelling a call closes its connection, which cancels it in the node too.
+    """
+
+    def __init__(
+        self, home: Home, *, caps: str | None = None, notice: Callable[[str], object] | None = None
+    ) -> None:
+        """A node that is not on the network `caps` refuses each call. `notice` gets its remarks."""
+        self._home = home
+        self._caps = caps
+        self._notice = notice
+        self._idle: list[Connection] = []
+        self._busy: set[Connection] = set()
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(MAX_CALLS_AT_ONCE)
+        )
+        self.is_closed = False
+
+    async def call(
+        self,
+        operation: Operation[Params, Coroutine[Any, Any, Result]],
+        /,
+        *arguments: Params.args,
+        **keywords: Params.kwargs,
+    ) -> Result:
+        async with self._turns[operation.name]:
+            given = operation.bind(*arguments, **keywords)
+            results: list[Result] = [result async for result in self.run(operation, given)]
+        return results[0]
+
+    def stream(
+        self,
+        operation: Operation[Params, AsyncIterator[Result]],
+        /,
+        *arguments: Params.args,
+        **keywords: Params.kwargs,
+    ) -> AsyncGenerator[Result]:
+        return self.run(operation, operation.bind(*arguments, **keywords))
+
+    async def run(self, operation: AnyOperation, given: Mapping[str, Any]) -> AsyncGenerator[Any]:
+        """As `Operation.run`, but on the running node."""
+        operation.check(given)
+        callbacks = {name: given[name] for name in operation.callbacks if given.get(name)}
+        if self._notice is not None:
+            callbacks[home_socket.NOTICE] = self._notice
+        # An error in the middle of a stream needs the form that callbacks have, too.
+        has_events = bool(callbacks) or operation.streams
+        connection = await self._send(self._request(operation, given, callbacks, has_events))
+        uploading = None
+        try:
+            if operation.body is not None and operation.body.is_upload:
+                uploading = asyncio.create_task(connection.upload(given[operation.body.name]))
+            body = await self._receive(connection)
+            if has_events and connection.status == 200:
+                async with aclosing(self._events(connection, body, operation, callbacks)) as items:
+                    async for item in items:
+                        yield item
+                return
+            pieces = [body]
+            while pieces[-1]:
+                pieces.append(await self._receive(connection))
+            yield _result(operation, connection.status, b"".join(pieces))
+        finally:
+            if uploading is None:
+                self._release(connection)
+            else:
+                # The node may have answered before the body's end, so no request can follow it.
+                connection.is_reusable = False
+                uploading.add_done_callback(lambda _: self._release(connection))
+                uploading.cancel()
+
+    def close(self) -> None:
+        """Calls that are under way raise StorageError, as they do when a `Node` closes."""
+        self.is_closed = True
+        while self._idle:
+            self._idle.pop().close()
+        for connection in list(self._busy):
+            connection.interrupt()
+
+    def _request(
+        self, operation: AnyOperation, given: Mapping[str, Any], callbacks: Callbacks, events: bool
+    ) -> bytes:
+        fields = {name: given[name] for name in operation.parameters if name in given}
+        headers, body = {"Host": "localhost"}, b""
+        if operation.body is not None and operation.body.is_upload:
+            headers["Transfer-Encoding"] = "chunked"
+            del fields[operation.body.name]
+        elif operation.body is not None:
+            body = _json(fields.pop(operation.body.name))
+        elif operation.method == "POST":
+            body, fields = _json(fields), {}
+        if body:
+            headers["Content-Length"] = str(len(body))
+        if events:
+            headers[home_socket.CALLBACKS_HEADER] = " ".join(callbacks)
+        if self._caps is not None:
+            headers[home_socket.NETWORK_HEADER] = to_base64(parse_caps(self._caps))
+        present = {name: value for name, value in fields.items() if value is not None}
+        query = "?" + urlencode(present, doseq=True, errors="replace") if present else ""
+        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
+        return f"{operation.method} {operation.path}{query} HTTP/1.1\r\n{lines}\r\n".encode() + body
+
+    async def _send(self, request: bytes) -> Connection:
+        while True:
+            self.check_open()
+            was_idle = bool(self._idle)
+            connection = self._idle.pop() if was_idle else await Connection.open(self._home)
+            self._busy.add(connection)
+            try:
+                self.check_open()
+                await connection.send(request)
+                return connection
+            except BaseException as error:
+                # The node closed an idle connection, so it has not seen this request whole.
+                is_stale = was_idle and isinstance(error, ConnectionError)
+                if isinstance(error, ConnectionError) and not was_idle:
+                    return connection  # It may have said why before it hung up.
+                self._release(connection)
+                if not is_stale:
+                    raise
+
+    async def _receive(self, connection: Connection) -> bytes:
+        try:
+            return await connection.receive()
+        except ConnectionError:
+            self.check_open()
+            raise NodeStoppedError(
+                "the node stopped before it was done; look at what it holds, then retry"
+            ) from None
+
+    async def _events(
+        self, connection: Connection, body: bytes, operation: AnyOperation, callbacks: Callbacks
+    ) -> AsyncGenerator[Any]:
+        """Calls the callbacks, and yields the results. `body` is what has been received so far."""
+        events = msgpack.Unpacker(max_buffer_size=home_socket.MAX_BODY_BYTES)
+        decode, is_raw = decoder(operation.result), operation.result is bytes
+        while body:
+            events.feed(body)
+            for name, payload in events:
+                if name == home_socket.RESULT:
+                    yield payload if is_raw else decode(loads(payload))
+                elif name == home_socket.ERROR:
+                    raise error_codes.from_json(loads(payload))
+                else:
+                    arguments = zip(
+                        operation.callbacks.get(name, [str]), loads(payload), strict=True
+                    )
+                    callbacks[name](*[decoder(kind)(form) for kind, form in arguments])
+            await asyncio.sleep(0)  # A socket that always has more would starve other tasks.
+            body = await self._receive(connection)
+
+    def _release(self, connection: Connection) -> None:
+        self._busy.discard(connection)
+        if connection.is_reusable and not self.is_closed and len(self._idle) < MAX_IDLE_CONNECTIONS:
+            self._idle.append(connection)
+        else:
+            connection.close()
+
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise StorageError("the node is closed; use it inside `async with Node.attach(...)`")
+
+
+def _json(value: object) -> bytes:
+    try:
+        return json.dumps(value, allow_nan=False).encode()
+    except (TypeError, ValueError, RecursionError):
+        return canonical.compact(value)  # It raises the error that the node itself would.
+
+
+def _result(operation: AnyOperation, status: int, body: bytes) -> Any:
+    if status < 300:
+        return decoder(operation.result)(loads(body) if body else None)
+    failure = EbtError(error_codes.OTHER_VERSION)
+    with suppress(ValueError, KeyError):
+        failure = error_codes.from_json(loads(body))
+    raise failure

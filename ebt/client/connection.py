@@ -1,0 +1,149 @@
+"""One HTTP/1.1 connection to a home's socket.
+
+aiohttp's client would do, but importing it makes every command start half as slowly again.
+"""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import IO, Self
+
+import httptools
+
+from ebt_node.errors import InvalidInputError, NotServingError, StorageError
+from ebt_node.storage.files.home import Home
+from ebt_node.web import home_socket
+
+CHUNK_BYTES = 256 << 10
+# How soon to try again while the node's queue of new connections is full.
+RETRY_SECONDS = 0.01
+
+
+def open_socket(home: Home) -> socket.socket:
+    """Raises NotServingError, or BlockingIOError if the node has too many callers waiting."""
+    opened = None
+    try:
+        opened = socket.socket(socket.AF_UNIX)
+        opened.setblocking(False)
+        with home_socket.address(home.socket) as address:
+            opened.connect(address)
+        return opened
+    except OSError as error:
+        if opened is None:
+            raise StorageError(
+                f"cannot reach the node: {error.strerror}; have fewer iterators open at once"
+            ) from None
+        opened.close()
+        if isinstance(error, BlockingIOError):
+            raise
+        if isinstance(error, PermissionError):
+            raise StorageError(
+                f"cannot enter the home {home.path}: {error.strerror}; run as its owner"
+            ) from None
+        raise NotServingError(
+            f"this needs a running node, and none runs in {home.path};"
+            " start `ebt-node serve` there first"
+        ) from None
+
+
+def is_served(home: Home) -> bool:
+    """Whether `serve` is running in the home."""
+    try:
+        open_socket(home).close()
+    except NotServingError:
+        return False
+    except BlockingIOError:
+        pass
+    return True
+
+
+class Connection:
+    """Carries one request and its response at a time, and can then carry the next."""
+
+    def __init__(self, opened: socket.socket) -> None:
+        self._socket = opened
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._pieces: list[bytes] = []
+        self._is_complete = False
+        self._upload_failure: str | None = None
+        # Known once `receive` has returned.
+        self.status = 0
+        self.is_reusable = False
+
+    @classmethod
+    async def open(cls, home: Home) -> Self:
+        while True:
+            try:
+                return cls(open_socket(home))
+            except BlockingIOError:
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def send(self, request: bytes) -> None:
+        self._is_complete = self.is_reusable = False
+        await self._loop.sock_sendall(self._socket, request)
+
+    async def upload(self, file: IO[bytes]) -> None:
+        """Send a chunked body. Run it beside `receive`, since a refusal may come before its end."""
+        with suppress(ConnectionError):  # The node has answered or stopped, and `receive` says so.
+            while True:
+                try:
+                    data = await _in_daemon_thread(getattr(file, "read1", file.read))
+                    chunk = b"%x\r\n%b\r\n" % (len(data), data)
+                except Exception as error:
+                    self._upload_failure = getattr(error, "strerror", None) or str(error)
+                    self.interrupt()  # So that the node takes no part for the whole.
+                    return
+                await self._loop.sock_sendall(self._socket, chunk)
+                if not data:
+                    return
+
+    async def receive(self) -> bytes:
+        """More of the response's body, and nothing at its end. Raises ConnectionError if cut."""
+        while not (self._pieces or self._is_complete):
+            data = await self._loop.sock_recv(self._socket, CHUNK_BYTES)
+            if self._upload_failure is not None:
+                raise InvalidInputError(f"cannot read the input: {self._upload_failure}")
+            if not data:
+                raise ConnectionResetError
+            self._parser.feed_data(data)
+        body = b"".join(self._pieces)
+        self._pieces.clear()
+        return body
+
+    def interrupt(self) -> None:
+        """End the request at both ends, and wake whoever waits in `receive`."""
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    # httptools calls these three.
+
+    def on_headers_complete(self) -> None:
+        self.status = self._parser.get_status_code()
+
+    def on_body(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+
+    def on_message_complete(self) -> None:
+        self._is_complete, self.is_reusable = True, self._parser.should_keep_alive()
+
+
+async def _in_daemon_thread(read: Callable[[int], bytes]) -> bytes:
+    """Python waits for a pool's threads as it exits, and a pipe may stay silent for ever."""
+    result: Future[bytes] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(read(CHUNK_BYTES))
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, name="ebt-node-upload", daemon=True).start()
+    return await asyncio.wrap_future(result)

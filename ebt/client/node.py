@@ -1,0 +1,17 @@
+"""The `Node` that the package exports. `attach` needs the client, which lies above the node."""
+
+from ebt_node.client.attached import AttachedNode
+from ebt_node.node import api
+from ebt_node.node.api.base import FilePath
+
+
+class Node(api.Node):
+    """One peer: an identity, the feeds that it holds, and its connections.
+
+    Use it as `async with Node(home) as node`. docs/library.md describes every method.
+    """
+
+    @staticmethod
+    def attach(home: FilePath) -> AttachedNode:
+        """The same methods, on the `serve` that runs in `home`. Use it with `async with`."""
+        return AttachedNode(home)

@@ -1,0 +1,44 @@
+"""The HTTP status and the JSON form of each error."""
+
+from typing import Any
+
+from ebt_node import errors
+from ebt_node.errors import EbtError, GapError
+
+BUG = "the node failed; see its log"
+OTHER_VERSION = "the running node is of another version; restart `ebt-node serve`"
+
+# The first that fits counts. A peer's failure is no fault of this server, so it is not a 5xx.
+_CODES: dict[type[EbtError], tuple[int, str]] = {
+    errors.InvalidInputError: (400, "invalid_input"),
+    errors.NotFoundError: (404, "not_found"),
+    errors.PublishRefusedError: (409, "publish_refused"),
+    errors.NetworkError: (424, "network"),
+    errors.StorageError: (507, "storage"),
+    EbtError: (409, "failed"),
+}
+
+
+def status_and_code(error: EbtError) -> tuple[int, str]:
+    return next(found for kind, found in _CODES.items() if isinstance(error, kind))
+
+
+def form(code: str, message: str) -> dict[str, dict[str, Any]]:
+    return {"error": {"code": code, "message": message}}
+
+
+def to_json(error: EbtError, *, with_class: bool = False) -> dict[str, dict[str, Any]]:
+    """`with_class` adds what `from_json` needs to raise the very same error."""
+    found = form(status_and_code(error)[1], str(error))
+    if with_class:
+        public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        arguments = error.args if public is GapError else [str(error)]
+        found["error"] |= {"class": public.__name__, "arguments": arguments}
+    return found
+
+
+def from_json(found: dict[str, dict[str, Any]]) -> EbtError:
+    error = found["error"]
+    kinds = {code: kind for kind, (_, code) in _CODES.items()}
+    kind = getattr(errors, error.get("class", ""), kinds.get(error["code"], EbtError))
+    return kind(*error.get("arguments", [error["message"]]))
