@@ -63,7 +63,7 @@ def command(
         @wraps(function)
         def run(**arguments: Any) -> None:
             from ebt_node.cli.app import App
-            from ebt_node.cli.logs import logging_to_stderr
+            from ebt_node.cli.log_output import logging_to_stderr
             from ebt_node.cli.output import Output
             from ebt_node.cli.signals import drop_output
             from ebt_node.node.config.settings import Logging

@@ -35,6 +35,8 @@ SUBJECTS = (
 
 
 class _Commands(click.Group):
+    """The top-level commands, each of which loads only when it is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [name for _, _, names in SUBJECTS for name in names.split()]
 

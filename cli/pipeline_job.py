@@ -52,6 +52,8 @@ class _Stages(logging.Handler):
 
 @dataclass(frozen=True)
 class Job:
+    """The options that every pipeline command takes, and the Spark session that they describe."""
+
     app: App
     lake: Path
     master: str | None

@@ -8,9 +8,7 @@ from pathlib import Path
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.node.api import Node, reloading
 from ebt_node.node.config.loading import load_config
-from ebt_node.node.config.settings import (
-    Config,
-)
+from ebt_node.node.config.settings import Config
 from ebt_node.node.waiting import log
 
 _RELOADED = ("allow", "connect")

@@ -13,6 +13,7 @@ from tests.support.commands import COMMAND
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_THE_COMMAND = {"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
@@ -33,7 +34,8 @@ def anchors(page):
 @pytest.mark.slow
 @pytest.mark.parametrize(("code", "output"), list(examples()))
 def test_an_example_prints_what_its_page_says(code, output, tmp_path):
-    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == output
+    command, environment = [sys.executable, "-c", code], os.environ | WITH_THE_COMMAND
+    assert subprocess.check_output(command, cwd=tmp_path, env=environment, text=True) == output
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -57,8 +59,7 @@ def test_the_tutorial_works_as_written(homes):
     ann = homes("ann")
 
     def run(script, **variables):
-        path = f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"
-        environment = os.environ | variables | {"PATH": path}
+        environment = os.environ | variables | WITH_THE_COMMAND
         command = ["bash", "-euo", "pipefail", "-c", "".join(script)]
         return subprocess.check_output(command, cwd=ann.path.parent, env=environment, text=True)
 

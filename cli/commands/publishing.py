@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from ebt_node.cli.app import App
+from ebt_node.cli.bulk_writer import BulkWriter
 from ebt_node.cli.command import command
-from ebt_node.cli.feeding import Feeding
 from ebt_node.cli.output import count
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.feeds import sealing
@@ -99,6 +99,9 @@ def append(
         nonlocal last
         last = app.call(publishing.append, log, forms, force)
 
+    def check(form: Any) -> None:
+        values.pack(values.from_json(form))
+
     def cut(forms: Iterable[Any]) -> Iterator[list[Any]]:
         return map(values.to_json, logs.batches(map(values.from_json, forms)))
 
@@ -107,9 +110,7 @@ def append(
     elif file is not None:
         unwrap = None if arrays is None else arrays == "items"
         with app.out.progress("Appending"):
-            Feeding(app, lambda form: values.pack(values.from_json(form)), cut, send, unwrap).run(
-                file
-            )
+            BulkWriter(app, check, cut, send, unwrap).run(file)
         if last is None:
             raise InvalidInputError(f"{name_of(file)} holds no value; write one JSON value a line")
     assert last is not None
@@ -173,14 +174,14 @@ def _publish_file(app: App, file: str, expect: int | None, force: bool) -> None:
         return iter(lambda: list(islice(rest, BATCH_CONTENTS)), [])
 
     def send(contents: list[Any]) -> None:
-        at = None if expect is None else expect + feeding.sent
+        at = None if expect is None else expect + writer.sent
         for message in app.call(publishing.publish_many, contents=contents, expect=at, force=force):
             app.out.result(message)
 
-    feeding = Feeding(app, check, cut, send, unwrap_arrays=True)
+    writer = BulkWriter(app, check, cut, send, unwrap_arrays=True)
     with app.out.progress("Publishing"):
-        feeding.run(file)
-    app.out.say(f"Published {count(feeding.sent, 'message')}.")
+        writer.run(file)
+    app.out.say(f"Published {count(writer.sent, 'message')}.")
 
 
 def parse_json(text: str, what: str) -> Any:

@@ -13,7 +13,7 @@ import click
 from ebt_node.cli.app import TURN_SECONDS, App
 from ebt_node.cli.command import command
 from ebt_node.cli.commands.network import hops_option, logs_option
-from ebt_node.cli.logs import logging_to_stderr
+from ebt_node.cli.log_output import logging_to_stderr
 from ebt_node.cli.reloading import Reloader
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.interfaces import is_loopback

@@ -22,6 +22,8 @@ _MAP = """\
 
 
 class Screen:
+    """Draws the demo's scenes on the terminal."""
+
     def __init__(self, out: Output) -> None:
         self._out = out
         self._console = console()

@@ -13,17 +13,16 @@ from contextlib import ExitStack, aclosing, closing
 from dataclasses import replace
 from functools import wraps
 from itertools import islice
-from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar, cast, overload
+from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from ebt_node.client.client import Client
+from ebt_node.client.read_method import ReadMethod
 from ebt_node.client.subscription import AttachedSubscription
 from ebt_node.errors import InvalidInputError, NetworkError, StorageError
 from ebt_node.node.api import Node
 from ebt_node.node.api.base import FilePath, path_of, whole_number
 from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS
 from ebt_node.node.api.publishing import MAX_CONTENTS
-from ebt_node.node.feeds.private import PrivateMessage
-from ebt_node.node.feeds.reader import Change, OnGap
 from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
 from ebt_node.node.maintenance.archive_import import ImportResult
 from ebt_node.node.maintenance.backups import Backup
@@ -41,7 +40,7 @@ from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.keys.box import unseal
 from ebt_node.storage.keys.identity import Identity, read_secret
 from ebt_node.storage.keys.ids import to_base64
-from ebt_node.web.operation import OnProgress, Operation
+from ebt_node.web.operation import AnyOperation, OnProgress, Operation
 from ebt_node.web.operations import (
     archives,
     maintenance,
@@ -64,23 +63,59 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result")
 
 
-def _same_as(
+def _calling(
     method: Callable[Concatenate[Node, Params], Coroutine[Any, Any, Result]],
     operation: Operation[..., Coroutine[Any, Any, Result]],
 ) -> Callable[Concatenate["AttachedNode", Params], Coroutine[Any, Any, Result]]:
-    """A method with the signature of `Node`'s, for an operation that takes the same arguments."""
-    signature = inspect.signature(method)
+    """A coroutine of `Node`, done by an operation that takes the same arguments."""
+    by_name = _binder(method, operation)
 
     @wraps(method)
     async def call(self: "AttachedNode", /, *arguments: Any, **keywords: Any) -> Result:
-        bound = signature.bind(self, *arguments, **keywords)
-        bound.apply_defaults()
-        given = dict(islice(bound.arguments.items(), 1, None))
+        given = by_name(self, *arguments, **keywords)
         if "timeout" in given:
             given["timeout"] = _finite(given["timeout"])
         return await self._client.call(operation, **given)
 
     return call
+
+
+def _iterating(
+    method: Callable[Concatenate[Node, Params], AsyncIterator[Result]],
+    operation: Operation[..., AsyncIterator[Any]],
+) -> Callable[Concatenate["AttachedNode", Params], AsyncIterator[Result]]:
+    """An iterator of `Node`, done by a stream that takes the same arguments."""
+    by_name = _binder(method, operation)
+
+    async def items(client: Client, given: dict[str, Any]) -> AsyncIterator[Result]:
+        try:
+            async with aclosing(client.stream(operation, **given)) as stream:
+                async for item in stream:
+                    yield item
+        except StorageError:
+            if not (given["live"] and client.is_closed):  # A live one ends when its node closes.
+                raise
+
+    @wraps(method)
+    def iterate(self: "AttachedNode", /, *arguments: Any, **keywords: Any) -> AsyncIterator[Result]:
+        return items(self._client, by_name(self, *arguments, **keywords))
+
+    return iterate
+
+
+def _binder(method: Callable[..., Any], operation: AnyOperation) -> Callable[..., dict[str, Any]]:
+    """A function that names the arguments of a call of `method`, and adds its defaults."""
+    signature = inspect.signature(method)
+    names = list(signature.parameters)[1:]
+    if missing := set(names) - {*operation.parameters, *operation.callbacks}:
+        raise TypeError(f"the operation {operation.name} must take {missing}, as `Node` does")
+
+    def by_name(*arguments: Any, **keywords: Any) -> dict[str, Any]:
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        return {name: bound.arguments[name] for name in names}
+
+    return by_name
 
 
 class AttachedNode:
@@ -129,10 +164,10 @@ class AttachedNode:
 
     # Writing.
 
-    follow = _same_as(Node.follow, publishing.follow)
-    unfollow = _same_as(Node.unfollow, publishing.unfollow)
-    block = _same_as(Node.block, publishing.block)
-    unblock = _same_as(Node.unblock, publishing.unblock)
+    follow = _calling(Node.follow, publishing.follow)
+    unfollow = _calling(Node.unfollow, publishing.unfollow)
+    block = _calling(Node.block, publishing.block)
+    unblock = _calling(Node.unblock, publishing.unblock)
 
     async def publish(
         self, content: Content, *, expect: int | None = None, force: bool = False
@@ -166,61 +201,16 @@ class AttachedNode:
 
     # Reading.
 
-    get = _same_as(Node.get, reading.get)
-    clock = _same_as(Node.clock, reading.clock)
-    names = _same_as(Node.names, reading.names)
+    get = _calling(Node.get, reading.get)
+    clock = _calling(Node.clock, reading.clock)
+    names = _calling(Node.names, reading.names)
 
-    @overload
-    def read(
-        self,
-        feed: str,
-        *,
-        log: None = None,
-        start: int | None = None,
-        end: int | None = None,
-        limit: int | None = None,
-        reverse: bool = False,
-        live: bool = False,
-        on_gap: OnGap | None = None,
-    ) -> AsyncIterator[Message]: ...
-
-    @overload
-    def read(
-        self,
-        feed: str,
-        *,
-        log: str,
-        start: int | None = None,
-        end: int | None = None,
-        limit: int | None = None,
-        reverse: bool = False,
-        live: bool = False,
-        on_gap: OnGap | None = None,
-    ) -> AsyncIterator[Entry]: ...
-
-    def read(
-        self,
-        feed: str,
-        *,
-        log: str | None = None,
-        start: int | None = None,
-        end: int | None = None,
-        limit: int | None = None,
-        reverse: bool = False,
-        live: bool = False,
-        on_gap: OnGap | None = None,
-    ) -> AsyncIterator[Any]:
-        return self._iterate(reading.read, feed, log, start, end, limit, reverse, live, on_gap)
-
-    def changes(
-        self, after: str | None = None, *, live: bool = False, on_gap: OnGap | None = None
-    ) -> AsyncIterator[Change]:
-        return self._iterate(reading.read_changes, after, live, on_gap)
-
-    def private_messages(
-        self, after: str | None = None, *, live: bool = False
-    ) -> AsyncIterator[PrivateMessage]:
-        return self._iterate(private.read_private, after, live)
+    read = cast(
+        ReadMethod[AsyncIterator[Message], AsyncIterator[Entry]],
+        _iterating(Node.read, reading.read),
+    )
+    changes = _iterating(Node.changes, reading.read_changes)
+    private_messages = _iterating(Node.private_messages, private.read_private)
 
     def decrypt(self, message: Message) -> Any | None:
         """Done in this process, with the home's secret, which whoever can attach can read."""
@@ -232,12 +222,12 @@ class AttachedNode:
 
     # Peers.
 
-    connect = _same_as(Node.connect, network.connect)
-    disconnect = _same_as(Node.disconnect, network.disconnect)
-    peers = _same_as(Node.peers, network.peers)
-    sync = _same_as(Node.sync, network.sync)
-    caught_up = _same_as(Node.caught_up, network.caught_up)
-    status = _same_as(Node.status, network.status)
+    connect = _calling(Node.connect, network.connect)
+    disconnect = _calling(Node.disconnect, network.disconnect)
+    peers = _calling(Node.peers, network.peers)
+    sync = _calling(Node.sync, network.sync)
+    caught_up = _calling(Node.caught_up, network.caught_up)
+    status = _calling(Node.status, network.status)
 
     async def held_by(
         self, message: Message | Entry, peers: int = 1, *, timeout: float | None = None
@@ -252,7 +242,7 @@ class AttachedNode:
 
     # Topics.
 
-    topics = _same_as(Node.topics, topic_operations.topics)
+    topics = _calling(Node.topics, topic_operations.topics)
 
     def subscribe(
         self, topic: str, *, validator: Validator | None = None, buffer: int = BUFFER_EVENTS
@@ -280,11 +270,11 @@ class AttachedNode:
 
     # Invites and blobs.
 
-    invites = _same_as(Node.invites, pub.invites)
-    revoke_invite = _same_as(Node.revoke_invite, pub.revoke_invite)
-    use_invite = _same_as(Node.use_invite, pub.use_invite)
-    pubs = _same_as(Node.pubs, pub.pubs)
-    remove_blob = _same_as(Node.remove_blob, pub.remove_blob)
+    invites = _calling(Node.invites, pub.invites)
+    revoke_invite = _calling(Node.revoke_invite, pub.revoke_invite)
+    use_invite = _calling(Node.use_invite, pub.use_invite)
+    pubs = _calling(Node.pubs, pub.pubs)
+    remove_blob = _calling(Node.remove_blob, pub.remove_blob)
 
     async def create_invite(
         self, uses: int = 1, *, days: float | None = DEFAULT_INVITE_DAYS, note: str | None = None
@@ -304,10 +294,10 @@ class AttachedNode:
 
     # Archives and maintenance.
 
-    explain = _same_as(Node.explain, maintenance.explain)
-    forks = _same_as(Node.forks, maintenance.forks)
-    verify = _same_as(Node.verify, maintenance.verify)
-    forget = _same_as(Node.forget, maintenance.forget)
+    explain = _calling(Node.explain, maintenance.explain)
+    forks = _calling(Node.forks, maintenance.forks)
+    verify = _calling(Node.verify, maintenance.verify)
+    forget = _calling(Node.forget, maintenance.forget)
 
     async def export_archive(
         self, output: FilePath | IO[bytes], *feeds: str, on_progress: OnProgress = None
@@ -379,28 +369,6 @@ class AttachedNode:
         if self._opened is None:
             raise StorageError("the node is not open; use it inside `async with Node.attach(...)`")
         return self._opened
-
-    def _iterate(
-        self,
-        operation: Operation[Params, AsyncIterator[Result]],
-        /,
-        *arguments: Params.args,
-        **keywords: Params.kwargs,
-    ) -> AsyncIterator[Result]:
-        """A live iterator ends quietly once this node is closed, as that of a `Node` does."""
-        client, given = self._client, operation.bind(*arguments, **keywords)
-        operation.check(given)
-
-        async def iterate() -> AsyncIterator[Result]:
-            try:
-                async with aclosing(client.run(operation, given)) as items:
-                    async for item in items:
-                        yield item
-            except StorageError:
-                if not (given["live"] and client.is_closed):
-                    raise
-
-        return iterate()
 
     def _call_blocking(
         self,

@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import wraps
 from itertools import islice
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, cast, overload
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from ebt_node.client.attached import AttachedNode
 from ebt_node.client.loop_thread import Inbox, LoopClosedError, LoopThread
 from ebt_node.client.node import Node
+from ebt_node.client.read_method import ReadMethod
 from ebt_node.errors import StorageError
 from ebt_node.node.api.base import FilePath
 from ebt_node.node.api.publishing import MAX_CONTENTS
-from ebt_node.node.feeds.reader import OnGap
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicEvent, Validator
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.web.operations.publishing import Content
@@ -60,38 +60,6 @@ def _iterating(
         return self._iterate(method.__name__, arguments, keywords)
 
     return iterate
-
-
-class _Read(Protocol):
-    """The two forms of `read`, which `_iterating` cannot tell a type checker by itself."""
-
-    @overload
-    def __call__(
-        self,
-        feed: str,
-        *,
-        log: None = None,
-        start: int | None = None,
-        end: int | None = None,
-        limit: int | None = None,
-        reverse: bool = False,
-        live: bool = False,
-        on_gap: OnGap | None = None,
-    ) -> Generator[Message, None, None]: ...
-
-    @overload
-    def __call__(
-        self,
-        feed: str,
-        *,
-        log: str,
-        start: int | None = None,
-        end: int | None = None,
-        limit: int | None = None,
-        reverse: bool = False,
-        live: bool = False,
-        on_gap: OnGap | None = None,
-    ) -> Generator[Entry, None, None]: ...
 
 
 class BlockingNode:
@@ -158,7 +126,10 @@ class BlockingNode:
     unblock = _blocking(Node.unblock)
     request = _blocking(Node.request)
 
-    read = cast(_Read, _iterating(Node.read))
+    read = cast(
+        ReadMethod[Generator[Message, None, None], Generator[Entry, None, None]],
+        _iterating(Node.read),
+    )
     changes = _iterating(Node.changes)
     private_messages = _iterating(Node.private_messages)
     get = _blocking(Node.get)

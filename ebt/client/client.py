@@ -77,7 +77,7 @@ class Client:
         callbacks = {name: given[name] for name in operation.callbacks if given.get(name)}
         if self._notice is not None:
             callbacks[home_socket.NOTICE] = self._notice
-        # An error in the middle of a stream needs the form that callbacks have, too.
+        # A stream is sent as events even with no callbacks, so that it can end in an error.
         has_events = bool(callbacks) or operation.streams
         connection = await self._send(self._request(operation, given, callbacks, has_events))
         uploading = None
@@ -145,12 +145,12 @@ class Client:
                 await connection.send(request)
                 return connection
             except BaseException as error:
-                # The node closed an idle connection, so it has not seen this request whole.
-                is_stale = was_idle and isinstance(error, ConnectionError)
-                if isinstance(error, ConnectionError) and not was_idle:
-                    return connection  # It may have said why before it hung up.
+                is_cut = isinstance(error, ConnectionError)
+                if is_cut and not was_idle:
+                    return connection  # The node may have said why before it hung up.
                 self._release(connection)
-                if not is_stale:
+                # An idle connection outlives a node that stops, and the request is safe to repeat.
+                if not is_cut:
                     raise
 
     async def _receive(self, connection: Connection) -> bytes:

@@ -1,6 +1,6 @@
 """One HTTP/1.1 connection to a home's socket.
 
-aiohttp's client would do, but importing it makes every command start half as slowly again.
+aiohttp's client would do, but importing it adds half to the time that a command takes to start.
 """
 
 import asyncio

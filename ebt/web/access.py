@@ -16,8 +16,8 @@ from ebt_node.storage.files.text_files import read_text
 MIN_TOKEN_CHARACTERS = 16
 CODE_SECONDS = 10 * 60
 SESSION_SECONDS = 7 * 24 * 3600
-# Of codes, and of sessions. Past it, the oldest ends.
-MAX_PASSES = 256
+# The most sign-in codes, and the most sessions. Past it, the oldest expires.
+MAX_SECRETS = 256
 SIGN_IN_PATH = "/signin"
 
 
@@ -40,8 +40,8 @@ def load_token(path: Path) -> str:
     return token
 
 
-class Passes:
-    """Random texts that are good for a while. Only their hashes are kept, and compared."""
+class ExpiringSecrets:
+    """Random secrets that are valid for a time. Only their hashes are kept, and compared."""
 
     def __init__(self, seconds: float, now: Callable[[], float]) -> None:
         self._seconds = seconds
@@ -51,7 +51,7 @@ class Passes:
     def issue(self) -> str:
         text = secrets.token_urlsafe(24)
         self._ends[_digest(text)] = self._now() + self._seconds
-        if len(self._ends) > MAX_PASSES:
+        if len(self._ends) > MAX_SECRETS:
             del self._ends[next(iter(self._ends))]
         return text
 
@@ -72,8 +72,8 @@ class Access:
         self._token = _digest(token)
         self._only_loopback = is_loopback(host)
         self._names = {name.lower() for name in (host, *names)}
-        self.codes = Passes(CODE_SECONDS, now)
-        self.sessions = Passes(SESSION_SECONDS, now)
+        self.codes = ExpiringSecrets(CODE_SECONDS, now)
+        self.sessions = ExpiringSecrets(SESSION_SECONDS, now)
         # Set once the server listens.
         self.url = ""
 

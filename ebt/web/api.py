@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from ebt_node.web import dashboard, events, guard, home_socket, metrics, openapi, routes
+from ebt_node.web import dashboard, events, home_socket, metrics, middleware, openapi, routes
 from ebt_node.web.access import SIGN_IN_PATH
 from ebt_node.web.bodies import MAX_JSON_BYTES
 from ebt_node.web.operation import EVENTS
@@ -10,18 +10,18 @@ from ebt_node.web.operations import every_operation
 
 
 def http_application() -> web.Application:
-    app = web.Application(middlewares=[guard.guard], client_max_size=MAX_JSON_BYTES)
+    app = web.Application(middlewares=[middleware.guard], client_max_size=MAX_JSON_BYTES)
     app[events.SOCKETS] = set()
-    app.on_response_prepare.append(guard.add_headers)
+    app.on_response_prepare.append(middleware.add_headers)
     app.on_shutdown.append(events.close_all)
     app.router.add_get("/", dashboard.page)
-    app.router.add_get(guard.ASSETS_PATH + "{name}", dashboard.asset)
+    app.router.add_get(middleware.ASSETS_PATH + "{name}", dashboard.asset)
     app.router.add_get("/healthz", _health)
     app.router.add_get("/metrics", metrics.handle)
     app.router.add_get("/openapi.json", _openapi)
     app.router.add_get("/api/events", events.handle, allow_head=False)
     app.router.add_get(SIGN_IN_PATH, dashboard.page)
-    app.router.add_post(SIGN_IN_PATH, guard.sign_in)
+    app.router.add_post(SIGN_IN_PATH, middleware.sign_in)
     for operation in every_operation().values():
         if operation.is_public:
             app.router.add_route(operation.method, operation.path, routes.handler_of(operation))
@@ -30,7 +30,7 @@ def http_application() -> web.Application:
 
 def socket_application() -> web.Application:
     app = web.Application(
-        middlewares=[guard.guard_socket],
+        middlewares=[middleware.guard_socket],
         client_max_size=home_socket.MAX_BODY_BYTES,
         handler_args={"max_line_size": home_socket.MAX_LINE_BYTES},
     )
@@ -42,8 +42,8 @@ def socket_application() -> web.Application:
 
 
 async def _health(request: web.Request) -> web.Response:
-    return guard.json_response({"ok": True})
+    return middleware.json_response({"ok": True})
 
 
 async def _openapi(request: web.Request) -> web.Response:
-    return guard.json_response(openapi.document())
+    return middleware.json_response(openapi.document())

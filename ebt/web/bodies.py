@@ -36,8 +36,8 @@ async def upload(request: web.Request, operation: AnyOperation) -> AsyncIterator
         # It is small, and a slow sender then holds no thread.
         yield await _start_of(request.content, operation.reads_at_most(parts_of(request.app[NODE])))
         return
-    with _Arriving(request.content) as arriving:
-        yield io.BufferedReader(arriving, _CHUNK_BYTES)
+    with _BodyFile(request.content) as body:
+        yield io.BufferedReader(body, _CHUNK_BYTES)
 
 
 async def _start_of(content: StreamReader, size: int) -> IO[bytes]:
@@ -48,7 +48,7 @@ async def _start_of(content: StreamReader, size: int) -> IO[bytes]:
     return file
 
 
-class _Arriving(io.RawIOBase):
+class _BodyFile(io.RawIOBase):
     """A body as a blocking file. One that is cut short raises, and never simply ends."""
 
     def __init__(self, content: StreamReader) -> None:

@@ -77,7 +77,6 @@ class _Outbox:
 async def _run(
     operation: AnyOperation, call: Call, given: Mapping[str, Any], outbox: _Outbox
 ) -> None:
-    # Only an answer that is whole, or that says why it is not, may end in the usual way.
     try:
         async with aclosing(operation.run(call, given)) as items:
             async for item in items:

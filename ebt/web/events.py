@@ -14,7 +14,7 @@ from ebt_node.storage.formats.messages import Message
 from ebt_node.storage.keys import ids
 from ebt_node.web import error_codes, json_codec
 from ebt_node.web.bodies import NODE
-from ebt_node.web.guard import refusal
+from ebt_node.web.middleware import refusal
 from ebt_node.web.operation import EVENTS, AnyOperation, Call, Feed, Needs, operation
 from ebt_node.web.operations import every_operation
 from ebt_node.web.routes import query_arguments

@@ -195,7 +195,9 @@ class Operation(Generic[Params, Result]):
         """Refuse what does not fit the signature. Returns the function's keywords."""
         keywords = {}
         for name, value in given.items():
-            if name in self.callbacks and (value is None or callable(value)):
+            if name in self.callbacks:
+                if value is not None and not callable(value):
+                    raise InvalidInputError(f"{name} must be a function; leave it out otherwise")
                 keywords[name] = value
             elif name not in self.parameters:
                 known = ", ".join(self.parameters) or "none"

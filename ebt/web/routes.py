@@ -15,7 +15,7 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.storage.encoding import canonical
 from ebt_node.web import callbacks, home_socket, json_codec, schema
 from ebt_node.web.bodies import ACCESS, NODE, upload
-from ebt_node.web.guard import json_response
+from ebt_node.web.middleware import json_response
 from ebt_node.web.operation import AnyOperation, Call, Page
 
 

@@ -27,7 +27,7 @@ GRACE_SECONDS = 0.5
 LINGER_SECONDS = 1.0
 
 # aiohttp quotes a malformed request in its log, token and all. We log failures ourselves.
-_unheard = logging.Logger("aiohttp", logging.CRITICAL + 1)
+_silent_logger = logging.Logger("aiohttp", logging.CRITICAL + 1)
 
 
 @asynccontextmanager
@@ -43,7 +43,7 @@ async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str
             runner = web.AppRunner(
                 app,
                 access_log=None,
-                logger=_unheard,
+                logger=_silent_logger,
                 handler_cancellation=True,
                 shutdown_timeout=GRACE_SECONDS,
                 lingering_time=LINGER_SECONDS,

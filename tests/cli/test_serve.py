@@ -11,7 +11,7 @@ import ifaddr
 import pytest
 
 from ebt_node import InvalidInputError
-from ebt_node.cli.logs import Formatter, logging_to_stderr
+from ebt_node.cli.log_output import Formatter, logging_to_stderr
 from ebt_node.netproto.interfaces import dialable_hosts
 from ebt_node.node.config.loading import load_config
 from ebt_node.node.config.settings import Logging

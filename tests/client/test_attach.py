@@ -16,6 +16,7 @@ from ebt_node import (
     Node,
     NodeStoppedError,
     NotServingError,
+    Progress,
     StorageError,
 )
 from ebt_node.storage.files.home import Home
@@ -152,6 +153,18 @@ async def test_a_validator_that_fails_or_leaves_holds_up_nobody(ann, attached, c
         await stalled
     (complaint,) = [message for message in caplog.messages if "validator" in message]
     assert "ZeroDivisionError" in complaint
+
+
+async def test_sync_reports_its_progress_as_node_does(nodes, ann, attached, monkeypatch):
+    sync, seen = ann.sync, []
+
+    async def slow_enough_to_report(address, *, timeout, on_progress):
+        on_progress(Progress(0, 1, 2))
+        return await sync(address, timeout=timeout)
+
+    monkeypatch.setattr(ann, "sync", slow_enough_to_report)
+    await attached.sync((await nodes.start()).address, on_progress=seen.append)
+    assert [(type(progress), progress.total) for progress in seen] == [(Progress, 2)]
 
 
 async def test_an_upload_that_fails_midway_is_not_taken_for_whole(nodes, attached):

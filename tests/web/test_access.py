@@ -47,10 +47,10 @@ async def test_host_and_origin_are_checked_even_with_the_token(api, headers, sta
     assert len(await api.node.clock()) == (status == 200)
 
 
-def test_passes_end_with_time_and_when_too_many_are_issued():
+def test_sign_in_codes_expire_with_time_and_when_too_many_are_issued():
     now = [0]
-    passes = access.Passes(10, lambda: now[0])
-    first, second, *_ = (passes.issue() for _ in range(access.MAX_PASSES + 1))
+    passes = access.ExpiringSecrets(10, lambda: now[0])
+    first, second, *_ = (passes.issue() for _ in range(access.MAX_SECRETS + 1))
     now[0] = 9
     assert (passes.holds(first), passes.holds(second)) == (False, True)
     now[0] = 10

@@ -15,10 +15,7 @@ from typing import Any
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
 from ebt_node.node.config import config_file
-from ebt_node.node.config.settings import (
-    Config,
-    section,
-)
+from ebt_node.node.config.settings import Config, section
 from ebt_node.storage.db import database, reading, writing
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.files.home import Home
@@ -29,6 +26,8 @@ _OVERRIDES = "audience"
 
 @dataclass(frozen=True, slots=True)
 class Audience:
+    """Who may talk to a node: those on its network, and among them those on its allow list."""
+
     caps: str = ids.to_base64(MAIN_NETWORK)
     # Sorted. None is everyone.
     allow: tuple[str, ...] | None = None
@@ -72,7 +71,7 @@ def config_text(home: Home | None) -> str:
 
 
 async def remember(store: Store, home: Home, settings: Config) -> None:
-    """A node that listens says anew how closed it is. Any other can only add to that."""
+    """Store how the audience differs from the file. Only a node that listens may widen it."""
     text = config_text(home)
     filed = Audience.in_config(text)
     now, before = Audience.of(settings).beyond(filed), await store.read(overrides, text)
@@ -84,7 +83,7 @@ async def remember(store: Store, home: Home, settings: Config) -> None:
 
 
 def overrides(db: sqlite3.Connection, text: str) -> dict[str, Any]:
-    """Those that still stand beside a config with this text. A later edit that closes more wins."""
+    """The stored overrides of a config with this text. An edit since then may narrow them."""
     try:
         stored = json.loads(reading.meta(db, _OVERRIDES) or "{}")
         given, then = stored.get("set", {}), Audience.read(stored.get("filed", {}))
@@ -107,7 +106,7 @@ def forget_overrides(db: sqlite3.Connection) -> None:
 def effective(
     text: str, remembered: Mapping[str, Any], present: Audience | None = None
 ) -> Audience:
-    """That of a node with this config and these overrides, which is now opened with `present`."""
+    """The narrowest audience that a config, its stored overrides and `present` allow."""
     filed = Audience.in_config(text)
     given = {} if present is None else present.beyond(filed)
     last, now = (

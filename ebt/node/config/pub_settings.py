@@ -11,6 +11,8 @@ _MIB = 1 << 20
 
 @dataclass(frozen=True, slots=True)
 class PubSettings:
+    """Limits on blobs, and how many other pubs to dial."""
+
     max_blob_bytes: int = MAX_COMMON_BYTES
     # All blobs together. Nothing is fetched past it, and 0 fetches none.
     blob_budget: int = 1024 * _MIB

@@ -24,6 +24,8 @@ Weights = TypeVar("Weights", Scoring, TopicScoring)
 
 @dataclass(frozen=True, slots=True)
 class TopicsTable:
+    """The `[topics]` table, as it is written."""
+
     signing: str = Policy.STRICT_SIGN
     # "auto" is the spec's id, put into js-libp2p's for the peers that use that.
     message_id: str = "auto"
@@ -59,6 +61,8 @@ class TopicsTable:
 
 @dataclass(frozen=True, slots=True)
 class TopicSettings:
+    """All that the topic routers need, checked and parsed."""
+
     router: str
     table: TopicsTable
     gossipsub: GossipSettings

@@ -35,6 +35,8 @@ _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([KMGT])(i?)B", re.IGNORECA
 
 @dataclass(frozen=True, slots=True)
 class Logging:
+    """The `[logging]` table."""
+
     level: str = "info"
     format: str = "text"
 
@@ -49,6 +51,8 @@ class Logging:
 
 @dataclass(frozen=True, slots=True)
 class Config:
+    """Every key of `config.toml`, with its default."""
+
     # HOST:PORT to listen on for SSB peers, HTTP and libp2p peers. None is nowhere.
     listen: str | None = None
     http: str | None = None

@@ -27,6 +27,8 @@ _SECRETS = re.compile(
 
 
 class Formatter(logging.Formatter):
+    """Writes a log record as text or as JSON, with tokens, invites and keys hidden."""
+
     def __init__(self, *, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -45,8 +47,8 @@ class Formatter(logging.Formatter):
 
 @contextlib.contextmanager
 def logging_to_stderr(settings: Logging) -> Iterator[None]:
-    """Libraries are heard only from their warnings up."""
-    handler = _Unblocking()
+    """Other libraries log only their warnings and errors."""
+    handler = _BackgroundHandler()
     handler.setFormatter(Formatter(as_json=settings.format == "json"))
     handler.setLevel(settings.level.upper())
     root, ours = logging.getLogger(), logging.getLogger("ebt_node")
@@ -65,7 +67,7 @@ def _redacted(text: str) -> str:
     return _SECRETS.sub(r"\1\2\3[hidden]", text)
 
 
-class _Unblocking(logging.Handler):
+class _BackgroundHandler(logging.Handler):
     """Writes from a thread, so that a paused terminal or a full pipe cannot stall the node."""
 
     def __init__(self) -> None:

@@ -25,7 +25,7 @@ _END = object()
 
 
 @dataclass
-class Feeding:
+class BulkWriter:
     """Reads values, checks them, and hands them to `send` in the batches that `cut` makes."""
 
     app: App
