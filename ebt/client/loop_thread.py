@@ -3,11 +3,11 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, aclosing, closing
+from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar, cast
 
 from ebt_node.errors import EbtError, InvalidInputError, StorageError
@@ -15,6 +15,8 @@ from ebt_node.errors import EbtError, InvalidInputError, StorageError
 # An iterator is read ahead in steps of this many items, and by two steps at most. Waking the other
 # thread for each item would cost more than the item.
 STEP_ITEMS = 32
+# Python misses a Ctrl-C that comes just as a wait begins, until the wait ends.
+WAKE_SECONDS = 1.0
 
 Result = TypeVar("Result")
 
@@ -27,32 +29,28 @@ class LoopClosedError(StorageError):
 
 
 class Inbox:
-    """What the loop has for one waiting thread: callbacks to run, items, and then the outcome."""
+    """What the loop has for one waiting thread: callbacks to run, items, and last its task."""
 
     def __init__(self) -> None:
-        self._queue: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[bool, Any]] = SimpleQueue()
 
     def deferred(self, callback: Callable[..., object]) -> Callable[..., None]:
         """A stand-in that has the waiting thread run `callback`, where it is free to block."""
-        return lambda *arguments: self._queue.put(("call", partial(callback, *arguments)))
+        return lambda *arguments: self._queue.put((True, partial(callback, *arguments)))
 
     def put(self, item: object) -> None:
-        self._queue.put(("item", item))
+        self._queue.put((False, item))
 
-    def until(self, work: "Future[Any]") -> Generator[Any, None, None]:
-        """Yields the items. Leaving early, as by Ctrl-C or a failed callback, cancels the work."""
-        try:
-            work.add_done_callback(lambda _: self._queue.put(("done", None)))
-            while (found := self._queue.get())[0] != "done":
-                if found[0] == "call":
-                    found[1]()
-                else:
-                    yield found[1]
-            if work.cancelled():
-                raise LoopClosedError
-            work.result()
-        finally:
-            work.cancel()
+    def get(self) -> Any:
+        """The next item, after the callbacks that came before it."""
+        while True:
+            try:
+                is_callback, found = self._queue.get(timeout=WAKE_SECONDS)
+            except Empty:
+                continue
+            if not is_callback:
+                return found
+            found()
 
 
 class LoopThread:
@@ -71,30 +69,29 @@ class LoopThread:
         self._thread.start()
 
     def call(self, work: Coroutine[Any, Any, Result], inbox: Inbox | None = None) -> Result:
-        future = self._submit(work)
-        for _ in (inbox or Inbox()).until(future):
-            pass
-        return future.result()
+        inbox = inbox or Inbox()
+        with self._running(work, inbox):
+            return cast(Result, _result_of(inbox.get()))
 
     def iterate(self, items: AsyncIterator[Result], inbox: Inbox) -> Generator[Result, None, None]:
         """Nothing runs before the first `next`, or once the iterator is closed or dropped."""
         steps = asyncio.Semaphore(1)
 
         async def read_ahead() -> None:
-            count = 0
+            sent = 0
             async with aclosing(cast(Any, items)):
                 async for item in items:
                     inbox.put(item)
-                    if (count := count + 1) % STEP_ITEMS == 0:
+                    if (sent := sent + 1) % STEP_ITEMS == 0:
                         await steps.acquire()
 
-        with closing(inbox.until(self._submit(read_ahead()))) as arrived:
-            for count, item in enumerate(arrived, 1):
-                if count % STEP_ITEMS == 0:
-                    with self._lock:
-                        if not self._is_closed:
-                            self._loop.call_soon_threadsafe(steps.release)
+        with self._running(read_ahead(), inbox):
+            taken = 0
+            while not isinstance(item := inbox.get(), asyncio.Task):
+                if (taken := taken + 1) % STEP_ITEMS == 0:
+                    self._soon(steps.release)
                 yield item
+            _result_of(item)
 
     def close(self) -> None:
         """Leave `stack`, cancel the work that is left, and wait for the thread."""
@@ -106,17 +103,42 @@ class LoopThread:
         self._thread.join()
         self._ended.result()
 
-    def _submit(self, work: Coroutine[Any, Any, Result]) -> "Future[Result]":
+    @contextmanager
+    def _running(self, work: Coroutine[Any, Any, object], inbox: Inbox) -> Iterator[None]:
+        """Run `work` as a task. An exception in the block, such as Ctrl-C, cancels it."""
+        started: list[asyncio.Task[object]] = []
+
+        def start() -> None:
+            started.append(self._loop.create_task(work))
+            started[0].add_done_callback(inbox.put)
+
+        def cancel() -> None:
+            for task in started:
+                task.cancel()
+                # Nobody waits for its error, which asyncio would otherwise log.
+                task.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+        try:
+            self._post(start, work)
+            yield
+        except BaseException:
+            self._soon(cancel)
+            raise
+
+    def _post(self, start: Callable[[], None], work: Coroutine[Any, Any, object]) -> None:
         try:
             self._check_caller()
-            # Work that reached the loop after its end would never be answered.
-            with self._lock:
+            with self._lock:  # Work that reached the loop after its end would never be answered.
                 if self._is_closed:
                     raise LoopClosedError
-                return asyncio.run_coroutine_threadsafe(work, self._loop)
+                self._loop.call_soon_threadsafe(start)
         except EbtError:
             work.close()
             raise
+
+    def _soon(self, callback: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # The loop has ended, and its tasks with it.
+            self._loop.call_soon_threadsafe(callback)
 
     def _check_caller(self) -> None:
         """Either of these callers would wait for ever."""
@@ -138,3 +160,9 @@ class LoopThread:
             self._ended.set_result(None)
         except BaseException as error:
             self._ended.set_exception(error)
+
+
+def _result_of(task: "asyncio.Task[Result]") -> Result:
+    if task.cancelled():
+        raise LoopClosedError
+    return task.result()
