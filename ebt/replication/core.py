@@ -372,11 +372,9 @@ class Ebt:
 
     def _take_notes(self, link: Link) -> dict[str, Note | None]:
         pending, link.notes = link.notes, {}
-        source_of = self.fetching.sources.of
+        asks = self.fetching.sources.asks
         return {
-            feed: self.outbox.note_for(
-                link, feed, source_of(feed) == link.peer if pending[feed] else None
-            )
+            feed: self.outbox.note_for(link, feed, asks(feed, link.peer) if pending[feed] else None)
             for feed in self.holdings.by_priority(pending)
         }
 

@@ -22,6 +22,8 @@ class Progress(NamedTuple):
 
 
 class Fetching:
+    """Turns what peers say and send into offers for `Sources`, and into runs to store."""
+
     def __init__(
         self, holdings: Holdings, links: Mapping[str, Link], outbox: Outbox, settings: Settings
     ) -> None:
@@ -29,7 +31,9 @@ class Fetching:
         self._links = links
         self._outbox = outbox
         self._intake = Intake()
-        self.sources = Sources(settings, lambda peer, feed: outbox.queue_note(links[peer], feed))
+        self.sources = Sources(
+            settings, lambda peer, feed: outbox.queue_note(links[peer], feed), self._lead
+        )
         # Nothing is fetched while the store cannot be written.
         self.paused = False
         # The peers that have had something for us meanwhile.
@@ -94,6 +98,7 @@ class Fetching:
         reached = self._intake.reached(feed, self._holdings.head(feed).sequence)
         self.duplicates += max(0, min(run.last, reached) - run.first + 1)
         if run.last <= reached:
+            self.sources.duplicated(link.peer, run, reached, now)
             return False
         follows = run.first <= reached + 1 or feed in self._holdings.windows
         if run.first == 1 and not self._may_replace_tail(link, feed):
@@ -108,9 +113,10 @@ class Fetching:
         """An accepted run is stored, or never will be. Report `stored` and `refuse` first."""
         feed = run.feed
         held = self._holdings.head(feed).sequence
+        must_ask_again = self._intake.settle(peer, run, held)
         if held >= run.last and peer in self._links:
-            self.sources.progressed(feed, peer, now)
-        if self._intake.settle(peer, run, held):
+            self.sources.progressed(peer, run, now, disk_is_idle=not self._intake.has_feed(feed))
+        if must_ask_again:
             self._consider_everyone(feed, now)
             if (source := self.sources.of(feed)) is not None:
                 self._outbox.queue_note(self._links[source], feed)
@@ -166,11 +172,7 @@ class Fetching:
             self._consider_everyone(feed, now)
 
     def on_timer(self, now: float) -> None:
-        for feed in list(self.sources.overdue(now)):
-            if self._intake.has_feed(feed):
-                self.sources.wait_longer(feed, now)  # The delay is ours.
-            else:
-                self.sources.give_up_on_source(feed, now)
+        self.sources.on_timer(now, self._intake.has_feed)
 
     def progress(self) -> Progress:
         """Each missing message counts once, however many peers offer it, eager or lazy."""
@@ -209,6 +211,10 @@ class Fetching:
         target = max([self._left_behind.get(feed, (0,))[0], *offers])
         lacking = target - self._holdings.head(feed).sequence
         return max(0, min(lacking, self._holdings.windows.get(feed, lacking)))
+
+    def _lead(self, peer: str, feed: str) -> int:
+        lead = self._links[peer].clock[feed] - self._holdings.head(feed).sequence
+        return min(lead, self._holdings.windows.get(feed, lead))
 
     def _fetches(self, feed: str) -> bool:
         return feed in self._holdings.wanted and not self.paused

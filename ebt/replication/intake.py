@@ -8,6 +8,8 @@ from ebt_node.netproto.ebt.frames import Run
 
 @dataclass(slots=True)
 class _Flight:
+    """The runs of one feed that are being checked or written."""
+
     last: int
     runs: int = 0
     # One of the runs failed, so those behind it will not fit either.
@@ -15,6 +17,8 @@ class _Flight:
 
 
 class Intake:
+    """Counts the runs in flight for each feed and peer, so that the next can be taken at once."""
+
     def __init__(self) -> None:
         self._flights: dict[str, _Flight] = {}
         self._senders: Counter[str] = Counter()
@@ -40,7 +44,7 @@ class Intake:
         return True
 
     def settle(self, peer: str, run: Run, held: int) -> bool:
-        """Close one run's account. True if the feed must now be asked for again from `held`."""
+        """A run is stored or has failed. True if the feed must be asked for again from `held`."""
         self._senders[peer] -= 1
         if not self._senders[peer]:
             del self._senders[peer]

@@ -8,6 +8,8 @@ from ebt_node.netproto.ebt.native import MAX_ITEMS
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The `[replication]` table of the configuration."""
+
     # Seconds that a source which claims to be ahead may send nothing. The same as in ssb-ebt.
     timeout: float = 3.0
     # Seconds that a source gets to pass on what a lazy peer has announced. About one slow hop.

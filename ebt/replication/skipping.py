@@ -24,6 +24,8 @@ def sample(feeds: list[str], size: int, now: float) -> list[str]:
 
 
 class SkipCheck:
+    """One connection's exchange of digests over the feeds that the openings left out."""
+
     def __init__(self, skipped: dict[str, Head]) -> None:
         # As they were when our opening notes were written.
         self._skipped = skipped

@@ -6,13 +6,17 @@ An offer's rank counts its stalls, and each stall doubles the wait before it is 
 Keys cost nothing, so a peer that has never delivered is asked after an author, or one that has.
 A source that is delivering other feeds has not stalled: it gives way only to a peer that owes us
 fewer feeds, which spreads a long sync over all who can serve it.
+A source that delivers, but slowly, gives way to a peer that beats it in a trial (`trials.py`).
 """
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from math import inf
 
+from ebt_node.netproto.ebt.frames import Run
 from ebt_node.plumtree import Missing, Plumtree
 from ebt_node.replication.settings import Settings
+from ebt_node.replication.trials import Trials
 
 MAX_DOUBLINGS = 4
 # A busy source gets one more timeout for each so many feeds that it owes, to spare the timers.
@@ -20,10 +24,19 @@ FEEDS_PER_TIMEOUT = 1000
 
 
 class Sources:
-    def __init__(self, settings: Settings, tell: Callable[[str, str], None]) -> None:
-        """`tell(peer, feed)` is called when a peer becomes, or stops being, a feed's source."""
+    """Keeps each feed's offers, its source, and the timer that replaces a source which stalls."""
+
+    def __init__(
+        self, settings: Settings, tell: Callable[[str, str], None], lead: Callable[[str, str], int]
+    ) -> None:
+        """`tell(peer, feed)` is called whenever the answer of `asks` changes.
+
+        `lead(peer, feed)` is how many messages a peer's offer has beyond ours.
+        """
         self._settings = settings
         self._tell = tell
+        self._lead = lead
+        self._trials = Trials(settings.timeout, tell, self._idle_rivals, self._lead_of_rival)
         self._tree: Plumtree[str, str, None] = Plumtree()
         self._offer_counts: Counter[str] = Counter()
         # Peers that stalled and have not made it good. Their new offers start one rank down.
@@ -37,6 +50,10 @@ class Sources:
 
     def of(self, feed: str) -> str | None:
         return next(iter(self._tree.eager(feed)), None)
+
+    def asks(self, feed: str, peer: str) -> bool:
+        """Whether we want the peer to push the feed, as its source or in a trial."""
+        return peer in self._tree.eager(feed) or peer == self._trials.challenger(feed)
 
     def offers(self, feed: str) -> Collection[str]:
         missing = self._tree.missing(feed, None)
@@ -64,7 +81,7 @@ class Sources:
         if peer in self.offers(feed):
             return
         self._offer_counts[peer] += 1
-        missing = self._tree.announce(feed, None, peer, float("inf"), int(peer in self.suspects))
+        missing = self._tree.announce(feed, None, peer, inf, int(peer in self.suspects))
         source = self.of(feed)
         if from_author:
             self._proven.add(peer)
@@ -79,6 +96,8 @@ class Sources:
         if peer in self.offers(feed):
             self._offer_counts[peer] -= 1
             self._tree.retract(feed, None, peer)
+            if not self._has_rival(feed):
+                self._trials.stop_measuring(feed)
             self._review(feed, now, restart=peer == self.of(feed))
 
     def pass_on(self, feed: str, peer: str, now: float) -> None:
@@ -88,6 +107,8 @@ class Sources:
 
     def dismiss(self, feed: str, peer: str, now: float) -> None:
         """The peer cannot supply this feed at all."""
+        if peer == self._trials.challenger(feed):
+            self._trials.cancel(feed)
         was_source = self._tree.remove(feed, peer)
         self.retract(feed, peer, now)
         if was_source:
@@ -98,6 +119,7 @@ class Sources:
         self._offer_counts.subtract(list(self.offers(feed)))
         self._tree.arrived(feed, None)
         self._account(feed)
+        self._end_trial(feed)
         if (source := self.of(feed)) is not None:
             self._tree.remove(feed, source)
             self._tell(source, feed)
@@ -105,17 +127,27 @@ class Sources:
     def remove_peer(self, peer: str, now: float) -> None:
         self._offer_counts.pop(peer, None)
         self.suspects.discard(peer)
+        self._trials.remove_peer(peer)
         for feed in self._tree.remove_peer(peer):
             self._review(feed, now, restart=False)
+        for feed in self._trials.feeds_measured():
+            if not self._has_rival(feed):
+                self._trials.stop_measuring(feed)
         self._debts.pop(peer, None)
         self._delivered_at.pop(peer, None)
         self._proven.discard(peer)
 
-    def progressed(self, feed: str, peer: str, now: float) -> None:
+    def progressed(self, peer: str, run: Run, now: float, *, disk_is_idle: bool) -> None:
+        """A run is stored. `disk_is_idle` if no other run of its feed waits to be."""
+        feed = run.feed
         self._delivered_at[peer] = now
         self._proven.add(peer)
         if not self.offers_anything(peer):
             self.suspects.discard(peer)
+        is_contested = self._has_rival(feed) or peer == self._trials.challenger(feed)
+        if is_contested and self._trials.stored(peer, run, now, disk_is_idle=disk_is_idle):
+            self._switch(feed, peer, now)
+            self._trials.reward(peer, feed, now)
         missing = self._tree.missing(feed, None)
         if missing is None:
             return
@@ -124,13 +156,46 @@ class Sources:
             self._tree.announce(feed, None, peer, now, rank=0)
         self._tree.progressed(feed, None, now + self._patience(feed, missing))
 
-    def overdue(self, now: float) -> Iterator[str]:
-        return (feed for feed, _ in self._tree.overdue(now))
+    def duplicated(self, peer: str, run: Run, reached: int, now: float) -> None:
+        """A run brought nothing new, since the feed had `reached` its end or more."""
+        self._trials.duplicated(peer, run, reached, now)
 
-    def wait_longer(self, feed: str, now: float) -> None:
-        self._review(feed, now, restart=True)
+    def on_timer(self, now: float, is_being_stored: Callable[[str], bool]) -> None:
+        for feed, _ in list(self._tree.overdue(now)):
+            if is_being_stored(feed):
+                self._review(feed, now, restart=True)  # The delay is ours.
+            else:
+                self._give_up_on_source(feed, now)
+        self._trials.on_timer(now)
 
-    def give_up_on_source(self, feed: str, now: float) -> None:
+    def next_deadline(self) -> float | None:
+        stall_at, deadline = self._tree.next_deadline(), self._trials.next_deadline()
+        if stall_at is not None and stall_at < deadline:
+            return stall_at
+        return None if deadline == inf else deadline
+
+    def _has_rival(self, feed: str) -> bool:
+        """Whether a peer other than the source offers the feed."""
+        offers = self.offers(feed)
+        return bool(offers) and (len(offers) > 1 or self.of(feed) not in offers)
+
+    def _idle_rivals(self, feed: str) -> Iterator[str]:
+        """A peer that is busy with other feeds for us could not show its speed."""
+        return (
+            peer for peer in self.offers(feed) if not self._debts[peer] or peer in self.suspects
+        )
+
+    def _lead_of_rival(self, peer: str, feed: str) -> int:
+        is_rival = peer in self.offers(feed) and peer != self.of(feed)
+        return self._lead(peer, feed) if is_rival else 0
+
+    def _end_trial(self, feed: str) -> None:
+        if (challenger := self._trials.challenger(feed)) is not None:
+            self._trials.cancel(feed)
+            self._tell(challenger, feed)
+        self._trials.stop_measuring(feed)
+
+    def _give_up_on_source(self, feed: str, now: float) -> None:
         """The feed's timer ran out. With no other offer, the source stays, one rank down."""
         source = self.of(feed)
         missing = self._tree.missing(feed, None)
@@ -138,14 +203,10 @@ class Sources:
             if self._share_out(feed, source, now):
                 return
             self.suspects.add(source)
-            self._tree.announce(feed, None, source, float("inf"), missing.announcers[source] + 1)
+            self._tree.announce(feed, None, source, inf, missing.announcers[source] + 1)
             if len(missing.announcers) == 1:
                 return
         self._switch_to_next(feed, now)
-
-    def next_deadline(self) -> float | None:
-        deadline = self._tree.next_deadline()
-        return None if deadline == float("inf") else deadline
 
     def _review(self, feed: str, now: float, *, restart: bool) -> None:
         """Set the feed's timer. Unless it `restart`s, it may only come sooner."""
@@ -170,7 +231,7 @@ class Sources:
     def _share_out(self, feed: str, source: str, now: float) -> bool:
         """False if the source is not merely busy, or if no peer in good standing could help."""
         timeout, debts = self._settings.timeout, self._debts
-        if now - self._delivered_at.get(source, float("-inf")) >= timeout:
+        if now - self._delivered_at.get(source, -inf) >= timeout:
             return False
         others = (
             peer for peer in self.offers(feed) if peer != source and peer not in self.suspects
@@ -207,11 +268,15 @@ class Sources:
             self._switch(feed, peer, now)
 
     def _switch(self, feed: str, peer: str, now: float) -> None:
+        is_pushing = peer == self._trials.challenger(feed)
+        if is_pushing:
+            self._trials.cancel(feed)
         if (old := self.of(feed)) is not None:
             self._tree.remove(feed, old)
             self._tell(old, feed)
         if self._tree.graft(feed, peer):
-            self._tell(peer, feed)
+            if not is_pushing:  # Told again, it would repeat what is on its way.
+                self._tell(peer, feed)
             self._review(feed, now, restart=True)
 
 

@@ -146,8 +146,8 @@ def test_9_a_huge_claim_does_not_displace_a_source_that_delivers(net):
     net.connect(bob, cat)
     net.run(0.1)
     net.puppet("eve", bob, ann=lazy(10**9))
-    net.run_until(lambda: held(bob, "ann") == 90)
-    assert net.said("bob > eve", "eager") == []
+    assert net.run_until(lambda: held(bob, "ann") == 90) < 9
+    assert net.said("bob > cat", "lazy") == []
 
 
 def test_9_a_claim_that_failed_puts_the_claimant_behind_honest_peers(net):
