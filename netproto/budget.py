@@ -1,11 +1,14 @@
-"""One allowance of memory for all connections, since their own limits add up to far too much."""
+"""What all of a node's connections share: an allowance of memory, and the event loop's time."""
 
 from typing import Protocol
 
 from ebt_node.errors import NetworkError
+from ebt_node.netproto.cpu import CpuScheduler
 
 
 class Holder(Protocol):
+    """A connection, as far as the budget needs to know it."""
+
     @property
     def held_bytes(self) -> int: ...
 
@@ -13,9 +16,13 @@ class Holder(Protocol):
 
 
 class Budget:
-    """Past the limit, whoever holds most is cut off. Making all wait would let a hoarder win."""
+    """Limits the memory of all connections together, since their own limits add up to far more.
+
+    Past the limit, whoever holds most is cut off. Making all wait would let a hoarder win.
+    """
 
     def __init__(self, limit: int) -> None:
+        self.cpu = CpuScheduler()
         self._limit = limit
         self._held: dict[Holder, int] = {}
         self._total = 0

@@ -69,7 +69,7 @@ class Inbox:
 
 
 class Channel:
-    """Made by `Connection.open_pubsub`. It ends when our stream does, or the connection."""
+    """Sends and receives pubsub RPCs. It ends when our stream does, or the connection."""
 
     def __init__(self, socket: YamuxSocket, inbox: Inbox, pipe: Pipe, protocol: Protocol) -> None:
         self.protocol = protocol
@@ -90,7 +90,11 @@ class Channel:
 
     async def receive(self) -> list[bytes]:
         """All the RPCs that have arrived, or [] after a clean end. Cancelling it loses nothing."""
-        while not (frames := self._inbox.take()) and not self.ended:
+        while True:
+            if (turn := self._socket.cpu.turn()) is not None:
+                await turn
+            if (frames := self._inbox.take()) or self.ended:
+                break
             self._inbox.changed.clear()
             await self._inbox.changed.wait()
         if not frames and self._socket.error is not None:

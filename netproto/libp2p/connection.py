@@ -3,13 +3,15 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from nacl.signing import SigningKey
 
 from ebt_node.errors import NetworkError, ProtocolError
 from ebt_node.netproto.budget import Budget
+from ebt_node.netproto.cpu import Result
 from ebt_node.netproto.libp2p import identify
 from ebt_node.netproto.libp2p.channel import PUBSUB_PROTOCOLS, Channel, Inbox
 from ebt_node.netproto.libp2p.keys import format_peer_id
@@ -29,7 +31,7 @@ _PING_BYTES = 32
 
 
 class Connection:
-    """Made by `dial` and `listen`. Call `start` first: until then the socket is not read."""
+    """Speaks identify, ping and pubsub with one libp2p peer. Nothing is read before `start`."""
 
     def __init__(
         self,
@@ -78,9 +80,18 @@ class Connection:
         """Why the connection ended; None while it is open, and after a goodbye."""
         return self._socket.error
 
+    @property
+    def paused(self) -> bool:
+        """We have stopped reading, so silence is not the peer's fault."""
+        return self._socket.paused
+
     def share(self, budget: Budget) -> None:
-        """Count what this connection holds with that of others. Call it before `start`."""
-        self._socket.budget = budget
+        """Share memory and CPU time with other connections. Call it before `start`."""
+        self._socket.share(budget)
+
+    def metered(self, work: Coroutine[Any, Any, Result]) -> Coroutine[Any, Any, Result]:
+        """Charge this connection for work on its input. Its handlers are charged already."""
+        return self._socket.cpu.metered(work)
 
     def start(
         self, protocols: Sequence[Protocol] = PUBSUB_PROTOCOLS, addresses: Sequence[Multiaddr] = ()
@@ -167,7 +178,7 @@ class Connection:
             raise
 
     def _on_stream(self, stream: Stream) -> None:
-        task = asyncio.create_task(self._serve(Pipe(self._socket, stream)))
+        task = asyncio.create_task(self.metered(self._serve(Pipe(self._socket, stream))))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 

@@ -10,6 +10,8 @@ from ebt_node.netproto.libp2p.yamux_socket import YamuxSocket
 
 
 class Pipe:
+    """Lets a task read and write one yamux stream, and agree on its protocol."""
+
     def __init__(self, socket: YamuxSocket, stream: Stream) -> None:
         self.stream = stream
         self._socket = socket
@@ -28,7 +30,11 @@ class Pipe:
 
     async def read(self) -> bytes:
         """All that has arrived, or b"" after a clean end."""
-        while not (data := self.take()) and not self.stream.ended:
+        while True:
+            if (turn := self._socket.cpu.turn()) is not None:
+                await turn
+            if (data := self.take()) or self.stream.ended:
+                break
             await self._next_change()
         if not data and self.stream.fault is not None:
             raise NetworkError(self.stream.fault)

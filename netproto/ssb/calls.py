@@ -47,7 +47,10 @@ class CallNumbers:
 
 
 class Calls:
-    """Tables are keyed by the number that our packets carry, the negative of the peer's."""
+    """Routes each packet to its call or stream, and runs a handler for each new request.
+
+    Tables are keyed by the number that our packets carry, the negative of the peer's.
+    """
 
     def __init__(self, socket: MuxrpcSocket) -> None:
         self.call_handlers: Mapping[str, CallHandler] = {}
@@ -144,7 +147,7 @@ class Calls:
         if isinstance(request, str):
             self._refuse(number, 0, request)
             return
-        task = asyncio.create_task(self._serve_call(number, request))
+        task = asyncio.create_task(self._socket.cpu.metered(self._serve_call(number, request)))
         self._call_tasks.add(task)
         self._hold_request(task, packet.body)
 
@@ -155,7 +158,7 @@ class Calls:
             self._refuse(number, STREAM, request)
             return
         stream = self._add_stream(number, request.name, readable=request.kind != "source")
-        task = asyncio.create_task(self._serve_stream(stream, request))
+        task = asyncio.create_task(self._socket.cpu.metered(self._serve_stream(stream, request)))
         self._stream_tasks[task] = stream
         stream.deliver(packets[1:])
         self._hold_request(task, packets[0].body)
@@ -190,7 +193,7 @@ class Calls:
             stream.end()
 
     async def _serve_call(self, number: int, request: Request) -> None:
-        await self._wait_for_room()
+        await self._wait_to_start()
         try:
             result = muxrpc.encode_result(await self.call_handlers[request.name](request.args))
             self._socket.reply(number, result.kind, result.body)
@@ -198,20 +201,36 @@ class Calls:
             self._refuse(number, 0, _explain(request.name, error))
 
     async def _serve_stream(self, stream: Stream, request: Request) -> None:
-        await self._wait_for_room()
+        await self._wait_to_start()
         try:
             await self.stream_handlers[request.name](stream, request.args)
         except Exception as error:
             stream.end(_explain(request.name, error))
 
-    async def _wait_for_room(self) -> None:
-        """No work is started for a peer that is not reading the results."""
-        if not self._socket.inbox_full and (turn := self._socket.outbox.turn()) is not None:
-            self._held_starts[turn] = None
-            try:
-                await turn
-            finally:
-                self._held_starts.pop(turn, None)
+    async def _wait_to_start(self) -> None:
+        """No work is started for a peer that is over its share, or is not reading the results."""
+        await self._wait_for_cpu()
+        while await self._wait_for_room():
+            # Those that got the CPU before this one may have filled the outbox again.
+            if not (await self._wait_for_cpu() and self._socket.outbox.full):
+                return
+
+    async def _wait_for_cpu(self) -> bool:
+        """True if it had to wait."""
+        if (turn := self._socket.cpu.turn()) is not None:
+            await turn
+        return turn is not None
+
+    async def _wait_for_room(self) -> bool:
+        """True if it had to wait."""
+        if self._socket.inbox_full or (turn := self._socket.outbox.turn()) is None:
+            return False
+        self._held_starts[turn] = None
+        try:
+            await turn
+        finally:
+            self._held_starts.pop(turn, None)
+        return True
 
     def _release_starts(self) -> None:
         """Only handlers can empty a full inbox, and the peer may be waiting for just that."""

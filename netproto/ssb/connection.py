@@ -1,11 +1,12 @@
 """An authenticated, encrypted muxrpc connection with one peer."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from typing import Any, Literal
 
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.budget import Budget
+from ebt_node.netproto.cpu import Result
 from ebt_node.netproto.ssb import handshake
 from ebt_node.netproto.ssb.address import feed_id
 from ebt_node.netproto.ssb.calls import CallHandler, Calls, StreamHandler
@@ -20,7 +21,7 @@ _SERVER_BYTES = handshake.HELLO_BYTES + handshake.SERVER_PROOF_BYTES
 
 
 class Connection:
-    """Made by `dial` and `listen`. Call `start` first: until then the socket is not read."""
+    """Makes and serves calls and streams with one SSB peer. Nothing is read before `start`."""
 
     def __init__(
         self,
@@ -66,8 +67,12 @@ class Connection:
         return self._socket.outbox.size
 
     def share(self, budget: Budget) -> None:
-        """Count what this connection holds with that of others. Call it before `start`."""
-        self._socket.budget = budget
+        """Share memory and CPU time with other connections. Call it before `start`."""
+        self._socket.share(budget)
+
+    def metered(self, work: Coroutine[Any, Any, Result]) -> Coroutine[Any, Any, Result]:
+        """Charge this connection for work on its input. Its handlers are charged already."""
+        return self._socket.cpu.metered(work)
 
     def start(self, calls: Mapping[str, CallHandler], streams: Mapping[str, StreamHandler]) -> None:
         """Serve these dotted names. Each handler runs in a task, cancelled when we close."""

@@ -1,26 +1,34 @@
 """The sending half of a socket: joins one loop turn's writes, and makes senders take turns."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 
+from ebt_node.netproto.cpu import CpuAccount
 from ebt_node.netproto.ssb.boxstream import Boxer
+from ebt_node.netproto.turns import Turns
 
 
 class Outbox:
+    """Encrypts and writes what is queued, and holds senders back while over `mark` bytes wait."""
+
     def __init__(
-        self, transport: asyncio.Transport, boxer: Boxer, mark: int, on_room: Callable[[], None]
+        self,
+        transport: asyncio.Transport,
+        boxer: Boxer,
+        cpu: CpuAccount,
+        mark: int,
+        on_room: Callable[[], None],
     ) -> None:
         self.written = 0  # Bytes handed to the transport.
         self._loop = asyncio.get_running_loop()
         self._transport = transport
         self._boxer = boxer
+        self._cpu = cpu
         self._mark = mark
         self._on_room = on_room
         self._pending: list[bytes] = []  # Plain text of this loop turn.
         self._pending_bytes = 0
-        self._waiters: deque[asyncio.Future[None]] = deque()
-        self._turn_taken = False  # A waiter has been woken, and has yet to run.
+        self._turns = Turns(self.offer_room)
         transport.set_write_buffer_limits(high=mark, low=mark // 2)
 
     @property
@@ -44,24 +52,13 @@ class Outbox:
 
     def turn(self) -> asyncio.Future[None] | None:
         """None if there is room now; otherwise a place in the queue for it."""
-        if not self._waiters and not self.full:
-            return None
-        waiter = self._loop.create_future()
-        self._waiters.append(waiter)
-        return waiter
+        return self._turns.join() if self._turns.has_waiters or self.full else None
 
     def offer_room(self) -> None:
         """Wake one waiter at a time, so that a thousand streams do not all fill the same room."""
-        if self._turn_taken or self.full:
-            return
-        self._on_room()
-        while self._waiters:
-            waiter = self._waiters.popleft()
-            if not waiter.done():
-                waiter.set_result(None)
-                self._turn_taken = True
-                self._loop.call_soon(self._end_turn)
-                return
+        if not self._turns.is_taken and not self.full:
+            self._on_room()
+            self._turns.wake_next()
 
     def flush(self) -> None:
         if self._pending:
@@ -77,12 +74,9 @@ class Outbox:
         self._pending.clear()
         self._pending_bytes = 0
 
-    def _end_turn(self) -> None:
-        self._turn_taken = False
-        self.offer_room()
-
     def _flush_and_offer(self) -> None:
-        self.flush()
+        if self._pending:
+            self._cpu.run(self.flush)
         self.offer_room()
 
     def _send(self, data: bytes) -> None:

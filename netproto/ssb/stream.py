@@ -16,7 +16,7 @@ _END_FLAGS = muxrpc.STREAM | muxrpc.END | BodyKind.JSON
 
 
 class Stream:
-    """Made by a Connection. `number` is what our packets carry: positive if we opened it."""
+    """Sends and receives the packets of one call. Its `number` is positive if we opened it."""
 
     def __init__(
         self,
@@ -50,6 +50,8 @@ class Stream:
                 raise RuntimeError(f"two tasks are reading the stream {self.name}")
             self._arrival = asyncio.get_running_loop().create_future()
             await self._wait(self._arrival)
+        if self._inbox and (turn := self._socket.cpu.turn()) is not None:
+            await turn
         packets, self._inbox = self._inbox, []
         taken = self._counted_bytes
         self._uncount()
@@ -77,6 +79,8 @@ class Stream:
 
     async def drain(self) -> None:
         """Wait for room in the connection's outbox. Streams get it in the order they asked."""
+        if not self.ended and (turn := self._socket.cpu.turn()) is not None:
+            await self._wait(turn)
         if not self.ended and (turn := self._socket.outbox.turn()) is not None:
             await self._wait(turn)
 
