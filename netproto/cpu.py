@@ -147,7 +147,7 @@ class _Metered(Coroutine[Any, Any, Result], Generator[Any, Any, Result]):
     def send(self, value: Any) -> Any:
         return self._run(self._work.send, value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         return self._run(self._work.throw, *error)
 
     def close(self) -> None:

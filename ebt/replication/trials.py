@@ -137,8 +137,10 @@ class Trials:
 
     def stop_measuring(self, feed: str) -> None:
         """No peer but the source has more of the feed. One that is on trial is still measured."""
-        if feed not in self._trials and self._growth.pop(feed, None) and not self._growth:
-            self._measure_at = inf
+        if feed in self._growth and feed not in self._trials:
+            del self._growth[feed]
+            if not self._growth:
+                self._measure_at = inf
 
     def feeds_measured(self) -> list[str]:
         return list(self._growth)
