@@ -13,7 +13,7 @@ import aiohttp
 
 from benchmarks.report import heading, machine, row
 from ebt_node import Node
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys.identity import Identity
 from ebt_node.web.server import serving
@@ -91,7 +91,7 @@ async def cost(client, request):
 async def main(feeds, peers):
     with tempfile.TemporaryDirectory() as folder:
         async with network(Path(folder), feeds, peers) as node:
-            home = parts_of(node).home
+            home = services_of(node).opened.home
             async with serving(node, home, "127.0.0.1:0") as url:
                 headers = {"Authorization": f"Bearer {home.token.read_text()}"}
                 print(f"{feeds:,} feeds, {peers} peers; {machine()}; medians, client included")

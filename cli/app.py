@@ -12,8 +12,7 @@ from ebt_node.cli.output import Output, safe
 from ebt_node.client.client import Client
 from ebt_node.client.connection import is_served
 from ebt_node.errors import HomeBusyError, InvalidInputError, NotFoundError, NotServingError
-from ebt_node.node.api import Node
-from ebt_node.node.api.base import abandon, parts_of
+from ebt_node.node.node import Node, close, services_of
 from ebt_node.storage.files.home import Home
 from ebt_node.web.operation import AnyOperation, Call, Needs, Operation
 from ebt_node.web.operations import reading
@@ -126,7 +125,7 @@ class App:
             self.home.path, readonly=not writable, redial=False, wait=LOOK_SECONDS, **self.options
         )
         self._node, self._writable = await self._stack.enter_async_context(node), writable
-        self._is_new = parts_of(node).created
+        self._is_new = services_of(node).opened.created
 
     def _run_once(self, node: Node, work: Coroutine[Any, Any, None]) -> None:
         """A command that fails on its arguments leaves no new home behind."""
@@ -135,7 +134,7 @@ class App:
             self.run(work)
         except (InvalidInputError, NotFoundError) as error:
             if is_new:
-                self.run(abandon(node, error))
+                self.run(close(node, error))
                 self.release()
                 if isinstance(error, NotFoundError):
                     self.home.check_store()  # That there is no node is the better reason.

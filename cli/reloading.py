@@ -6,9 +6,9 @@ from dataclasses import fields
 from pathlib import Path
 
 from ebt_node.errors import EbtError, InvalidInputError
-from ebt_node.node.api import Node, reloading
 from ebt_node.node.config.loading import load_config
 from ebt_node.node.config.settings import Config
+from ebt_node.node.node import Node, reload
 from ebt_node.node.waiting import log
 
 _RELOADED = ("allow", "connect")
@@ -30,7 +30,7 @@ class Reloader:
         try:
             settings = self._read()
             self._allow = settings.allow
-            await reloading.reload(node, settings.allow, settings.connect)
+            await reload(node, settings.allow, settings.connect)
         except EbtError as error:
             log.error("the settings were not reloaded: %s", error)
             return

@@ -1,14 +1,15 @@
 """EBT alone, with the caller's own ids, messages, storage and transport."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterable, Awaitable, Callable, Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import Any
 
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto.ebt import plain
 from ebt_node.netproto.ebt.frames import MAX_NUMBER, Run
-from ebt_node.node.waiting import Signal, log
+from ebt_node.node.replication.driver import EbtDriver
+from ebt_node.node.waiting import log, now
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.fetching import Progress
 from ebt_node.replication.link import Link
@@ -49,9 +50,8 @@ class Replicator:
         self._read = read
         self._append = append
         self._peer_clocks = {} if peer_clocks is None else peer_clocks
-        self._ebt = Ebt(_id(id), heads, Settings(timeout=timeout))
-        self._changed = Signal()
-        self._timer: asyncio.TimerHandle | None = None
+        self._driver = EbtDriver(Ebt(_id(id), heads, Settings(timeout=timeout)), lambda _: None)
+        self._ebt, self._changed = self._driver.state, self._driver.changed
         self._appending = asyncio.Lock()
         self.follow(id)
 
@@ -61,13 +61,13 @@ class Replicator:
 
     def follow(self, feed: str) -> None:
         """Fetch a feed. Our own is followed from the start, which is how it is recovered."""
-        self._ebt.want(_id(feed), time.monotonic(), priority=int(feed != self.id))
-        self._react()
+        with self._driver.step() as ebt:
+            ebt.want(_id(feed), self._now(), priority=int(feed != self.id))
 
     def unfollow(self, feed: str) -> None:
         """Stop fetching a feed. What is held of it is still served."""
-        self._ebt.unwant(_id(feed), time.monotonic())
-        self._react()
+        with self._driver.step() as ebt:
+            ebt.unwant(_id(feed), self._now())
 
     def block(self, peer: str, *, by: str | None = None) -> None:
         """Keep the feed `by` from a peer. With no `by`, have nothing to do with it or its feed."""
@@ -78,8 +78,8 @@ class Replicator:
 
     def stored(self, feed: str, sequence: int) -> None:
         """Say that a feed now ends here, after you have changed it other than through `append`."""
-        self._ebt.stored(_id(feed), _head(sequence), time.monotonic())
-        self._react()
+        with self._driver.step() as ebt:
+            ebt.stored(_id(feed), _head(sequence), self._now())
 
     async def replicate(
         self, peer: str, frames: AsyncIterable[Any], send: Send, *, dialled: bool
@@ -94,12 +94,13 @@ class Replicator:
             raise InvalidInputError(f"{peer!r} is this replicator's own id; give the peer's")
         self._leave(self._ebt.links.get(peer))
         clock = dict(self._peer_clocks.get(peer, {}))
-        link = self._ebt.connect(peer, clock, time.monotonic(), dialled=dialled, native=True)
+        with self._driver.step() as ebt:
+            link = ebt.connect(peer, clock, now(), dialled=dialled, native=True)
+            woken = self._driver.waker(peer)
         ended = self._changed.until(lambda: not self._is_open(link))
-        work = (self._receive(link, frames), self._send(link, send), ended)
+        work = (self._receive(link, frames), self._send(link, send, woken), ended)
         tasks = [asyncio.create_task(part) for part in work]
         try:
-            self._react()
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for task in tasks:
@@ -115,18 +116,17 @@ class Replicator:
 
         Raises NetworkError if the connection ends first.
         """
-        ebt = self._ebt
-        await self._changed.until(lambda: peer in ebt.links)
-        link = ebt.links[peer]
-        link.level_at = None
+        await self._changed.until(lambda: peer in self._ebt.links)
+        link = self._ebt.links[peer]
+        with self._driver.step() as ebt:
+            ebt.forget_answer(link)
         while True:
-            await self._until(link, lambda: ebt.is_level(link))
-            if link.level_at == link.asked:
+            await self._until(link, lambda: self._ebt.is_level(link))
+            if link.has_answered(link.asked):
                 return
-            link.level_at = None
-            ebt.probe(link)
-            self._react()
-            await self._until(link, lambda: link.level_at is not None)
+            with self._driver.step() as ebt:
+                probe = ebt.probe(link)
+            await self._until(link, partial(link.has_answered, probe))
 
     def progress(self) -> Progress:
         """In messages: `start`, `current` and `total`. All is here once current equals total."""
@@ -161,42 +161,48 @@ class Replicator:
             if not self._is_open(link):
                 return
             frame = plain.decode(value)
-            if not isinstance(frame, Run):
-                self._ebt.on_control(link, frame, time.monotonic())
-            elif self._ebt.on_run(link, frame, time.monotonic()):
-                # A write that was cut short would leave us unsure of what is held.
-                storing = asyncio.create_task(self._store(link.peer, frame))
-                try:
-                    await asyncio.shield(storing)
-                finally:
-                    await storing
-            self._react()
+            with self._driver.step() as ebt:
+                if not isinstance(frame, Run):
+                    ebt.on_control(link, frame, now())
+                    continue
+                if not ebt.on_run(link, frame, now()):
+                    continue
+            # A write that was cut short would leave us unsure of what is held.
+            storing = asyncio.create_task(self._store(link.peer, frame))
+            try:
+                await asyncio.shield(storing)
+            finally:
+                await storing
 
     async def _store(self, peer: str, run: Run) -> None:
-        ebt = self._ebt
+        head = self._ebt.holdings.head
         try:
             async with self._appending:
-                held = ebt.holdings.head(run.feed).sequence
+                held = head(run.feed).sequence
                 if run.first <= held + 1 <= run.last:
                     await self._append(run.feed, held + 1, run.bodies[held + 1 - run.first :])
-                    if ebt.holdings.head(run.feed).sequence < run.last:
-                        ebt.stored(run.feed, Head(run.last), time.monotonic())
+                    if head(run.feed).sequence < run.last:
+                        self.stored(run.feed, run.last)
         except ValueError as error:
             log.warning("not taking %r from %r: %s", run.feed, peer, error)
-            ebt.refuse(peer, run.feed, time.monotonic())
+            with self._driver.step() as ebt:
+                ebt.refuse(peer, run.feed, str(error), now())
         finally:
-            ebt.fetching.settled(peer, run, time.monotonic())
-            self._react()
+            with self._driver.step() as ebt:
+                ebt.settled(peer, run, now())
 
-    async def _send(self, link: Link, send: Send) -> None:
+    async def _send(self, link: Link, send: Send, woken: asyncio.Event) -> None:
         while self._is_open(link):
-            for frame in self._ebt.take_frames(link):
+            woken.clear()
+            with self._driver.step() as ebt:
+                frames, reads = ebt.take_frames(link), ebt.take_reads(link, 1)
+            for frame in frames:
                 await send(plain.encode(frame))
-            for read in self._ebt.outbox.reads(link, 1):
+            for read in reads:
                 await self._send_run(link, read, send)
                 await asyncio.sleep(0)  # The caller's functions may never wait.
-            self._react()
-            await self._changed.until(lambda: self._ebt.has_work(link))
+            if not self._ebt.has_work(link):
+                await woken.wait()
 
     async def _send_run(self, link: Link, read: Read, send: Send) -> None:
         count = min(read.end - read.start + 1, MESSAGES_PER_FRAME)
@@ -204,10 +210,12 @@ class Replicator:
         run = Run(read.feed, read.start, read.start + len(messages) - 1, messages)
         if not self._is_open(link):
             return
-        if not messages:
-            self._ebt.unreadable(link.peer, read, time.monotonic())
-        elif self._ebt.outbox.sending(link, run):
-            await send(plain.encode(run))
+        with self._driver.step() as ebt:
+            if not messages:
+                ebt.unreadable(link.peer, read, now())
+            if not (messages and ebt.sending(link, run)):
+                return
+        await send(plain.encode(run))
 
     async def _until(self, link: Link, ready: Callable[[], bool]) -> None:
         await self._changed.until(lambda: not self._is_open(link) or ready())
@@ -219,28 +227,18 @@ class Replicator:
 
     def _leave(self, link: Link | None) -> None:
         if link is not None and self._ebt.links.get(link.peer) is link:
-            self._ebt.disconnect(link.peer, time.monotonic())
-            self._react()
+            self._driver.disconnect(link.peer)
             if link.unsaved:
                 self._peer_clocks[link.peer] = dict(link.clock)
 
     def _set_block(self, peer: str, by: str | None, blocking: bool) -> None:
         author = self.id if by is None else _id(by)
-        self._ebt.block(author, _id(peer), blocking, time.monotonic())
-        self._react()
+        with self._driver.step() as ebt:
+            ebt.block(author, _id(peer), blocking, self._now())
 
-    def _react(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-        if (deadline := self._ebt.next_deadline()) is not None:
-            delay = deadline - time.monotonic()
-            self._timer = asyncio.get_running_loop().call_later(delay, self._on_timer)
-        self._changed.notify()
-
-    def _on_timer(self) -> None:
-        self._ebt.on_timer(time.monotonic())
-        self._react()
+    def _now(self) -> float:
+        """With no peer, time does not matter, so this can be set up before its loop runs."""
+        return now() if self._ebt.links else 0.0
 
 
 def _id(value: object) -> str:

@@ -10,7 +10,7 @@ import os
 import socket
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ebt_node.errors import InvalidInputError, NetworkError
@@ -55,6 +55,8 @@ class ListenerLimits(Protocol):
 
 
 Connection = TypeVar("Connection", bound=Closable)
+# Opens a byte stream and connects the protocol to it, as `loop.create_connection` does.
+Opener = Callable[[asyncio.Protocol], Awaitable[object]]
 _Place = tuple[socket.AddressFamily, tuple[str, int]]
 
 
@@ -112,10 +114,12 @@ class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        peer = transport.get_extra_info("peername") or ("", 0)  # None if it has already reset.
-        self.host, self.port = peer[0].removeprefix("::ffff:"), peer[1]
-        self.origin = origin_of(self.host)
-        _tune(transport.get_extra_info("socket"))
+        # It has no host if it has already reset, or is not TCP.
+        if isinstance(peer := transport.get_extra_info("peername"), tuple):
+            self.host, self.port = peer[0].removeprefix("::ffff:"), peer[1]
+            self.origin = origin_of(self.host)
+        for option in _SOCKET_OPTIONS:
+            set_option(self.transport, *option)
         self.transport.write(self.opening())
         self.on_start()
 
@@ -141,14 +145,21 @@ class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
             self.on_done(outcome)
 
 
+def tcp_opener(host: str, port: int, seconds: float, family: int = 0) -> Opener:
+    async def open_tcp(protocol: asyncio.Protocol) -> None:
+        sock = await _open_socket(await look_up(host, port, family), seconds)
+        await asyncio.get_running_loop().create_connection(lambda: protocol, sock=sock)
+
+    return open_tcp
+
+
 async def connect(
-    host: str, port: int, greeting: Greeting[Connection], seconds: float, family: int = 0
+    open_stream: Opener, greeting: Greeting[Connection], seconds: float, place: str
 ) -> Connection:
-    """Look up the host, connect and shake hands, all within the time given."""
+    """Open a stream and shake hands on it, within the time given. An error names `place`."""
     try:
         async with asyncio.timeout(seconds):
-            places = await look_up(host, port, family)
-            return await _shake_hands(await _open_socket(places, seconds), greeting)
+            return await _shake_hands(open_stream, greeting)
     except TimeoutError:
         cause = f"no answer in {seconds:g} s; check the address and any firewall"
     except (socket.gaierror, UnicodeError):
@@ -159,17 +170,17 @@ async def connect(
         cause = _describe(error)
     except NetworkError as error:
         cause = str(error)
-    raise NetworkError(f"cannot connect to {format_host_port(host, port)}: {cause}")
+    raise NetworkError(f"cannot connect to {place}: {cause}")
 
 
-async def _shake_hands(sock: socket.socket, greeting: Greeting[Connection]) -> Connection:
+async def _shake_hands(open_stream: Opener, greeting: Greeting[Connection]) -> Connection:
     outcomes: asyncio.Queue[Connection | NetworkError] = asyncio.Queue()
     greeting.on_done = outcomes.put_nowait
-    transport, _ = await asyncio.get_running_loop().create_connection(lambda: greeting, sock=sock)
+    await open_stream(greeting)
     try:
         outcome = await outcomes.get()
     except asyncio.CancelledError:
-        transport.abort()
+        greeting.transport.abort()
         raise
     if isinstance(outcome, NetworkError):
         raise outcome
@@ -225,6 +236,7 @@ class Listener(Generic[Connection]):
         self._on_connection = on_connection
         self._limits = limits
         self._server: asyncio.Server | None = None
+        self._closed = False
         self._greetings: dict[Greeting[Connection], asyncio.TimerHandle] = {}  # Oldest first.
         self._connections: dict[asyncio.Task[None], Connection] = {}
         # The origin of each connection that takes up a place, oldest first.
@@ -239,14 +251,14 @@ class Listener(Generic[Connection]):
         sock = await _bind(host, port)
         self.port = sock.getsockname()[1]
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(self._new_greeting, sock=sock, start_serving=False)
+        self._server = await loop.create_server(self.new_protocol, sock=sock, start_serving=False)
         await self._server.start_serving()
 
     async def close(self) -> None:
         """Stop listening, and close the connections that came in here."""
-        server, self._server = self._server, None
-        if server is not None:
-            server.close()
+        self._closed = True
+        if self._server is not None:
+            self._server.close()
         for greeting in list(self._greetings):
             greeting.fail(NetworkError("the listener closed"))
         for connection in self._connections.values():
@@ -254,7 +266,8 @@ class Listener(Generic[Connection]):
         if self._connections:
             await asyncio.wait(self._connections)
 
-    def _new_greeting(self) -> Greeting[Connection]:
+    def new_protocol(self) -> asyncio.Protocol:
+        """Takes one incoming byte stream. Any asyncio server can use it, in place of `serve`."""
         greeting = self._greet()
         greeting.on_start = lambda: self._on_accepted(greeting)
         greeting.on_done = lambda outcome: self._on_greeted(greeting, outcome)
@@ -264,7 +277,7 @@ class Listener(Generic[Connection]):
         self._greetings[greeting] = asyncio.get_running_loop().call_later(
             self._limits.handshake_seconds, greeting.fail, NetworkError("the handshake timed out")
         )
-        if self._server is None:
+        if self._closed:
             greeting.fail(NetworkError("the listener closed"))
         elif len(self._greetings) > self._limits.max_handshakes:
             self._least_promising(greeting).fail(NetworkError("too many handshakes at once"))
@@ -327,8 +340,8 @@ def _describe(error: OSError) -> str:
     return os.strerror(error.errno).lower() if error.errno else str(error)
 
 
-def _tune(sock: socket.socket) -> None:
-    for level, name, value in _SOCKET_OPTIONS:
-        if hasattr(socket, name):
-            with contextlib.suppress(OSError):  # The kernel lacks it, or the peer has reset.
-                sock.setsockopt(level, getattr(socket, name), value)
+def set_option(transport: asyncio.Transport, level: int, name: str, value: int) -> None:
+    sock = transport.get_extra_info("socket")
+    if sock is not None and hasattr(socket, name):
+        with contextlib.suppress(OSError):  # The kernel lacks it, or the peer has reset.
+            sock.setsockopt(level, getattr(socket, name), value)

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import pyarrow.parquet as pq
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
-from ebt_node.node.opening import open_home
+from ebt_node.node.home import open_home
 from ebt_node.pipeline.lake import row_count
 from ebt_node.pipeline.schemas import Row, rows_of
 from ebt_node.storage.db import publish_locks, writing

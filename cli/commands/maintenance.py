@@ -10,10 +10,10 @@ from ebt_node.cli.app import TURN_SECONDS, App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count, size
 from ebt_node.errors import HomeBusyError, InvalidInputError, StorageError
-from ebt_node.node.api import Node
+from ebt_node.node.feeds.forks import Fork
 from ebt_node.node.maintenance.backups import Backup
-from ebt_node.node.maintenance.forks import Fork
 from ebt_node.node.maintenance.restore import Restored
+from ebt_node.node.node import Node
 from ebt_node.storage.files.streams import name_of
 from ebt_node.storage.files.text_files import json_values
 from ebt_node.storage.keys import ids

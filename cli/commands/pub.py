@@ -11,7 +11,7 @@ from ebt_node.cli.command import command, common_options
 from ebt_node.cli.commands.reading import when
 from ebt_node.cli.output import size
 from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
-from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS
+from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.storage.files import text_files
 from ebt_node.storage.keys import ids
 from ebt_node.web.operations import pub

@@ -13,7 +13,7 @@ from ebt_node.cli.command import command
 from ebt_node.cli.output import count
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.feeds import sealing
-from ebt_node.node.feeds.ledger import now_ms
+from ebt_node.node.waiting import now_ms
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.files import text_files
 from ebt_node.storage.files.streams import name_of

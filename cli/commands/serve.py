@@ -18,12 +18,11 @@ from ebt_node.cli.reloading import Reloader
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.netproto.ssb.address import Address
-from ebt_node.node.api import Node
-from ebt_node.node.api.base import parts_of
 from ebt_node.node.config.settings import (
     DEFAULT_PORT,
     split_list,
 )
+from ebt_node.node.node import Node, services_of
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage.files.home import HomeLock
 from ebt_node.web.operations import signing_in
@@ -111,13 +110,13 @@ async def _serve(
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
     async with node, serving(node, app.home, settings.http) as url:
         _on_stop_signal(stop.set)
-        if parts_of(node).created:
+        if services_of(node).opened.created:
             log.info("Made a new identity, %s, in %s", node.id, app.home.path)
         libp2p = node.libp2p_address if settings.libp2p else None
         ready = {"id": node.id, "address": node.address, "http": url, "libp2p": libp2p}
         app.out.result(ready)
         app.out.fields({name: value for name, value in ready.items() if value})
-        for line in next_steps(node.id, parts_of(node).connections.addresses()):
+        for line in next_steps(node.id, services_of(node).tcp.addresses()):
             app.out.say(line)
         log.info("serving at %s, with HTTP at %s", node.address, url)
         for warning in (await node.status()).warnings:

@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from ebt_node.cli.demo.peer import TOPIC, Peer
-from ebt_node.node.api import Node
+from ebt_node.node.node import Node
 from ebt_node.storage.formats import classic
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys.identity import Identity

@@ -19,15 +19,15 @@ from ebt_node.client.client import Client
 from ebt_node.client.read_method import ReadMethod
 from ebt_node.client.subscription import AttachedSubscription
 from ebt_node.errors import InvalidInputError, NetworkError, StorageError
-from ebt_node.node.api import Node
-from ebt_node.node.api.base import FilePath, path_of, whole_number
-from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS
-from ebt_node.node.api.publishing import MAX_CONTENTS
+from ebt_node.node.arguments import FilePath, path_of, whole_number
+from ebt_node.node.feeds.publisher import MAX_CONTENTS
+from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
 from ebt_node.node.maintenance.archive_import import ImportResult
 from ebt_node.node.maintenance.backups import Backup
 from ebt_node.node.maintenance.migrate import MoveResult, check_folder
 from ebt_node.node.maintenance.restore import Restored
+from ebt_node.node.node import Node
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, Validator
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage.archive.outputs import writing_to

@@ -14,8 +14,8 @@ from ebt_node.client.loop_thread import Inbox, LoopClosedError, LoopThread
 from ebt_node.client.node import Node
 from ebt_node.client.read_method import ReadMethod
 from ebt_node.errors import StorageError
-from ebt_node.node.api.base import FilePath
-from ebt_node.node.api.publishing import MAX_CONTENTS
+from ebt_node.node.arguments import FilePath
+from ebt_node.node.feeds.publisher import MAX_CONTENTS
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicEvent, Validator
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.web.operations.publishing import Content

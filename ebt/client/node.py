@@ -1,11 +1,11 @@
 """The `Node` that the package exports. `attach` needs the client, which lies above the node."""
 
 from ebt_node.client.attached import AttachedNode
-from ebt_node.node import api
-from ebt_node.node.api.base import FilePath
+from ebt_node.node import node
+from ebt_node.node.arguments import FilePath
 
 
-class Node(api.Node):
+class Node(node.Node):
     """One peer: an identity, the feeds that it holds, and its connections.
 
     Use it as `async with Node(home) as node`. docs/library.md describes every method.

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import time
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -9,12 +11,25 @@ from ebt_node.errors import StorageError
 
 log = logging.getLogger("ebt_node")
 
+Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 
 def now() -> float:
     """The event loop's clock, in seconds. It is the time that every state machine is given."""
     return asyncio.get_running_loop().time()
+
+
+def now_ms() -> int:
+    """Milliseconds since 1970, as messages and records are stamped."""
+    return time.time_ns() // 1_000_000
+
+
+def count_down(counts: Counter[Key], key: Key) -> None:
+    """Take one from a count of users, and forget the key when none is left."""
+    counts[key] -= 1
+    if counts[key] <= 0:
+        del counts[key]
 
 
 class Signal:
@@ -54,7 +69,6 @@ class Alarm:
 
     def __init__(self, ring: Callable[[], object]) -> None:
         self._ring = ring
-        self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         # Kept here, since uvloop's handle of a time that has passed cannot tell it.
         self._deadline = 0.0
@@ -68,7 +82,8 @@ class Alarm:
             if self._deadline <= deadline:
                 return
             self._timer.cancel()
-        self._timer, self._deadline = self._loop.call_at(deadline, self._on_timer), deadline
+        self._timer = asyncio.get_running_loop().call_at(deadline, self._on_timer)
+        self._deadline = deadline
 
     def stop(self) -> None:
         self._stopped = True
@@ -90,14 +105,24 @@ class Tasks:
     def __len__(self) -> int:
         return len(self._running)
 
+    def start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
+        """The caller must look at the outcome."""
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+        if self._closed:
+            task.cancel()
+        return task
+
     def spawn(self, work: Coroutine[Any, Any, object]) -> asyncio.Task[Any]:
-        task = self._start(work)
+        """As `start`, for work whose failure is a fault, and is logged."""
+        task = self.start(work)
         task.add_done_callback(_log_failure)
         return task
 
     async def run(self, work: Coroutine[Any, Any, Result]) -> Result:
         """Do a caller's work, and raise StorageError if the owner closes meanwhile."""
-        task, caller = self._start(work), asyncio.current_task()
+        task, caller = self.start(work), asyncio.current_task()
         try:
             return await task
         except asyncio.CancelledError:
@@ -113,14 +138,6 @@ class Tasks:
             task.cancel()
         if self._running:
             await asyncio.wait(self._running)
-
-    def _start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
-        task = asyncio.create_task(work)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        if self._closed:
-            task.cancel()
-        return task
 
 
 def _log_failure(task: asyncio.Task[Any]) -> None:

@@ -7,7 +7,7 @@ The rules that it keeps:
   A -1 is therefore never answered. One from an earlier connection is only presumed to hold.
 - The side that answered the dial speaks first.
 
-After any call, the driver serves each peer of `take_woken` with `take_frames`, `reads` and
+After any call, the driver serves each peer of `take_woken` with `take_frames`, `take_reads` and
 `sending`, and sets one timer for `next_deadline`.
 """
 
@@ -15,19 +15,21 @@ from collections.abc import Callable, Iterable, Mapping
 
 from ebt_node.errors import ProtocolError
 from ebt_node.netproto.ebt.frames import HEAD_BYTES, Digest, Frame, Level, Note, Notes, Probe, Run
-from ebt_node.replication.fetching import Fetching
 from ebt_node.replication.holdings import Holdings
-from ebt_node.replication.link import DECLINED, Link
-from ebt_node.replication.outbox import Outbox, Read
+from ebt_node.replication.link import DECLINED, OTHER_BRANCH, Link
+from ebt_node.replication.outbox import Read
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.skipping import SkipCheck, sample
+from ebt_node.replication.state import EbtState
 from ebt_node.storage.formats.records import Head
 
 MAX_SHORTFALLS_NAMED = 16
 MAX_PAST_CLAIMANTS = 64
 
 
-class Ebt:
+class Ebt(EbtState):
+    """Takes every input, and changes `EbtState` by it."""
+
     def __init__(
         self,
         own_id: str,
@@ -36,18 +38,13 @@ class Ebt:
         author_of: Callable[[str], str] = str,
     ) -> None:
         """A feed whose author is not itself is a named log, which only native links carry."""
-        self.holdings = Holdings(own_id, heads, author_of, settings.serve_unwanted)
-        self.links: dict[str, Link] = {}
-        self.outbox = Outbox(self.holdings, settings.notes_per_frame)
-        self.fetching = Fetching(self.holdings, self.links, self.outbox, settings)
+        super().__init__(Holdings(own_id, heads, author_of, settings.serve_unwanted), settings)
         self._settings = settings
         # The links whose probe waits for an answer.
         self._probed: dict[str, Link] = {}
         # The `first_claims` of the peers that left last.
         self._past_claims: dict[str, dict[str, int]] = {}
-        # By peer and own feed: it has said that it holds this much, and cannot give us the rest.
-        # The driver takes these out.
-        self.out_of_reach: dict[tuple[str, str], int] = {}
+        self._out_of_reach: dict[tuple[str, str], int] = {}
 
     # What the owner decides.
 
@@ -88,11 +85,24 @@ class Ebt:
             for feed in self.holdings.feeds_of(author):
                 self._reshare(feed, self.links.values(), now)
 
-    def refuse(self, peer: str, feed: str, now: float) -> None:
+    def refuse(self, peer: str, feed: str, cause: str, now: float) -> None:
         """Stop one feed on one link: the peer's copy is bad, or ours cannot be read."""
         if (link := self.links.get(peer)) is not None:
-            link.refused.add(feed)
+            link.refused[feed] = cause
             self._reshare(feed, [link], now)
+
+    def readmit(self, link: Link, feed: str) -> None:
+        """Undo a refusal. Call it before the peer's note on that feed is passed in."""
+        link.refused.pop(feed, None)
+
+    def pause(self, cause: str) -> None:
+        """Ask no peer for anything, since it could not be stored."""
+        self.pause_cause = cause
+        self.fetching.pause()
+
+    def resume(self, now: float) -> None:
+        self.pause_cause = None
+        self.fetching.resume(now)
 
     def ask_again(self, feed: str) -> set[str]:
         """Have peers restate what we only remember them to hold. Returns those yet to do so."""
@@ -122,12 +132,23 @@ class Ebt:
             if link.opened and self.shares(link, feed):
                 self.outbox.spread(link, feed)
 
+    def dropped(self, feed: str, head: Head, now: float) -> None:
+        """Part or all of a feed was deleted. Any refusal had to do with the copy that is gone."""
+        for link in self.links.values():
+            self.readmit(link, feed)
+        self.stored(feed, head, now)
+
+    def settled(self, peer: str, run: Run, now: float) -> None:
+        """An accepted run is stored, or never will be. Report `stored` and `refuse` first."""
+        self.fetching.settled(peer, run, now)
+
     def unreadable(self, peer: str, read: Read, now: float) -> None:
         """A read failed. If the peer still waits for it, tell it to look elsewhere."""
         link = self.links.get(peer)
         if link is not None and self.outbox.is_due(link, read.feed, read.start):
             link.unreadable[read.feed] = None
-            self.refuse(peer, read.feed, now)
+            cause = f"our copy cannot be read from {read.start}; run `ebt-node verify --repair`"
+            self.refuse(peer, read.feed, cause, now)
 
     # What the network reports.
 
@@ -140,12 +161,15 @@ class Ebt:
         dialled: bool,
         native: bool,
         skip_nothing: bool = False,
-        refused: Iterable[str] = (),
+        forked: Iterable[str] = (),
     ) -> Link:
-        """Open a link, given the peer's remembered clock. It replaces any link to that peer."""
+        """Open a link, given the peer's remembered clock. It replaces any link to that peer.
+
+        `forked` are the feeds of which the peer is known to hold another branch.
+        """
         self.disconnect(peer, now)
-        burst = self._settings.max_notes_burst
-        link = self.links[peer] = Link(peer, native, clock, skip_nothing, set(refused), burst, now)
+        burst, refused = self._settings.max_notes_burst, dict.fromkeys(forked, OTHER_BRANCH)
+        link = self.links[peer] = Link(peer, native, clock, skip_nothing, refused, burst, now)
         link.presumed = {feed: None for feed, sequence in clock.items() if sequence == DECLINED}
         link.first_claims = self._past_claims.pop(peer, {})
         own_id = self.holdings.own_id
@@ -187,17 +211,18 @@ class Ebt:
         return []
 
     def on_run(self, link: Link, run: Run, now: float) -> bool:
-        """True if the driver should check and store the run, and then call `fetching.settled`."""
+        """True if the driver should check and store the run, and then call `settled`."""
         if self.shares(link, run.feed) and self.fetching.accept(link, run, now):
             return True
         self._charge(link, 1, now)
         return False
 
+    def confirmed(self, link: Link, feed: str, sequence: int) -> None:
+        """The peer has said, outside its EBT stream, that it holds a feed up to here."""
+        link.learn(feed, sequence)
+
     def on_timer(self, now: float) -> None:
         self.fetching.on_timer(now)
-
-    def next_deadline(self) -> float | None:
-        return self.fetching.sources.next_deadline()
 
     # What the driver pulls.
 
@@ -210,10 +235,10 @@ class Ebt:
         woken.clear()
         return peers
 
-    def has_work(self, link: Link) -> bool:
-        """Whether serving this peer now would send or read anything."""
-        owes_level = link.level_owed is not None and self.is_level(link)
-        return link.opened and not link.ended and (link.has_output() or owes_level)
+    def take_out_of_reach(self) -> dict[tuple[str, str], int]:
+        """By peer and own feed: it has said that it holds this much, and cannot send the rest."""
+        claims, self._out_of_reach = self._out_of_reach, {}
+        return claims
 
     def take_frames(self, link: Link) -> list[Frame]:
         """Everything but messages. The driver sends these first."""
@@ -236,26 +261,22 @@ class Ebt:
             self._probed.pop(link.peer, None)
         return frames
 
-    def is_level(self, link: Link) -> bool:
-        """Whether we have nothing more to ask of this peer or to send it."""
-        return (
-            link.heard
-            and link.skip_check is None
-            and not link.has_output()
-            and not self.fetching.awaits(link.peer)
-        )
+    def take_reads(self, link: Link, limit: int) -> list[Read]:
+        """What to read from the store for this peer, from at most `limit` feeds."""
+        return self.outbox.reads(link, limit)
 
-    def probe(self, link: Link) -> None:
-        """Ask a native peer to say when it is level too; `link.level_at` gets its answer."""
+    def sending(self, link: Link, run: Run) -> bool:
+        """A run has been read. True if the peer still needs it, and it must then be sent."""
+        return self.outbox.sending(link, run)
+
+    def probe(self, link: Link) -> int:
+        """Ask a native peer to say when it is level too. Returns the number for `has_answered`."""
         self.outbox.queue_frame(link, Probe(link.asked))
+        return link.asked
 
-    def shares(self, link: Link, feed: str) -> bool:
-        return (
-            self.holdings.may_share(feed, link.peer)
-            and feed not in link.refused
-            and (link.native or self.holdings.author_of(feed) == feed)
-            and not link.ended
-        )
+    def forget_answer(self, link: Link) -> None:
+        """The peer may have got new messages since it last said that it was level."""
+        link.level_at = None
 
     def _open(self, link: Link, now: float) -> None:
         """Queue the opening notes: all that we share, less what the peer is known to agree on."""
@@ -341,7 +362,7 @@ class Ebt:
 
     def _note_out_of_reach(self, link: Link, feed: str, claim: int) -> None:
         if claim > self.holdings.head(feed).sequence:
-            self.out_of_reach[link.peer, feed] = claim
+            self._out_of_reach[link.peer, feed] = claim
 
     def _on_digest(self, link: Link, digest: Digest, now: float) -> None:
         if link.skip_check is None:

@@ -12,14 +12,20 @@ from ebt_node.storage.db.indexes import BLOCK, FOLLOW
 
 
 class FollowGraph:
+    """Who follows and blocks whom, and how many hops from us each feed is."""
+
     def __init__(self, own_id: str, hops: int, edges: dict[str, dict[str, int]]) -> None:
         self._own_id = own_id
-        self._hops = hops
         self.edges = edges
-        self.distances: dict[str, int] = {own_id: 0}
+        self.set_hops(hops)
+
+    def set_hops(self, hops: int) -> None:
+        """Work out every distance afresh, up to this many hops."""
+        self._hops = hops
+        self.distances: dict[str, int] = {self._own_id: 0}
         # For each feed, how many edges make each offer. So no change rereads a feed's followers.
         self._offers: dict[str, dict[int, int]] = {}
-        self._settle(self._offer_all(own_id, 0, +1))
+        self._settle(self._offer_all(self._own_id, 0, +1))
 
     def update(self, author: str, changes: Mapping[str, int | None]) -> list[str]:
         """Replace some of an author's edges; None removes one. Returns the feeds that moved."""
@@ -36,6 +42,10 @@ class FollowGraph:
                         self._count(contact, _offer(distance, value), count)
                 touched.append(contact)
         return self._settle(touched)
+
+    def is_followed(self, feed: str) -> bool:
+        """Whether we follow it ourselves."""
+        return self.edges.get(self._own_id, {}).get(feed) == FOLLOW
 
     def blockers_of(self, feed: str) -> list[str]:
         return [author for author, edges in self.edges.items() if edges.get(feed) == BLOCK]

@@ -8,6 +8,8 @@ _UNWANTED = 1 << 30
 
 
 class Holdings:
+    """The head of each feed, which feeds are fetched, and who blocks whom."""
+
     def __init__(
         self,
         own_id: str,
@@ -66,7 +68,10 @@ class Holdings:
         return author in self.blockers.get(peer, ())
 
     def may_share(self, feed: str, peer: str) -> bool:
-        """Not with a peer that its author blocks, and not at all if we block its author."""
+        """Every way of sending a feed asks this, so it is where a block keeps data back.
+
+        A feed is not shared with a peer that its author blocks, nor at all if we block its author.
+        """
         if feed not in self.wanted and not (self._serve_unwanted and feed in self.heads):
             return False
         if not (self.blockers or self.withheld):

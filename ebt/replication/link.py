@@ -11,10 +11,14 @@ from ebt_node.replication.skipping import SkipCheck
 
 # In a clock: the peer does not replicate the feed, or not with us.
 DECLINED = -1
+# The cause of a refusal, when the peer holds a fork of the feed.
+OTHER_BRANCH = "it holds another branch"
 
 
 @dataclass(slots=True, eq=False)
 class Link:
+    """One peer's side of replication: its clock, and what waits to be sent to it."""
+
     peer: str
     # The peer is an ebt-node: it carries logs, and understands news, digests and probes.
     native: bool
@@ -22,8 +26,8 @@ class Link:
     clock: dict[str, int]
     # Our opening notes name every feed, whatever the clock says.
     skip_nothing: bool
-    # Feeds that are not shared on this link, though no block forbids it.
-    refused: set[str]
+    # Feeds that are not shared on this link, though no block forbids it, each with the cause.
+    refused: dict[str, str]
     # What the peer may still send before it counts as flooding, and when that was topped up.
     notes_allowed: float
     allowed_at: float
@@ -103,6 +107,15 @@ class Link:
         """Whether the peer sent -1 on this connection, and we have not asked again since."""
         is_fresh = feed not in self.presumed and feed not in self.told
         return is_fresh and self.clock.get(feed) == DECLINED
+
+    def has_answered(self, probe: int) -> bool:
+        """Whether the peer has said that it is level, to this probe or to a later one."""
+        return self.level_at is not None and self.level_at >= probe
+
+    def take_unsaved(self) -> dict[str, int | None]:
+        """The entries of `clock` that have changed since the last call. None is one that went."""
+        unsaved, self.unsaved = self.unsaved, {}
+        return {feed: self.clock.get(feed) for feed in unsaved}
 
     def unqueue(self, feed: str) -> None:
         self.live.pop(feed, None)

@@ -1,14 +1,14 @@
 """Why two peers are not level, though neither has anything more to send."""
 
-from ebt_node.replication.core import Ebt
 from ebt_node.replication.link import DECLINED, Link
+from ebt_node.replication.state import EbtState
 from ebt_node.storage.db.peers import Tail
 from ebt_node.storage.keys import ids
 
 _REPAIR = "run `ebt-node verify --repair`"
 
 
-def of_link(ebt: Ebt, link: Link) -> list[str]:
+def of_link(ebt: EbtState, link: Link) -> list[str]:
     """A sentence for each feed that one side wants and the other cannot give."""
     found = [describe_gap(ebt, tail) for tail in tails_out_of_reach(ebt, link)]
     found += [
@@ -28,12 +28,12 @@ def of_link(ebt: Ebt, link: Link) -> list[str]:
     ]
 
 
-def tails_out_of_reach(ebt: Ebt, link: Link) -> list[Tail]:
+def tails_out_of_reach(ebt: EbtState, link: Link) -> list[Tail]:
     gaps = ebt.fetching.gaps(link)
     return [Tail(link.peer, feed, link.firsts.get(feed, 1), link.clock[feed]) for feed in gaps]
 
 
-def describe_gap(ebt: Ebt, tail: Tail) -> str:
+def describe_gap(ebt: EbtState, tail: Tail) -> str:
     needed = ebt.holdings.head(tail.feed).sequence + 1
     if tail.first <= needed:
         return (
@@ -47,7 +47,7 @@ def describe_gap(ebt: Ebt, tail: Tail) -> str:
     ) + ("" if is_own else ", or request the log with --keep to pass over them")
 
 
-def _describe_its_gap(ebt: Ebt, link: Link, feed: str) -> str:
+def _describe_its_gap(ebt: EbtState, link: Link, feed: str) -> str:
     ours = ebt.holdings.head(feed)
     if ours.first == 1:
         return f"{link.peer} holds a tail of {feed} beyond {ours.sequence}, where our copy ends"

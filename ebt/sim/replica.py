@@ -204,7 +204,7 @@ class Replica:
         if run.first > held.sequence + 1 if keep else run.first == 1 < held.first:
             held = Head(run.first - 1, branch, run.first)  # A new tail, or the whole log at last.
         if branch == FORGED or held.id not in (b"", branch):
-            self.ebt.refuse(peer, run.feed, self._now)
+            self.ebt.refuse(peer, run.feed, "its copy is invalid", self._now)
         elif run.first <= held.sequence + 1 <= run.last and not self.ebt.fetching.paused:
             self._fleet.on_stored(run.feed, held.sequence + 1, run.last)
             first = max(held.first, run.last - keep + 1) if keep else held.first

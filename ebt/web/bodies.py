@@ -10,8 +10,7 @@ from typing import IO, Any
 from aiohttp import StreamReader, web
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.api import Node
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import Node, services_of
 from ebt_node.web.access import Access
 from ebt_node.web.operation import AnyOperation
 
@@ -34,7 +33,9 @@ async def upload(request: web.Request, operation: AnyOperation) -> AsyncIterator
         raise web.HTTPRequestEntityTooLarge(MAX_UPLOAD_BYTES, request.content_length or 0)
     if operation.reads_at_most is not None:
         # It is small, and a slow sender then holds no thread.
-        yield await _start_of(request.content, operation.reads_at_most(parts_of(request.app[NODE])))
+        yield await _start_of(
+            request.content, operation.reads_at_most(services_of(request.app[NODE]))
+        )
         return
     with _BodyFile(request.content) as body:
         yield io.BufferedReader(body, _CHUNK_BYTES)

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from aiohttp import WSCloseCode, web
 
 from ebt_node.errors import EbtError, GapError, InvalidInputError
-from ebt_node.node.feeds.reader import latest_cursor
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage.formats.messages import Message
 from ebt_node.storage.keys import ids
@@ -43,7 +42,7 @@ async def events(
     """
     authors = {call.feed_id(name) for name in feed or ()}
     if after is None:
-        after = await latest_cursor(call.parts.ledger)
+        after = await call.services.reader.latest_cursor()
     elif after == "start":
         after = None
     # A bad cursor fails before the upgrade.

@@ -10,11 +10,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
-from ebt_node.node.api.base import parts_of
-from ebt_node.node.api.topics import hub_of
+from ebt_node.node.node import services_of
 from ebt_node.node.overview.status import Status
-from ebt_node.node.parts import Parts
-from ebt_node.node.pubsub.service import Hub
+from ebt_node.node.pubsub.service import PubSub
+from ebt_node.node.wiring import Services
 from ebt_node.web.bodies import NODE
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -22,7 +21,9 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 async def handle(request: web.Request) -> web.Response:
     node, registry = request.app[NODE], CollectorRegistry()
-    registry.register(_Snapshot(parts_of(node), hub_of(node), await node.status()))
+    services = services_of(node)
+    assert services.pubsub is not None
+    registry.register(_Snapshot(services, services.pubsub, await node.status()))
     ProcessCollector(registry=registry)
     return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE})
 
@@ -31,14 +32,14 @@ async def handle(request: web.Request) -> web.Response:
 class _Snapshot(Collector):
     """The figures of one scrape."""
 
-    parts: Parts
-    hub: Hub
+    services: Services
+    pubsub: PubSub
     status: Status
 
     def collect(self) -> Iterator[Metric]:
-        status, traffic = self.status, self.parts.connections.traffic()
+        status, traffic = self.status, self.services.manager.traffic()
         behind = status.progress.total - status.progress.current
-        tally = self.hub.tally
+        tally = self.pubsub.tally
         gauges = (
             ("feeds", "Main feeds held.", status.feeds),
             ("logs", "Named logs held.", status.logs),
@@ -47,8 +48,8 @@ class _Snapshot(Collector):
             ("peers", "Connected peers.", status.peers),
             ("forks", "Feeds whose author signed two histories.", status.forks),
             ("warnings", "Matters that need the owner; `status` names them.", len(status.warnings)),
-            ("topics", "Topics subscribed to or relayed.", len(self.hub.describe())),
-            ("swarm_neighbours", "Neighbours in the swarm.", len(self.hub.swarm.neighbours())),
+            ("topics", "Topics subscribed to or relayed.", len(self.pubsub.describe())),
+            ("swarm_neighbours", "Neighbours in the swarm.", len(self.pubsub.swarm.neighbours())),
             ("store_bytes", "The store's size on disk.", self._store_bytes()),
         )
         counters = (
@@ -67,7 +68,7 @@ class _Snapshot(Collector):
             yield CounterMetricFamily(f"ebt_node_{name}", text, value)
 
     def _store_bytes(self) -> int:
-        total, home = 0, self.parts.home
+        total, home = 0, self.services.opened.home
         for file in home.path.glob(f"{home.store.name}*") if home else ():
             with suppress(FileNotFoundError):
                 total += file.stat().st_size

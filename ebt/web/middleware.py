@@ -5,7 +5,7 @@ from aiohttp.typedefs import Handler
 
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.netproto.ssb.address import parse_caps
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.node.waiting import log
 from ebt_node.web import error_codes, home_socket, json_codec
 from ebt_node.web.access import SIGN_IN_PATH
@@ -124,7 +124,9 @@ def _objection(request: web.Request) -> web.Response | None:
 
 def _check_network(request: web.Request) -> None:
     caps = request.headers.get(home_socket.NETWORK_HEADER)
-    if caps is not None and parse_caps(caps) != parse_caps(parts_of(request.app[NODE]).config.caps):
+    if caps is not None and parse_caps(caps) != parse_caps(
+        services_of(request.app[NODE]).config.caps
+    ):
         raise InvalidInputError(
             "the running node is on another network; leave --caps out, or restart `serve` with it"
         )

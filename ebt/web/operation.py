@@ -43,8 +43,8 @@ from ebt_node.storage.keys import ids
 from ebt_node.web import schema
 
 if TYPE_CHECKING:
-    from ebt_node.node.api import Node
-    from ebt_node.node.parts import Parts
+    from ebt_node.node.node import Node
+    from ebt_node.node.wiring import Services
     from ebt_node.web.access import Access
 
 Item = TypeVar("Item")
@@ -81,10 +81,10 @@ class Call:
     access: "Access | None" = None
 
     @property
-    def parts(self) -> "Parts":
-        from ebt_node.node.api.base import parts_of
+    def services(self) -> "Services":
+        from ebt_node.node.node import services_of
 
-        return parts_of(self.node)
+        return services_of(self.node)
 
     def feed_id(self, text: str) -> str:
         return self.node.id if text == "me" else ids.parse_feed_id(text)
@@ -132,7 +132,7 @@ class Operation(Generic[Params, Result]):
     # What a stream of bytes holds.
     media_type: str
     # How many bytes of its upload it reads, if not all. No more is taken in.
-    reads_at_most: Callable[["Parts"], int] | None
+    reads_at_most: Callable[["Services"], int] | None
 
     @property
     def name(self) -> str:
@@ -240,6 +240,6 @@ def operation(
     needs: Needs,
     *,
     media_type: str = "application/octet-stream",
-    reads_at_most: Callable[["Parts"], int] | None = None,
+    reads_at_most: Callable[["Services"], int] | None = None,
 ) -> Callable[[Callable[Concatenate[Call, Params], Item]], Operation[Params, Item]]:
     return lambda function: Operation(function, route, needs, media_type, reads_at_most)

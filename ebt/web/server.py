@@ -12,8 +12,7 @@ from aiohttp import web
 from ebt_node.errors import NetworkError, StorageError
 from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.netproto.ssb.address import parse_host_port
-from ebt_node.node.api import Node
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import Node, services_of
 from ebt_node.node.waiting import log
 from ebt_node.storage.files.home import Home
 from ebt_node.web import api, home_socket
@@ -34,7 +33,7 @@ _silent_logger = logging.Logger("aiohttp", logging.CRITICAL + 1)
 async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str]:
     """Gives the base URL. The node must hold the home's lock."""
     host, port = parse_host_port(http or DEFAULT_HOST, DEFAULT_PORT)
-    access = Access(load_token(home.token), host, parts_of(node).config.http_hosts)
+    access = Access(load_token(home.token), host, services_of(node).config.http_hosts)
     async with AsyncExitStack() as stack:
 
         async def start(app: web.Application, listener: socket.socket) -> None:

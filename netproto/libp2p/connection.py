@@ -147,6 +147,15 @@ class Connection:
         """Say goodbye: after what is queued, or at once if there is an error."""
         self._socket.close(error)
 
+    def abort(self, error: NetworkError) -> None:
+        """End it at once, with no goodbye."""
+        self._socket.abort(error)
+
+    def probe(self) -> None:
+        """Send yamux's own ping, which every peer answers. The answer shows in `bytes_in`."""
+        self._socket.muxer.ping()
+        self._socket.flush_soon()
+
     async def wait_closed(self) -> None:
         """Wait until the socket is released and the handlers have finished."""
         await self._socket.released.wait()

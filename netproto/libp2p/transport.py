@@ -75,9 +75,9 @@ async def dial(
         raise InvalidInputError(f"{address} does not say which peer to expect; add /p2p/ID")
     greeting = _Greeting(signing_key, limits, expected=address.peer_id)
     family = _FAMILIES.get(address.kind, socket.AF_UNSPEC)
-    return await sockets.connect(
-        address.host, address.port, greeting, limits.handshake_seconds, family
-    )
+    host, port, seconds = address.host, address.port, limits.handshake_seconds
+    open_tcp = sockets.tcp_opener(host, port, seconds, family)
+    return await sockets.connect(open_tcp, greeting, seconds, sockets.format_host_port(host, port))
 
 
 async def listen(

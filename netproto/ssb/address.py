@@ -40,17 +40,25 @@ def feed_id(key: bytes) -> str:
     return f"@{base64.b64encode(key).decode()}.ed25519"
 
 
+def alternatives(text: str) -> list[str]:
+    """The parts of an address that offers several ways to one peer, with `;` between them."""
+    return [part for part in "".join(_unwrap(text, "address").split()).split(";") if part]
+
+
+def parse_alternative(text: str) -> Address | None:
+    """None if it is of another transport than TCP. Errors never quote a key or a seed."""
+    if old := _OLD_FORM.fullmatch(text):
+        return _address(old["place"], old["key"], old["seed"])
+    return _parse_net(text.removeprefix("net:")) if text.startswith("net:") else None
+
+
 def parse_address(text: str) -> Address:
-    """The first TCP address among the alternatives. Errors never quote a key or a seed."""
-    text = "".join(_unwrap(text, "address").split())
-    alternatives = [part for part in text.split(";") if part]
-    if not alternatives:
+    """The first TCP address among the alternatives."""
+    parts = alternatives(text)
+    if address := next(filter(None, map(parse_alternative, parts)), None):
+        return address
+    if not (text := ";".join(parts)):
         raise InvalidInputError(f"the address is empty; {_CURE}")
-    for alternative in alternatives:
-        if old := _OLD_FORM.fullmatch(alternative):
-            return _address(old["place"], old["key"], old["seed"])
-        if alternative.startswith("net:"):
-            return _parse_net(alternative.removeprefix("net:"))
     if text.startswith("onion:"):
         raise InvalidInputError(NO_TOR)
     if "~" in text:

@@ -1,12 +1,14 @@
 """An authenticated, encrypted muxrpc connection with one peer."""
 
 import asyncio
+import socket
 from collections.abc import Coroutine, Mapping
 from typing import Any, Literal
 
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.cpu import Result
+from ebt_node.netproto.sockets import set_option
 from ebt_node.netproto.ssb import handshake
 from ebt_node.netproto.ssb.address import feed_id
 from ebt_node.netproto.ssb.calls import CallHandler, Calls, StreamHandler
@@ -36,6 +38,7 @@ class Connection:
         self.remote_id = feed_id(session.remote_key)
         self.remote_host = remote_host
         self.dialled = dialled
+        self._transport = transport
         self._socket = MuxrpcSocket(transport, session, limits)
         self._calls = self._socket.owner = Calls(self._socket)
 
@@ -92,6 +95,14 @@ class Connection:
     def close(self, error: NetworkError | None = None) -> None:
         """Send what is queued, and say goodbye. `error` is for our side; the peer is not told."""
         self._socket.close(error)
+
+    def abort(self, error: NetworkError) -> None:
+        """End it at once, with no goodbye."""
+        self._socket.abort(error)
+
+    def require_acks_within(self, seconds: float) -> None:
+        """Have the kernel end it when TCP acknowledges nothing that we send for this long."""
+        set_option(self._transport, socket.IPPROTO_TCP, "TCP_USER_TIMEOUT", round(seconds * 1000))
 
     async def wait_closed(self) -> None:
         """Wait until the socket is released and the handlers have finished."""

@@ -7,7 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.netproto.ssb.address import NO_TOR, Address, parse_address
+from ebt_node.netproto.ssb.address import (
+    NO_TOR,
+    Address,
+    alternatives,
+    parse_address,
+    parse_alternative,
+)
 
 USE = "invite.use"
 # JavaScript clients look for exactly these words.
@@ -27,10 +33,11 @@ def format_code(pub: Address, seed: bytes) -> str:
     return f"{pub.host}:{pub.port}:{pub.id}~{b64encode(seed).decode()}"
 
 
-def parse_code(text: str) -> tuple[Address, bytes]:
-    """The pub's address and the seed. An error quotes no part of the code, which is a secret."""
+def parse_code(text: str) -> tuple[tuple[Address, ...], bytes]:
+    """The pub's addresses and the seed. An error quotes no part of the code, which is a secret."""
     try:
         address = parse_address(text)
+        others = list(filter(None, map(parse_alternative, alternatives(text))))
     except InvalidInputError as error:
         if str(error) == NO_TOR:
             raise
@@ -43,7 +50,7 @@ def parse_code(text: str) -> tuple[Address, bytes]:
         raise InvalidInputError("that is an address, not an invite; give it to `connect` or `sync`")
     if address.seed == _ROOM_SEED:
         raise InvalidInputError(_FOR_A_ROOM)
-    return replace(address, seed=None), address.seed
+    return tuple(replace(one, seed=None) for one in others if one.id == address.id), address.seed
 
 
 def shows_follow(answer: object, pub: str, feed: str) -> bool:

@@ -28,6 +28,7 @@ class TransportLimits:
     outbox_bytes: int = 256 * _KIB  # Above this, `drain` waits.
     max_reply_bytes: int = 4 * _MIB  # Replies piled on a full outbox; then the socket is not read.
     max_queued_bytes: int = 64 * _MIB  # An outbox above this ends the connection.
+    silent_seconds: float = 25.0  # A node drops a peer of any transport that is silent this long.
     idle_seconds: float = 600.0
     stalled_seconds: float = 120.0
     closing_seconds: float = 3.0

@@ -1,4 +1,4 @@
-"""gossip.ping: keeps a quiet connection open, and finds a dead one.
+"""Answers gossip.ping, with which JavaScript peers keep a quiet connection open.
 
 The caller sends its time and gets the other's back. Whoever answered starts the next exchange,
 one interval later.
@@ -9,15 +9,12 @@ import contextlib
 import time
 from typing import Any
 
-from ebt_node.errors import NetworkError
-from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.netproto.ssb.stream import Stream
 
 PING = "gossip.ping"
 DEFAULT_INTERVAL_SECONDS = 300.0
 MIN_INTERVAL_SECONDS = 0.01
 MAX_INTERVAL_SECONDS = 1800.0
-MAX_SILENT_INTERVALS = 2
 
 
 async def answer_pings(stream: Stream, args: list[Any]) -> None:
@@ -26,25 +23,6 @@ async def answer_pings(stream: Stream, args: list[Any]) -> None:
         await _answer_until_our_turn(stream, interval)
         _send_time(stream)
         await stream.receive()
-
-
-async def keep_alive(connection: Connection, interval: float) -> None:
-    """Ping until the connection ends. Only a peer that has answered once must answer again."""
-    stream = connection.open(PING, {"timeout": round(interval * 1000)})
-    try:
-        with contextlib.suppress(NetworkError):
-            # Solar neither answers nor refuses. Its pings still make TCP find a dead link.
-            _send_time(stream)
-            while not await _hear(stream, interval) and not stream.ended:
-                _send_time(stream)
-            while not stream.ended:
-                # Some peers only ever answer, so their turn is not awaited for long.
-                if await _hear(stream, 2 * interval):
-                    await _answer_until_our_turn(stream, interval)
-                _send_time(stream)
-                await _await_answer(connection, stream, interval)
-    finally:
-        stream.end()
 
 
 async def _answer_until_our_turn(stream: Stream, interval: float) -> None:
@@ -56,17 +34,6 @@ async def _answer_until_our_turn(stream: Stream, interval: float) -> None:
                 await stream.wait_ended()
         if not await _hear(stream, interval * 9 / 10):
             return
-
-
-async def _await_answer(connection: Connection, stream: Stream, interval: float) -> None:
-    silent, seen = 0, connection.bytes_in
-    while not await _hear(stream, interval) and not stream.ended:
-        # Our ping may be stuck behind a backlog. The limit on stalled readers judges that.
-        excused = connection.paused or connection.queued_bytes > 0
-        silent = 0 if excused or connection.bytes_in != seen else silent + 1
-        seen = connection.bytes_in
-        if silent >= MAX_SILENT_INTERVALS:
-            connection.close(NetworkError(f"the peer answered no ping for {silent * interval:g} s"))
 
 
 async def _hear(stream: Stream, seconds: float) -> bool:

@@ -69,13 +69,26 @@ async def dial(
     """Connect as `signing_key`, or as the address's seed if it has one."""
     if address.seed is not None:
         signing_key = SigningKey(address.seed)
+    open_tcp = sockets.tcp_opener(address.host, address.port, limits.handshake_seconds)
+    place = sockets.format_host_port(address.host, address.port)
+    return await upgrade(open_tcp, place, address.key, signing_key, caps, limits)
+
+
+async def upgrade(
+    open_stream: sockets.Opener,
+    place: str,
+    remote_key: bytes,
+    signing_key: SigningKey,
+    caps: bytes,
+    limits: TransportLimits,
+) -> Connection:
+    """Dial over any byte stream. An error names `place`."""
     try:
-        handshake = ClientHandshake(signing_key, caps, os.urandom(_EPHEMERAL_BYTES), address.key)
+        handshake = ClientHandshake(signing_key, caps, os.urandom(_EPHEMERAL_BYTES), remote_key)
     except NetworkError as error:
-        place = sockets.format_host_port(address.host, address.port)
         raise NetworkError(f"cannot connect to {place}: {error}") from None
     greeting = _Greeting(handshake, limits)
-    return await sockets.connect(address.host, address.port, greeting, limits.handshake_seconds)
+    return await sockets.connect(open_stream, greeting, limits.handshake_seconds, place)
 
 
 async def listen(
@@ -89,6 +102,19 @@ async def listen(
     limits: TransportLimits = _DEFAULT_LIMITS,
 ) -> Listener:
     """`admit` is asked about each proven key. Port 0 picks a free one."""
+    listener = new_listener(signing_key, caps, admit, on_connection, limits)
+    await listener.serve(host, port)
+    return listener
+
+
+def new_listener(
+    signing_key: SigningKey,
+    caps: bytes,
+    admit: Callable[[bytes], bool],
+    on_connection: Callable[[Connection], None],
+    limits: TransportLimits,
+) -> Listener:
+    """One that is bound to no port, and takes the byte streams that it is given."""
 
     def greet() -> _Greeting:
         def has_place_for(key: bytes) -> bool:
@@ -99,5 +125,4 @@ async def listen(
         return greeting
 
     listener: Listener = Listener(greet, on_connection, limits)
-    await listener.serve(host, port)
     return listener

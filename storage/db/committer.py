@@ -25,6 +25,8 @@ class _Job:
 
 
 class Committer:
+    """Queues changes to the store, and commits all that are waiting in one transaction."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._waiting: list[_Job] = []
@@ -51,6 +53,10 @@ class Committer:
         if self._worker is None:
             self._worker = asyncio.create_task(self._work())
         return job.outcome
+
+    def submit_quietly(self, change: Callable[[sqlite3.Connection], object]) -> None:
+        """For a change that nobody waits for, and whose loss does no harm."""
+        self.submit(change).add_done_callback(asyncio.Future.exception)
 
     async def flush(self) -> None:
         """Wait for what is queued now."""

@@ -59,6 +59,12 @@ def known(db: sqlite3.Connection) -> list[KnownPeer]:
     return [KnownPeer(*row) for row in rows]
 
 
+def address_of(db: sqlite3.Connection, peer: str) -> str | None:
+    """Several have `;` between them, as in any SSB address."""
+    row = db.execute("SELECT address FROM peers WHERE key = ?", (peer,)).fetchone()
+    return row[0] if row else None
+
+
 def set_address(db: sqlite3.Connection, peer: str, address: str | None) -> None:
     db.execute(
         "INSERT INTO peers (key, address) VALUES (?, ?)"

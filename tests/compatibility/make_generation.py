@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ebt_node import Node, pipeline
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.schemas import TABLES
 from ebt_node.storage.archive import ndjson
@@ -63,7 +63,7 @@ async def fill_home(folder):
         for text in ("one history", "another"):
             await owner.import_archive(io.BytesIO(lines(posts(2, FORKER, text))))
         invite = invites.Invite(GUEST.id, 3, 1, 4_000_000_000.0, "a note")
-        await parts_of(owner).ledger.committer.submit(lambda db: invites.add(db, invite, 0))
+        await services_of(owner).committer.submit(lambda db: invites.add(db, invite, 0))
         await owner.connect(friend.address)
         await owner.caught_up(FRIEND.id)
         await owner.backup(folder / "backup")

@@ -5,7 +5,7 @@ from importlib.metadata import version
 import pytest
 
 from ebt_node import Fork, Node, PublishRefusedError
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from tests.support import generations
 from tests.support.generations import BLOB, FORKER, FRIEND, OWNER, RELEASES, records_of, state_of
 from tests.support.nodes import post
@@ -28,7 +28,7 @@ async def test_a_home_opens_whole_and_goes_on(expected, tmp_path):
         assert await generations.peers_of(node) == expected["peers"]
         assert await node.get_blob(expected["blob"]) == BLOB
         assert [change.cursor async for change in node.changes(cursors[0])] == cursors[1:]
-        assert parts_of(node).config.hops == 3
+        assert services_of(node).config.hops == 3
         (fork,) = await node.forks()
         assert Fork.check(fork).feed == FORKER.id
         assert records[f"{FRIEND.id}/weather"][0][0] > 1, "only the tail of this log is held"

@@ -14,7 +14,7 @@ from ebt_node.node.config.pubsub_settings import topic_settings
 from ebt_node.node.config.settings import (
     parse_key_name,
 )
-from ebt_node.node.feeds import reader
+from ebt_node.node.feeds import cursors
 from ebt_node.node.maintenance import ssb_config
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.db import forks, indexes, mentions
@@ -191,7 +191,7 @@ def ssb_config_file(data):
 
 @target("typed", "0123456789abcdef-5-1")
 def cursor(data):
-    reader._parse_cursor(text(data), reader._Position("0123456789abcdef", 10, 0, 0))
+    cursors.parse(text(data), cursors.Position("0123456789abcdef", 10, 0, 0))
 
 
 @target(

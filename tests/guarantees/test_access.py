@@ -14,9 +14,9 @@ from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb import lan as lan_wire
 from tests.support import commands
 from tests.support.namespaces import Lan
-from tests.support.nodes import collect, post
+from tests.support.nodes import collect, eventually, post
 from tests.support.npm import peer_folder
-from tests.support.pub import eventually, source, take, visiting
+from tests.support.pub import source, take, visiting
 from tests.support.signed import ANN, BOB
 from tests.support.ssb_peer import Child
 from tests.support.ssb_wire import Server, pass_time, raw_server

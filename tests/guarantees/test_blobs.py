@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from ebt_node import EbtError, NetworkError, Node, StorageError
-from tests.support.nodes import post
-from tests.support.pub import eventually, eventually_held, holds_blob, id_of, visiting
+from tests.support.nodes import eventually, post
+from tests.support.pub import eventually_held, holds_blob, id_of, visiting
 from tests.support.ssb_wire import Server, pass_time, raw_server
 
 MB = 1_000_000

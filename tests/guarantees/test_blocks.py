@@ -11,8 +11,8 @@ from ebt_node import NetworkError, Node, StorageError
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import box
 from tests.support import damage
-from tests.support.nodes import post
-from tests.support.pub import eventually, source, visiting
+from tests.support.nodes import eventually, post
+from tests.support.pub import source, visiting
 from tests.support.signed import ANN
 from tests.support.ssb_folders import dot_ssb, flume_log
 from tests.support.twins import archive_of, keeper_of

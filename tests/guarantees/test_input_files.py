@@ -195,7 +195,7 @@ async def test_an_import_of_a_pipe_ends_when_its_node_closes():
         work = node.import_archive(Endless(LINES), on_progress=lambda *_: reading.set())
         importing = asyncio.create_task(work)
         await reading.wait()
-    with pytest.raises(StorageError, match="the node closed"):
+    with pytest.raises(StorageError, match="the node is closed"):
         await importing
 
 

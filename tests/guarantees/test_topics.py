@@ -11,8 +11,8 @@ import uvloop
 from ebt_node import Node
 from tests.support.commands import PATIENCE_SECONDS, eventually
 from tests.support.namespaces import Lan
+from tests.support.nodes import eventually as polled
 from tests.support.topics import LOOPBACK, heard, topics
-from tests.support.topics import eventually as polled
 
 
 @pytest.mark.slow

@@ -11,8 +11,7 @@ import pytest
 
 from ebt_node import HomeBusyError, NetworkError, Node, StorageError
 from tests.support import damage
-from tests.support.nodes import post
-from tests.support.pub import eventually
+from tests.support.nodes import eventually, post
 from tests.support.twins import archive_of, keeper_of, twin_of
 
 

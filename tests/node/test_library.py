@@ -15,7 +15,7 @@ from ebt_node import (
     PublishRefusedError,
     StorageError,
 )
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.db import lookup, reading, writing
 from ebt_node.storage.keys.identity import write_secret
 from tests.support.nodes import collect, post
@@ -223,9 +223,9 @@ async def test_a_change_that_fails_midway_costs_no_other_change_of_its_commit(no
     before = asyncio.create_task(ann.publish(post(1)))
     after = asyncio.create_task(ann.publish(post(2)))
     with pytest.raises(StorageError, match="it broke"):
-        await parts_of(ann).ledger.committer.submit(fail_midway)
+        await services_of(ann).committer.submit(fail_midway)
     assert [await before, await after] == await collect(ann.read("me"))
-    assert await parts_of(ann).store.read(reading.meta, "half") is None
+    assert await services_of(ann).opened.store.read(reading.meta, "half") is None
 
 
 async def test_force_lifts_a_hold_only_if_it_signs(nodes, tmp_path):

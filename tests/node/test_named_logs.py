@@ -3,7 +3,7 @@
 import pytest
 
 from ebt_node import InvalidInputError, NetworkError
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.formats import logs
 from tests.support.nodes import collect, head, holds, post
 
@@ -122,7 +122,7 @@ async def test_the_largest_block_and_a_long_run_of_small_ones_replicate(nodes):
     await bob.sync(ann.address)
     assert await bob.clock() == await ann.clock()
     query = "SELECT count(*) FROM records WHERE sealed"
-    assert await parts_of(bob).store.read(lambda db: db.execute(query).fetchone()[0]) < 10
+    assert await services_of(bob).opened.store.read(lambda db: db.execute(query).fetchone()[0]) < 10
 
 
 async def test_keep_is_refused_where_it_would_mean_nothing_or_lose_own_data(nodes):
@@ -137,7 +137,7 @@ async def test_an_append_looks_at_no_other_log_of_its_author(nodes, monkeypatch)
     ann = await nodes.start("ann")
     for number in range(20):
         await ann.append(f"old-{number}", number)
-    ebt, seen = parts_of(ann).ledger.ebt, set()
+    ebt, seen = services_of(ann).ebt, set()
     head_of, want = ebt.holdings.head, ebt.want
     monkeypatch.setattr(ebt.holdings, "head", lambda feed: seen.add(feed) or head_of(feed))
     monkeypatch.setattr(ebt, "want", lambda feed, *a, **k: seen.add(feed) or want(feed, *a, **k))

@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 from ebt_node import NetworkError
-from ebt_node.node.api.base import parts_of
-from tests.support.nodes import collect, head, holds, is_connected, post, until
+from ebt_node.node.node import services_of
+from tests.support.nodes import collect, eventually, head, holds, is_connected, post
+from tests.support.scripted_ebt import scripted_ebt_peer
+from tests.support.signed import ANN
 
 
 async def test_a_follower_gets_stored_messages_and_then_live_ones(nodes):
@@ -94,7 +96,7 @@ async def test_a_blocked_peer_is_dropped_and_refused_both_ways(nodes):
     ann, eve = await nodes.several(2)
     await ann.connect(eve.address)
     await ann.block(eve.id)
-    await until(eve, lambda: not is_connected(eve, ann))
+    await eventually(lambda: not is_connected(eve, ann))
     with pytest.raises(NetworkError):
         await eve.sync(ann.address)
     with pytest.raises(NetworkError, match="you block it"):
@@ -103,7 +105,7 @@ async def test_a_blocked_peer_is_dropped_and_refused_both_ways(nodes):
 
 async def test_a_remembered_peer_is_dialled_again_after_either_restarts(nodes):
     ann, bob = await nodes.start("ann"), await nodes.start("bob")
-    port = parts_of(ann).connections.bound[1]
+    port = services_of(ann).tcp.bound[1]
     await bob.follow(ann.id)
     await bob.connect(ann.address)
     await nodes.stop(ann)
@@ -132,7 +134,7 @@ async def test_peers_that_dial_each_other_at_once_end_with_one_working_connectio
 
 async def test_concurrent_publishes_share_commits_and_never_fork(nodes):
     ann = await nodes.start("ann")
-    committer = parts_of(ann).ledger.committer
+    committer = services_of(ann).committer
     published = await asyncio.gather(*(ann.publish(post(n)) for n in range(100)))
     assert [message.sequence for message in published] == list(range(1, 101))
     assert await collect(ann.read("me")) == published
@@ -175,12 +177,10 @@ async def test_several_waits_on_one_link_all_end_though_messages_keep_coming(nod
 
 
 async def test_a_stalled_sync_times_out_though_the_node_is_busy_with_other_feeds(nodes):
-    ann, bob = await nodes.several(2)
-    await ann.publish(post())
-    await bob.request(ann.id)
-    parts_of(ann).ledger.ebt.outbox.reads = lambda *_: []
-    sync = asyncio.create_task(bob.sync(ann.address, timeout=0.3))
-    async with asyncio.timeout(20):
+    bob = await nodes.start()
+    await bob.request(ANN.id)
+    async with scripted_ebt_peer({ANN.id: 1}) as ann, asyncio.timeout(20):
+        sync = asyncio.create_task(bob.sync(ann.address, timeout=0.3))
         while not sync.done():
             await bob.append("busy", 1)
     with pytest.raises(NetworkError, match=r"no progress|did not answer"):

@@ -6,12 +6,12 @@ import zlib
 
 import pytest
 
-from ebt_node.node.api.base import parts_of
-from ebt_node.node.feeds.recent import Recent
-from ebt_node.node.replication import ingest
+from ebt_node.node.node import services_of
+from ebt_node.node.replication import in_flight
 from ebt_node.storage.archive.ndjson import archive_line
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys.identity import Identity
+from tests.support.damage import run_sql, store_of
 from tests.support.nodes import head, holds, post
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
 
@@ -21,13 +21,12 @@ async def fill(node, records):
     assert not (await node.import_archive(io.BytesIO(lines))).rejected
 
 
-async def tamper(node, body, forged):
-    """Make the node serve `forged` in place of `body`, as a dishonest relay would."""
+async def tampered(nodes, liar, body, forged):
+    """The node "liar", started again to serve `forged` for `body`, as a dishonest relay would."""
+    await nodes.stop(liar)
     change = "UPDATE records SET body = ?, checksum = ? WHERE body = ?"
-    await parts_of(node).store.write(
-        lambda db: db.execute(change, (forged, zlib.crc32(forged), body))
-    )
-    parts_of(node).ledger.recent = Recent()
+    run_sql(store_of(nodes, "liar"), change, forged, zlib.crc32(forged), body)
+    return await nodes.start("liar")
 
 
 @pytest.mark.slow
@@ -47,11 +46,11 @@ async def test_every_reconnect_over_ten_thousand_unchanged_feeds_costs_under_4_k
 
 
 async def test_a_forged_message_costs_only_what_follows_it_until_another_peer_has_it(nodes):
-    liar, honest, reader = await nodes.several(3)
+    liar, (honest, reader) = await nodes.start("liar"), await nodes.several(2)
     records = posts(5) + posts(3, BOB)
     await fill(liar, records)
     await fill(honest, records)
-    await tamper(liar, records[2].body, records[2].body.replace(b"hello", b"jello"))
+    liar = await tampered(nodes, liar, records[2].body, records[2].body.replace(b"hello", b"jello"))
     await reader.request(ANN.id, BOB.id)
     await reader.connect(liar.address)
     await reader.caught_up(liar.id)
@@ -63,7 +62,7 @@ async def test_a_forged_message_costs_only_what_follows_it_until_another_peer_ha
 
 @pytest.mark.parametrize("fault", ["altered", "reordered", "cut short", "unsigned end"])
 async def test_a_bad_run_of_blocks_stores_nothing_that_is_not_authenticated(nodes, fault):
-    liar, reader = await nodes.several(2)
+    liar, reader = await nodes.start("liar"), await nodes.start()
     bodies = blocks(["one", "two", "three", "four"])
     await liar.import_archive(io.BytesIO(b"".join(archive_line(SENSOR, b, 0) for b in bodies)))
     position, forged = {
@@ -72,7 +71,7 @@ async def test_a_bad_run_of_blocks_stores_nothing_that_is_not_authenticated(node
         "cut short": (2, bodies[2][:-70]),
         "unsigned end": (3, bodies[3][:-64] + bytes(64)),
     }[fault]
-    await tamper(liar, bodies[position], forged)
+    liar = await tampered(nodes, liar, bodies[position], forged)
     await reader.request(ANN.id, log="sensor")
     await reader.sync(liar.address)
     stored = [entry.value async for entry in reader.read(ANN.id, log="sensor")]
@@ -80,21 +79,21 @@ async def test_a_bad_run_of_blocks_stores_nothing_that_is_not_authenticated(node
 
 
 async def test_a_stalled_disk_bounds_what_is_taken_from_the_socket(nodes, monkeypatch):
-    monkeypatch.setattr(ingest, "MAX_BYTES_IN_FLIGHT", 200_000)
+    monkeypatch.setattr(in_flight, "MAX_BYTES_IN_FLIGHT", 200_000)
     ann, bob = await nodes.start(), await nodes.start("bob")
     for _ in range(100):
         await ann.append("bulk", bytes(200_000))
     await bob.connect(ann.address)
     await bob.caught_up(ann.id)
-    parts, resume = parts_of(bob), asyncio.Event()
-    write, connection = parts.store.write, parts.connections.peers[ann.id].connection
+    store, resume = services_of(bob).opened.store, asyncio.Event()
+    write, connection = store.write, services_of(bob).manager.peers[ann.id].connection
     await bob.request(ann.id, log="bulk")
 
     async def stalled(*arguments):
         await resume.wait()
         return await write(*arguments)
 
-    monkeypatch.setattr(parts.store, "write", stalled)
+    monkeypatch.setattr(store, "write", stalled)
     while not connection.paused:
         await asyncio.sleep(0)
     assert connection.bytes_in < 4_000_000

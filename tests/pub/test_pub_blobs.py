@@ -10,9 +10,8 @@ from ebt_node import InvalidInputError, NotFoundError
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb.stream import BodyKind
 from ebt_node.node.blobs import fetching, service, wants
-from ebt_node.node.blobs.blob_store import Shelf, digest_of
-from ebt_node.node.config.pub_settings import PubSettings
 from ebt_node.storage.blobs.blob_files import BlobsInMemory
+from ebt_node.storage.blobs.blob_store import BlobStore, digest_of
 from tests.support.nodes import holds, post
 from tests.support.pub import eventually_held, holds_blob, id_of, source, take, visiting
 from tests.support.signed import ANN
@@ -72,16 +71,16 @@ async def test_a_blob_survives_a_restart_and_damage_is_never_returned(nodes):
 
 
 async def test_looking_for_a_blob_as_it_arrives_does_not_lose_it():
-    shelf = Shelf(BlobsInMemory(), PubSettings())
-    digest, read = await digest_of(b"new"), shelf.read
+    blobs_held = BlobStore(BlobsInMemory(), 1 << 20, 1 << 20)
+    digest, read = await digest_of(b"new"), blobs_held.read
 
     async def overtaken(*arguments):
         found = await read(*arguments)
-        await shelf.put(digest, b"new")
+        await blobs_held.put(digest, b"new")
         return found
 
-    shelf.read = overtaken
-    assert await shelf.read_whole(digest, mend=True) is None
+    blobs_held.read = overtaken
+    assert await blobs_held.read_whole(digest, mend=True) is None
     assert await read(digest, 0, -1) == b"new"
 
 

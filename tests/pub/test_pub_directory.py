@@ -4,10 +4,9 @@ import logging
 
 import pytest
 
-from ebt_node.node.api.base import parts_of
 from ebt_node.node.discovery import pubs
-from tests.support.nodes import is_connected, until
-from tests.support.pub import eventually
+from ebt_node.node.node import services_of
+from tests.support.nodes import eventually, is_connected
 from tests.support.signed import ANN
 
 
@@ -17,7 +16,7 @@ def quick_looks(monkeypatch):
 
 
 def naming(pub, **changes):
-    address = {"host": "127.0.0.1", "port": parts_of(pub).connections.address.port, "key": pub.id}
+    address = {"host": "127.0.0.1", "port": services_of(pub).tcp.addresses()[0].port, "key": pub.id}
     return {"type": "pub", "address": address | changes}
 
 
@@ -42,21 +41,16 @@ async def test_when_turned_on_it_keeps_so_many_connected_and_replaces_one_that_g
     pubs = await nodes.several(3)
     ann = await nodes.start(settings={"pub": {"dial_pubs": 2, "private_pubs": True}})
     await ann.publish_many(map(naming, pubs))
-    await until(ann, lambda: sum(is_connected(ann, pub) for pub in pubs) == 2)
+    await eventually(lambda: sum(is_connected(ann, pub) for pub in pubs) == 2)
     spare, leaving, staying = sorted(pubs, key=lambda pub: is_connected(ann, pub))
     assert await spare.peers() == []
     await nodes.stop(leaving)
-    await until(ann, lambda: is_connected(ann, spare) and is_connected(ann, staying))
+    await eventually(lambda: is_connected(ann, spare) and is_connected(ann, staying))
 
 
 async def test_a_private_address_is_not_dialled_unless_that_is_allowed_too(nodes, caplog):
     caplog.set_level(logging.DEBUG, "ebt_node")
     pub, ann = await nodes.start(), await nodes.start(settings={"pub": {"dial_pubs": 1}})
     await ann.publish(naming(pub))
-
-    async def is_refused():
-        return "not a public one" in caplog.text
-
-    await eventually(is_refused)
-    assert parts_of(pub).connections.traffic().bytes_in == 0
-    assert not pubs.is_public("::ffff:127.0.0.1")
+    await eventually(lambda: "less public" in caplog.text)
+    assert services_of(pub).manager.traffic().bytes_in == 0

@@ -8,13 +8,13 @@ from ebt_node import NetworkError, PublishRefusedError, StorageError
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb.history import METHOD
 from ebt_node.netproto.ssb.stream import BodyKind
-from ebt_node.node.api.base import parts_of
-from ebt_node.node.replication import catch_up, history, ingest
+from ebt_node.node.node import services_of
+from ebt_node.node.replication import history, ingest, level_check
 from ebt_node.storage.db import writing
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys.identity import Identity, write_secret
-from tests.support.nodes import collect, head, holds, post, until
-from tests.support.pub import eventually, history_of, source, take, visiting
+from tests.support.nodes import collect, eventually, head, holds, post
+from tests.support.pub import history_of, source, take, visiting
 from tests.support.signed import ANN, BOB, posts
 from tests.support.ssb_wire import Server, settle
 
@@ -22,7 +22,7 @@ from tests.support.ssb_wire import Server, settle
 @pytest.fixture(autouse=True)
 def short_quiet(monkeypatch):
     """A scripted peer answers at once."""
-    monkeypatch.setattr(catch_up, "QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(level_check, "QUIET_SECONDS", 0.01)
 
 
 def sequences(packets):
@@ -95,7 +95,7 @@ async def test_a_block_stops_a_live_stream_and_an_unblock_resumes_it(nodes):
         await ann.publish(post("not for Bob"))
         await holds(pub, ann.id, 3)
         assert await source(bob, METHOD, {"id": ann.id}) == []
-        assert parts_of(pub).connections.peers[BOB.id].sent == 1
+        assert services_of(pub).manager.peers[BOB.id].sent == 1
         await ann.unblock(BOB.id)
         assert sequences(await take(stream, 3)) == [2, 3, 4]
 
@@ -109,8 +109,8 @@ async def test_a_peer_that_does_not_read_is_not_buffered_for_and_a_block_cuts_it
     await holds(pub, ann.id, 300)
     async with visiting(pub.address, BOB) as bob:
         streams = [bob.open(METHOD, {"id": ann.id}, kind="source") for _ in range(200)]
-        await until(pub, lambda: BOB.id in parts_of(pub).connections.peers)
-        served = parts_of(pub).connections.peers[BOB.id]
+        await eventually(lambda: BOB.id in services_of(pub).manager.peers)
+        served = services_of(pub).manager.peers[BOB.id]
         while not (bob.paused and served.connection.queued_bytes > 256 << 10):
             await asyncio.sleep(0.01)
         await ann.block(BOB.id)
@@ -190,7 +190,7 @@ async def test_half_of_the_own_feed_lifts_no_hold(nodes, tmp_path):
         with pytest.raises(PublishRefusedError):
             await ann.publish(post())
         rest.set()
-        await until(ann, lambda: not parts_of(ann).safeguard.held)
+        await eventually(lambda: not services_of(ann).guard.held)
         assert head(ann, ANN.id) == 6
     assert (await ann.publish(post())).sequence == 7
     assert len(await collect(ann.read("me"))) == 7
@@ -204,7 +204,7 @@ async def test_only_a_peer_that_holds_the_own_feed_lifts_the_hold(nodes, tmp_pat
     await ann.import_archive(tmp_path / "own")
     async with Server(streams={METHOD: history_of(posts(held_there))}) as old:
         await ann.sync(str(old.address))
-    assert bool(parts_of(ann).safeguard.held) == (held_there == 0)
+    assert bool(services_of(ann).guard.held) == (held_there == 0)
 
 
 async def test_the_manifest_lists_what_is_served(nodes):

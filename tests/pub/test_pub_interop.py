@@ -6,8 +6,8 @@ from base64 import b64decode, b64encode
 import pytest
 
 from ebt_node import NetworkError
-from ebt_node.node.api.base import parts_of
-from tests.support.nodes import collect, holds, post, until
+from ebt_node.node.node import services_of
+from tests.support.nodes import collect, eventually, holds, post
 from tests.support.pub import LegacyPeer, eventually_held, id_of, source, visiting
 from tests.support.ssb_peer import SsbPeerError
 
@@ -153,7 +153,7 @@ async def test_a_real_pub_moves_in_and_carries_on_once_a_member_confirms_its_fee
     moved = await pub.move_in(folder)
     assert (moved.id, moved.imported, moved.blobs, moved.held) == (js.id, 3, 1, True)
     await member.connect(pub.address)
-    await until(pub, lambda: not parts_of(pub).safeguard.held)
+    await eventually(lambda: not services_of(pub).guard.held)
     assert (await pub.publish(post("same pub, new house"))).sequence == 2
     await holds(member, pub.id, 2)
     assert await member.get_blob(id_of(b"avatar")) == b"avatar"

@@ -9,7 +9,7 @@ import pytest
 from ebt_node import EbtError, InvalidInputError, NetworkError, NotFoundError
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb.history import METHOD
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.db import invites
 from tests.support.nodes import collect, holds, post
 from tests.support.pub import source, visiting
@@ -22,7 +22,7 @@ async def test_an_invite_makes_both_follow_and_replicate(nodes):
     assert (joined.id, joined.address, joined.following) == (pub.id, pub.address, True)
     await holds(pub, ann.id, 2)
     await holds(ann, pub.id, 1)
-    port = parts_of(pub).connections.address.port
+    port = services_of(pub).tcp.addresses()[0].port
     assert [message.content async for message in pub.read(ann.id)] == [
         {"type": "contact", "following": True, "autofollow": True, "contact": pub.id},
         {"type": "pub", "address": {"host": "127.0.0.1", "port": port, "key": pub.id}},

@@ -14,7 +14,7 @@ from ebt_node import (
     PublishRefusedError,
     StorageError,
 )
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.db import schema
 from ebt_node.storage.keys import ids
 from ebt_node.storage.repair import copies
@@ -46,7 +46,7 @@ async def test_a_backup_made_under_writes_is_one_sound_private_file(nodes, ann, 
     assert restored.messages == copying.result().messages >= 52
     (file,) = folder.iterdir()
     assert file.stat().st_mode & 0o777 == 0o600
-    seed, identity = parts_of(ann).identity.seed, parts_of(ann).identity
+    seed, identity = services_of(ann).opened.identity.seed, services_of(ann).opened.identity
     for secret in (seed, ids.to_base64(seed + identity.public_key).encode()):
         assert secret not in file.read_bytes()
 

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from tests.support.commands import eventually
 from tests.support.nodes import holds, post
 from tests.support.twins import keeper_of
@@ -24,7 +24,7 @@ async def test_no_own_message_is_sent_or_acknowledged_before_its_commit_is_synce
     await late.request(ann.id)
     await bob.connect(ann.address)
     await bob.caught_up(ann.id)
-    await parts_of(ann).ledger.committer.flush()
+    await services_of(ann).committer.flush()
     before, reached, synced = await ann.clock(), threading.Event(), threading.Event()
 
     def slow_disk(statement):
@@ -36,7 +36,7 @@ async def test_no_own_message_is_sent_or_acknowledged_before_its_commit_is_synce
         db.set_trace_callback(slow_disk)
         return db.execute("PRAGMA synchronous").fetchone()[0]
 
-    assert await parts_of(ann).store.maintain(watch) == FULL_SYNC
+    assert await services_of(ann).opened.store.maintain(watch) == FULL_SYNC
     signing = asyncio.create_task(ann.append(log, "second") if log else ann.publish(post()))
     try:
         await asyncio.to_thread(reached.wait)

@@ -3,9 +3,11 @@
 import pytest
 
 from ebt_node import NetworkError
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.db import peers
-from tests.support.nodes import post, until
+from tests.support.nodes import eventually, post
+from tests.support.scripted_ebt import scripted_ebt_peer
+from tests.support.signed import ANN
 from tests.support.twins import keeper_of, secret_of
 
 
@@ -38,14 +40,15 @@ async def test_it_gives_the_path_and_what_each_peer_holds(nodes):
     # These two are told of more, but cannot take it.
     await newcomer.request(bob.id)
     for peer in (stale, newcomer):
-        parts_of(peer).ledger.ebt.fetching.pause()
+        with services_of(peer).driver.step() as ebt:
+            ebt.pause("its disk is full")
         await me.connect(peer.address)
-        await until(me, lambda peer=peer: has_heard(me, peer, bob.id))
+        await eventually(lambda peer=peer: has_heard(me, peer, bob.id))
     assert states(await me.explain(bob.id))[2:4] == ["behind", "empty"]
 
 
 def has_heard(node, peer, feed):
-    link = parts_of(node).ledger.ebt.links.get(peer.id)
+    link = services_of(node).ebt.links.get(peer.id)
     return link is not None and feed in link.clock
 
 
@@ -83,17 +86,18 @@ async def test_it_shows_a_block_and_a_fork(nodes):
 
 
 async def test_it_tells_a_source_at_work_from_one_that_has_stalled(nodes):
-    ann, me = await nodes.start(), await nodes.start(settings={"replication": {"timeout": 0.3}})
-    await ann.publish(post())
-    parts_of(ann).ledger.ebt.outbox.reads = lambda *_: []
-    await me.request(ann.id)
-    await me.connect(ann.address)
-    await until(me, lambda: parts_of(me).ledger.ebt.fetching.sources.suspects)
-    found = await me.explain(ann.id)
-    assert (states(found), "stalled" in found.summary[0]) == (["stalled"], True)
-    parts_of(me).ledger.ebt.fetching.sources.suspects.clear()
-    parts_of(me).ledger.ebt.on_timer = lambda _: None
-    found = await me.explain(ann.id)
+    me = await nodes.start(settings={"replication": {"timeout": 0.3}})
+    patient = await nodes.start(settings={"replication": {"timeout": 600}})
+    for node in (me, patient):
+        await node.request(ANN.id)
+
+    async def stalled():
+        return states(found := await me.explain(ANN.id)) == ["stalled"] and found
+
+    async with scripted_ebt_peer({ANN.id: 1}, dialled_by=me):
+        assert "stalled" in (await eventually(stalled)).summary[0]
+    async with scripted_ebt_peer({ANN.id: 1}, dialled_by=patient):
+        found = await patient.explain(ANN.id)
     assert (states(found), found.summary[0]) == (["sending"], "Arriving: peers hold up to 1.")
 
 
@@ -114,9 +118,8 @@ async def test_a_stopped_node_recalls_what_peers_held_and_the_last_error(nodes):
 
 async def test_remembered_errors_are_bounded(nodes, monkeypatch):
     monkeypatch.setattr(peers, "MAX_REMEMBERED_ERRORS", 5)
-    parts = parts_of(await nodes.start())
+    store = services_of(await nodes.start()).opened.store
     for number in range(9):
-        parts.ledger.note_error(str(number), None, "\ud800" * 1000)
-    await parts.ledger.committer.flush()
-    errors = await parts.store.read(peers.last_errors, "any")
+        await store.write(peers.note_error, str(number), None, "\ud800" * 1000, 0)
+    errors = await store.read(peers.last_errors, "any")
     assert {peer: len(error) for peer, (error, _) in errors.items()} == dict.fromkeys("45678", 300)

@@ -8,11 +8,11 @@ from dataclasses import asdict
 import pytest
 
 from ebt_node import Fork, InvalidInputError, PublishRefusedError
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.db import forks
 from ebt_node.storage.formats import logs
-from tests.support.nodes import head, holds, post, until
+from tests.support.nodes import eventually, head, holds, post
 from tests.support.signed import ANN, SENSOR, blocks, posts
 from tests.support.ssb_peer import SsbPeer
 from tests.support.twins import archive_of, keeper_of, twin_of, wipe
@@ -70,7 +70,7 @@ async def test_equal_branches_are_found_though_both_peers_would_skip_the_feed(no
     bob = await nodes.start("bob")
     await bob.forget(one.id)
     await bob.import_archive(await archive_of(other))
-    await parts_of(bob).store.write(
+    await services_of(bob).opened.store.write(
         lambda db: db.execute(
             "INSERT INTO peer_clocks SELECT peers.id, feeds.id, 5 FROM peers, feeds"
             " WHERE peers.key = ? AND feeds.key = ?",
@@ -231,6 +231,6 @@ async def test_a_fork_is_proved_against_a_javascript_peer(nodes, tmp_path, ours,
         again, idle = await ann.sync(js.address), await (await nodes.start()).sync(js.address)
         assert (again.sent, again.bytes_in < idle.bytes_in + 1024) == (0, True)
         await js.call("connect", address=ann.address)
-        await until(ann, lambda: js.id in parts_of(ann).replication.sessions)
+        await eventually(lambda: js.id in services_of(ann).ebt.links)
         await ann.caught_up(js.id)
         assert (await ann.peers())[0].bytes_in < idle.bytes_in + 1024

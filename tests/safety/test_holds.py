@@ -1,17 +1,19 @@
 """A node whose own feed may be behind fetches before it signs."""
 
+import asyncio
 import io
 import shutil
 
 import pytest
 
 from ebt_node import PublishRefusedError
-from ebt_node.netproto.ebt.frames import Note, Notes
-from ebt_node.node.api.base import parts_of
 from ebt_node.node.feeds import fork_guard
+from ebt_node.node.node import services_of
 from ebt_node.storage.db.publish_locks import Hold
+from ebt_node.storage.encoding import canonical
 from tests.support import damage
-from tests.support.nodes import head, holds, is_connected, post, until
+from tests.support.nodes import eventually, head, holds, is_connected, post
+from tests.support.scripted_ebt import scripted_ebt_peer
 from tests.support.twins import archive_of, keeper_of, secret_of, twin_of, wipe
 
 
@@ -24,20 +26,11 @@ async def ann(nodes):
 
 async def is_held(node, log=None):
     key = node.id + (f"/{log}" if log else "")
-    return parts_of(node).safeguard.refusal(key) is not None
-
-
-def claim(liar, victim, sequence):
-    """Have a connected peer state a head of the victim's feed, whatever it holds."""
-    ledger = parts_of(liar).ledger
-    notes = Notes({victim.id: Note(sequence, False)})
-    ledger.ebt.outbox.queue_frame(ledger.ebt.links[victim.id], notes)
-    ledger.ebt.on_control = ledger.ebt.on_run = lambda *_: []  # It takes nothing back.
-    ledger.react()
+    return services_of(node).guard.refusal(key) is not None
 
 
 def claimed(victim, liar):
-    return parts_of(victim).ledger.ebt.links[liar.id].clock.get(victim.id)
+    return services_of(victim).ebt.links[liar.id].clock.get(victim.id)
 
 
 async def test_a_restored_key_signs_nothing_until_it_has_fetched_its_feed(nodes, ann):
@@ -83,36 +76,25 @@ async def test_zero_a_refusal_and_an_echo_of_our_own_copy_confirm_nothing(nodes,
 
 
 async def test_the_highest_claim_among_connected_peers_counts(nodes, ann):
-    bob, liar = await keeper_of(nodes, ann), await nodes.start()
-    twin = await nodes.start(
-        secret=secret_of(nodes, ann), settings={"replication": {"timeout": 0.05}}
-    )
-    await twin.connect(liar.address)
-    await twin.caught_up(liar.id)
-    claim(liar, twin, 50)
-    await until(twin, lambda: claimed(twin, liar) == 50)
-    await twin.connect(bob.address)
-    await holds(twin, ann.id, 10)
-    assert "reaches sequence 50 elsewhere and 10 here" in (await twin.status()).warnings[0]
-    await twin.disconnect(liar.id)
+    bob, settings = await keeper_of(nodes, ann), {"replication": {"timeout": 0.05}}
+    twin = await nodes.start(secret=secret_of(nodes, ann), settings=settings)
+    async with scripted_ebt_peer({ann.id: 50}, dialled_by=twin) as liar:
+        await twin.connect(bob.address)
+        await holds(twin, ann.id, 10)
+        assert "reaches sequence 50 elsewhere and 10 here" in (await twin.status()).warnings[0]
+        await twin.disconnect(liar.id)
     assert (await twin.publish(post())).sequence == 11
 
 
-@pytest.mark.slow
 async def test_a_peer_that_leaves_half_way_is_still_believed(nodes, ann):
     stale = await keeper_of(nodes, ann)
-    await ann.publish_many([post("x" * 4000)] * 1500)
-    bob = await keeper_of(nodes, ann)
+    bodies = [canonical.compact(message.to_json()["value"]) async for message in ann.read("me")]
     twin = await nodes.start(secret=secret_of(nodes, ann))
-    peers = parts_of(twin).connections.peers
-    parts_of(twin).ledger.on_stored.append(
-        lambda _: bob.id in peers and peers[bob.id].connection.close()
-    )
-    await bob.connect(twin.address)
-    await holds(twin, ann.id, 10)
-    await nodes.stop(bob)
+    async with scripted_ebt_peer({ann.id: 1510}, dialled_by=twin) as leaver:
+        leaver.send(ann.id, 1, bodies)
+        await holds(twin, ann.id, 10)
+        await twin.disconnect(leaver.id)
     await twin.sync(stale.address)
-    assert head(twin, ann.id) < 1510
     with pytest.raises(PublishRefusedError, match="reaches sequence 1510"):
         await twin.publish(post())
 
@@ -161,13 +143,11 @@ async def test_a_node_that_sees_its_key_write_elsewhere_stops_until_told(nodes, 
 
 async def test_a_bare_claim_holds_a_running_node_only_briefly(nodes, ann, monkeypatch):
     monkeypatch.setattr(fork_guard, "CLAIM_SECONDS", 0.05)
-    liar = await nodes.start()
-    await ann.connect(liar.address)
-    await ann.caught_up(liar.id)
-    claim(liar, ann, 10**6)
-    await until(ann, lambda: claimed(ann, liar) == 10**6)
-    assert (await ann.publish(post())).sequence == 11
-    assert is_connected(ann, liar)
+    async with scripted_ebt_peer(dialled_by=ann) as liar:
+        liar.claim({ann.id: 10**6})
+        await eventually(lambda: claimed(ann, liar) == 10**6)
+        assert (await ann.publish(post())).sequence == 11
+        assert is_connected(ann, liar)
 
 
 async def test_a_publish_waits_for_what_a_peer_has_offered_of_the_own_feed(nodes, ann):
@@ -178,7 +158,7 @@ async def test_a_publish_waits_for_what_a_peer_has_offered_of_the_own_feed(nodes
     bob = await keeper_of(nodes, ann)
     copy = await nodes.start("copy")
     await copy.connect(bob.address)
-    await until(copy, lambda: copy.progress().total == 510)
+    await eventually(lambda: copy.progress().total == 510)
     assert (await copy.publish(post())).sequence == 511
 
 
@@ -245,11 +225,15 @@ async def test_what_a_peer_held_on_an_earlier_connection_confirms_nothing(nodes,
     for value in range(later):
         await ann.append("sensor", value)
     await bob.sync(ann.address)
-    copy, free_at = await nodes.start("copy"), set()
-    guard = parts_of(copy).safeguard
+    copy, held_at = await nodes.start("copy"), []
+    guard = services_of(copy).guard
     guard.place(log, Hold.BEHIND)
-    parts_of(copy).ledger.reactions.append(
-        lambda: guard.refusal(log) or free_at.add(head(copy, log))
-    )
+
+    def is_free():
+        held_at.append(head(copy, log))
+        return guard.refusal(log) is None
+
+    freed = asyncio.create_task(services_of(copy).driver.changed.until(is_free))
     await copy.sync(bob.address)
-    assert free_at == {1 + later}
+    await freed
+    assert held_at[-2:] == [1 + later] * 2

@@ -2,17 +2,18 @@
 
 import asyncio
 import io
+from contextlib import AsyncExitStack
 
 import pytest
 
-from ebt_node.netproto.ebt.frames import Run
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.archive.ndjson import archive_line
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
-from tests.support.nodes import collect, head, holds, is_connected, post, until
+from tests.support.nodes import collect, eventually, head, holds, is_connected, post
+from tests.support.scripted_ebt import scripted_ebt_peer
 from tests.support.signed import ANN, BOB, posts, signed_anyway
 from tests.support.twins import secret_of
 
@@ -24,15 +25,11 @@ async def holder_of(nodes, records, **options):
     return node
 
 
-async def scripted_peer(nodes, reader):
-    """A connected peer, and a way to have it send runs that nobody asked for."""
-    peer = await nodes.start()
-    await peer.connect(reader.address)
-    await peer.caught_up(reader.id)
-    session = parts_of(peer).replication.sessions[reader.id]
-    return peer, lambda feed, first, bodies: session._write(
-        Run(feed, first, first + len(bodies) - 1, bodies)
-    )
+@pytest.fixture
+async def scripted_peer():
+    """Makes connected peers that send runs which nobody asked for."""
+    async with AsyncExitStack() as stack:
+        yield lambda reader: stack.enter_async_context(scripted_ebt_peer(dialled_by=reader))
 
 
 @pytest.mark.parametrize("was_blocked", [False, True])
@@ -44,7 +41,7 @@ async def test_an_unblock_leaves_no_refusal_behind_even_after_restarts(nodes, wa
     await bob.caught_up(ann.id)
     if was_blocked:
         await ann.block(bob.id)
-        await until(bob, lambda: not is_connected(bob, ann))
+        await eventually(lambda: not is_connected(bob, ann))
     await ann.unblock(bob.id)
     await holds(bob, ann.id, (await ann.publish(post())).sequence)
     await nodes.stop(ann)
@@ -67,7 +64,7 @@ async def test_frames_after_a_streams_end_stop_neither_the_node_nor_a_third_peer
     await third.connect(hub.address)
     await sender.connect(hub.address)
     await holds(hub, f"{sender.id}/bulk", 1)
-    first = parts_of(hub).connections.peers[sender.id]
+    first = services_of(hub).manager.peers[sender.id]
     await (hub.block(sender.id) if mishap == "block" else double.connect(hub.address))
     await first.connection.wait_closed()
     await third.publish(post())
@@ -75,11 +72,11 @@ async def test_frames_after_a_streams_end_stop_neither_the_node_nor_a_third_peer
     assert (await hub.verify()).ok
 
 
-async def test_overlapping_ranges_from_three_peers_are_stored_and_shown_once(nodes):
+async def test_overlapping_ranges_from_three_peers_are_stored_and_shown_once(nodes, scripted_peer):
     records, reader = posts(1000), await nodes.start()
     await reader.request(ANN.id)
     seen = asyncio.create_task(collect(reader.read(ANN.id, live=True)))
-    senders = [(await scripted_peer(nodes, reader))[1] for _ in range(3)]
+    senders = [(await scripted_peer(reader)).send for _ in range(3)]
     for start in range(0, 1000, 250):
         for send, (back, ahead) in zip(senders, [(0, 100), (40, 200), (90, 250)], strict=True):
             first = max(0, start - back)
@@ -91,10 +88,12 @@ async def test_overlapping_ranges_from_three_peers_are_stored_and_shown_once(nod
     assert [message.sequence for message in await seen] == list(range(1, 1001))
 
 
-async def test_a_peer_that_begins_at_16_leaves_no_gap_and_an_honest_one_fills_the_feed(nodes):
+async def test_a_peer_that_begins_at_16_leaves_no_gap_and_an_honest_one_fills_the_feed(
+    nodes, scripted_peer
+):
     records, reader = posts(30), await nodes.start()
     await reader.request(ANN.id, BOB.id)
-    _, send = await scripted_peer(nodes, reader)
+    send = (await scripted_peer(reader)).send
     send(ANN.id, 16, [record.body for record in records[15:]])
     send(BOB.id, 1, [posts(1, BOB)[0].body])
     await holds(reader, BOB.id, 1)
@@ -114,7 +113,7 @@ async def test_twenty_thousand_feeds_and_a_burst_fit_a_small_packet_limit(nodes)
         await node.request(*(author.id for author in authors))
     await bob.connect(ann.address)
     await bob.caught_up(ann.id)
-    connection = parts_of(bob).connections.peers[ann.id].connection
+    connection = services_of(bob).manager.peers[ann.id].connection
     await ann.import_archive(io.BytesIO(b"".join(archive_line(r.feed, r.body, 0) for r in burst)))
     await bob.caught_up(ann.id)
     assert (len(await bob.clock()), connection.closed) == (2000, False)
@@ -144,18 +143,22 @@ async def test_awkward_text_and_numbers_keep_their_ids_over_two_hops(nodes):
 
 @pytest.mark.parametrize("letter", ["x", "\u00e9"])
 @pytest.mark.parametrize(("excess", "reached"), [(0, 4), (1, 2)])
-async def test_an_oversized_message_stops_only_its_own_feed(nodes, letter, excess, reached):
+async def test_an_oversized_message_stops_only_its_own_feed(
+    nodes, scripted_peer, letter, excess, reached
+):
     empty = canonical.reencode(chain_of([post("")] * 3)[2])[2]
     text = letter * (classic.MAX_MESSAGE_LENGTH - len(empty) + excess)
     reader = await nodes.start()
     await reader.request(ANN.id, BOB.id)
-    peer, send = await scripted_peer(nodes, reader)
+    peer = await scripted_peer(reader)
+    send = peer.send
     for sequence, body in enumerate(chain_of([post(""), post(""), post(text), post("")]), 1):
         send(ANN.id, sequence, [body])
     send(BOB.id, 1, [posts(1, BOB)[0].body])
     await holds(reader, BOB.id, 1)
     await holds(reader, ANN.id, reached)
-    await reader.caught_up(peer.id)
+    peer.send(BOB.id, 2, [posts(2, BOB)[1].body])
+    await holds(reader, BOB.id, 2)
     assert (head(reader, ANN.id), is_connected(reader, peer)) == (reached, True)
     (explained,) = (await reader.explain(ANN.id)).peers
     assert ("over the limit" in explained.reason) == bool(excess)

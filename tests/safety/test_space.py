@@ -5,10 +5,11 @@ import asyncio
 import pytest
 
 from ebt_node import InvalidInputError, NotFoundError, StorageError
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.node.replication import ingest
+from ebt_node.storage.db import writing
 from ebt_node.storage.repair import eviction, truncate
-from tests.support.nodes import head, holds, post, until
+from tests.support.nodes import eventually, head, holds, post
 from tests.support.twins import archive_of, keeper_of
 
 # About 100,000 bytes.
@@ -20,7 +21,9 @@ def bytes_on_disk(nodes, name):
 
 
 async def cap_pages(node, pages):
-    await parts_of(node).store.maintain(lambda db: db.execute(f"PRAGMA max_page_count = {pages}"))
+    await services_of(node).opened.store.maintain(
+        lambda db: db.execute(f"PRAGMA max_page_count = {pages}")
+    )
 
 
 async def test_forget_frees_the_space_and_the_feed_can_be_fetched_again(nodes, monkeypatch):
@@ -68,23 +71,23 @@ async def test_forget_takes_one_log_and_refuses_the_own_and_the_unknown(nodes):
 
 
 @pytest.mark.slow
-async def test_a_feed_deleted_in_mid_transfer_is_finished_from_another_peer(nodes):
+async def test_a_feed_deleted_in_mid_transfer_is_finished_from_another_peer(nodes, monkeypatch):
     big, small, ann, bob = await nodes.several(4)
     await big.publish_many(LOAD * 80)
     await small.publish_many(LOAD)
     await ann.import_archive(await archive_of(big))
     await ann.import_archive(await archive_of(small))
     await bob.request(big.id, small.id)
-    # Bob reads nothing more once the first messages are in, until Ann has deleted the feed.
-    intake, deleted = parts_of(bob).replication.ingest, asyncio.Event()
-    room_for = intake.room_for
+    # Bob's disk stalls once the first messages are in, until Ann has deleted the feed.
+    store, deleted = services_of(bob).opened.store, asyncio.Event()
+    write = store.write
 
-    async def slowly(peer, size):
+    async def stalling(*arguments):
         if head(bob, big.id):
             await deleted.wait()
-        await room_for(peer, size)
+        return await write(*arguments)
 
-    intake.room_for = slowly
+    monkeypatch.setattr(store, "write", stalling)
     await bob.connect(ann.address)
     await holds(bob, big.id, 1)
     await ann.forget(big.id)
@@ -115,7 +118,7 @@ async def start_within(nodes, budget):
 
 
 async def settled_clock(node):
-    await node._budget.settle()
+    await services_of(node).eviction.settle()
     return await node.clock()
 
 
@@ -159,7 +162,7 @@ async def test_a_lower_budget_takes_the_unwanted_first_and_never_an_own_feed(nod
     await pub.append("sensor", "x" * 1000)
     await pub.sync(hub.address)
     await pub.import_archive(await archive_of(stranger))
-    clock, used = await pub.clock(), await parts_of(pub).store.read(eviction.used)
+    clock, used = await pub.clock(), await services_of(pub).opened.store.read(eviction.used)
     await nodes.stop(pub)
     pub, before = await start_within(nodes, used - 1), bytes_on_disk(nodes, "pub")
     assert clock.keys() - await pub.clock() == {stranger.id}
@@ -181,16 +184,17 @@ async def test_a_full_disk_stops_traffic_blames_no_peer_and_resumes_with_room(no
         await bob.caught_up(ann.id)
     with pytest.raises(StorageError, match="disk is full"):
         await bob.publish_many(LOAD * 10)
-    intake = parts_of(bob).replication.ingest
-    failures = intake._failures
-    while intake._failures < failures + 10:
-        await asyncio.sleep(0.01)
+    trials, prove_room = [], writing.prove_room
+    monkeypatch.setattr(
+        writing, "prove_room", lambda *given: trials.append(1) or prove_room(*given)
+    )
+    await eventually(lambda: len(trials) >= 10)
     assert (await ann.peers())[0].sent <= 400
     assert "disk is full" in (await bob.status()).warnings[0]
     explained = await bob.explain(ann.id)
     assert "disk is full" in explained.summary[0]
     assert [(peer.state, peer.error) for peer in explained.peers] == [("ahead", None)]
     await cap_pages(bob, 1 << 20)
-    await until(bob, lambda: head(bob, ann.id) == 400)
+    await eventually(lambda: head(bob, ann.id) == 400)
     assert (await bob.publish(post())).sequence == 1
     assert ((await bob.status()).warnings, (await bob.verify()).ok) == ([], True)

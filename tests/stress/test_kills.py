@@ -11,8 +11,6 @@ from contextlib import suppress
 import pytest
 
 from ebt_node import NetworkError
-from ebt_node.node.api.base import parts_of
-from ebt_node.node.config.settings import plain_address
 from tests.support import jobs
 from tests.support.nodes import head, post
 from tests.support.subject import LONG, Subject, eventually
@@ -82,7 +80,7 @@ async def test_nothing_acknowledged_is_lost(nodes, homes, tmp_path):
 
     async def sync(victim):
         with suppress(NetworkError):
-            await parts_of(node).connections.dial(plain_address(victim.address))
+            await node.connect(victim.address)
         await witness.write()
 
     for kill in range(KILLS):

@@ -8,9 +8,9 @@ import struct
 import sys
 import tracemalloc
 from dataclasses import fields
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -25,14 +25,15 @@ from ebt_node.netproto.ssb.calls import HANDLER_BYTES
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.netproto.ssb.muxrpc import BodyKind, Packet
 from ebt_node.netproto.ssb.stream import PACKET_OVERHEAD_BYTES
-from ebt_node.node.api.base import parts_of
-from ebt_node.node.replication import fork_detection, ingest
+from ebt_node.node.node import services_of
+from ebt_node.node.replication import fork_detection, in_flight
+from ebt_node.node.replication.in_flight import InFlight
 from ebt_node.replication.settings import Settings
 from ebt_node.storage.db import forks, peers, writing
 from ebt_node.storage.formats import classic, logs, messages
 from ebt_node.storage.keys import ids
 from tests.support import hostile
-from tests.support.nodes import is_connected, until
+from tests.support.nodes import eventually
 from tests.support.signed import ANN, SENSOR, posts
 from tests.support.ssb_wire import BYTES, ScriptedPeer, hold_stream, settle
 
@@ -54,7 +55,7 @@ FIXED = {
     "MAX_ENTRY_NESTING": "storage.formats.values",
     "MAX_ENTRY_BYTES": "storage.formats.values",
     "MAX_BLOCK_BYTES": "storage.formats.logs",
-    "MAX_BYTES_IN_FLIGHT": "node.replication.ingest",
+    "MAX_BYTES_IN_FLIGHT": "node.replication.in_flight",
     "MAX_REMEMBERED_VISITORS": "storage.db.peers",
     "MAX_REMEMBERED_NOTES": "storage.db.peers",
     "MAX_FORKED_PEERS": "storage.db.forks",
@@ -66,23 +67,20 @@ def test_the_table_gives_every_limit_with_its_default():
     assert SETTINGS | fixed == DOCUMENTED
 
 
-async def test_each_setting_reaches_its_part_from_the_file(nodes, tmp_path):
+async def test_the_limits_in_the_file_hold_for_dialled_and_accepted_peers_alike(nodes, tmp_path):
     (tmp_path / "ann").mkdir()
-    lines = (f"{key} = {default + 1}\n" for key, default in SETTINGS.items())
-    (tmp_path / "ann" / "config.toml").write_text("".join(lines))
-    ann, bob, cat = await nodes.start("ann"), await nodes.start(), await nodes.start()
+    (tmp_path / "ann" / "config.toml").write_text("limits.max_packet_bytes = 100_000\n")
+    ann, (bob, cat) = await nodes.start("ann"), await nodes.several(2)
     await ann.connect(bob.address)
     await cat.connect(ann.address)
-    await until(ann, lambda: is_connected(ann, cat))
-    parts = parts_of(ann)
-    for peer in parts.connections.peers.values():
-        link = peer.connection._socket
-        used = {"limits": link.limits, "replication": parts.ledger.ebt._settings}
-        for key, default in SETTINGS.items():
-            table, name = key.split(".")
-            assert getattr(used[table], name) == default + 1
-        assert link.budget is parts.connections.budget
-        assert link.budget._limit == SETTINGS["limits.max_buffered_bytes"] + 1
+    for other in (bob, cat):
+        connection = (
+            await eventually(partial(services_of(ann).manager.connected, other.id))
+        ).connection
+        await ann.request(other.id, log="large")
+        await other.append("large", bytes(150_000))
+        await connection.wait_closed()
+        assert "100000" in str(connection.error).replace(",", "")
 
 
 async def test_the_allow_list_holds_in_both_directions(nodes, tmp_path):
@@ -177,7 +175,7 @@ async def test_refusals_owed_to_a_peer_that_never_reads_count(nodes):
         await node.append("large", bytes(hostile.MIB - 10))
     scene = hostile.Scene(ANN.id, f"{node.id}/large")
     connection = await hostile.play(hostile.names_unknown_feeds, node.address, scene)
-    await until(node, lambda: not parts_of(node).connections.peers)
+    await eventually(lambda: not services_of(node).manager.peers)
     hostile.hang_up(connection)
     (peer,) = (await node.explain(node.id)).peers
     assert "limits.max_buffered_bytes" in peer.error
@@ -190,7 +188,7 @@ async def test_libp2p_connections_share_the_budget(nodes):
         await bob.connect(ann.libp2p_address)
         await bob.broadcast("chat", bytes(90_000), min_peers=1)
         await anext(chat)
-        (first,) = ann._hub.libp2p.peers.values()
+        (first,) = services_of(ann).manager.peers.values()
         await bob.broadcast("chat", bytes(900_000))
         await first.connection.wait_closed()
     assert "limits.max_buffered_bytes" in str(first.connection.error)
@@ -245,22 +243,20 @@ def test_a_block_is_decoded_an_entry_at_a_time():
 
 
 async def test_a_peer_that_always_has_more_takes_its_turn_for_the_verifiers():
-    queue, order = ingest.Ingest(SimpleNamespace(), print, int), []
+    queue, order, full = InFlight(), [], in_flight.MAX_BYTES_IN_FLIGHT
 
     async def send(peer, batches):
         for _ in range(batches):
-            await queue.room_for(peer, ingest.MAX_BYTES_IN_FLIGHT)
-            queue._total += ingest.MAX_BYTES_IN_FLIGHT
+            await queue.room_for(peer, full)
+            queue.add(peer, full)
             order.append(peer)
 
-    queue._total = ingest.MAX_BYTES_IN_FLIGHT - 1
     senders = asyncio.gather(send("flooder", 4), send("honest", 2))
     await settle()
     assert order == ["flooder"]
-    await queue.room_for("live", ingest.LIVE_BYTES)
+    await queue.room_for("live", in_flight.LIVE_BYTES)
     while not senders.done():
-        queue._total = 0
-        queue._room.notify()
+        queue.remove(order[-1], full)
         await settle()
     assert order == ["flooder", "flooder", "honest", "flooder", "honest", "flooder"]
 
@@ -278,7 +274,7 @@ async def test_only_the_latest_visitors_clocks_are_kept(nodes, monkeypatch, limi
             peers.record(db, [sighting])
         return sorted(peers.holders(db, ANN.id))
 
-    store = parts_of(await nodes.start()).store
+    store = services_of(await nodes.start()).opened.store
     assert await store.write(visit, ["dialled", *"xyz"]) == ["dialled", *"xyz"]
     assert await store.write(visit, ["~"]) == ["dialled", *"yz~"]
 
@@ -293,6 +289,6 @@ async def test_only_so_many_peers_are_remembered_on_other_branches(nodes, monkey
             writing.append(db, posts(1, text="other"), 0, peer=name)
         return sorted(forks.on_other_branch(db, ANN.id))
 
-    store = parts_of(await nodes.start()).store
+    store = services_of(await nodes.start()).opened.store
     assert await store.write(replay, "abc") == [*"abc"]
     assert await store.write(replay, "d") == [*"bcd"]

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 
 from ebt_node import NetworkError, Node
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from tests.support import jobs
 from tests.support.nodes import holds, post
 from tests.support.subject import LONG, MIB, Subject, attribute, eventually, vitals
@@ -54,8 +54,8 @@ class Visits:
             await self._chat(node)
             if rudely:
                 await node.publish_many([post(number) for number in range(3)])
-                for peer in list(parts_of(node).connections.peers.values()):
-                    peer.connection._socket.abort(NetworkError("the cable was pulled"))
+                for peer in list(services_of(node).manager.peers.values()):
+                    peer.connection.abort(NetworkError("the cable was pulled"))
             else:
                 await node.caught_up(hub.id)
 

@@ -4,7 +4,7 @@ import json
 import tarfile
 from pathlib import Path
 
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.db import peers
 from ebt_node.storage.keys.identity import Identity, write_secret
 
@@ -57,14 +57,14 @@ async def state_of(node):
         "invites": [[i.id, i.uses, i.used, i.expires, i.note] for i in await node.invites()],
         "private": [private.content async for private in node.private_messages()],
         "pubs": [pub.address for pub in await node.pubs()],
-        "wanted": dict(parts_of(node).ledger.ebt.holdings.wanted),
-        "blocks the foe": parts_of(node).ledger.ebt.holdings.blocks(OWNER.id, FOE.id),
+        "wanted": dict(services_of(node).ebt.holdings.wanted),
+        "blocks the foe": services_of(node).ebt.holdings.blocks(OWNER.id, FOE.id),
     }
 
 
 async def peers_of(node):
     """Whom the node dials, and what it remembers that they hold."""
-    store = parts_of(node).store
+    store = services_of(node).opened.store
     return {
         peer.id: [peer.address, (await store.read(peers.recall, peer.id)).clock]
         for peer in await node.peers()

@@ -39,7 +39,7 @@ async def play(script, address, scene):
 
 
 def hang_up(connection):
-    connection._socket.abort(NetworkError("the script is over"))
+    connection.abort(NetworkError("the script is over"))
 
 
 def _replicate(connection, notes):

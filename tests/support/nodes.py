@@ -1,10 +1,14 @@
 """Real nodes on loopback, for tests."""
 
 import asyncio
+import inspect
 from contextlib import AsyncExitStack
 
+import psutil
+
 from ebt_node import Node
-from ebt_node.node.api.base import parts_of
+from ebt_node.netproto.addresses import parse_addresses
+from ebt_node.node.node import services_of
 
 PATIENCE_SECONDS = 60
 
@@ -41,24 +45,38 @@ def post(text="hello"):
     return {"type": "post", "text": str(text)}
 
 
-async def until(node, ready):
-    """Wait for a condition that can change only when the node's feeds or peers do."""
+async def eventually(check):
+    """Poll a plain or async function until it gives something true, and return that."""
     async with asyncio.timeout(PATIENCE_SECONDS):
-        await parts_of(node).ledger.changed.until(ready)
+        while not (found := await _called(check)):
+            await asyncio.sleep(0.002)
+    return found
+
+
+async def _called(check):
+    return await found if inspect.isawaitable(found := check()) else found
 
 
 def head(node, feed):
-    held = parts_of(node).ledger.ebt.holdings.heads.get(feed)
+    held = services_of(node).ebt.holdings.heads.get(feed)
     return held.sequence if held else 0
 
 
 async def holds(node, feed, sequence):
-    await until(node, lambda: head(node, feed) >= sequence)
+    await eventually(lambda: head(node, feed) >= sequence)
 
 
 def is_connected(node, other):
-    return other.id in parts_of(node).connections.peers
+    return other.id in services_of(node).manager.peers
 
 
 async def collect(items):
     return [item async for item in items]
+
+
+def sockets_to(*addresses):
+    """The TCP connections that this process has open to any of these addresses."""
+    ports = {parse_addresses(address)[0].port for address in addresses}
+    return [
+        one for one in psutil.Process().net_connections() if one.raddr and one.raddr[1] in ports
+    ]

@@ -11,7 +11,7 @@ from ebt_node.netproto.ssb.blobs import blob_id
 from ebt_node.netproto.ssb.history import decode_request
 from ebt_node.netproto.ssb.stream import BodyKind
 from ebt_node.storage.keys.identity import Identity
-from tests.support.nodes import PATIENCE_SECONDS
+from tests.support.nodes import PATIENCE_SECONDS, eventually
 from tests.support.npm import peer_folder
 from tests.support.ssb_peer import Child
 
@@ -65,14 +65,6 @@ def history_of(records):
 
 def id_of(data):
     return blob_id(hashlib.sha256(data).digest())
-
-
-async def eventually(check):
-    """Poll for what no signal announces, and return it."""
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        while not (found := await check()):
-            await asyncio.sleep(0.01)
-    return found
 
 
 async def holds_blob(node, data):

@@ -13,10 +13,14 @@ from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
 from ebt_node.netproto.libp2p.signing import Signer
 from ebt_node.netproto.pubsub import Rpc
-from ebt_node.node.api.topics import hub_of as hub
+from ebt_node.node.node import services_of
 from tests.support.nodes import PATIENCE_SECONDS
 
 LOOPBACK = "127.0.0.1:0"
+
+
+def pubsub_of(node):
+    return services_of(node).pubsub
 
 
 def topics(**table):
@@ -26,14 +30,14 @@ def topics(**table):
 
 def links(node, topic="chat"):
     """The eager peers and the lazy peers."""
-    found = [info for info in hub(node).describe() if info.topic == topic]
+    found = [info for info in pubsub_of(node).describe() if info.topic == topic]
     return (set(found[0].eager), set(found[0].lazy)) if found else (set(), set())
 
 
 async def until_topics(node, ready):
     """Wait for a condition that can change only when the node's routers act."""
     async with asyncio.timeout(PATIENCE_SECONDS):
-        await hub(node).changed.until(ready)
+        await pubsub_of(node).changed.until(ready)
 
 
 async def meshed(node, count=1, topic="chat"):
@@ -47,13 +51,6 @@ async def take(subscription, count=1):
 
 async def heard(subscription, count=1):
     return [event.data for event in await take(subscription, count)]
-
-
-async def eventually(ready):
-    """For a condition that nothing signals."""
-    async with asyncio.timeout(PATIENCE_SECONDS):
-        while not ready():
-            await asyncio.sleep(0.01)
 
 
 class ScriptedPeer:

@@ -2,14 +2,14 @@
 
 import io
 
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.keys.identity import write_secret
 
 
 def secret_of(nodes, node):
-    path = nodes.folder / f"secret-{parts_of(node).identity.public_key.hex()}"
+    path = nodes.folder / f"secret-{services_of(node).opened.identity.public_key.hex()}"
     if not path.exists():
-        write_secret(path, parts_of(node).identity)
+        write_secret(path, services_of(node).opened.identity)
     return path
 
 

@@ -12,9 +12,9 @@ from tests.support.ssb_peer import SsbPeer
 from tests.support.topics import (
     LOOPBACK,
     heard,
-    hub,
     links,
     meshed,
+    pubsub_of,
     take,
     topics,
     until_topics,
@@ -92,7 +92,7 @@ async def test_older_versions_of_gossipsub_are_agreed(nodes, version):
     node = await nodes.start(libp2p=LOOPBACK, settings=topics(gossipsub={"version": version}))
     async with node.subscribe("chat") as chat, libp2p_peer() as js:
         await link(node, js)
-        assert hub(node).rpc.wires[js.id].channel.protocol == f"/meshsub/{version}.0"
+        assert pubsub_of(node).rpc.wires[js.id].channel.protocol == f"/meshsub/{version}.0"
         await meshed(node)
         await node.broadcast("chat", "old")
         assert await js_hears(js) == [(peer_id(node), "old")]
@@ -146,7 +146,7 @@ async def test_gossip_alone_carries_messages_both_ways_with_no_penalty(
         # A broken promise would show only after 3 s and a heartbeat.
         assert (await js.call("wait", topic="chat", timeout_ms=4500))["timed_out"]
         assert (await js.call("score", peer=peer_id(node)))["score"] >= 0
-        assert hub(node).rpc.router.score(js.id) >= 0
+        assert pubsub_of(node).rpc.router.score(js.id) >= 0
 
 
 async def test_a_burst_each_way_loses_nothing_and_leaves_us_in_the_mesh(nodes):

@@ -9,6 +9,7 @@ from nacl.signing import SigningKey
 
 from ebt_node import InvalidInputError, NetworkError, Node, NotFoundError
 from ebt_node.netproto.libp2p.keys import format_peer_id, peer_id_from_ed25519
+from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.pubsub import (
     MAX_DATA_BYTES,
     Control,
@@ -19,15 +20,15 @@ from ebt_node.netproto.pubsub import (
     js_id,
     spec_id,
 )
+from ebt_node.node.node import services_of
 from ebt_node.node.pubsub import pacing, wires
-from tests.support.nodes import until
+from tests.support.nodes import eventually, sockets_to
 from tests.support.topics import (
     LOOPBACK,
-    eventually,
     heard,
-    hub,
     links,
     meshed,
+    pubsub_of,
     scripted_peer,
     take,
     topics,
@@ -46,7 +47,7 @@ def peer_id(node):
 
 
 def connected(node):
-    return set(hub(node).libp2p.peers)
+    return set(services_of(node).manager.peers)
 
 
 async def test_a_multiaddr_is_connected_listed_and_disconnected(nodes):
@@ -61,7 +62,7 @@ async def test_a_multiaddr_is_connected_listed_and_disconnected(nodes):
             await bob.broadcast("chat", "hi", min_peers=1)
             assert [event.sender for event in await take(chat)] == [bob.id]
         await bob.disconnect(name)
-        await until(ann, lambda: not connected(ann))
+        await eventually(lambda: not connected(ann))
         assert await bob.peers() == []
     with pytest.raises(NotFoundError, match="neither connected"):
         await bob.disconnect(peer_id(ann))
@@ -81,26 +82,26 @@ async def test_a_peer_on_both_transports_delivers_once(nodes):
 
 async def test_a_libp2p_peer_is_dialled_again_after_either_restarts(nodes):
     ann = await nodes.start("ann", libp2p=LOOPBACK)
-    address, place = ann.libp2p_address, f"127.0.0.1:{hub(ann).libp2p.address.port}"
+    address, place = ann.libp2p_address, f"127.0.0.1:{Multiaddr.parse(ann.libp2p_address).port}"
     bob = await nodes.start("bob", connect=address)
-    await until(ann, lambda: connected(ann))
+    await eventually(lambda: connected(ann))
     await nodes.stop(ann)
-    await eventually(lambda: hub(bob).libp2p.redialler.errors)
+    await eventually(lambda: services_of(bob).dial_scheduler.errors)
     (peer,) = await bob.peers()
     assert (peer.address, peer.connected, "refused" in peer.error) == (address, False, True)
     ann = await nodes.start("ann", libp2p=place)
-    await until(bob, lambda: connected(bob))
+    await eventually(lambda: connected(bob))
     await nodes.stop(bob)
     async with Node(nodes.folder / "bob", readonly=True) as reader:
         assert [peer.address for peer in await reader.peers()] == [address]
     bob = await nodes.start("bob")
-    await until(bob, lambda: connected(bob) == {peer_id(ann)})
+    await eventually(lambda: connected(bob) == {peer_id(ann)})
 
 
 async def test_dials_that_cross_leave_one_connection(nodes):
     ann, bob = await nodes.several(2, libp2p=LOOPBACK)
     await asyncio.gather(ann.connect(bob.libp2p_address), bob.connect(ann.libp2p_address))
-    await eventually(lambda: [len(hub(node).libp2p._open) for node in (ann, bob)] == [1, 1])
+    await eventually(lambda: len(sockets_to(ann.libp2p_address, bob.libp2p_address)) == 1)
     async with ann.subscribe("chat") as chat:
         await bob.broadcast("chat", "hi", min_peers=1)
         assert await heard(chat) == [b"hi"]
@@ -110,15 +111,15 @@ async def test_a_block_cuts_a_libp2p_link_both_ways_until_it_is_lifted(nodes):
     ann, bob = await nodes.several(2, libp2p=LOOPBACK)
     await bob.connect(ann.libp2p_address)
     await ann.block(bob.id)
-    await until(ann, lambda: not connected(ann))
-    await until(bob, lambda: not connected(bob))
+    await eventually(lambda: not connected(ann))
+    await eventually(lambda: not connected(bob))
     with pytest.raises(NetworkError, match="you block it"):
         await ann.connect(bob.libp2p_address)
     with pytest.raises(NetworkError):
         await bob.connect(ann.libp2p_address)
     assert not connected(ann)
     await ann.unblock(bob.id)
-    await until(ann, lambda: connected(ann) == {peer_id(bob)})
+    await eventually(lambda: connected(ann) == {peer_id(bob)})
 
 
 async def test_the_allow_list_takes_feed_ids_and_peer_ids(nodes):
@@ -195,7 +196,9 @@ async def test_a_forger_is_pruned_and_then_ignored(nodes):
 async def test_a_peer_with_no_pubsub_stays_connected_and_is_listed_with_the_cause(nodes):
     node = await nodes.start(libp2p=LOOPBACK)
     async with scripted_peer(node, pubsub=False) as mute:
-        await until(node, lambda: any(peer.error for peer in hub(node).libp2p.peers.values()))
+        await eventually(
+            lambda: any(peer.error for peer in services_of(node).manager.peers.values())
+        )
         (peer,) = await node.peers()
         assert (peer.connected, peer.error.startswith("no topics")) == (True, True)
         await mute.connection.ping()
@@ -209,8 +212,8 @@ async def test_a_peer_that_reads_nothing_holds_up_no_sender_and_little_memory(no
         deaf.send(subscriptions=CHAT)
         counts = [await node.broadcast("chat", bytes(100_000), min_peers=1) for _ in range(60)]
         assert (counts[0], counts[-1]) == (1, 0)
-        assert hub(node).tally.unsent == counts.count(0)
-        assert hub(node).rpc.wires[deaf.id].channel.queued_bytes < 2 << 20
+        assert pubsub_of(node).tally.unsent == counts.count(0)
+        assert pubsub_of(node).rpc.wires[deaf.id].channel.queued_bytes < 2 << 20
 
 
 @pytest.mark.parametrize("message_id", [spec_id, js_id])
@@ -251,7 +254,7 @@ async def test_a_trusted_peer_with_a_full_mesh_leads_us_to_others(nodes, place):
     known, trusting, wary = await nodes.several(3, libp2p=LOOPBACK)
     for node in (known, trusting, wary):
         await node.connect(getattr(full, place))
-        await until_topics(node, lambda node=node: hub(node).rpc.wires)
+        await until_topics(node, lambda node=node: pubsub_of(node).rpc.wires)
     trusting.rate_peer(full.id, 20)
     async with known.subscribe("chat"):
         await until_topics(full, lambda: links(full)[1])
@@ -266,7 +269,7 @@ async def test_a_trusted_peer_with_a_full_mesh_leads_us_to_others(nodes, place):
 
 async def test_peers_learn_a_real_address_from_a_node_that_gives_out_a_wildcard(nodes):
     node = await nodes.start(libp2p=LOOPBACK, external="0.0.0.0")
-    port = hub(node).libp2p.address.port
+    port = Multiaddr.parse(node.libp2p_address).port
     async with scripted_peer(node) as peer:
         told = await peer.connection.identify()
         assert [(address.host, address.port) for address in told.record.addresses] == [

@@ -10,7 +10,7 @@ from ebt_node.netproto.pubsub import MAX_DATA_BYTES
 from ebt_node.node.config.pubsub_settings import ROUTERS
 from ebt_node.node.pubsub import pacing, subscriptions
 from tests.support.nodes import collect, holds, post
-from tests.support.topics import heard, hub, links, meshed, take, topics, until_topics
+from tests.support.topics import heard, links, meshed, pubsub_of, take, topics, until_topics
 
 
 async def pair(nodes, **options):
@@ -186,9 +186,9 @@ async def test_a_rejection_counts_against_the_sender_and_ignoring_does_not(nodes
             await ann.broadcast("chat", text, min_peers=1)
             await ann.broadcast("chat", "good")
             await take(chat)
-            scores.append(hub(bob).rpc.router.score(ann.id))
+            scores.append(pubsub_of(bob).rpc.router.score(ann.id))
         assert [score < 0 for score in scores] == [False, False, True]
-        assert (hub(bob).tally.accepted, hub(bob).tally.refused) == (3, 3)
+        assert (pubsub_of(bob).tally.accepted, pubsub_of(bob).tally.refused) == (3, 3)
 
 
 async def test_a_validator_that_takes_too_long_ignores_the_message(nodes, caplog):

@@ -10,11 +10,11 @@ import pytest
 
 from ebt_node import InvalidInputError, NetworkError, NotFoundError
 from ebt_node.netproto.pubsub import js_id
-from ebt_node.node.api.base import parts_of
 from ebt_node.node.config.loading import load_config
 from ebt_node.node.config.pubsub_settings import TopicsTable, topic_settings
-from ebt_node.node.pubsub import dialling, ssb, swarm
-from tests.support.topics import heard, hub, topics
+from ebt_node.node.node import services_of
+from ebt_node.node.pubsub import ssb, swarm
+from tests.support.topics import heard, topics
 
 MANUAL = Path(__file__).parents[2] / "docs" / "topics.md"
 
@@ -91,25 +91,10 @@ async def test_a_bad_opening_costs_only_its_stream(nodes, method, arguments, cau
     ann, bob = await nodes.several(2)
     await bob.connect(ann.address)
     with pytest.raises(NetworkError, match=cause):
-        await parts_of(bob).connections.peers[ann.id].connection.open(method, *arguments).receive()
+        await services_of(bob).manager.peers[ann.id].connection.open(method, *arguments).receive()
     async with ann.subscribe("chat") as chat:
         await bob.broadcast("chat", "still here", min_peers=1)
         assert await heard(chat) == [b"still here"]
-
-
-async def test_dials_on_a_peers_word_are_paced_and_their_queue_is_bounded(nodes, monkeypatch):
-    node, waits = await nodes.start(), []
-
-    async def note(seconds):
-        waits.append(seconds)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(dialling.asyncio, "sleep", note)
-        patch.setattr(parts_of(node).ledger, "now", lambda: 1000.0)
-        with pytest.raises(NetworkError, match="too many dials"):
-            for _ in range(3 * dialling.DIAL_BURST):
-                await hub(node).dialler.take_turn()
-    assert waits == [(n + 1) / dialling.DIALS_PER_SECOND for n in range(dialling.DIAL_BURST)]
 
 
 async def test_only_a_gossipsub_peer_can_be_rated(nodes):

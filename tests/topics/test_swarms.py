@@ -5,17 +5,19 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from ebt_node import InvalidInputError
-from ebt_node.node.api.base import parts_of
-from tests.support.nodes import holds, is_connected, post, until
-from tests.support.topics import eventually, heard, hub, links, take, topics
+from ebt_node import InvalidInputError, NetworkError
+from ebt_node.netproto.addresses import parse_addresses
+from ebt_node.node.node import services_of
+from tests.support.nodes import eventually, holds, is_connected, post
+from tests.support.ssb_wire import settle
+from tests.support.topics import heard, links, pubsub_of, take, topics
 
 BRISK = {"min_interval": 0.1, "max_interval": 3}
 SWARM = topics(membership=BRISK)
 
 
 def neighbours(node):
-    return set(hub(node).swarm.neighbours())
+    return set(pubsub_of(node).swarm.neighbours())
 
 
 def is_one_piece(group, links_of):
@@ -37,10 +39,10 @@ async def swarm_of(nodes, count, **options):
 async def kill(nodes, victims):
     """With no LEAVE and no goodbye."""
     for node in victims:
-        hub(node).swarm._alarm.stop()
-        parts_of(node).connections._closed = True
-        for peer in parts_of(node).connections.peers.values():
-            peer.connection._socket._transport.abort()
+        services = services_of(node)
+        services.gater.allow = ()
+        for peer in services.manager.peers.values():
+            peer.connection.abort(NetworkError("it was killed"))
     await asyncio.gather(*map(nodes.stop, victims))
 
 
@@ -99,10 +101,10 @@ async def test_connections_that_no_view_needs_are_closed_but_the_owners_stay(nod
     first = await nodes.start(settings=few)
     group = await nodes.several(8, join=first.address, settings=few)
     loyal = await nodes.start(join=first.address, connect=first.address, settings=few)
-    await until(loyal, lambda: is_connected(loyal, first))
-    kept = parts_of(loyal).connections.peers[first.id]
+    await eventually(lambda: is_connected(loyal, first))
+    kept = services_of(loyal).manager.peers[first.id]
     await eventually(lambda: all(map(neighbours, [*group, loyal])))
-    await eventually(lambda: len(parts_of(first).connections.peers) <= 5)
+    await eventually(lambda: len(services_of(first).manager.peers) <= 5)
     assert not kept.connection.closed
 
 
@@ -110,22 +112,23 @@ async def test_a_connection_made_in_passing_exchanges_no_clocks_until_it_is_want
     ann, bob = await nodes.several(2)
     await ann.publish(post())
     await bob.request(ann.id)
-    hub(bob).dialler.dial(ann.address, lambda peer: None)
+    pubsub_of(bob).dialler.dial(ann.id, ann.address, None, lambda peer: None)
     async with ann.subscribe("chat") as chat:
         await bob.broadcast("chat", "linked", min_peers=1)
         await take(chat)
-    assert not parts_of(ann).replication.sessions
+    assert not services_of(ann).ebt.links
     assert (await bob.sync(ann.address)).received == 1
-    hub(bob).dialler.release(ann.id)
-    await until(bob, lambda: not is_connected(bob, ann))
+    pubsub_of(bob).dialler.release(ann.id)
+    await eventually(lambda: not is_connected(bob, ann))
 
 
 async def test_a_release_does_not_cut_a_sync_short(nodes):
     ann, bob = await nodes.several(2)
-    hub(bob).dialler.dial(ann.address, lambda peer: None)
-    await until(bob, lambda: is_connected(bob, ann))
-    async with parts_of(bob).redialler.visit(parts_of(ann).connections.address, 60) as peer:
-        hub(bob).dialler.release(ann.id)
+    pubsub_of(bob).dialler.dial(ann.id, ann.address, None, lambda peer: None)
+    await eventually(lambda: is_connected(bob, ann))
+    async with services_of(bob).manager.connection_to(parse_addresses(ann.address)) as peer:
+        pubsub_of(bob).dialler.release(ann.id)
+        await settle()
         assert not peer.connection.closed
 
 
@@ -145,8 +148,8 @@ async def test_a_wildcard_address_is_replaced_by_the_one_that_its_peers_see(node
     wild = await nodes.start(external="0.0.0.0", join=first.address, settings=SWARM)
     await eventually(lambda: neighbours(wild))
     late = await nodes.start(listen=None, join=first.address, settings=SWARM)
-    await until(late, lambda: is_connected(late, wild))
-    assert parts_of(late).connections.peers[wild.id].address.host == "127.0.0.1"
+    await eventually(lambda: is_connected(late, wild))
+    assert services_of(late).manager.peers[wild.id].address.host == "127.0.0.1"
 
 
 async def test_a_peer_that_a_member_merely_connects_to_is_not_drawn_in(nodes):
@@ -154,7 +157,7 @@ async def test_a_peer_that_a_member_merely_connects_to_is_not_drawn_in(nodes):
     pub = await nodes.start()
     await member.connect(pub.address)
     await member.caught_up(pub.id)
-    assert not hub(pub).swarm.is_member
+    assert not pubsub_of(pub).swarm.is_member
 
 
 @pytest.mark.parametrize("options", [{"settings": topics(admit_joiners=False)}, {"redial": False}])
@@ -163,17 +166,17 @@ async def test_a_node_may_refuse_joiners_and_they_are_told(nodes, caplog, option
     joiner = await nodes.start(join=closed.address, settings=SWARM)
     await eventually(lambda: "admits no joiners" in caplog.text)
     assert ["admits no joiners" in text for text in (await joiner.status()).warnings] == [True]
-    assert not hub(closed).swarm.is_member
+    assert not pubsub_of(closed).swarm.is_member
 
 
 async def test_a_first_node_that_is_down_is_joined_when_it_comes_up(nodes, caplog):
     first = await nodes.start("first", settings=SWARM)
-    address, place = first.address, "{}:{}".format(*parts_of(first).connections.bound)
+    address, place = first.address, "{}:{}".format(*services_of(first).tcp.bound)
     await nodes.stop(first)
     joiner = await nodes.start(join=address, settings=SWARM)
     await eventually(lambda: "cannot join through" in caplog.text)
     first = await nodes.start("first", listen=place, settings=SWARM)
-    await until(joiner, lambda: neighbours(joiner) == {first.id})
+    await eventually(lambda: neighbours(joiner) == {first.id})
     assert (await joiner.status()).warnings == []
 
 
@@ -181,7 +184,7 @@ async def test_two_nodes_that_join_each_other_end_with_one_link(nodes):
     places = {}
     for name in ("ann", "bob"):
         node = await nodes.start(name)
-        places[name] = "{}:{}".format(*parts_of(node).connections.bound), node.address
+        places[name] = "{}:{}".format(*services_of(node).tcp.bound), node.address
         await nodes.stop(node)
     everyone = [address for _, address in places.values()]
     group = await asyncio.gather(

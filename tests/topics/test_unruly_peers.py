@@ -10,8 +10,11 @@ from ebt_node.membership.protocol import SWARM
 from ebt_node.netproto.episub import frames
 from ebt_node.netproto.episub.codec import encode_frame
 from ebt_node.netproto.libp2p.rpc import encode_rpc
+from ebt_node.netproto.libp2p.signing import Signer
 from ebt_node.netproto.pubsub import Rpc, TopicMessage
-from tests.support.topics import eventually, heard, hub, meshed
+from ebt_node.node.node import services_of
+from tests.support.nodes import eventually
+from tests.support.topics import heard, meshed, pubsub_of
 
 
 def random_frame(random, group):
@@ -55,9 +58,9 @@ async def test_senseless_and_damaged_frames_leave_the_node_working(nodes, seed):
     ann = await nodes.start(router="episub")
     unruly, bystander = await nodes.several(2, router="episub", join=ann.address)
     async with ann.subscribe("noise"), ann.subscribe("chat") as chat:
-        await eventually(lambda: ann.id in hub(unruly).swarm.neighbours())
+        await eventually(lambda: ann.id in pubsub_of(unruly).swarm.neighbours())
         await unruly.broadcast("chat", "before", min_peers=1)
-        wires = hub(unruly).swarm._wires[ann.id], hub(unruly).drivers[-1].wires[ann.id]
+        wires = pubsub_of(unruly).swarm.wires[ann.id], pubsub_of(unruly).drivers[-1].wires[ann.id]
         for _ in range(1000):
             (packet,) = encode_frame(random_frame(random, (ann, unruly, bystander)))
             # Cut short, and never altered, so that no address leads anywhere else.
@@ -73,12 +76,14 @@ async def test_a_forgery_is_not_passed_on_and_does_not_shut_out_the_original(nod
     async with bob.subscribe("chat"), cat.subscribe("chat") as chat:
         await meshed(bob)
         await liar.broadcast("chat", "before", min_peers=1)
-        original = hub(liar)._signer.sign("chat", b"original")
+        original = Signer(services_of(liar).opened.identity.signing_key, 1 << 62).sign(
+            "chat", b"original"
+        )
         forged = replace(original, data=b"forged", raw=None)
         for number, message in enumerate((TopicMessage("chat", b"unsigned"), forged, original)):
-            await eventually(lambda number=number: hub(bob).tally.refused == number)
+            await eventually(lambda number=number: pubsub_of(bob).tally.refused == number)
             gossip, rpc = frames.Gossip("chat", [message], 1), Rpc(messages=[message])
             packets = encode_frame(gossip) if router == "episub" else [encode_rpc(rpc)]
-            hub(liar).drivers[-1].wires[bob.id].send(packets)
+            pubsub_of(liar).drivers[-1].wires[bob.id].send(packets)
         assert await heard(chat, 2) == [b"before", b"original"]
-        assert hub(cat).tally.refused == 0
+        assert pubsub_of(cat).tally.refused == 0

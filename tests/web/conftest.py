@@ -1,7 +1,7 @@
 import aiohttp
 import pytest
 
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.web.server import serving
 
 
@@ -10,7 +10,7 @@ class Api:
 
     def __init__(self, node, url, client):
         self.node, self.url, self.client = node, url, client
-        self.home = parts_of(node).home
+        self.home = services_of(node).opened.home
 
     async def get(self, path, status=200, **query):
         return await self._json(self.client.get(path, params=query or None), status)
@@ -27,7 +27,7 @@ class Api:
 @pytest.fixture
 async def api(nodes):
     node = await nodes.start("ann", settings={"http_hosts": ["pub.example"]})
-    home = parts_of(node).home
+    home = services_of(node).opened.home
     async with serving(node, home, "127.0.0.1:0") as url:
         headers = {"Authorization": f"Bearer {home.token.read_text()}"}
         async with aiohttp.ClientSession(url, headers=headers) as client:

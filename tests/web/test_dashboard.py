@@ -7,13 +7,14 @@ import pytest
 from playwright.async_api import expect
 
 from ebt_node.client.client import Client
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys.identity import Identity
 from ebt_node.web.operations.signing_in import sign_in_link
 from ebt_node.web.server import serving
 from tests.support.browser import browser_page
 from tests.support.nodes import PATIENCE_SECONDS, post
+from tests.support.scripted_ebt import scripted_ebt_peer
 from tests.support.signed import ANN, posts
 from tests.support.twins import secret_of
 
@@ -26,7 +27,7 @@ expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 
 async def link_to(node):
-    with closing(Client(parts_of(node).home)) as client:
+    with closing(Client(services_of(node).opened.home)) as client:
         return (await client.call(sign_in_link)).url
 
 
@@ -47,7 +48,7 @@ async def signed_in(node):
 
 
 async def import_records(node, records):
-    path = parts_of(node).home.path.parent / "records.ndjson"
+    path = services_of(node).opened.home.path.parent / "records.ndjson"
     path.write_bytes(b"\n".join(record.body for record in records))
     await node.import_archive(path)
 
@@ -75,14 +76,11 @@ async def test_it_shows_a_peer_connect_and_a_message_arrive_as_text(api, nodes):
             await page.select_option("#links-of", label=f"Topic {MARKUP[:20]}")
             await expect(page.locator("#links .caption")).to_have_text("eager")
 
-        slow = await nodes.start()
-        await slow.publish_many([post()] * 7)
-        parts_of(slow).ledger.ebt.outbox.reads = lambda link, limit: []
-        await api.node.request(slow.id)
-        await api.node.connect(slow.address)
-        await expect(page.locator("#sync")).to_contain_text("0%7 to come")
-        await expect(page.locator("#feeds td.busy")).to_have_text("7")
-        await expect(page.locator("#trouble")).to_be_empty()
+        await api.node.request(ANN.id)
+        async with scripted_ebt_peer({ANN.id: 7}, dialled_by=api.node):
+            await expect(page.locator("#sync")).to_contain_text("0%7 to come")
+            await expect(page.locator("#feeds td.busy")).to_have_text("7")
+            await expect(page.locator("#trouble")).to_be_empty()
         with pytest.raises(Exception, match="TrustedHTML"):
             await page.evaluate("document.body.innerHTML = '<b>'")
 
@@ -120,7 +118,7 @@ async def test_the_keyboard_pages_searches_and_explains_and_it_fits_a_phone(api)
 
 async def test_it_says_when_publishing_is_held_the_node_is_gone_or_it_is_signed_out(nodes):
     node = await nodes.start("restored", secret=secret_of(nodes, await nodes.start()))
-    home = parts_of(node).home
+    home = services_of(node).opened.home
     server = serving(node, home, "127.0.0.1:0")
     url = await server.__aenter__()
     async with signed_in(node) as page:

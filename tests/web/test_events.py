@@ -3,7 +3,7 @@
 import aiohttp
 import pytest
 
-from ebt_node.node.api.base import parts_of
+from ebt_node.node.node import services_of
 from ebt_node.web import events
 from ebt_node.web.server import serving
 from tests.support.nodes import post
@@ -71,7 +71,7 @@ async def test_a_stream_that_meets_a_bug_says_so_and_closes(api, monkeypatch):
 
 async def test_a_node_that_stops_says_so(nodes):
     node = await nodes.start("ann")
-    home = parts_of(node).home
+    home = services_of(node).opened.home
     async with aiohttp.ClientSession() as client:
         async with serving(node, home, "127.0.0.1:0") as url:
             headers = {"Authorization": f"Bearer {home.token.read_text()}"}

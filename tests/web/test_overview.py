@@ -2,10 +2,10 @@ import io
 
 import pytest
 
-from ebt_node.node.api.base import parts_of
 from ebt_node.node.overview import follows
 from ebt_node.storage.db.indexes import BLOCK, FOLLOW, UNFOLLOW
 from tests.support.nodes import holds, post
+from tests.support.scripted_ebt import scripted_ebt_peer
 from tests.support.signed import ANN, signed_anyway
 from tests.support.twins import archive_of
 
@@ -43,13 +43,10 @@ async def test_feeds_are_searched_sorted_and_paged(api, nodes):
 
 
 async def test_lag_is_what_a_peer_offers_and_has_not_sent(api, nodes):
-    bob = await named(nodes, "Bob", 6)
-    parts_of(bob).ledger.ebt.outbox.reads = lambda link, limit: []
-    await api.node.follow(bob.id)
-    await api.node.connect(bob.address)
-    await parts_of(api.node).ledger.changed.until(lambda: api.node.progress().total > 1)
-    found = await api.get("/api/feeds", sort="lag")
-    assert [(row["feed"], row["lag"]) for row in found["feeds"]] == [(bob.id, 7), (api.node.id, 0)]
+    await api.node.follow(ANN.id)
+    async with scripted_ebt_peer({ANN.id: 7}, dialled_by=api.node):
+        found = await api.get("/api/feeds", sort="lag")
+    assert [(row["feed"], row["lag"]) for row in found["feeds"]] == [(ANN.id, 7), (api.node.id, 0)]
     assert found["behind"] == 1
 
 

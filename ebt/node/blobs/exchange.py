@@ -9,21 +9,20 @@ with `blobs.has`, and not even that while its blobs and our wants are as they we
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from itertools import compress, islice
 from typing import Any
 
 from ebt_node.errors import EbtError, NetworkError, RemoteError, StorageError
 from ebt_node.netproto.ssb import blobs
 from ebt_node.netproto.ssb.stream import Stream
-from ebt_node.node.blobs.blob_store import Shelf
 from ebt_node.node.blobs.fetching import Downloads, Fetcher, ask
 from ebt_node.node.blobs.serving import BlobServer
 from ebt_node.node.blobs.survey import Surveyor
 from ebt_node.node.blobs.wants import Wants
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.waiting import Signal
+from ebt_node.storage.blobs.blob_store import BlobStore
 
 MAX_IDS_A_CALL = 10_000
 MAX_UNSENT = 50_000
@@ -35,16 +34,27 @@ PATIENCE_SECONDS = 3.0
 
 
 class Exchange:
+    """Trades wants and offers of blobs with one peer."""
+
     def __init__(
-        self, peer: Peer, ledger: Ledger, shelf: Shelf, wants: Wants, downloads: Downloads
+        self,
+        peer: SsbPeer,
+        held: BlobStore,
+        wants: Wants,
+        downloads: Downloads,
+        fetched_feeds: Container[str],
+        new_surveyor: Callable[[SsbPeer, Fetcher], Surveyor],
+        *,
+        relays_wants: bool,
     ) -> None:
         self._peer = peer
-        self._ledger = ledger
-        self._shelf = shelf
+        self._held = held
         self._wants = wants
+        self._fetched_feeds = fetched_feeds
+        self._relays_wants = relays_wants
         self._changed = Signal()
-        self._fetcher = Fetcher(peer, shelf, wants, downloads, self._tell_size, self._is_known)
-        self._surveyor = Surveyor(peer, ledger, wants, self._fetcher, shelf.settings)
+        self._fetcher = Fetcher(peer, held, wants, downloads, self._tell_size, self._is_known)
+        self._surveyor = new_surveyor(peer, self._fetcher)
         # The stream that we serve, and what waits to go out on it.
         self._serving: Stream | None = None
         self._unsent: dict[bytes, int] = {}
@@ -58,7 +68,7 @@ class Exchange:
         # With each, whether the peer wants it for itself.
         self._owed: dict[bytes, bool] = {}
 
-        server = BlobServer(peer, shelf)
+        server = BlobServer(peer, held)
         peer.calls |= {blobs.HAS: self._answer_has, blobs.SIZE: server.size}
         peer.calls[blobs.SETTLE] = self._answer_settle
         peer.streams |= {blobs.GET: server.send, blobs.GET_SLICE: server.send}
@@ -89,8 +99,8 @@ class Exchange:
     async def settle(self) -> None:
         """Wait until each side has the blobs that it wants and the other holds, or raise."""
         await self._wants.update()
-        await self._shelf.load()
-        if self._wants or self._shelf.bytes:
+        await self._held.load()
+        if self._wants or self._held.bytes:
             self._listen()
         if (listening := self._listening) is None:
             return
@@ -126,7 +136,7 @@ class Exchange:
     async def _answer_settle(self, arguments: list[Any]) -> dict[str, Any]:
         """Our own causes may name our files and settings, so the peer hears only their kind."""
         self._note_fingerprint(arguments[0] if arguments else None)
-        await self._shelf.load()
+        await self._held.load()
         await self._wants.update()
         if (failure := await self._collect(barrier=False)) is None:
             return self._greeting()
@@ -151,7 +161,7 @@ class Exchange:
         """For a peer that tells only of the blobs that it has stored, and not always of those."""
         await self._while_peer_works(lambda: not self._owed or listening.done())
         for digest, is_its_own in list(self._owed.items()):
-            if is_its_own and 0 < self._shelf.sizes.get(digest, 0) <= blobs.MAX_COMMON_BYTES:
+            if is_its_own and 0 < self._held.sizes.get(digest, 0) <= blobs.MAX_COMMON_BYTES:
                 if self._peer.connection.closed:
                     raise _not_taken(digest, "the connection was lost on the way")
                 if not await self._has_taken(digest):
@@ -165,7 +175,7 @@ class Exchange:
         return await self._changed.within(PATIENCE_SECONDS, lambda: digest not in self._owed)
 
     def _greeting(self) -> dict[str, Any]:
-        return {"holds": self._shelf.fingerprint()}
+        return {"holds": self._held.fingerprint()}
 
     def _note_fingerprint(self, greeting: object) -> None:
         match greeting:
@@ -178,7 +188,7 @@ class Exchange:
             self._listening.add_done_callback(lambda _: self._changed.notify())
 
     async def _read_wants(self) -> None:
-        await self._shelf.load()
+        await self._held.load()
         stream = self._peer.connection.open(blobs.WANTS, self._greeting(), kind="source")
         try:
             with contextlib.suppress(NetworkError):  # Not every peer has blobs.
@@ -202,7 +212,7 @@ class Exchange:
 
     def _on_want(self, digest: bytes, number: int) -> bool:
         """True if we hold the blob."""
-        if digest in self._shelf.sizes:
+        if digest in self._held.sizes:
             return True
         self._unmet[digest] = None
         if len(self._unmet) > MAX_REMEMBERED:
@@ -214,7 +224,7 @@ class Exchange:
     def _may_relay(self, digest: bytes, number: int) -> bool:
         """Never for a stranger, who could fill our disk by wanting its own files."""
         return (
-            self._shelf.settings.relay_wants
+            self._relays_wants
             and number > blobs.FARTHEST_WANT
             and digest not in self._relayed
             and len(self._relayed) < MAX_RELAYED
@@ -222,7 +232,7 @@ class Exchange:
         )
 
     def _is_known(self) -> bool:
-        return self._peer.id in self._ledger.ebt.holdings.wanted
+        return self._peer.id in self._fetched_feeds
 
     async def _answer_has(self, arguments: list[Any]) -> bool | list[bool]:
         """As in JavaScript, to ask is also to want."""
@@ -230,7 +240,7 @@ class Exchange:
         if isinstance(asked, list) and len(asked) > MAX_IDS_A_CALL:
             raise RemoteError(f"ask for at most {MAX_IDS_A_CALL} blobs at once")
         digests = list(map(blobs.decode_id, asked if isinstance(asked, list) else [asked]))
-        await self._shelf.load()
+        await self._held.load()
         # The answer follows all our wants so far, which tells a syncing peer that it has them.
         await self._wants.update()
         await self._changed.within(PATIENCE_SECONDS, lambda: not (self._unsent and self._serving))
@@ -242,7 +252,7 @@ class Exchange:
     async def _serve_wants(self, stream: Stream, arguments: list[Any]) -> None:
         self._note_fingerprint(arguments[0] if arguments else None)
         self._listen()
-        await self._shelf.load()  # So that our own call, with its fingerprint, goes out first.
+        await self._held.load()  # So that our own call, with its fingerprint, goes out first.
         await self._wants.update()
         if self._serving is not None:
             self._serving.end()
@@ -291,7 +301,7 @@ class Exchange:
                 return
 
     def _tell_size(self, digest: bytes) -> None:
-        if size := self._shelf.sizes.get(digest):
+        if size := self._held.sizes.get(digest):
             self._queue({digest: size})
 
     def _queue(self, items: dict[bytes, int]) -> None:
@@ -299,7 +309,7 @@ class Exchange:
         self._changed.notify()
 
 
-def cut_short(peer: Peer) -> NetworkError:
+def cut_short(peer: SsbPeer) -> NetworkError:
     cause = peer.connection.error or "it hung up"
     return NetworkError(f"the sync with {peer.id} ended before its blobs had crossed: {cause}")
 

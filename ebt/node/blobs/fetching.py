@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from ebt_node.errors import EbtError, NetworkError, ProtocolError, RemoteError, StorageError
 from ebt_node.netproto.ssb import blobs
-from ebt_node.node.blobs.blob_store import Shelf, digest_of
 from ebt_node.node.blobs.wants import Wants
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.waiting import Signal, log
+from ebt_node.storage.blobs.blob_store import BlobStore, digest_of
 
 # A blob is in memory until its hash is known. Strangers, who may stall on purpose, get half.
 MAX_DOWNLOADS = 16
@@ -48,17 +48,19 @@ class _NotToBeHadError(EbtError):
 
 
 class Fetcher:
+    """Downloads the blobs that one peer has offered."""
+
     def __init__(
         self,
-        peer: Peer,
-        shelf: Shelf,
+        peer: SsbPeer,
+        held: BlobStore,
         wants: Wants,
         downloads: Downloads,
         on_stored: Callable[[bytes], object],
         is_known: Callable[[], bool],
     ) -> None:
         self._peer = peer
-        self._shelf = shelf
+        self._held = held
         self._wants = wants
         self._downloads = downloads
         self._on_stored = on_stored
@@ -71,7 +73,7 @@ class Fetcher:
         self._retrying: asyncio.Task[None] | None = None
 
     def offer(self, digest: bytes, size: int | None = None) -> None:
-        if digest not in self._wants or digest in self._shelf.sizes:
+        if digest not in self._wants or digest in self._held.sizes:
             return
         offer = self._due.get(digest) or self._queue.get(digest) or Offer()
         offer.size = size or offer.size
@@ -101,7 +103,7 @@ class Fetcher:
         return None
 
     def _still_due(self) -> dict[bytes, Offer]:
-        wants, held = self._wants, self._shelf.sizes
+        wants, held = self._wants, self._held.sizes
         self._due = {k: v for k, v in self._due.items() if wants.is_own(k) and k not in held}
         return self._due
 
@@ -151,20 +153,20 @@ class Fetcher:
             self._due.pop(digest, None)
 
     async def _fetch(self, digest: bytes, offer: Offer) -> None:
-        wants, shelf = self._wants, self._shelf
+        wants, held = self._wants, self._held
         await wants.update()  # Whoever named it may have been blocked just now.
-        if digest not in wants or digest in shelf.sizes:
+        if digest not in wants or digest in held.sizes:
             return
         carried = not wants.is_own(digest)
-        if offer.size is None and shelf.shortage(shelf.settings.max_blob_bytes, carried=carried):
+        if offer.size is None and held.shortage(held.max_blob_bytes, carried=carried):
             offer.size = await self._ask_size(digest)
         self._check_size(offer.size or 1)
-        if shortage := shelf.shortage(offer.size or 1, carried=carried):
+        if shortage := held.shortage(offer.size or 1, carried=carried):
             raise StorageError(shortage)
         data = await self._download(digest)
         offer.size = len(data)
         if digest in wants:
-            await shelf.put_fetched(digest, data, carried=not wants.is_own(digest))
+            await held.put_fetched(digest, data, carried=not wants.is_own(digest))
             self._on_stored(digest)
 
     async def _ask_size(self, digest: bytes) -> int | None:
@@ -175,13 +177,13 @@ class Fetcher:
         return None
 
     def _check_size(self, size: int) -> None:
-        if not self._shelf.settings.blob_budget:
+        if not self._held.budget:
             raise _NotToBeHadError("no blobs are fetched; raise pub.blob_budget")
-        if size > (largest := self._shelf.settings.max_blob_bytes):
+        if size > (largest := self._held.max_blob_bytes):
             raise _NotToBeHadError(f"it is larger than {largest} bytes; raise pub.max_blob_bytes")
 
     async def _download(self, digest: bytes) -> bytes:
-        largest = self._shelf.settings.max_blob_bytes
+        largest = self._held.max_blob_bytes
         request = {"key": blobs.blob_id(digest), "max": largest}
         stream, data = self._peer.connection.open(blobs.GET, request, kind="source"), bytearray()
         try:
@@ -217,7 +219,7 @@ class Fetcher:
             if not waiting:
                 self._retrying = None
                 return
-            if self._shelf.shortage(min(waiting.values())) is None:
+            if self._held.shortage(min(waiting.values())) is None:
                 for digest in waiting:
                     self.offer(digest)
 
@@ -233,7 +235,7 @@ class Fetcher:
             log.warning("not fetching the blob %s: %s", name, error)
 
 
-async def ask(peer: Peer, method: str, argument: object) -> object:
+async def ask(peer: SsbPeer, method: str, argument: object) -> object:
     """A call about blobs, which a peer has to answer in time."""
     try:
         async with asyncio.timeout(STALL_SECONDS):

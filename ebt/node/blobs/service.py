@@ -2,16 +2,25 @@
 
 import asyncio
 import contextlib
+from dataclasses import dataclass
+from functools import partial
 
-from ebt_node.errors import NetworkError, NotFoundError, StorageError
-from ebt_node.netproto.ssb.blobs import blob_id
-from ebt_node.node.blobs.blob_store import Shelf
+from ebt_node.errors import InvalidInputError, NetworkError, NotFoundError, StorageError
+from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
 from ebt_node.node.blobs.exchange import Exchange, cut_short
 from ebt_node.node.blobs.fetching import Downloads
+from ebt_node.node.blobs.survey import Surveyor
 from ebt_node.node.blobs.wants import Wants
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.config.pub_settings import PubSettings
+from ebt_node.node.events import Event
+from ebt_node.node.feeds.events import ContactsChanged, Stored
+from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
 from ebt_node.node.waiting import Tasks, log
+from ebt_node.replication.graph import FollowGraph
+from ebt_node.replication.holdings import Holdings
+from ebt_node.storage.blobs.blob_store import BlobStore, digest_of
+from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.store import Store
 
 # Wants are drawn from the store again, and said again to every peer.
 REPEAT_SECONDS = 6 * 3600.0
@@ -21,30 +30,102 @@ GRACE_SECONDS = 2.0
 UPDATE_SECONDS = 0.1
 
 
+@dataclass(frozen=True, slots=True)
+class BlobAdded(Event):
+    """A blob is on disk, by whatever way it came."""
+
+    digest: bytes
+
+
 class Blobs:
-    def __init__(self, ledger: Ledger, shelf: Shelf) -> None:
-        self._ledger = ledger
-        self._shelf = shelf
-        self._wants = Wants(ledger, shelf)
+    """Adds, gets and removes blobs for the owner, and runs an exchange with each peer."""
+
+    def __init__(
+        self,
+        held: BlobStore,
+        settings: PubSettings,
+        store: Store,
+        committer: Committer,
+        holdings: Holdings,
+        graph: FollowGraph,
+    ) -> None:
+        self._held = held
+        self._is_writable = store.writable
+        self._wants = wants = Wants(held, store, holdings, graph, settings.blob_hops, self._tell)
         self._downloads = Downloads()
-        self._exchanges: dict[Peer, Exchange] = {}
+        self._new_exchange = partial(
+            Exchange,
+            held=held,
+            wants=wants,
+            downloads=self._downloads,
+            fetched_feeds=holdings.wanted,
+            new_surveyor=partial(
+                Surveyor, held=held, wants=wants, store=store, committer=committer
+            ),
+            relays_wants=settings.relay_wants,
+        )
+        self._exchanges: dict[SsbPeer, Exchange] = {}
         self._tasks = Tasks()
         self._closed = False
-        self._wants.on_new = self._on_wanted
-        shelf.on_added.append(self._on_added)
 
-    def attach(self, peer: Peer) -> None:
-        exchange = Exchange(peer, self._ledger, self._shelf, self._wants, self._downloads)
-        self._exchanges[peer] = exchange
-        staying = peer.tasks.spawn(asyncio.Event().wait())
-        staying.add_done_callback(lambda _: self._exchanges.pop(peer).leave())
+    async def add(self, data: bytes) -> str:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InvalidInputError(f"a blob is bytes, not {type(data).__name__}")
+        data, largest = bytes(data), self._held.max_blob_bytes
+        if len(data) > largest:
+            raise InvalidInputError(
+                f"the blob is larger than {largest} bytes; make it smaller,"
+                " or raise pub.max_blob_bytes here and at your peers"
+            )
+        digest = await digest_of(data)
+        await self._held.put(digest, data)
+        return blob_id(digest)
+
+    async def get(self, id: str, timeout: float) -> bytes:
+        """With a `timeout` of 0, no peer is asked."""
+        digest = parse_blob_id(id)
+        data = await self._held.read_whole(digest, mend=self._is_writable)
+        if data is None and timeout:
+            await self._fetch(digest, timeout)
+            data = await self._held.read_whole(digest, mend=True)
+        if data is None:
+            raise NotFoundError(
+                f"{blob_id(digest)} is not held; ask again while connected to a peer that has it"
+            )
+        if self._is_writable:
+            await self._held.keep([digest])
+        return data
+
+    async def remove(self, id: str) -> None:
+        digest = parse_blob_id(id)
+        if await self._held.read(digest, 0, 0) is None:
+            raise NotFoundError(f"{blob_id(digest)} is not held, so there is nothing to remove")
+        await self._held.remove(digest, on_request=True)
+
+    def on_connected(self, event: SsbConnected) -> None:
+        exchange = self._exchanges[event.peer] = self._new_exchange(event.peer)
         if not self._tasks:
             self._tasks.spawn(self._keep_wants_current())
             self._tasks.spawn(self._repeat_wants())
         elif self._wants:
             exchange.tell_wants({})
 
-    async def settle(self, peer: Peer) -> None:
+    def on_disconnected(self, event: SsbDisconnected) -> None:
+        self._exchanges.pop(event.peer).leave()
+
+    def on_stored(self, event: Stored) -> None:
+        for run in event.runs:
+            self._wants.on_stored(run)
+
+    def on_contacts_changed(self, _: ContactsChanged) -> None:
+        self._wants.on_follows_changed()
+
+    def on_added(self, event: BlobAdded) -> None:
+        self._wants.on_held(event.digest)
+        for exchange in self._exchanges.values():
+            exchange.tell_held(event.digest)
+
+    async def settle(self, peer: SsbPeer) -> None:
         """Raises if either side lacks a blob that it wants and that the other has offered."""
         try:
             await self._settle(peer)
@@ -55,9 +136,21 @@ class Blobs:
                 raise
             await self.settle(successor)
 
-    async def fetch(self, digest: bytes, timeout: float) -> None:
-        await self._shelf.load()
-        wants, held = self._wants, self._shelf.sizes
+    def warnings(self) -> list[str]:
+        if self._downloads.complaint is None:
+            return []
+        no_room = self._held.shortage(self._held.max_blob_bytes)
+        return [f"not all blobs are fetched: {no_room}"] if no_room else []
+
+    async def close(self) -> None:
+        self._closed = True
+        self._wants.changed.notify()
+        await self._tasks.close()
+        await self._held.close()
+
+    async def _fetch(self, digest: bytes, timeout: float) -> None:
+        await self._held.load()
+        wants, held = self._wants, self._held.sizes
 
         def is_over() -> bool:
             return digest in held or self._closed
@@ -77,25 +170,13 @@ class Blobs:
             cause = wants.failures.get(digest, late)
             raise NotFoundError(f"{blob_id(digest)} was not fetched: {cause}")
 
-    def warnings(self) -> list[str]:
-        if self._downloads.complaint is None:
-            return []
-        no_room = self._shelf.shortage(self._shelf.settings.max_blob_bytes)
-        return [f"not all blobs are fetched: {no_room}"] if no_room else []
-
-    async def close(self) -> None:
-        self._closed = True
-        self._wants.changed.notify()
-        await self._tasks.close()
-        await self._shelf.close()
-
-    async def _settle(self, peer: Peer) -> None:
+    async def _settle(self, peer: SsbPeer) -> None:
         if peer in self._exchanges:
             await self._exchanges[peer].settle()
             return
         await self._wants.update()
-        await self._shelf.load()
-        if self._wants.own() or self._shelf.bytes:
+        await self._held.load()
+        if self._wants.own() or self._held.bytes:
             raise cut_short(peer)
 
     async def _keep_wants_current(self) -> None:
@@ -116,10 +197,6 @@ class Blobs:
             for exchange in self._exchanges.values():
                 exchange.repeat_wants()
 
-    def _on_wanted(self, wants: dict[bytes, int]) -> None:
+    def _tell(self, wants: dict[bytes, int]) -> None:
         for exchange in self._exchanges.values():
             exchange.tell_wants(wants)
-
-    def _on_added(self, digest: bytes) -> None:
-        for exchange in self._exchanges.values():
-            exchange.tell_held(digest)

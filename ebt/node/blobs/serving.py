@@ -7,28 +7,30 @@ from typing import Any
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb import blobs
 from ebt_node.netproto.ssb.stream import BodyKind, Stream
-from ebt_node.node.blobs.blob_store import Shelf
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.storage.blobs.blob_store import BlobStore
 
 PIECE_BYTES = 64 << 10
 
 
 class BlobServer:
-    def __init__(self, peer: Peer, shelf: Shelf) -> None:
+    """Answers one peer's calls for blobs and their sizes."""
+
+    def __init__(self, peer: SsbPeer, held: BlobStore) -> None:
         self._peer = peer
-        self._shelf = shelf
+        self._held = held
         # One piece is read at a time, so memory does not grow with the number of streams.
         self._turn = asyncio.Lock()
 
     async def size(self, arguments: list[Any]) -> int | None:
         digest = blobs.decode_id(arguments[0] if arguments else None)
-        await self._shelf.load()
-        return self._shelf.sizes.get(digest)
+        await self._held.load()
+        return self._held.sizes.get(digest)
 
     async def send(self, stream: Stream, arguments: list[Any]) -> None:
         request = blobs.decode_request(arguments, sliced=stream.name == blobs.GET_SLICE)
-        await self._shelf.load()
-        size = self._shelf.sizes.get(request.digest)
+        await self._held.load()
+        size = self._held.sizes.get(request.digest)
         if size is None:
             raise RemoteError("the blob is not held")
         if request.size not in (None, size) or (request.max is not None and size > request.max):
@@ -40,9 +42,9 @@ class BlobServer:
                 await stream.drain()
                 if stream.ended:
                     return
-                piece = await self._shelf.read(request.digest, at, min(PIECE_BYTES, end - at))
+                piece = await self._held.read(request.digest, at, min(PIECE_BYTES, end - at))
                 if not piece:
-                    await self._shelf.read_whole(request.digest, mend=True)
+                    await self._held.read_whole(request.digest, mend=True)
                     raise RemoteError("the blob is no longer held")
                 stream.send([piece], BodyKind.BINARY)
             at += len(piece)
@@ -50,5 +52,5 @@ class BlobServer:
             self._peer.steps += 1
         if is_whole and sent.digest() != request.digest:
             # Or else it would fail every sync of every peer that wants it.
-            await self._shelf.read_whole(request.digest, mend=True)
+            await self._held.read_whole(request.digest, mend=True)
             raise RemoteError("the blob is damaged here")

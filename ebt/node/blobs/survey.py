@@ -8,13 +8,16 @@ from ebt_node.errors import NetworkError
 from ebt_node.netproto.ssb import blobs
 from ebt_node.node.blobs.fetching import Fetcher, ask
 from ebt_node.node.blobs.wants import Wants
-from ebt_node.node.config.pub_settings import PubSettings
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.storage.blobs.blob_files import last_survey, record_survey
+from ebt_node.storage.blobs.blob_store import BlobStore
+from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.store import Store
 
 
 class Survey(NamedTuple):
+    """How far a peer has answered."""
+
     # The wants that the peer has answered for, and its fingerprint when it was asked.
     answered: set[bytes]
     fingerprint: str | None
@@ -23,22 +26,29 @@ class Survey(NamedTuple):
 
 
 class Surveyor:
-    """An ebt-node is not asked while its blobs and our wants are as they were last time."""
+    """Surveys one peer. An ebt-node is not asked again until its blobs or our wants change."""
 
     def __init__(
-        self, peer: Peer, ledger: Ledger, wants: Wants, fetcher: Fetcher, settings: PubSettings
+        self,
+        peer: SsbPeer,
+        fetcher: Fetcher,
+        held: BlobStore,
+        wants: Wants,
+        store: Store,
+        committer: Committer,
     ) -> None:
         self._peer = peer
-        self._ledger = ledger
+        self._store = store
+        self._committer = committer
         self._wants = wants
         self._fetcher = fetcher
         # What was left for these limits is asked for again once they change.
-        self._limits = settings.max_blob_bytes, settings.blob_budget
+        self._limits = held.max_blob_bytes, held.budget
 
     async def ask(self, fingerprint: str | None, *, barrier: bool = False) -> Survey:
         """With `barrier` we call even with nothing to ask, which JavaScript never answers."""
         wanted, state = self._wants.own(), self._state(fingerprint)
-        if wanted and await self._ledger.store.read(last_survey, self._peer.id) == state:
+        if wanted and await self._store.read(last_survey, self._peer.id) == state:
             wanted = []
         try:
             for at in range(0, max(len(wanted), barrier), blobs.IDS_A_PACKET):
@@ -53,9 +63,7 @@ class Surveyor:
         is_whole = survey.answered and survey.answered >= set(self._wants.own())
         if is_whole and survey.fingerprint is not None and self._fetcher.failure() is None:
             state = self._state(survey.fingerprint)
-            await self._ledger.committer.submit(
-                partial(record_survey, peer=self._peer.id, state=state)
-            )
+            await self._committer.submit(partial(record_survey, peer=self._peer.id, state=state))
 
     async def _ask_about(self, digests: list[bytes]) -> None:
         held = await ask(self._peer, blobs.HAS, list(map(blobs.blob_id, digests)))

@@ -10,10 +10,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from ebt_node.node.blobs.blob_store import Shelf
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.waiting import Signal
+from ebt_node.node.waiting import Signal, count_down
+from ebt_node.replication.graph import FollowGraph
+from ebt_node.replication.holdings import Holdings
+from ebt_node.storage.blobs.blob_store import BlobStore
 from ebt_node.storage.db import mentions
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.db.writing import Appended
 
 # Old feeds name many blobs that nobody has any more. Past the limit, they take turns.
@@ -22,9 +24,24 @@ MAX_RELAYED = 5_000
 
 
 class Wants:
-    def __init__(self, ledger: Ledger, shelf: Shelf) -> None:
-        self._ledger = ledger
-        self._shelf = shelf
+    """Knows which blobs to ask peers for, and calls `on_new` with each that joins them."""
+
+    def __init__(
+        self,
+        held: BlobStore,
+        store: Store,
+        holdings: Holdings,
+        graph: FollowGraph,
+        hops: int,
+        on_new: Callable[[dict[bytes, int]], object],
+    ) -> None:
+        """The blobs that feeds within `hops` name are wanted."""
+        self._held = held
+        self._store = store
+        self._holdings = holdings
+        self._graph = graph
+        self._hops = hops
+        self._on_new = on_new
         # Oldest first.
         self._named: dict[bytes, None] = {}
         self._asked: Counter[bytes] = Counter()
@@ -34,7 +51,6 @@ class Wants:
         # Why the last try at a blob that is being asked for failed.
         self.failures: dict[bytes, str] = {}
         self.changed = Signal()
-        self.on_new: Callable[[dict[bytes, int]], object] = lambda _: None
 
         # Set when `update` may have something to do.
         self.stale = asyncio.Event()
@@ -43,10 +59,6 @@ class Wants:
         self._near: set[str] | None = None
         self._fresh: dict[bytes, None] = {}
         self._graph_changed = True
-        self._own_sequence = 0
-        ledger.on_stored.append(self._on_stored)
-        ledger.reactions.append(self._check_own_feed)
-        shelf.on_added.append(self._on_held)
 
     def __contains__(self, digest: bytes) -> bool:
         return self.is_own(digest) or digest in self.relayed
@@ -66,11 +78,11 @@ class Wants:
     @contextmanager
     def asking(self, digest: bytes) -> Iterator[None]:
         self._asked[digest] += 1
-        self.on_new({digest: -1})
+        self._on_new({digest: -1})
         try:
             yield
         finally:
-            self._asked -= Counter([digest])
+            count_down(self._asked, digest)
             if digest not in self._asked:
                 self.failures.pop(digest, None)
 
@@ -87,7 +99,7 @@ class Wants:
             return False
         else:
             self.relayed[digest], self._relayers[digest] = number, 1
-            self.on_new({digest: number})
+            self._on_new({digest: number})
         return True
 
     def release(self, digests: Iterable[bytes]) -> None:
@@ -109,69 +121,60 @@ class Wants:
                 self._graph_changed = False
                 await self._review_feeds()
             if self._fresh:
-                await self._shelf.load()
+                await self._held.load()
                 fresh, self._fresh = self._fresh, {}
-                await self._shelf.keep(fresh.keys() & self._shelf.carried.keys())
+                await self._held.keep(fresh.keys() & self._held.carried.keys())
                 self._add(fresh)
 
+    def on_stored(self, run: Appended) -> None:
+        if self._near is None or not self._is_near(run.feed):
+            return
+        if run.said.edges:
+            self.on_follows_changed()
+        if run.said.blobs and len(self._fresh) < MAX_NAMED:
+            self._fresh |= dict.fromkeys(run.said.blobs)
+            self.stale.set()
+
+    def on_follows_changed(self) -> None:
+        self._graph_changed = True
+        self.stale.set()
+
+    def on_held(self, digest: bytes) -> None:
+        self._named.pop(digest, None)
+        self.relayed.pop(digest, None)
+        self.changed.notify()
+
     async def _review_feeds(self) -> None:
-        near, before = (
-            set(filter(self._is_near, self._ledger.interests.graph.distances)),
-            self._near,
-        )
+        near, before = set(filter(self._is_near, self._graph.distances)), self._near
         self._near = near
         afresh = before is None or not before <= near
         feeds = near if afresh else near - (before or set())
         if afresh:
             self._fresh = {}  # The store has them too, and their authors may be near no more.
         found: list[bytes] = []
-        names_any = bool(feeds) and await self._ledger.store.read(partial(_names_any, feeds=feeds))
+        names_any = bool(feeds) and await self._store.read(partial(_names_any, feeds=feeds))
         if names_any:
-            await self._shelf.load()
-            found = await self._ledger.store.read(_sample_missing, feeds, self._shelf.sizes)
-            if carried := set(self._shelf.carried):
-                await self._shelf.keep(await self._ledger.store.read(_named_among, feeds, carried))
+            await self._held.load()
+            found = await self._store.read(_sample_missing, feeds, self._held.sizes)
+            if carried := set(self._held.carried):
+                await self._held.keep(await self._store.read(_named_among, feeds, carried))
         if afresh:
             self._named = {digest: None for digest in found if digest in self._named}
         self._add(found)
 
     def _add(self, digests: Iterable[bytes]) -> None:
-        held = self._shelf.sizes
+        held = self._held.sizes
         new = {digest: -1 for digest in digests if digest not in held and digest not in self._named}
         self._named |= dict.fromkeys(new)
         if len(self._named) > MAX_NAMED:
             self._named = dict.fromkeys(list(self._named)[-MAX_NAMED:])
             new = {digest: -1 for digest in new if digest in self._named}
         if new:
-            self.on_new(new)
+            self._on_new(new)
 
     def _is_near(self, feed: str) -> bool:
-        distance = self._ledger.interests.graph.distances.get(feed, -1)
-        is_blocked = self._ledger.ebt.holdings.blocks(self._ledger.own_id, feed)
-        return 0 <= distance <= self._shelf.settings.blob_hops and not is_blocked
-
-    def _on_stored(self, appended: Appended) -> None:
-        if self._near is None or not self._is_near(appended.feed):
-            return
-        if appended.said.edges:
-            self._graph_changed = True
-            self.stale.set()
-        if appended.said.blobs and len(self._fresh) < MAX_NAMED:
-            self._fresh |= dict.fromkeys(appended.said.blobs)
-            self.stale.set()
-
-    def _check_own_feed(self) -> None:
-        edges = self._ledger.interests.graph.edges.get(self._ledger.own_id)
-        sequence = self._ledger.ebt.holdings.head(self._ledger.own_id).sequence
-        if sequence != self._own_sequence and edges:
-            self._own_sequence = sequence
-            self._graph_changed = True
-            self.stale.set()
-
-    def _on_held(self, digest: bytes) -> None:
-        self._named.pop(digest, None)
-        self.relayed.pop(digest, None)
-        self.changed.notify()
+        is_blocked = self._holdings.blocks(self._holdings.own_id, feed)
+        return 0 <= self._graph.distances.get(feed, -1) <= self._hops and not is_blocked
 
 
 def _names_any(db: sqlite3.Connection, feeds: Collection[str]) -> bool:

@@ -10,12 +10,11 @@ from ebt_node.broadcast.router import check_topic
 from ebt_node.checks import check_choice, check_range
 from ebt_node.errors import InvalidInputError
 from ebt_node.membership.settings import MembershipSettings
+from ebt_node.netproto.addresses import Addresses, parse_addresses, parse_ssb_addresses
 from ebt_node.netproto.libp2p.limits import TransportLimits
-from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.signing import MESSAGE_ID_NAMES, Policy, message_id_function
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
-from ebt_node.netproto.ssb.address import Address
-from ebt_node.node.config.settings import Config, any_address, plain_address, section
+from ebt_node.node.config.settings import Config, section
 
 ROUTERS = ("gossipsub", "episub", "floodsub", "meshsub", "randomsub")
 
@@ -67,8 +66,8 @@ class TopicSettings:
     table: TopicsTable
     gossipsub: GossipSettings
     episub: EpisubSettings
-    direct: tuple[Address | Multiaddr, ...]
-    seeds: tuple[Address, ...]
+    direct: tuple[Addresses, ...]
+    seeds: tuple[Addresses, ...]
 
 
 def topic_settings(config: Config) -> TopicSettings:
@@ -93,8 +92,8 @@ def topic_settings(config: Config) -> TopicSettings:
         episub=replace(
             section(EpisubSettings, episub, "topics.episub."), membership=table.membership, **shared
         ),
-        direct=tuple(map(any_address, table.direct)),
-        seeds=tuple(map(plain_address, config.join)),
+        direct=tuple(map(parse_addresses, table.direct)),
+        seeds=tuple(map(parse_ssb_addresses, config.join)),
     )
 
 

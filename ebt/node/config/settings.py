@@ -8,12 +8,10 @@ from types import UnionType
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.addresses import parse_addresses, parse_ssb_addresses
 from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, resembles_peer_id
-from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.ssb.address import (
     MAIN_NETWORK,
-    Address,
-    parse_address,
     parse_caps,
     parse_host_port,
 )
@@ -90,9 +88,9 @@ class Config:
         if self.allow is not None:
             object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))
         for address in self.connect:
-            any_address(address)
+            parse_addresses(address)
         for address in self.join:
-            plain_address(address)
+            parse_ssb_addresses(address)
         if self.hops > MAX_HOPS:
             raise InvalidInputError(f"hops is {self.hops}, over the limit of {MAX_HOPS}")
 
@@ -104,28 +102,6 @@ class Config:
 def parse_key_name(text: str) -> str:
     """Read a feed id or a libp2p peer id. An ed25519 key comes back as its feed id either way."""
     return key_name(parse_peer_id(text)) if resembles_peer_id(text) else ids.parse_feed_id(text)
-
-
-def plain_address(text: str) -> Address:
-    """Read the address of an SSB peer."""
-    if is_multiaddr(text):
-        raise InvalidInputError("libp2p carries only topics; give the peer's net: address")
-    address = parse_address(text)
-    if address.seed is not None:
-        raise InvalidInputError("that is an invite, not an address; redeem it with `invite use`")
-    return address
-
-
-def parse_multiaddr(text: str) -> Multiaddr:
-    """Read the address of a libp2p peer."""
-    address = Multiaddr.parse(text)
-    if address.peer_id is None:
-        raise InvalidInputError(f"{address} does not say which peer to expect; add /p2p/ID")
-    return address
-
-
-def any_address(text: str) -> Address | Multiaddr:
-    return parse_multiaddr(text) if is_multiaddr(text) else plain_address(text)
 
 
 def split_list(*texts: str) -> tuple[str, ...]:

@@ -9,47 +9,49 @@ from ipaddress import IPv4Address, IPv4Interface
 
 import ifaddr
 
-from ebt_node.errors import EbtError, NetworkError
+from ebt_node.errors import NetworkError
 from ebt_node.netproto.interfaces import is_every_interface
 from ebt_node.netproto.ssb import lan
 from ebt_node.netproto.ssb.address import EVERY_INTERFACE, Address
-from ebt_node.node.parts import Parts
+from ebt_node.node.peers.dial_scheduler import DialScheduler, Source
 from ebt_node.node.waiting import Tasks, log
+from ebt_node.storage.keys.identity import Identity
 
 ANNOUNCE_SECONDS = 2.0
-# Being dialled or connected at once.
-MAX_NEIGHBOURS = 32
-# After a dial fails or its connection ends.
-REST_SECONDS = 10.0
-MAX_RESTING = 1024
+_NEIGHBOURS = Source("the local network", max_peers=32, first_delay=10.0, max_delay=60.0)
 
 
-@contextlib.asynccontextmanager
-async def discovering(parts: Parts) -> AsyncIterator[None]:
-    loop, tasks = asyncio.get_running_loop(), Tasks()
-    discovery = _Discovery(parts, tasks)
-    async with contextlib.AsyncExitStack() as stack:
-        ports = lan.ports(parts.connections.caps)
-        sockets = {port: stack.enter_context(_bound(port)) for port in ports}
-        stack.push_async_callback(tasks.close)
-        for port, sock in sockets.items():
-            loop.add_reader(sock, discovery.hear, port, sock)
-            stack.callback(loop.remove_reader, sock)
-        tasks.spawn(discovery.announce(sockets))
-        yield
+class LanDiscovery:
+    """Broadcasts our address, and suggests the peers that broadcast theirs."""
 
-
-class _Discovery:
-    def __init__(self, parts: Parts, tasks: Tasks) -> None:
-        self._parts = parts
-        self._tasks = tasks
+    def __init__(
+        self,
+        identity: Identity,
+        caps: bytes,
+        bound: tuple[str, int] | None,
+        scheduler: DialScheduler,
+    ) -> None:
+        """`bound` is the host and port that we listen on."""
+        self._identity = identity
+        self._caps = caps
+        self._bound = bound
+        self._scheduler = scheduler
         self._interfaces: list[IPv4Interface] = []
-        self._neighbours: set[Address] = set()
-        # When each may be dialled again, soonest first.
-        self._resting: dict[Address, float] = {}
 
-    async def announce(self, sockets: dict[int, socket.socket]) -> None:
-        identity, caps = self._parts.identity, self._parts.connections.caps
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        loop, tasks = asyncio.get_running_loop(), Tasks()
+        async with contextlib.AsyncExitStack() as stack:
+            sockets = {port: stack.enter_context(_bound(port)) for port in lan.ports(self._caps)}
+            stack.push_async_callback(tasks.close)
+            for port, sock in sockets.items():
+                loop.add_reader(sock, self._hear, port, sock)
+                stack.callback(loop.remove_reader, sock)
+            tasks.spawn(self._announce(sockets))
+            yield
+
+    async def _announce(self, sockets: dict[int, socket.socket]) -> None:
+        identity, caps = self._identity, self._caps
         announced = None
         while True:
             self._interfaces = _private_interfaces()  # A laptop's networks come and go.
@@ -65,47 +67,22 @@ class _Discovery:
                         sockets[port].sendto(datagram, (everyone, port))
             await asyncio.sleep(ANNOUNCE_SECONDS)
 
-    def hear(self, port: int, sock: socket.socket) -> None:
+    def _hear(self, port: int, sock: socket.socket) -> None:
         try:
             datagram, (host, _) = sock.recvfrom(lan.MAX_DATAGRAM_BYTES + 1)
         except OSError:
             return
         is_near = any(IPv4Address(host) in interface.network for interface in self._interfaces)
-        if not is_near or len(self._neighbours) >= MAX_NEIGHBOURS:
-            return
-        if (address := lan.decode(port, datagram, self._parts.connections.caps)) is not None:
+        if is_near and (address := lan.decode(port, datagram, self._caps)) is not None:
             # We dial the sender, whatever host it names, so nobody can point us at a third one.
-            self._consider(replace(address, host=host))
+            self._scheduler.suggest((replace(address, host=host),), _NEIGHBOURS)
 
     def _places(self) -> list[tuple[IPv4Interface, int]]:
-        if self._parts.connections.bound is None:
+        if self._bound is None:
             return []
-        host, port = self._parts.connections.bound
+        host, port = self._bound
         everywhere = is_every_interface(host)
         return [(one, port) for one in self._interfaces if everywhere or host == str(one.ip)]
-
-    def _consider(self, address: Address) -> None:
-        parts = self._parts
-        if (
-            address.id != parts.identity.id
-            and parts.redialler.may_seek(address.id)
-            and address not in self._neighbours
-            and self._resting.get(address, 0) <= parts.ledger.now()
-        ):
-            self._neighbours.add(address)
-            self._tasks.spawn(self._visit(address))
-
-    async def _visit(self, address: Address) -> None:
-        try:
-            peer = await self._parts.connections.dial(address)
-            await peer.connection.wait_closed()
-        except EbtError as error:
-            log.debug("%s is on the local network, and is not reached: %s", address.id, error)
-        self._neighbours.discard(address)
-        self._resting.pop(address, None)
-        self._resting[address] = self._parts.ledger.now() + REST_SECONDS
-        if len(self._resting) > MAX_RESTING:
-            del self._resting[next(iter(self._resting))]
 
 
 def _private_interfaces() -> list[IPv4Interface]:

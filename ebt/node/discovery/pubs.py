@@ -1,27 +1,29 @@
 """The pubs that `pub` messages name, and the dialling of them if the operator asks for that."""
 
 import asyncio
-import ipaddress
-import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from ebt_node.errors import EbtError, InvalidInputError, NetworkError
+from ebt_node.errors import InvalidInputError
 from ebt_node.netproto import sockets
 from ebt_node.netproto.ssb.address import Address, parse_address
 from ebt_node.node.config.pub_settings import PubSettings
-from ebt_node.node.parts import Parts
-from ebt_node.node.waiting import log
+from ebt_node.node.peers.address_filter import Reach
+from ebt_node.node.peers.dial_scheduler import DialScheduler, Source
+from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.db import mentions
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.keys import ids
 
 LOOK_SECONDS = 10.0
-# Most pubs that old feeds name are gone, so each failure doubles the rest that an address gets.
-FIRST_REST_SECONDS = 30.0
-MAX_REST_SECONDS = 6 * 3600.0
+# Most pubs that old feeds name are gone, so an address that fails is left alone for long.
+FIRST_DELAY_SECONDS = 30.0
+MAX_DELAY_SECONDS = 6 * 3600.0
 
 
 @dataclass(frozen=True, slots=True)
 class KnownPub:
+    """An address that a `pub` message gives."""
+
     id: str
     address: str
     # How many of the feeds that we fetch give this address, and the hops to the nearest of them.
@@ -29,81 +31,36 @@ class KnownPub:
     hops: int
 
 
-async def known_pubs(parts: Parts) -> list[KnownPub]:
-    """Those named nearest come first, and then those named most."""
-    named = await parts.store.read(mentions.pubs)
-    holdings, own_id = parts.ledger.ebt.holdings, parts.identity.id
-    hops: dict[Address, list[int]] = {}
-    for pub in named:
-        if (
-            pub.author in holdings.wanted
-            and pub.id != own_id
-            and not holdings.blocks(own_id, pub.id)
-        ):
-            address = Address(pub.host, pub.port, ids.public_key(pub.id))
-            hops.setdefault(address, []).append(holdings.wanted[pub.author])
-    pubs = [
-        KnownPub(at.id, str(at), len(all_), min(all_)) for at, all_ in hops.items() if _is_sound(at)
-    ]
-    return sorted(pubs, key=lambda pub: (pub.hops, -pub.named_by, pub.address))
+@dataclass(frozen=True, slots=True)
+class PubDirectory:
+    """Lists the pubs that fetched feeds name, and suggests them to the dial scheduler."""
 
+    store: Store
+    holdings: Holdings
 
-class PubDialler:
-    def __init__(self, parts: Parts, settings: PubSettings) -> None:
-        self._parts = parts
-        self._settings = settings
-        self._in_use: set[str] = set()
-        # For each address that has been tried: when it may be again, and the rest after that.
-        self._rests: dict[str, tuple[float, float]] = {}
-        self._choosing = asyncio.Lock()
+    async def known(self) -> list[KnownPub]:
+        """Those named nearest come first, and then those named most."""
+        holdings, hops = self.holdings, dict[Address, list[int]]()
+        for pub in await self.store.read(mentions.pubs):
+            is_ruled_out = pub.id == holdings.own_id or holdings.blocks(holdings.own_id, pub.id)
+            if pub.author in holdings.wanted and not is_ruled_out:
+                address = Address(pub.host, pub.port, ids.public_key(pub.id))
+                hops.setdefault(address, []).append(holdings.wanted[pub.author])
+        sound = filter(_is_sound, hops)
+        pubs = [KnownPub(at.id, str(at), len(hops[at]), min(hops[at])) for at in sound]
+        return sorted(pubs, key=lambda pub: (pub.hops, -pub.named_by, pub.address))
 
-    async def keep_one_connected(self) -> None:
-        ledger = self._parts.ledger
+    async def keep_connected(self, scheduler: DialScheduler, settings: PubSettings) -> None:
+        """Runs for ever. By default, a feed cannot steer us into the operator's own network."""
+        nearest = Reach.MACHINE if settings.private_pubs else Reach.PUBLIC
+        source = Source(
+            "a feed", settings.dial_pubs, FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS, nearest
+        )
         while True:
-            pub = await self._choose()
-            started = ledger.now()
-            try:
-                peer = await self._parts.connections.dial(await self._vetted(pub.address))
-                await peer.connection.wait_closed()
-            except EbtError as error:
-                log.debug("the pub %s is not reached: %s", pub.id, error)
-            finally:
-                self._in_use.discard(pub.id)
-            _, rest = self._rests.get(pub.address, (0, FIRST_REST_SECONDS))
-            if ledger.now() - started > 2 * FIRST_REST_SECONDS:
-                rest = FIRST_REST_SECONDS
-            again = ledger.now() + rest * random.uniform(0.75, 1.25)
-            self._rests[pub.address] = again, min(2 * rest, MAX_REST_SECONDS)
-
-    async def _choose(self) -> KnownPub:
-        parts = self._parts
-        async with self._choosing:
-            while True:
-                for pub in await known_pubs(parts):
-                    rested = self._rests.get(pub.address, (0, 0))[0] <= parts.ledger.now()
-                    if rested and pub.id not in self._in_use and parts.redialler.may_seek(pub.id):
-                        self._in_use.add(pub.id)
-                        return pub
+            await scheduler.room_for(source)
+            addresses = (parse_address(pub.address) for pub in await self.known())
+            if not any(scheduler.suggest((address,), source) for address in addresses):
                 await asyncio.sleep(LOOK_SECONDS)
-
-    async def _vetted(self, text: str) -> Address:
-        """A feed must not steer us into the operator's own network. What is checked is dialled."""
-        address = parse_address(text)
-        if self._settings.private_pubs:
-            return address
-        try:
-            found = await sockets.look_up(address.host, address.port)
-        except (OSError, UnicodeError):
-            raise NetworkError("its host is unknown") from None
-        for host in filter(is_public, (place[0] for _, place in found)):
-            return replace(address, host=host)
-        raise NetworkError("its address is not a public one; set pub.private_pubs to allow that")
-
-
-def is_public(host: str) -> bool:
-    address = ipaddress.ip_address(host)
-    address = getattr(address, "ipv4_mapped", None) or address
-    return address.is_global and not address.is_multicast
 
 
 def _is_sound(address: Address) -> bool:

@@ -51,6 +51,10 @@ def unblock(db: sqlite3.Connection, me: Identity, contact: str) -> list[Content]
     ]
 
 
+def is_blocked(db: sqlite3.Connection, me: Identity, contact: str) -> bool:
+    return any(_edge(db, me, contact, private) == BLOCK for private in (False, True))
+
+
 def _content(me: Identity, contact: str, private: bool, **relations: bool) -> Content:
     content = {"type": "contact", "contact": contact, **relations}
     return content | {"recps": [me.id]} if private else content

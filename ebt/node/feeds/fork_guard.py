@@ -1,16 +1,18 @@
-"""Refuses to sign while our own feed may be longer elsewhere, since that would fork it."""
+"""Holds publishing while our own feed may be longer elsewhere, since signing would fork it."""
 
 import asyncio
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from ebt_node.errors import PublishRefusedError
-from ebt_node.node.feeds.ledger import Ledger
+from ebt_node.node.feeds.events import Forked, Stored
 from ebt_node.node.feeds.witnesses import Witnesses
-from ebt_node.node.waiting import log
+from ebt_node.node.waiting import Signal, log
+from ebt_node.replication.state import EbtState
 from ebt_node.storage.db import publish_locks, watermark
+from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.publish_locks import Held, Hold
 from ebt_node.storage.db.writing import Appended
 from ebt_node.storage.keys import ids
@@ -44,35 +46,53 @@ _UNHEARD = (
 )
 
 
-class Safeguard:
+class ForkGuard:
+    """Places a hold on each own feed that must not be signed, and lifts it once peers confirm it.
+
+    Whoever signs calls `clear` first. docs/safety.md gives the rules.
+    """
+
     def __init__(
-        self, ledger: Ledger, held: dict[str, Held], witnesses: Witnesses, mark: Path | None
+        self,
+        ebt: EbtState,
+        ask_again: Callable[[str], set[str]],
+        committer: Committer,
+        witnesses: Witnesses,
+        forks: Mapping[str, int],
+        held: dict[str, Held],
+        mark: Path | None,
     ) -> None:
-        """`mark` is the watermark's file, if this node writes one."""
-        self._ledger = ledger
-        self._own_id = ledger.own_id
+        """`ask_again` has peers restate what they hold of a feed, and returns those yet to do so.
+
+        `mark` is the watermark's file, if this node writes one.
+        """
+        self._ebt = ebt
+        self._ask_again = ask_again
+        self._committer = committer
+        self._forks = forks
+        self._own_id = ebt.holdings.own_id
         self._mark = mark
-        self._witnesses = witnesses
+        self._changed = Signal()
         # The own feeds that have been signed here since the node started.
         self._signed: set[str] = set()
         self._repairs = 0
+        self.witnesses = witnesses
         self.held = held
         # How long each own feed has been at most, while this node has run.
-        self._reached = {
-            feed: head.sequence
-            for feed, head in ledger.ebt.holdings.heads.items()
-            if ids.author_of(feed) == self._own_id
-        }
+        heads, own_feeds = ebt.holdings.heads, ebt.holdings.feeds_of(self._own_id)
+        self._reached = {feed: heads[feed].sequence for feed in own_feeds if feed in heads}
         # What the watermark says: the sum of the own heads, kept up one feed at a time.
         self._marked: dict[str, int] = {}
         self._marked_in_all = 0
         self._save_queued = self._save_failed = False
         self.write_mark(self._reached)
-        ledger.on_received.append(self._on_received)
-        ledger.on_stored.append(self._on_stored)
-        ledger.reactions += [self._hold_for_claims_out_of_reach, self._release_confirmed]
+
+    def warnings(self) -> list[str]:
+        refusals = dict.fromkeys(map(self.refusal, self.held))
+        return [f"publishing is held: {refusal}" for refusal in refusals]
 
     def refusal(self, feed: str) -> str | None:
+        """Why a feed must not be signed now, in words for the owner."""
         for key in self._guards_of(feed):
             if (held := self.held.get(key)) is not None:
                 name, head = ids.split_key(key)[1], self._head(key)
@@ -89,15 +109,15 @@ class Safeguard:
 
         Returns the holds that `force` overrides, to pass to `signed` if that succeeds.
         """
-        changed = self._ledger.changed
         if not force:
-            await changed.within(CLAIM_SECONDS, lambda: not self._is_claimed(feed))
-        await changed.until(lambda: not self._repairs)
+            await self._changed.within(CLAIM_SECONDS, lambda: not self._is_claimed(feed))
+        await self._changed.until(lambda: not self._repairs)
         if not force and (refusal := self.refusal(feed)) is not None:
             raise PublishRefusedError(refusal)
         return {key: self.held[key].kind for key in self._guards_of(feed) if key in self.held}
 
     def signed(self, feed: str, overridden: dict[str, Hold]) -> None:
+        """The feed has been signed, which ends the holds that the owner overrode."""
         self._signed.add(feed)
         for key, kind in overridden.items():
             if key in self.held and self.held[key].kind is kind:
@@ -111,6 +131,7 @@ class Safeguard:
         self._release_confirmed()
 
     def place(self, feed: str, kind: Hold, floor: int = 0) -> None:
+        """Hold a feed. `floor` is a sequence that it is known to have reached."""
         before = self.held.get(feed)
         held = before or Held(kind)
         if held.kind is Hold.BEHIND or kind is Hold.FORKED:
@@ -118,6 +139,8 @@ class Safeguard:
         if floor > held.floor:  # Whoever confirmed it has been proved wrong.
             held = held._replace(floor=floor, confirmed=False)
         self._set(feed, held)
+        if held.kind is Hold.BEHIND:
+            self._ask_again(feed)
         if before is None or before.kind is not held.kind:
             log.warning("publishing is held: %s", self.refusal(feed))
 
@@ -125,7 +148,7 @@ class Safeguard:
         """The key has signed more than we had. If that is so of the main feed, it may be of all."""
         all_behind = feed == self._own_id and feed not in self.held
         self.place(feed, kind, floor)
-        for own_log in self._ledger.interests.logs.get(feed, ()) if all_behind else ():
+        for own_log in self._ebt.holdings.feeds_of(feed)[1:] if all_behind else ():
             if self._head(own_log):
                 self.place(own_log, Hold.BEHIND)
 
@@ -137,14 +160,49 @@ class Safeguard:
             yield
         finally:
             self._repairs -= 1
-            self._ledger.changed.notify()
+            self._changed.notify()
 
     def write_mark(self, changed: Iterable[str]) -> None:
+        """Bring the watermark up to date with these own feeds."""
         for feed in changed:
             self._marked_in_all += self._head(feed) - self._marked.get(feed, 0)
             self._marked[feed] = self._head(feed)
         if self._mark is not None:
             watermark.write(self._mark, self._own_id, self._head(self._own_id), self._marked_in_all)
+
+    def on_stored(self, event: Stored) -> None:
+        if self._save_failed:
+            self._queue_save()
+        for run in event.runs:
+            if not (run.added and run.feed.startswith(self._own_id)):
+                continue
+            if not event.signed_here:
+                self._on_received(run)
+            self._reached[run.feed] = max(run.head.sequence, self._reached.get(run.feed, 0))
+            self.write_mark([run.feed])
+            if run.feed == self._own_id:
+                self.witnesses.add_pubs(run.added)
+
+    def on_forked(self, event: Forked) -> None:
+        if event.feed.startswith(self._own_id):
+            self.place(event.feed, Hold.FORKED)
+
+    def set_dialled(self, peer: str, dialled: bool) -> None:
+        """The owner has added a peer to those that are dialled, or taken one away."""
+        self.witnesses.set_dialled(peer, dialled)
+        self._release_confirmed()
+
+    def review_claims(self, out_of_reach: Mapping[tuple[str, str], int]) -> None:
+        """What peers say that they hold may have changed.
+
+        No delivery will prove a claim that is out of reach, so it counts if its peer is trusted.
+        """
+        for (peer, feed), claim in out_of_reach.items():
+            if self.witnesses.is_trusted(peer) and feed not in self._forks:
+                self.found_behind(feed, Hold.BEHIND, claim)
+        if self.held:
+            self._release_confirmed()
+        self._changed.notify()
 
     def _guards_of(self, feed: str) -> list[str]:
         """The feeds whose holds stop `feed`. A log's first block signs the main feed too."""
@@ -154,39 +212,22 @@ class Safeguard:
         return [self._own_id, feed]
 
     def _head(self, feed: str) -> int:
-        return self._ledger.ebt.holdings.head(feed).sequence
+        return self._ebt.holdings.head(feed).sequence
 
     def _claims(self, feed: str) -> dict[str, int]:
-        links = self._ledger.ebt.links.items()
+        links = self._ebt.links.items()
         return {peer: link.clock[feed] for peer, link in links if link.heard and feed in link.clock}
 
     def _is_claimed(self, feed: str) -> bool:
-        sources = self._ledger.ebt.fetching.sources
+        sources = self._ebt.fetching.sources
         offers = (peer for key in (self._own_id, feed) for peer in sources.offers(key))
         return any(peer not in sources.suspects for peer in offers)
-
-    def _on_stored(self, appended: Appended) -> None:
-        if self._save_failed:
-            self._queue_save()
-        if appended.feed.startswith(self._own_id):
-            feed = appended.feed
-            self._reached[feed] = max(appended.head.sequence, self._reached.get(feed, 0))
-            self.write_mark([feed])
-            if feed == self._own_id:
-                self._witnesses.add_pubs(appended.added)
 
     def _on_received(self, appended: Appended) -> None:
         """Our own key signed this, and not here."""
         feed = appended.feed
-        if not feed.startswith(self._own_id):
-            return
-        # Anyone can replay a fork that the owner has already been told of.
-        if appended.fork is not None and feed not in self._ledger.splits:
-            self.place(feed, Hold.FORKED)
-        if not appended.added:
-            return
         # A peer that has begun to deliver is believed about the rest, even if it then leaves.
-        source = self._ledger.ebt.fetching.sources.of(feed)
+        source = self._ebt.fetching.sources.of(feed)
         floor = self._claims(feed).get(source or "", 0)
         self.found_behind(
             feed, Hold.ELSEWHERE if self._is_new(appended, source) else Hold.BEHIND, floor
@@ -204,29 +245,20 @@ class Safeguard:
         feed, last = appended.feed, appended.head.sequence
         if feed in self.held or last <= self._reached.get(feed, 0):
             return False
-        link = self._ledger.ebt.links.get(source or "")
+        link = self._ebt.links.get(source or "")
         return feed in self._signed or (
             link is not None and link.first_claims.get(feed, last) < last
         )
 
     def _unheard(self, held: Held) -> list[str]:
-        blocks = self._ledger.ebt.holdings.blocks
-        awaited = (peer for peer in self._witnesses.everyone if peer not in held.heard)
+        blocks = self._ebt.holdings.blocks
+        awaited = (peer for peer in self.witnesses.everyone if peer not in held.heard)
         return [peer for peer in awaited if not blocks(self._own_id, peer)]
-
-    def _hold_for_claims_out_of_reach(self) -> None:
-        """No delivery will prove such a claim, so it counts if the owner chose that peer."""
-        claims, witnesses = self._ledger.ebt.out_of_reach, self._witnesses
-        while claims:
-            (peer, feed), claim = claims.popitem()
-            is_chosen = peer in witnesses.visited or peer in witnesses.everyone
-            if is_chosen and feed not in self._ledger.splits:  # A fork has a hold of its own.
-                self.found_behind(feed, Hold.BEHIND, claim)
 
     def _release_confirmed(self) -> None:
         for feed, held in list(self.held.items()):
             # With no peer there is no news, and only the loss of a witness can end a hold.
-            if held.kind is not Hold.BEHIND or not (held.confirmed or self._ledger.ebt.links):
+            if held.kind is not Hold.BEHIND or not (held.confirmed or self._ebt.links):
                 continue
             held = self._with_news(feed, held)
             longest = max([held.floor, *self._claims(feed).values()])
@@ -238,10 +270,11 @@ class Safeguard:
 
     def _with_news(self, feed: str, held: Held) -> Held:
         """The hold, with what the connected peers say of the feed."""
-        ebt, head, claims = self._ledger.ebt, self._head(feed), self._claims(feed)
+        ebt, head, claims = self._ebt, self._head(feed), self._claims(feed)
+        # A peer that had none of the feed has only what we sent it, and so confirms nothing.
         empty = [peer for peer, claim in claims.items() if claim == 0]
         echoes = {peer: None for peer in (*held.echoes, *empty) if claims.get(peer, 0) <= head}
-        unsure = ebt.ask_again(feed)
+        unsure = self._ask_again(feed)
         level = {peer for peer, claim in claims.items() if claim <= head} - unsure
         confirms = head >= held.floor and any(claims[peer] > 0 for peer in level - echoes.keys())
         if ids.is_log(feed):  # A classic peer carries none.
@@ -250,7 +283,7 @@ class Safeguard:
         return held._replace(
             echoes=tuple(echoes)[:MAX_ECHOES],
             confirmed=held.confirmed or confirms,
-            heard=(*held.heard, *(peer for peer in self._witnesses.everyone if peer in level)),
+            heard=(*held.heard, *(peer for peer in self.witnesses.everyone if peer in level)),
         )
 
     def _set(self, feed: str, held: Held | None) -> None:
@@ -266,7 +299,7 @@ class Safeguard:
         """One save does for all the changes made before it runs."""
         if not self._save_queued:
             self._save_queued, self._save_failed = True, False
-            self._ledger.committer.submit(self._save).add_done_callback(self._note_failure)
+            self._committer.submit(self._save).add_done_callback(self._note_failure)
 
     def _save(self, db: sqlite3.Connection) -> None:
         self._save_queued = False  # On SQLite's thread, so this must come before the copy.

@@ -1,10 +1,10 @@
 """The node's own follows and blocks, which it makes both in public and in private."""
 
-import asyncio
+import sqlite3
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from ebt_node.storage.db import private_contacts
+from ebt_node.storage.db import private_contacts, reading
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.indexes import BLOCK, FOLLOW, UNFOLLOW
 from ebt_node.storage.db.writing import Appended
@@ -19,15 +19,17 @@ class OwnContacts:
 
     def __init__(
         self,
+        db: sqlite3.Connection,
         identity: Identity,
-        public: Mapping[str, int],
-        private: dict[str, int],
         committer: Committer,
+        public: Mapping[str, int],
     ) -> None:
         self._identity = identity
-        self._public = dict(public)
-        self._private = private
         self._committer = committer
+        self._public = dict(public)
+        self._private = private_contacts.edges(db, identity)
+        unindexed = reading.head(db, identity.id).sequence - private_contacts.indexed_to(db)
+        self.is_index_behind = unindexed > (0 if self._private else MAX_UNINDEXED)
 
     def edges(self) -> dict[str, int]:
         return self._merged([*self._public, *self._private])
@@ -43,13 +45,14 @@ class OwnContacts:
         self._private |= private
         return self._merged([*appended.said.edges, *private])
 
-    def replace_public(self, edges: Mapping[str, int]) -> None:
+    def replace_public(self, edges: Mapping[str, int]) -> dict[str, int]:
+        """The own feed was cut short, and says only this in public. Returns all edges."""
         self._public = dict(edges)
+        return self.edges()
 
     def update_index(self) -> None:
         """If this fails, the next start only has more to look through."""
-        catch_up = partial(private_contacts.catch_up, identity=self._identity)
-        self._committer.submit(catch_up).add_done_callback(asyncio.Future.exception)
+        self._committer.submit_quietly(partial(private_contacts.catch_up, identity=self._identity))
 
     def _merged(self, contacts: Iterable[str]) -> dict[str, int]:
         merged = {}

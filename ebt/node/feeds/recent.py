@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from typing import NamedTuple
 
+from ebt_node.node.feeds.events import Dropped, Stored
 from ebt_node.replication.outbox import Read
 from ebt_node.storage.db.reading import Span
 from ebt_node.storage.db.writing import Appended
@@ -17,21 +18,20 @@ class RecentRun(NamedTuple):
     received: int
 
 
-class Recent:
+class RecentRuns:
+    """A cache of the last run that was stored of each feed."""
+
     def __init__(self) -> None:
         self._runs: OrderedDict[str, RecentRun] = OrderedDict()
 
-    def remember(self, appended: Appended) -> None:
-        self.drop(appended.feed)
-        bodies = [record.body for record in appended.added]
-        if sum(map(len, bodies)) <= MAX_RUN_BYTES:
-            span = Span(appended.added[0].first, appended.added[-1].last, bodies)
-            self._runs[appended.feed] = RecentRun(span, appended.received)
-            if len(self._runs) > MAX_FEEDS:
-                self._runs.popitem(last=False)
+    def on_stored(self, event: Stored) -> None:
+        for run in event.runs:
+            if run.added:
+                self._remember(run)
 
-    def drop(self, feed: str) -> None:
-        self._runs.pop(feed, None)
+    def on_dropped(self, event: Dropped) -> None:
+        for cut in event.cuts:
+            self._runs.pop(cut.feed, None)
 
     def starting_at(self, feed: str, start: int) -> RecentRun | None:
         run = self._runs.get(feed)
@@ -40,3 +40,12 @@ class Recent:
     def span_for(self, read: Read) -> Span | None:
         run = self.starting_at(read.feed, read.start)
         return run.span if run and run.span.last <= read.end else None
+
+    def _remember(self, appended: Appended) -> None:
+        self._runs.pop(appended.feed, None)
+        bodies = [record.body for record in appended.added]
+        if sum(map(len, bodies)) <= MAX_RUN_BYTES:
+            span = Span(appended.added[0].first, appended.added[-1].last, bodies)
+            self._runs[appended.feed] = RecentRun(span, appended.received)
+            if len(self._runs) > MAX_FEEDS:
+                self._runs.popitem(last=False)

@@ -1,12 +1,11 @@
 """The peers that a restored node must hear from before it signs."""
 
-import sqlite3
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
-from ebt_node.node.config.settings import Config, plain_address
-from ebt_node.storage.db import mentions, peers
+from ebt_node.node.waiting import count_down
+from ebt_node.storage.db import mentions
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys import ids
 
@@ -17,15 +16,25 @@ class Witnesses:
     Each of them may have been the only one to get the last message that was signed.
     """
 
-    def __init__(self, db: sqlite3.Connection, own_id: str, config: Config) -> None:
-        given = (text for text in (*config.connect, *config.join) if not is_multiaddr(text))
-        known = (peer.id for peer in peers.known(db) if peer.address is not None)
+    def __init__(self, own_id: str, dialled: Iterable[str], pubs: Iterable[str]) -> None:
         self._own_id = own_id
-        self._dialled = dict.fromkeys([*(plain_address(text).id for text in given), *known])
-        self._pubs = dict.fromkeys(mentions.stored_pubs(db, own_id))
-        # Those that the owner is syncing with just now. Their word counts, and none is waited for.
-        self.visited: Counter[str] = Counter()
+        self._dialled = dict.fromkeys(dialled)
+        self._pubs = dict.fromkeys(pubs)
+        self._visited: Counter[str] = Counter()
         self._list()
+
+    def is_trusted(self, peer: str) -> bool:
+        """Whether the owner chose this peer, so that its word about our feeds counts unproved."""
+        return peer in self._visited or peer in self.everyone
+
+    @contextmanager
+    def visiting(self, peer: str) -> Iterator[None]:
+        """The owner is syncing with this peer. It is trusted meanwhile, and never waited for."""
+        self._visited[peer] += 1
+        try:
+            yield
+        finally:
+            count_down(self._visited, peer)
 
     def set_dialled(self, peer: str, dialled: bool) -> None:
         self._dialled.pop(peer, None)

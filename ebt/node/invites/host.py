@@ -7,161 +7,194 @@ import itertools
 import os
 import sqlite3
 import time
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
-from ebt_node.errors import EbtError, NotFoundError, RemoteError, StorageError
+from ebt_node.errors import (
+    EbtError,
+    InvalidInputError,
+    NetworkError,
+    NotFoundError,
+    RemoteError,
+    StorageError,
+)
 from ebt_node.netproto.ssb import invites as wire
 from ebt_node.netproto.ssb.address import Address
-from ebt_node.netproto.ssb.connection import Connection
-from ebt_node.node.feeds import signing
-from ebt_node.node.feeds.ledger import now_ms
-from ebt_node.node.parts import Parts
-from ebt_node.node.peers import manifest
-from ebt_node.node.peers.peer import Peer
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.arguments import whole_number
+from ebt_node.node.feeds import contacts, signing
+from ebt_node.node.feeds.publisher import Publisher
+from ebt_node.node.home import OpenHome
+from ebt_node.node.peers.gater import Invitations
+from ebt_node.node.peers.manager import ConnectionManager, GuestArrived
+from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.node.waiting import Tasks, log, now_ms
+from ebt_node.replication.graph import FollowGraph
+from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.db import invites
-from ebt_node.storage.db.indexes import FOLLOW
+from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.invites import Invite
 from ebt_node.storage.formats import messages
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import SEED_BYTES, Identity
 
+DAY_SECONDS = 24 * 3600
+DEFAULT_INVITE_DAYS = 30
+MAX_INVITE_USES = 1_000_000
+MAX_INVITE_DAYS = 36_500
+MAX_NOTE_CHARACTERS = 200
 # A guest that the allow list keeps out has one call to make.
 GUEST_SECONDS = 30.0
+_BLOCKED = "the pub blocks this feed"
 
 
-class Host:
-    """Receives guests: those who connect with an invite's key."""
+class InviteHost:
+    """Makes and revokes invites, and receives guests: those who connect with an invite's key."""
 
-    def __init__(self, parts: Parts, keys: set[str], invited: set[str]) -> None:
-        self._parts = parts
-        self._keys = keys
-        self._invited = invited
+    def __init__(
+        self,
+        opened: OpenHome,
+        committer: Committer,
+        publisher: Publisher,
+        holdings: Holdings,
+        graph: FollowGraph,
+        invitations: Invitations,
+        manager: ConnectionManager,
+        addresses: Callable[[], Sequence[Address]],
+    ) -> None:
+        self._identity = opened.identity
+        self._store = opened.store
+        self._committer = committer
+        self._publisher = publisher
+        self._holdings = holdings
+        self._graph = graph
+        self._invitations = invitations
+        self._manager = manager
+        self._addresses = addresses
         self._tasks = Tasks()
-        self._kept_out: set[Connection] = set()
+        self._kept_out: set[SsbPeer] = set()
         # The ids by which the other guests go.
         self._aliases: set[str] = set()
         self._redeeming = asyncio.Lock()
-        parts.connections.is_member = self._is_member
-        parts.connections.is_guest = keys.__contains__
-        parts.connections.reception = lambda guest: self._tasks.spawn(self._receive(guest))
 
-    @classmethod
-    async def open(cls, parts: Parts) -> Self:
-        return cls(
-            parts, *await parts.store.read(lambda db: (invites.keys(db), invites.invited(db)))
-        )
-
-    async def create(
-        self, address: Address, uses: int, seconds: float | None, note: str | None
-    ) -> str:
+    async def create(self, uses: int, days: float | None, note: str | None) -> str:
+        if not (addresses := self._addresses()):
+            raise NetworkError(
+                'an invite needs a node that listens; open it with listen="HOST:PORT"'
+            )
+        _check_terms(uses, days, note)
         seed, now = os.urandom(SEED_BYTES), time.time()
-        expires = None if seconds is None else now + seconds
+        expires = None if days is None else now + days * DAY_SECONDS
         invite = Invite(Identity.from_seed(seed).id, uses, 0, expires, note)
 
         def added(dropped: str | None) -> None:
-            self._keys.discard(dropped or "")
-            self._keys.add(invite.id)
+            self._invitations.keys.discard(dropped or "")
+            self._invitations.keys.add(invite.id)
 
-        await self._parts.ledger.committer.submit(lambda db: invites.add(db, invite, now), added)
-        return wire.format_code(address, seed)
+        await self._committer.submit(lambda db: invites.add(db, invite, now), added)
+        return wire.format_code(addresses[0], seed)
 
-    async def revoke(self, key: str) -> None:
-        if not await self._parts.ledger.committer.submit(partial(invites.revoke, key=key)):
+    async def given_out(self) -> list[Invite]:
+        return await self._store.read(invites.everything)
+
+    async def revoke(self, invite: str) -> None:
+        """`invite` is its id or its code."""
+        if isinstance(invite, str) and invite.strip().startswith("@") and "~" not in invite:
+            key = ids.parse_feed_id(invite)
+        else:
+            key = Identity.from_seed(wire.parse_code(invite)[1]).id
+        if not await self._committer.submit(partial(invites.revoke, key=key)):
             raise NotFoundError("this node gave out no such invite; see `invite list`")
-        for connection in self._kept_out:
-            if connection.remote_id == key:
-                connection.close()
+        for guest in self._kept_out:
+            if guest.key == key:
+                guest.connection.close()
 
-    async def close(self) -> None:
-        await self._tasks.close()
-
-    def _is_member(self, feed: str) -> bool:
-        return feed in self._invited and self._follows(feed)
-
-    def _follows(self, feed: str) -> bool:
-        edges = self._parts.ledger.interests.graph.edges
-        return edges.get(self._parts.identity.id, {}).get(feed) == FOLLOW
-
-    async def _receive(self, connection: Connection) -> None:
+    def on_guest(self, event: GuestArrived) -> None:
         """A guest may use its invite, and do what any stranger may.
 
         Apps such as Manyverse go on dialling the pub with the invite's key for ever.
         """
-        guest = Peer(connection, None, {wire.USE: partial(self._use, connection.remote_id)})
-        if self._parts.connections.objection(connection.remote_id) is None:
-            await self._serve_as_peer(guest)
-            return
-        manifest.attach(self._parts.identity.id, guest)
-        connection.start(guest.calls, guest.streams)
-        self._kept_out.add(connection)
+        guest = event.peer
+        guest.calls[wire.USE] = partial(self._use, guest.key)
+        is_kept_out = self._manager.objection(guest.key) is not None
+        serving = self._tasks.spawn((self._wait_for if is_kept_out else self._serve)(guest))
+        serving.add_done_callback(lambda _: guest.connection.close())
+
+    async def close(self) -> None:
+        await self._tasks.close()
+
+    async def _wait_for(self, guest: SsbPeer) -> None:
+        guest.connection.start(guest.calls, guest.streams)
+        self._kept_out.add(guest)
         try:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(connection.wait_closed(), GUEST_SECONDS)
+                await asyncio.wait_for(guest.connection.wait_closed(), GUEST_SECONDS)
         finally:
-            self._kept_out.remove(connection)
-            connection.close()
+            self._kept_out.remove(guest)
 
-    async def _serve_as_peer(self, guest: Peer) -> None:
+    async def _serve(self, guest: SsbPeer) -> None:
         """Several people may share one key, so each gets an id of its own and an empty clock."""
-        ledger, connections = self._parts.ledger, self._parts.connections
-        aliases = (_alias(guest.connection, number) for number in itertools.count())
-        guest.alias = alias = next(one for one in aliases if one not in self._aliases)
+        aliases = (_alias(guest.key, number) for number in itertools.count())
+        guest.id = alias = next(one for one in aliases if one not in self._aliases)
         self._aliases.add(alias)
         try:
             with contextlib.suppress(StorageError):  # `invite.use` tells the guest of that.
-                await ledger.committer.submit(partial(invites.forget_clock, peer=alias))
-            connections.register(guest)
-            await ledger.changed.until(lambda: connections.peers.get(alias) is not guest)
+                await self._committer.submit(partial(invites.forget_clock, peer=alias))
+            self._manager.register(guest)
+            await self._manager.changed.until(lambda: self._manager.peers.get(alias) is not guest)
         finally:
             self._aliases.remove(alias)
-            guest.connection.close()
 
     async def _use(self, key: str, arguments: list[Any]) -> dict[str, Any]:
-        parts = self._parts
         feed = arguments[0].get("feed") if arguments and isinstance(arguments[0], dict) else None
-        if not ids.is_feed_id(feed) or feed == parts.identity.id:
+        if not ids.is_feed_id(feed) or feed == self._identity.id:
             raise RemoteError("feed to follow is missing")
-
-        def welcomed(signed: signing.Signed) -> None:
-            self._invited.add(feed)
-            parts.ledger.announce(signed.outcomes, signed_here=True)
-            log.info("now following %s, who came with an invite", feed)
-
         try:
             async with self._redeeming:
-                await parts.safeguard.clear(parts.identity.id, force=False)
-                await parts.ledger.committer.flush()  # A follow or a block may be on its way.
-                self._check(feed, await parts.store.read(invites.find, key))
-                admit = partial(_admit, identity=parts.identity, key=key, feed=feed)
-                signed = await parts.ledger.committer.submit(admit, welcomed)
+                await self._committer.flush()  # A follow or a block may be on its way.
+                self._check(feed, await self._store.read(invites.find, key))
+                signed = await self._publisher.sign(
+                    self._identity.id,
+                    partial(_admit, identity=self._identity, key=key, feed=feed),
+                    on_committed=lambda: self._invitations.members.add(feed),
+                )
         except RemoteError:
             raise
         except EbtError as error:
             # The cause may name our files, which are not the guest's business.
             log.warning("cannot honour an invite: %s", error)
             raise RemoteError("the pub cannot publish just now; try again later") from None
+        log.info("now following %s, who came with an invite", feed)
         return messages.decode_message(*signed.bodies[0]).to_json()
 
     def _check(self, feed: str, invite: Invite | None) -> None:
         """Raises unless a use of the invite is to be spent on this feed."""
-        parts = self._parts
-        is_let_in = self._follows(feed) and parts.connections.objection(feed) is None
+        is_let_in = self._graph.is_followed(feed) and self._manager.objection(feed) is None
         if invite is None or not invite.is_open(time.time()):
             # A closed invite tells its holder of no follow but those that an invite made.
-            is_repeat = is_let_in and feed in self._invited and invite is not None and invite.used
+            is_repeat = is_let_in and feed in self._invitations.members and invite and invite.used
             raise RemoteError(wire.ALREADY_FOLLOWING if is_repeat else wire.EXPIRED)
-        if parts.ledger.ebt.holdings.blocks(parts.identity.id, feed):
-            raise RemoteError("the pub blocks this feed")
+        if self._holdings.blocks(self._identity.id, feed):
+            raise RemoteError(_BLOCKED)
         if is_let_in:
             raise RemoteError(wire.ALREADY_FOLLOWING)
 
 
-def _alias(connection: Connection, number: int) -> str:
+def _check_terms(uses: object, days: float | None, note: object) -> None:
+    if whole_number("uses", uses) > MAX_INVITE_USES:
+        raise InvalidInputError(f"an invite has at most {MAX_INVITE_USES} uses")
+    if days is not None and not (type(days) in (int, float) and 0 < days <= MAX_INVITE_DAYS):
+        raise InvalidInputError(f"days must be a number above 0 and up to {MAX_INVITE_DAYS}")
+    if note is not None and not (
+        isinstance(note, str) and len(note) <= MAX_NOTE_CHARACTERS and note.isprintable()
+    ):
+        raise InvalidInputError(f"a note is one line of up to {MAX_NOTE_CHARACTERS} characters")
+
+
+def _alias(key: str, number: int) -> str:
     """The first is the invite's own id. Nobody has the secret of the others."""
-    digest = hashlib.sha256(connection.remote_key + b"%d" % number).digest()
-    return ids.feed_id(digest) if number else connection.remote_id
+    digest = hashlib.sha256(ids.public_key(key) + b"%d" % number).digest()
+    return ids.feed_id(digest) if number else key
 
 
 def _admit(db: sqlite3.Connection, identity: Identity, key: str, feed: str) -> signing.Signed:
@@ -169,6 +202,8 @@ def _admit(db: sqlite3.Connection, identity: Identity, key: str, feed: str) -> s
     invite = invites.find(db, key)
     if invite is None or not invite.is_open(time.time()):
         raise RemoteError(wire.EXPIRED)
+    if contacts.is_blocked(db, identity, feed):  # A block may have come while the guest waited.
+        raise RemoteError(_BLOCKED)
     follow = {"type": "contact", "contact": feed, "following": True, "pub": True}
     signed = signing.publish(db, identity, [follow], now_ms())
     invites.spend(db, key, feed)

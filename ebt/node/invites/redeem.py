@@ -1,22 +1,32 @@
 """Redeems an invite: asks the pub to follow us, and says what we then owe it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ebt_node.errors import InvalidInputError, NetworkError, RemoteError
+from ebt_node.errors import InvalidInputError, NetworkError, PublishRefusedError, RemoteError
 from ebt_node.netproto.interfaces import is_every_interface
-from ebt_node.netproto.ssb import invites, muxrpc, transport
+from ebt_node.netproto.ssb import invites, muxrpc
 from ebt_node.netproto.ssb.address import Address
-from ebt_node.node.parts import Parts
+from ebt_node.netproto.ssb.connection import Connection
+from ebt_node.node.feeds.fork_guard import ForkGuard
+from ebt_node.node.feeds.publisher import Publisher
+from ebt_node.node.home import OpenHome
+from ebt_node.node.peers.dial_scheduler import DialScheduler
+from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.replication.graph import FollowGraph
 from ebt_node.storage.db import mentions
-from ebt_node.storage.db.indexes import FOLLOW
 
 ANSWER_SECONDS = 30.0
 
 
 @dataclass(frozen=True, slots=True)
 class Joined:
+    """A pub whose invite has been redeemed."""
+
     # The pub, which now follows this node.
     id: str
     address: str
@@ -24,18 +34,65 @@ class Joined:
     following: bool
 
 
-async def present(parts: Parts, pub: Address, seed: bytes) -> None:
-    """Returns only if the pub follows us."""
-    if pub.id == parts.identity.id:
-        raise InvalidInputError("that invite is this node's own; give it to someone else")
-    if (reason := parts.connections.objection(pub.id)) is not None:
-        raise NetworkError(f"will not connect to {pub.id}: {reason}")
-    key, caps, limits = parts.identity.signing_key, parts.connections.caps, parts.config.limits
-    connection = await transport.dial(replace(pub, seed=seed), key, caps, limits)
-    connection.start({}, {})
+@dataclass(frozen=True, slots=True)
+class InviteRedeemer:
+    """Joins a pub by its invite: is followed, stays connected, and follows it in turn."""
+
+    opened: OpenHome
+    publisher: Publisher
+    guard: ForkGuard
+    graph: FollowGraph
+    manager: ConnectionManager
+    dial_scheduler: DialScheduler
+    # Each takes a pub's id.
+    catch_up_with: Callable[[str], Awaitable[object]]
+    request: Callable[[str], Awaitable[object]]
+
+    async def use(self, code: str) -> Joined:
+        (addresses, seed), own_id = invites.parse_code(code), self.opened.identity.id
+        if addresses[0].id == own_id:
+            raise InvalidInputError("that invite is this node's own; give it to someone else")
+        pub = await self._present(addresses, seed)
+        await self.dial_scheduler.remember((pub, *(one for one in addresses if one != pub)))
+        with suppress(NetworkError):  # The invite is spent, and the dial is tried again.
+            async with self.manager.connection_to((pub,)):
+                if own_id in self.guard.held:
+                    await self.catch_up_with(pub.id)
+        try:
+            if contents := await self._unsaid(pub):
+                await self.publisher.publish(contents)
+        except PublishRefusedError:
+            await self.request(pub.id)
+            return Joined(pub.id, str(pub), following=False)
+        return Joined(pub.id, str(pub), following=True)
+
+    async def _present(self, addresses: Sequence[Address], seed: bytes) -> Address:
+        """Returns the address that answered, and only if the pub follows us."""
+        as_guest = {replace(address, seed=seed): address for address in addresses}
+        async with self.manager.connection_apart(tuple(as_guest)) as pub:
+            assert isinstance(pub, SsbPeer) and isinstance(pub.address, Address)
+            pub.connection.start({}, {})
+            await _ask_to_be_followed(pub.connection, pub.id, self.opened.identity.id)
+            return as_guest[pub.address]
+
+    async def _unsaid(self, pub: Address) -> list[dict[str, Any]]:
+        """Those of the two customary messages, a follow and the pub's address, that we lack."""
+        own_id, contents = self.opened.identity.id, list[dict[str, Any]]()
+        named = await self.opened.store.read(mentions.pubs)
+        if not self.graph.is_followed(pub.id):
+            contents.append(
+                {"type": "contact", "following": True, "autofollow": True, "contact": pub.id}
+            )
+        if not is_every_interface(pub.host) and (pub.id, pub.host, pub.port, own_id) not in named:
+            address = {"host": pub.host, "port": pub.port, "key": pub.id}
+            contents.append({"type": "pub", "address": address})
+        return contents
+
+
+async def _ask_to_be_followed(connection: Connection, pub_id: str, own_id: str) -> None:
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
-            answer = await connection.call(invites.USE, {"feed": parts.identity.id})
+            answer = await connection.call(invites.USE, {"feed": own_id})
     except TimeoutError:
         raise NetworkError(f"the pub did not answer in {ANSWER_SECONDS:g} s; try again") from None
     except RemoteError as error:
@@ -47,24 +104,8 @@ async def present(parts: Parts, pub: Address, seed: bytes) -> None:
         if not str(error).endswith(invites.ALREADY_FOLLOWING):
             raise
     else:
-        if not invites.shows_follow(answer, pub.id, parts.identity.id):
+        if not invites.shows_follow(answer, pub_id, own_id):
             raise RemoteError(
                 "that peer took the invite but does not show that it follows you, so it may be"
                 " a room; ask for a pub's invite"
             )
-    finally:
-        connection.close()
-        await connection.wait_closed()
-
-
-async def unsaid(parts: Parts, pub: Address) -> list[dict[str, Any]]:
-    """Those of the two customary messages, a follow and the pub's address, that we still lack."""
-    own_id, contents = parts.identity.id, list[dict[str, Any]]()
-    named = await parts.store.read(mentions.pubs)
-    if parts.ledger.interests.graph.edges.get(own_id, {}).get(pub.id) != FOLLOW:
-        contents += [{"type": "contact", "following": True, "autofollow": True, "contact": pub.id}]
-    if not is_every_interface(pub.host) and (pub.id, pub.host, pub.port, own_id) not in named:
-        contents += [
-            {"type": "pub", "address": {"host": pub.host, "port": pub.port, "key": pub.id}}
-        ]
-    return contents

@@ -3,17 +3,18 @@
 import asyncio
 import gzip
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
 from hashlib import sha256
 from pathlib import Path
 from typing import IO, NoReturn, cast
 
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
+from ebt_node.node.arguments import OnProgress
 from ebt_node.node.config import audience
+from ebt_node.node.config.audience import Audience
+from ebt_node.node.home import OpenHome
 from ebt_node.node.maintenance import worker
-from ebt_node.node.maintenance.backups import audience_of
-from ebt_node.node.parts import Parts
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.archive.outputs import Kind, check_output, writing_to
 from ebt_node.storage.db import reading
@@ -27,25 +28,28 @@ GZIP_LEVEL = 6
 
 
 async def export(
-    parts: Parts,
+    opened: OpenHome,
+    present: Audience,
     output: Path | IO[bytes],
     authors: Sequence[str],
-    on_progress: Callable[[int, int], object] | None,
+    on_progress: OnProgress,
 ) -> int:
-    heads = await choose(parts.store, authors)
+    """A file gets permissions as closed as the node is, which `present` helps to tell."""
+    store = opened.store
+    heads = await choose(store, authors)
     done, total = 0, sum(head.messages for head in heads.values())
     try:
         with ExitStack() as stack:
             if isinstance(output, Path):
-                await check_target(parts.store, output)
-                mode = audience.output_mode(parts.home, audience_of(parts))
+                await check_target(store, output)
+                mode = audience.output_mode(opened.home, present)
                 file = stack.enter_context(writing_to(output, mode))
                 if output.suffix == ".gz":
                     zipped = gzip.GzipFile("", "wb", GZIP_LEVEL, file)
                     file = cast(IO[bytes], stack.enter_context(zipped))
             else:
                 file = output
-            async for count, chunk in chunks(parts.store, heads):
+            async for count, chunk in chunks(store, heads):
                 writing = asyncio.to_thread(file.write, chunk)
                 # A caller's pipe may never take it, and a draft must not be closed under it.
                 await (writing if file is output else to_the_end(writing))

@@ -8,24 +8,30 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 
-from ebt_node.errors import StorageError
-from ebt_node.node.feeds.ledger import Ledger, now_ms
-from ebt_node.node.parts import Parts
+from ebt_node.node.arguments import OnProgress
+from ebt_node.node.events import Emit
+from ebt_node.node.feeds.events import Stored
+from ebt_node.node.feeds.fork_guard import ForkGuard
+from ebt_node.node.waiting import now_ms
 from ebt_node.storage.archive import ndjson, sorting
 from ebt_node.storage.archive.ndjson import Found, Unreadable
 from ebt_node.storage.archive.ssb_logs import Skipped
 from ebt_node.storage.db import database, writing
+from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.publish_locks import Hold
 from ebt_node.storage.db.writing import Appended
 from ebt_node.storage.files.streams import Source
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.verifiers import Verifiers
 
 READ_RECORDS = 1000
 
 
 @dataclass(frozen=True, slots=True)
 class ImportResult:
+    """What became of the records of an archive."""
+
     # Messages and log entries.
     imported: int
     duplicates: int
@@ -36,14 +42,23 @@ class ImportResult:
 
 
 class Import:
+    """One import of one archive."""
+
     def __init__(
         self,
-        parts: Parts,
+        own_id: str,
+        committer: Committer,
+        verifiers: Verifiers,
+        guard: ForkGuard,
+        emit: Emit,
         on_rejected: Callable[[int, str], object] | None,
-        on_progress: Callable[[int, int], object] | None,
+        on_progress: OnProgress,
     ) -> None:
-        self._ledger = parts.ledger
-        self._safeguard = parts.safeguard
+        self._own_id = own_id
+        self._committer = committer
+        self._verifiers = verifiers
+        self._guard = guard
+        self._emit = emit
         self._on_rejected = on_rejected or (lambda *_: None)
         self._on_progress = on_progress or (lambda *_: None)
         self._imported = self._duplicates = self._rejected = 0
@@ -80,7 +95,6 @@ class Import:
             return sorter.add(found()) + len(unreadable), unreadable
 
         while (step := await asyncio.wrap_future(on.submit(read_some)))[0]:
-            check_open(self._ledger)
             self._total += step[0]
             for record in step[1]:
                 self._reject(record.line, record.cause)
@@ -92,34 +106,29 @@ class Import:
     ) -> None:
         checking: deque[asyncio.Future[sorting.Verdicts]] = deque()
         while batch := await asyncio.wrap_future(on.submit(next, batches, [])):
-            check_open(self._ledger)
-            checking.append(
-                asyncio.wrap_future(self._ledger.verifiers.submit(sorting.check, batch))
-            )
-            if len(checking) > 2 * self._ledger.verifiers.threads:
+            checking.append(asyncio.wrap_future(self._verifiers.submit(sorting.check, batch)))
+            if len(checking) > 2 * self._verifiers.threads:
                 await self._store(checking.popleft())
         while checking:
             await self._store(checking.popleft())
 
     async def _store(self, checked: asyncio.Future[sorting.Verdicts]) -> None:
-        await asyncio.wait([checked])  # A node that closes cancels it.
-        check_open(self._ledger)
-        verdicts = checked.result()
+        verdicts = await checked
         runs = [[record for record, _ in run] for run in verdicts.runs]
 
         def is_own(run: list[Record]) -> bool:
-            return ids.author_of(run[0].feed) == self._ledger.own_id
+            return ids.author_of(run[0].feed) == self._own_id
 
         def store(db: sqlite3.Connection) -> list[Appended]:
-            return [writing.import_run(db, run, now_ms(), self._ledger.own_id) for run in runs]
+            return [writing.import_run(db, run, now_ms(), self._own_id) for run in runs]
 
         def stored(outcomes: list[Appended]) -> None:
             for run, appended in zip(runs, outcomes, strict=True):
                 if is_own(run) and appended.fork is None and run[-1].last > appended.head.sequence:
-                    self._safeguard.found_behind(appended.feed, Hold.BEHIND, run[-1].last)
-            self._ledger.announce(outcomes)
+                    self._guard.found_behind(appended.feed, Hold.BEHIND, run[-1].last)
+            self._emit(Stored(outcomes))
 
-        outcomes = await self._ledger.committer.submit(store, stored)
+        outcomes = await self._committer.submit(store, stored)
         for line, cause in verdicts.rejected:
             self._reject(line, cause)
         for run, appended in zip(verdicts.runs, outcomes, strict=True):
@@ -143,10 +152,8 @@ class Import:
         self._on_rejected(line, cause)
 
 
-def check_open(ledger: Ledger) -> None:
-    """Long work ends with its node, since another process may then own the home."""
-    if ledger.closed:
-        raise StorageError("the node closed before the end; open it, and start again")
+# `Import`, with the node's services given.
+NewImport = Callable[[Callable[[int, str], object] | None, OnProgress], Import]
 
 
 def _misfit(record: Record, appended: Appended) -> str:

@@ -3,18 +3,20 @@
 import os
 import sqlite3
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError, StorageError
+from ebt_node.node.arguments import OnProgress
 from ebt_node.node.config import audience
 from ebt_node.node.config.audience import Audience
+from ebt_node.node.home import OpenHome
 from ebt_node.node.maintenance import worker
-from ebt_node.node.parts import Parts
 from ebt_node.storage.archive.outputs import Kind, check_output
 from ebt_node.storage.backup import backup_file
 from ebt_node.storage.backup.backup_file import Label
 from ebt_node.storage.blobs.blob_files import BlobFiles
+from ebt_node.storage.blobs.blob_store import BlobStore
 from ebt_node.storage.db import database, reading, schema
 from ebt_node.storage.files import atomic_write
 from ebt_node.storage.repair import copies
@@ -23,6 +25,8 @@ from ebt_node.storage.repair.fsck import Tick
 
 @dataclass(frozen=True, slots=True)
 class Backup:
+    """A backup that has been written, and what it holds."""
+
     path: str
     bytes: int
     # Feeds and logs, and their messages and entries.
@@ -31,8 +35,11 @@ class Backup:
     blobs: int
 
 
-async def backup(parts: Parts, blobs: BlobFiles, path: Path, on_progress: Tick | None) -> Backup:
-    config, present = audience.config_text(parts.home), audience_of(parts)
+async def backup(
+    opened: OpenHome, present: Audience, held: BlobStore, path: Path, on_progress: OnProgress
+) -> Backup:
+    """`present` is how closed the node is now, which the backup remembers."""
+    config, blobs = audience.config_text(opened.home), await held.snapshot()
 
     def write(source: sqlite3.Connection, tick: Tick) -> Backup:
         check_output(path, may_replace=Kind.BACKUP)
@@ -44,7 +51,7 @@ async def backup(parts: Parts, blobs: BlobFiles, path: Path, on_progress: Tick |
             with closing(sqlite3.connect(draft, isolation_level=None)) as db:
                 _add_blobs(db, blobs, tick)
                 if check_output(path, may_replace=Kind.BACKUP):
-                    _take_over(path, db, blobs, parts.identity.id)
+                    _take_over(path, db, blobs, opened.identity.id)
                 count = _add_label(db, config, present)
                 heads = reading.heads(db).values()
             size = draft.stat().st_size
@@ -53,18 +60,12 @@ async def backup(parts: Parts, blobs: BlobFiles, path: Path, on_progress: Tick |
         return Backup(str(path), size, len(heads), sum(head.messages for head in heads), count)
 
     try:
-        return await worker.on_store(parts.store, write, on_progress)
+        return await worker.on_store(opened.store, write, on_progress)
     except (OSError, sqlite3.Error) as error:
         if isinstance(error, sqlite3.Error) and database.is_damage(error):
             raise StorageError("the store is damaged; run `ebt-node verify --repair`") from None
         cause = getattr(error, "strerror", error)
         raise StorageError(f"cannot write {path}: {cause}; check the path and the disk") from None
-
-
-def audience_of(parts: Parts) -> Audience:
-    """As it is now, since a running node can be given another allow list."""
-    allow = parts.connections.allow
-    return Audience.of(replace(parts.config, allow=None if allow is None else tuple(allow)))
 
 
 def _add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: Tick) -> None:

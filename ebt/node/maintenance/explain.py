@@ -2,13 +2,20 @@
 
 import sqlite3
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
-from ebt_node.node.parts import Parts, up_to_date
-from ebt_node.node.replication.fork_detection import OTHER_BRANCH
-from ebt_node.replication.link import DECLINED
+from ebt_node.node.feeds.fork_guard import ForkGuard
+from ebt_node.node.home import OpenHome
+from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.node.peers.peer import PeerFailed
+from ebt_node.replication.link import DECLINED, OTHER_BRANCH
+from ebt_node.replication.scheduler import Scheduler
+from ebt_node.replication.state import EbtState
 from ebt_node.storage.db import forks, indexes, peers
+from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.formats.records import EMPTY
 from ebt_node.storage.keys import ids
 
@@ -40,6 +47,8 @@ PeerState = Literal[
 
 @dataclass(frozen=True, slots=True)
 class PeerExplanation:
+    """Where one peer stands on one feed."""
+
     id: str
     connected: bool
     state: PeerState
@@ -57,6 +66,8 @@ class PeerExplanation:
 
 @dataclass(frozen=True, slots=True)
 class Explanation:
+    """Why one feed is, or is not, arriving."""
+
     # A feed's id, or FEED/NAME for a log, and the last sequence held of it.
     feed: str
     sequence: int
@@ -102,33 +113,200 @@ _REASONS: dict[PeerState, str] = {
 }
 
 
-async def explain(parts: Parts, feed: str) -> Explanation:
-    async with up_to_date(parts) as current:
-        return await _explain(current, feed)
+@dataclass(frozen=True, slots=True)
+class Explainer:
+    """Answers `explain`, and keeps each peer's last errors for it."""
 
+    opened: OpenHome
+    committer: Committer
+    ebt: EbtState
+    scheduler: Scheduler
+    known_forks: Mapping[str, int]
+    guard: ForkGuard
+    manager: ConnectionManager
 
-async def _explain(parts: Parts, feed: str) -> Explanation:
-    if parts.store.writable:
-        await parts.ledger.committer.flush()  # What a peer that has just left held is being saved.
-    recalled = await parts.store.read(_recall, feed)
-    ledger, author = parts.ledger, ids.author_of(feed)
-    graph, holdings = ledger.interests.graph, ledger.ebt.holdings
-    views = [_peer(parts, feed, peer, recalled) for peer in _peers_to_show(parts, feed, recalled)]
-    distance = graph.distances.get(author, -1)
-    found = Explanation(
-        feed=feed,
-        sequence=holdings.heads.get(feed, EMPTY).sequence,
-        wanted=feed in holdings.wanted,
-        interest=_interest(parts, feed),
-        hops=distance if distance >= 0 else None,
-        path=graph.path_to(author),
-        blocked_by=graph.blockers_of(author),
-        forked_at=ledger.splits.get(feed),
-        peers=views,
-        summary=[],
-    )
-    found.summary.extend([_conclusion(parts, found), *_context(parts, found, recalled)])
-    return found
+    def on_peer_failed(self, event: PeerFailed) -> None:
+        if ids.is_feed_id(peer := event.peer_id):
+            note = partial(peers.note_error, feed=event.feed, error=event.cause, at=time.time())
+            self.committer.submit_quietly(partial(note, peer=peer))
+
+    async def explain(self, feed: str) -> Explanation:
+        if self.opened.store.writable:
+            await self.committer.flush()  # What a peer that has just left held is being saved.
+        recalled = await self.opened.store.read(_recall, feed)
+        author = ids.author_of(feed)
+        graph, holdings = self.scheduler.graph, self.ebt.holdings
+        views = [self._peer(feed, peer, recalled) for peer in self._peers_to_show(feed, recalled)]
+        distance = graph.distances.get(author, -1)
+        found = Explanation(
+            feed=feed,
+            sequence=holdings.heads.get(feed, EMPTY).sequence,
+            wanted=feed in holdings.wanted,
+            interest=self._interest(feed),
+            hops=distance if distance >= 0 else None,
+            path=graph.path_to(author),
+            blocked_by=graph.blockers_of(author),
+            forked_at=self.known_forks.get(feed),
+            peers=views,
+            summary=[],
+        )
+        found.summary.extend([self._conclusion(found), *self._context(found, recalled)])
+        return found
+
+    def _peers_to_show(self, feed: str, recalled: _Recalled) -> list[str]:
+        seen = {peer: at for peer, (_, at) in recalled.errors.items()}
+        seen |= {peer.id: peer.last_seen or 0 for peer in recalled.known.values()}
+        bearing = {ids.author_of(feed), *recalled.clocks, *recalled.forked}
+        past = sorted(seen, key=lambda peer: (peer not in bearing, -seen[peer]))
+        dialled = [peer.id for peer in recalled.known.values() if peer.address is not None]
+        connected = filter(ids.is_feed_id, self.manager.peers)
+        return list(dict.fromkeys([*connected, *dialled, *past[:MAX_PAST_PEERS]]))
+
+    def _interest(self, feed: str) -> Interest:
+        scheduler, author = self.scheduler, ids.author_of(feed)
+        priority = scheduler.priority(author)
+        if author == self.opened.identity.id:
+            return "own"
+        if self.ebt.holdings.blocks(self.opened.identity.id, author):
+            return "blocked"
+        if priority is None:
+            return "out_of_range"
+        if scheduler.is_evicted(feed, priority):
+            return "over_budget"
+        if feed not in self.ebt.holdings.wanted:
+            return "log_not_chosen"
+        is_followed = scheduler.graph.distances.get(author, -1) >= 0
+        return "followed" if is_followed and feed not in scheduler.requests else "requested"
+
+    def _peer(self, feed: str, peer: str, recalled: _Recalled) -> PeerExplanation:
+        ebt, connected = self.ebt, self.manager.peers.get(peer)
+        link, known = self.ebt.links.get(peer), recalled.known.get(peer)
+        claim = link.clock.get(feed) if link else recalled.clocks.get(peer)
+        error, error_at = recalled.errors.get(peer, (None, None))
+        state = self._state(feed, peer, claim, recalled)
+        cause = link.refused.get(feed) if link else None
+        if connected and not link:
+            cause = connected.error or "it has opened no replication stream"
+        holds = None if claim == DECLINED else claim
+        past = "" if claim is None else f"; it last held {claim}"
+        if claim == DECLINED:
+            past = "; it last declined this feed"
+        if objection := self.manager.objection(peer):
+            past += f"; {objection}"
+        is_level = link is not None and ebt.is_level(link)
+        return PeerExplanation(
+            id=peer,
+            connected=connected is not None,
+            state=state,
+            reason=_REASONS[state].format(holds=holds, error=cause, past=past),
+            holds=holds,
+            source=ebt.fetching.sources.of(feed) == peer,
+            error=error,
+            error_at=error_at,
+            last_level=time.time() if is_level else known.last_level if known else None,
+        )
+
+    def _state(self, feed: str, peer: str, claim: int | None, recalled: _Recalled) -> PeerState:
+        ebt, link = self.ebt, self.ebt.links.get(peer)
+        holdings, sources, author = ebt.holdings, ebt.fetching.sources, ids.author_of(feed)
+        if holdings.blocks(author, peer) or holdings.blocks(holdings.own_id, peer):
+            return "blocked"
+        if link is None:
+            if peer in self.manager.peers:
+                return "not_replicating"
+            return "other_branch" if peer in recalled.forked else "offline"
+        if feed in link.refused:
+            return "other_branch" if link.refused[feed] == OTHER_BRANCH else "refused"
+        if ids.is_log(feed) and not link.native:
+            return "no_logs"
+        if claim is None:
+            return "silent" if ebt.shares(link, feed) else "not_asked"
+        ours = holdings.head(feed).sequence
+        if claim <= 0:
+            return "declined" if claim == DECLINED else "empty"
+        if claim <= ours:
+            return "level" if claim == ours else "behind"
+        if peer not in sources.offers(feed):
+            return "only_tail" if feed in ebt.fetching.gaps(link) else "ahead"
+        if peer in sources.suspects:
+            return "stalled"
+        return "sending" if sources.of(feed) == peer else "ahead"
+
+    def _conclusion(self, found: Explanation) -> str:
+        states = {peer.state for peer in found.peers if peer.connected}
+        if not found.wanted and found.interest != "own":
+            return f"Not arriving: {self._why_unwanted(found)}."
+        if trouble := self.ebt.pause_cause:
+            return f"Not arriving: fetching is paused, since this node {trouble}."
+        if self.ebt.holdings.blocks(ids.author_of(found.feed), self.opened.identity.id):
+            return "Not arriving: its author blocks you, so peers keep it from you."
+        claims = [peer.holds or 0 for peer in found.peers]
+        may_sign = found.interest == "own" and self.guard.refusal(found.feed) is None
+        if may_sign and found.sequence >= max([1, *claims]):
+            return f"Written here. Peers known to hold all of it: {claims.count(found.sequence)}."
+        if self.opened.runs_elsewhere:
+            return "Not known: another node runs in this home, and only it sees who is connected."
+        if not states:
+            return (
+                "Not arriving: no peer is connected; use `ebt-node sync`, or `serve` and `connect`."
+            )
+        if states & {"sending", "ahead"}:
+            return f"Arriving: peers hold up to {max(claims)}."
+        if "stalled" in states:
+            return "Not arriving: every peer that claims more has stalled; connect to another."
+        if "only_tail" in states:
+            return (
+                "Not arriving: peers hold later entries, but not the next;"
+                " connect to one that does."
+            )
+        if found.forked_at is not None and "other_branch" in states:
+            return "Not arriving from every peer: its author has signed two histories."
+        if states & {"level", "behind"}:
+            return "Up to date: no connected peer offers more."
+        return "Not arriving: no connected peer offers it; connect to its author, or to a follower."
+
+    def _why_unwanted(self, found: Explanation) -> str:
+        match found.interest:
+            case "blocked":
+                return "you block its author; `ebt-node unblock` undoes that"
+            case "over_budget":
+                return "it was dropped to stay within the disk budget; raise disk_budget"
+            case "log_not_chosen":
+                return "this log is not fetched; request it with --log, or match it with --logs"
+        if len(found.path) > 1:
+            edge = self.scheduler.graph.edges[found.path[-2]][found.path[-1]]
+            who = "you have" if len(found.path) == 2 else f"{found.path[-2]} has"
+            what = "blocked" if edge == indexes.BLOCK else "unfollowed"
+            return f"{who} {what} its author, and no follow outweighs that; follow or request it"
+        return f"it is not within {self.scheduler.hops} hops of you; follow or request it"
+
+    def _context(self, found: Explanation, recalled: _Recalled) -> list[str]:
+        first = self.ebt.holdings.heads.get(found.feed, EMPTY).first
+        said = [
+            f"This node holds {f'{first} to {found.sequence}' if found.sequence else 'none'} of it."
+        ]
+        if found.interest == "own":
+            said.append("It is your own.")
+            if refusal := self.guard.refusal(found.feed):
+                said.append(f"Publishing is held: {refusal}.")
+        elif found.interest == "requested":
+            said.append("You requested it, or one of its author's logs.")
+        if ids.author_of(found.feed) in self.ebt.holdings.withheld:
+            said.append(
+                "It is not served to others, since its author's later blocks would be missed."
+            )
+        if found.hops:
+            chain = " > ".join(["you", *found.path[1:]])
+            said.append(f"Its author is {found.hops} hop{'s' * (found.hops > 1)} away: {chain}.")
+        if not recalled.is_announced:
+            said.append("What is held of its author's main feed announces no log of that name.")
+        if found.blocked_by:
+            names = ["you" if one == self.opened.identity.id else one for one in found.blocked_by]
+            more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+            said.append(f"Its author is blocked by {', '.join(names[:5])}{more}.")
+        if found.forked_at is not None:
+            said.append(f"It has forked at sequence {found.forked_at}; see `ebt-node forks`.")
+        return said
 
 
 def _recall(db: sqlite3.Connection, feed: str) -> _Recalled:
@@ -140,157 +318,3 @@ def _recall(db: sqlite3.Connection, feed: str) -> _Recalled:
         forks.on_other_branch(db, feed),
         not ids.is_log(feed) or indexes.is_announced(db, feed),
     )
-
-
-def _peers_to_show(parts: Parts, feed: str, recalled: _Recalled) -> list[str]:
-    seen = {peer: at for peer, (_, at) in recalled.errors.items()}
-    seen |= {peer.id: peer.last_seen or 0 for peer in recalled.known.values()}
-    bearing = {ids.author_of(feed), *recalled.clocks, *recalled.forked}
-    past = sorted(seen, key=lambda peer: (peer not in bearing, -seen[peer]))
-    dialled = [peer.id for peer in recalled.known.values() if peer.address is not None]
-    return list(dict.fromkeys([*parts.connections.peers, *dialled, *past[:MAX_PAST_PEERS]]))
-
-
-def _interest(parts: Parts, feed: str) -> Interest:
-    interests, author = parts.ledger.interests, ids.author_of(feed)
-    priority = interests.priority(author)
-    if author == parts.identity.id:
-        return "own"
-    if parts.ledger.ebt.holdings.blocks(parts.identity.id, author):
-        return "blocked"
-    if priority is None:
-        return "out_of_range"
-    if interests.is_shed(feed, priority):
-        return "over_budget"
-    if feed not in parts.ledger.ebt.holdings.wanted:
-        return "log_not_chosen"
-    is_followed = interests.graph.distances.get(author, -1) >= 0
-    return "followed" if is_followed and feed not in interests.requests else "requested"
-
-
-def _peer(parts: Parts, feed: str, peer: str, recalled: _Recalled) -> PeerExplanation:
-    ebt, connected = parts.ledger.ebt, parts.connections.peers.get(peer)
-    session, known = parts.replication.sessions.get(peer), recalled.known.get(peer)
-    claim = session.link.clock.get(feed) if session else recalled.clocks.get(peer)
-    error, error_at = recalled.errors.get(peer, (None, None))
-    state = _state(parts, feed, peer, claim, recalled)
-    cause = session.refusals.get(feed) if session else None
-    if connected and not session:
-        cause = parts.replication.failures.get(connected, "it has opened no replication stream")
-    holds = None if claim == DECLINED else claim
-    past = "" if claim is None else f"; it last held {claim}"
-    if claim == DECLINED:
-        past = "; it last declined this feed"
-    if objection := parts.connections.objection(peer):
-        past += f"; {objection}"
-    is_level = session is not None and ebt.is_level(session.link)
-    return PeerExplanation(
-        id=peer,
-        connected=connected is not None,
-        state=state,
-        reason=_REASONS[state].format(holds=holds, error=cause, past=past),
-        holds=holds,
-        source=ebt.fetching.sources.of(feed) == peer,
-        error=error,
-        error_at=error_at,
-        last_level=time.time() if is_level else known.last_level if known else None,
-    )
-
-
-def _state(parts: Parts, feed: str, peer: str, claim: int | None, recalled: _Recalled) -> PeerState:
-    ebt, session = parts.ledger.ebt, parts.replication.sessions.get(peer)
-    holdings, sources, author = ebt.holdings, ebt.fetching.sources, ids.author_of(feed)
-    if holdings.blocks(author, peer) or holdings.blocks(holdings.own_id, peer):
-        return "blocked"
-    if session is None:
-        if peer in parts.connections.peers:
-            return "not_replicating"
-        return "other_branch" if peer in recalled.forked else "offline"
-    if feed in session.refusals:
-        return "other_branch" if session.refusals[feed] == OTHER_BRANCH else "refused"
-    if ids.is_log(feed) and not session.link.native:
-        return "no_logs"
-    if claim is None:
-        return "silent" if ebt.shares(session.link, feed) else "not_asked"
-    ours = holdings.head(feed).sequence
-    if claim <= 0:
-        return "declined" if claim == DECLINED else "empty"
-    if claim <= ours:
-        return "level" if claim == ours else "behind"
-    if peer not in sources.offers(feed):
-        return "only_tail" if feed in ebt.fetching.gaps(session.link) else "ahead"
-    if peer in sources.suspects:
-        return "stalled"
-    return "sending" if sources.of(feed) == peer else "ahead"
-
-
-def _conclusion(parts: Parts, found: Explanation) -> str:
-    states = {peer.state for peer in found.peers if peer.connected}
-    if not found.wanted and found.interest != "own":
-        return f"Not arriving: {_why_unwanted(parts, found)}."
-    if trouble := parts.replication.ingest.trouble:
-        return f"Not arriving: fetching is paused, since this node {trouble}."
-    if parts.ledger.ebt.holdings.blocks(ids.author_of(found.feed), parts.identity.id):
-        return "Not arriving: its author blocks you, so peers keep it from you."
-    claims = [peer.holds or 0 for peer in found.peers]
-    may_sign = found.interest == "own" and parts.safeguard.refusal(found.feed) is None
-    if may_sign and found.sequence >= max([1, *claims]):
-        return f"Written here. Peers known to hold all of it: {claims.count(found.sequence)}."
-    if parts.runs_elsewhere:
-        return "Not known: another node runs in this home, and only it sees who is connected."
-    if not states:
-        return "Not arriving: no peer is connected; use `ebt-node sync`, or `serve` and `connect`."
-    if states & {"sending", "ahead"}:
-        return f"Arriving: peers hold up to {max(claims)}."
-    if "stalled" in states:
-        return "Not arriving: every peer that claims more has stalled; connect to another."
-    if "only_tail" in states:
-        return "Not arriving: peers hold later entries, but not the next; connect to one that does."
-    if found.forked_at is not None and "other_branch" in states:
-        return "Not arriving from every peer: its author has signed two histories."
-    if states & {"level", "behind"}:
-        return "Up to date: no connected peer offers more."
-    return "Not arriving: no connected peer offers it; connect to its author, or to a follower."
-
-
-def _why_unwanted(parts: Parts, found: Explanation) -> str:
-    match found.interest:
-        case "blocked":
-            return "you block its author; `ebt-node unblock` undoes that"
-        case "over_budget":
-            return "it was dropped to stay within the disk budget; raise disk_budget"
-        case "log_not_chosen":
-            return "this log is not fetched; request it with --log, or match it with --logs"
-    if len(found.path) > 1:
-        edge = parts.ledger.interests.graph.edges[found.path[-2]][found.path[-1]]
-        who = "you have" if len(found.path) == 2 else f"{found.path[-2]} has"
-        what = "blocked" if edge == indexes.BLOCK else "unfollowed"
-        return f"{who} {what} its author, and no follow outweighs that; follow or request it"
-    return f"it is not within {parts.config.hops} hops of you; follow or request it"
-
-
-def _context(parts: Parts, found: Explanation, recalled: _Recalled) -> list[str]:
-    first = parts.ledger.ebt.holdings.heads.get(found.feed, EMPTY).first
-    said = [
-        f"This node holds {f'{first} to {found.sequence}' if found.sequence else 'none'} of it."
-    ]
-    if found.interest == "own":
-        said.append("It is your own.")
-        if refusal := parts.safeguard.refusal(found.feed):
-            said.append(f"Publishing is held: {refusal}.")
-    elif found.interest == "requested":
-        said.append("You requested it, or one of its author's logs.")
-    if ids.author_of(found.feed) in parts.ledger.ebt.holdings.withheld:
-        said.append("It is not served to others, since its author's later blocks would be missed.")
-    if found.hops:
-        chain = " > ".join(["you", *found.path[1:]])
-        said.append(f"Its author is {found.hops} hop{'s' * (found.hops > 1)} away: {chain}.")
-    if not recalled.is_announced:
-        said.append("What is held of its author's main feed announces no log of that name.")
-    if found.blocked_by:
-        names = ["you" if one == parts.identity.id else one for one in found.blocked_by]
-        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-        said.append(f"Its author is blocked by {', '.join(names[:5])}{more}.")
-    if found.forked_at is not None:
-        said.append(f"It has forked at sequence {found.forked_at}; see `ebt-node forks`.")
-    return said

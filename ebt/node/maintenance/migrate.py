@@ -11,19 +11,20 @@ from pathlib import Path
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
-from ebt_node.node.blobs.blob_store import Shelf
+from ebt_node.node.arguments import FilePath, OnProgress
 from ebt_node.node.config import config_file
 from ebt_node.node.config.loading import load_config
 from ebt_node.node.config.settings import (
     DEFAULT_PORT,
     Config,
 )
-from ebt_node.node.maintenance.archive_import import Import, ImportResult, check_open
+from ebt_node.node.feeds.fork_guard import ForkGuard
+from ebt_node.node.home import OpenHome, locked
+from ebt_node.node.maintenance.archive_import import ImportResult, NewImport
 from ebt_node.node.maintenance.ssb_config import Closure, read_closure
-from ebt_node.node.opening import locked
-from ebt_node.node.parts import Parts
 from ebt_node.storage.archive.ssb_logs import Skipped
 from ebt_node.storage.blobs.blob_files import BlobFolder
+from ebt_node.storage.blobs.blob_store import BlobStore
 from ebt_node.storage.db.publish_locks import Hold
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.files.locks import refuse_open_store
@@ -37,6 +38,8 @@ LOCAL_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
 
 @dataclass(frozen=True, slots=True)
 class MoveResult:
+    """What came in from another program's folder."""
+
     id: str
     # Messages.
     imported: int
@@ -120,35 +123,44 @@ def _keep_closed(home: Home, closure: Closure, settings: Config) -> None:
 
 
 class Move:
+    """One move of another program's folder into a running node."""
+
     def __init__(
         self,
-        parts: Parts,
-        shelf: Shelf,
+        opened: OpenHome,
+        guard: ForkGuard,
+        blobs: BlobStore,
+        new_import: NewImport,
+        config: Config,
         on_problem: Callable[[str], object] | None,
-        on_progress: Callable[[int, int], object] | None,
+        on_progress: OnProgress,
     ) -> None:
-        self._parts = parts
-        self._shelf = shelf
+        self._opened = opened
+        self._guard = guard
+        self._blobs = blobs
+        self._new_import = new_import
+        self._config = config
         self._on_problem = on_problem or (lambda _: None)
         self._on_progress = on_progress or (lambda *_: None)
         self._skipped = Skipped()
 
-    async def run(self, folder: Path) -> MoveResult:
-        parts, own_id = self._parts, self._parts.identity.id
+    async def run(self, given: FilePath) -> MoveResult:
+        home, own_id = self._opened.home, self._opened.identity.id
+        folder = await asyncio.to_thread(check_folder, given, home)
         if (owner := read_secret(folder / "secret").id) != own_id:
             raise InvalidInputError(
                 f"{folder} belongs to {owner}, and this home to {own_id}; move into a new home"
             )
         closure = await asyncio.to_thread(read_closure, folder)
-        _check_network(closure, parts.config, folder)
-        if closure.refuses_strangers and parts.connections.allow is None:
+        _check_network(closure, self._config, folder)
+        if closure.refuses_strangers and self._config.allow is None:
             raise InvalidInputError(
                 f"nothing was moved, because {folder} refused strangers and this node admits them;"
                 " run `move-in` on a new home, or list the peers in the setting allow"
             )
-        if parts.home is not None:
-            await asyncio.to_thread(_keep_closed, parts.home, closure, parts.config)
-        parts.safeguard.place(own_id, Hold.BEHIND)
+        if home is not None:
+            await asyncio.to_thread(_keep_closed, home, closure, self._config)
+        self._guard.place(own_id, Hold.BEHIND)
         logs = [folder / name for name in LOGS if os.path.lexists(folder / name)]
         results = [await self._import(folder, path) for path in logs]
         blobs, blobs_rejected = await self._copy_blobs(folder)
@@ -160,7 +172,7 @@ class Move:
             deleted=self._skipped.deleted,
             blobs=blobs,
             blobs_rejected=blobs_rejected,
-            held=own_id in parts.safeguard.held,
+            held=own_id in self._guard.held,
             notes=self._notes(closure, has_logs=bool(logs)),
             uncounted=any(result.uncounted for result in results),
         )
@@ -182,7 +194,7 @@ class Move:
             self._on_problem(f"{path.relative_to(folder)}, record {number}: {cause}")
 
         try:
-            importing = Import(self._parts, on_rejected, self._on_progress)
+            importing = self._new_import(on_rejected, self._on_progress)
             return await importing.run(path, self._skipped)
         except InvalidInputError as error:  # The other log and the blobs may still be sound.
             self._on_problem(str(error))
@@ -191,14 +203,13 @@ class Move:
     async def _copy_blobs(self, folder: Path) -> tuple[int, int]:
         """They are the operator's own, so the budget does not stop them."""
         files = await asyncio.to_thread(lambda: list(BlobFolder(folder / "blobs").files()))
-        rejected, read = 0, partial(_read_blob, limit=self._shelf.settings.max_blob_bytes)
-        await self._shelf.load()
+        rejected, read = 0, partial(_read_blob, limit=self._blobs.max_blob_bytes)
+        await self._blobs.load()
         for done, (digest, path) in enumerate(files, start=1):
-            if digest not in self._shelf.sizes:
+            if digest not in self._blobs.sizes:
                 data = await asyncio.to_thread(read, path, digest)
-                check_open(self._parts.ledger)
                 if isinstance(data, bytes):
-                    await self._shelf.put(digest, data)
+                    await self._blobs.put(digest, data)
                 else:
                     rejected += 1
                     self._on_problem(f"{path.relative_to(folder)}: {data}")

@@ -13,8 +13,8 @@ from pathlib import Path
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.config import audience, config_file
 from ebt_node.node.config.audience import Audience
+from ebt_node.node.home import locked, restore_secret
 from ebt_node.node.maintenance import verify, worker
-from ebt_node.node.opening import locked, restore_secret
 from ebt_node.storage.archive.outputs import Kind, kind_of
 from ebt_node.storage.backup import backup_file, carry_over
 from ebt_node.storage.blobs.blob_files import BlobFolder
@@ -28,6 +28,8 @@ from ebt_node.storage.repair.fsck import Damage, Findings, Tick
 
 @dataclass(frozen=True, slots=True)
 class Restored:
+    """What a restore put back."""
+
     # Whose backup it is.
     id: str
     feeds: int

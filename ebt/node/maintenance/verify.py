@@ -8,13 +8,17 @@ from functools import partial
 from pathlib import Path
 
 from ebt_node.errors import StorageError
-from ebt_node.node.blobs.blob_store import Shelf
-from ebt_node.node.maintenance import forget, worker
-from ebt_node.node.opening import adopt, locked
-from ebt_node.node.parts import Parts
+from ebt_node.node.arguments import OnProgress
+from ebt_node.node.events import Emit
+from ebt_node.node.feeds.events import Dropped
+from ebt_node.node.feeds.fork_guard import ForkGuard
+from ebt_node.node.home import OpenHome, adopt, locked
+from ebt_node.node.maintenance import worker
 from ebt_node.storage.backup.backup_file import describe_blob
 from ebt_node.storage.blobs.blob_files import BlobFolder
+from ebt_node.storage.blobs.blob_store import BlobStore
 from ebt_node.storage.db import database, lookup, publish_locks, reading, watermark
+from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.publish_locks import Hold
 from ebt_node.storage.db.store import to_the_end
 from ebt_node.storage.files.atomic_write import draft_beside, replacing
@@ -27,6 +31,8 @@ from ebt_node.storage.repair.fsck import Damage, Findings, Tick
 
 @dataclass(frozen=True, slots=True)
 class Verification:
+    """What a check of the whole store found."""
+
     # The store is sound now: nothing was found, or all was repaired.
     ok: bool
     # Feeds and logs, and their messages and entries, that were found sound.
@@ -38,39 +44,45 @@ class Verification:
     rescued: str | None = None
 
 
-async def verify_open(
-    parts: Parts, shelf: Shelf, repair: bool, on_progress: Tick | None
-) -> Verification:
-    blobs: list[bytes] = []
-    if parts.home is None:
-        found = await worker.on_store(parts.store, fsck.audit, on_progress)
-    else:
-        found, blobs = await worker.run(partial(_audit, parts.home), on_progress)
-    if not (repair and found.damage):
-        return _report(found)
-    if found.broken:
-        raise StorageError(
-            f"{found.damage[0]}; stop the node, then run `ebt-node verify --repair` again"
-        )
-    for digest in blobs:
-        await shelf.remove(digest)
-    own_id, safeguard = parts.identity.id, parts.safeguard
+@dataclass(frozen=True, slots=True)
+class Fsck:
+    """Verifies and repairs the store of a running node."""
 
-    def mended(cuts: list[truncate.Cut]) -> None:
-        forget.announce(parts, cuts)
-        own = [cut for cut in cuts if ids.author_of(cut.feed) == own_id]
+    opened: OpenHome
+    committer: Committer
+    guard: ForkGuard
+    blobs: BlobStore
+    emit: Emit
+
+    async def verify(self, repair: bool, on_progress: OnProgress) -> Verification:
+        home, store, own_id = self.opened.home, self.opened.store, self.opened.identity.id
+        blobs: list[bytes] = []
+        if home is None:
+            found = await worker.on_store(store, fsck.audit, on_progress)
+        else:
+            found, blobs = await worker.run(partial(_audit, home), on_progress)
+        if not (repair and found.damage):
+            return _report(found)
+        if found.broken:
+            raise StorageError(
+                f"{found.damage[0]}; stop the node, then run `ebt-node verify --repair` again"
+            )
+        for digest in blobs:
+            await self.blobs.remove(digest)
+        with self.guard.repairing():
+            await self.committer.flush()
+            rescued = await store.read(_rescue, home, own_id, found)
+            cut = partial(truncate.mend, cuts=found.cuts, own_id=own_id)
+            await to_the_end(self.committer.submit(cut, self._on_cut))
+        return Verification(True, found.feeds, found.messages, found.damage, None, rescued)
+
+    def _on_cut(self, cuts: list[truncate.Cut]) -> None:
+        self.emit(Dropped(cuts))
+        own = [cut for cut in cuts if ids.author_of(cut.feed) == self.opened.identity.id]
         for cut in own:
             if cut.had > cut.head.sequence:
-                safeguard.place(cut.feed, Hold.BEHIND, cut.had)
-        safeguard.write_mark(cut.feed for cut in own)
-        parts.ledger.react()
-
-    with safeguard.repairing():
-        await parts.ledger.committer.flush()
-        rescued = await parts.store.read(_rescue, parts.home, own_id, found)
-        mend = partial(truncate.mend, cuts=found.cuts, own_id=own_id)
-        await to_the_end(parts.ledger.committer.submit(mend, mended))
-    return Verification(True, found.feeds, found.messages, found.damage, None, rescued)
+                self.guard.place(cut.feed, Hold.BEHIND, cut.had)
+        self.guard.write_mark(cut.feed for cut in own)
 
 
 async def verify_closed(

@@ -19,6 +19,8 @@ _VERBS = {
 
 @dataclass(frozen=True, slots=True)
 class Brief:
+    """One message or block, in a line."""
+
     # A feed's id, or FEED/NAME for a block of a log, whose last entry has this sequence.
     feed: str
     sequence: int

@@ -1,12 +1,14 @@
 """A page of the feeds and logs that are held or wanted, searched and sorted."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ebt_node.node.parts import Parts
+from ebt_node.replication.graph import FollowGraph
+from ebt_node.replication.state import EbtState
 from ebt_node.storage.db import indexes, listing, reading
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.formats.records import EMPTY
 from ebt_node.storage.keys import ids
 
@@ -17,6 +19,8 @@ _FAR = 1 << 30
 
 @dataclass(frozen=True, slots=True)
 class FeedRow:
+    """One feed or log in the list."""
+
     # A feed's id, or FEED/NAME for a log, and the name that its author gives itself.
     feed: str
     name: str | None
@@ -33,6 +37,8 @@ class FeedRow:
 
 @dataclass(frozen=True, slots=True)
 class FeedList:
+    """One page of the list, with the totals."""
+
     # Of all feeds and logs, whatever the search.
     total: int
     behind: int
@@ -41,16 +47,26 @@ class FeedList:
     feeds: list[FeedRow]
 
 
+@dataclass(frozen=True, slots=True)
+class Query:
+    """Which feeds to list."""
+
+    search: str
+    order: Order
+    reverse: bool
+    offset: int
+    limit: int
+
+
 async def page(
-    parts: Parts, search: str, order: Order, reverse: bool, offset: int, limit: int
+    store: Store, ebt: EbtState, graph: FollowGraph, forks: Iterable[str], query: Query
 ) -> FeedList:
     """The sorting has a thread of its own, so that it holds up neither peers nor the store."""
-    ledger = parts.ledger
-    sizes, names = await parts.store.read(reading.sizes), await parts.store.read(indexes.names)
-    heads, wanted = dict(ledger.ebt.holdings.heads), dict(ledger.ebt.holdings.wanted)
-    lags, distances = ledger.ebt.fetching.lacking(), dict(ledger.interests.graph.distances)
+    sizes, names = await store.read(reading.sizes), await store.read(indexes.names)
+    heads, wanted = dict(ebt.holdings.heads), dict(ebt.holdings.wanted)
+    lags, distances = ebt.fetching.lacking(), dict(graph.distances)
     every = wanted | heads
-    forked, words = set(ledger.splits), search.strip().casefold()
+    forked, words = set(forks), query.search.strip().casefold()
 
     def hops(feed: str) -> int:
         distance = distances.get(ids.author_of(feed), -1)
@@ -74,11 +90,11 @@ async def page(
     def select() -> list[str]:
         # By id first, so that equal rows keep their places from one page to the next.
         by_id = sorted(filter(matches, every) if words else every)
-        return sorted(by_id, key=keys[order], reverse=reverse)
+        return sorted(by_id, key=keys[query.order], reverse=query.reverse)
 
     found = await asyncio.to_thread(select)
-    shown = found[offset : offset + limit]
-    received = await parts.store.read(listing.last_received, shown)
+    shown = found[query.offset :][: query.limit]
+    received = await store.read(listing.last_received, shown)
     rows = [
         FeedRow(
             feed=feed,

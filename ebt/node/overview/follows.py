@@ -15,6 +15,8 @@ EDGES_A_FEED = 8
 
 @dataclass(frozen=True, slots=True)
 class Graph:
+    """Feeds, and the follows and blocks among them."""
+
     # The centre comes first. The other fields refer to feeds by their place in this list.
     feeds: list[str]
     # The feed through which each was reached. None for the centre.

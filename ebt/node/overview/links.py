@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import chain, compress
 from operator import contains, countOf
 
-from ebt_node.replication.core import Ebt
 from ebt_node.replication.link import DECLINED
+from ebt_node.replication.state import EbtState
 
 # The event loop gets a turn after this many feeds.
 FEEDS_A_TURN = 500
@@ -15,6 +15,8 @@ FEEDS_A_TURN = 500
 
 @dataclass(frozen=True, slots=True)
 class FeedLinks:
+    """How feeds flow between this node and one peer."""
+
     peer: str
     # The feeds that it pushes to us, those that we push to it, and the other ones that we share.
     eager_in: int
@@ -22,7 +24,7 @@ class FeedLinks:
     lazy: int
 
 
-def of_feed(ebt: Ebt, feed: str) -> list[FeedLinks]:
+def of_feed(ebt: EbtState, feed: str) -> list[FeedLinks]:
     found = []
     for peer, link in ebt.links.items():
         inward, outward = ebt.fetching.sources.of(feed) == peer, ebt.outbox.pushes(feed, peer)
@@ -31,7 +33,7 @@ def of_feed(ebt: Ebt, feed: str) -> list[FeedLinks]:
     return found
 
 
-async def of_all_feeds(ebt: Ebt) -> list[FeedLinks]:
+async def of_all_feeds(ebt: EbtState) -> list[FeedLinks]:
     feeds = list(ebt.holdings.feeds()) if ebt.links else []
     inward: Counter[str | None] = Counter()
     outward: Counter[str] = Counter()

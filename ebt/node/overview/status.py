@@ -1,12 +1,17 @@
 """What a node says about itself and its peers."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ebt_node.errors import HomeBusyError, StorageError
-from ebt_node.node.parts import Parts, up_to_date
+from ebt_node.node.home import OpenHome
+from ebt_node.node.peers.address_book import AddressBook
+from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.replication import shortfalls
 from ebt_node.replication.fetching import Progress
+from ebt_node.replication.state import EbtState
 from ebt_node.storage.db import database, forks, wal
 from ebt_node.storage.db import peers as stored_peers
 from ebt_node.storage.db.store import Store
@@ -17,6 +22,8 @@ MAX_GAPS_SHOWN = 5
 
 @dataclass(frozen=True, slots=True)
 class PeerInfo:
+    """A peer that is connected, or is being dialled."""
+
     id: str
     # Where we dial it. None if it dialled us.
     address: str | None
@@ -38,6 +45,8 @@ class PeerInfo:
 
 @dataclass(frozen=True, slots=True)
 class Status:
+    """What a node holds, and how far it is with catching up."""
+
     id: str
     # Where peers can dial this node. None if it listens nowhere.
     address: str | None
@@ -52,103 +61,97 @@ class Status:
     warnings: list[str]
 
 
-async def describe_node(parts: Parts, connected: int) -> Status:
-    """`connected` counts the peers of every transport."""
-    async with up_to_date(parts) as parts:
-        holdings, address = parts.ledger.ebt.holdings, parts.connections.address
+@dataclass(frozen=True, slots=True)
+class Overview:
+    """Answers `status`, `peers` and `progress`."""
+
+    opened: OpenHome
+    ebt: EbtState
+    manager: ConnectionManager
+    book: AddressBook
+    dial_errors: Mapping[str, str]
+    # Each says what one service needs of the owner.
+    warnings: Sequence[Callable[[], list[str]]]
+
+    async def status(self) -> Status:
+        holdings, store = self.ebt.holdings, self.opened.store
         logs = sum(map(ids.is_log, holdings.heads))
+        warnings = [text for service in self.warnings for text in service()]
         return Status(
-            id=parts.identity.id,
-            address=None if address is None else str(address),
+            id=holdings.own_id,
+            address=next(iter(self.addresses()), None),
             feeds=len(holdings.heads) - logs,
             logs=logs,
             messages=holdings.messages,
-            peers=connected,
-            forks=await parts.store.read(forks.count),
-            progress=parts.ledger.ebt.fetching.progress(),
-            warnings=await _warnings(parts),
+            peers=sum(not peer.connection.closed for peer in self.manager.peers.values()),
+            forks=await store.read(forks.count),
+            progress=self.ebt.fetching.progress(),
+            warnings=warnings + await self._gaps() + await _wal_warnings(store),
         )
 
+    def addresses(self) -> list[str]:
+        """Where SSB peers can dial this node, best first."""
+        return [str(one) for one in self.manager.addresses() if ids.is_feed_id(one.id)]
 
-def refuse_if_elsewhere(parts: Parts) -> None:
-    if parts.runs_elsewhere:
-        raise HomeBusyError(
-            "another node runs in this home, and only it knows its peers and its progress;"
-            " ask that one, as `ebt-node status` does if it is `serve`"
+    def peers(self) -> list[PeerInfo]:
+        """Those that are connected, then those that are being dialled."""
+        manager = self.manager
+        return [*map(self.describe, manager.peers.values())] + [
+            PeerInfo(
+                peer_id,
+                self.book.best(peer_id),
+                connected=False,
+                error=manager.objection(peer_id) or self.dial_errors.get(peer_id),
+            )
+            for peer_id in self.book
+            if peer_id not in manager.peers
+        ]
+
+    def describe(self, peer: Peer) -> PeerInfo:
+        link = self.ebt.links.get(peer.id)
+        shortfall = next(iter(shortfalls.of_link(self.ebt, link)), None) if link else None
+        protocol = None if link is None else "ebt-node" if link.native else "ssb"
+        return PeerInfo(
+            id=peer.id,
+            address=None if peer.address is None else str(peer.address),
+            connected=not peer.connection.closed,
+            protocol=protocol if isinstance(peer, SsbPeer) else "libp2p",
+            since=peer.since,
+            level=link is not None and self.ebt.is_level(link) and not shortfall,
+            error=peer.error or shortfall,
+            **peer.traffic()._asdict(),
         )
 
+    def refuse_if_elsewhere(self) -> None:
+        if self.opened.runs_elsewhere:
+            raise HomeBusyError(
+                "another node runs in this home, and only it knows its peers and its progress;"
+                " ask that one, as `ebt-node status` does if it is `serve`"
+            )
 
-async def peers(parts: Parts) -> list[PeerInfo]:
-    refuse_if_elsewhere(parts)
-    known = await parts.store.read(stored_peers.known)
-    connected = parts.connections.peers
-    return [describe(parts, peer) for peer in connected.values()] + [
-        PeerInfo(
-            peer.id,
-            peer.address,
-            connected=False,
-            error=parts.connections.objection(peer.id) or parts.redialler.errors.get(peer.id),
-        )
-        for peer in known
-        if peer.address is not None and peer.id not in connected
+    async def _gaps(self) -> list[str]:
+        """The wanted logs that peers have been seen to hold more of, beyond a gap."""
+        ebt, remembered = self.ebt, await self.opened.store.read(stored_peers.tails_out_of_reach)
+        tails = [tail for tail in remembered if tail.peer not in ebt.links]
+        for link in ebt.links.values():
+            tails += shortfalls.tails_out_of_reach(ebt, link)
+        stuck = {
+            tail.feed: tail
+            for tail in tails
+            if tail.feed in ebt.holdings.wanted and not ebt.fetching.sources.offers(tail.feed)
+        }
+        shown = [shortfalls.describe_gap(ebt, tail) for tail in stuck.values()][:MAX_GAPS_SHOWN]
+        more = len(stuck) - len(shown)
+        return [*shown, f"{more:,} more logs have such a gap"] if more else shown
+
+
+async def _wal_warnings(store: Store) -> list[str]:
+    if not (pinned := await _pinned_bytes(store)):
+        return []
+    return [
+        f"a reader keeps a transaction open on the store, so its write-ahead log has grown"
+        f" to {pinned >> 20:,} MiB; close that program, or let a backup finish"
     ]
-
-
-def describe(parts: Parts, peer: Peer) -> PeerInfo:
-    replication, connection = parts.replication, peer.connection
-    session = replication.sessions.get(peer.id)
-    ebt = parts.ledger.ebt
-    shortfall = next(iter(shortfalls.of_link(ebt, session.link)), None) if session else None
-    return PeerInfo(
-        id=peer.id,
-        address=None if peer.address is None else str(peer.address),
-        connected=not connection.closed,
-        protocol=None if session is None else "ebt-node" if session.link.native else "ssb",
-        since=peer.since,
-        received=peer.received,
-        sent=peer.sent,
-        bytes_in=connection.bytes_in,
-        bytes_out=connection.bytes_out,
-        level=session is not None and ebt.is_level(session.link) and not shortfall,
-        error=replication.failures.get(peer) or shortfall,
-    )
-
-
-async def _warnings(parts: Parts) -> list[str]:
-    refusals = dict.fromkeys(map(parts.safeguard.refusal, parts.safeguard.held))
-    found = [f"publishing is held: {refusal}" for refusal in refusals]
-    if trouble := parts.replication.ingest.trouble:
-        found.append(f"fetching is paused: {trouble}")
-    if shed := parts.ledger.interests.shed.keys() - parts.ledger.ebt.holdings.wanted.keys():
-        found.append(f"the disk budget keeps out {len(shed):,} of the feeds; raise disk_budget")
-    gaps = await _gaps(parts)
-    found += gaps[:MAX_GAPS_SHOWN]
-    if len(gaps) > MAX_GAPS_SHOWN:
-        found.append(f"{len(gaps) - MAX_GAPS_SHOWN:,} more logs have such a gap")
-    if pinned := await _pinned_bytes(parts.store):
-        found.append(
-            f"a reader keeps a transaction open on the store, so its write-ahead log has grown"
-            f" to {pinned >> 20:,} MiB; close that program, or let a backup finish"
-        )
-    return found
-
-
-async def _gaps(parts: Parts) -> list[str]:
-    """The wanted logs that peers have been seen to hold more of, beyond a gap."""
-    ebt = parts.ledger.ebt
-    tails = [
-        tail
-        for tail in await parts.store.read(stored_peers.tails_out_of_reach)
-        if tail.peer not in ebt.links
-    ]
-    for link in ebt.links.values():
-        tails += shortfalls.tails_out_of_reach(ebt, link)
-    stuck = {
-        tail.feed: tail
-        for tail in tails
-        if tail.feed in ebt.holdings.wanted and not ebt.fetching.sources.offers(tail.feed)
-    }
-    return [shortfalls.describe_gap(ebt, tail) for tail in stuck.values()]
 
 
 async def _pinned_bytes(store: Store) -> int:

@@ -1,34 +1,41 @@
-"""Addresses that peers name. Any peer can name any host, so none is taken at its word.
+"""Addresses that others name. Anyone can name any host, so none is taken at its word.
 
 A peer may point us only at hosts that are as public as it is itself. The wildcard and loopback
 addresses mean the machine of whoever says them, and are replaced by the host that we see it at.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
-from ipaddress import IPv4Address, IPv6Address, ip_address
-from typing import TypeVar
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 from ebt_node.errors import InvalidInputError, NetworkError
-from ebt_node.netproto.episub import frames
-from ebt_node.netproto.episub.frames import Contact, Frame
+from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.sockets import look_up
-from ebt_node.netproto.ssb.address import parse_address
+from ebt_node.netproto.ssb.address import Address, parse_address
 
 MAX_RECALLED_NAMES = 4096
+MAX_ADDRESSES_TRIED = 3
+# A gateway passes what is sent here on to the IPv4 address in the last 32 bits (RFC 6052).
+_NAT64 = IPv6Network("64:ff9b::/96")
 
-F = TypeVar("F", bound=Frame)
+HostAddress = Address | Multiaddr
 
 
 class Reach(IntEnum):
+    """How far from this machine a host is."""
+
     NEVER = 0
     MACHINE = 1
     PRIVATE = 2
     PUBLIC = 3
 
 
-class Hearsay:
-    """`speaker` is always the IP address of the connected peer that said it."""
+class AddressFilter:
+    """Keeps others from steering this node into its own machine or network.
+
+    `speaker` is always the IP address of the connected peer that named a host.
+    """
 
     def __init__(self, *, dial_private: bool = False) -> None:
         self._farthest = Reach.PRIVATE if dial_private else Reach.PUBLIC
@@ -60,37 +67,32 @@ class Hearsay:
         host = self.host(address.host, speaker)
         return None if host is None else str(replace(address, host=host))
 
-    def frame(self, frame: F, sender: str, speaker: str) -> F:
-        """Put right every address in a frame that has just been decoded."""
+    async def resolve(
+        self, addresses: Sequence[HostAddress], nearest: Reach | None
+    ) -> tuple[HostAddress, ...]:
+        """The same addresses by IP, less those nearer than `nearest`. Raises if none is left.
 
-        def vetted(contact: Contact) -> Contact:
-            return Contact(contact.peer, self.address(*contact, speaker))
-
-        if isinstance(frame, frames.Topics):
-            frame.address = self.address(sender, frame.address, speaker)
-        elif isinstance(frame, frames.GetNodes) and frame.path:
-            frame.address = self.address(frame.path[0], frame.address, speaker)
-        elif isinstance(frame, frames.Join | frames.ForwardJoin):
-            frame.joiner = vetted(frame.joiner)
-        elif isinstance(frame, frames.Shuffle):
-            frame.origin = vetted(frame.origin)
-        if isinstance(frame, frames.Nodes | frames.Shuffle | frames.ShuffleReply):
-            frame.contacts = tuple(map(vetted, frame.contacts))
-        return frame
-
-    async def resolve(self, host: str) -> str:
-        """An IP address for what `host` gave. Dial that, since a second lookup could differ."""
-        if _ip(host) is not None:
-            return host
-        standing = self._names.get(host, self._farthest)
-        try:
-            found = await look_up(host, 0)
-        except (OSError, UnicodeError):
-            raise NetworkError(f"a peer named the unknown host {host}") from None
-        for _, place in found:
-            if (ip := _ip(place[0])) is not None and _reach(ip) >= standing:
-                return str(ip)
-        raise NetworkError(f"a peer named {host}, which is less public than that peer")
+        Dial what this returns, since a second lookup could differ. With no `nearest`, each host
+        has been through `host`, and a name may lead as near as whoever named it.
+        """
+        allowed: list[HostAddress] = []
+        failure = NetworkError(f"{addresses[0].host} is less public than its source may name")
+        for address in addresses:
+            named_by = self._names.get(address.host, self._farthest) if nearest is None else nearest
+            is_vetted = nearest is None and _ip(address.host) is not None
+            try:
+                hosts = [place[0] for _, place in await look_up(address.host, address.port)]
+            except (OSError, UnicodeError):
+                failure = NetworkError(f"the host {address.host} is unknown")
+            except NetworkError as error:
+                failure = error
+            else:
+                allowed += (
+                    _at(address, h) for h in hosts if is_vetted or _reach(_ip(h)) >= named_by
+                )
+        if not allowed:
+            raise failure
+        return tuple(dict.fromkeys(allowed))[:MAX_ADDRESSES_TRIED]
 
     def _standing(self, speaker: str) -> Reach:
         """The nearest kind of host that a peer may name."""
@@ -107,9 +109,19 @@ def _ip(host: str) -> IPv4Address | IPv6Address | None:
     return ip.ipv4_mapped or ip if isinstance(ip, IPv6Address) else ip
 
 
-def _reach(ip: IPv4Address | IPv6Address) -> Reach:
-    if ip.is_loopback:
+def _reach(ip: IPv4Address | IPv6Address | None) -> Reach:
+    if isinstance(ip, IPv6Address):
+        inner = IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip.sixtofour
+        if inner is not None:  # It leads to that host, through a gateway.
+            return Reach.NEVER if inner.is_loopback else _reach(inner)
+    if ip is not None and ip.is_loopback:
         return Reach.MACHINE
-    if ip.is_link_local or ip.is_multicast or ip.is_unspecified or ip.is_reserved:
+    if ip is None or ip.is_link_local or ip.is_multicast or ip.is_unspecified or ip.is_reserved:
         return Reach.NEVER
     return Reach.PUBLIC if ip.is_global else Reach.PRIVATE
+
+
+def _at(address: HostAddress, host: str) -> HostAddress:
+    if isinstance(address, Multiaddr):
+        return Multiaddr.of(host, address.port, address.peer_id)
+    return replace(address, host=host)

@@ -1,170 +1,254 @@
-"""Stays connected to the peers that the owner chose, across failures and restarts."""
+"""Decides when each peer is dialled, and when a dial that failed is tried again.
+
+A peer that the owner chose is kept: it is dialled again for as long as the node runs. A peer that
+we only heard of is dialled once for each time that it is suggested, at a bounded rate, and only at
+addresses that pass the address filter. Both wait out a `Backoff` between tries.
+"""
 
 import asyncio
 import random
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
-from functools import partial
-from typing import Generic, Protocol, TypeVar
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 
-from ebt_node.errors import EbtError, NetworkError
-from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
-from ebt_node.netproto.sockets import Closable
-from ebt_node.netproto.ssb.address import Address, parse_address
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.feeds.witnesses import Witnesses
-from ebt_node.node.peers.manager import Connections
+from ebt_node.errors import EbtError, InvalidInputError, NetworkError, NotFoundError, StorageError
+from ebt_node.netproto.addresses import Addresses, parse_addresses
+from ebt_node.node.peers.address_book import AddressBook
+from ebt_node.node.peers.address_filter import AddressFilter, HostAddress, Reach
+from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.peer import Peer
-from ebt_node.node.waiting import Tasks, log
-from ebt_node.storage.db import peers
+from ebt_node.node.waiting import Signal, Tasks, log, now
 
 FIRST_DELAY_SECONDS = 0.25
 MAX_DELAY_SECONDS = 60.0
-# A connection that lasted this long starts the backoff afresh.
+# A connection that lasted this long, and twice the first delay, starts the backoff afresh.
 STABLE_SECONDS = 10.0
-
-Place = TypeVar("Place", Address, Multiaddr)
-
-
-class Connected(Protocol):
-    @property
-    def connection(self) -> Closable: ...
+# Others' words cause some dials, so the rate of those is bounded.
+DIALS_PER_SECOND = 16
+DIAL_BURST = 64
+MAX_BACKOFFS = 10_000
 
 
-class Redialling(Generic[Place]):
-    """For one transport. `recall` reads a stored address, and gives None for another's."""
+class Backoff:
+    """When to dial again. Each failure doubles the wait, up to a limit."""
+
+    def __init__(self, first: float = FIRST_DELAY_SECONDS, longest: float = MAX_DELAY_SECONDS):
+        self._first = self._delay = first
+        self._longest = longest
+        self.retry_at = 0.0
+
+    def ended(self, connected_at: float | None) -> None:
+        """A dial has failed, or the connection that it made at that time has ended."""
+        if connected_at is not None and now() - connected_at > max(STABLE_SECONDS, 2 * self._first):
+            self._delay = self._first
+        # The jitter keeps a hub's peers from all coming back in the same instant.
+        self.retry_at = now() + self._delay * random.uniform(0.75, 1.25)
+        self._delay = min(2 * self._delay, self._longest)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Source:
+    """Where suggestions come from, and how far they are trusted."""
+
+    name: str
+    # The most peers, connected or being dialled, that it accounts for.
+    max_peers: int
+    first_delay: float
+    max_delay: float
+    # The nearest kind of host that it may name. None if the filter saw who named each address.
+    nearest: Reach | None = None
+
+
+class DialScheduler:
+    """Keeps the chosen peers connected, and dials suggested ones within limits."""
 
     def __init__(
         self,
-        ledger: Ledger,
-        dial: Callable[[Place], Awaitable[Connected]],
-        objection: Callable[[str], str | None],
-        recall: Callable[[str], Place | None],
+        own_id: str,
+        manager: ConnectionManager,
+        book: AddressBook,
+        address_filter: AddressFilter,
     ) -> None:
-        self._dial: Callable[[Place], Awaitable[Connected]] = dial
-        self._objection = objection
-        self._recall: Callable[[str], Place | None] = recall
-        self._ledger = ledger
+        self._own_id = own_id
+        self._manager = manager
+        self._book = book
+        self._filter = address_filter
         self._tasks = Tasks()
-        self._loops: dict[str, asyncio.Task[None]] = {}
-        # Why the last dial of a peer failed, while it is not connected.
-        self.errors: dict[str, str] = {}
+        self._kept: dict[str, asyncio.Task[None]] = {}
         # Those that the owner has disconnected since the node started.
         self._dismissed: set[str] = set()
+        self._sought: set[Addresses] = set()
+        self._staying: dict[str, Addresses] = {}
+        self._sought_from: Counter[Source] = Counter()
+        self._room = Signal()
+        self._backoffs: dict[Addresses, Backoff] = {}
+        self._next_turn = 0.0
+        # Why the last dial of a kept peer failed, while it is not connected.
+        self.errors: dict[str, str] = {}
 
-    async def resume(self) -> None:
-        for known in await self._ledger.store.read(peers.known):
-            address = None if known.address is None else self._recall(known.address)
-            if address is not None and known.id not in self._loops:
-                self.keep(address)
+    # Peers that the owner chose.
 
-    async def remember(self, address: Place) -> None:
-        await self._store(address.id, str(address))
-        self.keep(address)
+    async def connect(self, addresses: Addresses) -> Peer:
+        """Dial now, and if that works, keep the peer, also after a restart."""
+        async with self._manager.connection_to(addresses, check=True) as peer:
+            await peer.accepted_us()
+            await self._book.add(addresses, worked=peer.address)
+            self.keep(peer.id)
+            return self._manager.peers.get(peer.id, peer)  # Its own dial may have crossed ours.
 
-    def keep(self, address: Place) -> None:
-        """Stay connected until the node stops."""
-        self._stop(address.id)
-        self._dismissed.discard(address.id)
-        self._loops[address.id] = self._tasks.spawn(self._stay_connected(address))
+    async def remember(self, addresses: Addresses) -> None:
+        """As `connect`, but a peer that is down is no error."""
+        await self._book.add(addresses)
+        self.keep(addresses[0].id, addresses)
 
-    async def forget(self, peer_id: str) -> None:
-        self._stop(peer_id)
-        self._dismissed.add(peer_id)
-        await self._store(peer_id, None)
+    async def follow_config(self, connect: Sequence[str], in_file: Sequence[str]) -> None:
+        """Keep the peers of the setting `connect`, and drop those that config.toml has dropped."""
+        chosen = list(map(parse_addresses, connect))
+        filed = {parse_addresses(text)[0].id for text in in_file}
+        for peer_id in await self._book.follow_config(filed, {one[0].id for one in chosen}):
+            if peer_id in self._kept:
+                await self._dismiss(peer_id)
+        for peer_id in dict.fromkeys(one[0].id for one in chosen):
+            await self.remember(tuple(at for one in chosen for at in one if at.id == peer_id))
 
-    def is_dialling(self, peer_id: str) -> bool:
-        return peer_id in self._loops
+    def resume(self) -> None:
+        """Keep every peer in the address book."""
+        for peer_id in self._book:
+            if peer_id not in self._kept:
+                self.keep(peer_id)
+
+    def keep(self, peer_id: str, first: Addresses = ()) -> None:
+        """Stay connected until the node stops. `first` are tried before those in the book."""
+        self._manager.protect(peer_id)
+        self._stop_keeping(peer_id)
+        self._dismissed.discard(peer_id)
+        self._kept[peer_id] = self._tasks.spawn(self._stay_connected(peer_id, first))
+
+    async def disconnect(self, names: Sequence[str]) -> None:
+        """Hang up on the peer that has these ids, and stop dialling it."""
+        tables = self._manager.peers, self._book, self._kept
+        found = [name for name in names if any(name in table for table in tables)]
+        if not found:
+            raise NotFoundError(f"{names[0]} is neither connected nor being dialled; see `peers`")
+        for peer_id in found:
+            await self._book.remove(peer_id)
+            await self._dismiss(peer_id)
+
+    # Peers that we only heard of.
+
+    def suggest(self, addresses: tuple[HostAddress, ...], source: Source) -> bool:
+        """Dial a peer and stay while the connection lasts, if that is due. Says whether it was."""
+        peer_id, backoff = addresses[0].id, self._backoffs.get(addresses)
+        if (
+            not self.has_room_for(source)
+            or addresses in self._sought
+            or (backoff is not None and backoff.retry_at > now())
+            or peer_id == self._own_id
+            or peer_id in self._manager.peers
+            or peer_id in self._dismissed
+            or self._manager.objection(peer_id, is_chosen=False)
+        ):
+            return False
+        self._sought.add(addresses)
+        self._sought_from[source] += 1
+        self._tasks.spawn(self._seek(addresses, source))
+        return True
+
+    def has_room_for(self, source: Source) -> bool:
+        return self._sought_from[source] < source.max_peers
+
+    async def room_for(self, source: Source) -> None:
+        await self._room.until(lambda: self.has_room_for(source))
+
+    @asynccontextmanager
+    async def visit(
+        self, addresses: Sequence[HostAddress], nearest: Reach | None, *, in_passing: bool = False
+    ) -> AsyncIterator[Peer]:
+        """A connection to a peer that others named, for a caller with its own plan of retries."""
+        allowed: Addresses = tuple(addresses)
+        if self._manager.connected(addresses[0].id) is None:
+            await self._take_turn()
+            allowed = await self._filter.resolve(addresses, nearest)
+        async with self._manager.connection_to(
+            allowed, is_chosen=False, in_passing=in_passing
+        ) as peer:
+            yield peer
 
     async def close(self) -> None:
         await self._tasks.close()
 
-    async def _store(self, peer_id: str, address: str | None) -> None:
-        change = partial(peers.set_address, peer=peer_id, address=address)
-        await self._ledger.committer.submit(change)
-
-    def _stop(self, peer_id: str) -> None:
-        self.errors.pop(peer_id, None)
-        if (loop := self._loops.pop(peer_id, None)) is not None:
-            loop.cancel()
-
-    async def _stay_connected(self, address: Place) -> None:
-        peer_id, delay, changed = address.id, FIRST_DELAY_SECONDS, self._ledger.changed
-        while True:
-            if self._objection(peer_id) is not None:
-                await changed.until(lambda: self._objection(peer_id) is None)
-                delay = FIRST_DELAY_SECONDS
-            started = self._ledger.now()
+    async def _stay_connected(self, peer_id: str, first: Addresses) -> None:
+        manager, backoff = self._manager, Backoff()
+        while addresses := tuple(dict.fromkeys([*first, *self._book.addresses(peer_id)])):
+            if manager.objection(peer_id) is not None:
+                await manager.changed.until(lambda: manager.objection(peer_id) is None)
+                backoff = Backoff()
+            connected_at = None
             try:
-                peer = await self._dial(address)
+                async with manager.connection_to(addresses) as peer:
+                    connected_at = now()
+                    self.errors.pop(peer_id, None)
+                    await self._note_what_worked(peer, addresses)
+                    await manager.changed.until(lambda: peer_id not in manager.peers)
             except EbtError as error:
+                is_hopeless = isinstance(error, InvalidInputError)
                 if self.errors.get(peer_id) != str(error):
-                    log.warning("%s (will try again)", error)
+                    log.warning("%s%s", error, "" if is_hopeless else " (will try again)")
                 self.errors[peer_id] = str(error)
-            else:
-                self.errors.pop(peer_id, None)
-                await peer.connection.wait_closed()
-                if self._ledger.now() - started > STABLE_SECONDS:
-                    delay = FIRST_DELAY_SECONDS
-            # The jitter keeps a hub's peers from all coming back in the same instant.
-            await asyncio.sleep(delay * random.uniform(0.75, 1.25))
-            delay = min(2 * delay, MAX_DELAY_SECONDS)
+                if is_hopeless:
+                    return
+            backoff.ended(connected_at)
+            await asyncio.sleep(backoff.retry_at - now())
+        self.errors[peer_id] = "no transport of this node can dial its address"
 
+    async def _note_what_worked(self, peer: Peer, addresses: Addresses) -> None:
+        worked = peer.address
+        if (
+            worked in addresses
+            and peer.id in self._book
+            and self._book.best(peer.id) != str(worked)
+        ):
+            with suppress(StorageError):  # The order of the addresses only saves time.
+                await self._book.promote(worked)
 
-class Redialler(Redialling[Address]):
-    """For SSB peers."""
+    def _stop_keeping(self, peer_id: str) -> None:
+        self.errors.pop(peer_id, None)
+        if (keeping := self._kept.pop(peer_id, None)) is not None:
+            keeping.cancel()
+            self._manager.unprotect(peer_id)
 
-    def __init__(self, connections: Connections, ledger: Ledger, witnesses: Witnesses) -> None:
-        super().__init__(ledger, connections.dial, connections.objection, _ssb_address)
-        self._connections = connections
-        self._witnesses = witnesses
-        # How many errands there are with each peer.
-        self._errands = witnesses.visited
-        # The peers whose connection was made for errands.
-        self._temporary: set[str] = set()
+    async def _dismiss(self, peer_id: str) -> None:
+        self._stop_keeping(peer_id)
+        self._dismissed.add(peer_id)
+        await self._manager.hang_up(peer_id)
 
-    async def _store(self, peer_id: str, address: str | None) -> None:
-        await super()._store(peer_id, address)
-        self._witnesses.set_dialled(peer_id, address is not None)
-        self._ledger.react()
-
-    def is_wanted(self, peer_id: str) -> bool:
-        """Whether the owner has asked for a connection to this peer, for good or for an errand."""
-        return peer_id in self._errands or self.is_dialling(peer_id)
-
-    def may_seek(self, peer_id: str) -> bool:
-        """Whether to dial a peer that the node has only heard of, as on the local network."""
-        return (
-            peer_id not in self._connections.peers
-            and peer_id not in self._dismissed
-            and self._objection(peer_id) is None
-        )
-
-    @asynccontextmanager
-    async def visit(self, address: Address, timeout: float) -> AsyncIterator[Peer]:
-        """A connection for one errand. If made for errands alone, it ends with the last of them."""
-        is_new = address.id not in self._connections.peers
+    async def _seek(self, addresses: tuple[HostAddress, ...], source: Source) -> None:
+        connected_at, peers = None, self._manager.peers
         try:
-            async with asyncio.timeout(timeout):
-                peer = await self._connections.dial(address)
-        except TimeoutError:
-            raise NetworkError(
-                f"{address.host} port {address.port} did not answer in {timeout:g} s;"
-                " check the address, or raise --timeout"
-            ) from None
-        if is_new:
-            self._temporary.add(address.id)
-        self._errands[address.id] += 1
-        try:
-            yield peer
+            async with self.visit(addresses, source.nearest) as peer:
+                connected_at = now()
+                # Two of its addresses may have been suggested. It takes only one place.
+                if self._staying.setdefault(peer.id, addresses) == addresses:
+                    await self._manager.changed.until(lambda: peer.id not in peers)
+                    del self._staying[peer.id]
+        except EbtError as error:
+            log.debug("%s, known from %s, is not reached: %s", addresses[0].id, source.name, error)
         finally:
-            self._errands -= Counter([address.id])
-            if address.id in self._temporary and address.id not in self._errands:
-                self._temporary.remove(address.id)
-                if not self.is_dialling(address.id):
-                    await self._connections.hang_up(peer)
+            backoff = self._backoffs.pop(addresses, Backoff(source.first_delay, source.max_delay))
+            backoff.ended(connected_at)
+            self._backoffs[addresses] = backoff
+            if len(self._backoffs) > MAX_BACKOFFS:
+                del self._backoffs[next(iter(self._backoffs))]
+            self._sought.remove(addresses)
+            self._sought_from[source] -= 1
+            self._room.notify()
 
-
-def _ssb_address(text: str) -> Address | None:
-    return None if is_multiaddr(text) else parse_address(text)
+    async def _take_turn(self) -> None:
+        burst_seconds = DIAL_BURST / DIALS_PER_SECOND
+        turn = max(self._next_turn, now() - burst_seconds)
+        if turn > now() + burst_seconds:
+            raise NetworkError("too many dials are waiting")
+        self._next_turn = turn + 1 / DIALS_PER_SECOND
+        if turn > now():
+            await asyncio.sleep(turn - now())

@@ -1,234 +1,280 @@
-"""Listens, dials, and keeps one connection to each peer."""
+"""The one table of connections, for every transport.
+
+The rules that it keeps:
+- A peer has at most one connection. Both ends choose the same one of two.
+- A connection that we dialled lasts only while someone protects it, so none can be leaked.
+- No connection outlasts an objection of the gater, or the silence of its peer.
+
+It never dials by itself. The dial scheduler decides when to try again.
+"""
 
 import asyncio
+import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
-from ebt_node.errors import InvalidInputError, NetworkError
+from ebt_node.errors import NetworkError
+from ebt_node.netproto.addresses import Addresses, PeerAddress
 from ebt_node.netproto.budget import Budget
-from ebt_node.netproto.interfaces import dialable_hosts, is_every_interface, is_loopback
-from ebt_node.netproto.ssb import ping, transport
-from ebt_node.netproto.ssb.address import Address, parse_caps, parse_host_port
-from ebt_node.netproto.ssb.connection import Connection
-from ebt_node.node.config.settings import DEFAULT_PORT, Config
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.peers.peer import Peer, Service, Traffic
-from ebt_node.node.peers.rivals import old_one_stays
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.netproto.libp2p.keys import parse_peer_id, peer_id_from_ed25519
+from ebt_node.netproto.ssb.limits import TransportLimits
+from ebt_node.node.config.settings import parse_key_name
+from ebt_node.node.events import Emit, Event
+from ebt_node.node.peers import liveness
+from ebt_node.node.peers.dial import Dial
+from ebt_node.node.peers.gater import Gater
+from ebt_node.node.peers.peer import Peer, PeerFailed, Traffic
+from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.node.peers.transport import Transport
+from ebt_node.node.waiting import Signal, Tasks, count_down, log
 from ebt_node.storage.keys import ids
-from ebt_node.storage.keys.identity import Identity
 
-PING_SECONDS = 60.0
+# Two peers that dial each other within this time are taken to have crossed.
+CROSSING_SECONDS = 5.0
+# How long a connection that the owner is about to use gets to show that it is alive.
+CHECK_SECONDS = 2.0
 
 
-class Connections:
-    def __init__(self, identity: Identity, config: Config, ledger: Ledger) -> None:
-        self._identity = identity
-        self._config = config
-        self._ledger = ledger
-        self.caps = parse_caps(config.caps)
-        # The only peers that we talk to. None is everyone.
-        self.allow = config.allow
-        self.budget = Budget(config.limits.max_buffered_bytes)
-        self.peers: dict[str, Peer] = {}
-        self.services: list[Service] = []
-        # Whether a peer that the allow list lacks is let in all the same, as one that was invited.
-        self.is_member: Callable[[str], bool] = lambda _: False
-        # Whether a key is an invite's. Its connections go to `reception`, whatever the allow list.
-        self.is_guest: Callable[[str], bool] = lambda _: False
-        self.reception: Callable[[Connection], object] = Connection.close
-        # Where we listen.
-        self.bound: tuple[str, int] | None = None
-        # Where swarms are told to find us. If it names every interface, each member puts in the
-        # host at which it sees us, which is right even behind a NAT.
-        self.swarm_address: Address | None = None
-        self._listener: transport.Listener | None = None
-        self._dials: dict[Address, asyncio.Task[Peer | NetworkError]] = {}
-        # How many callers wait for each of those.
-        self._callers: Counter[asyncio.Task[Peer | NetworkError]] = Counter()
-        self._dialling = Tasks()
+@dataclass(frozen=True, slots=True)
+class GuestArrived(Event):
+    """Someone has connected with an invite's key. The handler must `register` or close it."""
+
+    peer: SsbPeer
+
+
+class ConnectionManager:
+    """Listens, dials, and keeps one live connection to each peer that the gater lets in."""
+
+    def __init__(
+        self,
+        own_id: str,
+        transports: Sequence[Transport],
+        gater: Gater,
+        limits: TransportLimits,
+        emit: Emit,
+    ) -> None:
+        self._own_id = own_id
+        self._transports = transports
+        self._gater = gater
+        self._limits = limits
+        self._emit = emit
+        self._dials: dict[str, Dial] = {}
+        self._protected: Counter[str] = Counter()
+        self._tasks = Tasks()
+        # One for each connection that has not been released, whether or not it is in the table.
         self._watchers: set[asyncio.Task[None]] = set()
         self._closed = False
-        # Of the connections that have ended.
-        self._past = Traffic()
-        ledger.reactions.append(self._drop_unwelcome)
+        self._past_traffic = Traffic()
+        self.budget = Budget(limits.max_buffered_bytes)
+        self.peers: dict[str, Peer] = {}
+        # Fires when a peer comes or goes, and when the gater's answers may have changed.
+        self.changed = Signal()
 
-    @property
-    def address(self) -> Address | None:
-        """Where others can dial us. It follows the machine from one network to another."""
-        return next(iter(self.addresses()), None)
+    async def listen(self) -> None:
+        self._tasks.spawn(liveness.drop_silent_peers(self.peers, self._limits.silent_seconds))
+        for transport in self._transports:
+            await transport.listen(self._accept)
 
-    @property
-    def admits_everyone(self) -> bool:
-        """No allow list and no block is known, so no peer needs to be judged."""
-        return self.allow is None and not self._ledger.ebt.holdings.blockers
+    def addresses(self) -> list[PeerAddress]:
+        """Where others can dial us, on every transport."""
+        return [address for transport in self._transports for address in transport.addresses()]
 
-    def addresses(self) -> list[Address]:
-        """One for each of the machine's networks that we listen on, best first."""
-        if self.bound is None or (given := self.swarm_address) is None:
-            return []
-        host = self.bound[0] if is_every_interface(given.host) else given.host
-        return [replace(given, host=one) for one in dialable_hosts(host)]
+    def connected(self, peer_id: str) -> Peer | None:
+        peer = self.peers.get(peer_id)
+        return None if peer is None or peer.connection.closed else peer
 
-    async def listen(self, place: str) -> None:
-        host, port = parse_host_port(place, DEFAULT_PORT)
-        self._listener = await transport.listen(
-            host,
-            port,
-            self._identity.signing_key,
-            self.caps,
-            admit=self._admits,
-            on_connection=self._accept,
-            limits=self._config.limits,
-        )
-        self.bound = host, port = host, self._listener.port
-        if self._config.external is not None:
-            host, port = parse_host_port(self._config.external, port)
-        self.swarm_address = Address(host, port or self._listener.port, self._identity.public_key)
+    def objection(self, peer_id: str, *, is_chosen: bool = True) -> str | None:
+        """Why we would not dial this peer. It is chosen if the owner gave its address."""
+        is_vouched = is_chosen or ids.is_feed_id(peer_id)
+        return self._gater.objection(parse_key_name(peer_id), is_vouched=is_vouched)
 
-    def warnings(self) -> list[str]:
-        host = self.bound and self.bound[0]
-        if host and is_every_interface(host) and is_loopback(dialable_hosts(host)[0]):
-            return ["this machine is on no network, so only its own programs can dial this node"]
-        return []
+    def traffic(self) -> Traffic:
+        """With all SSB peers, since the node started."""
+        ssb_peers = (peer for peer in self.peers.values() if isinstance(peer, SsbPeer))
+        return self._past_traffic.plus(*map(Peer.traffic, ssb_peers))
 
-    async def dial(self, address: Address) -> Peer:
-        """The connection to that peer, made now if there is none."""
-        peer = await self.dial_in_passing(address)
-        peer.lasting.set()
+    @asynccontextmanager
+    async def connection_to(
+        self,
+        addresses: Addresses,
+        *,
+        is_chosen: bool = True,
+        in_passing: bool = False,
+        check: bool = False,
+    ) -> AsyncIterator[Peer]:
+        """The connection to a peer, dialled now if there is none, and protected meanwhile.
+
+        One that is made `in_passing` exchanges no clocks until the peer's `lasting` is set. With
+        `check`, a connection that is there already must show that it is alive, or is replaced.
+        """
+        peer_id = addresses[0].id
+        self.protect(peer_id)
+        try:
+            peer = self.connected(peer_id)
+            if peer is None or (check and not await self._is_alive(peer)):
+                peer = await self._tasks.run(self._dial(addresses, is_chosen, instead_of=peer))
+            peer.is_vouched |= is_chosen
+            if not in_passing:
+                peer.lasting.set()
+            yield peer
+        finally:
+            if (ended := self.unprotect(peer_id)) is not None:
+                await self.changed.until(lambda: self.peers.get(peer_id) is not ended)
+
+    @asynccontextmanager
+    async def connection_apart(self, addresses: Addresses) -> AsyncIterator[Peer]:
+        """A connection that is in no table and serves nothing, as for redeeming an invite."""
+        self._check_may_dial(addresses[0].id, is_chosen=True)
+        made: list[Peer] = []
+
+        async def attempt(address: PeerAddress) -> Peer:
+            made.append(await self._transport_for(address).dial(address))
+            return made[-1]
+
+        try:
+            yield await self._tasks.run(Dial(attempt, self._tasks).reach(addresses))
+        finally:
+            for peer in made:
+                peer.connection.close()
+            for peer in made:
+                await peer.connection.wait_closed()
+
+    def protect(self, peer_id: str) -> None:
+        """Keep the connections that we dial to this peer, until `unprotect`. Calls are counted."""
+        self._protected[peer_id] += 1
+
+    def unprotect(self, peer_id: str) -> Peer | None:
+        """Returns the peer, if this hangs up on it. One that dialled us is left alone."""
+        count_down(self._protected, peer_id)
+        peer = self.peers.get(peer_id)
+        if peer is None or peer_id in self._protected or not peer.connection.dialled:
+            return None
+        peer.connection.close()
         return peer
 
-    async def dial_in_passing(self, address: Address) -> Peer:
-        """As `dial`, but no clocks are exchanged until the peer's `lasting` is set."""
-        if (peer := self.peers.get(address.id)) is not None and not peer.connection.closed:
-            return peer
-        if self._is_self(address):
-            raise InvalidInputError("that is this node's own address; give another peer's")
-        if (reason := self.objection(address.id)) is not None:
-            raise NetworkError(f"will not connect to {address.id}: {reason}")
-        if address not in self._dials:
-            self._dials[address] = self._dialling.spawn(self._dial(address))
-        dialling = self._dials[address]
-        self._callers[dialling] += 1
-        try:
-            await asyncio.wait([dialling])
-        finally:
-            # A caller that is cancelled harms no other, and the dial ends when the last has left.
-            self._callers[dialling] -= 1
-            if not self._callers[dialling]:
-                del self._callers[dialling], self._dials[address]
-                dialling.cancel()
-        outcome = NetworkError("the node is closed") if dialling.cancelled() else dialling.result()
-        if isinstance(outcome, NetworkError):
-            raise outcome
-        return outcome
+    async def hang_up(self, peer_id: str) -> None:
+        if (peer := self.peers.get(peer_id)) is not None:
+            peer.connection.close()
+            await self.changed.until(lambda: self.peers.get(peer_id) is not peer)
 
     def register(self, peer: Peer) -> Peer:
-        """Start to serve a new connection. Returns the one that stays, if the peer has two."""
-        connection, rival = peer.connection, self.peers.get(peer.id)
-        connection.start(peer.calls, peer.streams)
-        watcher = asyncio.create_task(self._watch(peer))
+        """Serve a new connection. Returns the one that stays, if the peer has two."""
+        connection, rival = peer.connection, self.connected(peer.id)
+        connection.share(self.budget)
+        is_unwanted = self._closed or (connection.dialled and peer.id not in self._protected)
+        stays = not (is_unwanted or (rival and self._old_one_stays(rival, peer)))
+        watcher = asyncio.create_task(self._watch(peer, is_served=stays))
         self._watchers.add(watcher)
         watcher.add_done_callback(self._watchers.discard)
-        is_lower = self._identity.id < peer.id
-        if self._closed or (
-            rival and old_one_stays(rival.connection, rival.since, connection, is_lower)
-        ):
+        if not stays:
             connection.close()
             return rival or peer
         if rival is not None:
             rival.connection.close()
+            if rival.lasting.is_set():
+                peer.lasting.set()
         self.peers[peer.id] = peer
-        log.info("connected to %s at %s", peer.id, connection.remote_host)
-        peer.streams[ping.PING] = ping.answer_pings
-        for service in self.services:
-            service(peer)
-        if connection.dialled:
-            peer.tasks.spawn(ping.keep_alive(connection, PING_SECONDS))
-        self._ledger.react()
+        log.info("connected to %s at %s", peer.id, connection.remote_host or "no host")
+        peer.start(self._emit)
+        self._hang_up_if_unwelcome(peer)  # It may have been blocked during the handshake.
+        self.changed.notify()
         return peer
 
-    async def hang_up(self, peer: Peer) -> None:
-        peer.connection.close()
-        await self._ledger.changed.until(lambda: self.peers.get(peer.id) is not peer)
-
-    def objection(self, peer_id: str) -> str | None:
-        """Why we talk to no peer with this id."""
-        if self._blocks(peer_id):
-            return "you block it; unblock it first"
-        if not (self.allow is None or peer_id in self.allow or self.is_member(peer_id)):
-            return "it is not on the allow list; add it there"
-        return None
-
-    def traffic(self) -> Traffic:
-        """With all peers, since the node started."""
-        return self._past.plus(*(peer.traffic() for peer in self.peers.values()))
+    def enforce_gater(self) -> None:
+        """Hang up on each peer that would not be let in now."""
+        for peer in self.peers.values():
+            self._hang_up_if_unwelcome(peer)
+        self.changed.notify()
 
     async def close(self) -> None:
         self._closed = True
-        await self._dialling.close()
+        await self._tasks.close()
         for peer in self.peers.values():
             peer.connection.close()
-        if self._listener is not None:
-            await self._listener.close()
-        if self._watchers:
+        for transport in self._transports:
+            await transport.close()
+        while self._watchers:
             await asyncio.wait(self._watchers)
 
-    async def _dial(self, address: Address) -> Peer | NetworkError:
-        try:
-            key, limits = self._identity.signing_key, self._config.limits
-            connection = await transport.dial(address, key, self.caps, limits)
-            connection.share(self.budget)
-            return self.register(Peer(connection, address))
-        except NetworkError as error:
-            self._ledger.note_error(address.id, None, error)
-            return error
-
-    def _accept(self, connection: Connection) -> None:
-        connection.share(self.budget)
-        if self.is_guest(connection.remote_id):
-            self.reception(connection)
+    def _accept(self, peer: Peer) -> None:
+        if isinstance(peer, SsbPeer) and self._gater.is_invite(peer.key):
+            peer.connection.share(self.budget)
+            self._emit(GuestArrived(peer))
         else:
-            self.register(Peer(connection, None))
+            self.register(peer)
 
-    def _admits(self, key: bytes) -> bool:
-        peer_id = ids.feed_id(key)
-        if self.is_guest(peer_id):
-            return not self._blocks(peer_id)
-        return self.objection(peer_id) is None
+    async def _is_alive(self, peer: Peer) -> bool:
+        # While the peer could take a new connection for a crossing one, it might keep the old.
+        crossing = 0 if peer.connection.dialled else peer.since + CROSSING_SECONDS - time.time()
+        seconds = min(max(CHECK_SECONDS, crossing), CROSSING_SECONDS)
+        return await liveness.answers_within(peer, seconds)
 
-    def _blocks(self, peer_id: str) -> bool:
-        return self._ledger.ebt.holdings.blocks(self._identity.id, peer_id)
+    async def _dial(self, addresses: Addresses, is_chosen: bool, instead_of: Peer | None) -> Peer:
+        peer_id = addresses[0].id
+        self._check_may_dial(peer_id, is_chosen=is_chosen)
 
-    def _is_self(self, address: Address) -> bool:
-        if self.bound is None or address.id != self._identity.id:
+        async def attempt(address: PeerAddress) -> Peer:
+            peer = await self._transport_for(address).dial(address)
+            peer.is_vouched |= is_chosen
+            if instead_of is not None:
+                instead_of.connection.abort(NetworkError("it did not answer, and was replaced"))
+            return self.register(peer)
+
+        dial = self._dials.setdefault(peer_id, Dial(attempt, self._tasks))
+        dial.callers += 1
+        try:
+            return await dial.reach(addresses)
+        except NetworkError as error:
+            if (newcomer := self.connected(peer_id)) not in (None, instead_of):
+                return newcomer  # It has dialled us meanwhile.
+            self._emit(PeerFailed(peer_id, None, str(error)))
+            raise
+        finally:
+            dial.callers -= 1
+            if not dial.callers:
+                del self._dials[peer_id]
+
+    def _check_may_dial(self, peer_id: str, *, is_chosen: bool) -> None:
+        if (reason := self.objection(peer_id, is_chosen=is_chosen)) is not None:
+            raise NetworkError(f"will not connect to {peer_id}: {reason}")
+
+    def _transport_for(self, address: PeerAddress) -> Transport:
+        for transport in self._transports:
+            if transport.can_dial(address):
+                return transport
+        raise NetworkError(f"no transport of this node can dial {address}")
+
+    def _old_one_stays(self, old: Peer, new: Peer) -> bool:
+        """A newer connection wins, since the old may be dead. If two cross, the lower id's does."""
+        if old.connection.dialled == new.connection.dialled:
             return False
-        local = ("localhost", "127.0.0.1", "::1", *dialable_hosts(self.bound[0]))
-        is_local = address.host in local or is_every_interface(address.host)
-        return address == self.address or (is_local and address.port == self.bound[1])
+        if time.time() - old.since > CROSSING_SECONDS:
+            return False
+        if isinstance(new, SsbPeer):
+            return old.connection.dialled == (self._own_id < new.id)
+        own_id = peer_id_from_ed25519(ids.public_key(self._own_id))
+        return old.connection.dialled == (own_id < parse_peer_id(new.id))
 
-    async def _watch(self, peer: Peer) -> None:
+    def _hang_up_if_unwelcome(self, peer: Peer) -> None:
+        reason = self._gater.objection(peer.key, is_vouched=peer.is_vouched)
+        if reason is None and isinstance(peer, SsbPeer) and peer.id != peer.key:
+            reason = self._gater.objection(peer.id)  # A guest goes by an id of its own.
+        if reason is not None:
+            peer.connection.close(NetworkError(reason))
+
+    async def _watch(self, peer: Peer, *, is_served: bool) -> None:
         connection = peer.connection
         await connection.wait_closed()
         await peer.tasks.close()
-        self._past = self._past.plus(peer.traffic())
+        if isinstance(peer, SsbPeer):
+            self._past_traffic = self._past_traffic.plus(peer.traffic())
         if self.peers.get(peer.id) is peer:
             del self.peers[peer.id]
             log.info("disconnected from %s: %s", peer.id, connection.error or "goodbye")
             if connection.error is not None:
-                self._ledger.note_error(peer.id, None, connection.error)
-        self._ledger.react()
-
-    def _drop_unwelcome(self) -> None:
-        """Hang up on each peer that would not be let in now."""
-        if self.admits_everyone:
-            return
-        blockers = self._ledger.ebt.holdings.blockers
-        for peer in self.peers.values():
-            key = peer.connection.remote_id
-            if self.allow is not None or key in blockers or peer.alias in blockers:
-                if self._blocks(key) or self._blocks(peer.id):
-                    peer.connection.close(NetworkError("you block this peer"))
-                elif self.objection(key) is not None:
-                    peer.connection.close(NetworkError("it is not on the allow list"))
+                self._emit(PeerFailed(peer.id, None, str(connection.error)))
+        self.changed.notify()
+        if is_served:
+            peer.stop(self._emit)

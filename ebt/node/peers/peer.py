@@ -1,21 +1,55 @@
-"""One connected SSB peer, as the node's services see it."""
+"""One connected peer, whichever transport carries it."""
 
 import asyncio
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-from ebt_node.netproto.ssb.address import Address
-from ebt_node.netproto.ssb.connection import CallHandler, Connection, StreamHandler
+from ebt_node.errors import NetworkError
+from ebt_node.netproto.addresses import PeerAddress
+from ebt_node.netproto.budget import Budget
+from ebt_node.node.events import Emit, Event
 from ebt_node.node.waiting import Tasks
 
 
+class Connection(Protocol):
+    """What the connection manager needs of an authenticated connection."""
+
+    remote_id: str
+    remote_host: str
+    dialled: bool
+
+    @property
+    def bytes_in(self) -> int: ...
+
+    @property
+    def bytes_out(self) -> int: ...
+
+    @property
+    def closed(self) -> bool: ...
+
+    @property
+    def paused(self) -> bool:
+        """We have stopped reading from it, so its silence shows nothing."""
+
+    @property
+    def error(self) -> NetworkError | None: ...
+
+    def share(self, budget: Budget) -> None: ...
+
+    def close(self, error: NetworkError | None = None) -> None: ...
+
+    def abort(self, error: NetworkError) -> None: ...
+
+    async def wait_closed(self) -> None: ...
+
+
 class Traffic(NamedTuple):
-    # Messages and log entries.
+    """Messages and log entries, and TCP bytes, in each direction."""
+
     received: int = 0
     sent: int = 0
-    # TCP bytes.
     bytes_in: int = 0
     bytes_out: int = 0
 
@@ -23,36 +57,61 @@ class Traffic(NamedTuple):
         return Traffic(*map(sum, zip(self, *others, strict=True)))
 
 
-@dataclass(eq=False)
-class Peer:
-    connection: Connection
-    # Where we dialled it; None if it dialled us.
-    address: Address | None
-    # The methods that it may call, by dotted name.
-    calls: dict[str, CallHandler] = field(default_factory=dict)
-    streams: dict[str, StreamHandler] = field(default_factory=dict)
-    # Cancelled when the connection ends.
-    tasks: Tasks = field(default_factory=Tasks)
-    # Set unless we dialled it only in passing, as for a swarm's ping. Replication waits for it.
-    lasting: asyncio.Event = field(default_factory=asyncio.Event)
-    # Seconds since 1970.
-    since: float = field(default_factory=time.time)
-    # Messages and log entries that we stored from it, and that we sent it.
-    received: int = 0
-    sent: int = 0
-    # Counts other work that a sync takes as progress, such as the pieces of a blob.
-    steps: int = 0
-    # The id that it goes by, if several peers share its key, as those of one invite do.
-    alias: str | None = None
+@dataclass(frozen=True, slots=True)
+class PeerFailed(Event):
+    """Something went wrong with a peer: with one feed, or with the connection if `feed` is None."""
 
-    @property
-    def id(self) -> str:
-        return self.alias or self.connection.remote_id
+    peer_id: str
+    feed: str | None
+    cause: str
+
+
+class Peer(ABC):
+    """A connection, with what the node's services keep for as long as it lasts."""
+
+    connection: Connection
+
+    def __init__(self, address: PeerAddress | None, key: str, *, is_vouched: bool) -> None:
+        # Where we dialled it; None if it dialled us.
+        self.address = address
+        self.id = self.connection.remote_id
+        # The name under which it is blocked or allowed.
+        self.key = key
+        # It has shown that it knows the network key, or the owner chose its address.
+        self.is_vouched = is_vouched
+        # Seconds since 1970.
+        self.since = time.time()
+        # Cancelled when the connection ends.
+        self.tasks = Tasks()
+        # Set unless we dialled it only in passing, as for a swarm's ping. Replication waits for it.
+        self.lasting = asyncio.Event()
+        # Messages that we stored from it, and that we sent it.
+        self.received = self.sent = 0
+        # Why it does not replicate, or has no topics, though it is connected.
+        self.error: str | None = None
 
     def traffic(self) -> Traffic:
         connection = self.connection
         return Traffic(self.received, self.sent, connection.bytes_in, connection.bytes_out)
 
+    @abstractmethod
+    def start(self, emit: Emit) -> None:
+        """It has been let in. Tell the services."""
 
-# Called with each new peer, before anything is read from it, to add methods and to start tasks.
-Service = Callable[[Peer], object]
+    @abstractmethod
+    def stop(self, emit: Emit) -> None:
+        """Its connection has ended. Tell the services."""
+
+    @abstractmethod
+    def probe(self) -> None:
+        """Send something that makes a live peer answer."""
+
+    def is_excused(self, seconds: float) -> bool:
+        """Whether its silence may be our doing, or its habit. Asked at each tick of silence.
+
+        `seconds` is how long a probe may go unanswered.
+        """
+        return self.connection.paused
+
+    async def accepted_us(self) -> None:  # noqa: B027
+        """Raises NetworkError if the peer that we dialled has refused us after the handshake."""

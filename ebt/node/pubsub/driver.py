@@ -4,16 +4,16 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ebt_node.broadcast.intake import Arrival, Verdict
 from ebt_node.broadcast.router import ConnectionInfo, Deliver, Effect, Router, Send, Validate
 from ebt_node.netproto.pubsub import TopicMessage
 from ebt_node.node.pubsub.pacing import Patience
 from ebt_node.node.pubsub.subscriptions import sender_of
-from ebt_node.node.pubsub.validation import Judge, Report, Ruling
+from ebt_node.node.pubsub.validation import Report, Validated, ValidationQueue
 from ebt_node.node.pubsub.wires import Wire
-from ebt_node.node.waiting import Alarm, Signal
+from ebt_node.node.waiting import Alarm, Signal, now
 
 # A peer is not read while this much of what it sent awaits a verdict.
 PAUSE_BYTES = 1 << 20
@@ -35,41 +35,48 @@ class Tally:
     unsent: int = 0
 
 
-class Hooks(NamedTuple):
-    new_judge: Callable[[Report], Judge]
-    # Called with messages of one topic that a peer brought, and the driver that accepted them.
-    on_accepted: Callable[[Sequence[TopicMessage], object], object]
+class RouterHost(Protocol):
+    """What a router's driver needs of the service that runs it."""
+
     # Fires whenever a router's links or backlog may have changed.
     changed: Signal
     tally: Tally
     # For each blocked peer, the authors who block it.
     blockers: Mapping[str, Collection[str]]
 
+    def new_validation(self, report: Report) -> ValidationQueue: ...
+
+    def on_accepted(self, messages: Sequence[TopicMessage], source: object) -> None:
+        """A peer has brought these messages of one topic, by the driver `source`."""
+
 
 class Published(NamedTuple):
+    """The wires on which messages went out."""
+
     wires: Collection[Wire]
     # Those that were new, if we subscribe to their topic.
     delivered: Sequence[TopicMessage]
 
 
-class Driver(ABC, Generic[Frame]):
-    def __init__(self, router: Router[str, Frame], hooks: Hooks) -> None:
+class RouterDriver(ABC, Generic[Frame]):
+    """Feeds one router its input, and carries out its effects after each."""
+
+    def __init__(self, router: Router[str, Frame], host: RouterHost) -> None:
         self.router = router
         self.wires: dict[str, Wire] = {}
-        self.now = asyncio.get_running_loop().time
-        self._hooks = hooks
-        self._judge = hooks.new_judge(self._on_rulings)
+        self._host = host
+        self._validation = host.new_validation(self._on_validated)
         self._alarm = Alarm(self._on_alarm)
         self._alarm.set(router.next_deadline())
 
     async def serve(self, wire: Wire, link: ConnectionInfo) -> None:
         """Run until the wire ends, or a newer one to the same peer takes its place."""
-        peer, changed = wire.peer, self._hooks.changed
+        peer, changed = wire.peer, self._host.changed
         if (old := self.wires.get(peer)) is not None:
             old.channel.close()
         self.wires[peer] = wire
-        self.router.peer_up(peer, link, self.now())
-        self.act()
+        self.router.peer_up(peer, link, now())
+        self._act()
 
         def is_behind() -> bool:
             return self.router.backlog(peer) > PAUSE_BYTES
@@ -86,23 +93,43 @@ class Driver(ABC, Generic[Frame]):
                     if self.wires.get(peer) is not wire:
                         return
                     self._receive(wire, packets[start : start + PACKETS_PER_TURN])
-                    self.act(speaker=wire)
+                    self._act(speaker=wire)
         finally:
             wire.channel.close()
             if self.wires.get(peer) is wire:
                 del self.wires[peer]
-                self.router.peer_down(peer, self.now())
-                self.act()
+                self.router.peer_down(peer, now())
+                self._act()
 
     def publish(self, messages: Sequence[TopicMessage]) -> Published:
-        self.router.publish(messages, self.now())
-        return self.act()
+        self.router.publish(messages, now())
+        return self._act()
 
     def pass_on(self, messages: Sequence[TopicMessage]) -> None:
         """Send what another router has accepted."""
         self.publish(messages)
 
-    def act(self, speaker: Wire | None = None) -> Published:
+    def subscribe(self, topic: str) -> None:
+        self.router.subscribe(topic, now())
+        self._act()
+
+    def unsubscribe(self, topic: str) -> None:
+        self.router.unsubscribe(topic, now())
+        self._act()
+
+    def audience(self, topic: str) -> Collection[str]:
+        """The subscribers that a message of ours would go to, or be announced to."""
+        links = self.router.links(topic)
+        return links.eager + links.lazy
+
+    def seek(self, topic: str) -> None:
+        """Look for subscribers, if the router can."""
+
+    async def close(self) -> None:
+        self._alarm.stop()
+        await self._validation.close()
+
+    def _act(self, speaker: Wire | None = None) -> Published:
         """Carry out the router's effects. `speaker` is the wire whose packets caused them."""
         reached: dict[Wire, None] = {}
         own: list[TopicMessage] = []
@@ -117,24 +144,12 @@ class Driver(ABC, Generic[Frame]):
             elif effect.peer is None:
                 own += effect.messages
             else:
-                self._hooks.on_accepted(effect.messages, self)
+                self._host.on_accepted(effect.messages, self)
         self._alarm.set(self.router.next_deadline())
         if arrivals:
-            self._judge.submit(arrivals)
-        self._hooks.changed.notify()
+            self._validation.submit(arrivals)
+        self._host.changed.notify()
         return Published(reached, own)
-
-    def audience(self, topic: str) -> Collection[str]:
-        """The subscribers that a message of ours would go to, or be announced to."""
-        links = self.router.links(topic)
-        return links.eager + links.lazy
-
-    def seek(self, topic: str) -> None:
-        """Look for subscribers, if the router can."""
-
-    async def close(self) -> None:
-        self._alarm.stop()
-        await self._judge.close()
 
     def _send(self, send: Send[str, Frame], reached: dict[Wire, None]) -> None:
         count, packets = self._count_messages(send.frame), self._encode(send.frame)
@@ -142,7 +157,7 @@ class Driver(ABC, Generic[Frame]):
             wire = self.wires.get(peer)
             if wire is None:
                 continue
-            if authors := self._hooks.blockers.get(wire.name):
+            if authors := self._host.blockers.get(wire.name):
                 is_sent = self._send_shareable(wire, send.frame, authors)
             else:
                 is_sent = self._put(wire, send.frame, packets, count)
@@ -162,27 +177,27 @@ class Driver(ABC, Generic[Frame]):
             wire.send(self._adapt(frame, packets, wire))
         elif wire.is_jammed:
             wire.log("it reads too slowly, so topic messages for it are dropped")
-            self._hooks.tally.unsent += count
+            self._host.tally.unsent += count
             wire.send(self._without_messages(frame, wire))
         elif wire.send(self._adapt(frame, packets, wire)):
-            wire.sent += count
+            wire.count(sent=count)
             return True
         else:
-            self._hooks.tally.unsent += count
+            self._host.tally.unsent += count
         return False
 
-    def _on_rulings(self, rulings: list[Ruling]) -> None:
-        for arrival, verdict, cause in rulings:
+    def _on_validated(self, results: list[Validated]) -> None:
+        for arrival, verdict, cause in results:
             if verdict is not Verdict.ACCEPT:
-                self._hooks.tally.refused += 1
+                self._host.tally.refused += 1
             if cause is not None and (wire := self.wires.get(arrival.peer)) is not None:
                 wire.log(f"dropped: {cause}")
-        self.router.validated([(arrival, verdict) for arrival, verdict, _ in rulings], self.now())
-        self.act()
+        self.router.validated([(arrival, verdict) for arrival, verdict, _ in results], now())
+        self._act()
 
     def _on_alarm(self) -> None:
-        self.router.handle_timer(self.now())
-        self.act()
+        self.router.handle_timer(now())
+        self._act()
 
     # What differs between the routers' kinds of frame.
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 from ebt_node.broadcast.episub.router import DialAddress, Episub
@@ -16,26 +17,28 @@ from ebt_node.netproto.episub.frames import Contact, Frame, Gossip
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
 from ebt_node.netproto.pubsub import Control, IHave, IWant, PeerInfo, Rpc, TopicMessage
 from ebt_node.node.config.pubsub_settings import TopicSettings
-from ebt_node.node.peers.address_filter import Hearsay
-from ebt_node.node.peers.peer import Peer
-from ebt_node.node.pubsub.dialling import Dialler
-from ebt_node.node.pubsub.driver import Driver, Hooks
+from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.node.pubsub.dialling import MemberDialler
+from ebt_node.node.pubsub.driver import RouterDriver, RouterHost
 from ebt_node.node.pubsub.wires import Wire
+from ebt_node.node.waiting import now
 
 # In peer exchange, the record of an SSB peer is its address as text.
 SSB_RECORD = b"net:"
 
 
-class RpcDriver(Driver[Rpc]):
+class RpcDriver(RouterDriver[Rpc]):
+    """Drives gossipsub, or another router that speaks libp2p's RPCs."""
+
     def __init__(
         self,
         settings: TopicSettings,
         author: bytes,
-        hooks: Hooks,
+        host: RouterHost,
         on_suggestion: Callable[[PeerInfo, Wire], object],
     ) -> None:
         self._pubsub = _rpc_router(settings, author)
-        super().__init__(self._pubsub, hooks)
+        super().__init__(self._pubsub, host)
         self._on_suggestion = on_suggestion
         self._room = settings.gossipsub.max_frame_bytes - ENVELOPE_BYTES
 
@@ -46,10 +49,12 @@ class RpcDriver(Driver[Rpc]):
     def greet(self, peer: str) -> None:
         """Our stream to the peer is new."""
         self._pubsub.greet(peer)
-        self.act()
+        self._act()
 
     def rate(self, names: Sequence[str], score: float) -> None:
         """Set the app's score of the one peer that has these names."""
+        if type(score) not in (int, float):
+            raise InvalidInputError(f"the score must be a number, not {score!r}")
         if not isinstance(self.router, Gossipsub):
             raise InvalidInputError("only gossipsub scores its peers; choose that router")
         if self.wires.keys().isdisjoint(names):
@@ -59,21 +64,21 @@ class RpcDriver(Driver[Rpc]):
 
     def _receive(self, wire: Wire, packets: list[bytes]) -> None:
         """A run of frames that hold only messages is one event for the router."""
-        now, receive = self.now(), self.router.receive
+        at, receive = now(), self.router.receive
         run: list[TopicMessage] = []
         for rpc in wire.decode(decode_rpc, packets):
-            wire.received += len(rpc.messages)
+            wire.count(received=len(rpc.messages))
             if rpc.control is None and not rpc.subscriptions:
                 run += rpc.messages
                 continue
             if run:
-                receive(wire.peer, Rpc((), run), now)
+                receive(wire.peer, Rpc((), run), at)
                 run = []
             if rpc.control is not None and wire.dialect is not None:
                 rpc.control = wire.dialect.heard(rpc.control)
-            receive(wire.peer, rpc, now)
+            receive(wire.peer, rpc, at)
         if run:
-            receive(wire.peer, Rpc((), run), now)
+            receive(wire.peer, Rpc((), run), at)
 
     def _encode(self, frame: Rpc) -> list[bytes]:
         return [encode_rpc(frame)]
@@ -95,7 +100,7 @@ class RpcDriver(Driver[Rpc]):
         return rest if messages or control or frame.subscriptions else None
 
     def _connect(self, effect: Effect[str, Rpc], speaker: Wire | None) -> None:
-        # `Dial` is only ever for a direct peer, and the redialler keeps those connected.
+        # `Dial` is only ever for a direct peer, and the dial scheduler keeps those connected.
         if isinstance(effect, Connect) and speaker is not None:
             self._on_suggestion(effect.info, speaker)
 
@@ -115,33 +120,32 @@ class RpcDriver(Driver[Rpc]):
         )
 
     def _send_whole(self, wire: Wire, ids: list[bytes]) -> None:
-        self.router.receive(wire.peer, Rpc(control=Control(iwant=[IWant(ids)])), self.now())
-        self.act()
+        self.router.receive(wire.peer, Rpc(control=Control(iwant=[IWant(ids)])), now())
+        self._act()
 
     def _without_messages(self, frame: Rpc, wire: Wire) -> list[bytes]:
         rest = replace(frame, messages=())
         return [] if rest == Rpc() else self._adapt(rest, self._encode(rest), wire)
 
 
-class EpisubDriver(Driver[Frame]):
+class EpisubDriver(RouterDriver[Frame]):
+    """Drives episub, which makes its own connections."""
+
     def __init__(
-        self, settings: TopicSettings, me: Contact, hooks: Hooks, dialler: Dialler, hearsay: Hearsay
+        self, settings: TopicSettings, me: Contact, host: RouterHost, dialler: MemberDialler
     ) -> None:
         self._episub = Episub(me, Random(), settings.episub, validate=True)
-        super().__init__(self._episub, hooks)
+        super().__init__(self._episub, host)
         self._dialler = dialler
-        self._hearsay = hearsay
-        dialler.claimants.append(self._claim)
 
     def seek(self, topic: str) -> None:
-        self._episub.seek(topic, self.now())
-        self.act()
+        self._episub.seek(topic, now())
+        self._act()
 
     def _receive(self, wire: Wire, packets: list[bytes]) -> None:
-        now = self.now()
+        at = now()
         for frame in wire.decode(decode_frame, packets):
-            wire.received += self._count_messages(frame)
-            self.router.receive(wire.peer, self._hearsay.frame(frame, wire.peer, wire.host), now)
+            self.router.receive(wire.peer, self._dialler.vet(frame, wire.peer, wire.host), at)
 
     def _encode(self, frame: Frame) -> list[bytes]:
         return encode_frame(frame)
@@ -157,19 +161,21 @@ class EpisubDriver(Driver[Frame]):
 
     def _connect(self, effect: Effect[str, Frame], speaker: Wire | None) -> None:
         if isinstance(effect, DialAddress):
-            self._dialler.dial(effect.address, lambda peer: self._dialled(effect.peer, peer))
+            dialled = partial(self._dialled, effect.peer)
+            self._dialler.dial(effect.peer, effect.address, self, dialled)
         elif isinstance(effect, Hangup):
-            self._dialler.release(effect.peer, self._claim)
+            self._dialler.release(effect.peer, self)
 
-    def _dialled(self, peer_id: str, peer: Peer | None) -> None:
+    def _dialled(self, peer_id: str, peer: SsbPeer | None) -> None:
         """A new connection reports itself, once its stream for topics is open."""
         if peer is None and peer_id not in self.wires:
-            self.router.peer_down(peer_id, self.now())
-            self.act()
+            self.router.peer_down(peer_id, now())
+            self._act()
 
-    def _claim(self, peer_id: str) -> bool:
-        claimed = self._episub.claim(peer_id, self.now())
-        self.act()
+    def claim(self, peer_id: str) -> bool:
+        """Take over a connection that the swarm is done with, if episub uses it."""
+        claimed = self._episub.claim(peer_id, now())
+        self._act()
         return claimed
 
 
@@ -182,7 +188,7 @@ def _rpc_router(settings: TopicSettings, author: bytes) -> Floodsub[str]:
         return Randomsub(Random(), gossipsub.d, gossipsub, validate=True, author=author)
     if settings.router == "meshsub":
         gossipsub = replace(gossipsub, d_lazy=0, gossip_factor=0)
-    direct = [address.id for address in settings.direct]
+    direct = [addresses[0].id for addresses in settings.direct]
     return Gossipsub(Random(), gossipsub, validate=True, author=author, direct=direct)
 
 

@@ -1,32 +1,35 @@
-"""A node's topics: its routers, its subscriptions, and the transports beneath them."""
+"""A node's topics: its routers, its subscriptions, and the streams beneath them."""
 
 import asyncio
 import time
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ebt_node.broadcast.intake import Verdict
-from ebt_node.broadcast.router import ConnectionInfo, check_message
-from ebt_node.errors import InvalidMessageError, NetworkError, StorageError
+from ebt_node.broadcast.router import ConnectionInfo, check_message, check_topic
+from ebt_node.errors import InvalidInputError, InvalidMessageError, NetworkError, StorageError
 from ebt_node.netproto.episub.frames import Contact
-from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.signing import Policy, Signer
 from ebt_node.netproto.pubsub import PeerInfo, Protocol, TopicMessage
-from ebt_node.node.config.pubsub_settings import topic_settings
-from ebt_node.node.parts import Parts
-from ebt_node.node.peers.address_filter import Hearsay
-from ebt_node.node.pubsub.dialling import Dialler
-from ebt_node.node.pubsub.driver import Driver, Hooks, Tally
-from ebt_node.node.pubsub.libp2p import Libp2pConnections
-from ebt_node.node.pubsub.peer_exchange import Exchange
+from ebt_node.node.arguments import check_timeout, whole_number
+from ebt_node.node.config.pubsub_settings import TopicSettings
+from ebt_node.node.peers.address_filter import AddressFilter
+from ebt_node.node.peers.dial_scheduler import DialScheduler
+from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.node.pubsub.dialling import MemberDialler
+from ebt_node.node.pubsub.driver import RouterDriver, Tally
+from ebt_node.node.pubsub.libp2p import Libp2pTopics
+from ebt_node.node.pubsub.peer_exchange import follow_suggestion
 from ebt_node.node.pubsub.routers import EpisubDriver, RpcDriver
 from ebt_node.node.pubsub.ssb import SsbTopics
-from ebt_node.node.pubsub.subscriptions import Audience, Subscription, TopicInfo
+from ebt_node.node.pubsub.subscriptions import Subscribers, Subscription, TopicInfo, Validator
 from ebt_node.node.pubsub.swarm import Swarm
-from ebt_node.node.pubsub.validation import Judge, Validators
+from ebt_node.node.pubsub.validation import Report, ValidationQueue, Validators
 from ebt_node.node.pubsub.wires import Wire
 from ebt_node.node.waiting import Signal, Tasks
+from ebt_node.replication.holdings import Holdings
+from ebt_node.storage.keys.identity import Identity
+from ebt_node.storage.keys.verifiers import Verifiers
 
 # A loop of broadcasts lets the rest of the node run after this many.
 BROADCASTS_PER_TURN = 32
@@ -34,61 +37,68 @@ BROADCASTS_PER_TURN = 32
 SEEK_SECONDS = 5.0
 
 
-class Hub:
-    def __init__(self, parts: Parts, *, may_dial: bool) -> None:
-        settings = self.settings = topic_settings(parts.config)
-        table, connections = settings.table, parts.connections
+class PubSub:
+    """Subscribes and broadcasts for apps, over one router or two."""
+
+    def __init__(
+        self,
+        identity: Identity,
+        settings: TopicSettings,
+        holdings: Holdings,
+        verifiers: Verifiers,
+        manager: ConnectionManager,
+        scheduler: DialScheduler,
+        address_filter: AddressFilter,
+        own_address: Callable[[], str | None],
+        *,
+        may_dial: bool,
+    ) -> None:
+        table = settings.table
+        self.settings = settings
         self.changed = Signal()
         self.tally = Tally()
-        self._parts = parts
+        self.blockers: Mapping[str, Collection[str]] = holdings.blockers
+        self._own_id = identity.id
+        self._own_address = own_address
+        self._verifiers = verifiers
+        self._scheduler = scheduler
+        self._filter = address_filter
         self._may_dial = may_dial
-        self._signer = Signer(parts.identity.signing_key, time.time_ns(), Policy(table.signing))
-        self._audience = Audience()
-        self._validators = Validators(parts.ledger, self._audience, table.validator_seconds)
-        self._hearsay = Hearsay(dial_private=table.dial_private)
+        self._signer = Signer(identity.signing_key, time.time_ns(), Policy(table.signing))
+        self._subscribers = Subscribers()
+        self._validators = Validators(holdings, self._subscribers, table.validator_seconds)
         self._tasks = Tasks()
         self._online = asyncio.Event()
         self._closed = False
-        new_judge = partial(Judge, parts.ledger, Policy(table.signing), self._validators)
-        blockers = parts.ledger.ebt.holdings.blockers
-        self._hooks = Hooks(new_judge, self._on_accepted, self.changed, self.tally, blockers)
-        self.rpc = RpcDriver(settings, self._signer.peer_id, self._hooks, self._on_suggestion)
+        self.dialler = MemberDialler(
+            manager, scheduler, address_filter, settings, self._is_claimed, may_dial=may_dial
+        )
+        self.rpc = RpcDriver(settings, self._signer.peer_id, self, self._on_suggestion)
         # The last one is that of the chosen router.
-        self.drivers: list[Driver[Any]] = [self.rpc]
-        self.dialler = Dialler(parts, self._hearsay, settings, may_dial=may_dial)
-        self.libp2p = Libp2pConnections(parts, table, self.rpc)
-        self.swarm = Swarm(parts, settings, self.dialler, self._hearsay, may_join=may_dial)
-        self._exchange = Exchange(connections, self.libp2p, self.dialler, self._hearsay)
-        ssb = SsbTopics(connections, self._hearsay, self._protocols, self._serve)
-        connections.services += [ssb.attach, self.swarm.attach]
+        self.drivers: list[RouterDriver[Any]] = [self.rpc]
+        self.swarm = Swarm(identity.id, manager, self.dialler, settings, may_join=may_dial)
+        self.ssb = SsbTopics(manager, address_filter, own_address, self._protocols, self._serve)
+        self.libp2p = Libp2pTopics(manager, self.rpc, adapts_ids=table.adapts_ids)
 
-    async def start(self) -> None:
+    def start(self) -> None:
         """Call this once the node listens, since membership gives its address out."""
-        address = self._parts.connections.swarm_address
-        me = Contact(self._parts.identity.id, None if address is None else str(address))
+        me = Contact(self._own_id, self._own_address())
         if self.settings.router == "episub":
-            episub = EpisubDriver(self.settings, me, self._hooks, self.dialler, self._hearsay)
-            self.drivers.append(episub)
+            self.drivers.append(EpisubDriver(self.settings, me, self, self.dialler))
         for topic in self.settings.table.relay:
             self._subscribe(topic)
         self._online.set()
         self.swarm.start(me)
-        if self._may_dial:
-            for peer in self.settings.direct:
-                if isinstance(peer, Multiaddr):
-                    self.libp2p.redialler.keep(peer)
-                else:
-                    self._parts.redialler.keep(peer)
-            await self.libp2p.redialler.resume()
+        for addresses in self.settings.direct if self._may_dial else ():
+            self._scheduler.keep(addresses[0].id, addresses)
 
     async def close(self) -> None:
         self._closed = True
-        self._audience.close()
-        await self._exchange.close()
-        await self.dialler.close()
+        self._subscribers.close()
         for topic in list(self.rpc.router.topics()):
             self._unsubscribe(topic)
         await self.swarm.close()
+        await self.dialler.close()
         await self.libp2p.close()
         await self._tasks.close()
         for driver in self.drivers:
@@ -97,16 +107,21 @@ class Hub:
 
     # Subscriptions.
 
+    def subscribe(self, topic: str, validator: Validator | None, buffer: int) -> Subscription:
+        if validator is not None and not callable(validator):
+            raise InvalidInputError("the validator must be a function that takes an event")
+        return Subscription(self, _topic(topic), validator, whole_number("buffer", buffer))
+
     def enter(self, subscription: Subscription) -> None:
         self._check_open()
         if subscription.topic not in self.rpc.router.topics():
             self._subscribe(subscription.topic)
-        self._audience.add(subscription)
+        self._subscribers.add(subscription)
 
     def exit(self, subscription: Subscription) -> None:
         topic = subscription.topic
-        self._audience.remove(subscription)
-        if topic not in self._audience.topics and topic not in self.settings.table.relay:
+        self._subscribers.remove(subscription)
+        if topic not in self._subscribers.topics and topic not in self.settings.table.relay:
             self._unsubscribe(topic)
 
     def describe(self) -> list[TopicInfo]:
@@ -115,25 +130,27 @@ class Hub:
             links = [driver.router.links(topic) for driver in self.drivers]
             eager = [peer for one in links for peer in one.eager]
             lazy = [peer for one in links for peer in one.lazy]
-            count = len(self._audience.topics.get(topic, ()))
+            count = len(self._subscribers.topics.get(topic, ()))
             described.append(TopicInfo(topic, count, eager, lazy))
         return described
 
     def _subscribe(self, topic: str) -> None:
         for driver in self.drivers:
-            driver.router.subscribe(topic, driver.now())
-            driver.act()
+            driver.subscribe(topic)
 
     def _unsubscribe(self, topic: str) -> None:
         for driver in self.drivers:
-            driver.router.unsubscribe(topic, driver.now())
-            driver.act()
+            driver.unsubscribe(topic)
 
     # Messages.
 
     async def broadcast(
-        self, topic: str, data: bytes, min_peers: int, timeout: float | None
+        self, topic: str, data: bytes | str, min_peers: int, timeout: float | None
     ) -> int:
+        if timeout is not None:
+            check_timeout(timeout)
+        whole_number("min_peers", min_peers, 0)
+        topic, data = _topic(topic), _payload(data)
         # Not afterwards, when a subscriber could leave before the caller has counted it.
         if (self.tally.broadcast + 1) % BROADCASTS_PER_TURN == 0:
             await asyncio.sleep(0)
@@ -149,7 +166,7 @@ class Hub:
             published = driver.publish([message])
             wires += published.wires
         if published.delivered:
-            self._audience.deliver(published.delivered)
+            self._subscribers.deliver(published.delivered)
         for wire in wires:
             if wire.outbox.should_wait():
                 await wire.outbox.wait()
@@ -184,13 +201,17 @@ class Hub:
     def _count_audience(self, topic: str) -> int:
         return sum(len(driver.audience(topic)) for driver in self.drivers)
 
-    def _on_accepted(self, messages: Sequence[TopicMessage], source: object) -> None:
+    def new_validation(self, report: Report) -> ValidationQueue:
+        policy = Policy(self.settings.table.signing)
+        return ValidationQueue(self._verifiers, policy, self._validators, report)
+
+    def on_accepted(self, messages: Sequence[TopicMessage], source: object) -> None:
         """A node with two routers hands each one's messages to the other."""
         self.tally.accepted += len(messages)
         for driver in self.drivers:
             if driver is not source:
                 driver.pass_on(messages)
-        self._audience.deliver(messages)
+        self._subscribers.deliver(messages)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -201,7 +222,7 @@ class Hub:
     async def _protocols(self, peer_id: str) -> list[Protocol]:
         await self._online.wait()
         # Only gossipsub knows of direct peers.
-        is_direct = any(address.id == peer_id for address in self.settings.direct)
+        is_direct = any(addresses[0].id == peer_id for addresses in self.settings.direct)
         drivers = [self.rpc] if is_direct else self.drivers[::-1]
         return [protocol for driver in drivers for protocol in driver.router.protocols]
 
@@ -217,4 +238,30 @@ class Hub:
         self._tasks.spawn(chosen.serve(wire, link))
 
     def _on_suggestion(self, info: PeerInfo, speaker: Wire) -> None:
-        self._exchange.consider(info, speaker)
+        if self._may_dial and not self._closed:
+            follow_suggestion(self._scheduler, self._filter, info, speaker)
+
+    def _is_claimed(self, peer_id: str, by: object) -> bool:
+        members: list[Swarm | EpisubDriver] = [
+            self.swarm,
+            *(one for one in self.drivers if isinstance(one, EpisubDriver)),
+        ]
+        return any(member.claim(peer_id) for member in members if member is not by)
+
+
+def _topic(topic: object) -> str:
+    if not isinstance(topic, str):
+        raise InvalidInputError(f"the topic must be text, not {type(topic).__name__}")
+    check_topic(topic)
+    return topic
+
+
+def _payload(data: object) -> bytes:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    if not isinstance(data, str):
+        raise InvalidInputError(f"a message is bytes or text, not {type(data).__name__}; encode it")
+    try:
+        return data.encode()
+    except UnicodeEncodeError:
+        raise InvalidInputError("the text is not valid Unicode; send it as bytes") from None

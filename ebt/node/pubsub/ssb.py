@@ -13,9 +13,9 @@ from ebt_node.errors import NetworkError, RemoteError
 from ebt_node.netproto.libp2p.keys import peer_id_from_ed25519
 from ebt_node.netproto.pubsub import PeerInfo, Protocol
 from ebt_node.netproto.ssb.stream import Packet, Stream
-from ebt_node.node.peers.address_filter import Hearsay
-from ebt_node.node.peers.manager import Connections
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.address_filter import AddressFilter
+from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.node.peers.ssb import SsbConnected, SsbPeer
 from ebt_node.node.pubsub.wires import SsbChannel, Wire
 from ebt_node.node.waiting import log
 
@@ -24,27 +24,30 @@ VERSION = 1
 
 
 class SsbTopics:
-    """`protocols` says what we speak with a peer, best first. `serve` takes each new wire."""
+    """Gives the routers a wire to each SSB peer that is an ebt-node."""
 
     def __init__(
         self,
-        connections: Connections,
-        hearsay: Hearsay,
+        manager: ConnectionManager,
+        address_filter: AddressFilter,
+        own_address: Callable[[], str | None],
         protocols: Callable[[str], Awaitable[Sequence[Protocol]]],
         serve: Callable[[Wire, ConnectionInfo], object],
     ) -> None:
-        self._connections = connections
-        self._hearsay = hearsay
+        """`protocols` says what we speak with a peer, best first. `serve` takes each new wire."""
+        self._manager = manager
+        self._filter = address_filter
+        self._address = own_address
         self._protocols = protocols
         self._serve = serve
 
-    def attach(self, peer: Peer) -> None:
-        if peer.connection.dialled:
+    def on_connected(self, event: SsbConnected) -> None:
+        if (peer := event.peer).connection.dialled:
             peer.tasks.spawn(self._offer(peer))
         else:
             peer.streams[METHOD] = partial(self._answer, peer)
 
-    async def _offer(self, peer: Peer) -> None:
+    async def _offer(self, peer: SsbPeer) -> None:
         ours = await self._protocols(peer.id)
         offer = {"version": VERSION, "protocols": ours, "address": self._address()}
         stream = peer.connection.open(METHOD, offer)
@@ -59,7 +62,7 @@ class SsbTopics:
         else:
             self._start(peer, stream, Protocol(answer["protocol"]), answer, packets[1:])
 
-    async def _answer(self, peer: Peer, stream: Stream, arguments: list[Any]) -> None:
+    async def _answer(self, peer: SsbPeer, stream: Stream, arguments: list[Any]) -> None:
         offer = arguments[0] if arguments and isinstance(arguments[0], dict) else {}
         if offer.get("version") != VERSION or not isinstance(offer.get("protocols"), list):
             raise RemoteError(f"expected {METHOD}({{version: {VERSION}, protocols: [...]}})")
@@ -73,23 +76,19 @@ class SsbTopics:
 
     def _start(
         self,
-        peer: Peer,
+        peer: SsbPeer,
         stream: Stream,
         protocol: Protocol,
         greeting: dict[str, Any],
         heard: list[Packet],
     ) -> None:
         connection = peer.connection
-        if self._connections.peers.get(peer.id) not in (peer, None):
+        if self._manager.peers.get(peer.id) not in (peer, None):
             stream.end()  # A newer connection has taken over, and keeps its own wire.
             return
         host = connection.remote_host
-        address = self._hearsay.address(peer.id, greeting.get("address"), host)
+        address = self._filter.address(peer.id, greeting.get("address"), host)
         record = None if address is None else address.encode()
         info = PeerInfo(peer_id_from_ed25519(connection.remote_key), record)
-        wire = Wire(peer.id, host, SsbChannel(connection, stream, heard))
+        wire = Wire(peer, SsbChannel(connection, stream, heard))
         self._serve(wire, ConnectionInfo(protocol, connection.dialled, host, info))
-
-    def _address(self) -> str | None:
-        address = self._connections.swarm_address
-        return None if address is None else str(address)

@@ -19,6 +19,8 @@ _key_name = lru_cache(4096)(key_name)
 
 @dataclass(frozen=True, slots=True)
 class TopicEvent:
+    """One message of a topic, as an app gets it."""
+
     topic: str
     # The author: a feed id if its key is ed25519, or else a libp2p peer id. None if unsigned.
     sender: str | None
@@ -29,6 +31,8 @@ class TopicEvent:
 
 @dataclass(frozen=True, slots=True)
 class TopicInfo:
+    """A topic that this node takes part in."""
+
     topic: str
     # How many subscriptions are open here. 0 for a topic that is only relayed.
     subscriptions: int
@@ -50,6 +54,8 @@ def event_of(message: TopicMessage) -> TopicEvent:
 
 
 class Registry(Protocol):
+    """What a subscription tells as it starts and ends."""
+
     def enter(self, subscription: "Subscription") -> None: ...
 
     def exit(self, subscription: "Subscription") -> None: ...
@@ -113,7 +119,7 @@ class Subscription:
         self._arrived.set()
 
 
-class Audience:
+class Subscribers:
     """The open subscriptions, by topic."""
 
     def __init__(self) -> None:

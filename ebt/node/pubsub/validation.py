@@ -1,4 +1,4 @@
-"""Judges each new message: first its signature, then the app's validators. Order is kept."""
+"""Validates each new message: first its signature, then the app's validators. Order is kept."""
 
 import asyncio
 import inspect
@@ -10,9 +10,16 @@ from ebt_node.broadcast.intake import Arrival, Verdict
 from ebt_node.errors import InvalidMessageError
 from ebt_node.netproto.libp2p.signing import Policy, Verifier
 from ebt_node.netproto.pubsub import MAX_FRAME_BYTES, TopicMessage
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.pubsub.subscriptions import Audience, TopicEvent, Validator, event_of, sender_of
+from ebt_node.node.pubsub.subscriptions import (
+    Subscribers,
+    TopicEvent,
+    Validator,
+    event_of,
+    sender_of,
+)
 from ebt_node.node.waiting import Tasks, log
+from ebt_node.replication.holdings import Holdings
+from ebt_node.storage.keys.verifiers import Verifiers
 
 # A batch up to this size is verified on the event loop: a thread would only add to its latency.
 INLINE_MESSAGES = 8
@@ -31,23 +38,25 @@ _VERDICTS: dict[object, Verdict] = {
 }
 
 
-class Ruling(NamedTuple):
+class Validated(NamedTuple):
+    """The verdict on one message."""
+
     arrival: Arrival[str]
     verdict: Verdict
     # For the log.
     cause: str | None = None
 
 
-Report = Callable[[list[Ruling]], object]
+Report = Callable[[list[Validated]], object]
 
 
-class Judge:
-    """Judges for one router, and calls `report` with every ruling, perhaps from within `submit`."""
+class ValidationQueue:
+    """Validates for one router. It calls `report` with every result, perhaps within `submit`."""
 
     def __init__(
-        self, ledger: Ledger, policy: Policy, validators: "Validators", report: Report
+        self, threads: Verifiers, policy: Policy, validators: "Validators", report: Report
     ) -> None:
-        self._ledger = ledger
+        self._threads = threads
         self._verifier = Verifier(policy)
         self._validators = validators
         self._report = report
@@ -71,13 +80,13 @@ class Judge:
         await self._tasks.close()
 
     async def _verify_in_threads(self) -> None:
-        loop, ledger = asyncio.get_running_loop(), self._ledger
-        running: deque[asyncio.Future[list[Ruling]]] = deque()
+        loop, threads = asyncio.get_running_loop(), self._threads
+        running: deque[asyncio.Future[list[Validated]]] = deque()
         try:
             while running or self._unverified:
-                while self._unverified and len(running) < ledger.verifiers.threads:
+                while self._unverified and len(running) < threads.threads:
                     batch = self._next_batch()
-                    running.append(loop.run_in_executor(ledger.verifiers, self._verify, batch))
+                    running.append(loop.run_in_executor(threads, self._verify, batch))
                 self._verified(await running.popleft())
         finally:
             self._verifying = False
@@ -88,33 +97,33 @@ class Judge:
             batch += self._unverified.popleft()
         return batch
 
-    def _verify(self, arrivals: Sequence[Arrival[str]]) -> list[Ruling]:
-        rulings = []
+    def _verify(self, arrivals: Sequence[Arrival[str]]) -> list[Validated]:
+        results = []
         for arrival in arrivals:
             try:
                 if arrival.message.size > MAX_ENCODED_BYTES:
                     raise InvalidMessageError(f"a message is over {MAX_ENCODED_BYTES:,} bytes")
                 self._verifier.verify(arrival.message)
-                rulings.append(Ruling(arrival, Verdict.ACCEPT))
+                results.append(Validated(arrival, Verdict.ACCEPT))
             except InvalidMessageError as error:
-                rulings.append(Ruling(arrival, Verdict.FORGED, str(error)))
-        return rulings
+                results.append(Validated(arrival, Verdict.FORGED, str(error)))
+        return results
 
-    def _verified(self, rulings: list[Ruling]) -> None:
+    def _verified(self, results: list[Validated]) -> None:
         final, validators = [], self._validators
-        for ruling in rulings:
-            arrival, topic = ruling.arrival, ruling.arrival.message.topic
-            if ruling.verdict is not Verdict.ACCEPT:
-                final.append(ruling)
+        for result in results:
+            arrival, topic = result.arrival, result.arrival.message.topic
+            if result.verdict is not Verdict.ACCEPT:
+                final.append(result)
             elif validators.is_blocked(arrival.message):
-                final.append(Ruling(arrival, Verdict.IGNORE))
+                final.append(Validated(arrival, Verdict.IGNORE))
             elif topic in self._queues:
                 self._queues[topic].append(arrival)
             elif validators.watch(topic):
                 self._queues[topic] = deque([arrival])
                 self._tasks.spawn(self._validate(topic))
             else:
-                final.append(ruling)
+                final.append(result)
         if final:
             self._report(final)
 
@@ -123,17 +132,17 @@ class Judge:
         while queue:
             batch = [queue.popleft() for _ in range(min(len(queue), BATCH_MESSAGES))]
             verdicts = await self._validators.ask([arrival.message for arrival in batch])
-            self._report([Ruling(*pair) for pair in zip(batch, verdicts, strict=True)])
+            self._report([Validated(*pair) for pair in zip(batch, verdicts, strict=True)])
             await asyncio.sleep(0)  # A plain function never waits, and subscribers need a turn.
         del self._queues[topic]
 
 
 class Validators:
-    """What the owner holds against a message that is properly signed."""
+    """The owner's blocks and the app's validators, which judge a properly signed message."""
 
-    def __init__(self, ledger: Ledger, audience: Audience, seconds: float) -> None:
-        self._holdings = ledger.ebt.holdings
-        self._by_topic = audience.validators
+    def __init__(self, holdings: Holdings, subscribers: Subscribers, seconds: float) -> None:
+        self._holdings = holdings
+        self._by_topic = subscribers.validators
         self._seconds = seconds
         self._last_complaint = ""
 

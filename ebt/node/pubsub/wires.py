@@ -9,6 +9,7 @@ from ebt_node.netproto.libp2p.dialects import Dialect
 from ebt_node.netproto.libp2p.limits import MAX_LOGGED_FAULTS
 from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.netproto.ssb.stream import BodyKind, Packet, Stream
+from ebt_node.node.peers.peer import Peer
 from ebt_node.node.pubsub.pacing import Patience
 from ebt_node.node.waiting import log
 
@@ -20,6 +21,8 @@ Frame = TypeVar("Frame")
 
 
 class Channel(Protocol):
+    """A stream of packets, in both directions."""
+
     @property
     def queued_bytes(self) -> int: ...
 
@@ -34,6 +37,8 @@ class Channel(Protocol):
 
 
 class SsbChannel:
+    """A muxrpc stream as a `Channel`."""
+
     def __init__(self, connection: Connection, stream: Stream, heard: Iterable[Packet] = ()):
         self._connection = connection
         self._stream = stream
@@ -58,31 +63,30 @@ class SsbChannel:
 
 
 class Wire:
-    """`peer` is a feed id on an SSB connection, and a peer id on a libp2p one."""
+    """Carries one protocol's packets to and from one peer."""
 
-    def __init__(
-        self,
-        peer: str,
-        host: str,
-        channel: Channel,
-        dialect: Dialect | None = None,
-        name: str | None = None,
-    ) -> None:
-        self.peer = peer
+    def __init__(self, peer: Peer, channel: Channel, dialect: Dialect | None = None) -> None:
+        self._peer = peer
+        # A feed id on an SSB connection, and a peer id on a libp2p one.
+        self.peer = peer.id
         # The name under which it is blocked.
-        self.name = name or peer
-        self.host = host
+        self.name = peer.id if isinstance(channel, SsbChannel) else peer.key
+        self.host = peer.connection.remote_host
         self.channel = channel
         self.dialect = dialect
         self.is_ssb = isinstance(channel, SsbChannel)
         self.outbox = Patience(lambda: channel.queued_bytes > CROWDED_BYTES, channel.drain)
-        # Topic messages.
-        self.received = self.sent = 0
         self._faults = 0
 
     @property
     def is_jammed(self) -> bool:
         return self.channel.queued_bytes > MAX_QUEUED_BYTES
+
+    def count(self, received: int = 0, sent: int = 0) -> None:
+        """An SSB peer's figures are of feeds, and a libp2p peer's of topic messages."""
+        if not self.is_ssb:
+            self._peer.received += received
+            self._peer.sent += sent
 
     async def receive(self) -> list[bytes]:
         """All that has arrived, or [] after the end."""

@@ -4,16 +4,16 @@ import asyncio
 from typing import Any
 
 from ebt_node.errors import NetworkError
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.ssb import SsbPeer
 
 # How long a peer may leave a call unanswered, once it has read all that came before.
 ANSWER_SECONDS = 2.0
 
 
-class Asker:
+class ClassicCalls:
     """Makes calls that a peer may answer, refuse, or, as solar does, ignore."""
 
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: SsbPeer) -> None:
         self._peer = peer
         # Sent ahead of any backlog, this shows whether a late answer is worth waiting for.
         self._greeting = peer.tasks.spawn(self._call("whoami"))

@@ -5,24 +5,36 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.waiting import log
+from ebt_node.node.waiting import Tasks, log
 from ebt_node.replication.link import DECLINED, Link
+from ebt_node.replication.state import EbtState
 from ebt_node.storage.db import peers
+from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.store import Store
 
+# A crash loses at most this much of what peers have said that they hold.
+SAVE_SECONDS = 30.0
 # How often a peer is asked again about what cannot be checked by a digest.
 FULL_CLOCK_SECONDS = 24 * 3600
 
 
 class Recalled(NamedTuple):
+    """What a new link starts from."""
+
     clock: dict[str, int]
     skip_nothing: bool
     forked: list[str]
 
 
 class PeerClocks:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    """Loads a peer's clock as its session opens, and saves it now and then, and at the end."""
+
+    def __init__(self, store: Store, committer: Committer, ebt: EbtState) -> None:
+        self._store = store
+        self._committer = committer
+        self._ebt = ebt
+        self._tasks = Tasks()
+        self._tasks.spawn(self._save_now_and_then())
         self._saving: asyncio.Future[None] | None = None
         # The peers whose open link began with everything that is asked only now and then.
         self._asked_in_full: dict[str, float] = {}
@@ -30,7 +42,7 @@ class PeerClocks:
     async def recall(self, peer: str, native: bool) -> Recalled:
         if self._saving is not None and not self._saving.done():
             await asyncio.wait([self._saving])
-        clock, last_full, forked = await self._ledger.store.read(peers.recall, peer)
+        clock, last_full, forked = await self._store.read(peers.recall, peer)
         now = time.time()
         self._asked_in_full.pop(peer, None)
         if last_full is not None and 0 <= now - last_full < FULL_CLOCK_SECONDS:
@@ -42,15 +54,22 @@ class PeerClocks:
     def save(self, links: list[Link], *, leaving: bool = False) -> None:
         sightings = [self._sighting(link, leaving) for link in links]
         if sightings:
-            self._saving = self._ledger.committer.submit(partial(peers.record, sightings=sightings))
+            self._saving = self._committer.submit(partial(peers.record, sightings=sightings))
             self._saving.add_done_callback(_report_failure)
+
+    async def close(self) -> None:
+        await self._tasks.close()
+
+    async def _save_now_and_then(self) -> None:
+        while True:
+            await asyncio.sleep(SAVE_SECONDS)
+            self.save([link for link in self._ebt.links.values() if link.unsaved])
 
     def _sighting(self, link: Link, leaving: bool) -> peers.Sighting:
         now = time.time()
-        changes = {feed: link.clock.get(feed) for feed in link.unsaved}
-        firsts = {feed: link.firsts[feed] for feed in link.unsaved if feed in link.firsts}
-        link.unsaved.clear()
-        level = now if self._ledger.ebt.is_level(link) else None
+        changes = link.take_unsaved()
+        firsts = {feed: link.firsts[feed] for feed in changes if feed in link.firsts}
+        level = now if self._ebt.is_level(link) else None
         full = self._asked_in_full.pop(link.peer, None) if level or leaving else None
         return peers.Sighting(link.peer, changes, now, level, full if level else None, firsts)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,21 +10,26 @@ import msgpack
 
 from ebt_node.errors import EbtError, NetworkError, RemoteError
 from ebt_node.netproto.ebt import native
-from ebt_node.netproto.ebt.frames import HEAD_BYTES, Frame, Notes
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.peers.peer import Peer
-from ebt_node.node.waiting import log
-from ebt_node.replication.link import Link
+from ebt_node.netproto.ebt.frames import HEAD_BYTES, Notes
+from ebt_node.node.events import Emit
+from ebt_node.node.feeds.events import Stored
+from ebt_node.node.peers.peer import PeerFailed
+from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
+from ebt_node.node.replication.driver import EbtDriver
+from ebt_node.node.waiting import log, now
+from ebt_node.replication.link import OTHER_BRANCH, Link
 from ebt_node.storage.db import forks, reading
+from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.db.writing import Appended
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.verifiers import Verifiers
 
 FETCH = "ebtNode.fetch"
 COMPARE = "ebtNode.compare"
-OTHER_BRANCH = "it holds another branch"
 SEARCH_SECONDS = 20.0
 SEARCHES_AT_ONCE = 4
 # An honest peer differs from us in few feeds. Each is searched once a connection.
@@ -42,20 +47,50 @@ class _Inquiry:
         self.telling = asyncio.Semaphore(SEARCHES_AT_ONCE)
 
 
-class Forensics:
-    def __init__(self, ledger: Ledger, on_refused: Callable[[str, str, str, bool], object]) -> None:
-        self._ledger = ledger
-        self._on_refused = on_refused
-        self._inquiries: dict[Peer, _Inquiry] = {}
+class ForkDetector:
+    """Stops taking a feed from a peer whose copy is bad, and gets the proof if it is a fork."""
 
-    def attach(self, peer: Peer) -> None:
+    def __init__(
+        self,
+        driver: EbtDriver,
+        known_forks: Mapping[str, int],
+        store: Store,
+        committer: Committer,
+        verifiers: Verifiers,
+        emit: Emit,
+    ) -> None:
+        self._driver = driver
+        self._ebt = driver.state
+        self._known_forks = known_forks
+        self._store = store
+        self._committer = committer
+        self._verifiers = verifiers
+        self._emit = emit
+        self._inquiries: dict[SsbPeer, _Inquiry] = {}
+
+    def on_connected(self, event: SsbConnected) -> None:
+        peer = event.peer
         peer.calls[FETCH] = partial(self._answer_fetch, peer)
         peer.calls[COMPARE] = partial(self._answer_compare, peer)
         self._inquiries[peer] = _Inquiry()
-        waiting = peer.tasks.spawn(asyncio.Event().wait())
-        waiting.add_done_callback(lambda _: self._inquiries.pop(peer))
 
-    def investigate(self, peer: Peer, feed: str) -> None:
+    def on_disconnected(self, event: SsbDisconnected) -> None:
+        del self._inquiries[event.peer]
+
+    def refuse(self, peer_id: str, feed: str, cause: str) -> None:
+        link = self._ebt.links.get(peer_id)
+        if link is not None and feed not in link.refused:
+            log.warning("not taking %s from %s: %s", feed, peer_id, cause)
+            self._emit(PeerFailed(peer_id, feed, cause))
+            with self._driver.step() as ebt:
+                ebt.refuse(peer_id, feed, cause, now())
+
+    def on_other_branch(self, peer: SsbPeer, feed: str) -> None:
+        """The peer has sent a record that does not fit our copy."""
+        self.refuse(peer.id, feed, OTHER_BRANCH)
+        self.investigate(peer, feed)
+
+    def investigate(self, peer: SsbPeer, feed: str) -> None:
         """Search the peer's copy, and have an ebt-node search ours. Both ends stay busy for both.
 
         The side with the longer branch gets no message that would show it the fork.
@@ -71,28 +106,24 @@ class Forensics:
         bisect = partial(self._bisect, peer, feed)
         inquiry.searches[feed] = self._start(peer, inquiry, inquiry.searching, bisect)
 
-    def is_busy(self, peer: Peer) -> bool:
+    def is_busy(self, peer: SsbPeer) -> bool:
         return peer in self._inquiries and self._inquiries[peer].unfinished > 0
 
-    def reconsider(self, link: Link, refusals: dict[str, str], frame: Frame) -> None:
+    def reconsider(self, link: Link, frame: Notes) -> None:
         """Serve a peer again once it has given up the other branch, as by a restore."""
-        if not isinstance(frame, Notes):
-            return
-        ledger = self._ledger
-        for feed in frame.notes.keys() & refusals.keys():
-            note, ours = frame.notes[feed], ledger.ebt.holdings.head(feed)
-            if note is None or refusals[feed] != OTHER_BRANCH:
+        for feed in frame.notes.keys() & link.refused.keys():
+            note, ours = frame.notes[feed], self._ebt.holdings.head(feed)
+            if note is None or link.refused[feed] != OTHER_BRANCH:
                 continue
             is_ours = (note.sequence, note.head) == (ours.sequence, ours.id[:HEAD_BYTES])
-            if is_ours or note.sequence < ledger.splits.get(feed, 0):
-                del refusals[feed]
-                link.refused.discard(feed)
-                pardon = ledger.committer.submit(partial(forks.pardon, feed=feed, peer=link.peer))
-                pardon.add_done_callback(asyncio.Future.exception)
+            if is_ours or note.sequence < self._known_forks.get(feed, 0):
+                with self._driver.step() as ebt:
+                    ebt.readmit(link, feed)
+                self._committer.submit_quietly(partial(forks.pardon, feed=feed, peer=link.peer))
 
     def _start(
         self,
-        peer: Peer,
+        peer: SsbPeer,
         inquiry: _Inquiry,
         turn: asyncio.Semaphore,
         work: Callable[[], Awaitable[object]],
@@ -104,42 +135,41 @@ class Forensics:
             except (EbtError, TimeoutError) as error:
                 log.debug("the search for a fork with %s ended early: %r", peer.id, error)
             inquiry.unfinished -= 1
-            self._ledger.react()
+            self._driver.changed.notify()
 
         inquiry.unfinished += 1
         return peer.tasks.spawn(run())
 
-    def _is_native(self, peer: Peer) -> bool:
-        link = self._ledger.ebt.links.get(peer.id)
+    def _is_native(self, peer: SsbPeer) -> bool:
+        link = self._ebt.links.get(peer.id)
         return link is not None and link.native
 
-    async def _bisect(self, peer: Peer, feed: str) -> None:
+    async def _bisect(self, peer: SsbPeer, feed: str) -> None:
         """Keeps each proof that it finds, since the peer may leave before the best one."""
-        head = self._ledger.ebt.holdings.head(feed)
+        head = self._ebt.holdings.head(feed)
         low, high = head.first, head.sequence
         while low <= high:
             middle = (low + high + 1) // 2
             records = await self._fetch(peer, feed, middle)
             if not records:
                 # It holds less than this, or only a tail that starts later.
-                link = self._ledger.ebt.links.get(peer.id)
+                link = self._ebt.links.get(peer.id)
                 if link is not None and link.firsts.get(feed, 0) > middle:
                     low = middle + 1
                 else:
                     high = middle - 1
                 continue
             compare = partial(_compare, records=records, peer=peer.id)
-            outcome = await self._ledger.committer.submit(compare, self._ledger.announce)
+            outcome = await self._committer.submit(compare, lambda runs: self._emit(Stored(runs)))
             if (proof := outcome[0].fork) is None:
                 low = max(middle, records[-1].last) + 1
                 continue
-            self._on_refused(peer.id, feed, OTHER_BRANCH, True)
-            self._ledger.react()
+            self.refuse(peer.id, feed, OTHER_BRANCH)
             if proof.exact:
                 return
             high = min(middle - 1, proof.sequence)
 
-    async def _fetch(self, peer: Peer, feed: str, sequence: int) -> list[Record]:
+    async def _fetch(self, peer: SsbPeer, feed: str, sequence: int) -> list[Record]:
         if self._is_native(peer):
             bodies = _unpack(await peer.connection.call(FETCH, feed, sequence))
         else:
@@ -151,21 +181,21 @@ class Forensics:
                 stream.end()
         check = format_of(feed).check
         loop = asyncio.get_running_loop()
-        return (await loop.run_in_executor(self._ledger.verifiers, check, feed, bodies)).records
+        return (await loop.run_in_executor(self._verifiers, check, feed, bodies)).records
 
-    async def _answer_fetch(self, peer: Peer, arguments: list[Any]) -> bytes:
+    async def _answer_fetch(self, peer: SsbPeer, arguments: list[Any]) -> bytes:
         match arguments:
             case [str(feed), int(sequence)] if 0 < sequence <= canonical.MAX_SAFE_INTEGER:
-                holdings = self._ledger.ebt.holdings
+                holdings = self._ebt.holdings
                 wanted = [(feed, sequence, holdings.head(feed).sequence)]
-                (span,) = await self._ledger.store.read(reading.spans, wanted, 1)
+                (span,) = await self._store.read(reading.spans, wanted, 1)
                 shared = span is not None and holdings.may_share(feed, peer.id)
                 return msgpack.packb(span.bodies if span and shared else [])
         raise RemoteError(f"expected {FETCH}(feed, sequence)")
 
-    async def _answer_compare(self, peer: Peer, arguments: list[Any]) -> bool:
+    async def _answer_compare(self, peer: SsbPeer, arguments: list[Any]) -> bool:
         feed = arguments[0] if arguments else None
-        if ids.is_feed_key(feed) and self._ledger.ebt.holdings.may_share(feed, peer.id):
+        if ids.is_feed_key(feed) and self._ebt.holdings.may_share(feed, peer.id):
             self.investigate(peer, feed)
             if peer in self._inquiries and (search := self._inquiries[peer].searches.get(feed)):
                 await asyncio.wait([search])

@@ -1,16 +1,21 @@
 """Decides, for each peer, when replication falls back on history streams."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from ebt_node.netproto.ssb import history
 from ebt_node.netproto.ssb.stream import Stream
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.feeds.reader import Reader
+from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
+from ebt_node.node.replication.clocks import Recalled
+from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.history_fetching import HistorySession
-from ebt_node.node.replication.history_serving import Growth, HistoryServer
-from ebt_node.node.replication.service import Replication
+from ebt_node.node.replication.history_serving import HistoryServer
+from ebt_node.node.replication.ingest import Ingest
+from ebt_node.node.replication.sessions import Sessions
 from ebt_node.storage.db import forks
+from ebt_node.storage.db.store import Store
 
 # A peer that has dialled us, and has not begun to replicate by then, is asked for its feeds.
 SILENCE_SECONDS = 5.0
@@ -18,64 +23,66 @@ SILENCE_SECONDS = 5.0
 MAX_STRANGERS = 16
 
 
-class Histories:
-    def __init__(self, ledger: Ledger, replication: Replication) -> None:
-        self._ledger = ledger
-        self._replication = replication
-        self._growth = Growth(ledger)
-        # Set once the peer is known not to use EBT.
-        self._without_ebt: dict[Peer, asyncio.Event] = {}
-        self._strangers: set[Peer] = set()
-        replication.fallback = self._on_refused
+class HistoryStreams:
+    """Serves history streams to every peer, and fetches by them from one that has no EBT."""
 
-    def attach(self, peer: Peer) -> None:
-        server = HistoryServer(peer, self._ledger, self._growth)
-        without_ebt = self._without_ebt[peer] = asyncio.Event()
+    def __init__(
+        self, driver: EbtDriver, sessions: Sessions, ingest: Ingest, store: Store, reader: Reader
+    ) -> None:
+        self._driver = driver
+        self._sessions = sessions
+        self._ingest = ingest
+        self._store = store
+        self._reader = reader
+        self._servers: dict[SsbPeer, HistoryServer] = {}
+        self._strangers: set[SsbPeer] = set()
+
+    def on_connected(self, event: SsbConnected) -> None:
+        peer, asks_for_live = event.peer, asyncio.Event()
+        server = self._servers[peer] = HistoryServer(peer, self._driver, self._store, self._reader)
 
         async def serve(stream: Stream, arguments: list[Any]) -> None:
             request = history.decode_request(arguments)
-            if request.live and not peer.connection.dialled:
-                without_ebt.set()
+            if request.live:
+                asks_for_live.set()
             await server.serve(stream, request)
 
+        async def fetch_unless_it_offers_ebt() -> None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asks_for_live.wait(), SILENCE_SECONDS)
+            await self.fetch(peer)
+
         peer.streams[history.METHOD] = serve
-        fetching = peer.tasks.spawn(self._fetch(peer, server, without_ebt))
-        fetching.add_done_callback(lambda _: self._leave(peer))
+        if not peer.connection.dialled:
+            peer.tasks.spawn(fetch_unless_it_offers_ebt())
 
-    async def _on_refused(self, peer: Peer) -> None:
-        if peer in self._without_ebt:
-            self._without_ebt[peer].set()
+    def on_disconnected(self, event: SsbDisconnected) -> None:
+        del self._servers[event.peer]
+        self._strangers.discard(event.peer)
 
-    async def _fetch(self, peer: Peer, server: HistoryServer, without_ebt: asyncio.Event) -> None:
-        ledger, replication, dialled = self._ledger, self._replication, peer.connection.dialled
-        try:
-            await asyncio.wait_for(without_ebt.wait(), None if dialled else SILENCE_SECONDS)
-        except TimeoutError:
-            without_ebt.set()
-        if self._is_taken(peer):
+    async def fetch(self, peer: SsbPeer) -> None:
+        """Until the connection ends, or an EBT stream takes over."""
+        if self._has_used_ebt(peer):
             return
-        forked = await ledger.store.read(forks.forked_at, peer.id)
-        if self._is_taken(peer) or not (dialled or self._has_room_for(peer)):
+        forked = await self._store.read(forks.forked_at, peer.id)
+        if self._has_used_ebt(peer) or not (peer.connection.dialled or self._has_room_for(peer)):
             return
-        with replication.hosting(
+        with self._sessions.open(
             peer,
-            forked,
-            lambda link: HistorySession(peer, link, ledger, replication.ingest, server),
+            lambda link: HistorySession(
+                peer, link, self._driver, self._ingest, self._servers[peer]
+            ),
+            Recalled({}, False, forked),
         ) as session:
             await session.run()
 
-    def _is_taken(self, peer: Peer) -> bool:
-        session = self._replication.sessions.get(peer.id)
-        has_used_ebt = peer in self._replication.failures or (session and session.peer is peer)
-        return bool(peer.connection.closed or has_used_ebt)
+    def _has_used_ebt(self, peer: SsbPeer) -> bool:
+        session = self._sessions.by_peer.get(peer.id)
+        return bool(peer.connection.closed or peer.error or (session and session.peer is peer))
 
-    def _has_room_for(self, peer: Peer) -> bool:
-        if peer.id not in self._ledger.ebt.holdings.wanted:
+    def _has_room_for(self, peer: SsbPeer) -> bool:
+        if peer.id not in self._driver.state.holdings.wanted:
             if len(self._strangers) >= MAX_STRANGERS:
                 return False
             self._strangers.add(peer)
         return True
-
-    def _leave(self, peer: Peer) -> None:
-        del self._without_ebt[peer]
-        self._strangers.discard(peer)

@@ -1,4 +1,4 @@
-"""Fetches from a peer that speaks no EBT, through the replicator's own link and ingest.
+"""Fetches from a peer that speaks no EBT, through the EBT machine's own link and ingest.
 
 Such a peer announces nothing, so every wanted feed is asked for: first what the peer holds now,
 a few feeds at a time, and then what it gets later.
@@ -12,12 +12,12 @@ from ebt_node.netproto.ebt.classic import ClassicCodec
 from ebt_node.netproto.ebt.frames import Note, Notes, Run
 from ebt_node.netproto.ssb import history
 from ebt_node.netproto.ssb.history import HistoryRequest
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.history_serving import HistoryServer
 from ebt_node.node.replication.ingest import Ingest
-from ebt_node.node.replication.session import BaseSession
-from ebt_node.node.waiting import Tasks
+from ebt_node.node.replication.sessions import Session
+from ebt_node.node.waiting import Tasks, now
 from ebt_node.replication.link import Link
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
@@ -28,11 +28,14 @@ MAX_CATCHING_UP = 32
 MAX_LIVE_FEEDS = 10_000
 
 
-class HistorySession(BaseSession):
+class HistorySession(Session):
+    """A session over `createHistoryStream`, one stream for each feed."""
+
     def __init__(
-        self, peer: Peer, link: Link, ledger: Ledger, ingest: Ingest, server: HistoryServer
+        self, peer: SsbPeer, link: Link, driver: EbtDriver, ingest: Ingest, server: HistoryServer
     ) -> None:
-        super().__init__(peer, link, ledger, ingest)
+        super().__init__(peer, link, driver)
+        self._ingest = ingest
         self._server = server
         self._codec = ClassicCodec(ids.is_feed_id, classic.peek)
         self._tasks = Tasks()
@@ -48,18 +51,18 @@ class HistorySession(BaseSession):
 
     async def run(self) -> None:
         """Until the task is cancelled. Raises NetworkError if the peer serves no history."""
-        ebt, link = self._ledger.ebt, self.link
-        self._running = asyncio.current_task()
+        link, self._running = self.link, asyncio.current_task()
         try:
             await self._survey_own_feed()
-            ebt.on_control(link, Notes({}), self._ledger.now())
+            with self._driver.step() as ebt:
+                ebt.on_control(link, Notes({}), now())
             while not link.ended:
                 self._woken.clear()
-                for frame in ebt.take_frames(link):
-                    assert isinstance(frame, Notes), "a classic link is given no other frame"
-                    for feed, note in frame.notes.items():
-                        self._review(feed, note)
-                self._ledger.react()
+                with self._driver.step() as ebt:
+                    for frame in ebt.take_frames(link):
+                        assert isinstance(frame, Notes), "a classic link is given no other frame"
+                        for feed, note in frame.notes.items():
+                            self._review(feed, note)
                 await self._woken.wait()
             self.peer.connection.close(NetworkError(link.ended))
         finally:
@@ -92,21 +95,22 @@ class HistorySession(BaseSession):
 
     async def _survey_own_feed(self) -> None:
         """The link counts as heard only after this, since half a copy must not lift a hold."""
-        feed = self._ledger.own_id
+        feed = self._driver.state.holdings.own_id
         held = self._held(feed)
         try:
             await self._pull(HistoryRequest(feed, max(held, 1)))
             if held > 1 and feed not in self.link.clock:
                 await self._pull(HistoryRequest(feed, 1, limit=1))
             if feed not in self.link.clock:
-                self.link.learn(feed, 0)
+                with self._driver.step() as ebt:
+                    ebt.confirmed(self.link, feed, 0)
         except RemoteError:
             raise NetworkError(
                 f"it refuses both ebt.replicate and {history.METHOD}, or it blocks you"
             ) from None
 
     def _review(self, feed: str, note: Note | None) -> None:
-        wanted = feed in self._ledger.ebt.holdings.wanted and self._is_shared(feed)
+        wanted = feed in self._driver.state.holdings.wanted and self._is_shared(feed)
         # The replicator asks again when something that the peer sent could not be kept.
         again = note and note.eager and self.link.clock.get(feed, 0) > self._held(feed)
         if feed in self._pulls and (again or not wanted):
@@ -123,7 +127,7 @@ class HistorySession(BaseSession):
         self._catching_up.discard(feed)
         self.peer.steps += 1
         if not self._catching_up:
-            self._ledger.changed.notify()
+            self._driver.changed.notify()
         if self._live < MAX_LIVE_FEEDS:
             start = max(self._held(feed), self.link.clock.get(feed, 0)) + 1
             self._live += 1
@@ -134,30 +138,23 @@ class HistorySession(BaseSession):
                 self._live -= 1
 
     async def _pull(self, request: HistoryRequest) -> None:
-        ledger, connection = self._ledger, self.peer.connection
+        connection = self.peer.connection
         stream = connection.open(history.METHOD, history.encode_request(request), kind="source")
         try:
             while bodies := [packet.body for packet in await stream.receive()]:
-                await self._ingest.room_for(self.peer.id, sum(map(len, bodies)))
+                await self._ingest.in_flight.room_for(self.peer.id, sum(map(len, bodies)))
                 if self.stopped or not self._is_shared(request.feed):
                     return
                 self.activity += 1
-                accepted = [
-                    run
-                    for run in self._codec.decode(bodies)
-                    if isinstance(run, Run)
-                    and run.feed == request.feed
-                    and ledger.ebt.on_run(self.link, run, ledger.now())
-                ]
-                self._ingest.submit(self.peer, accepted)
-                ledger.react()
+                runs = (run for run in self._codec.decode(bodies) if isinstance(run, Run))
+                self._ingest.take(self.peer, self.link, (r for r in runs if r.feed == request.feed))
             if connection.closed:  # A goodbye ends every stream, finished or not.
                 raise NetworkError("it hung up")
         finally:
             stream.end()
 
     def _held(self, feed: str) -> int:
-        return self._ledger.ebt.holdings.head(feed).sequence
+        return self._driver.state.holdings.head(feed).sequence
 
     def _is_shared(self, feed: str) -> bool:
-        return self._ledger.ebt.shares(self.link, feed)
+        return self._driver.state.shares(self.link, feed)

@@ -1,65 +1,32 @@
 """Serves `createHistoryStream`. A peer may hold thousands open, so an idle one costs no work."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from ebt_node.errors import RemoteError, StorageError
 from ebt_node.netproto.ssb.history import UNLIMITED, HistoryRequest
 from ebt_node.netproto.ssb.stream import BodyKind, Stream
-from ebt_node.node.feeds.ledger import Ledger
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.feeds.reader import Reader
+from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.waiting import log
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.db import reading
 from ebt_node.storage.db.reading import Stored
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.formats.classic import CLASSIC
 from ebt_node.storage.keys import ids
 
 PAGE_MESSAGES = 250
 
 
-class Growth:
-    """Wakes the live streams of the one feed that has grown."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._watchers: dict[str, set[asyncio.Event]] = {}
-        self._own_sequence = 0
-        ledger.on_received.append(lambda appended: self._wake(appended.feed))
-        ledger.reactions.append(self._check_own_feed)
-
-    @contextmanager
-    def watching(self, feed: str) -> Iterator[asyncio.Event]:
-        event, watchers = asyncio.Event(), self._watchers.setdefault(feed, set())
-        watchers.add(event)
-        try:
-            yield event
-        finally:
-            watchers.remove(event)
-            if not watchers:
-                del self._watchers[feed]
-
-    def _check_own_feed(self) -> None:
-        own_id = self._ledger.own_id
-        if own_id in self._watchers:
-            sequence = self._ledger.ebt.holdings.head(own_id).sequence
-            if sequence != self._own_sequence:
-                self._own_sequence = sequence
-                self._wake(own_id)
-
-    def _wake(self, feed: str) -> None:
-        for event in self._watchers.get(feed, ()):
-            event.set()
-
-
 class HistoryServer:
-    """The streams that one peer has opened."""
+    """Serves the history streams that one peer has opened."""
 
-    def __init__(self, peer: Peer, ledger: Ledger, growth: Growth) -> None:
+    def __init__(self, peer: SsbPeer, driver: EbtDriver, store: Store, reader: Reader) -> None:
         self._peer = peer
-        self._ledger = ledger
-        self._growth = growth
+        self._driver = driver
+        self._store = store
+        self._reader = reader
         # One page is read at a time, so memory does not grow with the number of streams.
         self._turn = asyncio.Lock()
         # Counts requests and pages, so that a watcher can tell a quiet peer.
@@ -76,7 +43,7 @@ class HistoryServer:
             stream.end("that is not a feed id")
             return
         start = request.start if request.old else max(request.start, self._visible(feed) + 1)
-        with self._growth.watching(feed) as grown:
+        with self._reader.watching(feed) as grown:
             while left and not stream.ended:
                 grown.clear()
                 if start <= self._visible(feed):
@@ -98,7 +65,7 @@ class HistoryServer:
                 await stream.drain()
                 if stream.ended:
                     return 0
-                page = await self._ledger.store.read(reading.page, feed, start, count)
+                page = await self._store.read(reading.page, feed, start, count)
                 # The block may be in this very page, so wait for the commit to be announced.
                 page = [stored for stored in page if stored.last <= self._visible(feed)]
                 if page:
@@ -115,11 +82,11 @@ class HistoryServer:
             self.busy -= 1
             self.activity += 1
             if not self.busy:
-                self._ledger.changed.notify()
+                self._driver.changed.notify()
 
     def _visible(self, feed: str) -> int:
         """To a blocked peer, a feed looks like one that we do not hold."""
-        holdings = self._ledger.ebt.holdings
+        holdings = self._driver.state.holdings
         return holdings.head(feed).sequence if holdings.may_share(feed, self._peer.id) else 0
 
 

@@ -2,26 +2,30 @@
 
 import asyncio
 import sqlite3
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from ebt_node.errors import StorageError
-from ebt_node.netproto.ebt.frames import Run
-from ebt_node.node.feeds.ledger import Ledger, now_ms
-from ebt_node.node.peers.peer import Peer
-from ebt_node.node.replication.fork_detection import OTHER_BRANCH
-from ebt_node.node.waiting import Signal, Tasks, log
+from ebt_node.netproto.ebt.frames import Frame, Notes, Run
+from ebt_node.node.events import Emit
+from ebt_node.node.feeds.events import Stored
+from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.node.replication.driver import EbtDriver
+from ebt_node.node.replication.fork_detection import ForkDetector
+from ebt_node.node.replication.in_flight import MAX_BYTES_IN_FLIGHT, InFlight
+from ebt_node.node.waiting import Tasks, log, now, now_ms
+from ebt_node.replication.link import Link
+from ebt_node.replication.withholding import Withholding
 from ebt_node.storage.db import writing
+from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.db.writing import Appended
 from ebt_node.storage.formats.records import Checked
 from ebt_node.storage.formats.registry import check_runs
+from ebt_node.storage.keys.verifiers import Verifiers
 
-# Between sockets and the disk, for all peers together. Above it, sockets are not read.
-MAX_BYTES_IN_FLIGHT = 3 << 20
-# This much from each peer always passes, and at once: a live message overtakes a first sync.
-LIVE_BYTES = 8 << 10
 BATCH_BYTES = 128 << 10
 RETRY_SECONDS = (1, 2, 4, 8, 15)
 # The disk's free space is looked at again after this much has been stored.
@@ -33,7 +37,7 @@ NO_ROOM = (
 
 @dataclass(slots=True)
 class _Batch:
-    sender: Peer
+    sender: SsbPeer
     runs: list[Run] = field(default_factory=list)
     size: int = 0
 
@@ -43,62 +47,75 @@ class _Batch:
 
 
 class Ingest:
+    """Passes a peer's frames to the EBT machine, and verifies and stores the runs that it takes."""
+
     def __init__(
         self,
-        ledger: Ledger,
-        on_refused: Callable[[str, str, str, bool], object],
+        driver: EbtDriver,
+        withholding: Withholding,
+        forks: ForkDetector,
+        verifiers: Verifiers,
+        store: Store,
+        committer: Committer,
         spare_bytes: Callable[[], int],
+        emit: Emit,
     ) -> None:
-        """`on_refused(peer, feed, cause, is_fork)` hears of each copy that we stop taking.
-
-        `spare_bytes` says how much of the disk is free beyond its reserve.
-        """
+        """`spare_bytes` says how much of the disk is free beyond its reserve."""
+        self._driver = driver
+        self._withholding = withholding
+        self._forks = forks
+        self._verifiers = verifiers
+        self._store = store
+        self._committer = committer
         self._spare_bytes = spare_bytes
+        self._emit = emit
         # What may still be stored before the disk is asked again.
         self._allowance = 0
-        self._ledger = ledger
-        self._on_refused = on_refused
-        self._in_flight: Counter[str] = Counter()
-        self._total = 0
-        self._room = Signal()
-        self._line: deque[object] = deque()
+        self.in_flight = InFlight()
         self._checking: deque[tuple[_Batch, asyncio.Future[list[Checked]]]] = deque()
         self._tasks = Tasks()
         self._failures = 0
-        # Why nothing is being fetched, while the store cannot be written.
-        self.trouble: str | None = None
 
-    async def room_for(self, peer: str, size: int) -> None:
-        """Peers get room in the order that they asked, so one that always has more starves none."""
+    def take(self, peer: SsbPeer, link: Link, frames: Iterable[Frame]) -> None:
+        """Wait for room in flight first. The runs before a malformed frame are still stored."""
+        at, accepted = now(), []
+        with self._driver.step() as ebt:
+            try:
+                for frame in frames:
+                    if isinstance(frame, Run):
+                        if ebt.on_run(link, frame, at):
+                            accepted.append(frame)
+                        continue
+                    if link.refused and isinstance(frame, Notes):
+                        self._forks.reconsider(link, frame)
+                    for feed in ebt.on_control(link, frame, at):
+                        self._forks.investigate(peer, feed)
+                    if isinstance(frame, Notes):
+                        dialled = peer.connection.dialled
+                        self._withholding.hear(peer.id, frame.notes, at, dialled=dialled)
+            finally:
+                self._submit(peer, accepted)
 
-        def may_pass() -> bool:
-            has_turn = self._line[0] is ticket and self._total < MAX_BYTES_IN_FLIGHT
-            return has_turn or self._in_flight[peer] + size <= LIVE_BYTES
-
-        self._line.append(ticket := object())
-        try:
-            await self._room.until(may_pass)
-        finally:
-            self._line.remove(ticket)
-            self._room.notify()
-
-    def submit(self, sender: Peer, runs: list[Run]) -> None:
-        peer = sender.id
-        for batch in _batches(sender, runs):
-            self._in_flight[peer] += batch.size
-            self._total += batch.size
-            if self._in_flight[peer] <= LIVE_BYTES and not self._is_behind_another(batch):
-                self._commit(batch, _check(batch))
-                continue
-            loop = asyncio.get_running_loop()
-            checking = loop.run_in_executor(self._ledger.verifiers, _check, batch)
-            self._checking.append((batch, checking))
-            checking.add_done_callback(self._commit_checked)
+    def warnings(self) -> list[str]:
+        cause = self._driver.state.pause_cause
+        return [] if cause is None else [f"fetching is paused: {cause}"]
 
     async def close(self) -> None:
         """Store what has been received."""
-        await self._room.until(lambda: not self._in_flight)
+        await self.in_flight.drained()
         await self._tasks.close()
+
+    def _submit(self, sender: SsbPeer, runs: list[Run]) -> None:
+        peer = sender.id
+        for batch in _batches(sender, runs):
+            self.in_flight.add(peer, batch.size)
+            if self.in_flight.is_small(peer) and not self._is_behind_another(batch):
+                self._commit(batch, _check(batch))
+                continue
+            loop = asyncio.get_running_loop()
+            checking = loop.run_in_executor(self._verifiers, _check, batch)
+            self._checking.append((batch, checking))
+            checking.add_done_callback(self._commit_checked)
 
     def _is_behind_another(self, batch: _Batch) -> bool:
         feeds = {run.feed for run in batch.runs}
@@ -118,11 +135,11 @@ class Ingest:
             return
 
         def store(db: sqlite3.Connection) -> list[Appended]:
-            now = now_ms()
+            at = now_ms()
             runs = (checked.records for checked in verdicts if checked.records)
-            return [writing.append(db, records, now, peer=batch.peer) for records in runs]
+            return [writing.append(db, records, at, peer=batch.peer) for records in runs]
 
-        outcome = self._ledger.committer.submit(store, partial(self._stored, batch, verdicts))
+        outcome = self._committer.submit(store, partial(self._stored, batch, verdicts))
         outcome.add_done_callback(lambda done: self._settle(batch, done.exception()))
 
     def _take_room(self, size: int) -> bool:
@@ -135,40 +152,38 @@ class Ingest:
 
     def _stored(self, batch: _Batch, verdicts: list[Checked], outcomes: list[Appended]) -> None:
         self._failures = 0
-        for appended in outcomes:
-            if added := appended.added:
-                batch.sender.received += added[-1].last - added[0].first + 1
-            if appended.fork is not None:
-                self._on_refused(batch.peer, appended.feed, OTHER_BRANCH, True)
-        for run, (records, error) in zip(batch.runs, verdicts, strict=True):
-            if error is not None:
-                self._on_refused(batch.peer, run.feed, str(error), False)
-            elif (records[0].first, records[-1].last) != (run.first, run.last):
-                self._on_refused(batch.peer, run.feed, "a run is not what its label says", False)
-        self._ledger.announce(outcomes)
+        with self._driver.step():
+            for appended in outcomes:
+                if added := appended.added:
+                    batch.sender.received += added[-1].last - added[0].first + 1
+                if appended.fork is not None:
+                    self._forks.on_other_branch(batch.sender, appended.feed)
+            for run, (records, error) in zip(batch.runs, verdicts, strict=True):
+                if error is not None or (records[0].first, records[-1].last) != (
+                    run.first,
+                    run.last,
+                ):
+                    cause = str(error or "a run is not what its label says")
+                    self._forks.refuse(batch.peer, run.feed, cause)
+            self._emit(Stored(outcomes))
 
     def _settle(self, batch: _Batch, error: BaseException | None) -> None:
-        if error is not None:
-            self._pause(batch, error)
-        for run in batch.runs:
-            self._ledger.ebt.fetching.settled(batch.peer, run, self._ledger.now())
-        self._total -= batch.size
-        self._in_flight[batch.peer] -= batch.size
-        if not self._in_flight[batch.peer]:
-            del self._in_flight[batch.peer]
-        self._room.notify()
-        self._ledger.react()
+        with self._driver.step() as ebt:
+            if error is not None and ebt.pause_cause is None:
+                self._pause(batch, error)
+            for run in batch.runs:
+                ebt.settled(batch.peer, run, now())
+        self.in_flight.remove(batch.peer, batch.size)
 
     def _pause(self, batch: _Batch, error: BaseException) -> None:
         """The fault is ours, so no peer is blamed, and none is asked for what we cannot keep."""
-        if self.trouble is None:
-            unexpected = None if isinstance(error, StorageError) else error
-            log.error("fetching is paused: %s", error, exc_info=unexpected)
-            self.trouble = str(error)
-            behind = {*self._ledger.ebt.fetching.lacking(), *(run.feed for run in batch.runs)}
-            self._ledger.ebt.fetching.pause()
-            self._ledger.withholding.pause(behind)
-            self._tasks.spawn(self._resume_when_writable())
+        unexpected = None if isinstance(error, StorageError) else error
+        log.error("fetching is paused: %s", error, exc_info=unexpected)
+        with self._driver.step() as ebt:
+            behind = {*ebt.fetching.lacking(), *(run.feed for run in batch.runs)}
+            ebt.pause(str(error))
+            self._withholding.pause(behind, now())
+        self._tasks.spawn(self._resume_when_writable())
 
     async def _resume_when_writable(self) -> None:
         while True:
@@ -177,18 +192,17 @@ class Ingest:
             if self._spare_bytes() < 2 * MAX_BYTES_IN_FLIGHT:
                 continue
             try:
-                await self._ledger.store.write(writing.prove_room, 2 * MAX_BYTES_IN_FLIGHT)
+                await self._store.write(writing.prove_room, 2 * MAX_BYTES_IN_FLIGHT)
                 break
             except StorageError:
                 continue
         log.info("the store can be written again, and fetching goes on")
-        self.trouble = None
-        self._ledger.ebt.fetching.resume(self._ledger.now())
-        self._ledger.withholding.resume()
-        self._ledger.react()
+        with self._driver.step() as ebt:
+            ebt.resume(now())
+            self._withholding.resume(now())
 
 
-def _batches(peer: Peer, runs: list[Run]) -> Iterator[_Batch]:
+def _batches(peer: SsbPeer, runs: list[Run]) -> Iterator[_Batch]:
     batch = _Batch(peer)
     for run in runs:
         batch.runs.append(run)

@@ -4,9 +4,8 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from ebt_node.node.config.audience import output_mode
+from ebt_node.node.config.audience import Audience, output_mode
 from ebt_node.node.maintenance import archive_export
-from ebt_node.node.maintenance.backups import audience_of
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Needs, OnProgress, Upload, operation
 
 MAX_PROBLEMS = 100
@@ -29,7 +28,7 @@ async def export_archive(
     on_progress: OnProgress = None,
 ) -> AsyncIterator[bytes]:
     """Feeds with their logs, as an archive."""
-    store = call.parts.store
+    store = call.services.opened.store
     authors = [call.feed_id(name) for name in feed or ()]
     heads = await archive_export.choose(store, authors)
     done, total = 0, sum(head.messages for head in heads.values())
@@ -46,8 +45,8 @@ async def check_archive_target(call: Call, file: str) -> int:
 
     Returns the permissions that an archive of this node should have.
     """
-    await archive_export.check_target(call.parts.store, Path(file))
-    return output_mode(call.parts.home, audience_of(call.parts))
+    await archive_export.check_target(call.services.opened.store, Path(file))
+    return output_mode(call.services.opened.home, Audience.of(call.services.present_config()))
 
 
 @operation("POST /api/import", Needs.WRITER)

@@ -6,10 +6,10 @@ from pathlib import Path
 from tempfile import gettempdir
 from typing import Annotated, Any
 
+from ebt_node.node.feeds.forks import Fork
 from ebt_node.node.maintenance.backups import Backup
+from ebt_node.node.maintenance.eviction import Forgotten
 from ebt_node.node.maintenance.explain import Explanation
-from ebt_node.node.maintenance.forget import Forgotten
-from ebt_node.node.maintenance.forks import Fork
 from ebt_node.node.maintenance.verify import Verification
 from ebt_node.storage.db import database
 from ebt_node.storage.files.atomic_write import draft_beside
@@ -55,7 +55,7 @@ async def backup(call: Call, file: str, on_progress: OnProgress = None) -> Backu
 @operation("GET /api/backup", Needs.READER, media_type="application/vnd.sqlite3")
 async def download_backup(call: Call) -> AsyncIterator[bytes]:
     """The store, the blobs and the settings, as `ebt-node restore` takes them, but no secret."""
-    home = call.parts.home
+    home = call.services.opened.home
     folder = home.path if home else Path(gettempdir())
     with database.explained(folder), draft_beside(folder / "backup") as path:
         await call.node.backup(path)

@@ -6,8 +6,9 @@ from typing import Annotated, Any, NamedTuple
 
 from ebt_node.errors import NetworkError
 from ebt_node.node.config.settings import MAX_HOPS
-from ebt_node.node.overview.status import PeerInfo, Status, describe_node
+from ebt_node.node.overview.status import PeerInfo, Status
 from ebt_node.node.replication.catch_up import SyncResult
+from ebt_node.node.wiring import up_to_date
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.web import json_codec
@@ -44,7 +45,8 @@ async def status(call: Call) -> Status:
 @operation(SOCKET_ONLY, Needs.READER)
 async def stored_status(call: Call) -> Status:
     """As `status`, from the store alone. Its peers and progress say nothing of another process."""
-    return await describe_node(call.parts, 0)
+    async with up_to_date(call.services) as services:
+        return await services.overview.status()
 
 
 @operation("GET /api/peers", Needs.READER)
@@ -79,14 +81,12 @@ async def sync(
 
     `hops` and `logs` add to the node's own settings, for as long as this takes.
     """
-    ledger, own_hops = call.parts.ledger, call.parts.config.hops
+    own_hops = call.services.config.hops
     if hops is not None and hops < own_hops:
         call.notice(f"The running node goes on fetching within {own_hops} hops.")
     with _dialling(address), ExitStack() as stack:
         if logs or (hops or 0) > own_hops:
-            stack.callback(ledger.react)
-            stack.enter_context(ledger.interests.widened(hops or 0, logs or ()))
-            ledger.react()
+            stack.enter_context(call.services.interest.widened(hops or 0, logs or ()))
         return await call.node.sync(address, timeout=timeout, on_progress=on_progress)
 
 

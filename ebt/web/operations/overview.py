@@ -23,7 +23,9 @@ async def list_feeds(
     limit: Annotated[int, "The most rows.", Between(1, MAX_FEED_ROWS)] = 100,
 ) -> feeds.FeedList:
     """The feeds and logs that are held or wanted, with their lag and size."""
-    return await feeds.page(call.parts, search, sort, reverse, offset, limit)
+    services, query = call.services, feeds.Query(search, sort, reverse, offset, limit)
+    forks = services.known_forks.sequences
+    return await feeds.page(services.opened.store, services.ebt, services.graph, forks, query)
 
 
 @operation("GET /api/links", Needs.SERVER)
@@ -32,9 +34,9 @@ async def feed_links(
 ) -> list[links.FeedLinks]:
     """For each peer, how many feeds are eager each way, and how many are lazy."""
     if feed is None and log is None:
-        return await links.of_all_feeds(call.parts.ledger.ebt)
+        return await links.of_all_feeds(call.services.ebt)
     author = call.feed_id("me" if feed is None else feed)
-    return links.of_feed(call.parts.ledger.ebt, author if log is None else ids.log_key(author, log))
+    return links.of_feed(call.services.ebt, author if log is None else ids.log_key(author, log))
 
 
 @operation("GET /api/graph", Needs.SERVER)
@@ -44,7 +46,7 @@ async def follow_graph(
     limit: Annotated[int, "The most feeds.", Between(1, MAX_GRAPH_FEEDS)] = 120,
 ) -> follows.Graph:
     """The follows and blocks within three steps of a feed."""
-    return follows.around(call.parts.ledger.interests.graph.edges, call.feed_id(feed), limit)
+    return follows.around(call.services.graph.edges, call.feed_id(feed), limit)
 
 
 @operation("GET /api/recent", Needs.SERVER)
@@ -52,10 +54,10 @@ async def recent(
     call: Call, limit: Annotated[int, "The most messages.", Between(1, MAX_RECENT)] = 30
 ) -> list[arrivals.Brief]:
     """The messages and log blocks that were stored last, in brief, newest first."""
-    return await call.parts.store.read(arrivals.latest, limit)
+    return await call.services.opened.store.read(arrivals.latest, limit)
 
 
 @operation("GET /api/traffic", Needs.SERVER)
 async def traffic(call: Call) -> Traffic:
     """Messages and TCP bytes exchanged with SSB peers since the node started."""
-    return call.parts.connections.traffic()
+    return call.services.manager.traffic()

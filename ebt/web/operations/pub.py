@@ -7,11 +7,11 @@ from typing import Annotated, NamedTuple
 
 from ebt_node.netproto.interfaces import limited_reach
 from ebt_node.netproto.ssb.address import parse_address
-from ebt_node.node.api.pub import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.config import pub_settings
 from ebt_node.node.discovery.pubs import KnownPub
+from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.invites.redeem import Joined
-from ebt_node.node.parts import Parts
+from ebt_node.node.wiring import Services
 from ebt_node.storage.db.invites import Invite
 from ebt_node.web.operation import Call, Needs, Upload, operation
 from ebt_node.web.operations.reading import Id
@@ -38,7 +38,7 @@ async def create_invite(
     code = await call.node.create_invite(uses, days=days or None, note=note)
     if reach := limited_reach(parse_address(code).host):
         call.notice(f"Note: this code works only {reach}; serve with --external HOST for more.")
-    if refusal := call.parts.safeguard.refusal(call.node.id):
+    if refusal := call.services.guard.refusal(call.node.id):
         call.notice(f"Note: nobody can use it while publishing is held: {refusal}")
     return Code(code)
 
@@ -67,15 +67,15 @@ async def pubs(call: Call) -> list[KnownPub]:
     return await call.node.pubs()
 
 
-def _blob_and_a_byte(parts: Parts) -> int:
+def _blob_and_a_byte(services: Services) -> int:
     """One byte too many shows that it is too large."""
-    return pub_settings.of(parts.config).max_blob_bytes + 1
+    return pub_settings.of(services.config).max_blob_bytes + 1
 
 
 @operation("POST /api/blobs", Needs.WRITER, reads_at_most=_blob_and_a_byte)
 async def add_blob(call: Call, data: Upload) -> Id:
     """Store the body as a blob."""
-    enough = _blob_and_a_byte(call.parts)
+    enough = _blob_and_a_byte(call.services)
 
     def read() -> bytes:
         # A pipe gives only what has arrived.

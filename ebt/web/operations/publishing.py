@@ -110,5 +110,5 @@ async def request(
 
 
 def _say_if_blocked(call: Call, feed: str) -> None:
-    if call.parts.ledger.ebt.holdings.blocks(call.node.id, author := call.feed_id(feed)):
+    if call.services.ebt.holdings.blocks(call.node.id, author := call.feed_id(feed)):
         call.notice(f"You block {author}, so it is not fetched until you unblock it.")

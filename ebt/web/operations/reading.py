@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Annotated, NamedTuple
 
 from ebt_node.errors import GapError
-from ebt_node.node.feeds.reader import Change, latest_cursor
+from ebt_node.node.feeds.reader import Change
 from ebt_node.storage.db import listing
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
@@ -55,7 +55,7 @@ async def names(
     """The name that each feed gives itself. It is the author's text: escape it to show it."""
     if feed is None:
         return await call.node.names()
-    return await call.parts.store.read(listing.names, list(map(call.feed_id, feed)))
+    return await call.services.opened.store.read(listing.names, list(map(call.feed_id, feed)))
 
 
 @operation("GET /api/message", Needs.READER)
@@ -143,7 +143,7 @@ async def changes(
 @operation("GET /api/cursor", Needs.READER)
 async def cursor(call: Call) -> Cursor:
     """The cursor after which only what is still to arrive follows."""
-    return Cursor(await latest_cursor(call.parts.ledger))
+    return Cursor(await call.services.reader.latest_cursor())
 
 
 def _size(item: Message | Entry) -> int:

@@ -9,7 +9,6 @@ import pytest
 
 from ebt_node.errors import NetworkError, RemoteError
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_address
-from ebt_node.netproto.ssb.ping import keep_alive
 from ebt_node.netproto.ssb.stream import BodyKind
 from ebt_node.netproto.ssb.transport import dial
 from tests.support.ssb_peer import SsbPeer, SsbPeerError, make_corpus
@@ -47,7 +46,6 @@ async def test_we_dial_call_and_replicate(js):
         await connection.call("no.such")
     with pytest.raises(RemoteError, match=r"expected ebt.replicate\(\{version: 3\}\)"):
         await connection.open("ebt.replicate", {"version": 2}).receive()
-    await keep_alive(connection, 60)  # This peer has no gossip.ping.
     assert await connection.call("ebt.clock") == {js.id: 1}
 
     stream = connection.open("ebt.replicate", EBT)

@@ -2,14 +2,15 @@
 
 import asyncio
 import hashlib
+import logging
 import sys
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
 from ebt_node.errors import StorageError
-from ebt_node.node.config.pub_settings import PubSettings
-from ebt_node.node.waiting import log
-from ebt_node.storage.blobs.blob_files import BlobFiles
+from ebt_node.storage.blobs.blob_files import BlobFiles, BlobsInMemory
+
+log = logging.getLogger("ebt_node")
 
 # Every peer is taken to hold this one, since a size of 0 cannot be announced.
 EMPTY_BLOB = hashlib.sha256().digest()
@@ -20,16 +21,23 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class Shelf:
-    """A blob that only a peer wanted is carried: it gives way to any that this node wants."""
+class BlobStore:
+    """Counts the blobs held, and keeps those that are fetched within a budget.
+
+    A blob that only a peer wanted is carried: it gives way to any that this node wants.
+    """
 
     def __init__(
         self,
         files: BlobFiles,
-        settings: PubSettings,
+        max_blob_bytes: int,
+        budget: int,
         spare_bytes: Callable[[], int] = lambda: sys.maxsize,
+        on_added: Callable[[bytes], object] = lambda _: None,
     ) -> None:
-        self.settings = settings
+        self.max_blob_bytes = max_blob_bytes
+        self.budget = budget
+        self._on_added = on_added
         self._files = files
         self._spare_bytes = spare_bytes
         self._changing = asyncio.Lock()
@@ -42,7 +50,6 @@ class Shelf:
         # Oldest first, with their sizes.
         self.carried: dict[bytes, int] = {}
         self._carried_bytes = 0
-        self.on_added: list[Callable[[bytes], object]] = []
 
     async def load(self) -> None:
         if not self._loaded:
@@ -103,6 +110,16 @@ class Shelf:
         async with self._changing:
             await self._remove(digest, on_request=on_request)
 
+    async def snapshot(self) -> BlobFiles:
+        """The files, for another thread to read. Those in memory are copied."""
+        if not isinstance(self._files, BlobsInMemory):
+            return self._files
+        copy = BlobsInMemory()
+        for digest in list(self.sizes):
+            if data := await self.read(digest, 0, -1):
+                copy.write(digest, data)
+        return copy
+
     async def close(self) -> None:
         async with self._changing:
             self.closed = True
@@ -118,8 +135,7 @@ class Shelf:
             await _on_disk(self._files.write, digest, data, carried=carried)
             self._carried_bytes -= self.carried.pop(digest, 0)
             self._count(digest, len(data), carried=carried)
-        for listener in self.on_added:
-            listener(digest)
+        self._on_added(digest)
 
     async def _make_room(self, size: int, carried: bool) -> None:
         while (shortage := self.shortage(size, carried=carried)) is None:
@@ -129,7 +145,7 @@ class Shelf:
         raise StorageError(shortage)
 
     def _shortage(self, growth: int) -> str | None:
-        budget = self.settings.blob_budget
+        budget = self.budget
         if self.bytes + growth > budget:
             return f"blobs would take over {budget} bytes; raise pub.blob_budget, or remove some"
         if growth > self._spare_bytes():

@@ -1,11 +1,14 @@
-"""A fork as its owner sees it, and the proof as anyone can check it."""
+"""The forks that a node knows of, and their proofs in a form that anyone can check."""
 
 from binascii import a2b_base64
 from dataclasses import dataclass
 from typing import Any, Self
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
+from ebt_node.node.events import Emit
+from ebt_node.node.feeds.events import Dropped, Forked, Stored
 from ebt_node.storage.db import forks
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import ids
@@ -13,6 +16,8 @@ from ebt_node.storage.keys import ids
 
 @dataclass(frozen=True, slots=True)
 class Fork:
+    """Proof that an author has signed two histories of one feed."""
+
     # A feed's id, or FEED/NAME for a log.
     feed: str
     # The two histories differ here. If `exact`, they agree on everything before it.
@@ -38,8 +43,28 @@ class Fork:
         return cls(**_fields(proof))
 
 
-def describe(proof: forks.Proof) -> Fork:
-    return Fork(**_fields(proof))
+class KnownForks:
+    """Keeps where each forked feed is known to differ, and reports each new fork."""
+
+    def __init__(self, store: Store, emit: Emit, sequences: dict[str, int]) -> None:
+        self._store = store
+        self._emit = emit
+        self.sequences = sequences
+
+    async def proofs(self) -> list[Fork]:
+        return [Fork(**_fields(proof)) for proof in await self._store.read(forks.proofs)]
+
+    def on_stored(self, event: Stored) -> None:
+        for run in event.runs:
+            if (fork := run.fork) is not None:
+                known = self.sequences.get(fork.feed)
+                self.sequences[fork.feed] = min(fork.sequence, known or fork.sequence)
+                if known is None:
+                    self._emit(Forked(fork.feed))
+
+    def on_dropped(self, event: Dropped) -> None:
+        for cut in event.cuts if event.forgotten else ():
+            self.sequences.pop(cut.feed, None)
 
 
 def _fields(proof: forks.Proof) -> dict[str, Any]:

@@ -19,11 +19,20 @@ LOCK_POLL_SECONDS = 0.02
 
 
 @dataclass(frozen=True, slots=True)
-class Opened:
+class OpenHome:
+    """A home with its identity read and its store open."""
+
+    # None for a node in memory.
+    home: Home | None
     identity: Identity
     store: Store
     # The identity was made just now.
     created: bool = False
+
+    @property
+    def runs_elsewhere(self) -> bool:
+        """It is open only for reading, beside a node whose connections cannot be seen from here."""
+        return not self.store.writable and self.home is not None and self.home.has_writer()
 
 
 @asynccontextmanager
@@ -50,7 +59,7 @@ async def locked(home: Home, wait: float) -> AsyncIterator[None]:
 @asynccontextmanager
 async def open_home(
     home: Home | None, *, wait: float = 0, secret: Identity | None = None
-) -> AsyncIterator[Opened]:
+) -> AsyncIterator[OpenHome]:
     """Open for writing; None is a home in memory. `secret` is an identity to restore.
 
     If the block fails before anything is stored, a home that was made for it is taken away again.
@@ -76,10 +85,10 @@ async def open_home(
         stack.push_async_callback(store.close)
         if secret is not None:
             await store.write(adopt, home, secret.id)
-            yield Opened(secret, store)
+            yield OpenHome(home, secret, store)
             return
         try:
-            yield Opened(await _create_identity(home, store), store, created=True)
+            yield OpenHome(home, await _create_identity(home, store), store, created=True)
         except EbtError:
             if is_new and home is not None and not home.blobs.exists():
                 is_unused = await store.read(_is_unused)
@@ -87,7 +96,7 @@ async def open_home(
 
 
 @asynccontextmanager
-async def open_home_readonly(home: Home, *, wait: float = 0) -> AsyncIterator[Opened]:
+async def open_home_readonly(home: Home, *, wait: float = 0) -> AsyncIterator[OpenHome]:
     """Makes no home, and takes no lock unless the store must first be migrated."""
     if not (os.path.exists(home.store) and os.path.exists(home.secret)) and home.has_writer():
         async with locked(home, wait):
@@ -101,7 +110,7 @@ async def open_home_readonly(home: Home, *, wait: float = 0) -> AsyncIterator[Op
     try:
         if not os.path.exists(home.secret):
             raise _missing_secret(home, await store.read(reading.owner))
-        yield Opened(read_secret(home.secret), store)
+        yield OpenHome(home, read_secret(home.secret), store)
     finally:
         await store.close()
 

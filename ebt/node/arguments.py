@@ -1,0 +1,29 @@
+"""Checks of what an app passes to a node's methods."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from ebt_node.errors import InvalidInputError
+
+FilePath = str | os.PathLike[str]
+# Called with how much is done, and the total.
+OnProgress = Callable[[int, int], object] | None
+
+
+def path_of(file: object) -> Path:
+    name = os.fspath(file) if isinstance(file, str | os.PathLike) else None
+    if not isinstance(name, str) or not name or "\0" in name:
+        raise InvalidInputError(f"{file!r} is not a file's path; name a file")
+    return Path(name)
+
+
+def whole_number(name: str, value: object, lowest: int = 1) -> int:
+    if type(value) is not int or value < lowest:
+        raise InvalidInputError(f"{name} must be a whole number from {lowest}, not {value!r}")
+    return value
+
+
+def check_timeout(timeout: object) -> None:
+    if not isinstance(timeout, int | float) or not timeout > 0:
+        raise InvalidInputError(f"the timeout must be a number of seconds above 0, not {timeout!r}")

@@ -1,0 +1,47 @@
+"""What can happen to the feeds that a node holds. Each is emitted once its change is on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ebt_node.node.events import Event
+from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.repair.truncate import Cut
+
+
+@dataclass(frozen=True, slots=True)
+class Stored(Event):
+    """Runs of records were committed. Nothing is announced, sent or shown before this.
+
+    A run may have added nothing, if it was a duplicate, had a gap or showed a fork.
+    """
+
+    runs: Sequence[Appended]
+    signed_here: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Dropped(Event):
+    """Feeds were cut short or deleted."""
+
+    cuts: Sequence[Cut]
+    # The owner asked for that, so all else that was known of those feeds has gone too.
+    forgotten: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Evicted(Event):
+    """The feeds that the disk budget keeps out have changed. Here are all, with their priority."""
+
+    feeds: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Forked(Event):
+    """A feed's author has been found, for the first time, to have signed two histories."""
+
+    feed: str
+
+
+@dataclass(frozen=True, slots=True)
+class ContactsChanged(Event):
+    """This node's own follows or blocks have changed."""

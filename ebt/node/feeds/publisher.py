@@ -1,0 +1,98 @@
+"""Writes to the own feed and logs."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.node.arguments import whole_number
+from ebt_node.node.events import Emit
+from ebt_node.node.feeds import contacts, sealing, signing
+from ebt_node.node.feeds.events import Stored
+from ebt_node.node.feeds.fork_guard import ForkGuard
+from ebt_node.node.feeds.signing import Signed
+from ebt_node.node.waiting import now_ms
+from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.formats import messages
+from ebt_node.storage.formats.messages import Entry, Message
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
+
+# One call is one transaction, and nothing else is stored meanwhile.
+MAX_CONTENTS = 100_000
+
+Content = dict[str, Any] | str
+Compose = Callable[[sqlite3.Connection, Identity, str], list[contacts.Content]]
+
+
+class Publisher:
+    """Signs and commits messages and log entries, once the fork guard lets it."""
+
+    def __init__(
+        self, identity: Identity, committer: Committer, guard: ForkGuard, emit: Emit
+    ) -> None:
+        self._identity = identity
+        self._committer = committer
+        self._guard = guard
+        self._emit = emit
+
+    async def publish(
+        self, contents: Iterable[Content], expect: int | None = None, *, force: bool = False
+    ) -> list[Message]:
+        if isinstance(contents, dict | str):
+            raise InvalidInputError("publish_many takes a list of contents; use publish for one")
+        batch, me = list(islice(contents, MAX_CONTENTS + 1)), self._identity
+        if len(batch) > MAX_CONTENTS:
+            raise InvalidInputError(f"over {MAX_CONTENTS} contents at once; publish them in parts")
+        if expect is not None:
+            whole_number("expect", expect)
+        signed = await self.sign(
+            me.id, lambda db: signing.publish(db, me, batch, now_ms(), expect), force=force
+        )
+        return [messages.decode_message(body, received) for body, received in signed.bodies]
+
+    async def publish_private(self, content: Content, to: Sequence[str], *, force: bool) -> Message:
+        addressed = sealing.addressed(self._identity.id, content, to)
+        if not (isinstance(addressed, dict) and addressed.get("recps")):
+            raise InvalidInputError("a private message needs a recipient; name one, or `me`")
+        return (await self.publish([addressed], force=force))[0]
+
+    async def append(self, log: str, values: Sequence[object], *, force: bool) -> Entry:
+        me, timestamp = self._identity, now_ms()
+        signed = await self.sign(
+            ids.log_key(me.id, log),
+            lambda db: signing.append(db, me, log, values, timestamp),
+            force=force,
+        )
+        return Entry(me.id, log, signed.outcomes[-1].head.sequence, timestamp, values[-1])
+
+    async def change_contact(self, contact: str, compose: Compose, force: bool) -> Message:
+        """Publish what one of the functions in `contacts` composes."""
+        me = self._identity
+        if contact == me.id:
+            raise InvalidInputError("that is your own feed; give another's id")
+        signed = await self.sign(
+            me.id,
+            lambda db: signing.publish(db, me, compose(db, me, contact), now_ms()),
+            force=force,
+        )
+        return messages.decode_message(*signed.bodies[0])
+
+    async def sign(
+        self,
+        feed: str,
+        change: Callable[[sqlite3.Connection], Signed],
+        *,
+        force: bool = False,
+        on_committed: Callable[[], object] = lambda: None,
+    ) -> Signed:
+        """Every signature goes through here. `on_committed` runs before others hear of it."""
+        overridden = await self._guard.clear(feed, force=force)
+
+        def committed(signed: Signed) -> None:
+            on_committed()
+            self._guard.signed(feed, overridden)
+            self._emit(Stored(signed.outcomes, signed_here=True))
+
+        return await self._committer.submit(change, committed)

@@ -1,0 +1,637 @@
+"""The public `Node`. Each method checks what it is given, and calls a service."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Self, cast, overload
+
+from ebt_node.errors import EbtError, InvalidInputError, NetworkError, StorageError
+from ebt_node.netproto.addresses import parse_addresses, parse_ssb_addresses
+from ebt_node.netproto.libp2p import keys
+from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
+from ebt_node.node import wiring
+from ebt_node.node.arguments import FilePath, OnProgress, check_timeout, path_of, whole_number
+from ebt_node.node.config.audience import Audience
+from ebt_node.node.config.loading import load_config
+from ebt_node.node.config.settings import Config
+from ebt_node.node.discovery.pubs import KnownPub
+from ebt_node.node.feeds import contacts
+from ebt_node.node.feeds.forks import Fork
+from ebt_node.node.feeds.publisher import Content
+from ebt_node.node.feeds.reader import Change, OnGap, PrivateMessage
+from ebt_node.node.home import open_home, open_home_readonly
+from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
+from ebt_node.node.invites.redeem import Joined
+from ebt_node.node.maintenance import archive_export, backups
+from ebt_node.node.maintenance.archive_import import ImportResult
+from ebt_node.node.maintenance.backups import Backup
+from ebt_node.node.maintenance.eviction import Forgotten
+from ebt_node.node.maintenance.explain import Explanation
+from ebt_node.node.maintenance.migrate import MoveResult
+from ebt_node.node.maintenance.restore import Restore, Restored
+from ebt_node.node.maintenance.verify import Verification, verify_closed
+from ebt_node.node.overview.status import PeerInfo, Status
+from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
+from ebt_node.node.replication.catch_up import SyncResult
+from ebt_node.node.waiting import Tasks
+from ebt_node.node.wiring import Services
+from ebt_node.replication.fetching import Progress
+from ebt_node.storage.db.invites import Invite
+from ebt_node.storage.db.store import to_the_end
+from ebt_node.storage.files.home import Home
+from ebt_node.storage.formats.messages import Entry, Message
+from ebt_node.storage.keys import box, ids
+from ebt_node.storage.keys.identity import Identity, read_secret
+
+if TYPE_CHECKING:
+    from ebt_node.node.pubsub.service import PubSub
+
+
+class Node:
+    """One peer: an identity, the feeds that it holds, and its connections.
+
+    Use it as `async with Node(home) as node`. docs/library.md describes every method.
+    """
+
+    def __init__(
+        self,
+        home: FilePath | None,
+        *,
+        listen: str | None = None,
+        libp2p: str | None = None,
+        lan: bool = False,
+        external: str | None = None,
+        caps: str | None = None,
+        hops: int | None = None,
+        logs: str | Sequence[str] | None = None,
+        connect: str | Sequence[str] | None = None,
+        join: str | Sequence[str] | None = None,
+        allow: str | Sequence[str] | None = None,
+        router: str | None = None,
+        secret: FilePath | None = None,
+        readonly: bool = False,
+        redial: bool = True,
+        wait: float = 0,
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`home` is a folder, made if need be by a writer, or None to keep everything in memory.
+
+        The node is reachable only as `listen`, `libp2p` and `lan` say. The other settings, and
+        any more in `settings`, override those of the home's `config.toml`.
+
+        `secret` is an SSB secret file to restore. A `readonly` node takes no lock, so it can read
+        beside a running one. Without `redial`, the node dials nobody by itself. `wait` is how
+        many seconds to wait for another process to release the home.
+        """
+        if readonly and (home is None or secret is not None):
+            raise InvalidInputError("a read-only node needs a home, and can restore no secret")
+        if home is not None and not (isinstance(home, str | os.PathLike) and os.fspath(home)):
+            raise InvalidInputError("the home must be a folder's path, or None for memory")
+        self._home = None if home is None else Home.at(home)
+        self._reachable_at: dict[str, Any] = {"listen": listen, "libp2p": libp2p, "lan": lan}
+        named = {
+            "external": external,
+            "caps": caps,
+            "hops": hops,
+            "logs": logs,
+            "connect": connect,
+            "join": join,
+            "allow": allow,
+            "router": router,
+        }
+        given = {name: value for name, value in named.items() if value is not None}
+        self._settings = {**(settings or {}), **given, **self._reachable_at}
+        self._secret = secret
+        self._readonly = readonly
+        self._redial = redial and not readonly
+        self._wait = wait
+        self._built: Services | None = None
+        # What stops the services. It is None unless the node is open.
+        self._stack: AsyncExitStack | None = None
+        # From the start of opening to the end of closing.
+        self._is_in_use = False
+        # The long calls, which end when the node closes.
+        self._calls = Tasks()
+
+    async def __aenter__(self) -> Self:
+        if self._is_in_use:
+            raise StorageError("the node is already open")
+        self._is_in_use = True
+        stack = AsyncExitStack()
+        stack.callback(setattr, self, "_is_in_use", False)
+        try:
+            await self._open(stack)
+        except BaseException as error:
+            self._built = None
+            await _unwind(stack, error)
+            raise
+        self._stack = stack
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await close(self)
+
+    @property
+    def id(self) -> str:
+        """This node's feed id."""
+        return self._services.opened.identity.id
+
+    # Publishing.
+
+    async def publish(
+        self, content: Content, *, expect: int | None = None, force: bool = False
+    ) -> Message:
+        """Sign `content` into the main feed. It is on disk when this returns.
+
+        Content that has `recps` is encrypted to those feeds, and to this one.
+        `expect` is the sequence that it should get, which makes a retry safe: if that message is
+        there already, it is returned. `force` signs even though the feed may be longer elsewhere.
+        """
+        return (await self._writer.publisher.publish([content], expect, force=force))[0]
+
+    async def publish_many(
+        self, contents: Iterable[Content], *, expect: int | None = None, force: bool = False
+    ) -> list[Message]:
+        """As `publish`, for all the contents in one commit, or none of them."""
+        return await self._writer.publisher.publish(contents, expect, force=force)
+
+    async def publish_private(
+        self, content: dict[str, Any], to: str | Sequence[str], *, force: bool = False
+    ) -> Message:
+        """Publish content that only this node and up to six others can read.
+
+        Its readers are those in `to` together with any in the content's `recps`.
+        """
+        if not isinstance(to, str | list | tuple):
+            raise InvalidInputError("`to` must be a feed id, or a list of them")
+        recipients = [self._feed_key(feed) for feed in ([to] if isinstance(to, str) else to)]
+        return await self._writer.publisher.publish_private(content, recipients, force=force)
+
+    async def append(self, log: str, *values: object, force: bool = False) -> Entry:
+        """Add the values to a named log as one atomic, signed batch. Returns the last entry."""
+        return await self._writer.publisher.append(log, values, force=force)
+
+    # Choosing what to fetch.
+
+    async def follow(self, feed: str, *, private: bool = False, force: bool = False) -> Message:
+        """Fetch the feed, unless it is blocked. A `private` follow is encrypted to this node."""
+        compose = partial(contacts.follow, private=private)
+        return await self._writer.publisher.change_contact(self._feed_key(feed), compose, force)
+
+    async def unfollow(self, feed: str, *, force: bool = False) -> Message:
+        """End a follow. A block of that feed stays."""
+        contact = self._feed_key(feed)
+        return await self._writer.publisher.change_contact(contact, contacts.unfollow, force)
+
+    async def block(self, feed: str, *, private: bool = False, force: bool = False) -> Message:
+        """Stop fetching the feed, refuse its connections, and keep our feed from it.
+
+        A `private` block is encrypted to this node, so relays cannot honour it.
+        """
+        compose = partial(contacts.block, private=private)
+        return await self._writer.publisher.change_contact(self._feed_key(feed), compose, force)
+
+    async def unblock(self, feed: str, *, force: bool = False) -> Message:
+        """Lift a block. A feed that was followed before is fetched again."""
+        contact = self._feed_key(feed)
+        message = await self._writer.publisher.change_contact(contact, contacts.unblock, force)
+        self._services.interest.lift_kept_block(contact)
+        return message
+
+    async def request(
+        self, *feeds: str, log: str | None = None, keep: int | None = None, stop: bool = False
+    ) -> None:
+        """Fetch feeds, or one log of each, with no public follow. It lasts until `stop`.
+
+        With `keep`, only about that many of a log's last entries are fetched and held.
+        """
+        wanted = [self._feed_key(feed, log) for feed in feeds]
+        await self._writer.interest.request(wanted, keep, stop=stop)
+
+    # Reading.
+
+    @overload
+    def read(
+        self,
+        feed: str,
+        *,
+        log: None = None,
+        start: int | None = None,
+        end: int | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        live: bool = False,
+        on_gap: OnGap | None = None,
+    ) -> AsyncIterator[Message]: ...
+
+    @overload
+    def read(
+        self,
+        feed: str,
+        *,
+        log: str,
+        start: int | None = None,
+        end: int | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        live: bool = False,
+        on_gap: OnGap | None = None,
+    ) -> AsyncIterator[Entry]: ...
+
+    def read(
+        self,
+        feed: str,
+        *,
+        log: str | None = None,
+        start: int | None = None,
+        end: int | None = None,
+        limit: int | None = None,
+        reverse: bool = False,
+        live: bool = False,
+        on_gap: OnGap | None = None,
+    ) -> AsyncIterator[Any]:
+        """The messages of a feed, or the entries of one of its logs, from `start` to `end`.
+
+        Both ends are included, and `start` is the lower one also in `reverse`. With `live`, new
+        ones follow the stored ones, with no repeat, until the node closes. If `keep` has dropped
+        entries that were due, this raises GapError, or passes that to `on_gap` and goes on.
+        """
+        key, reader = self._feed_key(feed, log), self._services.reader
+        return reader.read(key, start, end, limit, reverse=reverse, live=live, on_gap=on_gap)
+
+    def changes(
+        self, after: str | None = None, *, live: bool = False, on_gap: OnGap | None = None
+    ) -> AsyncIterator[Change]:
+        """Every message and entry of every feed, in the order that they arrived.
+
+        Store a change's `cursor` with what you derive from it, and pass it as `after` to go on.
+        What was dropped before it was read is reported as by `read`.
+        """
+        return self._services.reader.changes(after, live=live, on_gap=on_gap)
+
+    def private_messages(
+        self, after: str | None = None, *, live: bool = False
+    ) -> AsyncIterator[PrivateMessage]:
+        """As `changes`, for the private messages that this node can read."""
+        services = self._services
+        return services.reader.private_messages(services.opened.identity, after, live=live)
+
+    def decrypt(self, message: Message) -> Any | None:
+        """The content of a private message, or None if it is not one for this node."""
+        if not isinstance(message, Message):
+            raise InvalidInputError("decrypt takes a message, as `read` gives it")
+        return box.unseal(self._services.opened.identity, message.content)
+
+    async def get(self, id: str) -> Message:
+        """The message with this id. Raises NotFoundError if it is not held."""
+        return await self._services.reader.get(id)
+
+    async def clock(self) -> dict[str, int]:
+        """The head of every feed held, and of every log, as `FEED/NAME`."""
+        return await self._services.reader.clock()
+
+    async def names(self) -> dict[str, str]:
+        """The name that each feed gives itself. It is the author's text: escape it to show it."""
+        return await self._services.reader.names()
+
+    # Peers.
+
+    @property
+    def address(self) -> str:
+        """Where SSB peers and other ebt-nodes can dial this node."""
+        if not (addresses := self._services.overview.addresses()):
+            raise NetworkError('this node listens nowhere; open it with listen="HOST:PORT"')
+        return addresses[0]
+
+    @property
+    def libp2p_address(self) -> str:
+        """The multiaddr at which libp2p peers can dial this node."""
+        if not (addresses := self._writer.libp2p.addresses()):
+            raise NetworkError('this node takes no libp2p peers; open it with libp2p="HOST:PORT"')
+        return str(addresses[0])
+
+    async def connect(self, address: str) -> PeerInfo:
+        """Dial a peer, and from then on dial it again whenever the connection is lost."""
+        peer = await self._writer.dial_scheduler.connect(parse_addresses(address))
+        return self._services.overview.describe(peer)
+
+    async def disconnect(self, peer: str) -> None:
+        """Hang up on the peer with this feed id or libp2p peer id, and stop dialling it."""
+        await self._writer.dial_scheduler.disconnect(self._peer_ids(peer))
+
+    async def peers(self) -> list[PeerInfo]:
+        """The peers that are connected, then those that are being dialled."""
+        self._services.overview.refuse_if_elsewhere()
+        async with wiring.up_to_date(self._services) as services:
+            return services.overview.peers()
+
+    async def sync(
+        self,
+        address: str,
+        *,
+        timeout: float = 30,
+        on_progress: Callable[[Progress], object] | None = None,
+    ) -> SyncResult:
+        """Replicate both ways until level with a peer. Hangs up, unless it was connected before.
+
+        Fails after `timeout` seconds in which nothing moves, or if a log has a gap.
+        """
+        catch_up, addresses = self._writer.catch_up, parse_ssb_addresses(address)
+        check_timeout(timeout)
+        return await self._calls.run(catch_up.sync(addresses, timeout, on_progress))
+
+    async def caught_up(self, peer: str, *, timeout: float = 30) -> None:
+        """Wait until this node and a connected peer have nothing more for each other."""
+        check_timeout(timeout)
+        await self._calls.run(self._writer.catch_up.caught_up(self._feed_key(peer), timeout))
+
+    async def held_by(
+        self, message: Message | Entry, peers: int = 1, *, timeout: float | None = None
+    ) -> list[str]:
+        """Wait until so many peers have said that they stored `message`. Returns their ids."""
+        if not isinstance(message, Message | Entry):
+            raise InvalidInputError("held_by takes a message or an entry, as `publish` returns it")
+        if timeout is not None:
+            check_timeout(timeout)
+        feed = self._feed_key(message.author, message.log if isinstance(message, Entry) else None)
+        count, receipts = whole_number("peers", peers, 0), self._writer.receipts
+        return await self._calls.run(receipts.wait(feed, message.sequence, count, timeout))
+
+    def progress(self) -> Progress:
+        """Messages held when the present catching up began, held now, and held once it is done."""
+        self._services.overview.refuse_if_elsewhere()
+        return self._services.ebt.fetching.progress()
+
+    async def status(self) -> Status:
+        """What the node holds, how far it is with catching up, and what needs its owner."""
+        self._services.overview.refuse_if_elsewhere()
+        async with wiring.up_to_date(self._services) as services:
+            return await services.overview.status()
+
+    # Topics.
+
+    def subscribe(
+        self, topic: str, *, validator: Validator | None = None, buffer: int = BUFFER_EVENTS
+    ) -> Subscription:
+        """Receive a topic's messages, this node's own included, inside an `async with` block.
+
+        With more than `buffer` events unread, the oldest are dropped, and the next one read says
+        how many in `missed`. A `validator`, plain or async, sees each event before it is delivered
+        or passed on. It answers True or "accept", False or "reject", or "ignore".
+        """
+        return self._pubsub.subscribe(topic, validator, buffer)
+
+    async def broadcast(
+        self, topic: str, data: bytes | str, *, min_peers: int = 0, timeout: float | None = None
+    ) -> int:
+        """Sign a message and send it to a topic. Returns how many peers it was sent to.
+
+        It first waits until `min_peers` subscribers are known, for at most `timeout` seconds.
+        """
+        return await self._pubsub.broadcast(topic, data, min_peers, timeout)
+
+    async def topics(self) -> list[TopicInfo]:
+        """The topics that this node subscribes to or relays, with their links."""
+        pubsub = self._services.pubsub
+        return [] if pubsub is None else pubsub.describe()
+
+    def rate_peer(self, peer: str, score: float) -> None:
+        """Set the app's own part of a connected peer's gossipsub score."""
+        self._pubsub.rpc.rate(self._peer_ids(peer), score)
+
+    # Invites and pubs.
+
+    async def create_invite(
+        self, uses: int = 1, *, days: float | None = DEFAULT_INVITE_DAYS, note: str | None = None
+    ) -> str:
+        """A code with which `uses` people can make this node follow them. It is a secret.
+
+        It expires after `days`, or never if that is None. `note` is shown only by `invites`.
+        """
+        return await self._writer.invite_host.create(uses, days, note)
+
+    async def invites(self) -> list[Invite]:
+        """Those given out, oldest first. Their codes are not kept."""
+        return await self._services.invite_host.given_out()
+
+    async def revoke_invite(self, invite: str) -> None:
+        """Close an invite, given its id or its code. Whoever has used it stays followed."""
+        await self._writer.invite_host.revoke(invite)
+
+    async def use_invite(self, invite: str) -> Joined:
+        """Have a pub follow this node, follow it in turn, and stay connected to it.
+
+        A node whose publishing is held first fetches its own feed from the pub.
+        """
+        return await self._calls.run(self._writer.invite_redeemer.use(invite))
+
+    async def pubs(self) -> list[KnownPub]:
+        """The addresses that the feeds which we fetch give in `pub` messages, nearest first."""
+        return await self._services.pubs.known()
+
+    # Blobs.
+
+    async def add_blob(self, data: bytes) -> str:
+        """Store a blob, and return its id. Peers fetch it once a message names that id."""
+        return await self._writer.blobs.add(data)
+
+    async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
+        """A blob, checked by its hash. If it is not held, peers are asked for `timeout` seconds."""
+        if timeout != 0:
+            check_timeout(timeout)
+        services = self._services
+        may_meet_peers = self._redial or services.manager.peers or services.overview.addresses()
+        return await services.blobs.get(id, timeout if may_meet_peers else 0)
+
+    async def remove_blob(self, id: str) -> None:
+        """Delete a blob. One that a near feed names is fetched again in time."""
+        await self._writer.blobs.remove(id)
+
+    # Maintenance.
+
+    async def explain(self, feed: str, *, log: str | None = None) -> Explanation:
+        """Why a feed, or one of its logs, is or is not arriving, with a reason for each peer."""
+        async with wiring.up_to_date(self._services) as services:
+            return await services.explainer.explain(self._feed_key(feed, log))
+
+    async def forks(self) -> list[Fork]:
+        """The feeds and logs whose author has signed two histories, each with the proof."""
+        return await self._services.known_forks.proofs()
+
+    async def forget(self, feed: str, *, log: str | None = None) -> Forgotten:
+        """Delete a feed with its logs, or one log, free the space, and end any request for it."""
+        return await self._writer.eviction.forget(self._feed_key(feed, log))
+
+    async def verify(self, *, repair: bool = False, on_progress: OnProgress = None) -> Verification:
+        """Check the file, every checksum, signature, chain, head and index in it, and every blob.
+
+        `repair` drops what is damaged, so that it is fetched again. This works on a node that is
+        not open too, and only then can it rebuild a file that SQLite calls corrupt.
+        """
+        if self._stack is None and self._home is not None and not (repair and self._readonly):
+            return await verify_closed(self._home, repair, self._wait, on_progress)
+        fsck = (self._writer if repair else self._services).fsck
+        return await self._calls.run(fsck.verify(repair, on_progress))
+
+    async def backup(self, file: FilePath, *, on_progress: OnProgress = None) -> Backup:
+        """Copy the store, the blobs and the settings to one file, while the node goes on.
+
+        The secret is not in it. It replaces an older backup of this node, and refuses a path that
+        holds anything which could not be made again.
+        """
+        services, path = self._services, path_of(file)
+        present = Audience.of(services.present_config())
+        return await self._calls.run(
+            backups.backup(services.opened, present, services.blob_store, path, on_progress)
+        )
+
+    async def restore(
+        self, file: FilePath, *, repair: bool = False, on_progress: OnProgress = None
+    ) -> Restored:
+        """Verify a backup and put it back, before the node is opened. Publishing is held.
+
+        The present store is set aside. With `repair`, the sound part of a damaged backup is taken.
+        """
+        if self._stack is not None or self._home is None or self._readonly:
+            raise StorageError("restore needs a home, and a node that is not open or read-only")
+        present = Audience.of(self._load_config())
+        restore = Restore(self._home, path_of(file), self._given_secret(), repair, present)
+        return await restore.run(self._wait, on_progress)
+
+    async def export_archive(
+        self, output: FilePath | IO[bytes], *feeds: str, on_progress: OnProgress = None
+    ) -> int:
+        """Write feeds with their logs, or all that is held, as NDJSON. Returns how many messages.
+
+        A file appears whole or not at all, and is compressed if its name ends in `.gz`. It
+        replaces nothing that could not be made again, such as an archive that holds more.
+        """
+        services, authors = self._services, [self._feed_key(feed) for feed in feeds]
+        target = cast(Path | IO[bytes], output if hasattr(output, "write") else path_of(output))
+        present = Audience.of(services.present_config())
+        return await self._calls.run(
+            archive_export.export(services.opened, present, target, authors, on_progress)
+        )
+
+    async def import_archive(
+        self,
+        source: FilePath | IO[bytes],
+        *,
+        on_rejected: Callable[[int, str], object] | None = None,
+        on_progress: OnProgress = None,
+    ) -> ImportResult:
+        """Verify and store an archive or an SSB log, in whatever order its messages come.
+
+        Every good message is kept. `on_rejected` gets the line and the cause of each other one.
+        `on_progress` gets the records done and their total, which grows as the file is read.
+        """
+        return await self._calls.run(self._writer.new_import(on_rejected, on_progress).run(source))
+
+    async def move_in(
+        self,
+        folder: FilePath,
+        *,
+        on_problem: Callable[[str], object] | None = None,
+        on_progress: OnProgress = None,
+    ) -> MoveResult:
+        """Copy the feeds and blobs of an `.ssb` folder, whose `secret` this node was opened with.
+
+        All that is sound is kept, and `on_problem` gets a line for each thing that is not.
+        Nothing is moved unless the node runs on the network that the folder's `config` names.
+        """
+        services = self._writer
+        move = services.new_move(services.present_config(), on_problem, on_progress)
+        return await self._calls.run(move.run(folder))
+
+    # Opening, and what every method shares.
+
+    async def _open(self, stack: AsyncExitStack) -> None:
+        config = replace(self._load_config(), **self._reachable_at)
+        if self._readonly and self._home is not None:
+            opening = open_home_readonly(self._home, wait=self._wait)
+        else:
+            opening = open_home(self._home, wait=self._wait, secret=self._given_secret())
+        opened = await stack.enter_async_context(opening)
+        self._built = await wiring.build(opened, config, stack, may_dial=self._redial)
+        if not self._readonly:
+            in_file = self._connect_in_file() if self._redial else ()
+            await wiring.go_online(self._built, stack, in_file, may_dial=self._redial)
+        self._calls = Tasks()
+        stack.push_async_callback(self._calls.close)
+
+    def _load_config(self, **overrides: object) -> Config:
+        return load_config(self._home.config if self._home else None, self._settings | overrides)
+
+    def _connect_in_file(self) -> tuple[str, ...]:
+        return self._load_config(connect=None).connect if self._home else ()
+
+    def _given_secret(self) -> Identity | None:
+        return None if self._secret is None else read_secret(self._secret)
+
+    @property
+    def _services(self) -> Services:
+        if self._built is None:
+            raise StorageError("the node is not open; use it inside `async with Node(...)`")
+        return self._built
+
+    @property
+    def _writer(self) -> Services:
+        """The services, for a call that changes the home or uses the network."""
+        if self._readonly:
+            raise StorageError("this node was opened read-only; open it without `readonly`")
+        if self._built is not None and self._stack is None:
+            raise StorageError("the node is closed; use it inside `async with Node(...)`")
+        return self._services
+
+    @property
+    def _pubsub(self) -> "PubSub":
+        pubsub = self._writer.pubsub
+        assert pubsub is not None, "only a read-only node has none"
+        return pubsub
+
+    def _feed_key(self, feed: str, log: str | None = None) -> str:
+        """The key of a feed, or of one of its logs, from what a user wrote."""
+        author = self.id if feed == "me" else ids.parse_feed_id(feed)
+        return author if log is None else ids.log_key(author, log)
+
+    def _peer_ids(self, peer: str) -> list[str]:
+        """The ids that a peer may be connected under. A feed id stands for SSB and for libp2p."""
+        if is_multiaddr(peer):
+            return [parse_addresses(peer)[0].id]
+        if keys.resembles_peer_id(peer):
+            return [keys.format_peer_id(keys.parse_peer_id(peer))]
+        feed = self._feed_key(peer)
+        return [feed, keys.format_peer_id(keys.peer_id_from_ed25519(ids.public_key(feed)))]
+
+
+# For the package's own upper layers. Apps get only the node's methods.
+
+
+def services_of(node: Node) -> Services:
+    return node._services
+
+
+async def reload(node: Node, allow: tuple[str, ...] | None, connect: tuple[str, ...]) -> None:
+    """Change whom a running node lets in, and then, since that needs the disk, whom it dials."""
+    services = node._writer
+    services.gater.allow = allow
+    services.manager.enforce_gater()
+    await services.dial_scheduler.follow_config(connect, node._connect_in_file())
+
+
+async def close(node: Node, error: EbtError | None = None) -> None:
+    """If its first job was refused with `error`, a home that was made for that job goes too."""
+    stack, node._stack = node._stack, None
+    if stack is not None:
+        await _unwind(stack, error)
+
+
+async def _unwind(stack: AsyncExitStack, error: BaseException | None) -> None:
+    """No cancellation cuts this short, since a half-closed node would keep its lock."""
+    if isinstance(error, EbtError):
+        await to_the_end(stack.__aexit__(type(error), error, None))
+    else:
+        await to_the_end(stack.aclose())

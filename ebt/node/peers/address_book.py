@@ -1,0 +1,98 @@
+"""The peers that the owner chose to stay connected to, and where to dial each."""
+
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.addresses import Addresses, PeerAddress, parse_one
+from ebt_node.node.events import Emit, Event
+from ebt_node.storage.db import peers, reading, writing
+from ebt_node.storage.db.committer import Committer
+
+MAX_ADDRESSES = 8
+# The key under which the store keeps the ids of the peers that config.toml names.
+_LISTED = "listed_peers"
+
+
+@dataclass(frozen=True, slots=True)
+class AddressBookChanged(Event):
+    """A peer was put in the address book, or taken out of it."""
+
+    peer_id: str
+    is_listed: bool
+
+
+class AddressBook:
+    """Keeps several addresses for a peer. Only one that has worked can displace another.
+
+    They are stored in the order in which to try them: the last that worked comes first.
+    """
+
+    def __init__(self, db: sqlite3.Connection, committer: Committer, emit: Emit) -> None:
+        self._committer = committer
+        self._emit = emit
+        self._texts = {
+            peer.id: peer.address.split(";") for peer in peers.known(db) if peer.address is not None
+        }
+        self._in_file = set((reading.meta(db, _LISTED) or "").split())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+    def __contains__(self, peer_id: str) -> bool:
+        return peer_id in self._texts
+
+    def best(self, peer_id: str) -> str:
+        return self._texts[peer_id][0]
+
+    def addresses(self, peer_id: str) -> list[PeerAddress]:
+        """One for a transport that this process lacks is left out, and stays in the book."""
+        found = []
+        for text in self._texts.get(peer_id, ()):
+            with suppress(InvalidInputError):
+                found.append(parse_one(text))
+        return list(filter(None, found))
+
+    async def add(self, addresses: Addresses, worked: PeerAddress | None = None) -> None:
+        """`worked` is the address at which the peer has just answered, if we dialled it."""
+        first = [str(worked)] if worked in addresses else []
+        await self._change(addresses[0].id, lambda old: [*first, *old, *map(str, addresses)])
+
+    async def promote(self, worked: PeerAddress) -> None:
+        await self._change(worked.id, lambda old: old and [str(worked), *old])
+
+    async def remove(self, peer_id: str) -> None:
+        await self._change(peer_id, lambda _: [])
+
+    async def follow_config(self, in_file: set[str], in_use: set[str]) -> set[str]:
+        """Remove the peers that config.toml has ceased to name, and return them.
+
+        `in_use` may come from a flag, whose peers stay until they are disconnected.
+        """
+        listed, gone = in_file & (in_use | self._in_file), self._in_file - in_file - in_use
+        for peer_id in gone:
+            await self.remove(peer_id)
+        if listed != self._in_file:
+            text = " ".join(sorted(listed))
+            await self._committer.submit(lambda db: writing.set_meta(db, _LISTED, text))
+            self._in_file = listed
+        return gone
+
+    async def _change(self, peer_id: str, edit: Callable[[list[str]], list[str]]) -> None:
+        def write(db: sqlite3.Connection) -> list[str]:
+            stored = peers.address_of(db, peer_id)
+            texts = list(dict.fromkeys(edit(stored.split(";") if stored else [])))[:MAX_ADDRESSES]
+            if (joined := ";".join(texts) or None) != stored:
+                peers.set_address(db, peer_id, joined)
+            return texts
+
+        def written(texts: list[str]) -> None:
+            if texts:
+                self._texts[peer_id] = texts
+            else:
+                self._texts.pop(peer_id, None)
+            self._emit(AddressBookChanged(peer_id, bool(texts)))
+
+        await self._committer.submit(write, written)

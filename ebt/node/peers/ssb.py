@@ -1,0 +1,136 @@
+"""SSB peers: the secret handshake and muxrpc, over any byte stream."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from nacl.signing import SigningKey
+
+from ebt_node.errors import NetworkError, RemoteError
+from ebt_node.netproto.addresses import PeerAddress
+from ebt_node.netproto.sockets import Opener
+from ebt_node.netproto.ssb import blobs, history, ping, transport
+from ebt_node.netproto.ssb.connection import CallHandler, Connection, StreamHandler
+from ebt_node.netproto.ssb.limits import TransportLimits
+from ebt_node.node.events import Emit, Event
+from ebt_node.node.peers.gater import Gater
+from ebt_node.node.peers.peer import Peer
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
+
+# An answer that has not come by then is no longer waited for.
+PROBE_SECONDS = 60.0
+# For the manifest. Every other stream that we serve is a duplex.
+_SOURCES = {history.METHOD, blobs.GET, blobs.GET_SLICE, blobs.WANTS}
+
+
+class SsbPeer(Peer):
+    """A peer that speaks muxrpc. Each service adds the methods that it may call."""
+
+    connection: Connection
+
+    def __init__(self, connection: Connection, address: PeerAddress | None, own_id: str) -> None:
+        self.connection = connection
+        super().__init__(address, connection.remote_id, is_vouched=True)
+        # By dotted name.
+        self.calls: dict[str, CallHandler] = {"whoami": self._whoami, "manifest": self._manifest}
+        self.streams: dict[str, StreamHandler] = {}
+        # Counts work other than messages that a sync takes as progress, such as pieces of a blob.
+        self.steps = 0
+        self._own_id = own_id
+        self._has_answered = False
+        self._handshake_bytes = connection.bytes_in
+        # How much the kernel had taken when we last looked, if more was waiting then.
+        self._backlog_sent: int | None = None
+
+    def start(self, emit: Emit) -> None:
+        self.streams[ping.PING] = ping.answer_pings
+        self.connection.start(self.calls, self.streams)
+        self.probe()  # Sent ahead of any backlog, this shows whether it answers at all.
+        emit(SsbConnected(self))
+
+    def stop(self, emit: Emit) -> None:
+        emit(SsbDisconnected(self))
+
+    def probe(self) -> None:
+        self.tasks.spawn(self._call_whoami())
+
+    def is_excused(self, seconds: float) -> bool:
+        connection, before = self.connection, self._backlog_sent
+        sent = connection.bytes_out - connection.queued_bytes
+        self._backlog_sent = sent if connection.queued_bytes else None
+        if connection.paused or (before is not None and before < (self._backlog_sent or 0)):
+            return True  # We are not reading, or our probe waits behind a backlog that it reads.
+        # Solar ignores a call that it does not know. Its kernel still acknowledges one.
+        if not self._has_answered and connection.bytes_in > self._handshake_bytes:
+            connection.require_acks_within(seconds)
+            return True
+        return False
+
+    async def _call_whoami(self) -> None:
+        with suppress(NetworkError, TimeoutError):
+            with suppress(RemoteError):  # A refusal is an answer too.
+                async with asyncio.timeout(PROBE_SECONDS):
+                    await self.connection.call("whoami")
+            self._has_answered = True
+
+    async def _whoami(self, _: list[Any]) -> dict[str, str]:
+        return {"id": self._own_id}
+
+    async def _manifest(self, _: list[Any]) -> dict[str, Any]:
+        kinds = dict.fromkeys(self.calls, "async")
+        kinds |= {name: "source" if name in _SOURCES else "duplex" for name in self.streams}
+        nested: dict[str, Any] = {}
+        for name, kind in sorted(kinds.items()):
+            *groups, method = name.split(".")
+            place = nested
+            for group in groups:
+                place = place.setdefault(group, {})
+            place[method] = kind
+        return nested
+
+
+@dataclass(frozen=True, slots=True)
+class SsbConnected(Event):
+    """An SSB peer has been let in. None of its calls has been served yet."""
+
+    peer: SsbPeer
+
+
+@dataclass(frozen=True, slots=True)
+class SsbDisconnected(Event):
+    """An SSB peer's connection has ended, and its tasks have stopped."""
+
+    peer: SsbPeer
+
+
+@dataclass(frozen=True, slots=True)
+class Upgrader:
+    """Turns a transport's byte streams into SSB peers, so that no transport deals with keys."""
+
+    identity: Identity
+    caps: bytes
+    limits: TransportLimits
+    gater: Gater
+
+    async def dial(
+        self, address: PeerAddress, open_stream: Opener, place: str, seed: bytes | None = None
+    ) -> SsbPeer:
+        """An error names `place`. With an invite's `seed`, we dial under that invite's key."""
+        key = self.identity.signing_key if seed is None else SigningKey(seed)
+        connection = await transport.upgrade(
+            open_stream, place, ids.public_key(address.id), key, self.caps, self.limits
+        )
+        return SsbPeer(connection, address, self.identity.id)
+
+    def listener(self, accept: Callable[[Peer], None]) -> transport.Listener:
+        """Its `new_protocol` takes an incoming stream. If the gater admits it, `accept` gets it."""
+        return transport.new_listener(
+            self.identity.signing_key,
+            self.caps,
+            lambda key: self.gater.admits(ids.feed_id(key)),
+            lambda connection: accept(SsbPeer(connection, None, self.identity.id)),
+            self.limits,
+        )

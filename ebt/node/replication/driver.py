@@ -1,0 +1,91 @@
+"""Runs the EBT machine on asyncio: its one timer, and the waking of whoever has work to do."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ebt_node.node.events import Emit, Event
+from ebt_node.node.waiting import Alarm, Signal, count_down, now
+from ebt_node.replication.core import Ebt
+from ebt_node.replication.state import EbtState
+
+
+@dataclass(frozen=True, slots=True)
+class Stepped(Event):
+    """The machine has taken some input, so what peers claim to hold may have changed."""
+
+    out_of_reach: Mapping[tuple[str, str], int]
+
+
+class EbtDriver:
+    """Owns the EBT machine. It hands it out for a `step`, and then carries out what it asks for.
+
+    All other code sees only `state`, which takes no input, so no caller can forget a wake-up.
+    """
+
+    def __init__(self, ebt: Ebt, emit: Emit) -> None:
+        self._ebt = ebt
+        self._emit = emit
+        self._alarm = Alarm(self._on_alarm)
+        self._depth = 0
+        self._wakers: dict[str, asyncio.Event] = {}
+        self._questioned: Counter[str] = Counter()
+        self.state: EbtState = ebt
+        # Fires after each step.
+        self.changed = Signal()
+
+    @contextmanager
+    def step(self) -> Iterator[Ebt]:
+        """Nothing in the block may wait. Steps may nest, and then count as one."""
+        self._depth += 1
+        try:
+            yield self._ebt
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                for feed in self._questioned:
+                    self._ebt.ask_again(feed)
+                self._wake()
+                self._emit(Stepped(self._ebt.take_out_of_reach()))
+                self.changed.notify()
+
+    def waker(self, peer_id: str) -> asyncio.Event:
+        """For a new link's sender: an event that is set when there is something to send."""
+        self._wakers[peer_id] = asyncio.Event()
+        return self._wakers[peer_id]
+
+    def disconnect(self, peer_id: str) -> None:
+        with self.step() as ebt:
+            ebt.disconnect(peer_id, now())
+            self._wakers.pop(peer_id).set()
+
+    def ask_again(self, feed: str) -> set[str]:
+        """As the machine's own. It changes no claim, so a handler of `Stepped` may call it."""
+        unsure = self._ebt.ask_again(feed)
+        self._wake()
+        return unsure
+
+    @contextmanager
+    def questioning(self, feed: str) -> Iterator[None]:
+        """Meanwhile every peer, also one that connects, restates what it holds of the feed."""
+        self._questioned[feed] += 1
+        try:
+            self.ask_again(feed)
+            yield
+        finally:
+            count_down(self._questioned, feed)
+
+    def close(self) -> None:
+        self._alarm.stop()
+
+    def _wake(self) -> None:
+        for peer_id in self._ebt.take_woken():
+            if peer_id in self._wakers:
+                self._wakers[peer_id].set()
+        self._alarm.set(self._ebt.next_deadline())
+
+    def _on_alarm(self) -> None:
+        with self.step() as ebt:
+            ebt.on_timer(now())

@@ -1,0 +1,118 @@
+"""One replication stream: packets in to the replicator, and its output back out."""
+
+from ebt_node.errors import NetworkError, StorageError
+from ebt_node.netproto.ebt.classic import ClassicCodec
+from ebt_node.netproto.ebt.frames import Frame, Run
+from ebt_node.netproto.ebt.native import NativeCodec
+from ebt_node.netproto.ssb.stream import BodyKind, Packet, Stream
+from ebt_node.node.feeds.recent import RecentRuns
+from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.node.replication.driver import EbtDriver
+from ebt_node.node.replication.ingest import Ingest
+from ebt_node.node.replication.sessions import Session
+from ebt_node.node.waiting import log, now
+from ebt_node.replication.link import Link
+from ebt_node.replication.outbox import Read
+from ebt_node.storage.db import reading
+from ebt_node.storage.db.store import Store
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys import ids
+
+# One turn of the sender reads this much, from at most this many feeds.
+SEND_BYTES = 128 << 10
+SEND_FEEDS = 256
+# A turn needs no read if the runs of its first so many feeds were stored just now.
+RECENT_FEEDS = 8
+# What it costs to owe the peer a refusal of a feed that it made up.
+DECLINE_BYTES = 256
+
+
+class EbtSession(Session):
+    """A session over an EBT stream, in the classic form or in ebt-node's own."""
+
+    def __init__(
+        self,
+        peer: SsbPeer,
+        link: Link,
+        stream: Stream,
+        driver: EbtDriver,
+        ingest: Ingest,
+        store: Store,
+        recent: RecentRuns,
+    ) -> None:
+        super().__init__(peer, link, driver)
+        self.stream = stream
+        self._ingest = ingest
+        self._store = store
+        self._recent = recent
+        self._codec = (
+            NativeCodec(ids.is_feed_key)
+            if link.native
+            else ClassicCodec(ids.is_feed_id, classic.peek)
+        )
+        self._kind = BodyKind.BINARY if link.native else BodyKind.JSON
+
+    def end(self, reason: str) -> None:
+        self.stream.end(reason)
+
+    async def receive(self, packets: list[Packet]) -> None:
+        """Take these packets, and all that follow, until the stream ends."""
+        while packets or (packets := await self.stream.receive()):
+            bodies, packets = [packet.body for packet in packets], []
+            await self._ingest.in_flight.room_for(self.peer.id, sum(map(len, bodies)))
+            if self.stopped:
+                return
+            self.activity += 1
+            self._ingest.take(self.peer, self.link, self._codec.decode(bodies))
+            self.stream.count_kept(DECLINE_BYTES * len(self.link.declines))
+
+    async def send(self) -> None:
+        """Read the store only as fast as the peer reads the socket."""
+        while not (self.stream.ended or self.stopped):
+            self._woken.clear()
+            if self.link.ended:
+                self.peer.connection.close(NetworkError(self.link.ended))
+                return
+            if self._driver.state.has_work(self.link):
+                await self._send_turn()
+                await self.stream.drain()
+            else:
+                await self._woken.wait()
+
+    async def _send_turn(self) -> None:
+        with self._driver.step() as ebt:
+            for frame in ebt.take_frames(self.link):
+                self._write(frame)
+            self.stream.count_kept(DECLINE_BYTES * len(self.link.declines))
+            reads = ebt.take_reads(self.link, SEND_FEEDS)
+            spans = [self._recent.span_for(read) for read in reads[:RECENT_FEEDS]]
+            if all(spans):
+                self._write_runs(reads, spans)
+                return
+        spans = await self._read(reads)
+        if not self.stopped:
+            self._write_runs(reads, spans)
+
+    async def _read(self, reads: list[Read]) -> list[reading.Span | None]:
+        try:
+            return await self._store.read(reading.spans, reads, SEND_BYTES)
+        except StorageError:
+            # One damaged feed must not take the others of its turn with it.
+            return await self._read(reads[:1]) if len(reads) > 1 else [None]
+
+    def _write_runs(self, reads: list[Read], spans: list[reading.Span | None]) -> None:
+        with self._driver.step() as ebt:
+            for read, span in zip(reads, spans, strict=False):
+                if span is None:
+                    ebt.unreadable(self.peer.id, read, now())
+                    if cause := self.link.refused.get(read.feed):
+                        log.error("cannot serve %s: %s", read.feed, cause)
+                elif ebt.sending(self.link, run := Run(read.feed, *span)):
+                    self._write(run)
+                    self.peer.sent += run.last - run.first + 1
+                    self.activity += 1
+            if reads:
+                self.stream.flush()
+
+    def _write(self, frame: Frame) -> None:
+        self.stream.send(self._codec.encode(frame), self._kind)

@@ -1,0 +1,216 @@
+"""Decides which feeds and logs are fetched, and tells the EBT machine as that changes."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from ebt_node.replication.core import Ebt
+from ebt_node.replication.graph import FollowGraph
+from ebt_node.replication.withholding import Withholding
+from ebt_node.storage.db.indexes import BLOCK
+from ebt_node.storage.db.kept_blocks import KeptBlock
+from ebt_node.storage.db.writing import Appended, id_prefix
+from ebt_node.storage.formats.records import Head
+from ebt_node.storage.keys import ids
+
+# What was asked for by hand is fetched as early as what we follow.
+_REQUESTED_PRIORITY = 1
+
+
+class Scope(NamedTuple):
+    """How much to fetch: the feeds within so many hops, and their logs that match a pattern."""
+
+    hops: int
+    logs: Sequence[str]
+
+
+class Wishes(NamedTuple):
+    """What a store says about the feeds to fetch and to keep back."""
+
+    edges: dict[str, dict[str, int]]
+    # Feeds and logs that were asked for by hand, with how many entries to keep (0: all).
+    requests: dict[str, int]
+    announced_logs: list[str]
+    kept_blocks: list[KeptBlock]
+    imported: set[str]
+    # Feeds that were dropped to stay within the disk budget, with the priority that each had.
+    evicted: dict[str, int]
+
+
+class Scheduler:
+    """Turns follows, blocks and requests into the feeds that the EBT machine wants and shares."""
+
+    def __init__(self, ebt: Ebt, wishes: Wishes, scope: Scope, now: float) -> None:
+        self._ebt = ebt
+        self._own_id = ebt.holdings.own_id
+        # The node's own scope, then that of each sync that asks for more.
+        self._scopes = [scope]
+        self._patterns = scope.logs
+        # For each author, the blocks that hold until its feed is whole again.
+        self._kept: dict[str, dict[str, KeptBlock]] = {}
+        # Each author's logs that are announced or requested.
+        self._logs: dict[str, dict[str, None]] = {}
+        self._requests_by_author = Counter(map(ids.author_of, wishes.requests))
+        self.graph = FollowGraph(self._own_id, scope.hops, wishes.edges)
+        self.withholding = Withholding(ebt, wishes.imported)
+        self.requests = wishes.requests
+        # An evicted feed is left alone, unless it comes nearer than it was when it was dropped.
+        self.evicted = wishes.evicted
+        # Counts the changes to our own follows and blocks.
+        self.own_contact_changes = 0
+        self._keep(wishes.kept_blocks, now)
+        self._note_logs([*wishes.announced_logs, *wishes.requests])
+        for author, edges in wishes.edges.items():
+            self._apply_blocks(author, {c: e for c, e in edges.items() if e == BLOCK}, now)
+        self._review([*self.graph.distances, *map(ids.author_of, wishes.requests)], now)
+        self.withholding.start()
+
+    @property
+    def hops(self) -> int:
+        return self._scopes[0].hops
+
+    def stored(self, run: Appended, edges: Mapping[str, int], now: float) -> None:
+        """A run that says `edges` is on disk. Its blocks take effect before it can be sent."""
+        author = run.feed
+        if edges:
+            self._change_edges(author, edges, now)
+        if author in self._kept:
+            arrived = {record.last: id_prefix(record.id) for record in run.added}
+            lapsed = [
+                block.contact
+                for block in self._kept[author].values()
+                if block.until in arrived and block.id_prefix in (None, arrived[block.until])
+            ]
+            self._lapse(author, lapsed, now)
+        if logs := run.said.logs:
+            self._note_logs(logs)
+            self._review_feeds(author, logs, now)
+        self._ebt.stored(run.feed, run.head, now)
+        if run.imported:
+            self.withholding.on_imported(ids.author_of(run.feed), now)
+
+    def dropped(
+        self,
+        feed: str,
+        head: Head,
+        edges: Mapping[str, int],
+        kept: Iterable[KeptBlock],
+        now: float,
+    ) -> None:
+        """A feed was cut short. It says only `edges` now, and the blocks `kept` stay in force."""
+        self._ebt.dropped(feed, head, now)
+        if feed == (author := ids.author_of(feed)):
+            self._keep(kept, now)
+            before = dict.fromkeys(self.graph.edges.get(author, ()))
+            self._change_edges(author, before | dict(edges), now)
+        if not self._ebt.holdings.holds_any_of(author):
+            self.withholding.review(author, now)
+
+    def lift_kept_block(self, contact: str, now: float) -> None:
+        if contact in self._kept.get(self._own_id, ()):
+            self._lapse(self._own_id, [contact], now)
+
+    def request(self, feeds: Sequence[str], keep: int | None, now: float) -> None:
+        """With `keep` None, the requests end."""
+        for feed in feeds:
+            author = ids.author_of(feed)
+            self._requests_by_author[author] += (keep is not None) - (feed in self.requests)
+            self.requests.pop(feed, None)
+            self.evicted.pop(feed, None)
+            self.evicted.pop(author, None)
+            if keep is not None:
+                self.requests[feed] = keep
+        self._note_logs(feeds)
+        self._review(map(ids.author_of, feeds), now)
+
+    def widen(self, scope: Scope, now: float) -> None:
+        """Fetch at least this much, until `narrow` is called with it."""
+        self._scopes.append(scope)
+        self._apply_scopes(now)
+
+    def narrow(self, scope: Scope, now: float) -> None:
+        self._scopes.pop(self._scopes.index(scope, 1))
+        self._apply_scopes(now)
+
+    def set_evicted(self, feeds: dict[str, int], now: float) -> None:
+        changed, self.evicted = feeds.items() ^ self.evicted.items(), feeds
+        self._review((ids.author_of(feed) for feed, _ in changed), now)
+
+    def is_evicted(self, feed: str, priority: int) -> bool:
+        """A log goes with its main feed, which says whom the author blocks."""
+        keys = feed, ids.author_of(feed)
+        return any(key in self.evicted and priority >= self.evicted[key] for key in keys)
+
+    def priority(self, author: str) -> int | None:
+        """The lowest is fetched first. None if the author's feeds are not fetched at all."""
+        if self._ebt.holdings.blocks(self._own_id, author):
+            return None
+        distance = self.graph.distances.get(author, -1)
+        # Whoever fetches a log needs the main feed too, which says whom the author blocks.
+        if self._requests_by_author[author]:
+            return 0 if distance == 0 else _REQUESTED_PRIORITY
+        return distance if distance >= 0 else None
+
+    def _apply_scopes(self, now: float) -> None:
+        before = self.graph.distances
+        self.graph.set_hops(max(scope.hops for scope in self._scopes))
+        self._patterns = [pattern for scope in self._scopes for pattern in scope.logs]
+        self._review([*before, *self.graph.distances, *map(ids.author_of, self.requests)], now)
+
+    def _change_edges(self, author: str, edges: Mapping[str, int | None], now: float) -> None:
+        self._apply_blocks(author, edges, now)
+        moved = self.graph.update(author, edges)
+        # An own block stops a requested feed too, whose distance may be the same after it.
+        self._review([*moved, *edges] if author == self._own_id else moved, now)
+
+    def _apply_blocks(self, author: str, edges: Mapping[str, int | None], now: float) -> None:
+        self.own_contact_changes += author == self._own_id
+        for contact, edge in edges.items():
+            if contact != author:
+                is_kept = contact in self._kept.get(author, ())
+                self._ebt.block(author, contact, edge == BLOCK or is_kept, now)
+
+    def _keep(self, blocks: Iterable[KeptBlock], now: float) -> None:
+        for block in blocks:
+            self._kept.setdefault(block.author, {})[block.contact] = block
+            self._apply_blocks(block.author, {block.contact: BLOCK}, now)
+
+    def _lapse(self, author: str, contacts: list[str], now: float) -> None:
+        """What the author's feed says of these contacts counts again."""
+        kept, edges = self._kept[author], self.graph.edges.get(author, {})
+        for contact in contacts:
+            del kept[contact]
+        if not kept:
+            del self._kept[author]
+        self._apply_blocks(author, {contact: edges.get(contact) for contact in contacts}, now)
+        self._review(contacts, now)
+
+    def _note_logs(self, feeds: Iterable[str]) -> None:
+        for log in filter(ids.is_log, feeds):
+            self._logs.setdefault(ids.author_of(log), {})[log] = None
+
+    def _review(self, authors: Iterable[str], now: float) -> None:
+        for author in dict.fromkeys(authors):
+            self._review_feeds(author, (author, *self._logs.get(author, ())), now)
+
+    def _review_feeds(self, author: str, feeds: Iterable[str], now: float) -> None:
+        priority, wanted = self.priority(author), self._ebt.holdings.wanted
+        was_fetched = author in wanted
+        for feed in feeds:
+            if (
+                priority is None
+                or (self.evicted and self.is_evicted(feed, priority))
+                or not self._is_chosen(author, feed)
+            ):
+                self._ebt.unwant(feed, now)
+            else:
+                self._ebt.want(feed, now, priority=priority, keep=self.requests.get(feed, 0))
+        if (author in wanted) != was_fetched:
+            self.withholding.review(author, now)
+
+    def _is_chosen(self, author: str, feed: str) -> bool:
+        name = ids.split_key(feed)[1]
+        if name is None or author == self._own_id or feed in self.requests:
+            return True
+        return any(fnmatchcase(name, pattern) for pattern in self._patterns)

@@ -1,0 +1,44 @@
+"""What the EBT machine knows. Code that only looks at the machine is given this type."""
+
+from ebt_node.replication.fetching import Fetching
+from ebt_node.replication.holdings import Holdings
+from ebt_node.replication.link import Link
+from ebt_node.replication.outbox import Outbox
+from ebt_node.replication.settings import Settings
+
+
+class EbtState:
+    """The feeds held and wanted, a link for each peer, and the questions that they answer."""
+
+    def __init__(self, holdings: Holdings, settings: Settings) -> None:
+        self.holdings = holdings
+        self.links: dict[str, Link] = {}
+        self.outbox = Outbox(holdings, settings.notes_per_frame)
+        self.fetching = Fetching(holdings, self.links, self.outbox, settings)
+        # Why nothing is being fetched, while the store cannot be written.
+        self.pause_cause: str | None = None
+
+    def has_work(self, link: Link) -> bool:
+        """Whether serving this peer now would send or read anything."""
+        owes_level = link.level_owed is not None and self.is_level(link)
+        return link.opened and not link.ended and (link.has_output() or owes_level)
+
+    def is_level(self, link: Link) -> bool:
+        """Whether we have nothing more to ask of this peer or to send it."""
+        return (
+            link.heard
+            and link.skip_check is None
+            and not link.has_output()
+            and not self.fetching.awaits(link.peer)
+        )
+
+    def shares(self, link: Link, feed: str) -> bool:
+        return (
+            self.holdings.may_share(feed, link.peer)
+            and feed not in link.refused
+            and (link.native or self.holdings.author_of(feed) == feed)
+            and not link.ended
+        )
+
+    def next_deadline(self) -> float | None:
+        return self.fetching.sources.next_deadline()
