@@ -63,39 +63,53 @@ class TopicMessage:
 
 @dataclass(slots=True)
 class Subscription:
+    """The sender joins or leaves a topic."""
+
     topic: str
     subscribe: bool = True
 
 
 @dataclass(slots=True)
 class IHave:
+    """Announces recent messages by their ids."""
+
     topic: str
     ids: Sequence[bytes]
 
 
 @dataclass(slots=True)
 class IWant:
+    """Asks for announced messages."""
+
     ids: Sequence[bytes]
 
 
 @dataclass(slots=True)
 class IDontWant:
+    """The sender has these messages already."""
+
     ids: Sequence[bytes]
 
 
 @dataclass(slots=True)
 class Graft:
+    """The sender has added the receiver to its mesh."""
+
     topic: str
 
 
 @dataclass(slots=True)
 class PeerInfo:
+    """A peer that a PRUNE suggests in the sender's place."""
+
     id: bytes  # A binary peer id.
     record: bytes | None = None  # Its signed addresses, which a router passes on unread.
 
 
 @dataclass(slots=True)
 class Prune:
+    """The sender has removed the receiver from its mesh."""
+
     topic: str
     peers: Sequence[PeerInfo] = ()
     backoff: int | None = None  # Seconds.
@@ -103,6 +117,8 @@ class Prune:
 
 @dataclass(slots=True)
 class Control:
+    """The part of an RPC that only gossipsub reads."""
+
     ihave: Sequence[IHave] = ()
     iwant: Sequence[IWant] = ()
     graft: Sequence[Graft] = ()
@@ -112,6 +128,8 @@ class Control:
 
 @dataclass(slots=True)
 class Rpc:
+    """One frame of pubsub."""
+
     subscriptions: Sequence[Subscription] = ()
     messages: Sequence[TopicMessage] = ()
     control: Control | None = None

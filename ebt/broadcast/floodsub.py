@@ -39,12 +39,14 @@ from ebt_node.plumtree import Plumtree
 Peer = TypeVar("Peer", bound=Hashable)
 
 MAX_TOPICS_PER_PEER = 1024
-# Holds the longest topic with the longest id.
+# A frame of this size still holds the longest topic with the longest id.
 MIN_FRAME_BYTES = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
 class FloodSettings:
+    """What floodsub and the routers that build on it have in common."""
+
     message_id: MessageIdFunction = spec_id
     seen_ttl: float = 120
     max_data_bytes: int = MAX_DATA_BYTES
@@ -59,12 +61,16 @@ class FloodSettings:
 
 @dataclass(slots=True)
 class Neighbour:
+    """A connected peer, and the topics that it subscribes to."""
+
     connection: ConnectionInfo
-    # Counted against the limit. Who subscribes to a topic is the engine's to say.
+    # Only for the limit on a peer's topics. Routing reads the subscribers from `Plumtree`.
     topics: set[str] = field(default_factory=set)
 
 
 class Floodsub(Router[Peer, Rpc]):
+    """Tracks who subscribes to what, and forwards each new message to every subscriber."""
+
     protocols: tuple[Protocol, ...] = (Protocol.FLOODSUB,)
 
     def __init__(
@@ -95,7 +101,7 @@ class Floodsub(Router[Peer, Rpc]):
         self.greet(peer)
 
     def greet(self, peer: Peer) -> None:
-        """Tell a peer how we stand. A new stream needs it again, since Go forgets with the old."""
+        """Send a peer our subscriptions. Go forgets them when a stream ends, so repeat it then."""
         self._send((peer,), self._outbox.subscription_frames(map(Subscription, self._topics)))
 
     def peer_down(self, peer: Peer, now: float) -> None:
@@ -231,14 +237,14 @@ class Floodsub(Router[Peer, Rpc]):
 
     def _accept(self, arrivals: Sequence[Arrival[Peer]], now: float) -> None:
         """Forward and deliver. Messages that take the same way share a frame."""
-        for (topic, holders), run in groupby(arrivals, self._way):
+        for (topic, holders), run in groupby(arrivals, self._topic_and_holders):
             messages = [arrival.message for arrival in run]
             self._send(self._relaying(topic, holders), self._outbox.message_frames(messages))
             self._effects.append(Deliver(messages, holders[0]))
 
-    def _way(self, arrival: Arrival[Peer]) -> tuple[str, tuple[Peer, ...]]:
+    def _topic_and_holders(self, arrival: Arrival[Peer]) -> tuple[str, tuple[Peer, ...]]:
         """The topic, and the peers known to hold the message, its sender first."""
-        holders = (arrival.peer, *arrival.echoes)
+        holders = (arrival.peer, *arrival.also_from)
         if arrival.message.author in self._by_author:
             holders += (self._by_author[arrival.message.author],)
         return arrival.message.topic, holders
@@ -276,7 +282,7 @@ class Floodsub(Router[Peer, Rpc]):
         """A message that waited for its verdict goes no further."""
 
     def _on_control(self, peer: Peer, control: Control, now: float) -> None:
-        """Floodsub has none."""
+        """Handle an RPC's control messages. Floodsub ignores them."""
 
 
 class Randomsub(Floodsub[Peer]):

@@ -20,12 +20,14 @@ MAX_SEEN_IDS = 500_000
 MAX_BACKLOG_BYTES = 128 << 20
 MAX_BACKLOG_BYTES_PER_PEER = 16 << 20
 # Different messages that wait under one id. Each peer may have only one of them.
-MAX_RIVALS = 64
+MAX_MESSAGES_PER_ID = 64
 # What a waiting message costs besides its own bytes.
 _BOOKKEEPING_BYTES = 512
 
 
 class Verdict(Enum):
+    """The outcome of validating a message."""
+
     ACCEPT = auto()  # Deliver and forward it.
     REJECT = auto()  # The application finds it invalid: drop it and blame the sender.
     IGNORE = auto()  # Drop it and blame nobody.
@@ -40,10 +42,12 @@ class Arrival(Generic[Peer]):
     message: TopicMessage
     peer: Peer
     hops: int = 0  # For a router that counts them.
-    echoes: tuple[Peer, ...] = ()  # Who else sent it while it waited.
+    also_from: tuple[Peer, ...] = ()  # Who else sent it while it waited.
 
 
 class Intake(Generic[Peer]):
+    """Tells new messages from duplicates, and holds the new ones until they are validated."""
+
     def __init__(self, seen_ttl: float, validate: bool) -> None:
         # When each id was first seen. Read it freely: `id in seen` is the test for a duplicate.
         self.seen: dict[bytes, float] = {}
@@ -66,13 +70,13 @@ class Intake(Generic[Peer]):
             return Arrival(id, message, peer, hops)
         rivals = self._waiting.get(id, ())
         for rival in rivals:
-            if peer == rival.peer or peer in rival.echoes:
+            if peer == rival.peer or peer in rival.also_from:
                 return None
             if rival.message == message:
-                rival.echoes += (peer,)
+                rival.also_from += (peer,)
                 return None
         cost = message.size + _BOOKKEEPING_BYTES
-        if len(rivals) >= MAX_RIVALS or not self._has_room(peer, cost):
+        if len(rivals) >= MAX_MESSAGES_PER_ID or not self._has_room(peer, cost):
             return None
         self._charge(peer, cost)
         arrival = Arrival(id, message, peer, hops)

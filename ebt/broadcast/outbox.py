@@ -38,12 +38,16 @@ _MIN_MESSAGE_BYTES = BATCH_BYTES // RUST_FRAME_MESSAGES + 1
 
 @dataclass(slots=True)
 class _Queued:
+    """The control that waits to go to one peer."""
+
     # One for each topic, since a frame does not say whether its GRAFT or its PRUNE came last.
     mesh: dict[str, Graft | Prune] = field(default_factory=dict)
     gossip: list[tuple[Note, int]] = field(default_factory=list)  # With their sizes.
 
 
 class Outbox(Generic[Peer]):
+    """Collects a router's control messages, and adds them to its frames for each peer."""
+
     def __init__(self, max_frame_bytes: int) -> None:
         # For a message that has a frame to itself.
         self.room = max_frame_bytes - ENVELOPE_BYTES

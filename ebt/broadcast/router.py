@@ -34,12 +34,14 @@ class ConnectionInfo:
 
     protocol: Protocol
     outbound: bool = False  # We dialled it.
-    host: str | None = None  # The IP address, if peers that share it are to be suspected.
+    host: str | None = None  # The IP address, if peers that share one are to score lower.
     info: PeerInfo | None = None  # The peer's id as an author, and its record for peer exchange.
 
 
 @dataclass(frozen=True, slots=True)
 class TopicLinks(Generic[Peer]):
+    """The peers that are sent a topic's messages, and those that only hear of them."""
+
     eager: tuple[Peer, ...]
     lazy: tuple[Peer, ...]
 
@@ -62,7 +64,7 @@ class Deliver(Generic[Peer]):
 
 @dataclass(slots=True)
 class Validate(Generic[Peer]):
-    """Judge each of these, and report every one to `Router.validated`."""
+    """Validate each of these, and report every one to `Router.validated`."""
 
     arrivals: Sequence[Arrival[Peer]]
 
@@ -94,6 +96,8 @@ Effect: TypeAlias = (
 
 
 class Router(ABC, Generic[Peer, Frame]):
+    """Decides which peers get each topic message. It does no I/O and reads no clock."""
+
     # What it speaks, best first.
     protocols: tuple[Protocol, ...]
 

@@ -22,6 +22,8 @@ PING_ATTEMPTS = 2
 
 @dataclass(slots=True)
 class ConnectionState:
+    """What the membership protocol knows of one connected peer."""
+
     # Where the peer can be dialled, by its own word once it has spoken.
     address: str | None
     # Whether it is ours to release: we dialled it, or claimed it.
@@ -39,12 +41,16 @@ class ConnectionState:
 
 @dataclass(slots=True)
 class _Dialling:
+    """A dial under way, and what is to be sent once it succeeds."""
+
     address: str
     waiting: list[MembershipFrame] = field(default_factory=list)
     measure: bool = False
 
 
 class ConnectionPool:
+    """Dials, pings and releases connections for all topics, and collects the effects."""
+
     def __init__(self, me: Contact, settings: MembershipSettings, random: Random) -> None:
         self.me = me
         self.settings = settings

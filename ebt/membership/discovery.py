@@ -16,6 +16,8 @@ NARROW_SEARCH = 1
 
 
 class Discovery:
+    """Starts searches for a topic's members, and relays those of other nodes."""
+
     def __init__(self, pool: ConnectionPool) -> None:
         self._pool = pool
         # For each topic, the members whose searches passed here and when. Both oldest first.

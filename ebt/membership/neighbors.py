@@ -25,6 +25,8 @@ MAX_LOST = 8
 
 
 class Neighbors:
+    """Keeps one topic's active view at its size, as HyParView does."""
+
     def __init__(self, views: Views, pool: ConnectionPool) -> None:
         self._topic = views.topic
         self._views = views
@@ -102,7 +104,7 @@ class Neighbors:
             self._joined = True
             self._asked.clear()
         if not self._joined and self._asked:
-            # Perhaps nobody can dial us. At 0 the first node answers over our own connection.
+            # Perhaps nobody can dial us. With a ttl of 0, the answer needs no dial.
             self._join_ttl //= 2
         cutoff = self._pool.now - self._settings.timeout
         self._asked = {peer: since for peer, since in self._asked.items() if since > cutoff}

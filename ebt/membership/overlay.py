@@ -26,12 +26,12 @@ from ebt_node.netproto.episub.frames import (
     ShuffleReply,
 )
 
-# Each quiet round is this much further from the next.
+# After a round in which all is well, the wait for the next is this many times longer.
 SLOWDOWN = 1.5
 JITTER = 0.25
 
 
-class Pace:
+class RoundSchedule:
     """When the next round of upkeep is due."""
 
     def __init__(self, pool: ConnectionPool) -> None:
@@ -50,10 +50,12 @@ class Pace:
 
 
 class Overlay:
+    """Our membership of one topic: its views, and the rounds that keep them up."""
+
     def __init__(self, topic: str, pool: ConnectionPool, discovery: Discovery) -> None:
         self.views = Views(topic, pool)
         self.neighbors = Neighbors(self.views, pool)
-        self.pace = Pace(pool)
+        self.schedule = RoundSchedule(pool)
         # The nodes that we were told to join through. They need not be members.
         self.seeds: dict[Peer, Contact] = {}
         self._topic = topic
@@ -85,7 +87,7 @@ class Overlay:
         if views.has_room():
             views.top_up(self._connected_members())
         self.neighbors.stabilise()
-        # In a large overlay the neighbours' neighbours are many. Few means small, or cut off.
+        # Few peers within two hops mean that the overlay is small, or that we are cut off.
         horizon = views.horizon()
         on_island = len(horizon) <= 2 * self._pool.settings.active_size + 1
         self.neighbors.rejoin(horizon, on_island=on_island)
@@ -93,7 +95,7 @@ class Overlay:
         self.search(seeds, NARROW_SEARCH if views.active else WIDE_SEARCH)
         self._shuffler.shuffle()
         self._shuffler.probe()
-        return self.pace.next_round(waiting=not views.active and self.neighbors.is_waiting())
+        return self.schedule.next_round(waiting=not views.active and self.neighbors.is_waiting())
 
     def answer(self, query: GetNodes) -> None:
         views, me = self.views, self._pool.me
@@ -129,7 +131,7 @@ class Visit:
 
     def __init__(self, topic: str, pool: ConnectionPool, discovery: Discovery) -> None:
         self.views = Views(topic, pool)
-        self.pace = Pace(pool)
+        self.schedule = RoundSchedule(pool)
         self.ends_at = pool.now
         self._topic = topic
         self._pool = pool
@@ -155,7 +157,7 @@ class Visit:
         if self.views.is_starved():
             width = NARROW_SEARCH if self.views.active else WIDE_SEARCH
             self._discovery.search(self._topic, width, as_member=False)
-        return min(self.pace.next_round(), self.ends_at)
+        return min(self.schedule.next_round(), self.ends_at)
 
     def end(self) -> None:
         for peer in [*self.views.active]:

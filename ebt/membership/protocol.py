@@ -51,6 +51,8 @@ MAX_SEEDS = 64
 
 
 class Membership:
+    """Chooses a node's neighbours in each topic, and says whom to dial and to let go."""
+
     def __init__(
         self, me: Contact, random: Random, settings: MembershipSettings | None = None
     ) -> None:
@@ -104,7 +106,7 @@ class Membership:
             overlay.start()
         overlay.seeds.update(added)
         overlay.search(added.values(), 0)
-        self._rounds.wake_by(topic, overlay.pace.hurry())
+        self._rounds.wake_by(topic, overlay.schedule.hurry())
 
     def leave(self, topic: str, now: float) -> None:
         self._pool.now = now
@@ -128,7 +130,7 @@ class Membership:
         if is_new:
             self._rounds.wake_by(topic, visit.round())
         elif not visit.views.active:
-            self._rounds.wake_by(topic, visit.pace.hurry())
+            self._rounds.wake_by(topic, visit.schedule.hurry())
 
     def claim(self, peer: Peer, now: float) -> bool:
         """Take over a connection that its opener is done with, if it is in use here.
@@ -294,7 +296,7 @@ class Membership:
 
     def _hurry_if_starved(self, part: Overlay | Visit) -> None:
         if part.views.is_starved():
-            self._rounds.wake_by(part.views.topic, part.pace.hurry())
+            self._rounds.wake_by(part.views.topic, part.schedule.hurry())
 
     def _end_visit(self, topic: str) -> None:
         visit = self._visits.pop(topic, None)

@@ -8,6 +8,8 @@ from ebt_node.netproto.episub.frames import Contact, GetTopics, Peer, Shuffle, S
 
 
 class Shuffler:
+    """Keeps one topic's passive view fresh, with HyParView's shuffles and with pings."""
+
     def __init__(self, views: Views, pool: ConnectionPool) -> None:
         self._views = views
         self._pool = pool
@@ -25,7 +27,7 @@ class Shuffler:
         if first is None:
             return
         if self._offered is not None:
-            # Perhaps nobody can dial us. At 0 a neighbour answers over our own connection.
+            # Perhaps nobody can dial us. With a ttl of 0, the answer needs no dial.
             self._ttl //= 2
         self._offered = (
             *views.sample(views.active, settings.shuffle_active),

@@ -9,6 +9,8 @@ Key = TypeVar("Key", str, int)
 
 
 class Timers(Generic[Key]):
+    """Keeps a deadline for each key, and gives the keys whose time has come."""
+
     __slots__ = ("_deadlines", "_heap", "earliest")
 
     def __init__(self) -> None:

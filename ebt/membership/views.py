@@ -17,6 +17,8 @@ SMOOTHING = 0.25
 
 @dataclass(slots=True)
 class Member:
+    """A peer in one of the views."""
+
     contact: Contact
     # The smoothed round trip; infinite until measured.
     rtt: float = inf
@@ -30,6 +32,8 @@ class Member:
 
 
 class Views:
+    """Holds the active view, which is the neighbours, and the passive view of spare peers."""
+
     def __init__(self, topic: str, pool: ConnectionPool) -> None:
         self.topic = topic
         self.active: dict[Peer, Member] = {}

@@ -36,7 +36,7 @@ class Fetching:
         )
         # Nothing is fetched while the store cannot be written.
         self.paused = False
-        # The peers that have had something for us meanwhile.
+        # The peers that have offered something while we were paused.
         self._put_off: set[str] = set()
         self.duplicates = 0
         self._start = holdings.messages
@@ -48,13 +48,14 @@ class Fetching:
         self._changed: dict[str, None] = {}
 
     def awaits(self, peer: str) -> bool:
+        """Whether the peer has something that we want and have not yet stored."""
         is_owed = peer in self._put_off or self.sources.offers_anything(peer)
         return is_owed or self._intake.has_sender(peer)
 
     def adopt(self, link: Link, feed: str) -> None:
         """Ask an author to push its own feed before it has offered anything.
 
-        Any other source must offer first: a tree of guesses costs duplicates as it is mended.
+        Any other peer must offer first, since replacing a wrongly guessed source costs duplicates.
         """
         if self._fetches(feed) and self._holdings.author_of(feed) == link.peer:
             self.sources.adopt(feed, link.peer)
@@ -88,6 +89,7 @@ class Fetching:
             self.sources.pass_on(feed, link.peer, now)
 
     def accept(self, link: Link, run: Run, now: float) -> bool:
+        """True if the run is new and follows what we hold, so that it should be stored."""
         feed = run.feed
         link.learn(feed, max(run.last, link.clock.get(feed, DECLINED)))
         if not self._fetches(feed):
@@ -178,25 +180,25 @@ class Fetching:
         """Each missing message counts once, however many peers offer it, eager or lazy."""
         for feed in self._changed:
             self._lacking_in_all -= self._lacking.pop(feed, 0)
-            if lacking := self._count_lacking(feed):
+            if lacking := self.count_lacking(feed):
                 self._lacking[feed] = lacking
                 self._lacking_in_all += lacking
         self._changed.clear()
         current = self._holdings.messages
-        lacking = self._lacking_in_all + sum(self._beyond_gaps().values())
+        lacking = self._lacking_in_all + sum(self.beyond_gaps().values())
         return Progress(min(self._start, current), current, current + lacking)
 
     def lacking(self) -> dict[str, int]:
         """How many messages are still to come, for each feed that is behind."""
         self.progress()
-        return self._beyond_gaps() | self._lacking
+        return self.beyond_gaps() | self._lacking
 
     def recount(self, feed: str) -> None:
         """What is held, wanted or offered of a feed is changing."""
         if feed in self._left_behind or self.sources.offers(feed):
             self._changed[feed] = None
 
-    def _beyond_gaps(self) -> dict[str, int]:
+    def beyond_gaps(self) -> dict[str, int]:
         """What is missing of the logs that peers hold more of, and that none of them can supply."""
         missing: dict[str, int] = {}
         for link in self._links.values():
@@ -206,7 +208,8 @@ class Fetching:
                     missing[feed] = max(behind, missing.get(feed, 0))
         return missing
 
-    def _count_lacking(self, feed: str) -> int:
+    def count_lacking(self, feed: str) -> int:
+        """Counted afresh, where `progress` keeps a running total."""
         offers = [self._links[peer].clock[feed] for peer in self.sources.offers(feed)]
         target = max([self._left_behind.get(feed, (0,))[0], *offers])
         lacking = target - self._holdings.head(feed).sequence

@@ -3,7 +3,7 @@
 A feed's eager link is its *source*. A feed is missing while any peer *offers* more than we hold.
 A claim alone wins nothing: the source keeps the feed until its own timer for that feed runs out.
 An offer's rank counts its stalls, and each stall doubles the wait before it is tried again.
-Keys cost nothing, so a peer that has never delivered is asked after an author, or one that has.
+Anyone can make new keys, so an author, or a peer that has delivered, is asked before a stranger.
 A source that is delivering other feeds has not stalled: it gives way only to a peer that owes us
 fewer feeds, which spreads a long sync over all who can serve it.
 A source that delivers, but slowly, gives way to a peer that beats it in a trial (`trials.py`).
@@ -39,7 +39,7 @@ class Sources:
         self._trials = Trials(settings.timeout, tell, self._idle_rivals, self._lead_of_rival)
         self._tree: Plumtree[str, str, None] = Plumtree()
         self._offer_counts: Counter[str] = Counter()
-        # Peers that stalled and have not made it good. Their new offers start one rank down.
+        # Peers that stalled and have not delivered since. Their new offers start one rank down.
         self.suspects: set[str] = set()
         # The feeds whose source has offered more than we hold, and how many each peer owes.
         self._debtors: dict[str, str] = {}
@@ -61,6 +61,10 @@ class Sources:
 
     def offers_anything(self, peer: str) -> bool:
         return self._offer_counts[peer] > 0
+
+    def feeds_owed(self, peer: str) -> int:
+        """Of how many feeds the peer is the source, and has offered more than we hold."""
+        return self._debts[peer]
 
     def is_idle(self) -> bool:
         return not self._tree.all_missing()
@@ -87,7 +91,7 @@ class Sources:
             self._proven.add(peer)
         outranks = source not in self._proven and peer not in self.suspects
         if from_author and (outranks or source not in missing.announcers):
-            self._switch(feed, peer, now)  # Nobody can have it sooner.
+            self._switch(feed, peer, now)  # Nobody has a message before its author.
         else:
             self._review(feed, now, restart=peer == source)
 
@@ -182,7 +186,7 @@ class Sources:
     def _idle_rivals(self, feed: str) -> Iterator[str]:
         """A peer that is busy with other feeds for us could not show its speed."""
         return (
-            peer for peer in self.offers(feed) if not self._debts[peer] or peer in self.suspects
+            peer for peer in self.offers(feed) if not self.feeds_owed(peer) or peer in self.suspects
         )
 
     def _lead_of_rival(self, peer: str, feed: str) -> int:
@@ -222,6 +226,7 @@ class Sources:
             self._tree.wait_until(feed, None, deadline)
 
     def _account(self, feed: str) -> None:
+        """Count the feed as owed by its source, if that has offered more than we hold."""
         if (debtor := self._debtors.pop(feed, None)) is not None:
             self._debts[debtor] -= 1
         if (source := self.of(feed)) is not None and source in self.offers(feed):
@@ -229,7 +234,10 @@ class Sources:
             self._debts[source] += 1
 
     def _share_out(self, feed: str, source: str, now: float) -> bool:
-        """False if the source is not merely busy, or if no peer in good standing could help."""
+        """Move a busy source's feed to a peer that owes less, or else wait longer for it.
+
+        False if the source has sent nothing at all, or if only suspects could help.
+        """
         timeout, debts = self._settings.timeout, self._debts
         if now - self._delivered_at.get(source, -inf) >= timeout:
             return False
@@ -247,6 +255,7 @@ class Sources:
         return True
 
     def _patience(self, feed: str, missing: Missing[str]) -> float:
+        """How long the source may send nothing of the feed before another peer is asked."""
         source, ranks = self.of(feed), missing.announcers
         best = _best_rank(ranks, besides=source)
         if best is None:
@@ -259,7 +268,7 @@ class Sources:
         missing, besides = self._tree.missing(feed, None), set(self._tree.eager(feed))
         ranks = missing.announcers if missing else {}
         proven = (self._proven & ranks.keys()) - besides
-        # One that has stalled gets every other turn, and so never waits for a whole crowd.
+        # A proven peer that has stalled gets every other turn, so strangers cannot crowd it out.
         stranger_stalled = any(peer in self.suspects for peer in besides - self._proven)
         if any(stranger_stalled or not ranks[peer] for peer in proven):
             besides |= ranks.keys() - self._proven
@@ -281,7 +290,7 @@ class Sources:
 
 
 def _best_rank(ranks: Mapping[str, float], besides: str | None) -> float | None:
-    """Stops at the first peer in good standing, so many offers cost no more than a few."""
+    """The lowest rank of the other offers. It stops at the first 0, so many cost no more."""
     best = None
     for peer, rank in ranks.items():
         if peer != besides and (best is None or rank < best):

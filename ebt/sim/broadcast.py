@@ -151,7 +151,7 @@ def simulate(settings: BroadcastSettings, progress: Progress) -> Tally:
 
 
 class Script:
-    """Casts the nodes, and puts all that happens to them on the clock."""
+    """Gives the nodes their roles, and puts all that happens to them on the clock."""
 
     def __init__(self, settings: BroadcastSettings, cluster: Cluster) -> None:
         self._cluster = cluster

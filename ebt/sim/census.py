@@ -11,6 +11,8 @@ Graph = Mapping[int, Collection[int]]
 
 @dataclass(frozen=True, slots=True)
 class Census:
+    """A snapshot of who is whose neighbour, with the measures of that graph."""
+
     # Only what both ends hold counts as a link.
     links: Graph
     components: int

@@ -9,6 +9,8 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Clock:
+    """Runs scheduled actions in order, and jumps over the time between them."""
+
     def __init__(self) -> None:
         self.now = 0.0
         self._queue: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []

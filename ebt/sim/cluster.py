@@ -32,6 +32,8 @@ def dial_peers(cluster: "Cluster", member: RouterNode, peers: Sequence[int]) -> 
 
 @dataclass(frozen=True, kw_only=True)
 class RouterKind:
+    """What the simulator needs to know to run one router."""
+
     # Takes the user's NAME=VALUE changes to the router's parameters; see `settings.tuned`.
     configure: Callable[[Sequence[str]], RouterFactory]
     # Brings in a node that has subscribed and has no links yet.
@@ -47,6 +49,8 @@ class RouterKind:
 
 
 class Cluster:
+    """Starts and links the nodes of one broadcast run, and publishes through them."""
+
     def __init__(
         self, network: Network, kind: RouterKind, changes: Sequence[str], connect: int
     ) -> None:

@@ -14,6 +14,8 @@ from ebt_node.sim.replica import Disk, Replica, author_of
 
 
 class Fleet:
+    """Starts and restarts replicas, carries their frames, and checks the outcome."""
+
     def __init__(self, network: Network, settings: Settings) -> None:
         self.network = network
         self.settings = settings

@@ -55,12 +55,16 @@ class SwarmSettings(NetworkSettings):
 
 
 class _Sample(NamedTuple):
+    """The overlay's health at one moment."""
+
     seconds: float  # Since the faults began.
     connected: float  # The share of the living nodes that are in the largest component.
     dead: int
 
 
 class _Run:
+    """One swarm, with its faults and the samples taken of it."""
+
     def __init__(self, settings: SwarmSettings, swarm: Swarm) -> None:
         self.samples: list[_Sample] = []
         self.before = swarm.census()

@@ -66,6 +66,8 @@ class _End:
 
 
 class Network:
+    """Carries frames between actors in virtual time, and injects faults."""
+
     def __init__(
         self,
         seed: int = 0,

@@ -1,4 +1,4 @@
-"""Long runs, with word of how far they are."""
+"""Runs a simulation, and reports how far it has got."""
 
 import gc
 from collections.abc import Callable

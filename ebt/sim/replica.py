@@ -9,17 +9,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from heapq import heappop, heappush
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ebt_node.errors import ProtocolError
 from ebt_node.netproto.ebt.frames import Frame, Note, Notes, Run
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Read
+from ebt_node.replication.settings import Settings
+from ebt_node.sim.network import Network
 from ebt_node.storage.formats.records import EMPTY, Head
-
-if TYPE_CHECKING:
-    from ebt_node.sim.fleet import Fleet
 
 TRUNK, FORGED = b"trunk", b"forged"
 READ_SECONDS = 0.001
@@ -46,8 +45,30 @@ class Disk:
         return self.heads.get(feed, EMPTY)
 
 
+class Surroundings(Protocol):
+    """What a replica needs of the fleet that it is part of."""
+
+    network: Network
+    settings: Settings
+    names: list[str]
+    numbers: dict[str, int]
+    classic_skips_nothing: bool
+    blocks: dict[str, dict[str, list[tuple[int, bool]]]]
+    errors: list[str]
+
+    def is_native(self, name: str, peer: str) -> bool: ...
+
+    def knows_block(self, disk: Disk, author: str, peer: str) -> bool: ...
+
+    def send(self, sender: "Replica", peer: str, frame: Frame) -> None: ...
+
+    def on_stored(self, feed: str, first: int, last: int) -> None: ...
+
+
 class Replica:
-    def __init__(self, fleet: "Fleet", node: int, name: str, disk: Disk) -> None:
+    """Drives one `Ebt` over the model network and a model disk."""
+
+    def __init__(self, fleet: Surroundings, node: int, name: str, disk: Disk) -> None:
         self.node = node
         self.name = name
         self.disk = disk

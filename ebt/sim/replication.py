@@ -61,6 +61,8 @@ class ReplicationSettings(NetworkSettings):
 
 
 class _TimedFleet(Fleet):
+    """A fleet that records how long each message takes to reach each node."""
+
     def __init__(self, network: Network, settings: Settings) -> None:
         super().__init__(network, settings)
         # When each counted message was published.
@@ -68,6 +70,7 @@ class _TimedFleet(Fleet):
         self.latencies = array("d")
         # The time, and the counts so far.
         self.samples: list[tuple[float, dict[str, int]]] = []
+        self._duplicates_before = 0
 
     def on_stored(self, feed: str, first: int, last: int) -> None:
         super().on_stored(feed, first, last)
@@ -84,16 +87,17 @@ class _TimedFleet(Fleet):
 
     def start_counting(self) -> None:
         self.counts.clear()
-        for replica in self.replicas.values():
-            replica.ebt.fetching.duplicates = 0
+        self._duplicates_before = self._duplicates()
 
     def totals(self) -> dict[str, int]:
-        duplicates = sum(replica.ebt.fetching.duplicates for replica in self.replicas.values())
         counts = {name: self.counts[name] for name in ("delivered", "notes", "frames")}
-        return counts | {"duplicates": duplicates}
+        return counts | {"duplicates": self._duplicates() - self._duplicates_before}
 
     def sample(self) -> None:
         self.samples.append((self.network.clock.now, self.totals()))
+
+    def _duplicates(self) -> int:
+        return sum(replica.ebt.fetching.duplicates for replica in self.replicas.values())
 
 
 def run_replication(settings: ReplicationSettings, progress: Progress) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def author_of(node: int) -> bytes:
 
 
 class RouterNode:
-    """Adds itself to the network. After calling its router directly, call `flush`."""
+    """Drives one router as a node of the network. After calling it directly, call `flush`."""
 
     def __init__(
         self,

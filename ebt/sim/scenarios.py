@@ -19,6 +19,8 @@ _BROADCAST_KEYS = ("delivered", "expected", "sent", "redundancy", "last_hop", "l
 
 @dataclass(frozen=True)
 class Scenario:
+    """One subcommand of `ebt-node sim`."""
+
     settings: type  # A dataclass, as `ebt_node.sim.settings` describes.
     run: Callable[[Any, Progress], dict[str, Any]]  # The result must be plain JSON.
     json_keys: tuple[str, ...] = ()  # If any are given, `--json` prints these alone.

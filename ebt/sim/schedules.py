@@ -91,7 +91,7 @@ def check_schedules(results: dict[str, Any]) -> None:
 
 
 class _Network(Network):
-    """A frozen process completes no handshake."""
+    """A network in which a stalled node accepts no dial, as a frozen process would not."""
 
     def __init__(self, seed: int, trace: Trace | None) -> None:
         super().__init__(seed, loss=0.01, retransmit=True, trace=trace)
@@ -109,6 +109,8 @@ class _Network(Network):
 
 
 class _Schedule:
+    """One small network, and the random steps that it is put through."""
+
     def __init__(self, seed: int, trace: Trace | None) -> None:
         self._network = network = _Network(seed, trace)
         self._random = random = network.random("schedule")

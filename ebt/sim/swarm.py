@@ -15,7 +15,7 @@ def contact_of(node: int) -> Contact:
 
 
 class MemberNode:
-    """After calling its protocol directly, call `flush`."""
+    """Drives one `Membership`. After calling that directly, call `flush`."""
 
     def __init__(self, network: Network, me: Contact, membership: Membership, sent: Counter[str]):
         self.node: int = me.peer

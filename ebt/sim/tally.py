@@ -30,6 +30,8 @@ class _Spread:
 
 
 class Tally:
+    """Counts the frames sent and the messages delivered in a broadcast run."""
+
     def __init__(self, network: Network, contents: Contents) -> None:
         self.sent: Counter[str] = Counter()
         self.counted: Collection[int] = ()  # The nodes that should get every message.

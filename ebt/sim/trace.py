@@ -10,6 +10,8 @@ from ebt_node.storage.archive.outputs import check_output
 
 
 class Trace:
+    """Writes a run's events as lines of text."""
+
     def __init__(self, file: TextIO, describe: Callable[[Any], str] = repr) -> None:
         self._file = file
         self.describe = describe  # Turns a frame into text.

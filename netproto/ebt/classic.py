@@ -41,6 +41,8 @@ def decode_notes(value: object, is_feed: Callable[[object], bool]) -> Notes:
 
 
 class ClassicCodec:
+    """Turns frames into the JSON packets of `ebt.replicate`, and back."""
+
     def __init__(
         self, is_feed: Callable[[object], bool], peek: Callable[[bytes], tuple[str, int] | None]
     ) -> None:

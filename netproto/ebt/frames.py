@@ -31,6 +31,8 @@ class Note(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Notes:
+    """A vector clock, or a part of one: a note for each of some feeds."""
+
     # None is the -1 of the wire: "I do not replicate this feed, or not with you".
     notes: dict[str, Note | None]
     # The opening notes go on in the next frame.
@@ -65,6 +67,8 @@ class Probe:
 
 @dataclass(frozen=True, slots=True)
 class Level:
+    """Answers a `Probe`: the sender has nothing more to ask or send."""
+
     number: int
     # Some of the logs that the sender wants, and cannot go on with from the receiver's tail.
     gaps: tuple[str, ...] = ()

@@ -28,6 +28,8 @@ _NOTES, _RUN, _DIGEST, _PROBE, _LEVEL = range(5)
 
 
 class NativeCodec:
+    """Turns frames into the msgpack packets of `ebtNode.replicate`, and back."""
+
     def __init__(self, is_feed: Callable[[object], bool]) -> None:
         self._is_feed = is_feed
 

@@ -22,6 +22,8 @@ MAX_PEERS_LISTED = 256
 
 
 class Contact(NamedTuple):
+    """A peer, with its address."""
+
     peer: Peer
     # Where others can dial the peer. None behind NAT.
     address: str | None
@@ -42,7 +44,7 @@ class Pong:
 
 @dataclass(slots=True)
 class GetTopics:
-    pass
+    """Asks for `Topics`."""
 
 
 @dataclass(slots=True)
@@ -59,6 +61,8 @@ class Topics:
 
 @dataclass(slots=True)
 class GetNodes:
+    """A random walk that looks for a topic's members."""
+
     topic: str
     # The nodes that the walk has left, the seeker first. Answers go back along it.
     path: tuple[Peer, ...]
@@ -69,6 +73,8 @@ class GetNodes:
 
 @dataclass(slots=True)
 class Nodes:
+    """Some of a topic's members, on their way back to the seeker."""
+
     topic: str
     contacts: tuple[Contact, ...]
     # The nodes still to pass after the receiver, the seeker first.
@@ -80,6 +86,8 @@ class Nodes:
 
 @dataclass(slots=True)
 class Join:
+    """Asks for a neighbour. It is passed on until a member takes the joiner, or `ttl` runs out."""
+
     topic: str
     joiner: Contact
     ttl: int
@@ -87,6 +95,8 @@ class Join:
 
 @dataclass(slots=True)
 class ForwardJoin:
+    """Spreads word of a new member into passive views."""
+
     topic: str
     joiner: Contact
     ttl: int
@@ -100,6 +110,8 @@ class Intent(IntEnum):
 
 @dataclass(slots=True)
 class Neighbor:
+    """Asks for a link, grants one, or gives a neighbour news of the sender's view."""
+
     topic: str
     intent: Intent
     # The sender's active view.
@@ -108,11 +120,15 @@ class Neighbor:
 
 @dataclass(slots=True)
 class Disconnect:
+    """Ends or refuses a link. The sender stays in the topic."""
+
     topic: str
 
 
 @dataclass(slots=True)
 class Leave:
+    """Spreads word that `source` is not in the topic."""
+
     topic: str
     source: Peer
     ttl: int
@@ -120,6 +136,8 @@ class Leave:
 
 @dataclass(slots=True)
 class Shuffle:
+    """A random walk that offers some of its origin's peers in exchange for others."""
+
     topic: str
     origin: Contact
     contacts: tuple[Contact, ...]
@@ -137,6 +155,8 @@ class ShuffleReply:
 
 @dataclass(slots=True)
 class Gossip:
+    """Whole messages, sent down an eager link."""
+
     topic: str
     messages: Sequence[TopicMessage]
     hops: int
@@ -152,12 +172,16 @@ class IHave:
 
 @dataclass(slots=True)
 class Graft:
+    """Makes a link eager, and asks for these messages."""
+
     topic: str
     ids: Sequence[bytes] = ()
 
 
 @dataclass(slots=True)
 class Prune:
+    """Makes a link lazy."""
+
     topic: str
 
 

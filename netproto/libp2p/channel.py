@@ -16,8 +16,8 @@ PUBSUB_PROTOCOLS = (
     Protocol.MESHSUB_1_0,
     Protocol.FLOODSUB,
 )
+# The most that one `receive` returns. Only a window full of tiny frames holds more.
 MAX_BATCH_FRAMES = 16384
-"""Given at once. Only a window full of tiny frames holds more."""
 
 
 class Inbox:

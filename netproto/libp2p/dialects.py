@@ -11,13 +11,13 @@ from ebt_node.netproto.libp2p.keys import MAX_INLINE_KEY_BYTES
 from ebt_node.netproto.libp2p.signing import SEQNO_BYTES
 from ebt_node.netproto.pubsub import Control, IDontWant, IHave, IWant
 
-# How many messages a peer in doubt is sent whole, in place of their announcement.
+# How many messages go out whole, not announced, while a peer's kind of id is unknown.
 MAX_UNANNOUNCED = 16
 _JS_AGENTS = ("js-libp2p", "helia")
 
 
 class Dialect:
-    """Of one peer. js-libp2p may be set to either, and it penalises an IHAVE of the wrong kind."""
+    """Learns which kind of id one peer uses, since js-libp2p penalises an IHAVE of the other."""
 
     def __init__(self) -> None:
         # None until the peer has named a message.
@@ -37,7 +37,7 @@ class Dialect:
         return self.is_js is False or (self.is_js is None and not self._might_be_js)
 
     def heard(self, control: Control) -> Control:
-        """In the spec's ids. An IWANT only echoes our own ids, so it teaches nothing."""
+        """A frame from the peer, in the spec's ids. An IWANT only echoes ours, so shows nothing."""
         notes: list[IHave | IDontWant] = [*control.ihave, *control.idontwant]
         for note in notes:
             if note.ids and (_is_js(note.ids[0]) or _is_inline(note.ids[0])):

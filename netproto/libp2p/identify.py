@@ -26,6 +26,8 @@ _RECORD_TYPE = b"\x03\x01"
 
 @dataclass(frozen=True, slots=True)
 class PeerRecord:
+    """A peer's addresses, as it signed them."""
+
     peer_id: bytes
     seq: int
     """A record with a higher one replaces this."""
@@ -37,6 +39,8 @@ class PeerRecord:
 
 @dataclass(frozen=True, slots=True)
 class Identify:
+    """A peer's answer to the identify protocol."""
+
     protocols: tuple[str, ...]
     addresses: tuple[Multiaddr, ...]
     observed: Multiaddr | None

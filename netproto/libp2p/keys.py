@@ -34,6 +34,8 @@ Check = Callable[[bytes, bytes], object]
 
 @dataclass(frozen=True, slots=True)
 class PublicKey:
+    """A peer's key of any kind, which can check its signatures."""
+
     encoded: bytes
     peer_id: bytes
     _check: Check = field(compare=False, repr=False)
@@ -83,7 +85,12 @@ def _load(kind: int, data: bytes) -> Check:
     # Loading `cryptography` would slow the start of every command.
     from ebt_node.netproto.libp2p import other_keys
 
-    return other_keys.LOADERS[kind](data)
+    loaders = {
+        RSA: other_keys.load_rsa,
+        SECP256K1: other_keys.load_secp256k1,
+        ECDSA: other_keys.load_ecdsa,
+    }
+    return loaders[kind](data)
 
 
 def encode_ed25519_key(public_key: bytes) -> bytes:

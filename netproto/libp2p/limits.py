@@ -14,6 +14,8 @@ _MIB = 1024 * _KIB
 
 @dataclass(frozen=True, slots=True)
 class TransportLimits:
+    """The `[topics.libp2p]` table of the configuration."""
+
     # For a listener.
     max_connections: int = 512
     max_handshakes: int = 256

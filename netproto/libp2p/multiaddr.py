@@ -24,6 +24,8 @@ _PORT = re.compile(r"[0-9]{1,5}")
 
 @dataclass(frozen=True, slots=True)
 class Multiaddr:
+    """The address of a libp2p peer, such as /ip4/192.0.2.1/tcp/4001/p2p/ID."""
+
     kind: str
     """ip4, ip6, dns, dns4 or dns6."""
     host: str

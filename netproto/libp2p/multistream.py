@@ -17,7 +17,7 @@ class NoCommonProtocolError(ProtocolError):
 
 
 class Negotiation:
-    """One end. Send `greeting()`, then whatever `receive` returns, until `agreed` is set."""
+    """Agrees on a protocol. Send `greeting()`, then what `receive` returns, until `agreed`."""
 
     def __init__(self, protocols: Sequence[str], *, opener: bool) -> None:
         self.agreed: str | None = None

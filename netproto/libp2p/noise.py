@@ -10,7 +10,12 @@ from noise.connection import Keypair, NoiseConnection
 from noise.exceptions import NoiseValueError
 
 from ebt_node.errors import ProtocolError
-from ebt_node.netproto.libp2p.keys import decode_public_key, encode_ed25519_key, format_peer_id
+from ebt_node.netproto.libp2p.keys import (
+    PublicKey,
+    decode_public_key,
+    encode_ed25519_key,
+    format_peer_id,
+)
 from ebt_node.netproto.libp2p.protobuf import Fields, bytes_field
 
 PROTOCOL = "/noise"
@@ -28,6 +33,21 @@ def _take_record(buffer: bytearray) -> bytearray | None:
     record = buffer[2:end]
     del buffer[:end]
     return record
+
+
+def encode_proof(key: SigningKey, static_key: bytes) -> bytes:
+    """The handshake's payload, which ties our libp2p identity to our static Noise key."""
+    signature = key.sign(_SIGNED_PREFIX + static_key).signature
+    return bytes_field(1, encode_ed25519_key(bytes(key.verify_key))) + bytes_field(2, signature)
+
+
+def check_proof(payload: bytes, static_key: bytes) -> PublicKey:
+    """The identity that has signed this static key."""
+    fields = Fields(payload)
+    key = decode_public_key(fields.last(1))
+    if not key.verifies(fields.last(2), _SIGNED_PREFIX + static_key):
+        raise ProtocolError("the peer's Noise handshake has a bad signature")
+    return key
 
 
 class Records:
@@ -60,7 +80,7 @@ class Records:
 
 
 class Handshake:
-    """One end. Send `greeting()`, then whatever `receive` returns, until `records` is set."""
+    """Runs Noise XX. Send `greeting()`, then what `receive` returns, until `records` is set."""
 
     def __init__(self, key: SigningKey, *, dialled: bool, expected: bytes | None = None) -> None:
         self.records: Records | None = None
@@ -71,9 +91,7 @@ class Handshake:
         self._buffer = bytearray()
 
         static = X25519PrivateKey.generate()
-        proof = key.sign(_SIGNED_PREFIX + static.public_key().public_bytes_raw()).signature
-        identity = encode_ed25519_key(bytes(key.verify_key))
-        self._payload = bytes_field(1, identity) + bytes_field(2, proof)
+        self._payload = encode_proof(key, static.public_key().public_bytes_raw())
 
         self._noise = NoiseConnection.from_name(_SUITE)
         if dialled:
@@ -106,7 +124,7 @@ class Handshake:
     def _on_message(self, message: bytes) -> bytes:
         payload = self._noise.read_message(message)
         if self._awaits_proof:
-            self.peer_id = self._proven_id(Fields(bytes(payload)))
+            self.peer_id = self._proven_id(bytes(payload))
         self._awaits_proof = True
         reply = b"" if self._noise.handshake_finished else self._write(self._payload)
         if self._noise.handshake_finished:
@@ -114,10 +132,8 @@ class Handshake:
             self.records = Records(keys.cipher_state_encrypt.k, keys.cipher_state_decrypt.k)
         return reply
 
-    def _proven_id(self, payload: Fields) -> bytes:
-        key = decode_public_key(payload.last(1))
-        if not key.verifies(payload.last(2), _SIGNED_PREFIX + self._state.rs.public_bytes):
-            raise ProtocolError("the peer's Noise handshake has a bad signature")
+    def _proven_id(self, payload: bytes) -> bytes:
+        key = check_proof(payload, self._state.rs.public_bytes)
         if self._expected not in (None, key.peer_id):
             raise ProtocolError(
                 f"the peer there has another id, {format_peer_id(key.peer_id)}; check the address"

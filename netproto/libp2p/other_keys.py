@@ -1,4 +1,7 @@
-"""The kinds of key that peers may have besides ed25519."""
+"""The kinds of key that peers may have besides ed25519.
+
+Each loader returns a function of a signature and the data, which raises BadSignatureError.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +13,6 @@ from cryptography.hazmat.primitives.serialization import load_der_public_key
 from nacl.exceptions import BadSignatureError
 
 from ebt_node.errors import ProtocolError
-from ebt_node.netproto.libp2p.keys import ECDSA, RSA, SECP256K1, Check
 
 MIN_RSA_BITS = 2048
 MAX_RSA_BITS = 8192
@@ -18,19 +20,19 @@ MAX_RSA_EXPONENT = 2**32 - 1
 """A huge exponent would make each verification as slow as signing."""
 
 
-def _load_secp256k1(data: bytes) -> Check:
+def load_secp256k1(data: bytes) -> Callable[[bytes, bytes], None]:
     key = ec.EllipticCurvePublicKey.from_encoded_point(ec.SECP256K1(), data)
     return partial(_check, partial(key.verify, signature_algorithm=ec.ECDSA(SHA256())))
 
 
-def _load_ecdsa(data: bytes) -> Check:
+def load_ecdsa(data: bytes) -> Callable[[bytes, bytes], None]:
     key = _load_der(data)
     if not isinstance(key, ec.EllipticCurvePublicKey):
         raise ValueError
     return partial(_check, partial(key.verify, signature_algorithm=ec.ECDSA(SHA256())))
 
 
-def _load_rsa(data: bytes) -> Check:
+def load_rsa(data: bytes) -> Callable[[bytes, bytes], None]:
     key = _load_der(data)
     if not isinstance(key, rsa.RSAPublicKey) or key.public_numbers().e > MAX_RSA_EXPONENT:
         raise ValueError
@@ -53,6 +55,3 @@ def _check(verify: Callable[[bytes, bytes], None], signature: bytes, data: bytes
         verify(signature, data)
     except InvalidSignature:
         raise BadSignatureError from None
-
-
-LOADERS = {RSA: _load_rsa, SECP256K1: _load_secp256k1, ECDSA: _load_ecdsa}

@@ -36,6 +36,8 @@ _KNOWN_TAGS = {*_SIGNED_TAGS, rpc.SIGNATURE, rpc.KEY}
 
 
 class Policy(StrEnum):
+    """Whether every topic message must be signed, or none may be."""
+
     STRICT_SIGN = "StrictSign"
     STRICT_NO_SIGN = "StrictNoSign"
 

@@ -7,7 +7,10 @@ from ebt_node.netproto.libp2p.multistream import Negotiation
 
 
 class Upgrade:
-    """One end. Send `greeting()`, then whatever `receive` returns, until `records` is set."""
+    """Agrees on Noise, shakes hands, and agrees on yamux.
+
+    Send `greeting()`, then whatever `receive` returns, until `records` is set.
+    """
 
     def __init__(self, key: SigningKey, *, dialled: bool, expected: bytes | None = None) -> None:
         self.records: noise.Records | None = None

@@ -13,7 +13,7 @@ from ebt_node.errors import ProtocolError
 PROTOCOL = "/yamux/1.0.0"
 INITIAL_WINDOW = 256 * 1024
 MAX_BODY_BYTES = 65535 - 16 - 12
-"""Of the frames sent: one fills a Noise record."""
+"""The largest body that we send. With its header and tag, it fills one Noise record."""
 MAX_CONTROL_BYTES = 256 * 1024
 """Answers that may wait for a peer that asks without reading."""
 
@@ -24,6 +24,8 @@ NORMAL, PROTOCOL_ERROR = 0, 1
 
 
 class Stream:
+    """One byte stream of a connection, with a window in each direction."""
+
     def __init__(self, muxer: "Muxer", stream_id: int) -> None:
         self.id = stream_id
         self.window = INITIAL_WINDOW
@@ -96,6 +98,8 @@ class Stream:
 
 
 class Muxer:
+    """Cuts a connection's bytes into streams, and joins what they send. It does no I/O."""
+
     def __init__(
         self, *, dialled: bool, max_streams: int, on_fault: Callable[[str], object]
     ) -> None:

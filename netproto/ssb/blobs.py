@@ -27,6 +27,8 @@ _URI = re.compile(r"ssb:(?://)?blob[/:](?:classic|sha256)[/:](.{43,132})")
 
 @dataclass(frozen=True, slots=True)
 class BlobRequest:
+    """The arguments of a call that asks for a blob, or a part of one."""
+
     digest: bytes
     # The caller wants it only if it has this size, or at most that one.
     size: int | None

@@ -20,6 +20,8 @@ _GOODBYE = bytes(2 + _TAG_BYTES)
 
 
 class _Direction:
+    """The key and the running nonce of one direction."""
+
     def __init__(self, key: bytes, nonce: bytes) -> None:
         self._key = key
         self._counter = int.from_bytes(nonce)
@@ -31,6 +33,8 @@ class _Direction:
 
 
 class Boxer(_Direction):
+    """Encrypts what we send."""
+
     def seal(self, plain: bytes) -> bytes:
         """Frames cost the same however little they hold, so pass all that is waiting at once."""
         parts = []
@@ -48,6 +52,8 @@ class Boxer(_Direction):
 
 
 class Unboxer(_Direction):
+    """Decrypts what the peer sends, however it is cut up."""
+
     def __init__(self, key: bytes, nonce: bytes) -> None:
         super().__init__(key, nonce)
         self.ended = False  # The goodbye has arrived; whatever follows is ignored.

@@ -118,6 +118,8 @@ class Handshake:
 
 
 class ClientHandshake(Handshake):
+    """The side that dials, which must know the server's key."""
+
     def __init__(
         self, signing_key: SigningKey, caps: bytes, ephemeral: bytes, server_key: bytes
     ) -> None:

@@ -12,6 +12,8 @@ UNLIMITED = 2**53 - 1
 
 @dataclass(frozen=True, slots=True)
 class HistoryRequest:
+    """Which messages of one feed a `createHistoryStream` call asks for."""
+
     feed: str
     start: int = 1
     limit: int = UNLIMITED

@@ -42,6 +42,8 @@ _KINDS = tuple(BodyKind)
 
 @dataclass(slots=True)
 class Packet:
+    """One packet's body, and whether it is binary, text or JSON."""
+
     kind: BodyKind
     body: bytes
 
@@ -68,12 +70,16 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """The first packet of a call or a stream, decoded."""
+
     name: str  # Dotted.
     args: list[Any]
     kind: object  # "source", "sink" or "duplex" for a stream.
 
 
 class Decoder:
+    """Cuts a decrypted byte stream into packets."""
+
     def __init__(self, max_packet_bytes: int = MAX_PACKET_BYTES) -> None:
         self.ended = False  # The goodbye has arrived; whatever follows is ignored.
         self._max_packet_bytes = max_packet_bytes

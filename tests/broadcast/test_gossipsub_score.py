@@ -167,7 +167,7 @@ def test_version_1_0_scores_nobody():
     assert (stage.router.score("ann"), stage.mesh) == (0, {"ann"})
 
 
-def test_the_oldest_grudge_makes_room_when_too_many_peers_have_come_and_gone(monkeypatch):
+def test_the_oldest_retained_score_makes_room_when_too_many_peers_have_come_and_gone(monkeypatch):
     monkeypatch.setattr(score, "MAX_RETAINED_SCORES", 2)
     monkeypatch.setattr(backoff, "MAX_BACKOFFS", 2)
     stage = scored(names(3))

@@ -1,5 +1,8 @@
 """One router and scripted neighbours: each broadcast frame by itself."""
 
+import gc
+from types import FunctionType, ModuleType
+
 import pytest
 
 from ebt_node.broadcast.episub import cache, tree
@@ -272,6 +275,17 @@ def test_a_burst_is_announced_in_frames_within_the_limit():
     assert heard == [id_of(number) for number in range(500)]
 
 
+def bytes_held(root):
+    """Every bytes object that can be reached from an object."""
+    seen, pending = {}, [root]
+    while pending:
+        one = pending.pop()
+        if id(one) not in seen and not isinstance(one, type | FunctionType | ModuleType):
+            seen[id(one)] = one
+            pending += gc.get_referents(one)
+    return {one for one in seen.values() if isinstance(one, bytes)}
+
+
 def test_every_table_of_messages_empties_with_time():
     me = router()
     for number in range(0, 10_000, 100):
@@ -280,10 +294,10 @@ def test_every_table_of_messages_empties_with_time():
         me.hear("d", graft(number))
         me.wait(0.05)
     assert len(me.delivered()) == 10_000
+    ids = {id_of(number) for number in range(30_000)}
+    assert len(ids & bytes_held(me.node)) > 10_000
     me.wait(126)
-    tree, intake = me.node._tree, me.node._intake
-    assert not (intake.seen or tree.cache.by_id or tree.cache._oldest_first or tree.cache._bytes)
-    assert not (tree.engine.all_missing() or tree._announced_by or tree._unannounced)
+    assert not ids & bytes_held(me.node)
 
 
 def test_one_peer_cannot_fill_the_table_of_missing_messages(monkeypatch):

@@ -25,6 +25,7 @@ from tests.episub.test_codec import EXAMPLES
 from tests.fuzz.storage_targets import BLOB, BLOCKS, POSTS
 from tests.fuzz.target import each, however_split, target, text
 from tests.support.signed import ANN, BOB, SENSOR
+from tests.support.ssb_wire import hello
 
 KEY, NONCE = b"k" * 32, bytes(24)
 PLACE = Address("127.0.0.1", 8008, ANN.public_key)
@@ -115,8 +116,7 @@ def secret_handshake(data):
     def hear_from_a_member(side):
         """Anyone on the network can vouch for any 32 bytes as its key."""
         side.start()
-        key = data[:32].ljust(32, b"\0")
-        side.receive(side._mac(key) + key)
+        side.receive(hello(data[:32].ljust(32, b"\0")))
 
     for listen in (hear, hear_from_a_member):
         for side in _shakers():
@@ -234,11 +234,10 @@ def upgrade(data):
     side.receive(data)
 
 
-@target("topics", noise.Handshake(ANN.signing_key, dialled=True)._payload, b"\x22\x02\x12\x00")
+@target("topics", noise.encode_proof(ANN.signing_key, KEY), b"\x22\x02\x12\x00")
 def noise_payload(data):
-    ours, theirs = (noise.Handshake(ANN.signing_key, dialled=side) for side in (True, False))
-    theirs._payload += data[:60_000]  # A later field replaces an earlier one.
-    ours.receive(theirs.receive(ours.greeting()))
+    # A later field replaces an earlier one.
+    noise.check_proof(noise.encode_proof(ANN.signing_key, KEY) + data, KEY)
 
 
 @target(

@@ -97,7 +97,7 @@ async def test_a_stream_that_the_peer_ends_is_opened_again_four_times(nodes, how
             peer.send(peer.signer.sign("chat", b"in"))
             assert await heard(chat, 2) == [b"out", b"in"]
             peer.end_stream(how)
-        await asyncio.wait_for(peer.connection.wait_closed(), PATIENCE_SECONDS)
+        await asyncio.wait_for(peer.socket.released.wait(), PATIENCE_SECONDS)
 
 
 async def test_a_private_node_refuses_strangers_on_libp2p_and_says_why(nodes, caplog):

@@ -93,11 +93,13 @@ def test_the_running_counts_always_equal_counts_from_scratch(monkeypatch):
         react(replica)
         fetching, feeds = replica.ebt.fetching, replica.ebt.holdings.feeds()
         _, current, total = fetching.progress()
-        beyond_gaps = sum(fetching._beyond_gaps().values())
-        assert total - current == sum(map(fetching._count_lacking, feeds)) + beyond_gaps
+        beyond_gaps = sum(fetching.beyond_gaps().values())
+        assert total - current == sum(map(fetching.count_lacking, feeds)) + beyond_gaps
         sources = fetching.sources
         owed = [sources.of(feed) for feed in feeds if sources.of(feed) in sources.offers(feed)]
-        assert sources._debts == Counter(owed)
+        assert Counter({peer: sources.feeds_owed(peer) for peer in replica.ebt.links}) == Counter(
+            owed
+        )
 
     monkeypatch.setattr(Replica, "react", check)
     assert run("schedules", runs=40)["passed"] == 40

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hmac
 import json
 
 import pytest
@@ -17,6 +18,11 @@ from ebt_node.netproto.ssb.transport import TransportLimits, dial, listen
 CLIENT_KEY = SigningKey(b"c" * 32)
 SERVER_KEY = SigningKey(b"s" * 32)
 CALL, CALL_ERROR, BYTES, DATA, END = 2, 6, 8, 10, 14  # muxrpc flags.
+
+
+def hello(ephemeral_key):
+    """The handshake's first message, on the main network."""
+    return hmac.digest(MAIN_NETWORK, ephemeral_key, "sha512")[:32] + ephemeral_key
 
 
 def pieces(data, cuts):

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from nacl.signing import SigningKey
 
-from ebt_node.netproto.libp2p import transport
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
-from ebt_node.netproto.libp2p.protobuf import FrameReader, bytes_field
+from ebt_node.netproto.libp2p.protobuf import FrameReader, bytes_field, prefixed
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
 from ebt_node.netproto.libp2p.signing import Signer
 from ebt_node.netproto.pubsub import Rpc
 from tests.support.nodes import PATIENCE_SECONDS
+from tests.support.raw_libp2p import raw_peer
 
 
 class Limits(NamedTuple):
@@ -28,22 +28,17 @@ GO = Limits(1 << 20, 1 << 20, 1 << 20)
 class StrictPeer:
     """At a frame over its limits, it closes its half of the node's stream and reads no more."""
 
-    def __init__(self, connection, key, limits):
-        self.connection = connection
+    def __init__(self, raw, sending, key, limits):
+        self.socket = raw.socket
         self.signer = Signer(key, 1 << 60)
         self.refused_frames = 0
         self._limits = limits
-        self._streams = asyncio.Queue()
-        self._pipe = self._frames = self._channel = None
-
-    async def start(self):
-        self.connection._inbox.attach = self._streams.put_nowait
-        self.connection.start()
-        self.connection._identity += bytes_field(6, b"an app")  # The last agent named counts.
-        self._channel = await self.connection.open_pubsub()
+        self._streams = raw.pubsub_streams
+        self._sending = sending
+        self._pipe = self._frames = None
 
     def send(self, *messages, **parts):
-        self._channel.send([encode_rpc(Rpc(messages=messages, **parts))])
+        self._sending.write(prefixed(encode_rpc(Rpc(messages=messages, **parts))))
 
     def end_stream(self, how="close"):
         self._pipe.close() if how == "close" else self._pipe.reset("a test")
@@ -75,12 +70,6 @@ class StrictPeer:
 
 @asynccontextmanager
 async def strict_peer(node, limits=RUST):
-    key = SigningKey.generate()
-    connection = await transport.dial(Multiaddr.parse(node.libp2p_address), key)
-    try:
-        peer = StrictPeer(connection, key, limits)
-        await peer.start()
-        yield peer
-    finally:
-        connection.close()
-        await connection.wait_closed()
+    key, agent = SigningKey.generate(), bytes_field(6, b"an app")  # The last agent named counts.
+    async with raw_peer(Multiaddr.parse(node.libp2p_address), key, agent) as raw:
+        yield StrictPeer(raw, await raw.open(), key, limits)

@@ -12,6 +12,8 @@ MAX_CACHED_BYTES = 64 << 20
 
 @dataclass(slots=True)
 class Cached:
+    """One accepted message, with how it came and who has asked for it again."""
+
     id: bytes
     message: TopicMessage
     # The links that it crossed to get here, and the last of them. 0 and None for our own.
@@ -30,6 +32,8 @@ class Cached:
 
 
 class Cache:
+    """Keeps recent messages, so that a neighbour which missed one can ask for it."""
+
     def __init__(self, ttl: float) -> None:
         self.by_id: dict[bytes, Cached] = {}
         self._ttl = ttl

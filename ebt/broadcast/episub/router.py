@@ -62,6 +62,8 @@ class DialAddress(Dial[Peer]):
 
 
 class Episub(Router[Peer, Frame]):
+    """Routes topics over broadcast trees, on the links that the membership protocol picks."""
+
     protocols = (Protocol.EPISUB,)
 
     def __init__(
@@ -145,8 +147,8 @@ class Episub(Router[Peer, Frame]):
         accepted = [one for one, verdict in verdicts if self._intake.settle(one, verdict, now)]
         self._accept([one for one in accepted if one.message.topic in self._tree.subscribed], now)
         parents = {(one.message.topic, one.peer) for one in accepted}
-        echoes = dict.fromkeys((one.message.topic, p) for one in accepted for p in one.echoes)
-        for topic, peer in echoes:
+        also_from = dict.fromkeys((one.message.topic, p) for one in accepted for p in one.also_from)
+        for topic, peer in also_from:
             if (topic, peer) not in parents:
                 self._tree.prune(topic, peer)
 

@@ -13,6 +13,8 @@ MAX_TICKS = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class EpisubSettings:
+    """How soon episub announces, repairs and forgets messages."""
+
     membership: MembershipSettings = field(default_factory=MembershipSettings)
 
     # Announcements go out in a batch on each tick.

@@ -36,6 +36,8 @@ _ASKED = MAX_HOPS + 1
 
 
 class Tree:
+    """Pushes messages down eager links, announces them down lazy ones, and mends the tree."""
+
     def __init__(
         self,
         settings: EpisubSettings,
@@ -227,7 +229,7 @@ class Tree:
             self.stop_waiting(topic, id)
             return None
         if self._intake.is_waiting(id):
-            # It is here, and may yet turn out to be forged.
+            # It has come and awaits validation. If it is forged, we must still ask.
             engine.wait_until(topic, id, retry_at)
             return None
         peer = engine.next_announcer(topic, id)
@@ -236,7 +238,7 @@ class Tree:
 
     def _tick_after(self, now: float, ticks: int) -> float:
         tick = self._settings.tick
-        # The nudge keeps a tick's own time from rounding down into the tick before.
+        # The small addition keeps a tick's own time from rounding down into the tick before.
         return self._phase + (floor((now - self._phase) / tick + 1e-3) + ticks) * tick
 
 

@@ -10,6 +10,8 @@ MAX_BACKOFFS = 100_000
 
 
 class Backoffs(Generic[Peer]):
+    """Remembers, for each topic and peer, until when a GRAFT is not allowed."""
+
     def __init__(self) -> None:
         # When each began and when it ends, in the order in which they began.
         self._spans: OrderedDict[tuple[str, Peer], tuple[float, float]] = OrderedDict()

@@ -16,6 +16,8 @@ _BOOKKEEPING_BYTES = 512
 
 
 class MessageCache(Generic[Peer]):
+    """The specification's `mcache`: recent messages, to announce and to answer IWANT with."""
+
     def __init__(self, windows: int) -> None:
         self._messages: dict[bytes, TopicMessage] = {}
         # The ids by topic, for each heartbeat, newest first.

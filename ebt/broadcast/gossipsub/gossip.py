@@ -41,6 +41,8 @@ _UNASKED = float("-inf")
 
 
 class Gossip(Generic[Peer]):
+    """Announces recent messages outside the mesh, and asks for those that we have missed."""
+
     def __init__(
         self,
         settings: GossipSettings,
@@ -54,7 +56,7 @@ class Gossip(Generic[Peer]):
         self.cache: MessageCache[Peer] = MessageCache(settings.cache_windows)
         self.declined: Declined[Peer] = Declined(settings.cache_windows)
         # The peers that we have asked lately, and when their last promise falls due.
-        self.debtors: dict[Peer, float] = {}
+        self.promises_due: dict[Peer, float] = {}
         self._settings = settings
         self._random = random
         self._tree = tree
@@ -127,7 +129,7 @@ class Gossip(Generic[Peer]):
             return False
         missing, waiting = tree.missing(topic, id), self._intake.is_waiting(id)
         if missing is None and len(tree.all_missing()) >= MAX_MISSING_IDS:
-            return not waiting  # Ask on trust, or liars who fill the table would end all repair.
+            return not waiting  # Ask untracked, or liars could fill the table and end repair.
         ranks = missing.announcers if missing else {}
         if ranks.get(peer, _UNASKED) != _UNASKED:
             return not waiting  # Our IWANT may have been lost. The first deadline stands.
@@ -155,10 +157,12 @@ class Gossip(Generic[Peer]):
             self._scores.misbehaved(peer)
         for peer, ids in requests.items():
             self._ask(peer, ids, now)
-        self.debtors = {peer: until for peer, until in self.debtors.items() if until > now}
+        self.promises_due = {
+            peer: until for peer, until in self.promises_due.items() if until > now
+        }
 
     def _ask(self, peer: Peer, ids: Sequence[bytes], now: float) -> None:
-        self.debtors[peer] = now + self._settings.promise_timeout
+        self.promises_due[peer] = now + self._settings.promise_timeout
         self._outbox.iwant(peer, ids)
 
     def _retract_broken(self, topic: str, id: bytes, now: float) -> list[Peer]:

@@ -27,6 +27,8 @@ _HEARTBEATS_PER_SWEEP = 15
 
 
 class Mesh(Generic[Peer]):
+    """Keeps each topic's mesh or fanout at its size, by grafting and pruning peers."""
+
     def __init__(
         self,
         settings: GossipSettings,
@@ -183,7 +185,7 @@ class Mesh(Generic[Peer]):
         return False
 
     def _score_to_beat(self, topic: str) -> float:
-        """The median of a poor mesh. Nobody beats a good one."""
+        """The mesh's median score if that is poor, else a score that no peer can beat."""
         mesh = self._tree.eager(topic)
         middle = median(map(self._scores.of, mesh)) if len(mesh) > 1 else inf
         return middle if middle < self._settings.scoring.opportunistic_threshold else inf
@@ -221,7 +223,7 @@ class Mesh(Generic[Peer]):
 
     def _suggestions(self, topic: str, pruned: Peer) -> list[PeerInfo]:
         subscribers = [*self._tree.eager(topic), *self._tree.lazy(topic)]
-        # A run from a random start costs far less than a sample, and a Sybil can ask often.
+        # A slice from a random start is far cheaper than a sample, and a Sybil can ask often.
         start = self._random.randrange(len(subscribers) or 1)
         run = subscribers[start:] + subscribers[:start]
         infos = (

@@ -27,6 +27,8 @@ _HEARTBEATS_PER_REDIAL = 30
 
 
 class Gossipsub(Floodsub[Peer]):
+    """Routes topics over a mesh of a few peers each, and repairs losses by gossip."""
+
     def __init__(
         self,
         random: Random,
@@ -74,7 +76,7 @@ class Gossipsub(Floodsub[Peer]):
             # Subscriptions are said once, and must still be known when the score has recovered.
             frame = Rpc(frame.subscriptions)
         elif frame.messages:
-            if peer in self._gossip.debtors:
+            if peer in self._gossip.promises_due:
                 self._gossip.on_messages(peer, frame.messages)
             if self._scores.has_quotas:
                 for message in frame.messages:
@@ -169,8 +171,8 @@ class Gossipsub(Floodsub[Peer]):
                 peers.append(peer)
         return peers
 
-    def _way(self, arrival: Arrival[Peer]) -> tuple[str, tuple[Peer, ...]]:
-        topic, holders = super()._way(arrival)
+    def _topic_and_holders(self, arrival: Arrival[Peer]) -> tuple[str, tuple[Peer, ...]]:
+        topic, holders = super()._topic_and_holders(arrival)
         return topic, holders + self._gossip.declined.peers.get(arrival.id, ())
 
     def _accept(self, arrivals: Sequence[Arrival[Peer]], now: float) -> None:
@@ -180,12 +182,12 @@ class Gossipsub(Floodsub[Peer]):
             self._gossip.cache.put(arrival.id, arrival.message)
             self._tree.arrived(topic, arrival.id)
             if scored:
-                self._scores.delivered(topic, arrival.id, arrival.peer, arrival.echoes, now)
+                self._scores.delivered(topic, arrival.id, arrival.peer, arrival.also_from, now)
         if self.protocols[0] is Protocol.MESHSUB_1_2:
-            self._decline(arrivals)
+            self._send_idontwant(arrivals)
         super()._accept(arrivals, now)
 
-    def _decline(self, arrivals: Sequence[Arrival[Peer]]) -> None:
+    def _send_idontwant(self, arrivals: Sequence[Arrival[Peer]]) -> None:
         """Send IDONTWANT for large messages, ahead of the messages themselves.
 
         It waits for the verdict, or else a forgery could make our mesh withhold the original.
@@ -204,7 +206,7 @@ class Gossipsub(Floodsub[Peer]):
 
     def _dropped(self, arrival: Arrival[Peer], verdict: Verdict) -> None:
         if verdict in (Verdict.REJECT, Verdict.FORGED):
-            for peer in (arrival.peer, *arrival.echoes):
+            for peer in (arrival.peer, *arrival.also_from):
                 self._scores.invalid(arrival.message.topic, peer)
 
     # Control.

@@ -22,6 +22,8 @@ _NEGLIGIBLE = 0.01
 
 @dataclass(slots=True)
 class TopicCounters:
+    """What one peer has done in one topic, for P1 to P4."""
+
     grafted: float | None = None  # Since when the peer is in our mesh.
     first: float = 0
     delivered: float = 0  # First or nearly first, while in the mesh.
@@ -33,7 +35,9 @@ _BLANK = TopicCounters()
 
 
 @dataclass(slots=True)
-class Record:
+class ScoreRecord:
+    """All that one peer's score is computed from."""
+
     updated: float  # When the counters last decayed.
     site: str | None = None  # Its address, if that counts for P6.
     topics: dict[str, TopicCounters] = field(default_factory=dict)
@@ -46,10 +50,10 @@ class Scores(Generic[Peer]):
 
     def __init__(self, settings: Scoring) -> None:
         self.values: dict[Peer, float] = {}  # Only those that are not 0.
-        self.records: dict[Peer, Record] = {}
+        self.records: dict[Peer, ScoreRecord] = {}
         self.has_quotas = any(t.quota for t in (settings.default_topic, *settings.topics.values()))
         self._settings = settings
-        self._departed: OrderedDict[Peer, Record] = OrderedDict()
+        self._departed: OrderedDict[Peer, ScoreRecord] = OrderedDict()
         self._sites: Counter[str | None] = Counter()
         # For P3, by id: the topic, until when a copy counts, and who has been credited.
         self._fresh: dict[bytes, tuple[str, float, list[Peer]]] = {}
@@ -58,7 +62,7 @@ class Scores(Generic[Peer]):
         return self.values.get(peer, 0)
 
     def add(self, peer: Peer, host: str | None, now: float) -> None:
-        record = self._departed.pop(peer) if peer in self._departed else Record(now)
+        record = self._departed.pop(peer) if peer in self._departed else ScoreRecord(now)
         self.records[peer] = record
         record.site = _site(host, self._settings.colocation_exempt) if host else None
         self._sites[record.site] += 1
@@ -66,7 +70,7 @@ class Scores(Generic[Peer]):
         self._store(peer, record)
 
     def remove(self, peer: Peer, now: float, suspect: bool = False) -> None:
-        """Keep what counts against a peer, so that reconnecting does not clear its name.
+        """Keep what counts against a peer, so that reconnecting does not reset its score.
 
         `suspect` keeps even a clean record, for a peer whose messages still await a verdict.
         """
@@ -96,7 +100,7 @@ class Scores(Generic[Peer]):
             counters.grafted = None
 
     def delivered(
-        self, topic: str, id: bytes, peer: Peer, echoes: Iterable[Peer], now: float
+        self, topic: str, id: bytes, peer: Peer, also_from: Iterable[Peer], now: float
     ) -> None:
         """A peer brought a valid message first, and others while it was being checked."""
         scoring = self._settings.of_topic(topic)
@@ -104,7 +108,7 @@ class Scores(Generic[Peer]):
             counters.first = min(counters.first + 1, scoring.first_cap)
         if scoring.quota:
             self._fresh[id] = topic, now + scoring.quota_window, []
-            for sender in (peer, *echoes):
+            for sender in (peer, *also_from):
                 self.copied(id, sender, now)
 
     def copied(self, id: bytes, peer: Peer, now: float) -> None:
@@ -121,7 +125,7 @@ class Scores(Generic[Peer]):
             counters.delivered = min(counters.delivered + 1, cap)
 
     def invalid(self, topic: str, peer: Peer) -> None:
-        """This also reaches a peer that left before its message was judged."""
+        """Penalise an invalid message, even if its sender left before it was validated."""
         if record := self.records.get(peer) or self._departed.get(peer):
             record.topics.setdefault(topic, TopicCounters()).invalid += 1
             self._store(peer, record)
@@ -157,7 +161,7 @@ class Scores(Generic[Peer]):
             record.topics[topic] = TopicCounters()
         return record.topics[topic]
 
-    def _decay(self, record: Record, now: float) -> None:
+    def _decay(self, record: ScoreRecord, now: float) -> None:
         elapsed, record.updated = now - record.updated, now
 
         def decayed(count: float, half_life: float) -> float:
@@ -175,7 +179,7 @@ class Scores(Generic[Peer]):
             if counters == _BLANK:
                 del record.topics[topic]
 
-    def _store(self, peer: Peer, record: Record) -> None:
+    def _store(self, peer: Peer, record: ScoreRecord) -> None:
         settings = self._settings
         topics = sum(
             _topic_score(counters, settings.of_topic(topic), record.updated)

@@ -59,6 +59,8 @@ class TopicScoring:
 
 @dataclass(frozen=True, kw_only=True)
 class Scoring:
+    """The weights and thresholds of peer scores, over all topics."""
+
     default_topic: TopicScoring = TopicScoring()
     topics: Mapping[str, TopicScoring] = field(default_factory=dict)
     topic_cap: float = 50  # The most that all topics together can add.
@@ -99,6 +101,8 @@ class Scoring:
 
 @dataclass(frozen=True, kw_only=True)
 class GossipSettings(FloodSettings):
+    """The sizes and timers of the mesh and of gossip."""
+
     version: str = "1.2"
     d: int = 6
     d_low: int = 4

@@ -6,14 +6,15 @@ from dataclasses import replace
 import pytest
 
 from ebt_node.errors import InvalidInputError, NetworkError, ProtocolError
-from ebt_node.netproto.libp2p import identify
+from ebt_node.netproto.libp2p import identify, yamux
 from ebt_node.netproto.libp2p.channel import MAX_BATCH_FRAMES
 from ebt_node.netproto.libp2p.limits import MAX_LOGGED_FAULTS
 from ebt_node.netproto.libp2p.multistream import NoCommonProtocolError
-from ebt_node.netproto.libp2p.protobuf import bytes_field
+from ebt_node.netproto.libp2p.protobuf import bytes_field, prefixed
 from ebt_node.netproto.libp2p.transport import TransportLimits, dial
 from ebt_node.netproto.pubsub import Protocol
 from tests.support.libp2p_wire import ANN, ANN_ID, ANN_TEXT, BOB_ID, dialling, listening
+from tests.support.raw_libp2p import raw_peer
 
 pytestmark = pytest.mark.timeout(30)
 KIB = 1024
@@ -134,27 +135,34 @@ async def test_an_oversized_frame_is_skipped_and_the_stream_goes_on(caplog):
     assert "an RPC of 1001 bytes is over the limit of 1000" in caplog.text
 
 
-def overrun_the_window(channel):
-    channel._pipe.stream._credit = 10**9
-    channel.send([bytes(2000 * KIB)])
+@asynccontextmanager
+async def raw_pair():
+    """Ann writes what the test likes, and Bob is the real thing."""
+    async with listening() as (address, accepted), raw_peer(address, ANN) as ann:
+        yield ann, await accepted.get()
 
 
-def break_the_framing(channel):
-    channel._pipe.write(b"\xff" * 11)
+def overrun_the_window(ann, pipe):
+    size = 2000 * KIB
+    frame = yamux.HEADER.pack(0, yamux.DATA, 0, pipe.stream.id, size) + bytes(size)
+    ann.transport.write(ann.records.seal(frame))
+
+
+def break_the_framing(ann, pipe):
+    pipe.write(b"\xff" * 11)
 
 
 @pytest.mark.parametrize(
     ("misbehave", "cause"), [(overrun_the_window, "overran"), (break_the_framing, "varint")]
 )
 async def test_a_broken_pubsub_stream_is_reset_and_may_be_opened_again(misbehave, cause, caplog):
-    async with pair() as (ann, bob):
-        sending, reading = await channels(ann, bob)
-        misbehave(sending)
-        await ann.ping()
+    async with raw_pair() as (ann, bob):
+        sending, reading = await ann.open(), await bob.open_pubsub()
+        misbehave(ann, sending)
         arrival = asyncio.create_task(reading.receive())
         with pytest.raises(NetworkError, match="reset the stream"):
-            await sending.receive()
-        (await ann.open_pubsub()).send([b"again"])
+            await sending.read()
+        (await ann.open()).write(prefixed(b"again"))
         assert await arrival == [b"again"]
     assert cause in caplog.text
 
@@ -169,20 +177,20 @@ async def test_a_second_pubsub_stream_replaces_the_first_and_nothing_is_lost():
 
 
 async def test_the_limit_on_an_identify_answer():
-    async with pair() as (ann, bob):
-        honest = bob._identity
+    async with raw_pair() as (ann, bob):
+        honest = ann.identity
         room = identify.MAX_IDENTIFY_BYTES - len(honest) - 5
-        bob._identity = honest + bytes_field(9, bytes(room))
-        assert (await ann.identify()).agent == "ebt-node"
-        bob._identity = honest + bytes_field(9, bytes(room + 1))
+        ann.identity = honest + bytes_field(9, bytes(room))
+        assert (await bob.identify()).agent == "ebt-node"
+        ann.identity = honest + bytes_field(9, bytes(room + 1))
         with pytest.raises(ProtocolError, match="over the limit"):
-            await ann.identify()
+            await bob.identify()
 
 
 async def test_a_damaged_record_ends_the_connection_with_the_cause(caplog):
-    async with pair() as (ann, bob):
-        _, reading = await channels(ann, bob)
-        ann._socket._transport.write(b"\x00\x20" + bytes(32))
+    async with raw_pair() as (ann, bob):
+        reading = await bob.open_pubsub()
+        ann.transport.write(b"\x00\x20" + bytes(32))
         with pytest.raises(ProtocolError, match="damaged or forged"):
             await reading.receive()
     assert "damaged or forged" in caplog.text

@@ -14,7 +14,7 @@ from ebt_node.netproto.ssb.boxstream import Boxer, Unboxer
 from ebt_node.netproto.ssb.handshake import ClientHandshake, HandshakeError, ServerHandshake
 from ebt_node.netproto.ssb.muxrpc import BodyKind, Decoder, Packet
 from tests.support.public_data import public_file
-from tests.support.ssb_wire import CLIENT_KEY, SERVER_KEY, pieces
+from tests.support.ssb_wire import CLIENT_KEY, SERVER_KEY, hello, pieces
 
 KEY, NONCE = b"k" * 32, b"\xff" * 24  # The counter wraps at once.
 CUTS = st.lists(st.integers(0, 30_000), max_size=30)
@@ -77,17 +77,19 @@ def test_any_changed_byte_fails_the_handshake(which, place, change):
 
 def test_a_client_that_claims_anothers_key_is_not_even_put_to_admit():
     asked = []
-    client, server = sides(admit=asked.append)
-    client._public_key = bytes(SigningKey(b"x" * 32).verify_key)
+    impostor = SigningKey(bytes(CLIENT_KEY))
+    impostor.verify_key = SigningKey(b"x" * 32).verify_key
+    client = ClientHandshake(impostor, MAIN_NETWORK, b"a" * 32, bytes(SERVER_KEY.verify_key))
+    _, server = sides(admit=asked.append)
     with pytest.raises(HandshakeError, match="could not prove its key"):
         shake(client, server)
     assert asked == []
 
 
 def test_an_ephemeral_key_of_low_order_is_refused():
-    client, server = sides()
-    with pytest.raises(HandshakeError):
-        server.receive(client._mac(bytes(32)) + bytes(32))
+    _, server = sides()
+    with pytest.raises(HandshakeError, match="could not prove its key"):
+        server.receive(hello(bytes(32)))
 
 
 @pytest.mark.parametrize("name", ["ebt_replicate_call", "nonce_carry_and_split"])
