@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from ebt_node.cli.signals import drop_output
@@ -26,6 +27,8 @@ def safe(text: object) -> str:
 
 def safe_json(line: bytes) -> bytes:
     """The same JSON value, with escapes for what JSON allows raw and a terminal would obey."""
+    if line.isascii() and b"\x7f" not in line:  # Much faster than the search.
+        return line
     return _UNSAFE_IN_JSON.sub(lambda found: b"\\u%04x" % ord(found[0].decode()), line)
 
 
@@ -56,11 +59,16 @@ class Output:
     def result(self, value: object, text: str | None = None) -> None:
         """One line: `value` for a program, or `text`, if any, for a person."""
         if self.as_json:
-            from ebt_node.web.json_codec import dumps
-
-            self.json_line(dumps(value))
+            self.json_line(self._dumps(value))
         elif text is not None:
             self.say(text)
+
+    @cached_property
+    def _dumps(self) -> Callable[[object], bytes]:
+        """Loaded on first use, so that a command which needs no node starts without it."""
+        from ebt_node.web.json_codec import dumps
+
+        return dumps
 
     def json_line(self, line: bytes) -> None:
         self.raw(safe_json(line) + b"\n")
@@ -71,7 +79,8 @@ class Output:
 
     def say(self, text: str) -> None:
         if not self.as_json:
-            print(safe(text), flush=True)
+            sys.stdout.write(f"{safe(text)}\n")
+            sys.stdout.flush()
 
     def note(self, text: str) -> None:
         """A remark on stderr, also under `--json`. If nobody reads it, the work still goes on."""

@@ -1,6 +1,7 @@
 """Reading what the node holds."""
 
 import time
+from functools import lru_cache
 from typing import Any
 
 import click
@@ -105,6 +106,7 @@ def _line(item: Message | Entry, app: App) -> str:
     return f"{item.sequence:>6}  {when(item.timestamp)}  {text}"
 
 
+@lru_cache(1)  # The entries of a block share their time.
 def when(milliseconds: float) -> str:
     """An author may claim any time."""
     try:

@@ -64,6 +64,8 @@ def decoder(kind: Any) -> Callable[[Any], Any]:
 def _for_orjson(value: Any) -> object:
     if isinstance(value, Message):
         return orjson.Fragment(canonical.compact(value.to_json()))
+    if isinstance(value, Entry):  # Asked early, since a stream may hold millions.
+        return value.to_json()
     if (form := _form(value)) is value:
         raise TypeError(f"{type(value)} has no JSON form")
     return form

@@ -15,6 +15,7 @@ MAX_ENTRY_BYTES = 1024 * 1024
 MAX_ENTRY_NESTING = 64
 
 _TAGS = frozenset({"$bytes", "$float", "$ext", "$time", "$map", "$undecodable"})
+_SCALARS = frozenset({str, int, bool, type(None)})
 _MSGPACK_ERRORS = (ValueError, TypeError, OverflowError, RecursionError, msgpack.UnpackException)
 
 
@@ -70,15 +71,18 @@ def unpack(part: bytes) -> Any:
 
 def to_json(value: Any) -> Any:
     """What JSON lacks becomes an object with one key, such as `{"$bytes": "aGk="}`."""
+    kind = type(value)
+    if kind in _SCALARS or (kind is float and math.isfinite(value)):  # Most are, so skip the rest.
+        return value
     match value:
+        case dict() if set(map(type, value)) <= {str} and not _is_tagged(value):
+            return {key: to_json(item) for key, item in value.items()}
         case bytes():
             return {"$bytes": to_base64(value)}
         case float() if not math.isfinite(value):
             return {"$float": repr(value)}
         case list():
-            return [to_json(item) for item in value]
-        case dict() if all(type(key) is str for key in value) and not _is_tagged(value):
-            return {key: to_json(item) for key, item in value.items()}
+            return [item if type(item) in _SCALARS else to_json(item) for item in value]
         case dict():
             return {"$map": [[to_json(key), to_json(item)] for key, item in value.items()]}
         case msgpack.ExtType():
@@ -100,7 +104,7 @@ def from_json(form: Any) -> Any:
 
 def _from_json(form: Any) -> Any:
     if isinstance(form, list):
-        return [_from_json(item) for item in form]
+        return [item if type(item) in _SCALARS else _from_json(item) for item in form]
     if not isinstance(form, dict):
         return form
     if not _is_tagged(form):
