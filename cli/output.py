@@ -54,6 +54,7 @@ class Output:
 
     def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
+        self._flushes = True
         self._advance: Callable[[int, int], object] | None = None
 
     def result(self, value: object, text: str | None = None) -> None:
@@ -75,11 +76,23 @@ class Output:
 
     def raw(self, data: bytes) -> None:
         sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+        if self._flushes:
+            sys.stdout.buffer.flush()
 
     def say(self, text: str) -> None:
         if not self.as_json:
             sys.stdout.write(f"{safe(text)}\n")
+            if self._flushes:
+                sys.stdout.flush()
+
+    @contextmanager
+    def buffered(self) -> Iterator[None]:
+        """For many lines with no wait between them, which then share system calls."""
+        self._flushes = False
+        try:
+            yield
+        finally:
+            self._flushes = True
             sys.stdout.flush()
 
     def note(self, text: str) -> None:

@@ -1,6 +1,8 @@
 """Reading what the node holds."""
 
+import sys
 import time
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -50,11 +52,13 @@ def read(app: App, feed: str, **span: Any) -> None:
     def on_gap(gap: GapError) -> None:
         nonlocal gaps
         gaps += 1
+        sys.stdout.flush()  # So that the note stands where the gap is.
         app.out.note(f"Entries up to {gap.last:,} were dropped before they were read.")
 
     while True:
         try:
-            app.stream(reading.read, show, feed, on_gap=on_gap, **span)
+            with nullcontext() if span["live"] else app.out.buffered():
+                app.stream(reading.read, show, feed, on_gap=on_gap, **span)
             break
         except NodeStoppedError:  # The store is still there, so a reader goes on from its place.
             if span["reverse"]:
