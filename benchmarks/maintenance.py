@@ -13,7 +13,8 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.report import heading, machine, row
-from ebt_node.storage.db import database, writing
+from ebt_node.storage.db import database
+from ebt_node.storage.feeds import writing
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys.identity import Identity
 

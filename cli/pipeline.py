@@ -183,7 +183,7 @@ def load(job: "Job", folder: Path, roots: tuple[str, ...], hops: int, trust_lake
     lake, node = Lake.existing(job.lake), App(Home.at(folder), job.app.out, {})
     with closing(node), job.spark() as spark:
         if node.is_served():
-            chosen = loading.choose(spark, lake, store_reader.holdings_of(node.home), feeds, hops)
+            chosen = loading.choose(spark, lake, store_reader.state_of(node.home), feeds, hops)
             done = load_through(node, lake, chosen)
         else:
             done = loading.load(spark, job.lake, folder, feeds, hops, trust_lake=trust_lake)

@@ -25,7 +25,7 @@ from ebt_node.node.pubsub.subscriptions import TopicInfo as TopicInfo
 from ebt_node.node.replication.catch_up import SyncResult as SyncResult
 from ebt_node.replication.fetching import Progress as Progress
 from ebt_node.replicator import Replicator as Replicator
-from ebt_node.storage.db.invites import Invite as Invite
 from ebt_node.storage.formats.messages import Entry as Entry
 from ebt_node.storage.formats.messages import Message as Message
+from ebt_node.storage.network.invites import Invite as Invite
 from ebt_node.storage.repair.fsck import Damage as Damage

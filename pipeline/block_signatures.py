@@ -6,7 +6,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from ebt_node.pipeline.schemas import TEXT, batches, columns, for_spark, rows_of
-from ebt_node.storage.formats.logs import covered_ids
+from ebt_node.storage.formats.seals import covered_ids
 
 _LINKS = ("feed", "sequence", "last_sequence", "id", "previous", "size", "sealed")
 _COVERED = columns(id=TEXT)

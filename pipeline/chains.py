@@ -5,10 +5,12 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as fn
 
-from ebt_node.storage.keys.ids import FEED_ID_LENGTH
+from ebt_node.pipeline.schemas import is_main_feed
 
 
 class Faults(NamedTuple):
+    """Where the feeds of the lake fork, or lack messages."""
+
     # A row a forked feed: its histories differ at `sequence`. If `exact`, two messages there have
     # one predecessor. If not, it is a broken chain: the split is there or earlier.
     forks: DataFrame
@@ -19,7 +21,7 @@ class Faults(NamedTuple):
 
 
 def faults(messages: DataFrame) -> Faults:
-    """One pass over each feed in order, comparing neighbours as `storage.forks.conflict` does.
+    """One pass over each feed in order, comparing neighbours as the node's `forks.conflict` does.
 
     Past a feed's first split a neighbour may be of the other branch, so only the first is kept.
     """
@@ -43,7 +45,7 @@ def faults(messages: DataFrame) -> Faults:
     found = marked.where("split IS NOT NULL OR gap IS NOT NULL").localCheckpoint()
     first_split = fn.min(fn.struct("split", (~found.exact).alias("inexact"))).alias("at")
     forks = found.where("split IS NOT NULL").groupBy("feed").agg(first_split)
-    is_tail = (found.gap == 1) & (fn.length("feed") > FEED_ID_LENGTH)
+    is_tail = (found.gap == 1) & ~is_main_feed()
     blocking = found.where(found["split"].isNotNull() | ~is_tail)
     return Faults(
         forks.selectExpr("feed", "at.split AS sequence", "NOT at.inexact AS exact"),

@@ -26,9 +26,10 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline import store_reader
 from ebt_node.pipeline.schemas import MESSAGES, NUMBER, TIME, Row, batches, extended, for_spark
 from ebt_node.pipeline.validation import message_row
-from ebt_node.storage.db import database, reading
+from ebt_node.storage.db import database
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats.records import MAX_SEQUENCE
-from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.formats.registry import format_of, is_registered
 from ebt_node.storage.keys import ids
 
 MAX_ROWS_PER_BATCH = 200_000
@@ -42,6 +43,8 @@ def register(spark: SparkSession) -> None:
 
 
 class EbtDataSource(DataSource):
+    """The Spark data source that reads a node's store, as a batch or as a stream."""
+
     @classmethod
     def name(cls) -> str:
         return "ebt"
@@ -81,7 +84,7 @@ class EbtDataSource(DataSource):
 
 @dataclass(frozen=True)
 class _Selection:
-    """It is pickled and sent to executors, so it holds a path and never a connection."""
+    """Which records to read. It is pickled for executors, so it holds no connection."""
 
     store: Path
     feed: str | None
@@ -104,7 +107,7 @@ class _Selection:
 
     def _wants(self, stored: reading.Stored) -> bool:
         in_range = stored.last >= self.first and stored.first <= self.last
-        return in_range and self.feed in (None, stored.feed)
+        return in_range and self.feed in (None, stored.feed) and is_registered(stored.feed)
 
 
 class _BatchReader(DataSourceReader):

@@ -11,7 +11,7 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline import chains
 from ebt_node.pipeline.lake import Lake, Location, write_files
 from ebt_node.pipeline.schemas import NUMBER, TEXT, columns, small_frame
-from ebt_node.storage.db.indexes import BLOCK, FOLLOW
+from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW
 from ebt_node.storage.keys import ids
 
 DEFAULT_HOPS = 2
@@ -21,6 +21,8 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Graph:
+    """The outcome of `graph`."""
+
     # `edges` counts follows and blocks; `reachable` the feeds that the roots' nodes would fetch.
     counts: dict[str, int]
     edges: DataFrame
@@ -57,9 +59,9 @@ def reachable(distances: DataFrame) -> DataFrame:
 
 
 def edges_in(unbroken: DataFrame) -> DataFrame:
-    """Each author's last word on each contact: `state` is "follow", "block" or "unfollow"."""
-    said = unbroken.where("edge IS NOT NULL").groupBy("author", "contact")
-    latest = said.agg(fn.max_by("edge", "sequence").alias("edge"), fn.max("sequence").alias("at"))
+    """Each author's latest edge to each contact: `state` is "follow", "block" or "unfollow"."""
+    pairs = unbroken.where("edge IS NOT NULL").groupBy("author", "contact")
+    latest = pairs.agg(fn.max_by("edge", "sequence").alias("edge"), fn.max("sequence").alias("at"))
     state = fn.when(latest.edge == FOLLOW, "follow").when(latest.edge == BLOCK, "block")
     return latest.select(
         "author", "contact", state.otherwise("unfollow").alias("state"), latest.at.alias("sequence")

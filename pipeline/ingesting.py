@@ -23,7 +23,7 @@ from ebt_node.pipeline.schemas import (
     small_frame,
 )
 from ebt_node.pipeline.session import task_count
-from ebt_node.storage.formats.logs import not_covered
+from ebt_node.storage.formats.records import not_covered
 
 # A long feed is shared out in stretches of this many sequences, and each stays together on disk.
 STRETCH_BITS = 11
@@ -35,6 +35,8 @@ _PARTS = columns(part=NUMBER, source=TEXT, lines_before=NUMBER)
 
 @dataclass(frozen=True)
 class Ingested:
+    """The outcome of `ingest`."""
+
     # read = added + duplicates + rejected, of this run. forks and gaps are of the whole lake.
     counts: dict[str, int]
     # The lake's tables, as this run left them.
@@ -47,6 +49,8 @@ class Ingested:
 
 
 class Admitted(NamedTuple):
+    """The files of new messages that `admit` staged, and its counts."""
+
     files: list[Path]
     counts: dict[str, int]
 
@@ -63,7 +67,7 @@ def ingest(spark: SparkSession, lake: Location, *locations: Location) -> Ingeste
     parts = sources.plan(locations, opened.path)
     with opened.workspace() as work:
         _log.info("Reading the sources")
-        records, read = _read(spark, parts, work)
+        records, read = read_sources(spark, parts, work)
         unread = _unread(records)
         with opened.writing() as commit:
             held = opened.files("messages")
@@ -100,7 +104,9 @@ def admit(lake: Lake, commit: Commit, records: DataFrame, count: int, work: Path
     return Admitted(valid, counts | {"rejected": rejections})
 
 
-def _read(spark: SparkSession, parts: Sequence[sources.Part], work: Path) -> tuple[DataFrame, int]:
+def read_sources(
+    spark: SparkSession, parts: Sequence[sources.Part], work: Path
+) -> tuple[DataFrame, int]:
     """The sources are read once, into scratch files, since they may change while the job runs."""
     size = sum(part.size for part in parts)
     tasks = min(len(parts), task_count(spark, size, 1 << 20, 4 * sources.PART_BYTES))

@@ -47,6 +47,8 @@ _PARQUET_OPTIONS = {
 
 
 class Lake:
+    """A folder of Delta tables, which one job at a time may change."""
+
     def __init__(self, location: Location) -> None:
         self.path = local_path(location).resolve()
         if found := _NOT_IN_PATHS.search(str(self.path)):
@@ -54,7 +56,7 @@ class Lake:
                 f"the lake's path {str(self.path)!r} holds {found[0]!r}, which Spark or Delta"
                 " would misread; choose another folder"
             )
-        with self.explained():
+        with self.storage_errors():
             taken = [name for name in TABLES if not self.has(name) and self._holds_others(name)]
         if taken:  # Once it was a table, `clean` would delete those files.
             raise InvalidInputError(
@@ -81,7 +83,7 @@ class Lake:
         """What a table's last commit names. The folder may hold more, so it is never listed."""
         if not self.has(name):
             return []
-        with self.explained():
+        with self.storage_errors():
             actions = pa.table(DeltaTable(self.path / name).get_add_actions())
         return [self.path / name / file for file in actions["path"].to_pylist()]
 
@@ -100,12 +102,12 @@ class Lake:
 
     def id(self) -> str:
         """It changes if the table of record is deleted and made again."""
-        with self.explained():
+        with self.storage_errors():
             return str(DeltaTable(self.path / "messages").metadata().id)
 
     def merge_files(self, up_to_bytes: int) -> None:
         layout = WriterProperties(compression="ZSTD", max_row_group_size=_ROW_GROUP_ROWS)
-        with self.writing(), self.explained():
+        with self.writing(), self.storage_errors():
             for name in filter(self.has, TABLES):
                 table = DeltaTable(self.path / name)
                 table.optimize.compact(target_size=up_to_bytes, writer_properties=layout)
@@ -124,7 +126,7 @@ class Lake:
         try:
             commit = Commit(self)
             yield commit
-            with self.explained():
+            with self.storage_errors():
                 commit.publish()
         finally:
             lock.release()
@@ -155,12 +157,12 @@ class Lake:
 
     def folder(self, *names: str) -> Path:
         path = self.path.joinpath(*names)
-        with self.explained():
+        with self.storage_errors():
             path.mkdir(parents=True, exist_ok=True)
         return path
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def storage_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, DeltaError) as error:
@@ -175,7 +177,7 @@ class Commit:
 
     def __init__(self, lake: Lake) -> None:
         self._lake = lake
-        with lake.explained():
+        with lake.storage_errors():
             self._tables = {n: DeltaTable(lake.path / n) for n in TABLES if lake.has(n)}
         self._changes: list[tuple[str, str, Sequence[Path]]] = []
 
@@ -228,7 +230,7 @@ def clean(lake: Location, keep_hours: int = KEEP_HOURS) -> dict[str, int]:
     if keep_hours < 0:
         raise InvalidInputError(f"keep_hours is {keep_hours}; give 0 or more")
     opened = Lake.existing(lake)
-    with opened.workspace(), opened.writing(), opened.explained():
+    with opened.workspace(), opened.writing(), opened.storage_errors():
         before = _parquet_sizes(opened)
         for name in filter(opened.has, TABLES):
             DeltaTable(opened.path / name).vacuum(

@@ -22,6 +22,8 @@ _LINK = ("feed", "sequence", "last_sequence", "id", "previous", "sealed")
 
 @dataclass(frozen=True)
 class Loaded:
+    """The outcome of `load`."""
+
     # The feeds that grew, and the messages and log entries added to them.
     counts: dict[str, int]
     # The lake's rows that were chosen, whether or not the home held them before.
@@ -43,17 +45,17 @@ def load(
     opened, target = Lake.existing(lake), Home.at(local_path(home))
     feeds = None if roots is None else follow_graph.checked_roots(roots, hops)
     store_writer.prepare(target)
-    held = store_reader.holdings_of(target)
+    held = store_reader.state_of(target)
     chosen = choose(spark, opened, held, feeds, hops)
     with opened.workspace() as work:
-        filled = store_writer.fill(target, _write_in_order(chosen, held.heads, trust_lake, work))
-    return Loaded({"feeds": filled.feeds, "messages": filled.messages}, chosen, filled.refused)
+        written = store_writer.write(target, _write_in_order(chosen, held.heads, trust_lake, work))
+    return Loaded({"feeds": written.feeds, "messages": written.messages}, chosen, written.refused)
 
 
 def choose(
     spark: SparkSession,
     lake: Lake,
-    held: store_reader.Holdings,
+    held: store_reader.HomeState,
     roots: Sequence[str] | None,
     hops: int,
 ) -> DataFrame:
@@ -69,7 +71,7 @@ def choose(
     return chosen.join(near.selectExpr("feed AS author"), "author", "left_semi")
 
 
-def _blocked(unbroken: DataFrame, held: store_reader.Holdings) -> DataFrame:
+def _blocked(unbroken: DataFrame, held: store_reader.HomeState) -> DataFrame:
     """Those that the home blocks, and those that it will once it has the rest of its own feed."""
     unseen = (unbroken.feed == held.owner) & (unbroken.sequence > held.heads.get(held.owner, 0))
     coming = follow_graph.edges_in(unbroken.where(unseen)).where("state = 'block'").collect()

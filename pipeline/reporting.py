@@ -8,8 +8,8 @@ from pyspark.sql import functions as fn
 
 from ebt_node.pipeline import chains, coverage, follow_graph, report_page
 from ebt_node.pipeline.lake import Lake, Location
-from ebt_node.storage.db.indexes import MAX_NAME_CHARACTERS
-from ebt_node.storage.keys.ids import FEED_ID_LENGTH
+from ebt_node.pipeline.schemas import is_main_feed
+from ebt_node.storage.feeds.indexes import MAX_NAME_CHARACTERS
 
 MAX_PERIODS = 150
 
@@ -33,6 +33,8 @@ _COUNTS = (
 
 @dataclass(frozen=True)
 class Report:
+    """The outcome of `report`."""
+
     counts: dict[str, int]
     # activity, types, feeds, names, degrees, forks, gaps, causes, sources and lacking.
     tables: dict[str, DataFrame]
@@ -126,7 +128,7 @@ def _degrees(edges: DataFrame, feeds: DataFrame) -> DataFrame:
     follow, block = "INT(state = 'follow')", "INT(state = 'block')"
     current = edges.where("state != 'unfollow'")
     ends = (
-        feeds.where(fn.length("feed") == FEED_ID_LENGTH)
+        feeds.where(is_main_feed())
         .selectExpr("feed", "0 AS follows", "0 AS followers", "0 AS blockers")
         .union(current.selectExpr("author", follow, "0", "0"))
         .union(current.selectExpr("contact", "0", follow, block))

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as fn
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
+
+from ebt_node.storage.keys.ids import FEED_ID_PATTERN
 
 BATCH_ROWS = 4096
 BATCH_BYTES = 4 << 20
@@ -90,6 +93,11 @@ def rows_of(source: Iterable[pa.RecordBatch]) -> Iterator[Row]:
 def small_frame(spark: SparkSession, rows: Iterable[Row], schema: pa.Schema) -> DataFrame:
     """Through Arrow, since a list would start a Python task each time that the frame is used."""
     return spark.createDataFrame(pa.Table.from_batches(batches(rows, schema), schema))
+
+
+def is_main_feed() -> Column:
+    """`ids.is_main_feed` of the column `feed`."""
+    return fn.col("feed").rlike(rf"^{FEED_ID_PATTERN}\z")
 
 
 def storable(text: str) -> str:

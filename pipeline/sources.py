@@ -36,9 +36,9 @@ from ebt_node.storage.archive.ndjson import (
     read_records,
 )
 from ebt_node.storage.archive.outputs import Kind, kind_of
-from ebt_node.storage.db import reading
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.encoding.json_stream import MAX_RECORD_BYTES
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids

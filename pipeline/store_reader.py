@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.pipeline.paths import local_path
-from ebt_node.storage.db import database, indexes, kept_blocks, private_contacts, reading, schema
+from ebt_node.storage.db import database, meta, schema
+from ebt_node.storage.feeds import indexes, kept_blocks, private_contacts, reading
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.files.locks import refuse_open_store
 from ebt_node.storage.files.streams import SQLITE
@@ -47,13 +48,13 @@ def is_store(path: Path) -> bool:
 @contextmanager
 def opened(store: Path) -> Iterator[sqlite3.Connection]:
     """Of any version, since all keep their records alike, and a source is never migrated."""
-    with database.explained(store), closing(database.connect_existing(store)) as db:
+    with database.storage_errors(store), closing(database.connect_existing(store)) as db:
         if not schema.version_of(db, str(store)):
             raise StorageError(f"{store} is an empty database, not a store; check the path")
         yield db
 
 
-class Holdings(NamedTuple):
+class HomeState(NamedTuple):
     """What a load must know of the home that it fills."""
 
     owner: str
@@ -62,14 +63,14 @@ class Holdings(NamedTuple):
     blocked: list[str]
 
 
-def holdings_of(home: Home) -> Holdings:
+def state_of(home: Home) -> HomeState:
     me, store = read_secret(home.secret), home.store
-    with database.explained(store), closing(database.open_reader(store)) as db:
+    with database.storage_errors(store), closing(database.open_reader(store)) as db:
         heads = {feed: head.sequence for feed, head in reading.heads(db).items()}
-        said = indexes.stored(db, me.id).edges, private_contacts.edges(db, me)
-        blocked = [feed for edges in said for feed in edges if edges[feed] == indexes.BLOCK]
+        own_edges = indexes.edges_of(db, me.id), private_contacts.edges(db, me)
+        blocked = [feed for edges in own_edges for feed in edges if edges[feed] == indexes.BLOCK]
         blocked += [block.contact for block in kept_blocks.load(db, me.id)]
-    return Holdings(me.id, heads, blocked)
+    return HomeState(me.id, heads, blocked)
 
 
 def ranges(after: int, up_to: int) -> list[tuple[int, int]]:
@@ -99,7 +100,7 @@ def sealed_from(db: sqlite3.Connection, arrival: int, up_to: int) -> int:
 
 
 def cursor_at(db: sqlite3.Connection, arrival: int) -> Cursor:
-    return {"store": reading.meta(db, "store_id"), "arrival": arrival, "mark": _mark(db, arrival)}
+    return {"store": meta.get(db, "store_id"), "arrival": arrival, "mark": _mark(db, arrival)}
 
 
 def check_cursor(db: sqlite3.Connection, cursor: Cursor) -> None:

@@ -19,12 +19,11 @@ from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.node.home import open_home
 from ebt_node.pipeline.lake import row_count
 from ebt_node.pipeline.schemas import Row, rows_of
-from ebt_node.storage.db import publish_locks, writing
 from ebt_node.storage.encoding import canonical
+from ebt_node.storage.feeds import publish_locks, writing
 from ebt_node.storage.files.home import Home
-from ebt_node.storage.formats import classic
-from ebt_node.storage.formats.logs import SEAL_WINDOW
-from ebt_node.storage.formats.records import Record
+from ebt_node.storage.formats.records import Record, check_follows
+from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import ids
 
 WAIT_SECONDS = 30
@@ -38,7 +37,9 @@ _READ_ROWS = 64  # A row may be a block of 4 MiB.
 
 
 @dataclass
-class Filled:
+class Written:
+    """What a load has stored so far, and why it left out the rest of some feeds."""
+
     feeds: int = 0
     messages: int = 0
     refused: dict[str, str] = field(default_factory=dict)
@@ -56,22 +57,22 @@ def prepare(home: Home) -> None:
     _run(open_once(), Event())
 
 
-def fill(home: Home, files: Sequence[Path]) -> Filled:
+def write(home: Home, files: Sequence[Path]) -> Written:
     """`files` hold feed, sequence, last_sequence, id, previous, sealed, body, cause, in order."""
-    filled, total, interrupted = Filled(), row_count(files), Event()
+    written, total, interrupted = Written(), row_count(files), Event()
 
-    async def write() -> None:
+    async def write_all() -> None:
         async with open_home(home, wait=WAIT_SECONDS) as opened:
             done = 0
-            for runs in _commits(runs_in(files, filled.refused)):
+            for runs in _commits(runs_in(files, written.refused)):
                 if interrupted.is_set():
                     return
-                await opened.store.write(_append, runs, opened.identity.id, filled)
+                await opened.store.write(append_runs, runs, opened.identity.id, written)
                 done += sum(map(len, runs))
                 _log.info("Storing messages", extra={"share": done / total})
 
-    _run(write(), interrupted)
-    return filled
+    _run(write_all(), interrupted)
+    return written
 
 
 def _run(work: Coroutine[Any, Any, T], interrupted: Event) -> T:
@@ -110,19 +111,20 @@ def runs_in(files: Sequence[Path], refused: dict[str, str]) -> Iterator[list[Rec
 
 
 def _chain(feed: str, rows: Iterable[Row]) -> Iterator[Record]:
-    is_log, before, unsealed_bytes = ids.is_log(feed), None, 0
+    is_main, window = ids.is_main_feed(feed), format_of(feed).seal_window
+    before, unsealed_bytes = None, 0
     for _, first, last, id, previous, sealed, body, cause in rows:
         if cause is not None:
             raise InvalidMessageError(cause)
         digest = ids.message_hash(id) or ids.parse_message_id(id)
-        content = None if is_log else _content(body)
+        content = _content(body) if is_main else None
         record = Record(
             feed, first, last, digest, ids.message_hash(previous), body, sealed, content
         )
         if before is not None:
-            classic.check_follows(record, before.last, before.id)
+            check_follows(record, before.last, before.id)
         unsealed_bytes = 0 if sealed else unsealed_bytes + len(body)
-        if unsealed_bytes > SEAL_WINDOW:
+        if unsealed_bytes > window:
             return  # What vouched for these blocks lies on another branch.
         yield (before := record)
 
@@ -147,7 +149,9 @@ def _commits(runs: Iterable[list[Record]]) -> Iterator[list[list[Record]]]:
         yield batch
 
 
-def _append(db: sqlite3.Connection, runs: list[list[Record]], own_id: str, filled: Filled) -> None:
+def append_runs(
+    db: sqlite3.Connection, runs: list[list[Record]], own_id: str, written: Written
+) -> None:
     now_ms = time.time_ns() // 10**6
     for run in runs:
         feed = run[0].feed
@@ -157,12 +161,12 @@ def _append(db: sqlite3.Connection, runs: list[list[Record]], own_id: str, fille
             # The lake may itself be behind what this key has signed.
             publish_locks.place(db, feed, run[-1].last)
         if appended.added:
-            filled.feeds += feed != filled.last_grown
-            filled.messages += appended.added[-1].last - appended.added[0].first + 1
-            filled.last_grown = feed
+            written.feeds += feed != written.last_grown
+            written.messages += appended.added[-1].last - appended.added[0].first + 1
+            written.last_grown = feed
         elif appended.fork is not None:
             cause = f"the home holds another history of it, at sequence {appended.fork.sequence}"
-            filled.refused.setdefault(feed, cause)
+            written.refused.setdefault(feed, cause)
         elif appended.duplicates < len(run):
             cause = f"the home's copy ends at {appended.head.sequence}, before the lake's starts"
-            filled.refused.setdefault(feed, cause)
+            written.refused.setdefault(feed, cause)

@@ -1,4 +1,4 @@
-"""Keeps the lake level with a node's store."""
+"""Copies a node's messages into the lake as they arrive."""
 
 import logging
 import shutil
@@ -43,7 +43,7 @@ def stream(
     on_batch: OnBatch = lambda counts: None,
     should_stop: Callable[[], bool] = lambda: False,
 ) -> DataFrame:
-    """Copy a node's messages as they arrive, until `should_stop`; with `once`, until level.
+    """Copy a node's messages as they arrive, until `should_stop`; with `once`, until done.
 
     The checkpoint only saves work. A batch that comes twice adds nothing, since it is admitted as
     any other records are. Returns the messages of the lake.

@@ -120,7 +120,7 @@ def _simulate(
         results = scenarios.run(scenario, seed=seed, **point)
         return started, scenario, list(point.items()), seed, list(_figures(results))
 
-    # Dealt out like cards, so that the slow end of the grid does not fall to one task.
+    # Runs go to the tasks in turn, so that the slow end of the grid does not fall to one task.
     runs = (run for (task,) in rows_of(numbers) for run in range(task, len(points) * seeds, tasks))
     return batches(map(row, runs), TABLES["sweeps"])
 

@@ -1,6 +1,5 @@
 """What executors do to each record: verify it with the node's code, and make its row."""
 
-import re
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from itertools import groupby
@@ -9,9 +8,9 @@ import pyarrow as pa
 
 from ebt_node.errors import InvalidMessageError
 from ebt_node.pipeline.schemas import MESSAGES, TEXT, Row, batches, extended, rows_of, storable
-from ebt_node.storage.db.indexes import contact_edge
-from ebt_node.storage.formats import classic, logs
+from ebt_node.storage.feeds.indexes import contact_edge
 from ebt_node.storage.formats.records import Record
+from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import ids
 
 # An UNSEALED block has a bad signature of its own. A descendant may still vouch for it.
@@ -20,8 +19,6 @@ VALID, UNSEALED, INVALID = "valid", "unsealed", "invalid"
 TASK_RECORDS = (2_000, 250_000)
 CHECKED = extended(MESSAGES, cause=TEXT, verdict=TEXT)
 
-# The first match is the message's own: only ids and a number come before it.
-_TIMESTAMP = re.compile(rb'"timestamp":([^,]+)')
 # 1970 to 2261, which every tool that reads the lake can hold.
 _MAX_MILLISECONDS = 9_214_646_400_000
 
@@ -36,11 +33,8 @@ def message_row(record: Record) -> Row:
     """The columns of MESSAGES."""
     feed, first, last, id, previous, body, sealed, content = record
     author, log = ids.split_key(feed)
-    if log is None:
-        found = _TIMESTAMP.search(body)
-        milliseconds, text, block = float(found[1]) if found else -1, body, None
-    else:
-        milliseconds, text, block = logs.timestamp_of(body), None, body
+    milliseconds = format_of(feed).timestamp(body)
+    text, block = (body, None) if log is None else (None, body)
     edge = content and contact_edge(content)
     return (
         feed,
@@ -63,10 +57,7 @@ def message_row(record: Record) -> Row:
 
 def _checked(feed: str, sequence: int, body: bytes) -> Row:
     try:
-        if ids.is_log(feed):
-            record = logs.LOGS.parse(body)._replace(sealed=logs.LOGS.is_signed(body))
-        else:
-            record = classic.check_one(body)
+        record = format_of(feed).verify(body)
         if record.feed != feed or record.first != sequence:
             raise InvalidMessageError("it is filed under another feed or sequence than its own")
     except InvalidMessageError as error:

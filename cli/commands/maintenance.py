@@ -71,6 +71,8 @@ def verify(app: App, repair: bool) -> None:
             checking = _unopened(app).verify(repair=repair, on_progress=app.out.advance)
             done = app.run(checking)
     _list_damage(app, done.damage)
+    for feed in done.unchecked:
+        app.out.note(f"{feed} was not checked: this program lacks its feed format.")
     sound = f"{count(done.messages, 'message')} in {count(done.feeds, 'feed')}"
     if not done.ok:
         app.out.result(done)

@@ -1,14 +1,13 @@
 """Checks of what an app passes to a node's methods."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.storage.progress import ReportProgress
 
 FilePath = str | os.PathLike[str]
-# Called with how much is done, and the total.
-OnProgress = Callable[[int, int], object] | None
+OnProgress = ReportProgress | None
 
 
 def path_of(file: object) -> Path:

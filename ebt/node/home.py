@@ -8,12 +8,14 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from ebt_node.errors import EbtError, HomeBusyError, StorageError
-from ebt_node.storage.db import peers, publish_locks, reading, watermark, writing
+from ebt_node.storage.db import meta
 from ebt_node.storage.db.database import OutdatedStoreError
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.feeds import publish_locks, reading, watermark
 from ebt_node.storage.files import atomic_write
 from ebt_node.storage.files.home import Home, HomeLock
 from ebt_node.storage.keys.identity import Identity, read_secret, write_secret
+from ebt_node.storage.network import peers
 
 LOCK_POLL_SECONDS = 0.02
 
@@ -49,8 +51,8 @@ async def locked(home: Home, wait: float) -> AsyncIterator[None]:
                 raise
             await asyncio.sleep(LOCK_POLL_SECONDS)
     try:
-        atomic_write.sweep(home.path)
-        atomic_write.sweep(home.blobs, "*/*")
+        atomic_write.remove_abandoned(home.path)
+        atomic_write.remove_abandoned(home.blobs, "*/*")
         yield
     finally:
         lock.release()
@@ -109,7 +111,7 @@ async def open_home_readonly(home: Home, *, wait: float = 0) -> AsyncIterator[Op
         store = await (Store.open_readonly if is_migrated else Store.open_outdated)(home.store)
     try:
         if not os.path.exists(home.secret):
-            raise _missing_secret(home, await store.read(reading.owner))
+            raise _missing_secret(home, await store.read(meta.owner))
         yield OpenHome(home, read_secret(home.secret), store)
     finally:
         await store.close()
@@ -135,14 +137,14 @@ def restore_secret(home: Home, secret: Identity) -> None:
 
 
 async def _create_identity(home: Home | None, store: Store) -> Identity:
-    owner = await store.read(reading.owner)
+    owner = await store.read(meta.owner)
     records = await store.read(reading.last_arrival)
     is_restored = await store.read(publish_locks.load) != {}
     if home is not None and owner is not None and (records or is_restored):
         raise _missing_secret(home, owner)
     identity = Identity.generate()
     # The store learns of it first: a secret with no store would look restored, and be held.
-    await store.write(writing.set_meta, reading.OWNER, identity.id)
+    await store.write(meta.put, meta.OWNER, identity.id)
     if home is not None:
         write_secret(home.secret, identity)
     return identity
@@ -161,8 +163,8 @@ def _missing_secret(home: Home, owner: str | None) -> StorageError:
 
 def adopt(db: sqlite3.Connection, home: Home | None, own_id: str) -> None:
     """A store that has not grown up with this key may lack some of what the key has signed."""
-    if reading.owner(db) != own_id:
-        writing.set_meta(db, reading.OWNER, own_id)
+    if meta.owner(db) != own_id:
+        meta.put(db, meta.OWNER, own_id)
         publish_locks.after_restore(db, own_id)
     publish_locks.hold_missing_logs(db, own_id)
     if home is not None:

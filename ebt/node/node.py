@@ -39,12 +39,13 @@ from ebt_node.node.replication.catch_up import SyncResult
 from ebt_node.node.waiting import Tasks
 from ebt_node.node.wiring import Services
 from ebt_node.replication.fetching import Progress
-from ebt_node.storage.db.invites import Invite
 from ebt_node.storage.db.store import to_the_end
 from ebt_node.storage.files.home import Home
+from ebt_node.storage.formats import registry
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.keys import box, ids
 from ebt_node.storage.keys.identity import Identity, read_secret
+from ebt_node.storage.network.invites import Invite
 
 if TYPE_CHECKING:
     from ebt_node.node.pubsub.service import PubSub
@@ -208,7 +209,7 @@ class Node:
 
         With `keep`, only about that many of a log's last entries are fetched and held.
         """
-        wanted = [self._feed_key(feed, log) for feed in feeds]
+        wanted = [self._any_feed_key(feed, log) for feed in feeds]
         await self._writer.interest.request(wanted, keep, stop=stop)
 
     # Reading.
@@ -259,7 +260,7 @@ class Node:
         ones follow the stored ones, with no repeat, until the node closes. If `keep` has dropped
         entries that were due, this raises GapError, or passes that to `on_gap` and goes on.
         """
-        key, reader = self._feed_key(feed, log), self._services.reader
+        key, reader = self._any_feed_key(feed, log), self._services.reader
         return reader.read(key, start, end, limit, reverse=reverse, live=live, on_gap=on_gap)
 
     def changes(
@@ -455,7 +456,7 @@ class Node:
     async def explain(self, feed: str, *, log: str | None = None) -> Explanation:
         """Why a feed, or one of its logs, is or is not arriving, with a reason for each peer."""
         async with wiring.up_to_date(self._services) as services:
-            return await services.explainer.explain(self._feed_key(feed, log))
+            return await services.explainer.explain(self._any_feed_key(feed, log))
 
     async def forks(self) -> list[Fork]:
         """The feeds and logs whose author has signed two histories, each with the proof."""
@@ -463,7 +464,7 @@ class Node:
 
     async def forget(self, feed: str, *, log: str | None = None) -> Forgotten:
         """Delete a feed with its logs, or one log, free the space, and end any request for it."""
-        return await self._writer.eviction.forget(self._feed_key(feed, log))
+        return await self._writer.eviction.forget(self._any_feed_key(feed, log))
 
     async def verify(self, *, repair: bool = False, on_progress: OnProgress = None) -> Verification:
         """Check the file, every checksum, signature, chain, head and index in it, and every blob.
@@ -596,6 +597,12 @@ class Node:
         """The key of a feed, or of one of its logs, from what a user wrote."""
         author = self.id if feed == "me" else ids.parse_feed_id(feed)
         return author if log is None else ids.log_key(author, log)
+
+    def _any_feed_key(self, feed: str, log: str | None) -> str:
+        """As `_feed_key`, where the key of a feed in an added format will do too."""
+        if log is None and feed != "me":
+            return registry.parse_feed_key(feed)
+        return self._feed_key(feed, log)
 
     def _peer_ids(self, peer: str) -> list[str]:
         """The ids that a peer may be connected under. A feed id stands for SSB and for libp2p."""

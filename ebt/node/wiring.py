@@ -64,11 +64,13 @@ from ebt_node.replication.scheduler import Scheduler, Scope
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.blobs.blob_files import BlobFolder, BlobsInMemory
 from ebt_node.storage.blobs.blob_store import BlobStore
-from ebt_node.storage.db import forks, invites, mentions, publish_locks, reading
+from ebt_node.storage.db import database
 from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.feeds import forks, indexes, publish_locks, reading
 from ebt_node.storage.files import space
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.verifiers import Verifiers
+from ebt_node.storage.network import invites
 
 if TYPE_CHECKING:
     from ebt_node.node.pubsub.service import PubSub
@@ -125,7 +127,7 @@ async def build(
 ) -> Services:
     """Build every service, and put what stops each on `stack`. Nothing listens or dials yet."""
     home, identity, store, own_id = opened.home, opened.identity, opened.store, opened.identity.id
-    data_version = await store.read(reading.data_version)
+    data_version = await store.read(database.data_version)
     events = EventBus()
     emit = events.emit
 
@@ -156,7 +158,7 @@ async def build(
     known_forks = KnownForks(store, emit, await store.read(forks.splits))
     book = await store.read(AddressBook, committer, emit)
     chosen = [parse_addresses(text)[0].id for text in (*config.connect, *config.join)]
-    witnesses = Witnesses(own_id, [*chosen, *book], await store.read(mentions.stored_pubs, own_id))
+    witnesses = Witnesses(own_id, [*chosen, *book], await store.read(indexes.pubs_named_by, own_id))
     held = await store.read(publish_locks.load)
     mark = home.watermark if home is not None and store.writable else None
     guard = ForkGuard(
@@ -340,7 +342,7 @@ async def go_online(
 async def up_to_date(services: Services) -> AsyncIterator[Services]:
     """A read-only node hears of no commit, so its services are built again if the store changed."""
     store = services.opened.store
-    if store.writable or await store.read(reading.data_version) == services.data_version:
+    if store.writable or await store.read(database.data_version) == services.data_version:
         yield services
     else:
         async with AsyncExitStack() as stack:

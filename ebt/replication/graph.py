@@ -8,7 +8,7 @@ to the positive one. A feed is replicated if its distance is not negative.
 from collections import deque
 from collections.abc import Mapping
 
-from ebt_node.storage.db.indexes import BLOCK, FOLLOW
+from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW
 
 
 class FollowGraph:

@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from itertools import filterfalse
 from typing import NamedTuple
 
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.withholding import Withholding
-from ebt_node.storage.db.indexes import BLOCK
-from ebt_node.storage.db.kept_blocks import KeptBlock
-from ebt_node.storage.db.writing import Appended, id_prefix
+from ebt_node.storage.feeds.indexes import BLOCK
+from ebt_node.storage.feeds.kept_blocks import KeptBlock
+from ebt_node.storage.feeds.writing import Appended, id_prefix
 from ebt_node.storage.formats.records import Head
 from ebt_node.storage.keys import ids
 
@@ -83,7 +84,7 @@ class Scheduler:
                 if block.until in arrived and block.id_prefix in (None, arrived[block.until])
             ]
             self._lapse(author, lapsed, now)
-        if logs := run.said.logs:
+        if logs := run.indexed.logs:
             self._note_logs(logs)
             self._review_feeds(author, logs, now)
         self._ebt.stored(run.feed, run.head, now)
@@ -187,7 +188,7 @@ class Scheduler:
         self._review(contacts, now)
 
     def _note_logs(self, feeds: Iterable[str]) -> None:
-        for log in filter(ids.is_log, feeds):
+        for log in filterfalse(ids.is_main_feed, feeds):
             self._logs.setdefault(ids.author_of(log), {})[log] = None
 
     def _review(self, authors: Iterable[str], now: float) -> None:
@@ -213,4 +214,4 @@ class Scheduler:
         name = ids.split_key(feed)[1]
         if name is None or author == self._own_id or feed in self.requests:
             return True
-        return any(fnmatchcase(name, pattern) for pattern in self._patterns)
+        return ids.is_log(feed) and any(fnmatchcase(name, pattern) for pattern in self._patterns)

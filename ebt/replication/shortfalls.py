@@ -2,8 +2,8 @@
 
 from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.state import EbtState
-from ebt_node.storage.db.peers import Tail
 from ebt_node.storage.keys import ids
+from ebt_node.storage.network.peers import Tail
 
 _REPAIR = "run `ebt-node verify --repair`"
 

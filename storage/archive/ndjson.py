@@ -1,7 +1,6 @@
 """Archives: NDJSON of messages and blocks, and the logs of other SSB stores. Verifies nothing."""
 
 import codecs
-from binascii import a2b_base64
 from collections.abc import Generator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -17,17 +16,13 @@ from ebt_node.storage.encoding.json_stream import (
     too_large,
 )
 from ebt_node.storage.encoding.json_stream import Unreadable as Unreadable
+from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.files.streams import DamagedFileError, Source, as_text, name_of, opened
-from ebt_node.storage.formats import classic
-from ebt_node.storage.formats.logs import LOGS
-from ebt_node.storage.formats.registry import format_of
-from ebt_node.storage.keys import ids
+from ebt_node.storage.formats import registry
+from ebt_node.storage.formats.feed_format import block_line
 
 # A file that starts with this many bad records is not an archive, and may be endless.
 MAX_BAD_AT_START = 1000
-
-# What ssb-db adds to a message that it has decrypted.
-_UNSIGNED_FIELDS = ("meta", "cyphertext", "private", "unbox")
 
 
 class Found(NamedTuple):
@@ -95,73 +90,25 @@ def parse_line(line: bytes, number: int = 0) -> Found | Unreadable | None:
         return Unreadable(number, str(error))
 
 
-def archive_line(feed_key: str, body: bytes, received: int) -> bytes:
-    """A stored body as a line of NDJSON. Raises InvalidMessageError if it is malformed."""
-    record = format_of(feed_key).parse(body)
-    if ids.is_log(feed_key):
-        block = ids.to_base64(body)
-        form = {"feed": feed_key, "sequence": record.first, "block": block, "timestamp": received}
-        return canonical.compact(form) + b"\n"
-    key = ids.message_id(record.id).encode()
-    return b'{"key":"%b","value":%b,"timestamp":%d}\n' % (key, record.body, received)
+def archive_line(feed: str, body: bytes, received: int) -> bytes:
+    """A record as a line of NDJSON. Raises InvalidMessageError if it is malformed."""
+    feed_format = registry.format_of(feed)
+    return feed_format.to_archive(feed_format.parse(body), received)
 
 
-def _found(line: int, record: Any) -> Found | Unreadable:
+def stored_line(stored: Stored) -> bytes:
+    """As `archive_line`, also for a format that is not registered, so that no export loses it."""
+    if registry.is_registered(stored.feed):
+        return archive_line(stored.feed, stored.body, stored.received)
+    return block_line(stored.feed, stored.first, stored.body, stored.received)
+
+
+def _found(line: int, value: Any) -> Found | Unreadable:
     try:
-        if not isinstance(record, dict):
-            raise _not_a_record()
-        if "block" in record:
-            return _block(line, record)
-        if "value" in record:
-            return _message(line, _as_signed(record["value"], record), record.get("key"))
-        return _message(line, _as_signed(record, record), None)
+        archived = registry.from_archive(value) if isinstance(value, dict) else None
     except InvalidInputError as error:
         return Unreadable(line, str(error))
-
-
-def _as_signed(value: object, record: dict[str, Any]) -> object:
-    """A dump made with `private: true` holds the decrypted content, and the signed one aside."""
-    if not isinstance(value, dict) or (
-        "meta" not in record and value.keys().isdisjoint(_UNSIGNED_FIELDS)
-    ):
-        return value
-    signed = {name: item for name, item in value.items() if name not in _UNSIGNED_FIELDS}
-    match record | value:
-        case (
-            {"meta": {"original": {"content": content}}}
-            | {"meta": {"originalContent": content}}
-            | {"cyphertext": content}
-        ):
-            return signed | {"content": content}
-        case {"private": True} | {"meta": {"private": True}}:
-            if not isinstance(value.get("content"), str):
-                raise InvalidInputError(
-                    "it was decrypted, and its signed text is gone; dump with `private: false`"
-                )
-    return signed
-
-
-def _message(line: int, value: object, key: Any) -> Found:
-    place = classic.claimed_place(value)
-    if place is None:
-        raise _not_a_record()
-    claimed_id = None if key is None else ids.message_hash(key) or ids.parse_message_id(key)
-    return Found(line, *place, canonical.compact(value), claimed_id)
-
-
-def _block(line: int, form: dict[str, Any]) -> Found:
-    try:
-        body = a2b_base64(form["block"], strict_mode=True)
-    except (TypeError, ValueError):
-        raise InvalidInputError('the "block" is not base64') from None
-    block = LOGS.parse(body)
-    if (form.get("feed", block.feed), form.get("sequence", block.first)) != (
-        block.feed,
-        block.first,
-    ):
-        raise InvalidInputError('the "feed" or "sequence" is not that of the block')
-    return Found(line, block.feed, block.first, body, None)
-
-
-def _not_a_record() -> InvalidInputError:
-    return InvalidInputError("not a signed message with an author and a sequence, nor a log block")
+    if archived is None:
+        cause = "not a signed message with an author and a sequence, nor a log block"
+        return Unreadable(line, cause)
+    return Found(line, *archived)

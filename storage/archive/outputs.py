@@ -1,4 +1,4 @@
-"""Refuses an output path at which something lies that cannot be made again."""
+"""Keeps an output file from overwriting a secret, a store, a backup or an archive."""
 
 import os
 from collections.abc import Iterator

@@ -4,13 +4,14 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import attrgetter
 
 from ebt_node.errors import InvalidMessageError
 from ebt_node.storage.archive.ndjson import Found
-from ebt_node.storage.formats import classic
-from ebt_node.storage.formats.logs import LOGS, SEAL_WINDOW, covered_ids, not_covered
-from ebt_node.storage.formats.records import Checked, Record
-from ebt_node.storage.keys import ids
+from ebt_node.storage.formats.feed_format import FeedFormat
+from ebt_node.storage.formats.records import Checked, Record, not_covered
+from ebt_node.storage.formats.registry import check_runs, format_of
+from ebt_node.storage.formats.seals import covered_ids
 
 BATCH_BYTES = 256 << 10
 
@@ -29,12 +30,17 @@ class Candidate:
 
 @dataclass(slots=True)
 class Verdicts:
+    """The runs that verified, and each rejected line with its cause."""
+
     runs: list[_Run] = field(default_factory=list)
     rejected: list[tuple[int, str]] = field(default_factory=list)
 
 
 class Sorter:
-    """Any thread may call it, one at a time. Its file vanishes with it, even after a crash."""
+    """Sorts records by feed and sequence, in a temporary file that even a crash does not leave.
+
+    Any thread may call it, one at a time.
+    """
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
@@ -47,17 +53,13 @@ class Sorter:
         return self._db.executemany("INSERT INTO found VALUES (?, ?, ?, ?, ?)", found).rowcount
 
     def batches(self) -> Iterator[list[Candidate]]:
-        """Each can be checked by itself: none ends on a block that a later one could vouch for."""
+        """Batches that can be checked apart: none ends on a block that needs a later signature."""
         batch: list[Candidate] = []
         size = 0
         for candidate in self._in_order():
             batch.append(candidate)
             size += len(candidate.body)
-            if size >= BATCH_BYTES and (
-                not ids.is_log(candidate.feed)
-                or LOGS.is_signed(candidate.body)
-                or size - len(candidate.body) > BATCH_BYTES + 2 * SEAL_WINDOW
-            ):
+            if size >= BATCH_BYTES and _may_end_batch(candidate, size):
                 yield batch
                 batch, size = [], 0
         if batch:
@@ -77,16 +79,28 @@ class Sorter:
 
 
 def check(batch: list[Candidate]) -> Verdicts:
+    """Verify each record, and chain the good ones into runs that the store can take."""
     verdicts = Verdicts()
-    messages = ((one.feed, [one.body]) for one in batch if not ids.is_log(one.feed))
-    next_message = iter(classic.check_runs(messages)).__next__
-    for feed, candidates in groupby(batch, lambda candidate: candidate.feed):
-        is_log, read = ids.is_log(feed), []
+    feeds = [(feed, list(its)) for feed, its in groupby(batch, attrgetter("feed"))]
+    signed_singly = (its for feed, its in feeds if not format_of(feed).seal_window)
+    verified = iter(check_runs([(one.feed, [one.body]) for its in signed_singly for one in its]))
+    for feed, candidates in feeds:
+        feed_format, read = format_of(feed), []
+        is_sealed_later = feed_format.seal_window > 0
         for candidate in candidates:
-            # A block's signature waits for its run.
-            read += _filed(candidate, _parsed(candidate) if is_log else next_message(), verdicts)
-        verdicts.runs += _valid_runs(feed, read, verdicts) if is_log else _runs(read)
+            checked = _parsed(feed_format, candidate) if is_sealed_later else next(verified)
+            read += _with_lines(candidate, checked, verdicts)
+        verdicts.runs += _valid_runs(feed, read, verdicts) if is_sealed_later else _runs(read)
     return verdicts
+
+
+def _may_end_batch(last: Candidate, size: int) -> bool:
+    feed_format = format_of(last.feed)
+    return (
+        not feed_format.seal_window
+        or feed_format.is_signed(last.body)
+        or size - len(last.body) > BATCH_BYTES + 2 * feed_format.seal_window
+    )
 
 
 def _runs(in_order: _Run) -> list[_Run]:
@@ -108,7 +122,7 @@ def _valid_runs(feed: str, blocks: _Run, verdicts: Verdicts) -> list[_Run]:
     if not trial.rejected:
         return runs
     # A bad block must not cost the good ones after it, or on a branch beside it.
-    signed = {record.id for record, _ in blocks if LOGS.is_signed(record.body)}
+    signed = {record.id for record, _ in blocks if format_of(feed).is_signed(record.body)}
     links = ((*record[:5], len(record.body), record.id in signed) for record, _ in blocks[::-1])
     valid = signed.union(covered_ids(links))
     for record, lines in blocks:
@@ -118,14 +132,14 @@ def _valid_runs(feed: str, blocks: _Run, verdicts: Verdicts) -> list[_Run]:
     return [checked for run in runs if (checked := _vouched_for(feed, run, verdicts))]
 
 
-def _parsed(block: Candidate) -> Checked:
+def _parsed(feed_format: FeedFormat, block: Candidate) -> Checked:
     try:
-        return Checked([LOGS.parse(block.body)])
+        return Checked([feed_format.parse(block.body)])
     except InvalidMessageError as error:
         return Checked([], error)
 
 
-def _filed(candidate: Candidate, checked: Checked, verdicts: Verdicts) -> _Run:
+def _with_lines(candidate: Candidate, checked: Checked, verdicts: Verdicts) -> _Run:
     """The candidate's record, if it is good, with the lines that give it its true id."""
     if not checked.records:
         verdicts.rejected += [(line, str(checked.error)) for line, _ in candidate.lines]
@@ -141,6 +155,6 @@ def _filed(candidate: Candidate, checked: Checked, verdicts: Verdicts) -> _Run:
 
 
 def _vouched_for(feed: str, run: _Run, verdicts: Verdicts) -> _Run:
-    records, error = LOGS.check(feed, [record.body for record, _ in run])
+    records, error = format_of(feed).check(feed, [record.body for record, _ in run])
     verdicts.rejected += [(line, str(error)) for _, lines in run[len(records) :] for line in lines]
     return [(record, lines) for record, (_, lines) in zip(records, run, strict=False)]

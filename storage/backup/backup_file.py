@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from ebt_node.errors import StorageError
 from ebt_node.storage.blobs.blob_files import BlobFiles
-from ebt_node.storage.db import database, publish_locks, reading, writing
-from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.db import database, meta
+from ebt_node.storage.feeds import publish_locks, reading
 from ebt_node.storage.keys import ids
-from ebt_node.storage.repair.fsck import Tick
+from ebt_node.storage.progress import ReportProgress
 
 _LABEL = "backup"
 
@@ -29,14 +29,16 @@ class Label(NamedTuple):
 
 
 class Blob(NamedTuple):
+    """A blob as a backup holds it."""
+
     digest: bytes
     data: bytes
     # Only a peer wanted it, so it gives way to the node's own.
     carried: bool
 
 
-def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: Tick) -> None:
-    """Only one is in memory at a time."""
+def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, on_progress: ReportProgress) -> None:
+    """Copy the blobs into a table of the backup, with only one in memory at a time."""
     db.execute("DROP TABLE IF EXISTS backup_blobs")  # The store may be a backup, copied by hand.
     db.execute(
         "CREATE TABLE backup_blobs"
@@ -44,7 +46,7 @@ def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: Tick) -> None:
     )
     digests, carried = sorted(blobs.sizes()), set(blobs.carried())
     for done, digest in enumerate(digests):
-        tick(done, len(digests))
+        on_progress(done, len(digests))
         if (data := blobs.read(digest, 0, -1)) is None:
             continue  # It was removed meanwhile.
         if hashlib.sha256(data).digest() != digest:
@@ -67,10 +69,10 @@ def count_blobs(db: sqlite3.Connection) -> int:
     return int(db.execute("SELECT count(*) FROM backup_blobs").fetchone()[0])
 
 
-def sound_blobs(db: sqlite3.Connection, count: int, tick: Tick) -> Iterator[Blob]:
+def sound_blobs(db: sqlite3.Connection, count: int, on_progress: ReportProgress) -> Iterator[Blob]:
     """Each blob that can be read and matches its hash."""
     for row in range(1, count + 1):
-        tick(row - 1, count)
+        on_progress(row - 1, count)
         found = None
         with suppress(sqlite3.DatabaseError, UnicodeDecodeError):
             query = "SELECT hash, data, carried FROM backup_blobs WHERE rowid = ?"
@@ -84,13 +86,13 @@ def describe_blob(digest: bytes) -> str:
 
 
 def set_label(db: sqlite3.Connection, label: Label) -> None:
-    writing.set_meta(db, _LABEL, json.dumps(label))
+    meta.put(db, _LABEL, json.dumps(label))
 
 
 def take_label(db: sqlite3.Connection) -> Label | None:
     """Read the label and remove it. Raises ValueError if it is damaged."""
-    text = reading.meta(db, _LABEL)
-    db.execute("DELETE FROM meta WHERE key = ?", (_LABEL,))
+    text = meta.get(db, _LABEL)
+    meta.delete(db, _LABEL)
     match None if text is None else json.loads(str(text)):
         case None:
             return None
@@ -100,7 +102,7 @@ def take_label(db: sqlite3.Connection) -> Label | None:
 
 
 def drop_blobs(db: sqlite3.Connection) -> None:
-    database.unguarded(db)
+    database.disable_journal(db)
     db.executescript("DROP TABLE IF EXISTS backup_blobs; PRAGMA incremental_vacuum")
 
 
@@ -116,11 +118,11 @@ def only_in(old: sqlite3.Connection, new: sqlite3.Connection, owner: str) -> str
 
     What a store has dropped of others since its own last backup, it dropped on purpose.
     """
-    is_same_store = reading.meta(old, "store_id") == reading.meta(new, "store_id")
+    is_same_store = meta.get(old, "store_id") == meta.get(new, "store_id")
     query = "SELECT key, sequence FROM feeds WHERE sequence > 0"
     heads, own = dict(new.execute(query)), publish_locks.own_heads(old, owner)
     for feed, sequence in own.items():
-        if _id_at(new, feed, sequence) != _id_at(old, feed, sequence):
+        if _body_at(new, feed, sequence) != _body_at(old, feed, sequence):
             return f"message {sequence} of {feed}"
     if is_same_store:
         return None
@@ -139,9 +141,9 @@ def _blobs_only_in(old: sqlite3.Connection, new: sqlite3.Connection) -> list[byt
     return [digest for (digest,) in rows if digest not in held]
 
 
-def _id_at(db: sqlite3.Connection, feed: str, sequence: int) -> bytes | None:
+def _body_at(db: sqlite3.Connection, feed: str, sequence: int) -> bytes | None:
     query = (
         "SELECT body FROM records JOIN feeds ON id = feed WHERE key = ? AND records.sequence = ?"
     )
     row = db.execute(query, (feed, sequence)).fetchone()
-    return format_of(feed).parse(row[0]).id if row else None
+    return row[0] if row else None

@@ -5,20 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from ebt_node.storage.db import (
-    database,
+from ebt_node.storage.db import database, meta
+from ebt_node.storage.feeds import (
     imported,
     indexes,
-    invites,
     kept_blocks,
-    peers,
     private_contacts,
     publish_locks,
     reading,
 )
-from ebt_node.storage.db.indexes import BLOCK, FOLLOW
+from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
+from ebt_node.storage.network import invites, peers
 
 
 def carry_over(
@@ -61,9 +60,9 @@ def _kept_blocks(former: sqlite3.Connection, restored: sqlite3.Connection, owner
 
 
 def _blocks(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
-    """Those of every feed of which the backup has less."""
+    """Keep the blocks made by each main feed that is shorter in the backup."""
     for author, head in reading.heads(former).items():
-        if not ids.is_log(author) and head.sequence > reading.head(restored, author).sequence:
+        if ids.is_main_feed(author) and head.sequence > reading.head(restored, author).sequence:
             kept_blocks.add(restored, kept_blocks.of_feed(former, author))
 
 
@@ -79,34 +78,29 @@ def _private_blocks(
 
 
 def _imports(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
-    """An imported feed that has been withheld since stays so."""
+    """An imported feed that the node has stopped serving since the backup stays unserved."""
     held = set(map(ids.author_of, reading.heads(former)))
     imported.remove(restored, held - imported.load(former))
 
 
 def _invites(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
-    """One that was revoked or used up stays so."""
+    """An invite that was revoked or used up stays so."""
     for invite in invites.everything(former):
-        restored.execute(
-            "INSERT INTO invites (key, uses, used, expires, note) VALUES (?, ?, ?, ?, ?)"
-            " ON CONFLICT (key) DO UPDATE"
-            " SET uses = min(uses, excluded.uses), used = max(used, excluded.used)",
-            (invite.id, invite.uses, invite.used, invite.expires, invite.note),
-        )
+        invites.merge(restored, invite)
 
 
 def _members(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
     """Whoever came in by an invite, and has been unfollowed since the backup, stays out."""
-    members = [(feed,) for feed in invites.invited(former)]
-    restored.executemany("INSERT OR IGNORE INTO invited (feed) VALUES (?)", members)
+    members = invites.invited(former)
+    invites.add_invited(restored, members)
     if reading.head(former, owner).sequence > reading.head(restored, owner).sequence:
-        gone = [row for row in members if indexes.edge(former, owner, *row) != FOLLOW]
-        restored.executemany("DELETE FROM invited WHERE feed = ?", gone)
+        gone = [feed for feed in members if indexes.edge(former, owner, feed) != FOLLOW]
+        invites.remove_invited(restored, gone)
 
 
 def _addresses(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
     """The store that a backup was made from also knows whom it has stopped dialling since."""
-    is_origin = reading.meta(former, "store_id") == reading.meta(restored, "store_id")
+    is_origin = meta.get(former, "store_id") == meta.get(restored, "store_id")
     dialled = {peer.id for peer in peers.known(restored) if peer.address is not None}
     for peer in peers.known(former):
         if peer.address is not None or (is_origin and peer.id in dialled):

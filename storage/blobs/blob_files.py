@@ -7,18 +7,18 @@ leaves an empty file under `removed/`, which tells it from one that was lost.
 
 import os
 import re
-import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
-from ebt_node.storage.db.peers import MAX_REMEMBERED_VISITORS
 from ebt_node.storage.files import atomic_write
 
 _HEX_DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 class BlobFiles(Protocol):
+    """Where a node keeps the bytes of its blobs."""
+
     def sizes(self) -> dict[bytes, int]: ...
 
     def read(self, digest: bytes, start: int, count: int) -> bytes | None:
@@ -39,6 +39,8 @@ class BlobFiles(Protocol):
 
 
 class BlobFolder:
+    """The blobs of a home, a file each."""
+
     def __init__(self, folder: Path) -> None:
         self._root = folder / "sha256"
         self._marks = folder / "carried"
@@ -99,6 +101,8 @@ class BlobFolder:
 
 
 class BlobsInMemory:
+    """The blobs of a node that has no home."""
+
     def __init__(self) -> None:
         self._held: dict[bytes, bytes] = {}
         self._removed: set[bytes] = set()
@@ -126,20 +130,6 @@ class BlobsInMemory:
 
     def removed(self) -> set[bytes]:
         return self._removed - self._held.keys()
-
-
-def last_survey(db: sqlite3.Connection, peer: str) -> bytes | None:
-    row = db.execute("SELECT state FROM blob_surveys WHERE peer = ?", (peer,)).fetchone()
-    return row[0] if row else None
-
-
-def record_survey(db: sqlite3.Connection, peer: str, state: bytes) -> None:
-    db.execute("INSERT OR REPLACE INTO blob_surveys VALUES (?, ?)", (peer, state))
-    db.execute(
-        "DELETE FROM blob_surveys WHERE rowid IN"
-        " (SELECT rowid FROM blob_surveys ORDER BY rowid DESC LIMIT -1 OFFSET ?)",
-        (MAX_REMEMBERED_VISITORS,),
-    )
 
 
 def _mark(folder: Path, digest: bytes) -> None:

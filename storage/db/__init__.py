@@ -1,1 +1,1 @@
-"""The SQLite store: its schema, its queries, and the one way to commit to it."""
+"""The SQLite file: its schema, connections and transactions, and the one way to commit."""

@@ -11,7 +11,7 @@ from ebt_node.errors import EbtError, StorageError
 from ebt_node.storage.db import database
 from ebt_node.storage.db.store import Store
 
-# The write-ahead log is rewound in the first lull after this many commits.
+# The write-ahead log is rewound at the first idle moment after this many commits.
 COMMITS_A_REWIND = 8
 
 Result = TypeVar("Result")
@@ -45,7 +45,7 @@ class Committer:
         before any other task runs. That happens even if nobody waits for the future any more.
         """
         job = _Job(change, then, asyncio.get_running_loop().create_future())
-        # What a commit itself sets off, such as a hold, is still stored while we close.
+        # A change queued by a commit's own callback, such as a publish lock, is stored even so.
         if self._closed and (self._worker is None or asyncio.current_task() is not self._worker):
             job.outcome.set_exception(StorageError("the node is closed"))
             return job.outcome
@@ -75,11 +75,11 @@ class Committer:
                 jobs, self._waiting = self._waiting, []
                 await self._commit(jobs)
                 if self.commits - self._rewound_at >= COMMITS_A_REWIND:
-                    await self._rewind_in_a_lull()
+                    await self._rewind_if_idle()
         finally:
             self._worker = None
 
-    async def _rewind_in_a_lull(self) -> None:
+    async def _rewind_if_idle(self) -> None:
         await asyncio.sleep(0)  # Whoever waited for that commit may have the next one ready.
         if not self._waiting:
             self._rewound_at = self.commits

@@ -19,9 +19,9 @@ BUSY_SECONDS = 30
 PAGE_BYTES = 8192
 WAL_BYTES = 16 << 20
 
-# Once this gives True, the queries of each connection that the thread has opened fail.
-abandoned: ContextVar[Callable[[], bool] | None] = ContextVar("abandoned", default=None)
-_STEPS_BETWEEN_LOOKS = 100_000
+# A worker thread sets this. Once it gives True, queries on the thread's connections are aborted.
+is_cancelled: ContextVar[Callable[[], bool] | None] = ContextVar("is_cancelled", default=None)
+_STEPS_BETWEEN_CHECKS = 100_000
 
 # How opening fails where SQLite cannot make the write-ahead log's index.
 _CANNOT_WRITE = (
@@ -43,7 +43,7 @@ _CAUSES = {
 
 
 @contextmanager
-def explained(name: object) -> Iterator[None]:
+def storage_errors(name: object) -> Iterator[None]:
     """Report a failure of the disk or the file. Any other SQLite error is a bug, and passes."""
     try:
         yield
@@ -58,7 +58,7 @@ def explained(name: object) -> Iterator[None]:
 
 def open_writer(path: Path | None) -> sqlite3.Connection:
     """Open, create or migrate a store; None is one in memory. The caller holds the home's lock."""
-    with explained(path):
+    with storage_errors(path):
         if path is not None and not path.exists():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         db = _connect(path) if path else sqlite3.connect(":memory:", isolation_level=None)
@@ -81,7 +81,7 @@ def open_writer(path: Path | None) -> sqlite3.Connection:
 
 def open_reader(path: Path) -> sqlite3.Connection:
     """Open a store for reading. It needs no lock, and sees each commit of a running node."""
-    with explained(path):
+    with storage_errors(path):
         db = connect_existing(path)
         with _closed_on_error(db):
             check_current(db, path)
@@ -103,8 +103,11 @@ def connect_existing(path: Path) -> sqlite3.Connection:
 def open_migrated_copy(path: Path) -> sqlite3.Connection:
     """Read an older store that cannot be written. The copy is a nameless temporary file."""
     db = _Frozen("", isolation_level=None)
-    _heed_cancelling(db)
-    with _closed_on_error(db), explained(f"{path}, of an older version, or its copy in TMPDIR"):
+    _allow_cancelling(db)
+    with (
+        _closed_on_error(db),
+        storage_errors(f"{path}, of an older version, or its copy in TMPDIR"),
+    ):
         with closing(connect_existing(path)) as source, snapshot(source):
             version = schema.version_of(source, str(path))
             source.backup(db)
@@ -114,11 +117,11 @@ def open_migrated_copy(path: Path) -> sqlite3.Connection:
     return db
 
 
-def unguarded(db: sqlite3.Connection) -> None:
-    """For a draft, which is thrown away after any failure, and so needs no journal."""
+def disable_journal(db: sqlite3.Connection) -> None:
+    """For a temporary file, which is thrown away after any failure, and so needs no journal."""
     for pragma in ("journal_mode", "synchronous", "secure_delete"):
         db.execute(f"PRAGMA {pragma} = OFF")
-    _heed_cancelling(db)
+    _allow_cancelling(db)
 
 
 def check_current(db: sqlite3.Connection, path: Path) -> None:
@@ -133,6 +136,11 @@ def rewind_wal(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA wal_checkpoint(PASSIVE)")
     # The first write after a checkpoint pays an extra sync, so it is one that changes nothing.
     db.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+
+
+def data_version(db: sqlite3.Connection) -> int:
+    """On one connection, this changes whenever another has committed."""
+    return int(db.execute("PRAGMA data_version").fetchone()[0])
 
 
 def is_damage(error: Exception) -> bool:
@@ -174,12 +182,12 @@ def snapshot(db: sqlite3.Connection) -> Iterator[None]:
 
 def _connect(path: Path, query: str = "mode=rw") -> locks.Connection:
     db = locks.Connection(path, query, timeout=BUSY_SECONDS, isolation_level=None)
-    _heed_cancelling(db)
+    _allow_cancelling(db)
     return db
 
 
-def _heed_cancelling(db: sqlite3.Connection) -> None:
-    db.set_progress_handler(abandoned.get(), _STEPS_BETWEEN_LOOKS)
+def _allow_cancelling(db: sqlite3.Connection) -> None:
+    db.set_progress_handler(is_cancelled.get(), _STEPS_BETWEEN_CHECKS)
 
 
 def _can_read(db: sqlite3.Connection) -> bool:
@@ -229,7 +237,7 @@ class _Unlocked(locks.Connection, _Frozen):
     def __init__(self, path: Path, query: str) -> None:
         self.watch(path)
         super().__init__(path, query, isolation_level=None)
-        _heed_cancelling(self)
+        _allow_cancelling(self)
 
 
 def _code(error: Exception) -> int:

@@ -170,7 +170,7 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
             db.rollback()
 
 
-def is_laid_out(db: sqlite3.Connection) -> bool:
+def has_expected_tables(db: sqlite3.Connection) -> bool:
     """Whether it has each table and index of a new store, defined to the letter."""
     query = "SELECT name, sql FROM sqlite_master"
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as new:
@@ -178,7 +178,7 @@ def is_laid_out(db: sqlite3.Connection) -> bool:
         return set(new.execute(query)) <= set(db.execute(query))
 
 
-def misfits(db: sqlite3.Connection) -> Iterator[str]:
+def mistyped_rows(db: sqlite3.Connection) -> Iterator[str]:
     """For each table but `records`, the FROM clause of the rows that hold a wrong type."""
     tables = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'records'"
     for (table,) in db.execute(tables).fetchall():

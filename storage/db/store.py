@@ -56,7 +56,10 @@ class _Connection(aiosqlite.Connection):
 
 
 class Store:
-    """Reads have a connection of their own, so they never wait for a commit's fsync."""
+    """Runs queries and transactions on SQLite's threads, so that the event loop never blocks.
+
+    Reads have a connection of their own, so they never wait for a commit's fsync.
+    """
 
     def __init__(self, path: Path | None, reader: _Connection, writer: _Connection | None) -> None:
         self.path = path
@@ -141,5 +144,5 @@ class Store:
     ) -> Result:
         if self._closed:
             raise StorageError("the node is closed; use it inside `async with Node(...)`")
-        with database.explained(self.path or "in memory"):
+        with database.storage_errors(self.path or "in memory"):
             return await connection.run(work)

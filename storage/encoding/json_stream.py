@@ -32,6 +32,8 @@ class Unreadable(NamedTuple):
 
 
 class Parsed(NamedTuple):
+    """A JSON value, and the line on which it starts."""
+
     line: int
     value: Any
 
@@ -52,6 +54,8 @@ def too_large() -> InvalidInputError:
 
 
 class _Scanner:
+    """Finds where each JSON value of a text ends, and where to go on after a damaged one."""
+
     def __init__(self, text: IO[str], parse: Callable[[bytes], Any], unwrap_arrays: bool) -> None:
         self._text = text
         # Read and not yet consumed. Deleting from the front of a bytearray takes constant time.

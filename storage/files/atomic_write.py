@@ -1,7 +1,7 @@
-"""Files that appear whole or not at all, and leave no draft behind.
+"""Files that appear whole or not at all, and leave no temporary file behind.
 
-A draft lies in a hidden folder beside its target, with a lock that its writer holds. So the draft
-of a process that was killed can be told from one that is still being written.
+The temporary file lies in a hidden folder beside its target, with a lock that its writer holds. So
+that of a process that was killed can be told from one that is still being written.
 """
 
 import os
@@ -21,43 +21,43 @@ _STARTING_SECONDS = 60
 
 
 @contextmanager
-def draft_beside(path: Path, mode: int = 0o600) -> Iterator[Path]:
+def temp_file_beside(path: Path, mode: int = 0o600) -> Iterator[Path]:
     """An empty file, in a folder that vanishes with all that is left in it. Raises OSError."""
-    sweep(path.parent)
+    remove_abandoned(path.parent)
     folder = Path(tempfile.mkdtemp(SUFFIX, f".{path.name[:50]}-", path.parent))
     try:
         with _lock_of(folder):
             (folder / "begun").touch()
-            draft = folder / "draft"
-            draft.touch(mode)
-            yield draft
+            temporary = folder / "file"
+            temporary.touch(mode)
+            yield temporary
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """Write a draft beside `path`, which takes its place once it is on disk. Raises OSError."""
+    """Write a file beside `path`, which takes its place once it is on disk. Raises OSError."""
     if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
         with path.open("wb") as file:
             yield file
         return
     path = Path(os.path.realpath(path))
-    with draft_beside(path, mode) as draft:
-        with draft.open("wb") as file:
+    with temp_file_beside(path, mode) as temporary:
+        with temporary.open("wb") as file:
             yield file
-        put_in_place(draft, path)
+        put_in_place(temporary, path)
 
 
-def put_in_place(draft: Path, path: Path) -> None:
-    with draft.open("r+b") as file:  # Windows syncs only what is open for writing.
+def put_in_place(temporary: Path, path: Path) -> None:
+    with temporary.open("r+b") as file:  # Windows syncs only what is open for writing.
         os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
     sync_folder(path.parent)
 
 
-def sweep(folder: Path, within: str = ".") -> None:
-    """Remove the drafts whose writers have died, from `folder` or its subfolders that match."""
+def remove_abandoned(folder: Path, within: str = ".") -> None:
+    """Remove the temporary files of dead writers, from `folder` or its subfolders that match."""
     for found in folder.glob(f"{within}/.*{SUFFIX}"):
         with suppress(OSError):  # A lock that is held raises one too.
             if found.is_symlink() or not _was_begun(found):

@@ -33,6 +33,8 @@ def default_home() -> Path:
 
 @dataclass(frozen=True)
 class Home:
+    """The paths of the files in one node's folder."""
+
     path: Path
 
     @classmethod

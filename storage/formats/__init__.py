@@ -1,1 +1,1 @@
-"""Feed formats: how a record is signed, checked and decoded."""
+"""Feed formats: how a record is recognised, signed, verified and decoded."""

@@ -4,7 +4,7 @@ import hmac
 import re
 from binascii import a2b_base64
 from codecs import utf_16_le_encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from typing import Any, TypeGuard
 
@@ -12,7 +12,9 @@ import orjson
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage.encoding import canonical
-from ebt_node.storage.formats.records import Checked, FeedFormat, Record
+from ebt_node.storage.formats.feed_format import Archived, FeedFormat
+from ebt_node.storage.formats.messages import Message
+from ebt_node.storage.formats.records import Checked, Record, check_follows
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 from ebt_node.storage.keys.signatures import Claim, verifies
@@ -33,41 +35,82 @@ _FIELD_ORDERS = (
 )
 _SIGNATURE = re.compile(r"[A-Za-z0-9+/]{85}[AQgw]==\.sig\.ed25519")
 _SIGNATURE_FIELD_BYTES = len(',\n  "signature": ""\n}') + 100
+# The first match is the message's own: only ids and a number come before it.
+_TIMESTAMP = re.compile(rb'"timestamp":([^,]+)')
+# What ssb-db adds to a message that it has decrypted.
+_UNSIGNED_FIELDS = ("meta", "cyphertext", "private", "unbox")
 _BOXED = re.compile(
     r"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?\.box"
 )
 
 
-class _Classic:
-    def check(self, feed: str, bodies: Sequence[bytes]) -> Checked:
-        return check_runs([(feed, bodies)])[0]
+class _Classic(FeedFormat):
+    """Signed JSON messages, as every SSB peer speaks them."""
+
+    def owns(self, key: ids.FeedKey) -> bool:
+        return key.format is None and key.name is None
 
     def parse(self, body: bytes) -> Record:
         return _read(body)[0]
 
-    def is_signed(self, body: bytes) -> bool:
-        try:
-            check_one(body)
-        except InvalidMessageError:
-            return False
-        return True
+    def verify(self, body: bytes) -> Record:
+        return check_one(body)
+
+    def decode(self, body: bytes, received: int, reverse: bool) -> Iterator[Message]:
+        yield decode_message(body, received)
+
+    def timestamp(self, body: bytes) -> float:
+        found = _TIMESTAMP.search(body)
+        return float(found[1]) if found else -1
+
+    def check(self, feed: str, bodies: Sequence[bytes]) -> Checked:
+        return self.check_runs([(feed, bodies)])[0]
+
+    def check_runs(self, runs: Iterable[tuple[str, Sequence[bytes]]]) -> list[Checked]:
+        claims: list[Claim] = []
+        read = [_read_run(feed, bodies, claims) for feed, bodies in runs]
+        verdicts, start, checked = verify_all(claims), 0, []
+        for run in read:
+            forged = verdicts.find(0, start, start + len(run.records)) - start
+            start += len(run.records)
+            if forged >= 0:
+                run = Checked(run.records[:forged], _forged(run.records[forged]))
+            checked.append(run)
+        return checked
+
+    def to_archive(self, record: Record, received: int) -> bytes:
+        key = ids.message_id(record.id).encode()
+        return b'{"key":"%b","value":%b,"timestamp":%d}\n' % (key, record.body, received)
+
+    def from_archive(self, line: dict[str, Any]) -> Archived | None:
+        if "block" in line:
+            return None
+        value, key = (line["value"], line.get("key")) if "value" in line else (line, None)
+        value = _as_signed(value, line)
+        place = _claimed_place(value)
+        if place is None:
+            return None
+        claimed_id = None if key is None else ids.message_hash(key) or ids.parse_message_id(key)
+        return Archived(*place, canonical.compact(value), claimed_id)
+
+    def to_proof(self, bodies: Sequence[bytes]) -> dict[str, Any]:
+        record = self.parse(bodies[0])
+        return {"key": ids.message_id(record.id), "value": canonical.loads(record.body)}
+
+    def from_proof(self, side: Any) -> list[bytes]:
+        body = canonical.compact(side["value"])
+        if "key" in side and side["key"] != ids.message_id(self.parse(body).id):
+            raise ValueError("the key is not the id of the message")
+        return [body]
 
 
 CLASSIC: FeedFormat = _Classic()
 
 
-def check_runs(runs: Iterable[tuple[str, Sequence[bytes]]]) -> list[Checked]:
-    """`check` for each (feed, bodies), with all their signatures verified in one go."""
-    claims: list[Claim] = []
-    read = [_read_run(feed, bodies, claims) for feed, bodies in runs]
-    verdicts, start, checked = verify_all(claims), 0, []
-    for run in read:
-        forged = verdicts.find(0, start, start + len(run.records)) - start
-        start += len(run.records)
-        if forged >= 0:
-            run = Checked(run.records[:forged], _forged(run.records[forged]))
-        checked.append(run)
-    return checked
+def decode_message(body: bytes, received: int) -> Message:
+    value, _, pretty = canonical.reencode(body)
+    key = ids.message_id(hash_of(pretty))
+    return Message.from_json({"key": key, "value": value, "timestamp": received})
 
 
 def check_one(body: bytes, signing_key: bytes | None = None) -> Record:
@@ -82,14 +125,6 @@ def check_one(body: bytes, signing_key: bytes | None = None) -> Record:
     return record
 
 
-def check_follows(record: Record, sequence: int, id: bytes | None) -> None:
-    """Raise unless `record` comes right after the head with this sequence and id."""
-    if record.first != sequence + 1:
-        raise InvalidMessageError(f"expected sequence {sequence + 1}, but got {record.first}")
-    if record.previous != id:
-        raise InvalidMessageError(f"sequence {record.first} does not name the one before it")
-
-
 def peek(body: bytes) -> tuple[str, int] | None:
     """The author and sequence that a packet claims, or None if it is not shaped as a message."""
     if len(body) > MAX_BODY_BYTES and b'"author"' not in body:
@@ -101,17 +136,7 @@ def peek(body: bytes) -> tuple[str, int] | None:
             value = canonical.loads(body)
         except InvalidInputError:
             return None
-    return claimed_place(value)
-
-
-def claimed_place(value: object) -> tuple[str, int] | None:
-    """As `peek`, for JSON that is already parsed."""
-    if type(value) is not dict:
-        return None
-    author, sequence = value.get("author"), value.get("sequence")
-    if type(sequence) is float and sequence.is_integer():
-        sequence = int(sequence)
-    return (author, sequence) if _is_sequence(sequence) and ids.is_feed_id(author) else None
+    return _claimed_place(value)
 
 
 def create(
@@ -140,6 +165,37 @@ def create(
 def hash_of(pretty: bytes) -> bytes:
     """The id of the message whose `canonical.pretty` form this is."""
     return sha256(_low_bytes(pretty)).digest()
+
+
+def _claimed_place(value: object) -> tuple[str, int] | None:
+    if type(value) is not dict:
+        return None
+    author, sequence = value.get("author"), value.get("sequence")
+    if type(sequence) is float and sequence.is_integer():
+        sequence = int(sequence)
+    return (author, sequence) if _is_sequence(sequence) and ids.is_feed_id(author) else None
+
+
+def _as_signed(value: object, line: dict[str, Any]) -> object:
+    """A dump made with `private: true` holds the decrypted content, and the signed one aside."""
+    if not isinstance(value, dict) or (
+        "meta" not in line and value.keys().isdisjoint(_UNSIGNED_FIELDS)
+    ):
+        return value
+    signed = {name: item for name, item in value.items() if name not in _UNSIGNED_FIELDS}
+    match line | value:
+        case (
+            {"meta": {"original": {"content": content}}}
+            | {"meta": {"originalContent": content}}
+            | {"cyphertext": content}
+        ):
+            return signed | {"content": content}
+        case {"private": True} | {"meta": {"private": True}}:
+            if not isinstance(value.get("content"), str):
+                raise InvalidInputError(
+                    "it was decrypted, and its signed text is gone; dump with `private: false`"
+                )
+    return signed
 
 
 def _read_run(feed: str, bodies: Sequence[bytes], claims: list[Claim]) -> Checked:

@@ -4,21 +4,21 @@ A block's id covers its signature, and the next block holds that id. So one good
 for the blocks before it, as far back as SEAL_WINDOW.
 """
 
-import math
 import struct
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage.encoding.canonical import MAX_SAFE_INTEGER
-from ebt_node.storage.formats.classic import check_follows
-from ebt_node.storage.formats.records import Checked, FeedFormat, Record
+from ebt_node.storage.formats.feed_format import FeedFormat
+from ebt_node.storage.formats.messages import Entry
+from ebt_node.storage.formats.records import Checked, Record, check_follows, not_covered
 from ebt_node.storage.formats.values import MAX_ENTRY_BYTES as MAX_ENTRY_BYTES
-from ebt_node.storage.formats.values import pack, split
+from ebt_node.storage.formats.values import pack, split, unpack
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 from ebt_node.storage.keys.signatures import verifies
@@ -43,16 +43,14 @@ class UnsealedError(InvalidMessageError):
     """The run ends in blocks that no signature covers yet. The blocks after them still could."""
 
 
-class Block(NamedTuple):
-    author: str
-    name: str
-    first: int
-    timestamp: int
-    # Each entry's encoding, for `values.unpack`.
-    packed: list[bytes]
+class _Logs(FeedFormat):
+    """Blocks of msgpack values, of which one signature covers many."""
 
+    seal_window = SEAL_WINDOW
 
-class _Logs:
+    def owns(self, key: ids.FeedKey) -> bool:
+        return key.format is None and key.name is not None
+
     def check(self, feed: str, bodies: Sequence[bytes]) -> Checked:
         chain, error = _read_chain(feed, bodies)
         starts = [0, *accumulate(len(record.body) for record in chain)]
@@ -68,12 +66,20 @@ class _Logs:
         label = _label_in(body)
         return _read(body, _feed_of(label), label)
 
-    def is_signed(self, body: bytes) -> bool:
-        try:
-            self.parse(body)
-        except InvalidMessageError:
-            return False
-        return _signature_verifies(body)
+    def verify(self, body: bytes) -> Record:
+        return self.parse(body)._replace(sealed=_signature_verifies(body))
+
+    def decode(self, body: bytes, received: int, reverse: bool) -> Iterator[Entry]:
+        label = _label_in(body)
+        author, name = ids.split_key(_feed_of(label))
+        first, count, timestamp, _ = _header(body, len(label))
+        packed = split(body[len(label) + _HEADER.size : -_SIGNATURE_BYTES], count)
+        # One at a time, since a value can take many times the room of its encoding.
+        for index in range(count)[:: -1 if reverse else 1]:
+            yield Entry(author, name or "", first + index, timestamp, unpack(packed[index]))
+
+    def timestamp(self, body: bytes) -> int:
+        return _header(body, len(_label_in(body)))[2]
 
 
 LOGS: FeedFormat = _Logs()
@@ -108,27 +114,6 @@ def create_block(
     return _read(bytes(unsigned), feed, label)._replace(sealed=True)
 
 
-def not_covered(sequence: object) -> str:
-    return f"no valid signature covers the block at sequence {sequence}"
-
-
-def covered_ids(newest_first: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
-    """The rule of `check` for blocks on any branch: the unsigned ones that a descendant covers.
-
-    Each block is its feed, first, last, id, previous, size, and whether its signature verifies.
-    """
-    # For a block not yet met: the bytes from its end to the start of its nearest seal.
-    to_seal: dict[tuple[str, int, object], float] = {}
-    for feed, first, last, id, previous, size, is_signed in newest_first:
-        onward = to_seal.pop((feed, last, id), math.inf)
-        distance = 0 if is_signed else size + onward
-        if distance <= SEAL_WINDOW:
-            parent = (feed, first - 1, previous)
-            to_seal[parent] = min(distance, to_seal.get(parent, math.inf))
-            if not is_signed:
-                yield id
-
-
 def batches(values: Iterable[object]) -> Iterator[list[Any]]:
     """Cut a long input into lists that each make a block of about BATCH_BYTES."""
     batch: list[Any] = []
@@ -141,20 +126,6 @@ def batches(values: Iterable[object]) -> Iterator[list[Any]]:
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def read_block(body: bytes) -> Block:
-    """Take a block apart without checking its signature."""
-    label = _label_in(body)
-    author, name = ids.split_key(_feed_of(label))
-    first, count, timestamp, _ = _header(body, len(label))
-    payload = body[len(label) + _HEADER.size : -_SIGNATURE_BYTES]
-    return Block(author, name or "", first, timestamp, split(payload, count))
-
-
-def timestamp_of(body: bytes) -> int:
-    """The time that a block claims, without decoding its entries."""
-    return _header(body, len(_label_in(body)))[2]
 
 
 def _read_chain(
@@ -228,11 +199,11 @@ def _label_in(body: bytes) -> bytes:
 
 
 def _label_of(feed: str) -> bytes:
-    author, name = ids.split_key(feed)
-    if name is None or not ids.is_feed_key(feed):
+    key = ids.parse_key(feed)
+    if key is None or key.format is not None or key.name is None:
         raise InvalidMessageError("the key is not that of a named log")
-    encoded = name.encode()
-    return _VERSION + ids.public_key(author) + bytes([len(encoded)]) + encoded
+    encoded = key.name.encode()
+    return _VERSION + ids.public_key(key.author) + bytes([len(encoded)]) + encoded
 
 
 @lru_cache(maxsize=1024)

@@ -1,13 +1,10 @@
 """What readers get: the messages of main feeds, and the entries of named logs."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.encoding import canonical
-from ebt_node.storage.formats import classic, logs, values
-from ebt_node.storage.keys import ids
+from ebt_node.storage.formats import values
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,21 +68,3 @@ class Entry:
             raise InvalidInputError(
                 "an entry's JSON form is {author, log, sequence, timestamp, value}"
             ) from None
-
-
-def decode(
-    feed_key: str, body: bytes, received: int, *, reverse: bool = False
-) -> Iterator[Message | Entry]:
-    """What one stored body holds: a message, or the entries of a block, decoded one at a time."""
-    if not ids.is_log(feed_key):
-        yield decode_message(body, received)
-        return
-    author, name, first, timestamp, packed = logs.read_block(body)
-    for index in range(len(packed))[:: -1 if reverse else 1]:
-        yield Entry(author, name, first + index, timestamp, values.unpack(packed[index]))
-
-
-def decode_message(body: bytes, received: int) -> Message:
-    value, _, pretty = canonical.reencode(body)
-    key = ids.message_id(classic.hash_of(pretty))
-    return Message.from_json({"key": key, "value": value, "timestamp": received})

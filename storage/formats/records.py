@@ -1,7 +1,6 @@
 """What every feed format has in common. The store and the replicator know nothing more."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidMessageError
 
@@ -26,9 +25,9 @@ EMPTY = Head(0)
 
 
 class Record(NamedTuple):
-    """One authenticated link of a feed's chain: a classic message, or a block of a named log."""
+    """One link of a feed's hash chain, such as a classic message or a block of a named log."""
 
-    # `@key.ed25519` for a main feed, and `@key.ed25519/name` for a named log.
+    # The feed's key, such as `@key.ed25519` or `@key.ed25519/name`.
     feed: str
     # It holds the sequences first..last: one for a message, one an entry for a block.
     first: int
@@ -40,7 +39,7 @@ class Record(NamedTuple):
     body: bytes
     # Its own signature was checked, so a run that is sent may end here.
     sealed: bool = True
-    # A classic message's content, if it is not encrypted, so that indexes need no second parse.
+    # What the indexes read: the content of a main feed's message, unless it is encrypted.
     content: dict[str, Any] | None = None
 
 
@@ -51,16 +50,13 @@ class Checked(NamedTuple):
     error: InvalidMessageError | None = None
 
 
-class FeedFormat(Protocol):
-    def check(self, feed: str, bodies: Sequence[bytes]) -> Checked:
-        """Authenticate consecutive bodies of `feed`, wherever in the feed they start.
+def check_follows(record: Record, sequence: int, id: bytes | None) -> None:
+    """Raise unless `record` comes right after the head with this sequence and id."""
+    if record.first != sequence + 1:
+        raise InvalidMessageError(f"expected sequence {sequence + 1}, but got {record.first}")
+    if record.previous != id:
+        raise InvalidMessageError(f"sequence {record.first} does not name the one before it")
 
-        Each record returned follows the one before. Whether the first follows what is held is
-        for the store to say. Never raises on bad input, and may run on any thread.
-        """
 
-    def parse(self, body: bytes) -> Record:
-        """Read one body without checking any signature. Raises InvalidMessageError."""
-
-    def is_signed(self, body: bytes) -> bool:
-        """Whether one body is well formed and its own signature verifies."""
+def not_covered(sequence: object) -> str:
+    return f"no valid signature covers the block at sequence {sequence}"

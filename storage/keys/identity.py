@@ -13,7 +13,7 @@ from nacl.signing import SigningKey
 
 from ebt_node.errors import InvalidInputError, StorageError
 from ebt_node.storage.encoding import canonical
-from ebt_node.storage.files.atomic_write import draft_beside, put_in_place
+from ebt_node.storage.files.atomic_write import put_in_place, temp_file_beside
 from ebt_node.storage.files.streams import name_of
 from ebt_node.storage.files.text_files import read_text
 from ebt_node.storage.keys import ids
@@ -30,6 +30,8 @@ _WARNING = """\
 
 @dataclass(frozen=True, slots=True)
 class Identity:
+    """A key pair, which signs feeds and names its node."""
+
     id: str
     public_key: bytes = field(repr=False)
     seed: bytes = field(repr=False, compare=False)
@@ -140,8 +142,8 @@ def _from_fields(fields: object) -> Identity:
 def _create_durably(path: Path, data: bytes) -> None:
     if os.path.lexists(path):
         raise FileExistsError
-    with draft_beside(path) as draft:
-        draft.write_bytes(data)
-        put_in_place(draft, path)
+    with temp_file_beside(path) as temporary:
+        temporary.write_bytes(data)
+        put_in_place(temporary, path)
     with suppress(PermissionError):  # Some disks have no modes.
         path.chmod(0o400)

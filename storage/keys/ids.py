@@ -1,19 +1,26 @@
-"""The text forms of feed ids, message ids and the keys of named logs."""
+"""The text forms of feed ids, message ids and feed keys.
+
+A feed's key is `AUTHOR[:FORMAT][/NAME]`. With neither part it is the author's main feed, and with
+only a name it is a named log. Every key starts with its author, so that blocks are enforced and
+own feeds are known even in a format that this process lacks.
+"""
 
 import re
 import reprlib
 from binascii import a2b_base64, b2a_base64
-from typing import TypeGuard
+from typing import NamedTuple, TypeGuard
 
 from ebt_node import pasted
 from ebt_node.errors import InvalidInputError
 
-FEED_ID_LENGTH = 53
 MAX_LOG_NAME_BYTES = 128
 
 # The last digit of 32 bytes has two spare bits. They must be zero, or one key would have four ids.
 _BASE64_32 = r"[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]="
-_FEED_ID = re.compile(rf"@{_BASE64_32}\.ed25519")
+FEED_ID_PATTERN = rf"@{_BASE64_32}\.ed25519"
+_FEED_ID = re.compile(FEED_ID_PATTERN)
+_FEED_ID_LENGTH = 53
+_FEED_KEY = re.compile(rf"({FEED_ID_PATTERN})(?::([a-z][a-z0-9-]{{0,29}}))?(?:/(.+))?")
 _MESSAGE_ID = re.compile(rf"%{_BASE64_32}\.sha256")
 _FEED_URI = re.compile(r"ssb:(?://)?feed[/:](?:classic|ed25519)[/:](.{43,132})")
 _MESSAGE_URI = re.compile(r"ssb:(?://)?message[/:](?:classic|sha256)[/:](.{43,132})")
@@ -28,6 +35,15 @@ _NOT_IN_NAMES = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 _short = reprlib.Repr()
 _short.maxstring = 80
+
+
+class FeedKey(NamedTuple):
+    """The parts of a feed's key."""
+
+    author: str
+    # None in the two built-in formats.
+    format: str | None
+    name: str | None
 
 
 def to_base64(data: bytes) -> str:
@@ -89,25 +105,45 @@ def log_key(author: str, name: str) -> str:
     return f"{author}/{name}"
 
 
-def split_key(key: str) -> tuple[str, str | None]:
-    """The author, and the log's name or None. Base64 holds slashes, so the cut is by length."""
-    return key[:FEED_ID_LENGTH], key[FEED_ID_LENGTH + 1 :] or None
+def parse_key(value: object) -> FeedKey | None:
+    """None unless `value` is the canonical key of a feed, in a format that may be unknown."""
+    found = _match_key(value)
+    return FeedKey(*found.groups()) if found else None
 
 
-def author_of(key: str) -> str:
-    return key[:FEED_ID_LENGTH]
-
-
-def is_log(key: str) -> bool:
-    return len(key) > FEED_ID_LENGTH
+def parse_tagged_key(value: object) -> FeedKey | None:
+    """As `parse_key`, but None for the key of a built-in format too."""
+    is_tagged = isinstance(value, str) and value.startswith(":", _FEED_ID_LENGTH)
+    return parse_key(value) if is_tagged else None
 
 
 def is_feed_key(value: object) -> TypeGuard[str]:
-    """Whether `value` is the canonical key of a main feed or of a named log."""
-    if not isinstance(value, str) or not _FEED_ID.match(value):
-        return False
-    rest = value[FEED_ID_LENGTH:]
-    return not rest or (rest[0] == "/" and not _name_fault(rest[1:]))
+    return _match_key(value) is not None
+
+
+def author_of(key: str) -> str:
+    """For a key that is known to be sound, as in the three functions below."""
+    return key[:_FEED_ID_LENGTH]
+
+
+def split_key(key: str) -> tuple[str, str | None]:
+    """The author, and what tells the feed from its others: a log's name, or None if it is main."""
+    return key[:_FEED_ID_LENGTH], key[_FEED_ID_LENGTH:].removeprefix("/") or None
+
+
+def is_main_feed(key: str) -> bool:
+    """A main feed speaks for its author: it alone is indexed, and it is always held whole."""
+    return key == key[:_FEED_ID_LENGTH]
+
+
+def is_log(key: str) -> bool:
+    """Whether it is a named log, which its author announces and `logs` patterns choose."""
+    return key.startswith("/", _FEED_ID_LENGTH)
+
+
+def _match_key(value: object) -> re.Match[str] | None:
+    found = _FEED_KEY.fullmatch(value) if isinstance(value, str) else None
+    return None if found is None or (found[3] and _name_fault(found[3])) else found
 
 
 def _name_fault(name: object) -> str | None:

@@ -16,10 +16,11 @@ from contextlib import suppress
 from ebt_node.storage.keys import signatures
 from ebt_node.storage.keys.signatures import Claim
 
-# The rest of a node's work keeps no more than this many busy.
+# The rest of a node cannot feed more threads than this.
 MAX_THREADS = 4
-# A process pays for its start after about this many signatures, and for a trip at this many.
+# Starting a process is worth its cost only after about this many signatures.
 SIGNATURES_BEFORE_A_PROCESS = 1000
+# A smaller batch is verified sooner in the thread than by a round trip to the process.
 SMALLEST_BATCH = 8
 
 _this_thread = threading.local()
@@ -27,8 +28,8 @@ _this_thread = threading.local()
 
 def verify_all(claims: Sequence[Claim]) -> bytes:
     """As `signatures.verdicts_on`, by this thread's process if it has one."""
-    helper: _Helper | None = getattr(_this_thread, "helper", None)
-    verdicts = helper.ask(claims) if helper and len(claims) >= SMALLEST_BATCH else None
+    verifier: _VerifierProcess | None = getattr(_this_thread, "verifier", None)
+    verdicts = verifier.ask(claims) if verifier and len(claims) >= SMALLEST_BATCH else None
     return verdicts or signatures.verdicts_on(claims)
 
 
@@ -37,22 +38,24 @@ class Verifiers(ThreadPoolExecutor):
 
     def __init__(self) -> None:
         self.threads = min(os.cpu_count() or 1, MAX_THREADS)
-        self._helpers: list[_Helper] = []
-        super().__init__(self.threads, "ebt-node-verify", self._equip_thread)
+        self._verifiers: list[_VerifierProcess] = []
+        super().__init__(self.threads, "ebt-node-verify", self._start_thread)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         super().shutdown(wait=True, cancel_futures=cancel_futures)
-        for helper in self._helpers:
-            helper.stop()
+        for verifier in self._verifiers:
+            verifier.stop()
 
-    def _equip_thread(self) -> None:
+    def _start_thread(self) -> None:
         # In an embedded or frozen Python, sys.executable is the app itself.
         if self.threads > 1 and os.path.basename(sys.executable or "").startswith("python"):
-            _this_thread.helper = _Helper()
-            self._helpers.append(_this_thread.helper)
+            _this_thread.verifier = _VerifierProcess()
+            self._verifiers.append(_this_thread.verifier)
 
 
-class _Helper:
+class _VerifierProcess:
+    """One thread's child process, started once that thread has had enough work to pay for it."""
+
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._seen = 0

@@ -1,1 +1,1 @@
-"""Checking a store, and taking damaged or unwanted records out of it."""
+"""Finds damage in a store, and removes it."""

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -10,34 +10,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidMessageError
-from ebt_node.storage.db import (
-    database,
-    forks,
-    indexes,
-    lookup,
-    mentions,
-    publish_locks,
-    reading,
-    schema,
-    writing,
-)
-from ebt_node.storage.db.indexes import Statements
-from ebt_node.storage.db.mentions import Mentions
-from ebt_node.storage.formats.logs import SEAL_WINDOW
+from ebt_node.storage.db import database, meta, schema
+from ebt_node.storage.feeds import forks, indexes, message_ids, publish_locks, reading, writing
+from ebt_node.storage.feeds.indexes import Indexed
 from ebt_node.storage.formats.records import EMPTY, MAX_SEQUENCE, Head, Record
-from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.formats.registry import format_of, is_registered
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.verifiers import Verifiers
+from ebt_node.storage.progress import ReportProgress
 
 BATCH_BYTES = 256 << 10
 BATCH_FEEDS = 1000
 
-# Gets what is done and the total. It may raise, to stop the work.
-Tick = Callable[[int, int], object]
-
 
 @dataclass(frozen=True, slots=True)
 class Damage:
+    """One fault that a check of the store found."""
+
     # A feed's id, or FEED/NAME for a log. None if the fault is in no one feed.
     feed: str | None
     # The first sequence that cannot be trusted. None if the feed's messages are all sound.
@@ -51,16 +40,20 @@ class Damage:
 
 @dataclass(slots=True)
 class Findings:
+    """The outcome of checking a store."""
+
     # Feeds and logs, and their messages and entries, that are sound.
     feeds: int = 0
     messages: int = 0
     damage: list[Damage] = field(default_factory=list)
     # The last sequence to keep of each damaged feed.
-    cuts: dict[str, int] = field(default_factory=dict)
-    # The file itself is damaged, so it cannot be mended in place.
+    last_good: dict[str, int] = field(default_factory=dict)
+    # The file itself is damaged, so it cannot be repaired in place.
     broken: bool = False
+    # The feeds in a format that is not registered. They are neither checked nor repaired.
+    unchecked: list[str] = field(default_factory=list)
 
-    def break_down(self, cause: str) -> None:
+    def mark_broken(self, cause: str) -> None:
         self.broken = True
         self.damage.append(Damage(None, None, " ".join(cause.split())[:200]))
 
@@ -83,80 +76,81 @@ class _Feed:
     key: str
     head: Head
     size: int
-    said: Statements
-    named: Mentions
+    indexed: Indexed
     reached: Head = EMPTY
     last_sealed: int = 0
     size_found: int = 0
-    said_found: Statements = field(default_factory=Statements)
-    named_found: Mentions = field(default_factory=lambda: Mentions({}, {}))
+    indexed_found: Indexed = field(default_factory=Indexed)
     fault: str | None = None
 
 
 class _Piece(NamedTuple):
+    """The rows of one feed that are verified in one batch."""
+
     feed: _Feed
     rows: list[_Row]
     is_last: bool
 
 
-def audit_file(path: Path, tick: Tick) -> Findings:
+def check_file(path: Path, on_progress: ReportProgress) -> Findings:
     """Needs no lock, and reports a file that cannot even be opened."""
     findings = Findings()
-    with database.explained(path):
+    with database.storage_errors(path):
         try:
             with closing(database.connect_existing(path)) as db:
                 database.check_current(db, path)
-                return audit(db, tick)
+                return check(db, on_progress)
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             if not database.is_damage(error):
                 raise
-            findings.break_down(f"SQLite cannot read the file: {error}")
+            findings.mark_broken(f"SQLite cannot read the file: {error}")
     return findings
 
 
-def audit(db: sqlite3.Connection, tick: Tick) -> Findings:
+def check(db: sqlite3.Connection, on_progress: ReportProgress) -> Findings:
     """Each feed is read in a snapshot of its own, so a writer can go on, and can checkpoint."""
     findings = Findings()
     db.text_factory = database.lenient_text
     query = "SELECT total(sequence - first + 1) FROM feeds WHERE sequence > 0"
     total = max(0, int(db.execute(query).fetchone()[0]))
-    tick(0, total)
+    on_progress(0, total)
     with database.snapshot(db):
-        _check_file(db, findings)
+        _check_structure(db, findings)
     if findings.broken:
         return findings
+    findings.unchecked = [feed for feed in reading.sizes(db) if not is_registered(feed)]
     done = 0
     for piece, records, fault in _checked_pieces(db):
-        _follow(piece.feed, piece.rows, records, fault)
+        _extend_chain(piece.feed, piece.rows, records, fault)
         if piece.is_last:
             _conclude(piece.feed, findings)
         done += sum(record.last - record.first + 1 for record in records)
-        tick(done, max(done, total))
+        on_progress(done, max(done, total))
     with database.snapshot(db):
-        if not lookup.is_complete(db):
+        if not message_ids.is_complete(db):
             findings.damage.append(Damage(None, None, "the index of message ids is incomplete"))
-        for feed in forks.unsound(db):
+        for feed in forks.with_damaged_proof(db):
             findings.damage.append(Damage(None, None, f"the fork proof of {feed} does not hold"))
     return findings
 
 
-def _check_file(db: sqlite3.Connection, findings: Findings) -> None:
+def _check_structure(db: sqlite3.Connection, findings: Findings) -> None:
     (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
     orphans = "SELECT 1 FROM records WHERE feed NOT IN (SELECT id FROM feeds) LIMIT 1"
     if verdict != "ok":
-        findings.break_down(f"SQLite's own check fails: {verdict.rpartition('***')[2]}")
-    elif not schema.is_laid_out(db):
-        findings.break_down("its tables are not defined as they should be")
-    elif any(db.execute(f"SELECT 1 {rows}").fetchone() for rows in schema.misfits(db)):
-        findings.break_down("a table holds a value of the wrong type")
+        findings.mark_broken(f"SQLite's own check fails: {verdict.rpartition('***')[2]}")
+    elif not schema.has_expected_tables(db):
+        findings.mark_broken("its tables are not defined as they should be")
+    elif any(db.execute(f"SELECT 1 {rows}").fetchone() for rows in schema.mistyped_rows(db)):
+        findings.mark_broken("a table holds a value of the wrong type")
     elif not all(ids.is_feed_key(key) for (key,) in db.execute("SELECT key FROM feeds")):
-        findings.break_down("the list of feeds holds something that is no feed")
+        findings.mark_broken("the list of feeds holds something that is no feed")
     elif db.execute(orphans).fetchone():
-        findings.break_down("some records belong to no feed")
-    elif not isinstance(reading.meta(db, "store_id"), str):
-        findings.break_down("the store's id is missing")
+        findings.mark_broken("some records belong to no feed")
+    elif not isinstance(meta.get(db, "store_id"), str):
+        findings.mark_broken("the store's id is missing")
     elif not publish_locks.is_readable(db):
-        findings.break_down("its holds on publishing cannot be read")
+        findings.mark_broken("its holds on publishing cannot be read")
 
 
 def _checked_pieces(db: sqlite3.Connection) -> Iterator[tuple[_Piece, list[Record], str | None]]:
@@ -173,11 +167,13 @@ def _checked_pieces(db: sqlite3.Connection) -> Iterator[tuple[_Piece, list[Recor
 def _batches(db: sqlite3.Connection) -> Iterator[list[_Piece]]:
     batch: list[_Piece] = []
     size = 0
-    for (row,) in db.execute("SELECT id FROM feeds ORDER BY id").fetchall():
+    for row, key in db.execute("SELECT id, key FROM feeds ORDER BY id").fetchall():
+        if not is_registered(key):
+            continue
         feed, records = _start_feed(db, row)
         rows: list[_Row] = []
         for stored in map(_Row._make, records):
-            if size >= BATCH_BYTES and (not rows or _may_end_batch(rows[-1], size)):
+            if size >= BATCH_BYTES and (not rows or _may_end_batch(feed.key, rows[-1], size)):
                 yield [*batch, _Piece(feed, rows, False)]
                 batch, rows, size = [], [], 0
             rows.append(stored)
@@ -190,9 +186,9 @@ def _batches(db: sqlite3.Connection) -> Iterator[list[_Piece]]:
     yield batch
 
 
-def _may_end_batch(row: _Row, size: int) -> bool:
+def _may_end_batch(feed: str, row: _Row, size: int) -> bool:
     """A block is vouched for by a later one, so a batch waits for a seal while one may come."""
-    return bool(row.sealed) or size - _size(row) > BATCH_BYTES + 2 * SEAL_WINDOW
+    return bool(row.sealed) or size - _size(row) > BATCH_BYTES + 2 * format_of(feed).seal_window
 
 
 def _start_feed(db: sqlite3.Connection, row: int) -> tuple[_Feed, sqlite3.Cursor]:
@@ -201,7 +197,7 @@ def _start_feed(db: sqlite3.Connection, row: int) -> tuple[_Feed, sqlite3.Cursor
     query = "SELECT key, sequence, head, first, bytes FROM feeds WHERE id = ?"
     key, sequence, head_id, first, size = db.execute(query, (row,)).fetchone()
     head = Head(sequence, head_id, first) if sequence else EMPTY
-    feed = _Feed(key, head, size, indexes.stored(db, key), mentions.stored(db, key))
+    feed = _Feed(key, head, size, indexes.stored(db, key))
     return feed, db.execute(
         "SELECT sequence, entries, sealed, id_prefix, checksum, body FROM records"
         " WHERE feed = ? ORDER BY sequence",
@@ -219,14 +215,14 @@ def _check_batch(batch: list[_Piece]) -> list[tuple[_Piece, list[Record], str | 
 
 def _authenticate(feed: str, rows: list[_Row]) -> tuple[list[Record], str | None]:
     """The sound records at the start of `rows`, and what is wrong with the next."""
-    form = format_of(feed)
+    form, is_main = format_of(feed), ids.is_main_feed(feed)
     intact = next(
         (at for at, row in enumerate(rows) if not reading.is_intact(row.body, row.checksum)),
         len(rows),
     )
     records, error = form.check(feed, [row.body for row in rows[:intact]])
     for at, (record, row) in enumerate(zip(records, rows, strict=False)):
-        prefix = None if ids.is_log(feed) else writing.id_prefix(record.id)
+        prefix = writing.id_prefix(record.id) if is_main else None
         filed_as = (row.last, row.entries, row.id_prefix, row.body)
         if filed_as != (record.last, record.last - record.first + 1, prefix, record.body):
             return records[:at], "a record is not filed as what it holds"
@@ -237,7 +233,7 @@ def _authenticate(feed: str, rows: list[_Row]) -> tuple[list[Record], str | None
     return records, str(error) if isinstance(error, InvalidMessageError) else None
 
 
-def _follow(feed: _Feed, rows: list[_Row], records: list[Record], fault: str | None) -> None:
+def _extend_chain(feed: _Feed, rows: list[_Row], records: list[Record], fault: str | None) -> None:
     if feed.fault is not None:
         return
     feed.fault = fault
@@ -247,7 +243,8 @@ def _follow(feed: _Feed, rows: list[_Row], records: list[Record], fault: str | N
     if reached.sequence:
         fits = (start.first, start.previous) == (reached.sequence + 1, reached.id)
     else:
-        fits = start.first == 1 or (ids.is_log(feed.key) and start.first == feed.head.first)
+        is_tail = not ids.is_main_feed(feed.key) and start.first == feed.head.first
+        fits = start.first == 1 or is_tail
     if not fits:
         feed.fault = f"the chain is broken before sequence {start.first}"
         return
@@ -256,16 +253,17 @@ def _follow(feed: _Feed, rows: list[_Row], records: list[Record], fault: str | N
     sealed = (record.last for record, row in zip(records, rows, strict=False) if row.sealed)
     feed.last_sealed = max(sealed, default=feed.last_sealed)
     feed.size_found += sum(len(record.body) for record in records)
-    indexes.read(records, feed.said_found)
-    mentions.read(records, feed.named_found)
+    if ids.is_main_feed(feed.key):
+        indexes.read(records, feed.indexed_found)
 
 
 def _conclude(feed: _Feed, findings: Findings) -> None:
-    kept, reached, said = feed.last_sealed, feed.reached, feed.said_found
+    kept, reached = feed.last_sealed, feed.reached
+    stored, found = feed.indexed, feed.indexed_found
     if kept:
         findings.feeds += 1
         findings.messages += kept - reached.first + 1
-    said.logs = sorted(set(said.logs))
+    found.logs = sorted(set(found.logs))
     if feed.fault is not None:
         damage = Damage(feed.key, kept + 1, feed.fault)
     elif kept < reached.sequence:
@@ -274,13 +272,13 @@ def _conclude(feed: _Feed, findings: Findings) -> None:
         damage = Damage(feed.key, kept + 1, f"the records up to {feed.head.sequence} are missing")
     elif (feed.head, feed.size) != (reached, feed.size_found):
         damage = Damage(feed.key, None, "its head or size does not match its records")
-    elif feed.said != said:
+    elif (stored.edges, stored.name, stored.logs) != (found.edges, found.name, found.logs):
         damage = Damage(feed.key, None, "its follows, name or logs do not match its messages")
         kept = MAX_SEQUENCE  # Also what a running node adds before the repair begins.
-    elif feed.named != feed.named_found:
+    elif stored != found:
         damage = Damage(feed.key, None, "the blobs or pubs indexed do not match its messages")
         kept = MAX_SEQUENCE
     else:
         return
     findings.damage.append(damage)
-    findings.cuts[feed.key] = kept
+    findings.last_good[feed.key] = kept

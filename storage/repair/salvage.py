@@ -7,22 +7,20 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from ebt_node.errors import InvalidMessageError
 from ebt_node.storage.db import database, schema
-from ebt_node.storage.formats.classic import CLASSIC
-from ebt_node.storage.formats.logs import LOGS
+from ebt_node.storage.formats import registry
 from ebt_node.storage.keys import ids
-from ebt_node.storage.repair.fsck import Tick
+from ebt_node.storage.progress import ReportProgress
 
-# No store gets near this many rows.
+# The search for readable rows ends here, since no store gets near this many.
 _LAST_ROWID = 1 << 40
 # Where SQLite's header holds the file's length. Zero there means "look at the file".
 _PAGE_COUNT = slice(28, 32)
 _FAULTS = (sqlite3.DatabaseError, UnicodeDecodeError)
 
 
-def rebuild(source: Path, target: Path, tick: Tick) -> None:
-    """`target` is a new file, in a folder for drafts. `source` is only read."""
+def rebuild(source: Path, target: Path, on_progress: ReportProgress) -> None:
+    """`target` is a new file, in a folder for temporary files. `source` is only read."""
     with ExitStack() as stack:
         # A store is made in the same way each time, so this page says where any store's tables are.
         database.open_writer(target).close()
@@ -46,12 +44,16 @@ def rebuild(source: Path, target: Path, tick: Tick) -> None:
                 if not (names := [name for name in _columns(new, table) if name in theirs]):
                     continue
                 select = f"{', '.join(names)} FROM {table}"
-                rows = _until_damage(old, select) if keyed else _around_damage(old, select, tick)
+                rows = (
+                    _until_damage(old, select)
+                    if keyed
+                    else _around_damage(old, select, on_progress)
+                )
                 into, slots = f"{table} ({', '.join(names)})", ", ".join("?" * len(names))
                 new.executemany(f"INSERT OR IGNORE INTO {into} VALUES ({slots})", rows)
-            for misfits in schema.misfits(new):
-                new.execute(f"DELETE {misfits}")
-            _reunite(new)
+            for rows_of_table in schema.mistyped_rows(new):
+                new.execute(f"DELETE {rows_of_table}")
+            _rebuild_feed_list(new)
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -67,7 +69,7 @@ def connect(path: Path) -> sqlite3.Connection:
 def _has_its_tables(old: sqlite3.Connection, name: Path) -> bool:
     try:
         is_older = 0 < schema.version_of(old, str(name)) < len(schema.MIGRATIONS)
-        return is_older or schema.is_laid_out(old)
+        return is_older or schema.has_expected_tables(old)
     except _FAULTS:
         return False
 
@@ -81,7 +83,9 @@ def _until_damage(db: sqlite3.Connection, select: str) -> Iterator[Any]:
         yield from db.execute(f"SELECT {select}")
 
 
-def _around_damage(db: sqlite3.Connection, select: str, tick: Tick) -> Iterator[Any]:
+def _around_damage(
+    db: sqlite3.Connection, select: str, on_progress: ReportProgress
+) -> Iterator[Any]:
     """Steps over damaged pages, in strides that grow with the stretch that is lost."""
     position = last_read = 0
     while position < _LAST_ROWID:
@@ -89,7 +93,7 @@ def _around_damage(db: sqlite3.Connection, select: str, tick: Tick) -> Iterator[
             query = f"SELECT rowid, {select} WHERE rowid > ? ORDER BY rowid"
             for rowid, *row in db.execute(query, (position,)):
                 position = last_read = max(position, rowid)
-                tick(0, 1)
+                on_progress(0, 1)
                 yield row
             return
         position += 1
@@ -99,7 +103,7 @@ def _around_damage(db: sqlite3.Connection, select: str, tick: Tick) -> Iterator[
         position += (position - last_read) // 256
 
 
-def _reunite(db: sqlite3.Connection) -> None:
+def _rebuild_feed_list(db: sqlite3.Connection) -> None:
     """Records name their feed, so a lost part of the list of feeds can be written again."""
     for row, key in db.execute("SELECT id, key FROM feeds").fetchall():
         if not ids.is_feed_key(key):
@@ -107,8 +111,6 @@ def _reunite(db: sqlite3.Connection) -> None:
     orphans = "FROM records WHERE feed NOT IN (SELECT id FROM feeds)"
     firsts = f"SELECT feed, body, min(sequence) {orphans} GROUP BY feed"
     for row, body, _ in db.execute(firsts).fetchall():
-        for form in (CLASSIC, LOGS) if type(row) is int and type(body) is bytes else ():
-            with suppress(InvalidMessageError):
-                key = form.parse(body).feed
-                db.execute("INSERT OR IGNORE INTO feeds (id, key) VALUES (?, ?)", (row, key))
+        if type(row) is int and type(body) is bytes and (key := registry.feed_of(body)):
+            db.execute("INSERT OR IGNORE INTO feeds (id, key) VALUES (?, ?)", (row, key))
     db.execute(f"DELETE {orphans}")

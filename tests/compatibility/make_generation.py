@@ -20,8 +20,8 @@ from ebt_node.node.node import services_of
 from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.schemas import TABLES
 from ebt_node.storage.archive import ndjson
-from ebt_node.storage.db import invites
 from ebt_node.storage.keys.identity import write_secret
+from ebt_node.storage.network import invites
 from tests.pipeline.corpus import QUICK_SPARK
 from tests.support import generations
 from tests.support.generations import BLOB, FOE, FORKER, FRIEND, GUEST, OWNER

@@ -17,14 +17,14 @@ from ebt_node.node.config.settings import (
 from ebt_node.node.feeds import cursors
 from ebt_node.node.maintenance import ssb_config
 from ebt_node.storage.archive import ndjson
-from ebt_node.storage.db import forks, indexes, mentions
 from ebt_node.storage.encoding import bipf, canonical
+from ebt_node.storage.feeds import forks, indexes
 from ebt_node.storage.files import text_files
-from ebt_node.storage.formats import classic, logs, messages, values
+from ebt_node.storage.formats import classic, logs, messages, registry, values
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import box, identity, ids
 from tests.fuzz.target import Trickle, each, however_split, target, text
-from tests.storage.test_archive import BIPF, flume
+from tests.storage.test_ndjson import BIPF, flume
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
 
 POSTS = [record.body for record in posts(2)]
@@ -66,7 +66,7 @@ def classic_message(data):
     feed_format = format_of(ANN.id)
     feed_format.is_signed(data)
     for record in feed_format.check(ANN.id, [data]).records:
-        messages.decode_message(record.body, 0).to_json()
+        classic.decode_message(record.body, 0).to_json()
 
 
 @target("records", *map(json.dumps, CONTENTS))
@@ -74,15 +74,15 @@ def signed_content(data):
     """An author can sign anything, so a signature shields no reader of contents."""
     made = classic.create(ANN, None, 1, canonical.loads(data), 1)
     records = [classic.check_one(made.body)]
-    indexes.read(records, indexes.Statements())
-    mentions.read(records, mentions.Mentions({}, {}))
+    indexes.read(records, indexes.Indexed())
+    indexes.read(records)
 
 
 @target("records", *BLOCKS)
 def log_block(data):
     logs.LOGS.check(SENSOR, [BLOCKS[0], data])
     logs.LOGS.is_signed(data)
-    for entry in messages.decode(SENSOR, data, 0):
+    for entry in registry.decode(SENSOR, data, 0):
         entry.to_json()
 
 

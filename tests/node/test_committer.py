@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from ebt_node import StorageError
-from ebt_node.storage.db import database, reading, writing
+from ebt_node.storage.db import database, meta
 from ebt_node.storage.db.committer import COMMITS_A_REWIND, Committer
 from ebt_node.storage.db.store import Store
 from tests.support.nodes import PATIENCE_SECONDS, post
@@ -26,7 +26,7 @@ async def commit_together(store, changes):
 
 
 def setting(key, value):
-    return lambda db: writing.set_meta(db, key, value)
+    return lambda db: meta.put(db, key, value)
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])
@@ -40,13 +40,13 @@ async def test_a_full_disk_fails_every_change_of_the_commit(store, count):
 @pytest.mark.parametrize("faulty", range(5))
 async def test_a_faulty_change_costs_no_other_wherever_it_stands(store, faulty):
     def fail_midway(db):
-        writing.set_meta(db, str(faulty), "kept")
+        meta.put(db, str(faulty), "kept")
         raise ZeroDivisionError
 
     changes = [fail_midway if at == faulty else setting(str(at), "kept") for at in range(5)]
     outcomes = await commit_together(store, changes)
     assert [at for at, outcome in enumerate(outcomes) if outcome is not None] == [faulty]
-    assert [at for at in range(5) if await store.read(reading.meta, str(at)) != "kept"] == [faulty]
+    assert [at for at in range(5) if await store.read(meta.get, str(at)) != "kept"] == [faulty]
 
 
 async def test_the_write_ahead_log_of_a_quiet_node_stops_growing(nodes):
@@ -72,4 +72,4 @@ async def test_a_rewind_that_fails_strands_no_change(store, monkeypatch):
         await committer.submit(setting("early", number))
     async with asyncio.timeout(PATIENCE_SECONDS):
         await (await late)
-    assert await store.read(reading.meta, "late") == 1
+    assert await store.read(meta.get, "late") == 1

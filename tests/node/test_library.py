@@ -16,7 +16,8 @@ from ebt_node import (
     StorageError,
 )
 from ebt_node.node.node import services_of
-from ebt_node.storage.db import lookup, reading, writing
+from ebt_node.storage.db import meta
+from ebt_node.storage.feeds import message_ids, reading
 from ebt_node.storage.keys.identity import write_secret
 from tests.support.nodes import collect, post
 from tests.support.signed import BOB
@@ -109,7 +110,7 @@ async def test_changes_resume_from_any_cursor_after_a_restart(nodes):
 
 
 async def test_get_finds_a_message_before_and_after_it_is_indexed(nodes, monkeypatch):
-    monkeypatch.setattr(lookup, "MAX_UNINDEXED", 3)
+    monkeypatch.setattr(message_ids, "MAX_UNINDEXED", 3)
     ann = await nodes.start()
     early = await ann.publish_many(map(post, range(5)))
     assert await ann.get(early[2].id) == early[2]
@@ -217,7 +218,7 @@ async def test_a_change_that_fails_midway_costs_no_other_change_of_its_commit(no
     ann = await nodes.start("ann")
 
     def fail_midway(db):
-        writing.set_meta(db, "half", 1)
+        meta.put(db, "half", 1)
         raise StorageError("it broke")
 
     before = asyncio.create_task(ann.publish(post(1)))
@@ -225,7 +226,7 @@ async def test_a_change_that_fails_midway_costs_no_other_change_of_its_commit(no
     with pytest.raises(StorageError, match="it broke"):
         await services_of(ann).committer.submit(fail_midway)
     assert [await before, await after] == await collect(ann.read("me"))
-    assert await services_of(ann).opened.store.read(reading.meta, "half") is None
+    assert await services_of(ann).opened.store.read(meta.get, "half") is None
 
 
 async def test_force_lifts_a_hold_only_if_it_signs(nodes, tmp_path):

@@ -12,7 +12,8 @@ from deltalake import DeltaTable, QueryBuilder
 
 from ebt_node import Node
 from ebt_node.storage.archive.ndjson import archive_line
-from ebt_node.storage.db import database, reading
+from ebt_node.storage.db import database
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats import classic, logs
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity

@@ -11,7 +11,8 @@ from ebt_node import pipeline
 from ebt_node.pipeline import follow_graph
 from ebt_node.pipeline.schemas import TABLES, small_frame
 from ebt_node.replication.graph import FollowGraph
-from ebt_node.storage.db import database, forks, indexes
+from ebt_node.storage.db import database
+from ebt_node.storage.feeds import forks, indexes
 from ebt_node.storage.formats.logs import SEAL_WINDOW
 from ebt_node.storage.formats.registry import format_of
 from tests.pipeline.corpus import (

@@ -158,8 +158,10 @@ def test_a_job_that_dies_leaves_the_lake_as_it_was(spark, planted, tmp_path, mon
 def test_two_ingests_at_once_add_no_row_twice(spark, tmp_path, monkeypatch):
     feed, lake = chain(person("a"), posts(30)), tmp_path / "lake"
     archives = save(tmp_path / "one", feed[:20]), save(tmp_path / "two", feed[10:])
-    read, both_have_read = ingesting._read, Barrier(2)
-    monkeypatch.setattr(ingesting, "_read", lambda *given: (read(*given), both_have_read.wait())[0])
+    read, both_have_read = ingesting.read_sources, Barrier(2)
+    monkeypatch.setattr(
+        ingesting, "read_sources", lambda *given: (read(*given), both_have_read.wait())[0]
+    )
     with ThreadPoolExecutor(2) as threads:
         done = list(threads.map(lambda path: pipeline.ingest(spark, lake, path), archives))
     assert sorted(one.counts["added"] for one in done) == [10, 20]

@@ -46,7 +46,7 @@ def test_a_writer_that_slips_past_the_lock_is_refused_by_delta(planted, tmp_path
         commit.append("messages", [tmp_path / name])
     first.publish()
     after_first = bodies(lake.path)
-    with pytest.raises(StorageError, match="cannot use the lake"), lake.explained():
+    with pytest.raises(StorageError, match="cannot use the lake"), lake.storage_errors():
         second.publish()
     assert bodies(lake.path) == after_first
 

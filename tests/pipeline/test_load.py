@@ -6,7 +6,7 @@ import pytest
 
 from ebt_node import HomeBusyError, PublishRefusedError, pipeline
 from ebt_node.pipeline import store_reader, store_writer
-from ebt_node.storage.db import publish_locks
+from ebt_node.storage.feeds import publish_locks
 from ebt_node.storage.files.home import Home, HomeLock
 from ebt_node.storage.keys.identity import write_secret
 from tests.pipeline.corpus import chain, on_node, posts, save, stored

@@ -3,19 +3,20 @@
 from contextlib import closing
 
 from ebt_node.pipeline import store_writer
-from ebt_node.storage.db import database, publish_locks, reading
+from ebt_node.storage.db import database
+from ebt_node.storage.feeds import publish_locks, reading
 from ebt_node.storage.formats.logs import LOGS
 from tests.support.signed import ANN, SENSOR, blocks, posts
 
 
 def test_own_records_beyond_a_gap_are_not_stored_and_show_how_much_was_signed():
     runs = [posts(5)[3:], LOGS.check(SENSOR, blocks(range(7))[4:]).records]
-    filled = store_writer.Filled()
+    written = store_writer.Written()
     with closing(database.open_writer(None)) as db:
-        store_writer._append(db, runs, ANN.id, filled)
+        store_writer.append_runs(db, runs, ANN.id, written)
         assert reading.heads(db) == {}
         assert {feed: held.floor for feed, held in publish_locks.load(db).items()} == {
             ANN.id: 5,
             SENSOR: 7,
         }
-    assert filled.refused.keys() == {ANN.id, SENSOR}
+    assert written.refused.keys() == {ANN.id, SENSOR}

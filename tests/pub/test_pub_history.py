@@ -10,7 +10,7 @@ from ebt_node.netproto.ssb.history import METHOD
 from ebt_node.netproto.ssb.stream import BodyKind
 from ebt_node.node.node import services_of
 from ebt_node.node.replication import history, ingest, level_check
-from ebt_node.storage.db import writing
+from ebt_node.storage.feeds import writing
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys.identity import Identity, write_secret
 from tests.support.nodes import collect, eventually, head, holds, post

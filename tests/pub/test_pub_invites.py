@@ -10,7 +10,7 @@ from ebt_node import EbtError, InvalidInputError, NetworkError, NotFoundError
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb.history import METHOD
 from ebt_node.node.node import services_of
-from ebt_node.storage.db import invites
+from ebt_node.storage.network import invites
 from tests.support.nodes import collect, holds, post
 from tests.support.pub import source, visiting
 from tests.support.signed import ANN

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from ebt_node.replication.graph import FollowGraph
-from ebt_node.storage.db.indexes import BLOCK, FOLLOW, UNFOLLOW
+from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW, UNFOLLOW
 
 SIGNS = {">": FOLLOW, "x": BLOCK, "-": UNFOLLOW}
 

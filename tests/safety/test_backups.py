@@ -15,9 +15,8 @@ from ebt_node import (
     StorageError,
 )
 from ebt_node.node.node import services_of
-from ebt_node.storage.db import schema
+from ebt_node.storage.db import copies, schema
 from ebt_node.storage.keys import ids
-from ebt_node.storage.repair import copies
 from tests.support import damage
 from tests.support.nodes import post
 from tests.support.twins import keeper_of, secret_of

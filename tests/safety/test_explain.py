@@ -4,7 +4,7 @@ import pytest
 
 from ebt_node import NetworkError
 from ebt_node.node.node import services_of
-from ebt_node.storage.db import peers
+from ebt_node.storage.network import peers
 from tests.support.nodes import eventually, post
 from tests.support.scripted_ebt import scripted_ebt_peer
 from tests.support.signed import ANN

@@ -10,7 +10,7 @@ import pytest
 from ebt_node import Fork, InvalidInputError, PublishRefusedError
 from ebt_node.node.node import services_of
 from ebt_node.storage.archive import ndjson
-from ebt_node.storage.db import forks
+from ebt_node.storage.feeds import forks
 from ebt_node.storage.formats import logs
 from tests.support.nodes import eventually, head, holds, post
 from tests.support.signed import ANN, SENSOR, blocks, posts

@@ -9,8 +9,8 @@ import pytest
 from ebt_node import PublishRefusedError
 from ebt_node.node.feeds import fork_guard
 from ebt_node.node.node import services_of
-from ebt_node.storage.db.publish_locks import Hold
 from ebt_node.storage.encoding import canonical
+from ebt_node.storage.feeds.publish_locks import Hold
 from tests.support import damage
 from tests.support.nodes import eventually, head, holds, is_connected, post
 from tests.support.scripted_ebt import scripted_ebt_peer

@@ -7,8 +7,8 @@ import pytest
 from ebt_node import InvalidInputError, NotFoundError, StorageError
 from ebt_node.node.node import services_of
 from ebt_node.node.replication import ingest
-from ebt_node.storage.db import writing
-from ebt_node.storage.repair import eviction, truncate
+from ebt_node.storage.db import vacuum
+from ebt_node.storage.feeds import eviction
 from tests.support.nodes import eventually, head, holds, post
 from tests.support.twins import archive_of, keeper_of
 
@@ -27,7 +27,7 @@ async def cap_pages(node, pages):
 
 
 async def test_forget_frees_the_space_and_the_feed_can_be_fetched_again(nodes, monkeypatch):
-    monkeypatch.setattr(truncate, "_VACUUM_PAGES", 50)
+    monkeypatch.setattr(vacuum, "VACUUM_PAGES", 50)
     ann = await nodes.start()
     await ann.publish_many(LOAD * 10)
     await ann.append("sensor", 1, 2)
@@ -184,10 +184,8 @@ async def test_a_full_disk_stops_traffic_blames_no_peer_and_resumes_with_room(no
         await bob.caught_up(ann.id)
     with pytest.raises(StorageError, match="disk is full"):
         await bob.publish_many(LOAD * 10)
-    trials, prove_room = [], writing.prove_room
-    monkeypatch.setattr(
-        writing, "prove_room", lambda *given: trials.append(1) or prove_room(*given)
-    )
+    trials, prove_room = [], vacuum.prove_room
+    monkeypatch.setattr(vacuum, "prove_room", lambda *given: trials.append(1) or prove_room(*given))
     await eventually(lambda: len(trials) >= 10)
     assert (await ann.peers())[0].sent <= 400
     assert "disk is full" in (await bob.status()).warnings[0]

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from ebt_node.storage.db import lookup
 from ebt_node.storage.db.database import PAGE_BYTES
+from ebt_node.storage.feeds import message_ids
 from ebt_node.storage.repair import fsck
 from tests.support import damage
 from tests.support.nodes import post
@@ -88,7 +88,7 @@ async def test_a_bad_record_is_found(nodes, ann, monkeypatch, harm, log, sequenc
     ],
 )
 async def test_a_wrong_head_or_index_is_found(nodes, ann, monkeypatch, statement, cause):
-    monkeypatch.setattr(lookup, "MAX_UNINDEXED", 0)
+    monkeypatch.setattr(message_ids, "MAX_UNINDEXED", 0)
     await ann.get((await anext(ann.read("me"))).id)
     damage.run_sql(damage.store_of(nodes, "ann"), statement)
     result = await ann.verify()
@@ -101,4 +101,4 @@ async def test_a_damaged_file_is_reported_and_not_raised(nodes, ann, offset):
     await nodes.stop(ann)
     path = damage.store_of(nodes, "ann")
     damage.overwrite(path, offset, b"\xff" * (PAGE_BYTES - offset % PAGE_BYTES))
-    assert fsck.audit_file(path, lambda *_: None).broken
+    assert fsck.check_file(path, lambda *_: None).broken

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage.encoding import canonical
-from ebt_node.storage.formats import classic
+from ebt_node.storage.formats import classic, records
 from ebt_node.storage.formats.classic import CLASSIC
-from ebt_node.storage.formats.messages import Message, decode
+from ebt_node.storage.formats.messages import Message
+from ebt_node.storage.formats.registry import decode
 from ebt_node.storage.keys import ids
 from tests.support.public_data import public_file
 from tests.support.signed import ANN, BOB, in_node, posts, signed_anyway
@@ -28,7 +29,7 @@ def verdict(case):
     head = (state["sequence"], ids.parse_message_id(state["id"])) if state else (0, None)
     try:
         record = classic.check_one(json.dumps(case["message"]).encode(), signing_key)
-        classic.check_follows(record, *head)
+        records.check_follows(record, *head)
     except InvalidMessageError:
         return None
     return ids.message_id(record.id)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage.formats import logs, values
 from ebt_node.storage.formats.logs import LOGS, UnsealedError
-from ebt_node.storage.formats.messages import Entry, decode
-from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.formats.messages import Entry
+from ebt_node.storage.formats.registry import decode, format_of
 from ebt_node.storage.formats.values import UNDECODABLE
 from ebt_node.storage.keys import ids
 from tests.support.signed import ANN, BOB, SENSOR, blocks
@@ -53,7 +53,7 @@ def test_a_block_holds_a_range_of_entries():
     first = block_of([{"celsius": 21.5}, b"raw"])
     second = logs.create_block(ANN, "sensor", first.id, 3, [None], 2000)
     assert (first.feed, first.first, first.last, first.sealed) == (SENSOR, 1, 2, True)
-    assert logs.read_block(first.body)[:4] == (ANN.id, "sensor", 1, 1000)
+    assert next(decode(SENSOR, first.body, 0)).timestamp == LOGS.timestamp(first.body) == 1000
     assert values_in(first.body) == [{"celsius": 21.5}, b"raw"]
     assert list(decode(SENSOR, second.body, 0)) == [Entry(ANN.id, "sensor", 3, 2000, None)]
     checked = format_of(SENSOR).check(SENSOR, [first.body, second.body])
@@ -160,7 +160,7 @@ def test_no_signature_is_tried_twice_or_past_the_first_unsigned_window(verified,
     ids=range(14),
 )
 def test_a_malformed_block_gives_our_error(body):
-    for read in (LOGS.parse, logs.read_block):
+    for read in (LOGS.parse, LOGS.verify, lambda body: list(decode(SENSOR, body, 0))):
         with pytest.raises(InvalidMessageError):
             read(body)
     assert not LOGS.is_signed(body)

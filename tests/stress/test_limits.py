@@ -29,9 +29,10 @@ from ebt_node.node.node import services_of
 from ebt_node.node.replication import fork_detection, in_flight
 from ebt_node.node.replication.in_flight import InFlight
 from ebt_node.replication.settings import Settings
-from ebt_node.storage.db import forks, peers, writing
-from ebt_node.storage.formats import classic, logs, messages
+from ebt_node.storage.feeds import forks, writing
+from ebt_node.storage.formats import classic, logs, registry
 from ebt_node.storage.keys import ids
+from ebt_node.storage.network import peers
 from tests.support import hostile
 from tests.support.nodes import eventually
 from tests.support.signed import ANN, SENSOR, posts
@@ -234,7 +235,7 @@ def test_a_block_is_decoded_an_entry_at_a_time():
     def peak(entries):
         body = logs.create_block(ANN, "sensor", None, 1, [[{}] * 5000] * entries, 1).body
         tracemalloc.start()
-        assert sum(len(entry.value) for entry in messages.decode(SENSOR, body, 0)) == entries * 5000
+        assert sum(len(entry.value) for entry in registry.decode(SENSOR, body, 0)) == entries * 5000
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return size
@@ -270,7 +271,7 @@ async def test_only_the_latest_visitors_clocks_are_kept(nodes, monkeypatch, limi
     def visit(db, names):
         peers.set_address(db, "dialled", "somewhere")
         for name in names:
-            sighting = peers.Sighting(name, {ANN.id: 0, SENSOR: 0}, ord(name[-1]), None, None, {})
+            sighting = peers.PeerUpdate(name, {ANN.id: 0, SENSOR: 0}, ord(name[-1]), None, None, {})
             peers.record(db, [sighting])
         return sorted(peers.holders(db, ANN.id))
 

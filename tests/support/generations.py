@@ -5,8 +5,8 @@ import tarfile
 from pathlib import Path
 
 from ebt_node.node.node import services_of
-from ebt_node.storage.db import peers
 from ebt_node.storage.keys.identity import Identity, write_secret
+from ebt_node.storage.network import peers
 
 GENERATIONS = Path(__file__).resolve().parents[1] / "compatibility" / "generations"
 RELEASES = sorted(file.parent.name for file in GENERATIONS.glob("*/expected.json"))
@@ -66,6 +66,6 @@ async def peers_of(node):
     """Whom the node dials, and what it remembers that they hold."""
     store = services_of(node).opened.store
     return {
-        peer.id: [peer.address, (await store.read(peers.recall, peer.id)).clock]
+        peer.id: [peer.address, (await store.read(peers.saved_clock, peer.id)).clock]
         for peer in await node.peers()
     }

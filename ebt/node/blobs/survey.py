@@ -9,10 +9,10 @@ from ebt_node.netproto.ssb import blobs
 from ebt_node.node.blobs.fetching import Fetcher, ask
 from ebt_node.node.blobs.wants import Wants
 from ebt_node.node.peers.ssb import SsbPeer
-from ebt_node.storage.blobs.blob_files import last_survey, record_survey
 from ebt_node.storage.blobs.blob_store import BlobStore
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.network.blob_surveys import last_survey, record_survey
 
 
 class Survey(NamedTuple):

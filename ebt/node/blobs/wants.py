@@ -14,9 +14,9 @@ from ebt_node.node.waiting import Signal, count_down
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.blobs.blob_store import BlobStore
-from ebt_node.storage.db import mentions
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.feeds import indexes
+from ebt_node.storage.feeds.writing import Appended
 
 # Old feeds name many blobs that nobody has any more. Past the limit, they take turns.
 MAX_NAMED = 20_000
@@ -129,10 +129,10 @@ class Wants:
     def on_stored(self, run: Appended) -> None:
         if self._near is None or not self._is_near(run.feed):
             return
-        if run.said.edges:
+        if run.indexed.edges:
             self.on_follows_changed()
-        if run.said.blobs and len(self._fresh) < MAX_NAMED:
-            self._fresh |= dict.fromkeys(run.said.blobs)
+        if run.indexed.blobs and len(self._fresh) < MAX_NAMED:
+            self._fresh |= dict.fromkeys(run.indexed.blobs)
             self.stale.set()
 
     def on_follows_changed(self) -> None:
@@ -178,16 +178,16 @@ class Wants:
 
 
 def _names_any(db: sqlite3.Connection, feeds: Collection[str]) -> bool:
-    return any(mentions.blobs_named_by(db, feeds))
+    return any(indexes.blobs_named_by(db, feeds))
 
 
 def _named_among(db: sqlite3.Connection, feeds: Collection[str], these: set[bytes]) -> set[bytes]:
-    return these.intersection(mentions.blobs_named_by(db, feeds))
+    return these.intersection(indexes.blobs_named_by(db, feeds))
 
 
 def _sample_missing(
     db: sqlite3.Connection, feeds: Collection[str], held: Collection[bytes]
 ) -> list[bytes]:
-    missing = (digest for digest in mentions.blobs_named_by(db, feeds) if digest not in held)
+    missing = (digest for digest in indexes.blobs_named_by(db, feeds) if digest not in held)
     shuffle = int.from_bytes(os.urandom(32))
     return heapq.nsmallest(MAX_NAMED, missing, key=lambda digest: int.from_bytes(digest) ^ shuffle)

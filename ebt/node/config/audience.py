@@ -16,7 +16,7 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
 from ebt_node.node.config import config_file
 from ebt_node.node.config.settings import Config, section
-from ebt_node.storage.db import database, reading, writing
+from ebt_node.storage.db import database, meta
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.keys import ids
@@ -78,14 +78,14 @@ async def remember(store: Store, home: Home, settings: Config) -> None:
     if not (settings.listen or settings.libp2p):
         now |= before
     stored = json.dumps({"set": now, "filed": asdict(filed)} if now else {}, sort_keys=True)
-    if stored != (await store.read(reading.meta, _OVERRIDES) or "{}"):
-        await store.write(writing.set_meta, _OVERRIDES, stored)
+    if stored != (await store.read(meta.get, _OVERRIDES) or "{}"):
+        await store.write(meta.put, _OVERRIDES, stored)
 
 
 def overrides(db: sqlite3.Connection, text: str) -> dict[str, Any]:
     """The stored overrides of a config with this text. An edit since then may narrow them."""
     try:
-        stored = json.loads(reading.meta(db, _OVERRIDES) or "{}")
+        stored = json.loads(meta.get(db, _OVERRIDES) or "{}")
         given, then = stored.get("set", {}), Audience.read(stored.get("filed", {}))
         last = Audience.read(given)
     except (ValueError, TypeError, AttributeError):
@@ -120,7 +120,10 @@ def output_mode(home: Home | None, present: Audience) -> int:
     """The permissions for a file of this node's data: its owner's alone, unless it is public."""
     is_public = present == Audience()
     if is_public and home is not None:
-        with database.explained(home.store), closing(database.connect_existing(home.store)) as db:
+        with (
+            database.storage_errors(home.store),
+            closing(database.connect_existing(home.store)) as db,
+        ):
             text = config_text(home)
             is_public = effective(text, overrides(db, text)) == Audience()
     return 0o666 if is_public else 0o600

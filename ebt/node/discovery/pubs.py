@@ -10,8 +10,8 @@ from ebt_node.node.config.pub_settings import PubSettings
 from ebt_node.node.peers.address_filter import Reach
 from ebt_node.node.peers.dial_scheduler import DialScheduler, Source
 from ebt_node.replication.holdings import Holdings
-from ebt_node.storage.db import mentions
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.feeds import indexes
 from ebt_node.storage.keys import ids
 
 LOOK_SECONDS = 10.0
@@ -41,7 +41,7 @@ class PubDirectory:
     async def known(self) -> list[KnownPub]:
         """Those named nearest come first, and then those named most."""
         holdings, hops = self.holdings, dict[Address, list[int]]()
-        for pub in await self.store.read(mentions.pubs):
+        for pub in await self.store.read(indexes.pubs):
             is_ruled_out = pub.id == holdings.own_id or holdings.blocks(holdings.own_id, pub.id)
             if pub.author in holdings.wanted and not is_ruled_out:
                 address = Address(pub.host, pub.port, ids.public_key(pub.id))

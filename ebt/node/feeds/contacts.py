@@ -8,9 +8,9 @@ transaction that signs the result, so that no other change comes in between.
 import sqlite3
 from typing import Any
 
-from ebt_node.storage.db import indexes, kept_blocks, private_contacts, reading
-from ebt_node.storage.db.indexes import BLOCK, FOLLOW
 from ebt_node.storage.encoding import canonical
+from ebt_node.storage.feeds import indexes, kept_blocks, private_contacts, reading
+from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW
 from ebt_node.storage.keys.box import BOXED_END
 from ebt_node.storage.keys.identity import Identity
 

@@ -5,7 +5,8 @@ import sqlite3
 from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.db import gaps, reading
+from ebt_node.storage.db import meta
+from ebt_node.storage.feeds import gaps, reading
 
 _CURSOR = re.compile(r"([0-9a-f]{16})-([0-9]{1,16})-([0-9]{1,16})(?:-([0-9]{1,16}))?")
 
@@ -31,7 +32,7 @@ class Position(NamedTuple):
 
 def latest(db: sqlite3.Connection) -> Position:
     """The place after all that has arrived."""
-    store_id, arrival = reading.meta(db, "store_id"), reading.last_arrival(db)
+    store_id, arrival = meta.get(db, "store_id"), reading.last_arrival(db)
     return Position(store_id, arrival, 10**16 - 1, gaps.latest(db))
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ebt_node.node.events import Event
-from ebt_node.storage.db.writing import Appended
-from ebt_node.storage.repair.truncate import Cut
+from ebt_node.storage.feeds.deletion import Truncated
+from ebt_node.storage.feeds.writing import Appended
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Stored(Event):
 class Dropped(Event):
     """Feeds were cut short or deleted."""
 
-    cuts: Sequence[Cut]
+    cuts: Sequence[Truncated]
     # The owner asked for that, so all else that was known of those feeds has gone too.
     forgotten: bool = False
 

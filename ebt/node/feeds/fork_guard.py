@@ -11,10 +11,10 @@ from ebt_node.node.feeds.events import Forked, Stored
 from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.waiting import Signal, log
 from ebt_node.replication.state import EbtState
-from ebt_node.storage.db import publish_locks, watermark
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.db.publish_locks import Held, Hold
-from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.feeds import publish_locks, watermark
+from ebt_node.storage.feeds.publish_locks import Held, Hold
+from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.keys import ids
 
 # How long a publish waits while a peer claims more of our feed. Anyone can make such a claim.
@@ -132,6 +132,8 @@ class ForkGuard:
 
     def place(self, feed: str, kind: Hold, floor: int = 0) -> None:
         """Hold a feed. `floor` is a sequence that it is known to have reached."""
+        if not publish_locks.applies_to(feed):
+            return
         before = self.held.get(feed)
         held = before or Held(kind)
         if held.kind is Hold.BEHIND or kind is Hold.FORKED:
@@ -232,7 +234,7 @@ class ForkGuard:
         self.found_behind(
             feed, Hold.ELSEWHERE if self._is_new(appended, source) else Hold.BEHIND, floor
         )
-        for own_log in appended.said.logs:
+        for own_log in appended.indexed.logs:
             if not self._head(own_log):
                 self.place(own_log, Hold.BEHIND)
 
@@ -277,7 +279,7 @@ class ForkGuard:
         unsure = self._ask_again(feed)
         level = {peer for peer, claim in claims.items() if claim <= head} - unsure
         confirms = head >= held.floor and any(claims[peer] > 0 for peer in level - echoes.keys())
-        if ids.is_log(feed):  # A classic peer carries none.
+        if not ids.is_main_feed(feed):  # A classic peer carries none.
             level |= {peer for peer, link in ebt.links.items() if link.heard and not link.native}
         level = level.difference(held.heard)
         return held._replace(

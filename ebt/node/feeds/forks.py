@@ -1,15 +1,13 @@
 """The forks that a node knows of, and their proofs in a form that anyone can check."""
 
-from binascii import a2b_base64
 from dataclasses import dataclass
 from typing import Any, Self
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import Dropped, Forked, Stored
-from ebt_node.storage.db import forks
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.encoding import canonical
+from ebt_node.storage.feeds import forks
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import ids
 
@@ -68,26 +66,14 @@ class KnownForks:
 
 
 def _fields(proof: forks.Proof) -> dict[str, Any]:
-    sides = [_side(proof.feed, bodies) for bodies in (proof.ours, proof.theirs)]
+    sides = [format_of(proof.feed).to_proof(bodies) for bodies in (proof.ours, proof.theirs)]
     return {"feed": proof.feed, "sequence": proof.sequence, "exact": proof.exact, "proof": sides}
-
-
-def _side(feed: str, bodies: list[bytes]) -> dict[str, Any]:
-    record = format_of(feed).parse(bodies[0])
-    if ids.is_log(feed):
-        return {"sequence": record.first, "blocks": list(map(ids.to_base64, bodies))}
-    return {"key": ids.message_id(record.id), "value": canonical.loads(record.body)}
 
 
 def _bodies(feed: str, side: Any) -> list[bytes]:
     try:
-        if ids.is_log(feed):
-            bodies = [a2b_base64(block, strict_mode=True) for block in side["blocks"]]
-        else:
-            bodies = [canonical.compact(side["value"])]
-        label = "sequence" if ids.is_log(feed) else "key"
-        if label not in side or side[label] == _side(feed, bodies)[label]:
-            return bodies
+        return format_of(feed).from_proof(side)
     except (LookupError, TypeError, ValueError):
-        pass
-    raise InvalidMessageError("the proof does not hold: one of its sides is malformed or altered")
+        raise InvalidMessageError(
+            "the proof does not hold: one of its sides is malformed or altered"
+        ) from None

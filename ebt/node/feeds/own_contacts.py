@@ -4,10 +4,10 @@ import sqlite3
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from ebt_node.storage.db import private_contacts, reading
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.db.indexes import BLOCK, FOLLOW, UNFOLLOW
-from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.feeds import private_contacts, reading
+from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW, UNFOLLOW
+from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.keys.identity import Identity
 
 # A node that starts looks through at most about this many own messages for private ones.
@@ -41,9 +41,9 @@ class OwnContacts:
         before, head = appended.added[0].first - 1, appended.head.sequence
         if private or before // MAX_UNINDEXED != head // MAX_UNINDEXED:
             self.update_index()
-        self._public |= appended.said.edges
+        self._public |= appended.indexed.edges
         self._private |= private
-        return self._merged([*appended.said.edges, *private])
+        return self._merged([*appended.indexed.edges, *private])
 
     def replace_public(self, edges: Mapping[str, int]) -> dict[str, int]:
         """The own feed was cut short, and says only this in public. Returns all edges."""

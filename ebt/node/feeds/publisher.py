@@ -14,7 +14,7 @@ from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.feeds.signing import Signed
 from ebt_node.node.waiting import now_ms
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.formats import messages
+from ebt_node.storage.formats import classic
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
@@ -50,7 +50,7 @@ class Publisher:
         signed = await self.sign(
             me.id, lambda db: signing.publish(db, me, batch, now_ms(), expect), force=force
         )
-        return [messages.decode_message(body, received) for body, received in signed.bodies]
+        return [classic.decode_message(body, received) for body, received in signed.bodies]
 
     async def publish_private(self, content: Content, to: Sequence[str], *, force: bool) -> Message:
         addressed = sealing.addressed(self._identity.id, content, to)
@@ -77,7 +77,7 @@ class Publisher:
             lambda db: signing.publish(db, me, compose(db, me, contact), now_ms()),
             force=force,
         )
-        return messages.decode_message(*signed.bodies[0])
+        return classic.decode_message(*signed.bodies[0])
 
     async def sign(
         self,

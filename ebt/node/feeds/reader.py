@@ -13,10 +13,10 @@ from ebt_node.node.feeds import cursors
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.recent import RecentRuns
 from ebt_node.node.waiting import Signal
-from ebt_node.storage.db import gaps, indexes, lookup, reading
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.formats import messages
+from ebt_node.storage.feeds import gaps, indexes, message_ids, reading
+from ebt_node.storage.formats import classic, registry
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import EMPTY, MAX_SEQUENCE, Head
 from ebt_node.storage.keys import box, ids
@@ -102,7 +102,7 @@ class Reader:
                         cursor = start.at(found.arrival, found.last)
                         on_gap(GapError(found.feed, found.last, cursor))
                 elif containing in found.body:
-                    for item in messages.decode(found.feed, found.body, found.received):
+                    for item in registry.decode(found.feed, found.body, found.received):
                         if (found.arrival, item.sequence) > start.place:
                             yield Change(start.at(found.arrival, item.sequence), item)
             if not page:
@@ -128,12 +128,12 @@ class Reader:
 
     async def get(self, id: str) -> Message:
         digest = ids.parse_message_id(id)
-        if self._store.writable and await self._store.read(lookup.is_behind):
-            await self._committer.submit(lookup.catch_up)
-        stored = await self._store.read(lookup.find, digest)
+        if self._store.writable and await self._store.read(message_ids.is_behind):
+            await self._committer.submit(message_ids.catch_up)
+        stored = await self._store.read(message_ids.find, digest)
         if stored is None:
             raise NotFoundError(f"{ids.message_id(digest)} is not held; fetch its author's feed")
-        return messages.decode_message(stored.body, stored.received)
+        return classic.decode_message(stored.body, stored.received)
 
     async def clock(self) -> dict[str, int]:
         heads = await self._store.read(reading.heads)
@@ -182,7 +182,7 @@ class Reader:
                     return
                 raise
             for body, received in page:
-                for item in messages.decode(feed, body, received):
+                for item in registry.decode(feed, body, received):
                     if 1 < start < item.sequence and start <= end and limit:
                         on_gap(GapError(feed, item.sequence - 1))
                     if start <= item.sequence <= end and limit:
@@ -219,7 +219,7 @@ class Reader:
             if not page or page[0].first > end:
                 return
             for stored in page:
-                for item in messages.decode(feed, stored.body, stored.received, reverse=True):
+                for item in registry.decode(feed, stored.body, stored.received, reverse=True):
                     if start <= item.sequence <= end and limit:
                         limit -= 1
                         yield item

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ebt_node.node.feeds.events import Dropped, Stored
 from ebt_node.replication.outbox import Read
-from ebt_node.storage.db.reading import Span
-from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.feeds.reading import Span
+from ebt_node.storage.feeds.writing import Appended
 
 MAX_FEEDS = 256
 MAX_RUN_BYTES = 16 << 10

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError, PublishRefusedError
 from ebt_node.node.feeds import sealing
-from ebt_node.storage.db import indexes, reading, writing
-from ebt_node.storage.db.writing import Appended
 from ebt_node.storage.encoding import canonical
+from ebt_node.storage.feeds import indexes, reading, writing
+from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.formats import classic, logs
 from ebt_node.storage.keys import box, ids
 from ebt_node.storage.keys.identity import Identity

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from ebt_node.node.waiting import count_down
-from ebt_node.storage.db import mentions
+from ebt_node.storage.feeds import indexes
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys import ids
 
@@ -43,7 +43,7 @@ class Witnesses:
         self._list()
 
     def add_pubs(self, own_records: Sequence[Record]) -> None:
-        if pubs := mentions.read(own_records, mentions.Mentions({}, {})).pubs:
+        if pubs := indexes.read(own_records).pubs:
             self._pubs |= dict.fromkeys(pubs)
             self._list()
 

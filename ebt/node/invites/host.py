@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from ebt_node import pasted
 from ebt_node.errors import (
     EbtError,
     InvalidInputError,
@@ -31,12 +32,12 @@ from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.waiting import Tasks, log, now_ms
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
-from ebt_node.storage.db import invites
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.db.invites import Invite
-from ebt_node.storage.formats import messages
+from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import SEED_BYTES, Identity
+from ebt_node.storage.network import invites, peers
+from ebt_node.storage.network.invites import Invite
 
 DAY_SECONDS = 24 * 3600
 DEFAULT_INVITE_DAYS = 30
@@ -99,7 +100,7 @@ class InviteHost:
 
     async def revoke(self, invite: str) -> None:
         """`invite` is its id or its code."""
-        if isinstance(invite, str) and invite.strip().startswith("@") and "~" not in invite:
+        if isinstance(invite, str) and pasted.unwrap(invite).startswith("@") and "~" not in invite:
             key = ids.parse_feed_id(invite)
         else:
             key = Identity.from_seed(wire.parse_code(invite)[1]).id
@@ -139,7 +140,7 @@ class InviteHost:
         self._aliases.add(alias)
         try:
             with contextlib.suppress(StorageError):  # `invite.use` tells the guest of that.
-                await self._committer.submit(partial(invites.forget_clock, peer=alias))
+                await self._committer.submit(partial(peers.forget_clock, peer=alias))
             self._manager.register(guest)
             await self._manager.changed.until(lambda: self._manager.peers.get(alias) is not guest)
         finally:
@@ -165,7 +166,7 @@ class InviteHost:
             log.warning("cannot honour an invite: %s", error)
             raise RemoteError("the pub cannot publish just now; try again later") from None
         log.info("now following %s, who came with an invite", feed)
-        return messages.decode_message(*signed.bodies[0]).to_json()
+        return classic.decode_message(*signed.bodies[0]).to_json()
 
     def _check(self, feed: str, invite: Invite | None) -> None:
         """Raises unless a use of the invite is to be spent on this feed."""

@@ -18,7 +18,7 @@ from ebt_node.node.peers.dial_scheduler import DialScheduler
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.replication.graph import FollowGraph
-from ebt_node.storage.db import mentions
+from ebt_node.storage.feeds import indexes
 
 ANSWER_SECONDS = 30.0
 
@@ -78,7 +78,7 @@ class InviteRedeemer:
     async def _unsaid(self, pub: Address) -> list[dict[str, Any]]:
         """Those of the two customary messages, a follow and the pub's address, that we lack."""
         own_id, contents = self.opened.identity.id, list[dict[str, Any]]()
-        named = await self.opened.store.read(mentions.pubs)
+        named = await self.opened.store.read(indexes.pubs)
         if not self.graph.is_followed(pub.id):
             contents.append(
                 {"type": "contact", "following": True, "autofollow": True, "contact": pub.id}

@@ -17,11 +17,11 @@ from ebt_node.node.home import OpenHome
 from ebt_node.node.maintenance import worker
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.archive.outputs import Kind, check_output, writing_to
-from ebt_node.storage.db import reading
 from ebt_node.storage.db.store import Store, to_the_end
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats.records import EMPTY, Head
 from ebt_node.storage.keys import ids
-from ebt_node.storage.repair.fsck import Tick
+from ebt_node.storage.progress import ReportProgress
 
 PAGE_RECORDS = 1000
 GZIP_LEVEL = 6
@@ -73,7 +73,7 @@ async def check_target(store: Store, path: Path) -> None:
             " use another name, or delete it first"
         )
 
-    def read_ends(tick: Tick) -> dict[str, tuple[int, bytes]]:
+    def read_ends(tick: ReportProgress) -> dict[str, tuple[int, bytes]]:
         """Where each feed's last record starts in that archive, and its hash."""
         ends: dict[str, tuple[int, bytes]] = {}
         if not check_output(path, may_replace=Kind.ARCHIVE):
@@ -122,7 +122,7 @@ def _next_chunk(db: sqlite3.Connection, pending: list[tuple[str, int, int]]) -> 
         feed, start, end = pending.pop()
         page = [s for s in reading.page(db, feed, start, PAGE_RECORDS) if s.last <= end]
         for stored in page:
-            lines += ndjson.archive_line(feed, stored.body, stored.received)
+            lines += ndjson.stored_line(stored)
             count += stored.last - stored.first + 1
         if page and page[-1].last < end:
             pending.append((feed, page[-1].last + 1, end))

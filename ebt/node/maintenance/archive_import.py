@@ -16,10 +16,11 @@ from ebt_node.node.waiting import now_ms
 from ebt_node.storage.archive import ndjson, sorting
 from ebt_node.storage.archive.ndjson import Found, Unreadable
 from ebt_node.storage.archive.ssb_logs import Skipped
-from ebt_node.storage.db import database, writing
+from ebt_node.storage.db import database
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.db.publish_locks import Hold
-from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.feeds import writing
+from ebt_node.storage.feeds.publish_locks import Hold
+from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.files.streams import Source
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys import ids
@@ -70,7 +71,7 @@ class Import:
         # One thread, so that the sorter is closed after its last step even if we are cancelled.
         reader = ThreadPoolExecutor(1, "ebt-node-import")
         try:
-            with database.explained("in the temporary folder"):
+            with database.storage_errors("in the temporary folder"):
                 await self._read_all(records, sorter, reader)
                 await self._store_all(sorter.batches(), reader)
         finally:

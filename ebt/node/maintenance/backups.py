@@ -17,10 +17,10 @@ from ebt_node.storage.backup import backup_file
 from ebt_node.storage.backup.backup_file import Label
 from ebt_node.storage.blobs.blob_files import BlobFiles
 from ebt_node.storage.blobs.blob_store import BlobStore
-from ebt_node.storage.db import database, reading, schema
+from ebt_node.storage.db import copies, database, meta, schema
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.files import atomic_write
-from ebt_node.storage.repair import copies
-from ebt_node.storage.repair.fsck import Tick
+from ebt_node.storage.progress import ReportProgress
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +41,12 @@ async def backup(
     """`present` is how closed the node is now, which the backup remembers."""
     config, blobs = audience.config_text(opened.home), await held.snapshot()
 
-    def write(source: sqlite3.Connection, tick: Tick) -> Backup:
+    def write(source: sqlite3.Connection, tick: ReportProgress) -> Backup:
         check_output(path, may_replace=Kind.BACKUP)
         target = Path(os.path.realpath(path))
         if target.exists() and not target.is_file():
             raise InvalidInputError(f"{path} is not a plain file; give the backup a file's name")
-        with atomic_write.draft_beside(target) as draft:
+        with atomic_write.temp_file_beside(target) as draft:
             copies.copy(source, draft, tick)
             with closing(sqlite3.connect(draft, isolation_level=None)) as db:
                 _add_blobs(db, blobs, tick)
@@ -68,8 +68,8 @@ async def backup(
         raise StorageError(f"cannot write {path}: {cause}; check the path and the disk") from None
 
 
-def _add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: Tick) -> None:
-    database.unguarded(db)
+def _add_blobs(db: sqlite3.Connection, blobs: BlobFiles, tick: ReportProgress) -> None:
+    database.disable_journal(db)
     if not backup_file.is_sound(db):
         raise sqlite3.DatabaseError
     with database.transaction(db):
@@ -90,7 +90,7 @@ def _take_over(path: Path, new: sqlite3.Connection, blobs: BlobFiles, own_id: st
     try:
         with closing(database.connect_existing(path)) as old:
             schema.version_of(old, str(path))
-            if (owner := reading.owner(old)) != own_id:
+            if (owner := meta.owner(old)) != own_id:
                 objection = f"is a backup of another identity, {owner}"
             elif (lost := backup_file.only_in(old, new, own_id)) is not None:
                 objection = f"holds {lost}, which this node lacks"

@@ -9,12 +9,12 @@ from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import Dropped, Evicted, Stored
 from ebt_node.node.waiting import Signal, Tasks, log
 from ebt_node.replication.holdings import Holdings
-from ebt_node.storage.db import reading
+from ebt_node.storage.db import vacuum
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.feeds import deletion, eviction, reading
+from ebt_node.storage.feeds.deletion import Truncated
 from ebt_node.storage.keys import ids
-from ebt_node.storage.repair import eviction, truncate
-from ebt_node.storage.repair.truncate import Cut
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,8 +101,8 @@ class Eviction:
         try:
             while self._is_over():
                 own_id, wanted = self._holdings.own_id, dict(self._holdings.wanted)
-                evict = partial(eviction.shed, budget=self._budget, own_id=own_id, wanted=wanted)
-                if (await self._committer.submit(evict, self._report)).cuts:
+                evict = partial(eviction.evict, budget=self._budget, own_id=own_id, wanted=wanted)
+                if (await self._committer.submit(evict, self._report)).dropped:
                     await self._release_space()
         except StorageError as error:
             log.error("cannot keep to the disk budget: %s", error)
@@ -110,24 +110,24 @@ class Eviction:
             self._is_evicting = False
             self._done.notify()
 
-    def _report(self, outcome: eviction.Shed) -> None:
-        self._used, self._has_only_own_feeds = outcome.used, outcome.is_bare
+    def _report(self, outcome: eviction.Evicted) -> None:
+        self._used, self._has_only_own_feeds = outcome.used, outcome.only_own_left
         self._emit(Evicted(outcome.priorities))
-        self._emit(Dropped(outcome.cuts))
-        if outcome.cuts:
-            feeds, farthest = len(outcome.cuts), outcome.cuts[0].feed
+        self._emit(Dropped(outcome.dropped))
+        if outcome.dropped:
+            feeds, farthest = len(outcome.dropped), outcome.dropped[0].feed
             log.warning("over the disk budget: dropped %d feeds, the first %s", feeds, farthest)
 
     async def _release_space(self) -> None:
-        while not await self._store.maintain(truncate.release_space):
+        while not await self._store.maintain(vacuum.release_space):
             pass
 
 
-def _forget(db: sqlite3.Connection, key: str) -> tuple[list[Cut], int, int]:
+def _forget(db: sqlite3.Connection, key: str) -> tuple[list[Truncated], int, int]:
     """Returns the cuts, and the messages and bytes that went with them."""
     heads, sizes = reading.heads(db), reading.sizes(db)
     feeds = [feed for feed in heads | reading.requests(db) if key in (feed, ids.author_of(feed))]
     if not feeds:
         raise NotFoundError(f"nothing of {key} is held; see `ebt-node clock` for what is")
     messages = sum(heads[feed].messages for feed in heads.keys() & feeds)
-    return truncate.forget(db, feeds), messages, sum(sizes.get(feed, 0) for feed in feeds)
+    return deletion.forget(db, feeds), messages, sum(sizes.get(feed, 0) for feed in feeds)

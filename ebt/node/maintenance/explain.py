@@ -14,10 +14,11 @@ from ebt_node.node.peers.peer import PeerFailed
 from ebt_node.replication.link import DECLINED, OTHER_BRANCH
 from ebt_node.replication.scheduler import Scheduler
 from ebt_node.replication.state import EbtState
-from ebt_node.storage.db import forks, indexes, peers
 from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.feeds import forks, indexes
 from ebt_node.storage.formats.records import EMPTY
 from ebt_node.storage.keys import ids
+from ebt_node.storage.network import peers
 
 # Beyond the connected and the dialled, only the latest peers that bear on the feed are shown.
 MAX_PAST_PEERS = 20
@@ -217,7 +218,7 @@ class Explainer:
             return "other_branch" if peer in recalled.forked else "offline"
         if feed in link.refused:
             return "other_branch" if link.refused[feed] == OTHER_BRANCH else "refused"
-        if ids.is_log(feed) and not link.native:
+        if not ids.is_main_feed(feed) and not link.native:
             return "no_logs"
         if claim is None:
             return "silent" if ebt.shares(link, feed) else "not_asked"

@@ -25,7 +25,7 @@ from ebt_node.node.maintenance.ssb_config import Closure, read_closure
 from ebt_node.storage.archive.ssb_logs import Skipped
 from ebt_node.storage.blobs.blob_files import BlobFolder
 from ebt_node.storage.blobs.blob_store import BlobStore
-from ebt_node.storage.db.publish_locks import Hold
+from ebt_node.storage.feeds.publish_locks import Hold
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.files.locks import refuse_open_store
 from ebt_node.storage.keys import ids

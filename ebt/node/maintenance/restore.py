@@ -18,12 +18,13 @@ from ebt_node.node.maintenance import verify, worker
 from ebt_node.storage.archive.outputs import Kind, kind_of
 from ebt_node.storage.backup import backup_file, carry_over
 from ebt_node.storage.blobs.blob_files import BlobFolder
-from ebt_node.storage.db import database, reading, schema, writing
+from ebt_node.storage.db import copies, database, meta, schema
 from ebt_node.storage.files import atomic_write
 from ebt_node.storage.files.home import Home, home_that_owns
 from ebt_node.storage.keys.identity import Identity, read_secret
-from ebt_node.storage.repair import copies, fsck, salvage
-from ebt_node.storage.repair.fsck import Damage, Findings, Tick
+from ebt_node.storage.progress import ReportProgress
+from ebt_node.storage.repair import fsck, salvage
+from ebt_node.storage.repair.fsck import Damage, Findings
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,7 @@ class Restore:
     # As the caller's arguments and environment set it, over the home's config.
     present: Audience
 
-    async def run(self, wait: float, on_progress: Tick | None) -> Restored:
+    async def run(self, wait: float, on_progress: ReportProgress | None) -> Restored:
         self._check_path()
         async with locked(self.home, wait):
             return await worker.run(self._restore, on_progress)
@@ -85,10 +86,10 @@ class Restore:
                 " or use `ebt-node import` for an archive"
             )
 
-    def _restore(self, tick: Tick) -> Restored:
+    def _restore(self, tick: ReportProgress) -> Restored:
         home = self.home
-        with database.explained(home.store), ExitStack() as stack:
-            draft = stack.enter_context(atomic_write.draft_beside(home.store))
+        with database.storage_errors(home.store), ExitStack() as stack:
+            draft = stack.enter_context(atomic_write.temp_file_beside(home.store))
             source = stack.enter_context(closing(salvage.connect(self.path)))
             draft, found = self._copy_in(draft, tick)
             with (
@@ -99,7 +100,7 @@ class Restore:
                 owner, was_here = self._owner(db, former)
                 count, theirs = self._read_label(db, found)
                 ours = self._own_settings(former)
-                writing.set_meta(db, reading.OWNER, owner)
+                meta.put(db, meta.OWNER, owner)
                 if former is not None:
                     carry_over.carry_over(former, db, owner, self._identity())
             self._check_network(ours, theirs, was_here)
@@ -123,7 +124,7 @@ class Restore:
             owner, found.feeds, found.messages, set_aside, has_secret, found.damage, blobs, notes
         )
 
-    def _copy_in(self, draft: Path, tick: Tick) -> tuple[Path, Findings]:
+    def _copy_in(self, draft: Path, tick: ReportProgress) -> tuple[Path, Findings]:
         """The backup's store, in the present version, and what is wrong in it."""
         try:
             with closing(database.connect_existing(self.path)) as source:
@@ -133,12 +134,12 @@ class Restore:
             with closing(sqlite3.connect(draft, isolation_level=None)) as db:
                 backup_file.drop_blobs(db)
                 schema.migrate(db, schema.version_of(db, str(self.path)))
-            found = fsck.audit_file(draft, tick)
+            found = fsck.check_file(draft, tick)
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             if not database.is_damage(error):
                 raise
             found = Findings()
-            found.break_down(f"SQLite cannot read the file: {error}")
+            found.mark_broken(f"SQLite cannot read the file: {error}")
         self._refuse_damage(found)
         if not found.broken:
             return draft, found
@@ -161,9 +162,9 @@ class Restore:
         home, path, stored = self.home, self.path, None
         if former is not None:
             with carry_over.as_far_as_readable():
-                stored = reading.owner(former)
+                stored = meta.owner(former)
         ours = read_secret(home.secret).id if home.secret.exists() else stored
-        owner: str | None = reading.owner(db) or ours
+        owner: str | None = meta.owner(db) or ours
         if owner is None:
             raise InvalidInputError(f"{path} names no owner; run `ebt-node init --secret` first")
         if self.secret is not None and self.secret.id != owner:

@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -17,16 +17,18 @@ from ebt_node.node.maintenance import worker
 from ebt_node.storage.backup.backup_file import describe_blob
 from ebt_node.storage.blobs.blob_files import BlobFolder
 from ebt_node.storage.blobs.blob_store import BlobStore
-from ebt_node.storage.db import database, lookup, publish_locks, reading, watermark
+from ebt_node.storage.db import copies, database, meta
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.db.publish_locks import Hold
 from ebt_node.storage.db.store import to_the_end
-from ebt_node.storage.files.atomic_write import draft_beside, replacing
+from ebt_node.storage.feeds import deletion, message_ids, publish_locks, watermark
+from ebt_node.storage.feeds.publish_locks import Hold
+from ebt_node.storage.files.atomic_write import replacing, temp_file_beside
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import read_secret
-from ebt_node.storage.repair import copies, fsck, salvage, truncate
-from ebt_node.storage.repair.fsck import Damage, Findings, Tick
+from ebt_node.storage.progress import ReportProgress
+from ebt_node.storage.repair import damaged_feeds, fsck, salvage
+from ebt_node.storage.repair.fsck import Damage, Findings
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,8 @@ class Verification:
     # Where a repair put the damaged file, and the sound own messages that it had to drop.
     set_aside: str | None = None
     rescued: str | None = None
+    # Feeds in a format that is not registered, which were left as they are.
+    unchecked: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +62,7 @@ class Fsck:
         home, store, own_id = self.opened.home, self.opened.store, self.opened.identity.id
         blobs: list[bytes] = []
         if home is None:
-            found = await worker.on_store(store, fsck.audit, on_progress)
+            found = await worker.on_store(store, fsck.check, on_progress)
         else:
             found, blobs = await worker.run(partial(_audit, home), on_progress)
         if not (repair and found.damage):
@@ -72,11 +76,13 @@ class Fsck:
         with self.guard.repairing():
             await self.committer.flush()
             rescued = await store.read(_rescue, home, own_id, found)
-            cut = partial(truncate.mend, cuts=found.cuts, own_id=own_id)
+            cut = partial(damaged_feeds.truncate, last_good=found.last_good, own_id=own_id)
             await to_the_end(self.committer.submit(cut, self._on_cut))
-        return Verification(True, found.feeds, found.messages, found.damage, None, rescued)
+        return Verification(
+            True, found.feeds, found.messages, found.damage, None, rescued, found.unchecked
+        )
 
-    def _on_cut(self, cuts: list[truncate.Cut]) -> None:
+    def _on_cut(self, cuts: list[deletion.Truncated]) -> None:
         self.emit(Dropped(cuts))
         own = [cut for cut in cuts if ids.author_of(cut.feed) == self.opened.identity.id]
         for cut in own:
@@ -86,7 +92,7 @@ class Fsck:
 
 
 async def verify_closed(
-    home: Home, repair: bool, wait: float, on_progress: Tick | None
+    home: Home, repair: bool, wait: float, on_progress: ReportProgress | None
 ) -> Verification:
     home.check_store()
     found, _ = await worker.run(partial(_audit, home), on_progress)
@@ -102,43 +108,43 @@ def mend_file(path: Path, home: Home, found: Findings, *, is_copy: bool) -> str 
     A copy may lack anything, so all own feeds are held, and old cursors are refused.
     """
     with closing(database.open_writer(path)) as db:
-        own_id = read_secret(home.secret).id if home.secret.exists() else reading.owner(db)
+        own_id = read_secret(home.secret).id if home.secret.exists() else meta.owner(db)
         rescued = _rescue(db, home, own_id, found)
         with database.transaction(db):
             if own_id is not None:
                 if is_copy:
                     publish_locks.after_restore(db, own_id)
                 adopt(db, home, own_id)
-            truncate.mend(db, found.cuts, own_id)
+            damaged_feeds.truncate(db, found.last_good, own_id)
             if is_copy:
-                truncate.renew_id(db)
+                meta.renew_store_id(db)
         if own_id is not None and not is_copy:
             heads = publish_locks.own_heads(db, own_id)
             watermark.write(home.watermark, own_id, heads.get(own_id, 0), sum(heads.values()))
     return rescued
 
 
-def salvaged(source: Path, draft: Path, tick: Tick) -> Findings:
+def salvaged(source: Path, draft: Path, tick: ReportProgress) -> Findings:
     """Fill `draft` from a broken file, and say what is still wrong in it."""
     salvage.rebuild(source, draft, tick)
     with closing(database.open_writer(draft)) as db, database.transaction(db):
-        truncate.renew_id(db)
-        lookup.reset(db)
+        meta.renew_store_id(db)
+        message_ids.reset(db)
         if not publish_locks.is_readable(db):
             publish_locks.save(db, {})
-    found = fsck.audit_file(draft, tick)
+    found = fsck.check_file(draft, tick)
     if found.broken:
         raise StorageError(f"{source} is beyond repair; move it away, and sync or restore a backup")
     return found
 
 
-def _audit(home: Home, tick: Tick) -> tuple[Findings, list[bytes]]:
+def _audit(home: Home, tick: ReportProgress) -> tuple[Findings, list[bytes]]:
     """What is wrong in the store and the blobs, and the hashes of the damaged blobs."""
     try:
-        found = fsck.audit_file(home.store, tick)
+        found = fsck.check_file(home.store, tick)
     except database.OutdatedStoreError:
         with closing(database.open_migrated_copy(home.store)) as db:
-            found = fsck.audit(db, tick)
+            found = fsck.check(db, tick)
     files, damaged = list(BlobFolder(home.blobs).files()), []
     for done, (digest, path) in enumerate(files):
         tick(done, len(files))
@@ -155,36 +161,42 @@ def _audit(home: Home, tick: Tick) -> tuple[Findings, list[bytes]]:
     return found, damaged
 
 
-def _repair(home: Home, tick: Tick) -> Verification:
+def _repair(home: Home, tick: ReportProgress) -> Verification:
     # Checked again, since a writer may have had its turn before we got the lock.
     first, blobs = _audit(home, tick)
-    with database.explained(home.store):
+    with database.storage_errors(home.store):
         for digest in blobs:
             BlobFolder(home.blobs).remove(digest)
         if not first.broken:
             rescued = mend_file(home.store, home, first, is_copy=False)
-            return Verification(True, first.feeds, first.messages, first.damage, None, rescued)
-        with draft_beside(home.store) as draft:
+            return Verification(
+                True, first.feeds, first.messages, first.damage, None, rescued, first.unchecked
+            )
+        with temp_file_beside(home.store) as draft:
             found = salvaged(home.store, draft, tick)
             rescued = mend_file(draft, home, found, is_copy=True)
             former = copies.swap(draft, home.store, "damaged")
     damage = first.damage + found.damage
-    return Verification(True, found.feeds, found.messages, damage, str(former), rescued)
+    return Verification(
+        True, found.feeds, found.messages, damage, str(former), rescued, found.unchecked
+    )
 
 
 def _rescue(
     db: sqlite3.Connection, home: Home | None, own_id: str | None, found: Findings
 ) -> str | None:
-    own = {feed: kept for feed, kept in found.cuts.items() if ids.author_of(feed) == own_id}
+    own = {feed: kept for feed, kept in found.last_good.items() if ids.author_of(feed) == own_id}
     if home is None or not own:
         return None
     path = copies.unused_name(home.path, "rescued", ".ndjson")
     with replacing(path, 0o600) as file:
-        count = truncate.rescue(db, own, file)
+        count = damaged_feeds.rescue(db, own, file)
     if not count:
         path.unlink()
     return str(path) if count else None
 
 
 def _report(found: Findings) -> Verification:
-    return Verification(not found.damage, found.feeds, found.messages, found.damage)
+    return Verification(
+        not found.damage, found.feeds, found.messages, found.damage, unchecked=found.unchecked
+    )

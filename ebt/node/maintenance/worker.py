@@ -11,14 +11,16 @@ from typing import TypeVar
 
 from ebt_node.storage.db import database
 from ebt_node.storage.db.store import Store, to_the_end
-from ebt_node.storage.repair.fsck import Tick
+from ebt_node.storage.progress import ReportProgress
 
 REPORT_SECONDS = 0.05
 
 Result = TypeVar("Result")
 
 
-async def run(work: Callable[[Tick], Result], on_progress: Tick | None = None) -> Result:
+async def run(
+    work: Callable[[ReportProgress], Result], on_progress: ReportProgress | None = None
+) -> Result:
     """If cancelled, the work stops at its next tick, and has stopped when this raises."""
     loop, cancelled, reported = asyncio.get_running_loop(), threading.Event(), 0.0
 
@@ -31,7 +33,7 @@ async def run(work: Callable[[Tick], Result], on_progress: Tick | None = None) -
             loop.call_soon_threadsafe(on_progress, done, total)
 
     def start() -> Result:
-        database.abandoned.set(cancelled.is_set)
+        database.is_cancelled.set(cancelled.is_set)
         return work(tick)
 
     with ThreadPoolExecutor(1, "ebt-node-chore") as thread:
@@ -45,13 +47,15 @@ async def run(work: Callable[[Tick], Result], on_progress: Tick | None = None) -
 
 
 async def on_store(
-    store: Store, work: Callable[[sqlite3.Connection, Tick], Result], on_progress: Tick | None
+    store: Store,
+    work: Callable[[sqlite3.Connection, ReportProgress], Result],
+    on_progress: ReportProgress | None,
 ) -> Result:
     """With a connection of its own. A store in memory cannot spare its one, so it is copied."""
     path = store.path
     image = await store.read(sqlite3.Connection.serialize) if path is None else b""
 
-    def connected(tick: Tick) -> Result:
+    def connected(tick: ReportProgress) -> Result:
         db = store.open_reader(path) if path else sqlite3.connect(":memory:", isolation_level=None)
         with closing(db):
             if image:

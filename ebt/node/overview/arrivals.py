@@ -4,8 +4,8 @@ import sqlite3
 from dataclasses import dataclass
 
 from ebt_node.errors import EbtError
-from ebt_node.storage.db import indexes, listing
-from ebt_node.storage.formats import messages
+from ebt_node.storage.feeds import indexes, listing
+from ebt_node.storage.formats import classic
 
 MAX_TYPE_CHARACTERS = 52
 MAX_TEXT_CHARACTERS = 280
@@ -41,7 +41,7 @@ def latest(db: sqlite3.Connection, limit: int) -> list[Brief]:
 def _brief(arrival: listing.Arrival) -> Brief:
     feed, sequence, entries, received, body = arrival
     try:
-        content = body and messages.decode_message(body, received).content
+        content = body and classic.decode_message(body, received).content
     except (EbtError, ValueError, LookupError):  # Damage is for `verify` to report.
         content = None
     if not isinstance(content, dict):

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.state import EbtState
-from ebt_node.storage.db import indexes, listing, reading
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.feeds import indexes, listing, reading
 from ebt_node.storage.formats.records import EMPTY
 from ebt_node.storage.keys import ids
 

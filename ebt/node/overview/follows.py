@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import islice
 
-from ebt_node.storage.db.indexes import BLOCK, FOLLOW, UNFOLLOW
+from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW, UNFOLLOW
 
 RINGS = 3
 # The first ring leaves at least two thirds of the places to the rings behind it.

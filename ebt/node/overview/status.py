@@ -12,10 +12,11 @@ from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.replication import shortfalls
 from ebt_node.replication.fetching import Progress
 from ebt_node.replication.state import EbtState
-from ebt_node.storage.db import database, forks, wal
-from ebt_node.storage.db import peers as stored_peers
+from ebt_node.storage.db import database, wal
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.feeds import forks
 from ebt_node.storage.keys import ids
+from ebt_node.storage.network import peers as stored_peers
 
 MAX_GAPS_SHOWN = 5
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.addresses import Addresses, PeerAddress, parse_one
 from ebt_node.node.events import Emit, Event
-from ebt_node.storage.db import peers, reading, writing
+from ebt_node.storage.db import meta
 from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.network import peers
 
 MAX_ADDRESSES = 8
 # The key under which the store keeps the ids of the peers that config.toml names.
@@ -36,7 +37,7 @@ class AddressBook:
         self._texts = {
             peer.id: peer.address.split(";") for peer in peers.known(db) if peer.address is not None
         }
-        self._in_file = set((reading.meta(db, _LISTED) or "").split())
+        self._in_file = set((meta.get(db, _LISTED) or "").split())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._texts)
@@ -76,7 +77,7 @@ class AddressBook:
             await self.remove(peer_id)
         if listed != self._in_file:
             text = " ".join(sorted(listed))
-            await self._committer.submit(lambda db: writing.set_meta(db, _LISTED, text))
+            await self._committer.submit(lambda db: meta.put(db, _LISTED, text))
             self._in_file = listed
         return gone
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.state import EbtState
-from ebt_node.storage.db import peers
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.network import peers
 
 # A crash loses at most this much of what peers have said that they hold.
 SAVE_SECONDS = 30.0
@@ -42,7 +42,7 @@ class PeerClocks:
     async def recall(self, peer: str, native: bool) -> Recalled:
         if self._saving is not None and not self._saving.done():
             await asyncio.wait([self._saving])
-        clock, last_full, forked = await self._store.read(peers.recall, peer)
+        clock, last_full, forked = await self._store.read(peers.saved_clock, peer)
         now = time.time()
         self._asked_in_full.pop(peer, None)
         if last_full is not None and 0 <= now - last_full < FULL_CLOCK_SECONDS:
@@ -54,7 +54,7 @@ class PeerClocks:
     def save(self, links: list[Link], *, leaving: bool = False) -> None:
         sightings = [self._sighting(link, leaving) for link in links]
         if sightings:
-            self._saving = self._committer.submit(partial(peers.record, sightings=sightings))
+            self._saving = self._committer.submit(partial(peers.record, updates=sightings))
             self._saving.add_done_callback(_report_failure)
 
     async def close(self) -> None:
@@ -65,13 +65,13 @@ class PeerClocks:
             await asyncio.sleep(SAVE_SECONDS)
             self.save([link for link in self._ebt.links.values() if link.unsaved])
 
-    def _sighting(self, link: Link, leaving: bool) -> peers.Sighting:
+    def _sighting(self, link: Link, leaving: bool) -> peers.PeerUpdate:
         now = time.time()
         changes = link.take_unsaved()
         firsts = {feed: link.firsts[feed] for feed in changes if feed in link.firsts}
         level = now if self._ebt.is_level(link) else None
         full = self._asked_in_full.pop(link.peer, None) if level or leaving else None
-        return peers.Sighting(link.peer, changes, now, level, full if level else None, firsts)
+        return peers.PeerUpdate(link.peer, changes, now, level, full if level else None, firsts)
 
 
 def _report_failure(saving: asyncio.Future[None]) -> None:

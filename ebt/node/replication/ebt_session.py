@@ -13,8 +13,8 @@ from ebt_node.node.replication.sessions import Session
 from ebt_node.node.waiting import log, now
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Read
-from ebt_node.storage.db import reading
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
 

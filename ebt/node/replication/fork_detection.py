@@ -18,11 +18,11 @@ from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.waiting import log, now
 from ebt_node.replication.link import OTHER_BRANCH, Link
-from ebt_node.storage.db import forks, reading
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.db.writing import Appended
 from ebt_node.storage.encoding import canonical
+from ebt_node.storage.feeds import forks, reading
+from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import ids
@@ -119,7 +119,9 @@ class ForkDetector:
             if is_ours or note.sequence < self._known_forks.get(feed, 0):
                 with self._driver.step() as ebt:
                     ebt.readmit(link, feed)
-                self._committer.submit_quietly(partial(forks.pardon, feed=feed, peer=link.peer))
+                self._committer.submit_quietly(
+                    partial(forks.clear_forked_peers, feed=feed, peer=link.peer)
+                )
 
     def _start(
         self,

@@ -14,8 +14,8 @@ from ebt_node.node.replication.history_fetching import HistorySession
 from ebt_node.node.replication.history_serving import HistoryServer
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.sessions import Sessions
-from ebt_node.storage.db import forks
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.feeds import forks
 
 # A peer that has dialled us, and has not begun to replicate by then, is asked for its feeds.
 SILENCE_SECONDS = 5.0

@@ -10,9 +10,9 @@ from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.waiting import log
 from ebt_node.storage.archive import ndjson
-from ebt_node.storage.db import reading
-from ebt_node.storage.db.reading import Stored
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.feeds import reading
+from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.formats.classic import CLASSIC
 from ebt_node.storage.keys import ids
 

@@ -18,10 +18,11 @@ from ebt_node.node.replication.in_flight import MAX_BYTES_IN_FLIGHT, InFlight
 from ebt_node.node.waiting import Tasks, log, now, now_ms
 from ebt_node.replication.link import Link
 from ebt_node.replication.withholding import Withholding
-from ebt_node.storage.db import writing
+from ebt_node.storage.db import vacuum
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.db.writing import Appended
+from ebt_node.storage.feeds import writing
+from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.formats.records import Checked
 from ebt_node.storage.formats.registry import check_runs
 from ebt_node.storage.keys.verifiers import Verifiers
@@ -192,7 +193,7 @@ class Ingest:
             if self._spare_bytes() < 2 * MAX_BYTES_IN_FLIGHT:
                 continue
             try:
-                await self._store.write(writing.prove_room, 2 * MAX_BYTES_IN_FLIGHT)
+                await self._store.write(vacuum.prove_room, 2 * MAX_BYTES_IN_FLIGHT)
                 break
             except StorageError:
                 continue

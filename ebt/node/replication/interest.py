@@ -13,12 +13,11 @@ from ebt_node.node.feeds.own_contacts import OwnContacts
 from ebt_node.node.replication.driver import EbtDriver, Stepped
 from ebt_node.node.waiting import now
 from ebt_node.replication.scheduler import Scheduler, Scope, Wishes
-from ebt_node.storage.db import imported, indexes, kept_blocks, reading, writing
 from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.feeds import eviction, imported, indexes, kept_blocks, reading, writing
+from ebt_node.storage.feeds.deletion import Truncated
 from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
 from ebt_node.storage.keys import ids
-from ebt_node.storage.repair import eviction
-from ebt_node.storage.repair.truncate import Cut
 
 
 def load_wishes(db: sqlite3.Connection) -> Wishes:
@@ -63,7 +62,9 @@ class Interest:
         def requested(trimmed: dict[str, Head]) -> None:
             with self._driver.step():
                 self._scheduler.request(feeds, window, now())
-                self._emit(Dropped([Cut(f, h.sequence, h, {}, []) for f, h in trimmed.items()]))
+                self._emit(
+                    Dropped([Truncated(f, h.sequence, h, {}, []) for f, h in trimmed.items()])
+                )
 
         await self._committer.submit(partial(writing.request, feeds=feeds, keep=window), requested)
 
@@ -93,7 +94,7 @@ class Interest:
             for run in event.runs:
                 if run.added:
                     is_own = run.feed == self._own_id
-                    edges = self._own_contacts.hear(run) if is_own else run.said.edges
+                    edges = self._own_contacts.hear(run) if is_own else run.indexed.edges
                     self._scheduler.stored(run, edges, at)
 
     def on_dropped(self, event: Dropped) -> None:

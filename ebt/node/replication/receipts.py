@@ -9,9 +9,9 @@ from ebt_node.errors import NetworkError
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.fork_detection import ForkDetector
 from ebt_node.node.replication.sessions import Sessions
-from ebt_node.storage.db import peers
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.network import peers
 
 # A classic peer acknowledges nothing, so it is asked this often.
 ASK_SECONDS = 0.25

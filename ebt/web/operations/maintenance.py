@@ -12,7 +12,7 @@ from ebt_node.node.maintenance.eviction import Forgotten
 from ebt_node.node.maintenance.explain import Explanation
 from ebt_node.node.maintenance.verify import Verification
 from ebt_node.storage.db import database
-from ebt_node.storage.files.atomic_write import draft_beside
+from ebt_node.storage.files.atomic_write import temp_file_beside
 from ebt_node.web.operation import BODY, SOCKET_ONLY, Call, Feed, Log, Needs, OnProgress, operation
 
 CHUNK_BYTES = 256 << 10
@@ -57,7 +57,7 @@ async def download_backup(call: Call) -> AsyncIterator[bytes]:
     """The store, the blobs and the settings, as `ebt-node restore` takes them, but no secret."""
     home = call.services.opened.home
     folder = home.path if home else Path(gettempdir())
-    with database.explained(folder), draft_beside(folder / "backup") as path:
+    with database.storage_errors(folder), temp_file_beside(folder / "backup") as path:
         await call.node.backup(path)
         with path.open("rb") as file:
             while chunk := await asyncio.to_thread(file.read, CHUNK_BYTES):

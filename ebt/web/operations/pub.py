@@ -12,7 +12,7 @@ from ebt_node.node.discovery.pubs import KnownPub
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.invites.redeem import Joined
 from ebt_node.node.wiring import Services
-from ebt_node.storage.db.invites import Invite
+from ebt_node.storage.network.invites import Invite
 from ebt_node.web.operation import Call, Needs, Upload, operation
 from ebt_node.web.operations.reading import Id
 from ebt_node.web.schema import Between

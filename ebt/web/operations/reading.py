@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 
 from ebt_node.errors import GapError
 from ebt_node.node.feeds.reader import Change
-from ebt_node.storage.db import listing
+from ebt_node.storage.feeds import listing
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Log, Needs, Page, operation

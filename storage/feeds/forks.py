@@ -7,13 +7,14 @@ from typing import NamedTuple
 import msgpack
 
 from ebt_node.errors import InvalidMessageError
-from ebt_node.storage.db import reading
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats.records import Record
-from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.formats.registry import format_of, is_registered
+from ebt_node.storage.keys import ids
 
 # A peer may have moved to our branch, so it is asked again after this long.
 RECHECK_SECONDS = 24 * 3600
-# Anyone can replay a fork under a new key, so only the latest sightings are kept.
+# Anyone can replay a fork under a new key, so only the latest forked peers are kept.
 MAX_FORKED_PEERS = 10_000
 _NOW = "CAST(strftime('%s', 'now') AS INTEGER)"
 
@@ -57,10 +58,12 @@ def prove(feed: str, ours: list[bytes], theirs: list[bytes]) -> Proof:
     return Proof(feed, *found, ours, theirs)
 
 
-def unsound(db: sqlite3.Connection) -> list[str]:
-    """The feeds whose stored proof is damaged."""
+def with_damaged_proof(db: sqlite3.Connection) -> list[str]:
+    """The feeds whose stored proof is damaged. One in an unknown format cannot be judged."""
     damaged = []
     for feed, sequence, exact, runs in db.execute("SELECT feed, sequence, exact, proof FROM forks"):
+        if ids.is_feed_key(feed) and not is_registered(feed):
+            continue
         try:
             if prove(feed, *msgpack.unpackb(runs))[1:3] != (sequence, exact):
                 damaged.append(feed)
@@ -125,14 +128,14 @@ def splits(db: sqlite3.Connection) -> dict[str, int]:
     return dict(db.execute("SELECT feed, sequence FROM forks"))
 
 
-def pardon(db: sqlite3.Connection, feed: str, peer: str | None = None) -> None:
+def clear_forked_peers(db: sqlite3.Connection, feed: str, peer: str | None = None) -> None:
     """This peer, or any, may be asked for the feed again."""
     db.execute("DELETE FROM forked_peers WHERE feed = ? AND peer = coalesce(?, peer)", (feed, peer))
 
 
 def discard(db: sqlite3.Connection, feed: str) -> None:
     db.execute("DELETE FROM forks WHERE feed = ?", (feed,))
-    pardon(db, feed)
+    clear_forked_peers(db, feed)
 
 
 def _up_to_a_seal(records: Iterable[Record | reading.Stored]) -> list[bytes]:

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterable
 
-from ebt_node.storage.db import reading
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.keys import ids
 
 
@@ -12,7 +12,10 @@ def load(db: sqlite3.Connection) -> set[str]:
 
 
 def add(db: sqlite3.Connection, feed: str) -> bool:
-    """A feed has grown by an import. A log alone brings none of its author's later blocks."""
+    """Mark the author of a feed that an import has extended, and say whether that was done.
+
+    A log does not count if the main feed is held: only that says whom the author has since blocked.
+    """
     author = ids.author_of(feed)
     if feed != author and reading.head(db, author).sequence:
         return False

@@ -1,26 +1,29 @@
-"""Chooses and drops the feeds that do not fit in the disk budget."""
+"""Chooses and drops the feeds that do not fit in the disk budget.
+
+The table `shed` lists the dropped feeds that are still wanted, so that they are not fetched again.
+"""
 
 import sqlite3
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ebt_node.storage.db import gaps, reading
+from ebt_node.storage.feeds import deletion, gaps, reading
+from ebt_node.storage.feeds.deletion import Truncated
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.storage.keys import ids
-from ebt_node.storage.repair import truncate
-from ebt_node.storage.repair.truncate import Cut
 
 # A dropped feed returns only if it leaves this share of the budget unused, so none comes and goes.
 HEADROOM = 0.2
 
 
-class Shed(NamedTuple):
-    cuts: list[Cut]
+class Evicted(NamedTuple):
+    """What one eviction dropped, and what is left."""
+
+    dropped: list[Truncated]
     # Each dropped feed that is wanted, with its priority then.
     priorities: dict[str, int]
     used: int
-    # Only own feeds are left.
-    is_bare: bool
+    only_own_left: bool
 
 
 def used(db: sqlite3.Connection) -> int:
@@ -31,21 +34,23 @@ def priorities(db: sqlite3.Connection) -> dict[str, int]:
     return dict(db.execute("SELECT feed, priority FROM shed"))
 
 
-def shed(db: sqlite3.Connection, budget: int, own_id: str, wanted: Mapping[str, int]) -> Shed:
+def evict(db: sqlite3.Connection, budget: int, own_id: str, wanted: Mapping[str, int]) -> Evicted:
     """What nobody wants goes first, then the farthest. Among equals: logs, then the largest."""
-    sizes, cuts = reading.sizes(db), []
+    sizes, dropped = reading.sizes(db), []
     total = sum(sizes.values())
     others = [feed for feed in sizes if ids.author_of(feed) != own_id]
-    others.sort(key=lambda feed: (wanted.get(feed, float("inf")), ids.is_log(feed), sizes[feed]))
+    others.sort(
+        key=lambda feed: (wanted.get(feed, float("inf")), not ids.is_main_feed(feed), sizes[feed])
+    )
     while total > budget and others:
         feed = others.pop()
         gaps.mark(db, feed, MAX_SEQUENCE)
-        cuts.append(truncate.cut(db, feed))
+        dropped.append(deletion.truncate(db, feed))
         total -= sizes[feed]
         if feed in wanted:
             row = feed, wanted[feed], sizes[feed]
             db.execute("INSERT OR REPLACE INTO shed VALUES (?, ?, ?)", row)
-    return Shed(cuts, priorities(db), total, not others)
+    return Evicted(dropped, priorities(db), total, not others)
 
 
 def readmit(db: sqlite3.Connection, budget: int) -> dict[str, int]:

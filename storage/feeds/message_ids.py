@@ -1,9 +1,10 @@
-"""Finds a classic message by its id, through an index that is brought up to date on demand."""
+"""Finds a main feed's message by its id, through an index that is brought up to date on demand."""
 
 import sqlite3
 
-from ebt_node.storage.db import reading, writing
-from ebt_node.storage.formats.classic import CLASSIC
+from ebt_node.storage.db import meta
+from ebt_node.storage.feeds import reading, writing
+from ebt_node.storage.formats.registry import format_of
 
 # Up to this many records beyond the index are scanned, which is quicker than a commit.
 MAX_UNINDEXED = 5_000
@@ -19,7 +20,7 @@ def find(db: sqlite3.Connection, message_hash: bytes) -> reading.Stored | None:
     for (arrival,) in candidates:
         # The index may name a record that has since been deleted.
         for stored in reading.arrivals(db, arrival - 1, arrival):
-            if CLASSIC.parse(stored.body).id == message_hash:
+            if format_of(stored.feed).parse(stored.body).id == message_hash:
                 return stored
     return None
 
@@ -34,7 +35,7 @@ def catch_up(db: sqlite3.Connection) -> None:
         " WHERE arrival > ? AND id_prefix IS NOT NULL ORDER BY id_prefix",
         (_indexed_to(db),),
     )
-    writing.set_meta(db, _INDEXED_TO, reading.last_arrival(db))
+    meta.put(db, _INDEXED_TO, reading.last_arrival(db))
 
 
 def is_complete(db: sqlite3.Connection) -> bool:
@@ -50,8 +51,8 @@ def is_complete(db: sqlite3.Connection) -> bool:
 def reset(db: sqlite3.Connection) -> None:
     """Empty the index. The next search builds it again."""
     db.execute("DELETE FROM message_ids")
-    writing.set_meta(db, _INDEXED_TO, 0)
+    meta.put(db, _INDEXED_TO, 0)
 
 
 def _indexed_to(db: sqlite3.Connection) -> int:
-    return int(reading.meta(db, _INDEXED_TO) or 0)
+    return int(meta.get(db, _INDEXED_TO) or 0)

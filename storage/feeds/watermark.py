@@ -11,14 +11,14 @@ import re
 import sqlite3
 from pathlib import Path
 
-from ebt_node.storage.db import publish_locks
+from ebt_node.storage.feeds import publish_locks
 
 # The key's id, the length of its main feed, and that of all its feeds and logs together.
 _LINE = re.compile(r"(\S+) ([0-9]{20}) ([0-9]{20})\n")
 
 
 def write(path: Path, own_id: str, main: int, in_all: int) -> None:
-    """Lower it only once a hold is on disk."""
+    """Write lower numbers only after a publish lock is committed, or a loss would be hidden."""
     line = f"{own_id} {main:020} {in_all:020}\n"
     with contextlib.suppress(OSError):  # It is a second line of defence, and may lag.
         file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -29,6 +29,7 @@ def write(path: Path, own_id: str, main: int, in_all: int) -> None:
 
 
 def hold_if_below(db: sqlite3.Connection, path: Path, own_id: str) -> None:
+    """Lock publishing if the store holds less of the own feeds than the line says."""
     try:
         found = _LINE.match(path.read_text("ascii", "replace"))
     except OSError:

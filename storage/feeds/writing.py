@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from zlib import crc32
 
-from ebt_node.storage.db import (
+from ebt_node.storage.db import meta
+from ebt_node.storage.feeds import (
     forks,
     gaps,
     imported,
@@ -40,7 +41,8 @@ class Appended:
     duplicates: int = 0
     # Set when they did not fit because they belong to another history; otherwise it was a gap.
     fork: forks.Proof | None = None
-    said: indexes.Statements = field(default_factory=indexes.Statements)
+    # What the added messages say about contacts, logs, blobs and pubs.
+    indexed: indexes.Indexed = field(default_factory=indexes.Indexed)
     # Its author now counts as imported.
     imported: bool = False
 
@@ -59,7 +61,8 @@ def append(
     """
     feed = records[0].feed
     row, held, keep = _feed_row(db, feed)
-    if ids.is_log(feed) and _starts_afresh(records[0].first, held, keep, peer, as_tail):
+    may_be_tail = not ids.is_main_feed(feed)
+    if may_be_tail and _starts_afresh(records[0].first, held, keep, peer, as_tail):
         _delete_records(db, row, held.sequence)
         appended = _insert(db, row, Head(0, first=records[0].first), keep, records, now_ms)
         if records[0].first == 1:
@@ -87,7 +90,7 @@ def append(
 def import_run(
     db: sqlite3.Connection, records: Sequence[Record], now_ms: int, own_id: str
 ) -> Appended:
-    """As `append`, for a run from an archive or a lake."""
+    """As `append`, for a run from an archive or from the pipeline."""
     if ids.author_of(records[0].feed) == own_id:
         return append(db, records, now_ms)  # An own log is held whole.
     appended = append(db, records, now_ms, as_tail=True)
@@ -95,22 +98,12 @@ def import_run(
     return appended
 
 
-def set_meta(db: sqlite3.Connection, key: str, value: str | float | None) -> None:
-    db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
-
-
-def prove_room(db: sqlite3.Connection, size: int) -> None:
-    """Write and free this many bytes, which fails if the disk has no room for them."""
-    db.execute("INSERT OR REPLACE INTO meta VALUES ('room', zeroblob(?))", (size,))
-    db.execute("DELETE FROM meta WHERE key = 'room'")
-
-
 def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> dict[str, Head]:
     """Mark feeds as wanted, keeping about `keep` entries (0: all); None takes the mark away.
 
-    Returns the new heads of the logs that a smaller window cut.
+    Returns the new heads of the logs that a smaller window has trimmed.
     """
-    cut = {}
+    new_heads = {}
     for feed in feeds:
         row, held, _ = _feed_row(db, feed)
         db.execute(
@@ -120,15 +113,15 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
         db.execute("DELETE FROM shed WHERE feed IN (?, ?)", (feed, ids.author_of(feed)))
         if keep and (trimmed := _trim(db, feed, row, held, keep)) != held:
             _set_head(db, row, trimmed, 0)
-            cut[feed] = trimmed
-    return cut
+            new_heads[feed] = trimmed
+    return new_heads
 
 
 def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
-    """Delete all after `last_good`, a sealed record's last sequence or 0, and mend the indexes."""
+    """Delete all after `last_good`, a sealed record's last sequence or 0, and reindex."""
     row, _, _ = _feed_row(db, feed)
     private_blocks = []
-    if feed == reading.owner(db):
+    if feed == meta.owner(db):
         private_blocks = private_contacts.blocked(db)
         private_contacts.reset(db)
     kept_blocks.drop_lapsed(db, feed)
@@ -140,14 +133,15 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     head, size = EMPTY, 0
     for stored in reading.in_order(db, feed, 0):
         record = format_of(feed).parse(stored.body)
-        indexes.index(db, row, [record])
+        if ids.is_main_feed(feed):
+            indexes.update(db, row, [record])
         head = Head(record.last, record.id, head.first if size else record.first)
         size += len(record.body)
     db.execute("UPDATE feeds SET bytes = 0 WHERE id = ?", (row,))
     _set_head(db, row, head, size)
     # No peer may go on being skipped for a feed in which we went backwards.
     db.execute("DELETE FROM peer_clocks WHERE feed = ?", (row,))
-    forks.pardon(db, feed)
+    forks.clear_forked_peers(db, feed)
     return head
 
 
@@ -178,19 +172,21 @@ def _insert(
     db: sqlite3.Connection, row: int, held: Head, keep: int, new: Sequence[Record], now_ms: int
 ) -> Appended:
     feed = new[0].feed
-    is_log = ids.is_log(feed)
+    is_main = ids.is_main_feed(feed)
     for start in range(0, len(new), ROWS_A_STATEMENT):
         some = new[start : start + ROWS_A_STATEMENT]
         values: list[object] = []
         for _, first, last, digest, _, body, sealed, _ in some:
-            prefix = None if is_log else id_prefix(digest)
+            prefix = id_prefix(digest) if is_main else None
             values += row, last, last - first + 1, now_ms, int(sealed), prefix, crc32(body), body
         db.execute(_insert_records(len(some)), values)
     head = Head(new[-1].last, new[-1].id, held.first)
     if keep:
         head = _trim(db, feed, row, head, keep)
     _set_head(db, row, head, sum([len(record.body) for record in new]))
-    return Appended(feed, head, new, now_ms, said=indexes.index(db, row, () if is_log else new))
+    return Appended(
+        feed, head, new, now_ms, indexed=indexes.update(db, row, new if is_main else ())
+    )
 
 
 @cache

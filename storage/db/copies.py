@@ -9,24 +9,26 @@ from pathlib import Path
 
 from ebt_node.storage.db import database
 from ebt_node.storage.files.atomic_write import put_in_place, sync_folder
-from ebt_node.storage.repair.fsck import Tick
+from ebt_node.storage.progress import ReportProgress
 
 STEP_PAGES = 1024
 
 
-def copy(source: sqlite3.Connection, target: Path, tick: Tick) -> None:
+def copy(source: sqlite3.Connection, target: Path, on_progress: ReportProgress) -> None:
     """One commit of `source`, as a single file with no write-ahead log."""
     with closing(sqlite3.connect(target, isolation_level=None)) as db:
         with database.snapshot(source):
             source.execute("SELECT count(*) FROM sqlite_master").fetchall()  # Takes the snapshot.
             source.backup(
-                db, pages=STEP_PAGES, progress=lambda _, left, total: tick(total - left, total)
+                db,
+                pages=STEP_PAGES,
+                progress=lambda _, left, total: on_progress(total - left, total),
             )
         db.execute("PRAGMA journal_mode = DELETE")
 
 
-def swap(draft: Path, store: Path, label: str) -> Path | None:
-    """Make `draft` the store, and return where the former one now is. Needs the home's lock.
+def swap(new: Path, store: Path, label: str) -> Path | None:
+    """Make `new` the store, and return where the former one now is. Needs the home's lock.
 
     At any crash the former store is whole, with its write-ahead log, under one name or the other.
     """
@@ -41,7 +43,7 @@ def swap(draft: Path, store: Path, label: str) -> Path | None:
     for side in (wal, Path(f"{store}-shm")):
         side.unlink(missing_ok=True)
     sync_folder(store.parent)
-    put_in_place(draft, store)
+    put_in_place(new, store)
     return former
 
 

@@ -7,8 +7,9 @@ the messages. A reader decrypts what lies beyond the index.
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from ebt_node.storage.db import indexes, reading
+from ebt_node.storage.db import meta
 from ebt_node.storage.encoding import canonical
+from ebt_node.storage.feeds import indexes, reading
 from ebt_node.storage.keys import box
 from ebt_node.storage.keys.identity import Identity
 
@@ -40,14 +41,14 @@ def contents(identity: Identity, bodies: Iterable[bytes]) -> Iterator[dict[str, 
 
 
 def indexed_to(db: sqlite3.Connection) -> int:
-    return int(reading.meta(db, _INDEXED_TO) or 0)
+    return int(meta.get(db, _INDEXED_TO) or 0)
 
 
 def catch_up(db: sqlite3.Connection, identity: Identity) -> None:
     found = read_feed(db, identity, indexed_to(db))
     db.executemany("INSERT OR REPLACE INTO private_contacts VALUES (?, ?)", found.items())
     head = reading.head(db, identity.id).sequence
-    db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (_INDEXED_TO, head))
+    meta.put(db, _INDEXED_TO, head)
 
 
 def blocked(db: sqlite3.Connection) -> list[str]:
@@ -59,4 +60,4 @@ def blocked(db: sqlite3.Connection) -> list[str]:
 def reset(db: sqlite3.Connection) -> None:
     """Empty the index. The next start builds it again."""
     db.execute("DELETE FROM private_contacts")
-    db.execute("DELETE FROM meta WHERE key = ?", (_INDEXED_TO,))
+    meta.delete(db, _INDEXED_TO)

@@ -1,6 +1,7 @@
 """The invites that this node has given out, and the feeds that came in by them."""
 
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
 from ebt_node.errors import InvalidInputError
@@ -10,6 +11,8 @@ MAX_INVITES = 10_000
 
 @dataclass(frozen=True, slots=True)
 class Invite:
+    """An invite that this node has given out."""
+
     # The public key that the code's seed gives. It names the invite, and cannot redeem it.
     id: str
     uses: int
@@ -54,7 +57,7 @@ def add(db: sqlite3.Connection, invite: Invite, now: float) -> str | None:
 
 def spend(db: sqlite3.Connection, key: str, feed: str) -> None:
     db.execute("UPDATE invites SET used = used + 1 WHERE key = ?", (key,))
-    db.execute("INSERT OR IGNORE INTO invited VALUES (?)", (feed,))
+    add_invited(db, [feed])
 
 
 def revoke(db: sqlite3.Connection, key: str) -> bool:
@@ -62,10 +65,23 @@ def revoke(db: sqlite3.Connection, key: str) -> bool:
     return db.execute("UPDATE invites SET uses = used WHERE key = ?", (key,)).rowcount > 0
 
 
-def forget_clock(db: sqlite3.Connection, peer: str) -> None:
-    """What one holder of an invite's key held says nothing of the next."""
-    db.execute("DELETE FROM peer_clocks WHERE peer = (SELECT id FROM peers WHERE key = ?)", (peer,))
-
-
 def invited(db: sqlite3.Connection) -> set[str]:
     return {feed for (feed,) in db.execute("SELECT feed FROM invited")}
+
+
+def merge(db: sqlite3.Connection, invite: Invite) -> None:
+    """Add an invite from another copy of the store. One that is closed in either stays closed."""
+    db.execute(
+        "INSERT INTO invites (key, uses, used, expires, note) VALUES (?, ?, ?, ?, ?)"
+        " ON CONFLICT (key) DO UPDATE"
+        " SET uses = min(uses, excluded.uses), used = max(used, excluded.used)",
+        astuple(invite),
+    )
+
+
+def add_invited(db: sqlite3.Connection, feeds: Iterable[str]) -> None:
+    db.executemany("INSERT OR IGNORE INTO invited VALUES (?)", zip(feeds))
+
+
+def remove_invited(db: sqlite3.Connection, feeds: Iterable[str]) -> None:
+    db.executemany("DELETE FROM invited WHERE feed = ?", zip(feeds))

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ebt_node.storage.db import forks
+from ebt_node.storage.feeds import forks
 from ebt_node.storage.keys import ids
 
 # Anyone can connect under a new key, so only the latest of the peers that we do not dial are kept.
@@ -26,14 +26,16 @@ class KnownPeer(NamedTuple):
     last_level: float | None
 
 
-class Recollection(NamedTuple):
+class SavedClock(NamedTuple):
+    """What a peer was last known to hold."""
+
     clock: dict[str, int]
     # When we last named every feed to this peer, skipping none.
     last_full_clock: float | None
     forked: list[str]
 
 
-class Sighting(NamedTuple):
+class PeerUpdate(NamedTuple):
     """News of one peer. None in `clock` forgets a feed; None elsewhere leaves what is stored."""
 
     peer: str
@@ -73,7 +75,7 @@ def set_address(db: sqlite3.Connection, peer: str, address: str | None) -> None:
     )
 
 
-def recall(db: sqlite3.Connection, peer: str) -> Recollection:
+def saved_clock(db: sqlite3.Connection, peer: str) -> SavedClock:
     row = db.execute("SELECT id, last_full_clock FROM peers WHERE key = ?", (peer,)).fetchone()
     peer_row, last_full_clock = row or (None, None)
     rows = db.execute(
@@ -81,7 +83,12 @@ def recall(db: sqlite3.Connection, peer: str) -> Recollection:
         (peer_row,),
     )
     clock = {sys.intern(feed): sequence for feed, sequence in rows}
-    return Recollection(clock, last_full_clock, forks.forked_at(db, peer))
+    return SavedClock(clock, last_full_clock, forks.forked_at(db, peer))
+
+
+def forget_clock(db: sqlite3.Connection, peer: str) -> None:
+    """For a key that several nodes use in turn, as an invite's is."""
+    db.execute("DELETE FROM peer_clocks WHERE peer = (SELECT id FROM peers WHERE key = ?)", (peer,))
 
 
 def holders(db: sqlite3.Connection, feed: str) -> dict[str, int]:
@@ -134,9 +141,9 @@ def last_errors(db: sqlite3.Connection, feed: str) -> dict[str, tuple[str, float
     return {peer: (error, at) for peer, error, at in db.execute(query, (feed,))}
 
 
-def record(db: sqlite3.Connection, sightings: list[Sighting]) -> None:
-    for sighting in sightings:
-        _record(db, sighting)
+def record(db: sqlite3.Connection, updates: list[PeerUpdate]) -> None:
+    for update in updates:
+        _record(db, update)
     stale = db.execute(
         "SELECT id FROM peers WHERE address IS NULL ORDER BY last_seen DESC LIMIT -1 OFFSET ?",
         (MAX_REMEMBERED_VISITORS,),
@@ -144,7 +151,7 @@ def record(db: sqlite3.Connection, sightings: list[Sighting]) -> None:
     db.executemany("DELETE FROM peer_clocks WHERE peer = ?", stale)
     db.executemany("DELETE FROM peer_tails WHERE peer = ?", stale)
     db.executemany("DELETE FROM peers WHERE id = ?", stale)
-    if any(sighting.clock for sighting in sightings):
+    if any(update.clock for update in updates):
         _trim_clocks(db)
 
 
@@ -164,19 +171,19 @@ def _trim_clocks(db: sqlite3.Connection) -> None:
         excess -= db.execute("DELETE FROM peer_clocks WHERE peer = ?", visitor).rowcount
 
 
-def _record(db: sqlite3.Connection, sighting: Sighting) -> None:
-    db.execute("INSERT OR IGNORE INTO peers (key) VALUES (?)", (sighting.peer,))
-    (row,) = db.execute("SELECT id FROM peers WHERE key = ?", (sighting.peer,)).fetchone()
+def _record(db: sqlite3.Connection, update: PeerUpdate) -> None:
+    db.execute("INSERT OR IGNORE INTO peers (key) VALUES (?)", (update.peer,))
+    (row,) = db.execute("SELECT id FROM peers WHERE key = ?", (update.peer,)).fetchone()
     db.execute(
         "UPDATE peers SET last_seen = ?, last_level = coalesce(?, last_level),"
         " last_full_clock = coalesce(?, last_full_clock) WHERE id = ?",
-        (sighting.seen, sighting.level, sighting.full_clock, row),
+        (update.seen, update.level, update.full_clock, row),
     )
-    clock = sighting.clock.items()
+    clock = update.clock.items()
     db.executemany(
         "INSERT OR IGNORE INTO feeds (key) VALUES (?)",
         [(feed,) for feed, sequence in clock if sequence is not None and sequence <= 0]
-        + [(feed,) for feed in sighting.firsts],
+        + [(feed,) for feed in update.firsts],
     )
     db.executemany(
         "DELETE FROM peer_clocks WHERE peer = ? AND feed = (SELECT id FROM feeds WHERE key = ?)",
@@ -190,9 +197,9 @@ def _record(db: sqlite3.Connection, sighting: Sighting) -> None:
     )
     db.executemany(
         "DELETE FROM peer_tails WHERE peer = ? AND feed = (SELECT id FROM feeds WHERE key = ?)",
-        [(row, feed) for feed, _ in clock if ids.is_log(feed)],
+        [(row, feed) for feed, _ in clock if not ids.is_main_feed(feed)],
     )
     db.executemany(
         "INSERT OR REPLACE INTO peer_tails SELECT id, ?, ? FROM feeds WHERE key = ?",
-        [(row, first, feed) for feed, first in sighting.firsts.items()],
+        [(row, first, feed) for feed, first in update.firsts.items()],
     )

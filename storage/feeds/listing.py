@@ -9,11 +9,13 @@ _GIVEN = "key IN (SELECT value FROM json_each(?))"
 
 
 class Arrival(NamedTuple):
+    """A record that was stored lately."""
+
     feed: str
     sequence: int
     entries: int
     received: int
-    # None for a log's block, which can be large.
+    # None but for a main feed's message, the only record with an `id_prefix`. A block can be large.
     body: bytes | None
 
 
@@ -34,7 +36,7 @@ def last_received(db: sqlite3.Connection, feeds: Sequence[str]) -> dict[str, int
 def latest(db: sqlite3.Connection, limit: int) -> list[Arrival]:
     rows = db.execute(
         "SELECT key, records.sequence, entries, received,"
-        " CASE WHEN key LIKE '%.ed25519/%' THEN NULL ELSE body END"
+        " CASE WHEN id_prefix IS NOT NULL THEN body END"
         " FROM records CROSS JOIN feeds ON feeds.id = feed ORDER BY arrival DESC LIMIT ?",
         (limit,),
     )

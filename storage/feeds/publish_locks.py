@@ -1,4 +1,7 @@
-"""Own feeds that must not be signed, since they may be longer elsewhere than here."""
+"""Own feeds that must not be signed, since they may be longer elsewhere than here.
+
+Users know such a lock as a hold. `fork_guard` in the node decides when one is placed and lifted.
+"""
 
 import json
 import sqlite3
@@ -6,13 +9,16 @@ from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from ebt_node.storage.db import indexes, reading, writing
+from ebt_node.storage.db import meta
+from ebt_node.storage.feeds import indexes
 from ebt_node.storage.keys import ids
 
 _KEY = "holds"
 
 
 class Hold(StrEnum):
+    """Why an own feed may not be signed."""
+
     # Ends once a peer has confirmed the feed's head, and all that may know better have been heard.
     BEHIND = "behind"
     # Only the owner can end these two: another device signs with this key, or has forked the feed.
@@ -21,8 +27,10 @@ class Hold(StrEnum):
 
 
 class Held(NamedTuple):
+    """The lock on one own feed, and what peers have said so far that could lift it."""
+
     kind: Hold = Hold.BEHIND
-    # The feed is known to have been this long, so no shorter copy confirms anything.
+    # The feed is known to have reached this sequence, so a shorter copy cannot lift the lock.
     floor: int = 0
     # Peers that had none of the feed. What they say later may only be an echo of our own copy.
     echoes: tuple[str, ...] = ()
@@ -32,8 +40,13 @@ class Held(NamedTuple):
     heard: tuple[str, ...] = ()
 
 
+def applies_to(feed: str) -> bool:
+    """A node signs only main feeds and named logs, so a lock on any other would guard nothing."""
+    return ids.is_main_feed(feed) or ids.is_log(feed)
+
+
 def load(db: sqlite3.Connection) -> dict[str, Held]:
-    stored = json.loads(reading.meta(db, _KEY) or "{}")
+    stored = json.loads(meta.get(db, _KEY) or "{}")
     return {feed: _held(*fields) for feed, fields in stored.items()}
 
 
@@ -46,10 +59,12 @@ def is_readable(db: sqlite3.Connection) -> bool:
 
 
 def save(db: sqlite3.Connection, holds: Mapping[str, Held]) -> None:
-    writing.set_meta(db, _KEY, json.dumps(holds))
+    meta.put(db, _KEY, json.dumps(holds))
 
 
 def place(db: sqlite3.Connection, feed: str, floor: int = 0) -> None:
+    if not applies_to(feed):
+        return
     holds = load(db)
     held = holds.get(feed, Held())
     save(db, holds | {feed: Held(held.kind, max(floor, held.floor), held.echoes)})
@@ -58,7 +73,7 @@ def place(db: sqlite3.Connection, feed: str, floor: int = 0) -> None:
 def after_restore(db: sqlite3.Connection, own_id: str) -> None:
     """Hold the own feed and its logs, and trust nothing that peers said before."""
     before = load(db) if is_readable(db) else {}
-    own = [own_id, *indexes.stored(db, own_id).logs, *own_heads(db, own_id)]
+    own = [own_id, *indexes.logs_of(db, own_id), *filter(applies_to, own_heads(db, own_id))]
     kept = {
         feed: Held(held.kind, held.floor, held.echoes)
         for feed, held in before.items()
@@ -72,15 +87,15 @@ def after_restore(db: sqlite3.Connection, own_id: str) -> None:
 def hold_missing_logs(db: sqlite3.Connection, own_id: str) -> None:
     """A log is announced with its first block, so one that is empty here was begun elsewhere."""
     heads = own_heads(db, own_id)
-    if missing := [log for log in indexes.stored(db, own_id).logs if log not in heads]:
+    if missing := [log for log in indexes.logs_of(db, own_id) if log not in heads]:
         save(db, dict.fromkeys(missing, Held()) | load(db))
 
 
 def own_heads(db: sqlite3.Connection, own_id: str) -> dict[str, int]:
-    """How long the own feed and each own log are."""
-    # "0" is the character after the "/" that comes before a log's name.
+    """How long each own feed is, in every format."""
+    # In a key, only "/" or ":" can follow the author, and both sort before ";".
     query = "SELECT key, CAST(sequence AS INTEGER) FROM feeds WHERE key >= ? AND key < ?"
-    rows = db.execute(query, (own_id, own_id + "0"))
+    rows = db.execute(query, (own_id, own_id + ";"))
     return {feed: sequence for feed, sequence in rows if sequence > 0}
 
 

@@ -1,4 +1,4 @@
-"""Blocks that stay in force while the messages that made them are missing.
+"""Blocks of one user by another, which stay in force while their messages are missing.
 
 A repair, a restore or `forget` shortens a feed. Its blocks hold until the feed is as long again,
 so that a stale copy from a peer does not lift them.
@@ -8,8 +8,9 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ebt_node.storage.db import reading
-from ebt_node.storage.db.indexes import BLOCK
+from ebt_node.storage.db import meta
+from ebt_node.storage.feeds import reading
+from ebt_node.storage.feeds.indexes import BLOCK
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 
 _ROW = "(SELECT id FROM feeds WHERE key = :author)"
@@ -20,6 +21,8 @@ _LAPSED = (
 
 
 class KeptBlock(NamedTuple):
+    """`author` still blocks `contact`, though the message that says so is not held."""
+
     author: str
     contact: str
     # It holds until the author's feed has a message with this sequence.
@@ -49,7 +52,7 @@ def of_feed(db: sqlite3.Connection, author: str, private: Iterable[str] = ()) ->
     )
     contacts = [contact for (contact,) in public] + list(private)
     id_prefix = None
-    if author == reading.owner(db):
+    if author == meta.owner(db):
         query = f"SELECT id_prefix FROM records WHERE feed = {_ROW} AND sequence = :until"
         (id_prefix,) = db.execute(query, values).fetchone() or (None,)
     return [KeptBlock(author, contact, until, id_prefix) for contact in contacts]

@@ -4,14 +4,14 @@ import sqlite3
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ebt_node.errors import StorageError
 from ebt_node.storage.formats.records import EMPTY, MAX_SEQUENCE, Head
+from ebt_node.storage.formats.registry import is_registered
 
 # What one query returns at most, give or take a record.
 PAGE_BYTES = 256 << 10
-OWNER = "owner"
 
 
 class Stored(NamedTuple):
@@ -49,17 +49,6 @@ _SELECT_STORED = (
 )
 
 
-def meta(db: sqlite3.Connection, key: str) -> Any:
-    row = db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
-    return row[0] if row else None
-
-
-def owner(db: sqlite3.Connection) -> str | None:
-    """The id of the key that the store belongs to."""
-    found: str | None = meta(db, OWNER)
-    return found
-
-
 def heads(db: sqlite3.Connection) -> dict[str, Head]:
     """What is held of each feed and log that is not empty."""
     rows = db.execute("SELECT key, sequence, head, first FROM feeds WHERE sequence > 0")
@@ -79,14 +68,12 @@ def sizes(db: sqlite3.Connection) -> dict[str, int]:
 
 
 def requests(db: sqlite3.Connection) -> dict[str, int]:
-    """Each feed or log that was requested by hand, and how much to keep of it (0: all)."""
+    """Each feed that was requested by hand, and how much to keep of it (0: all).
+
+    One in a format that is not registered is left out, since nothing of it could be verified.
+    """
     rows = db.execute("SELECT key, keep FROM feeds WHERE requested")
-    return {sys.intern(key): keep for key, keep in rows}
-
-
-def data_version(db: sqlite3.Connection) -> int:
-    """On one connection, this changes whenever another has committed."""
-    return int(db.execute("PRAGMA data_version").fetchone()[0])
+    return {sys.intern(key): keep for key, keep in rows if is_registered(key)}
 
 
 def last_arrival(db: sqlite3.Connection) -> int:
@@ -160,7 +147,7 @@ def spans(
 
 
 def _span(db: sqlite3.Connection, feed: str, start: int, end: int, budget: int) -> Span | None:
-    """It ends on a sealed record, since the receiver trusts the rest through that signature."""
+    """A span ends on a signed record, since the receiver trusts the rest by that signature."""
     rows = db.execute(
         "SELECT sequence, entries, sealed, checksum, body FROM records"
         " WHERE feed = (SELECT id FROM feeds WHERE key = ?) AND sequence BETWEEN ? AND ?"

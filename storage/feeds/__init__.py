@@ -1,0 +1,1 @@
+"""The feeds in the store: reading, appending, deleting, and what is derived from them."""

@@ -1,0 +1,51 @@
+"""Deletes feeds, or their ends, from a store. The caller opens the transaction."""
+
+import sqlite3
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ebt_node.storage.feeds import (
+    forks,
+    gaps,
+    indexes,
+    kept_blocks,
+    message_ids,
+    reading,
+    writing,
+)
+from ebt_node.storage.feeds.kept_blocks import KeptBlock
+from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
+
+
+class Truncated(NamedTuple):
+    """What is left of a feed after its end, or all of it, was deleted."""
+
+    feed: str
+    # The head's sequence before, and the head after.
+    had: int
+    head: Head
+    # The follows and blocks that its remaining messages make.
+    edges: dict[str, int]
+    kept_blocks: list[KeptBlock]
+
+
+def truncate(db: sqlite3.Connection, feed: str, last_good: int = 0) -> Truncated:
+    """Delete all of a feed after the sequence `last_good`."""
+    had = reading.head(db, feed).sequence
+    head = writing.truncate(db, feed, last_good)
+    is_sane = type(had) is int and 0 <= had <= MAX_SEQUENCE  # The row may be damaged.
+    edges = indexes.edges_of(db, feed)
+    return Truncated(feed, had if is_sane else 0, head, edges, kept_blocks.load(db, feed))
+
+
+def forget(db: sqlite3.Connection, feeds: Iterable[str]) -> list[Truncated]:
+    """Delete the feeds, with their requests, fork proofs and errors."""
+    truncated = []
+    for feed in feeds:
+        truncated.append(truncate(db, feed))
+        writing.request(db, [feed], None)
+        forks.discard(db, feed)
+        gaps.clear(db, feed)
+        db.execute("DELETE FROM peer_errors WHERE feed = ?", (feed,))
+    message_ids.reset(db)
+    return truncated

@@ -1,0 +1,1 @@
+"""What the store remembers of other nodes: addresses, clocks, errors and invites."""
