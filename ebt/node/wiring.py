@@ -14,7 +14,7 @@ from ebt_node.netproto.addresses import parse_addresses
 from ebt_node.netproto.libp2p.limits import TransportLimits as Libp2pLimits
 from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.blobs.service import BlobAdded, Blobs
-from ebt_node.node.config import audience, pub_settings
+from ebt_node.node.config import audience
 from ebt_node.node.config.settings import Config
 from ebt_node.node.discovery.lan import LanDiscovery
 from ebt_node.node.discovery.pubs import PubDirectory
@@ -202,7 +202,7 @@ async def build(
     stack.push_async_callback(dial_scheduler.close)
 
     # Blobs, and `sync`, which waits for both feeds and blobs.
-    pub = pub_settings.of(config)
+    pub = config.pub
     blob_store = BlobStore(
         BlobFolder(home.blobs) if home else BlobsInMemory(),
         pub.max_blob_bytes,
@@ -330,7 +330,7 @@ async def go_online(
         caps, bound = parse_caps(config.caps), services.tcp.bound
         lan = LanDiscovery(opened.identity, caps, bound, dial_scheduler)
         await stack.enter_async_context(lan.running())
-    if may_dial and (pub := pub_settings.of(config)).dial_pubs:
+    if may_dial and (pub := config.pub).dial_pubs:
         tasks = Tasks()
         stack.push_async_callback(tasks.close)
         tasks.spawn(services.pubs.keep_connected(dial_scheduler, pub))

@@ -124,9 +124,8 @@ def _objection(request: web.Request) -> web.Response | None:
 
 def _check_network(request: web.Request) -> None:
     caps = request.headers.get(home_socket.NETWORK_HEADER)
-    if caps is not None and parse_caps(caps) != parse_caps(
-        services_of(request.app[NODE]).config.caps
-    ):
+    own = services_of(request.app[NODE]).config.caps
+    if caps is not None and parse_caps(caps) != parse_caps(own):
         raise InvalidInputError(
             "the running node is on another network; leave --caps out, or restart `serve` with it"
         )

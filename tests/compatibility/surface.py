@@ -12,7 +12,6 @@ from ebt_node import pipeline
 from ebt_node.broadcast.episub.settings import EpisubSettings
 from ebt_node.broadcast.gossipsub.settings import GossipSettings, Scoring
 from ebt_node.cli.main import root
-from ebt_node.node.config.pub_settings import PubSettings
 from ebt_node.node.config.pubsub_settings import TopicsTable
 from ebt_node.node.config.settings import Config
 from ebt_node.pipeline.schemas import TABLES
@@ -24,7 +23,6 @@ COMMON_FLAGS = ("--home", "--json", "--caps")
 
 # The config's tables that are checked by the part that uses them, and the fields that are no keys.
 _TABLES = {
-    "pub": (PubSettings, ()),
     "topics": (TopicsTable, ()),
     "topics.gossipsub": (GossipSettings, ("message_id", "max_data_bytes", "scoring")),
     "topics.episub": (EpisubSettings, ("message_id", "max_data_bytes", "membership")),

@@ -43,20 +43,12 @@ def load_config(path: Path | None, arguments: Mapping[str, object]) -> Config:
             config = section(Config, merged)
         except InvalidInputError as error:
             raise InvalidInputError(f"{origin}: {error}" if origin else str(error)) from None
-    _check_tables(config)
-    return config
-
-
-def _check_tables(config: Config) -> None:
-    """Their modules load only if there is something to check, so that reading starts fast."""
-    if config.pub:
-        from ebt_node.node.config import pub_settings
-
-        pub_settings.of(config)
     if config.topics or config.router != Config().router:
+        # Loaded only if there is something to check, so that reading starts fast.
         from ebt_node.node.config.pubsub_settings import topic_settings
 
         topic_settings(config)
+    return config
 
 
 def _read(path: Path) -> dict[str, Any]:

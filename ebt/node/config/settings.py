@@ -7,14 +7,12 @@ from dataclasses import dataclass, field
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_type_hints
 
+from ebt_node.checks import check_range
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.addresses import parse_addresses, parse_ssb_addresses
 from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, resembles_peer_id
-from ebt_node.netproto.ssb.address import (
-    MAIN_NETWORK,
-    parse_caps,
-    parse_host_port,
-)
+from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps, parse_host_port
+from ebt_node.netproto.ssb.blobs import MAX_COMMON_BYTES
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.replication.settings import Settings
 from ebt_node.storage.keys import ids
@@ -48,6 +46,28 @@ class Logging:
 
 
 @dataclass(frozen=True, slots=True)
+class PubSettings:
+    """The `[pub]` table: limits on blobs, and how many other pubs to dial."""
+
+    max_blob_bytes: int = MAX_COMMON_BYTES
+    # All blobs together. Nothing is fetched past it, and 0 fetches none.
+    blob_budget: int = 1 << 30
+    # The blobs that feeds within this many hops name are fetched.
+    blob_hops: int = 1
+    # Fetch what a peer wants and we lack, if we replicate that peer's feed.
+    relay_wants: bool = True
+    # Stay connected to this many of the pubs that `pub` messages name.
+    dial_pubs: int = 0
+    # Dial them at loopback and private addresses too.
+    private_pubs: bool = False
+
+    def __post_init__(self) -> None:
+        # A blob is checked in memory.
+        check_range(self, "max_blob_bytes", low=1, high=256 << 20)
+        check_range(self, "dial_pubs", high=64)
+
+
+@dataclass(frozen=True, slots=True)
 class Config:
     """Every key of `config.toml`, with its default."""
 
@@ -71,14 +91,14 @@ class Config:
     lan: bool = False
     # Past this many bytes of records, the farthest feeds are dropped. 0 is no limit.
     disk_budget: int = 0
-    # Nothing is fetched into the last so many bytes of the disk. None lets `storage.space` choose.
+    # Nothing is fetched into the last so many bytes of the disk. None is a share of its size.
     disk_reserve: int | None = None
     limits: TransportLimits = field(default_factory=TransportLimits)
     replication: Settings = field(default_factory=Settings)
     logging: Logging = field(default_factory=Logging)
-    # The parts that use these read them with `section`.
+    pub: PubSettings = field(default_factory=PubSettings)
+    # Read by `topic_settings`, whose imports are too slow for a node that only reads.
     topics: dict[str, Any] = field(default_factory=dict)
-    pub: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for place in (self.listen, self.http, self.libp2p, self.external):

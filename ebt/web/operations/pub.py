@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 
 from ebt_node.netproto.interfaces import limited_reach
 from ebt_node.netproto.ssb.address import parse_address
-from ebt_node.node.config import pub_settings
 from ebt_node.node.discovery.pubs import KnownPub
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.invites.redeem import Joined
@@ -69,7 +68,7 @@ async def pubs(call: Call) -> list[KnownPub]:
 
 def _blob_and_a_byte(services: Services) -> int:
     """One byte too many shows that it is too large."""
-    return pub_settings.of(services.config).max_blob_bytes + 1
+    return services.config.pub.max_blob_bytes + 1
 
 
 @operation("POST /api/blobs", Needs.WRITER, reads_at_most=_blob_and_a_byte)
