@@ -5,17 +5,19 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, aclosing
 from functools import cached_property
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ebt_node.cli import signals
 from ebt_node.cli.output import Output, safe
 from ebt_node.client.client import Client
 from ebt_node.client.connection import is_served
 from ebt_node.errors import HomeBusyError, InvalidInputError, NotFoundError, NotServingError
-from ebt_node.node.node import Node, close, services_of
 from ebt_node.storage.files.home import Home
 from ebt_node.web.operation import AnyOperation, Call, Needs, Operation
 from ebt_node.web.operations import reading
+
+if TYPE_CHECKING:  # The node loads only when no `serve` runs, so that other commands start sooner.
+    from ebt_node.node.node import Node
 
 TURN_SECONDS = 30
 # While it waits for its turn, a command looks this often for a `serve` that has started.
@@ -121,14 +123,18 @@ class App:
         return self._run_once(self._node, _pass_on(items, each))
 
     async def _open(self, *, writable: bool) -> None:
+        from ebt_node.node.node import Node, services_of
+
         node = Node(
             self.home.path, readonly=not writable, redial=False, wait=LOOK_SECONDS, **self.options
         )
         self._node, self._writable = await self._stack.enter_async_context(node), writable
         self._is_new = services_of(node).opened.created
 
-    def _run_once(self, node: Node, work: Coroutine[Any, Any, None]) -> None:
+    def _run_once(self, node: "Node", work: Coroutine[Any, Any, None]) -> None:
         """A command that fails on its arguments leaves no new home behind."""
+        from ebt_node.node.node import close
+
         is_new, self._is_new = self._is_new, False
         try:
             self.run(work)

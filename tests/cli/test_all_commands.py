@@ -1,6 +1,7 @@
 """What holds for every command: with and without a running node, and however it ends."""
 
 import json
+import os
 import signal
 import stat
 import subprocess
@@ -88,6 +89,15 @@ def test_neither_aiohttp_nor_spark_is_imported(arguments):
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in trace.splitlines()}
     assert "click" in imported
     assert not imported & {"aiohttp", "pyspark", "matplotlib", "pandas"}
+
+
+@slow
+def test_a_command_that_talks_to_serve_does_not_load_a_node_of_its_own(homes):
+    ann = homes("ann")
+    ann.serve()
+    trace = ann.run("publish", "hi", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "ebt_node.client.client" in trace
+    assert "ebt_node.node.wiring" not in trace and "aiohttp" not in trace
 
 
 @slow

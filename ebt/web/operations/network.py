@@ -8,7 +8,6 @@ from ebt_node.errors import NetworkError
 from ebt_node.node.config.settings import MAX_HOPS
 from ebt_node.node.overview.status import PeerInfo, Status
 from ebt_node.node.replication.catch_up import SyncResult
-from ebt_node.node.wiring import up_to_date
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.web import json_codec
@@ -45,6 +44,8 @@ async def status(call: Call) -> Status:
 @operation(SOCKET_ONLY, Needs.READER)
 async def stored_status(call: Call) -> Status:
     """As `status`, from the store alone. Its peers and progress say nothing of another process."""
+    from ebt_node.node.wiring import up_to_date  # A caller of `serve` need not load it.
+
     async with up_to_date(call.services) as services:
         return await services.overview.status()
 

@@ -3,18 +3,20 @@
 import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from ebt_node.netproto.interfaces import limited_reach
 from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.node.discovery.pubs import KnownPub
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.invites.redeem import Joined
-from ebt_node.node.wiring import Services
 from ebt_node.storage.network.invites import Invite
 from ebt_node.web.operation import Call, Needs, Upload, operation
 from ebt_node.web.operations.reading import Id
 from ebt_node.web.schema import Between
+
+if TYPE_CHECKING:
+    from ebt_node.node.wiring import Services
 
 MAX_BLOB_WAIT_SECONDS = 3600
 BlobId = Annotated[str, "A blob id, or its `ssb:blob/classic/` form."]
@@ -66,7 +68,7 @@ async def pubs(call: Call) -> list[KnownPub]:
     return await call.node.pubs()
 
 
-def _blob_and_a_byte(services: Services) -> int:
+def _blob_and_a_byte(services: "Services") -> int:
     """One byte too many shows that it is too large."""
     return services.config.pub.max_blob_bytes + 1
 
