@@ -36,8 +36,8 @@ class Hub:
         ebt = self.ebt
         for link in map(ebt.links.get, ebt.take_woken()):
             ebt.take_frames(link)
-            for read in ebt.outbox.reads(link, 256):
-                ebt.outbox.sending(link, Run(*read, [b""]))
+            for read in ebt.take_reads(link, 256):
+                ebt.sending(link, Run(*read, [b""]))
         ebt.next_deadline()
 
     def connect(self):
@@ -80,7 +80,7 @@ class Hub:
     def _take(self, link, run):
         assert self.ebt.on_run(link, run, 0)
         self.ebt.stored(run.feed, Head(run.last), 0)
-        self.ebt.fetching.settled(link.peer, run, 0)
+        self.ebt.settled(link.peer, run, 0)
         self.serve()
 
     def leave(self):

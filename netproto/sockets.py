@@ -14,10 +14,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from ebt_node.errors import InvalidInputError, NetworkError
-from ebt_node.netproto.ssb.address import NO_TOR
 
 _log = logging.getLogger(__name__)
 
+NO_TOR = "an onion address needs Tor, which this node does not use; ask for another address"
 # A listener logs the rest at debug level, so that no stranger can fill a disk.
 MAX_LOGGED_FAILURES_A_MINUTE = 20
 
@@ -38,12 +38,16 @@ _LISTEN_CURES = {
 
 
 class Closable(Protocol):
+    """What a listener needs of a connection."""
+
     def close(self) -> None: ...
 
     async def wait_closed(self) -> None: ...
 
 
 class ListenerLimits(Protocol):
+    """The limits that every transport's listener has."""
+
     @property
     def max_connections(self) -> int: ...
 

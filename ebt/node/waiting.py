@@ -13,6 +13,7 @@ log = logging.getLogger("ebt_node")
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
+Work = Coroutine[Any, Any, Any]
 
 
 def now() -> float:
@@ -98,7 +99,9 @@ class Alarm:
 class Tasks:
     """Background work that ends with its owner."""
 
-    def __init__(self) -> None:
+    def __init__(self, wrap: Callable[[Work], Work] = lambda work: work) -> None:
+        """`wrap` is applied to each coroutine, as to charge a connection for its CPU time."""
+        self._wrap = wrap
         self._running: set[asyncio.Task[Any]] = set()
         self._closed = False
 
@@ -107,7 +110,7 @@ class Tasks:
 
     def start(self, work: Coroutine[Any, Any, Result]) -> asyncio.Task[Result]:
         """The caller must look at the outcome."""
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(self._wrap(work))
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         if self._closed:

@@ -122,9 +122,9 @@ class Replica:
 
     def set_disk_full(self, full: bool) -> None:
         if full:
-            self.ebt.fetching.pause()
+            self.ebt.pause("the disk is full")
         else:
-            self.ebt.fetching.resume(self._now)
+            self.ebt.resume(self._now)
         self.react()
 
     def save_clocks(self) -> None:
@@ -197,7 +197,7 @@ class Replica:
         elif link not in self._reading:
             for frame in self.ebt.take_frames(link):
                 self._fleet.send(self, link.peer, frame if link.native else _as_classic(frame))
-            if reads := self.ebt.outbox.reads(link, TURN_FEEDS):
+            if reads := self.ebt.take_reads(link, TURN_FEEDS):
                 self._reading.add(link)
                 runs = [(read, self._read(read)) for read in reads]
                 self._later(self.read_seconds, partial(self._send_runs, link, runs))
@@ -215,7 +215,7 @@ class Replica:
         for read, run in runs:
             if run is None:
                 self.ebt.unreadable(link.peer, read, self._now)
-            elif self.ebt.outbox.sending(link, run):
+            elif self.ebt.sending(link, run):
                 self._fleet.send(self, link.peer, run)
         self._serve(link)
 
@@ -230,7 +230,7 @@ class Replica:
             self._fleet.on_stored(run.feed, held.sequence + 1, run.last)
             first = max(held.first, run.last - keep + 1) if keep else held.first
             self.hold(run.feed, run.last, branch, first)
-        self.ebt.fetching.settled(peer, run, self._now)
+        self.ebt.settled(peer, run, self._now)
 
     def _apply_blocks(self, feed: str) -> None:
         for peer in self._fleet.blocks.get(feed, ()):
@@ -239,11 +239,10 @@ class Replica:
 
     def _save(self, link: Link) -> None:
         clock = self.disk.clocks.setdefault(link.peer, {})
-        for feed in link.unsaved:
+        for feed, sequence in link.take_unsaved().items():
             clock.pop(feed, None)
-            if feed in link.clock:
-                clock[feed] = link.clock[feed]
-        link.unsaved.clear()
+            if sequence is not None:
+                clock[feed] = sequence
 
 
 def _as_classic(frame: Frame) -> Notes:

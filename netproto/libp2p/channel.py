@@ -16,8 +16,8 @@ PUBSUB_PROTOCOLS = (
     Protocol.MESHSUB_1_0,
     Protocol.FLOODSUB,
 )
-# The most that one `receive` returns. Only a window full of tiny frames holds more.
-MAX_BATCH_FRAMES = 16384
+# The most that one `receive` returns, so that a reader of many tiny frames yields to other peers.
+MAX_BATCH_FRAMES = 512
 
 
 class Inbox:
@@ -89,7 +89,7 @@ class Channel:
         return self._pipe.stream.queued_bytes + self._socket.unsent_bytes
 
     async def receive(self) -> list[bytes]:
-        """All the RPCs that have arrived, or [] after a clean end. Cancelling it loses nothing."""
+        """The next batch of RPCs, or [] after a clean end. Cancelling it loses nothing."""
         while True:
             if (turn := self._socket.cpu.turn()) is not None:
                 await turn

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from ebt_node import pasted
 from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.sockets import NO_TOR
 
 MAIN_NETWORK = base64.b64decode("1KHLiKZvAvjbY1ziZEHMXawbCEIM6qwjCDm3VYRan/s=")
 EVERY_INTERFACE = "0.0.0.0"
 MAX_ADDRESS_CHARS = 4096
 MAX_HOST_CHARS = 253
 MAX_PORT = 65535
-NO_TOR = "an onion address needs Tor, which this node does not use; ask for another address"
 
 _KEY = re.compile(r"[A-Za-z0-9+/]{43}=")
 _HOST_NAME = re.compile(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?")
@@ -23,6 +23,8 @@ _CURE = "write it as net:HOST:PORT~shs:KEY"
 
 @dataclass(frozen=True, slots=True)
 class Address:
+    """Where an SSB peer listens on TCP, and the key that must answer there."""
+
     host: str
     port: int
     key: bytes

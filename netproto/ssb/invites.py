@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.sockets import NO_TOR
 from ebt_node.netproto.ssb.address import (
-    NO_TOR,
     Address,
     alternatives,
     parse_address,

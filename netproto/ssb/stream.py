@@ -12,6 +12,10 @@ __all__ = ["BodyKind", "Packet", "Stream"]
 
 # What Python spends on a packet beside its body. Without it, tiny packets would dodge the limit.
 PACKET_OVERHEAD_BYTES = 96
+# A reader cannot yield in the middle of a batch, so a batch has at most so many packets, and about
+# so many bytes.
+MAX_BATCH_PACKETS = 512
+BATCH_BYTES = 384 << 10
 _END_FLAGS = muxrpc.STREAM | muxrpc.END | BodyKind.JSON
 
 
@@ -43,7 +47,7 @@ class Stream:
         self._waiters: list[asyncio.Future[None]] = []  # The end wakes them all.
 
     async def receive(self) -> list[Packet]:
-        """All that has arrived, or [] after a clean end. Cancelling it loses nothing."""
+        """The next batch of packets, or [] after a clean end. Cancelling it loses nothing."""
         self._ever_read = True
         while not self._inbox and not self.ended:
             if self._arrival is not None and not self._arrival.done():
@@ -52,10 +56,7 @@ class Stream:
             await self._wait(self._arrival)
         if self._inbox and (turn := self._socket.cpu.turn()) is not None:
             await turn
-        packets, self._inbox = self._inbox, []
-        taken = self._counted_bytes
-        self._uncount()
-        self._count_reader(taken, self._kept_bytes)
+        packets = self._take_batch()
         if not packets and self._error is not None:
             raise self._error
         return packets
@@ -99,7 +100,7 @@ class Stream:
     def deliver(self, packets: list[Packet]) -> None:
         if not self._readable or not packets:
             return
-        size = sum([len(packet.body) for packet in packets]) + PACKET_OVERHEAD_BYTES * len(packets)
+        size = _size_of(packets)
         self._inbox += packets
         self._counted_bytes += size
         self._socket.count_unread(size)
@@ -129,6 +130,21 @@ class Stream:
             if not waiter.done():
                 waiter.set_result(None)
 
+    def _take_batch(self) -> list[Packet]:
+        """After the end it takes all, since a handler may not get another turn."""
+        packets, size = self._inbox, self._counted_bytes
+        count = min(MAX_BATCH_PACKETS, len(packets) * BATCH_BYTES // max(size, 1) + 1)
+        if count < len(packets) and not self.ended:
+            packets, self._inbox = packets[:count], packets[count:]
+            size = _size_of(packets)
+        else:
+            self._inbox = []
+        if size:
+            self._counted_bytes -= size
+            self._socket.count_unread(-size)
+        self._count_reader(size, self._kept_bytes)
+        return packets
+
     def _send_end(self, body: bytes) -> None:
         self._socket.reply(self._number, _END_FLAGS, body)
 
@@ -149,3 +165,7 @@ class Stream:
             await waiter
         finally:
             self._waiters.remove(waiter)
+
+
+def _size_of(packets: list[Packet]) -> int:
+    return sum([len(packet.body) for packet in packets]) + PACKET_OVERHEAD_BYTES * len(packets)

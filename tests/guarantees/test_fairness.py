@@ -9,12 +9,17 @@ from contextlib import asynccontextmanager
 import pytest
 from nacl.signing import SigningKey
 
+from ebt_node.broadcast.gossipsub.router import Gossipsub
+from ebt_node.netproto import cpu
 from ebt_node.netproto.ebt import classic
+from ebt_node.netproto.libp2p.channel import MAX_BATCH_FRAMES
+from ebt_node.netproto.pubsub import Subscription
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_address
 from ebt_node.netproto.ssb.muxrpc import BodyKind
 from ebt_node.netproto.ssb.transport import dial
 from tests.support.nodes import PATIENCE_SECONDS
 from tests.support.signed import ANN, posts
+from tests.support.strict_peer import strict_peer
 
 
 @asynccontextmanager
@@ -75,3 +80,26 @@ async def test_a_call_overtakes_another_peers_flood_of_calls(nodes, costly_steps
         assert await ann.call("whoami") == {"id": node.id}
         assert sum(call.done() for call in flood) < 100
         assert await asyncio.gather(*flood) == [{}] * 200
+
+
+async def test_a_libp2p_peer_pays_for_the_routers_work_while_another_is_served(nodes, monkeypatch):
+    """Each of its frames costs the router a second, and nothing else costs anything."""
+    receive, handled, began = Gossipsub.receive, [], asyncio.Event()
+
+    def costly_receive(router, peer, frame, now):
+        handled.append(frame)
+        began.set()
+        receive(router, peer, frame, now)
+
+    monkeypatch.setattr(Gossipsub, "receive", costly_receive)
+    monkeypatch.setattr(time, "thread_time", lambda: len(handled))
+    monkeypatch.setattr(cpu, "ACTIVE_SECONDS", PATIENCE_SECONDS)
+    node = await nodes.start(libp2p="127.0.0.1:0")
+    async with stranger(node) as ann, strict_peer(node) as eve:
+        await ann.call("whoami")
+        for _ in range(10 * MAX_BATCH_FRAMES):
+            eve.send(subscriptions=[Subscription("chat")])
+        await began.wait()
+        for _ in range(50):
+            await ann.call("whoami")
+        assert len(handled) <= MAX_BATCH_FRAMES

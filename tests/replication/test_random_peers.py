@@ -35,11 +35,11 @@ def any_frame(random):
 def serve(ebt):
     for link in map(ebt.links.get, ebt.take_woken()):
         ebt.take_frames(link)
-        for read in ebt.outbox.reads(link, 8):
+        for read in ebt.take_reads(link, 8):
             head = ebt.holdings.head(read.feed)
             assert head.first <= read.start <= read.end == head.sequence
             assert not ebt.holdings.blocks(author_of(read.feed), link.peer)
-            assert ebt.outbox.sending(link, Run(read.feed, read.start, read.start, [b""]))
+            assert ebt.sending(link, Run(read.feed, read.start, read.start, [b""]))
 
 
 @pytest.mark.slow
@@ -65,7 +65,7 @@ def test_any_frames_in_any_order_raise_only_our_error_and_leave_nothing_behind()
                 sender, run = accepted.pop(0)
                 if coin:
                     ebt.stored(run.feed, Head(run.last), now)
-                ebt.fetching.settled(sender, run, now)
+                ebt.settled(sender, run, now)
             elif isinstance(frame := any_frame(random), Run):
                 accepted += [(peer, frame)] * ebt.on_run(link, frame, now)
             else:
@@ -87,7 +87,7 @@ def until_level(net, node, link):
         net.run_until(lambda: node.ebt.is_level(link))
         if link.level_at == link.asked:
             return
-        link.level_at = None
+        node.ebt.forget_answer(link)
         node.ebt.probe(link)
         node.react()
         net.run_until(lambda: link.level_at is not None)

@@ -49,7 +49,7 @@ def test_the_machine_asks_a_second_peer_and_drops_the_first_once_it_is_beaten():
         run = Run("ann", first, last, [b""])
         assert ebt.on_run(link, run, now)
         ebt.stored("ann", Head(last), now)
-        ebt.fetching.settled(link.peer, run, now)
+        ebt.settled(link.peer, run, now)
 
     def asked(link):
         return [frame.notes["ann"].eager for frame in ebt.take_frames(link)]

@@ -14,7 +14,7 @@ from ebt_node.netproto.ebt import classic, native
 from ebt_node.netproto.ebt.frames import Note, Notes, Run
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_address
 from ebt_node.netproto.ssb.muxrpc import MAX_PACKET_BYTES, BodyKind
-from ebt_node.netproto.ssb.transport import TransportLimits, dial
+from ebt_node.netproto.ssb.transport import TransportLimits, upgrade
 from ebt_node.storage.keys import ids
 from tests.support.ssb_wire import BYTES
 
@@ -27,14 +27,23 @@ class Scene(NamedTuple):
     # A feed that the node wants, and a large log that it holds.
     wanted: str
     large: str
+    # The script's own `MuxrpcSocket`, which `play` fills in.
+    socket: object = None
 
 
 async def play(script, address, scene):
     """Returns the connection, still open unless the node has ended it."""
-    connection = await dial(parse_address(address), SigningKey.generate(), MAIN_NETWORK, _LIMITS)
+    peer, transports = parse_address(address), []
+
+    async def open_tcp(protocol):
+        loop = asyncio.get_running_loop()
+        transports.append((await loop.create_connection(lambda: protocol, peer.host, peer.port))[0])
+
+    key = SigningKey.generate()
+    connection = await upgrade(open_tcp, address, peer.key, key, MAIN_NETWORK, _LIMITS)
     connection.start({}, {})
     with suppress(NetworkError):
-        await script(connection, scene)
+        await script(connection, scene._replace(socket=transports[0].get_protocol()))
     return connection
 
 
@@ -48,9 +57,8 @@ def _replicate(connection, notes):
     return stream
 
 
-def _stop_reading(connection):
-    connection._socket._transport.pause_reading()
-    connection._socket._steer_reading = lambda: None
+def _stop_reading(socket):
+    socket.count_unread(2 * _LIMITS.inbox_bytes)
 
 
 async def lies_about_its_sequence(connection, scene):
@@ -66,7 +74,7 @@ async def sends_forgeries(connection, scene):
 
 
 async def stalls_in_a_packet(connection, scene):
-    stream, outbox = _replicate(connection, {}), connection._socket.outbox
+    stream, outbox = _replicate(connection, {}), scene.socket.outbox
     outbox.write(struct.pack(">BIi", BYTES, MAX_PACKET_BYTES, 1))
     for _ in range(4 * 14):
         if not stream.ended:
@@ -75,12 +83,12 @@ async def stalls_in_a_packet(connection, scene):
 
 
 async def never_reads(connection, scene):
-    _stop_reading(connection)
+    _stop_reading(scene.socket)
     _replicate(connection, {scene.large: Note(0, True)})
 
 
 async def names_unknown_feeds(connection, scene):
-    _stop_reading(connection)
+    _stop_reading(scene.socket)
     stream = _replicate(connection, {scene.large: Note(0, True)})
     for frame in range(12):
         feeds = (f"{scene.wanted}/{'x' * 40}{frame}-{number}" for number in range(4000))

@@ -10,7 +10,7 @@ from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import PeerAddress
 from ebt_node.netproto.budget import Budget
 from ebt_node.node.events import Emit, Event
-from ebt_node.node.waiting import Tasks
+from ebt_node.node.waiting import Tasks, Work
 
 
 class Connection(Protocol):
@@ -37,6 +37,9 @@ class Connection(Protocol):
     def error(self) -> NetworkError | None: ...
 
     def share(self, budget: Budget) -> None: ...
+
+    def metered(self, work: Work) -> Work:
+        """The same coroutine, charged to this connection's share of the CPU."""
 
     def close(self, error: NetworkError | None = None) -> None: ...
 
@@ -81,8 +84,8 @@ class Peer(ABC):
         self.is_vouched = is_vouched
         # Seconds since 1970.
         self.since = time.time()
-        # Cancelled when the connection ends.
-        self.tasks = Tasks()
+        # Charged to the connection's share of the CPU, and cancelled when it ends.
+        self.tasks = Tasks(self.connection.metered)
         # Set unless we dialled it only in passing, as for a swarm's ping. Replication waits for it.
         self.lasting = asyncio.Event()
         # Messages that we stored from it, and that we sent it.

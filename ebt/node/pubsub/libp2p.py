@@ -31,7 +31,7 @@ class Libp2pTopics:
         info = PeerInfo(peer.connection.remote_peer)
         peer.connection.start(self._driver.router.protocols, peer.ours)
         self._tasks.spawn(_identify(peer, dialect, info))
-        self._tasks.spawn(self._serve(peer, dialect, info))
+        self._tasks.spawn(peer.connection.metered(self._serve(peer, dialect, info)))
 
     async def close(self) -> None:
         """Hang up first, since to close a stream would drop what is queued on it."""

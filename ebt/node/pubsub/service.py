@@ -235,7 +235,7 @@ class PubSub:
         for driver in self.drivers:
             if driver is not chosen and wire.peer in driver.wires:
                 driver.wires[wire.peer].channel.close()
-        self._tasks.spawn(chosen.serve(wire, link))
+        self._tasks.spawn(wire.metered(chosen.serve(wire, link)))
 
     def _on_suggestion(self, info: PeerInfo, speaker: Wire) -> None:
         if self._may_dial and not self._closed:

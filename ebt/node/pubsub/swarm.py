@@ -112,7 +112,7 @@ class Swarm:
             self._failed(peer_id)
         elif peer_id not in self.wires and peer not in self._offers:
             stream = self._offers[peer] = peer.connection.open(METHOD, ARGUMENTS)
-            self._tasks.spawn(self._offer(peer, stream))
+            self._tasks.spawn(peer.connection.metered(self._offer(peer, stream)))
 
     async def _offer(self, peer: SsbPeer, stream: Stream) -> None:
         wire = Wire(peer, SsbChannel(peer.connection, stream))

@@ -27,7 +27,7 @@ class Channel(Protocol):
     def queued_bytes(self) -> int: ...
 
     async def receive(self) -> list[bytes]:
-        """All that has arrived, or [] after a clean end."""
+        """The next packets, or [] after a clean end."""
 
     def send(self, frames: Iterable[bytes]) -> None: ...
 
@@ -72,6 +72,8 @@ class Wire:
         # The name under which it is blocked.
         self.name = peer.id if isinstance(channel, SsbChannel) else peer.key
         self.host = peer.connection.remote_host
+        # Whatever reads the wire runs through this, which charges the peer for the CPU time.
+        self.metered = peer.connection.metered
         self.channel = channel
         self.dialect = dialect
         self.is_ssb = isinstance(channel, SsbChannel)
@@ -89,7 +91,7 @@ class Wire:
             self._peer.sent += sent
 
     async def receive(self) -> list[bytes]:
-        """All that has arrived, or [] after the end."""
+        """The next packets, or [] after the end."""
         try:
             return await self.channel.receive()
         except NetworkError:

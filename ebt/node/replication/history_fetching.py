@@ -38,7 +38,7 @@ class HistorySession(Session):
         self._ingest = ingest
         self._server = server
         self._codec = ClassicCodec(ids.is_feed_id, classic.peek)
-        self._tasks = Tasks()
+        self._tasks = Tasks(peer.connection.metered)
         self._pulls: dict[str, asyncio.Task[None]] = {}
         self._catching_up: set[str] = set()
         self._slots = asyncio.Semaphore(MAX_CATCHING_UP)
