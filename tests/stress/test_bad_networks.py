@@ -19,6 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 HOSTS = [f"10.9.0.{number}" for number in range(1, 11)]
 ROUNDS, MESSAGES, PATIENCE_SECONDS = (3, 50, 600) if LONG else (1, 5, 120)
+SETTINGS = {} if LONG else {"limits": {"silent_seconds": 5}}
 
 
 class Ring:
@@ -30,10 +31,10 @@ class Ring:
 
     async def start(self, host):
         place = {"namespace": self.lan.namespaces[host], "listen": f"{host}:{PORT}"}
-        subject = Subject(self._folder / f"{host}.home", **place)
+        subject = Subject(self._folder / f"{host}.home", settings=SETTINGS, **place)
         node = self.nodes[host] = await self._stack.enter_async_context(subject)
         if not LONG:
-            await node.call(jobs.hurry_timers, 1.0, 1.0)
+            await node.call(jobs.hurry_redials, 1.0)
 
     async def join(self):
         nodes = [self.nodes[host] for host in HOSTS]

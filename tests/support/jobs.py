@@ -6,7 +6,7 @@ import os
 import random
 import time
 
-from ebt_node.node.peers import dial_scheduler, manager
+from ebt_node.node.peers import dial_scheduler
 from tests.support.nodes import post
 
 _running = set()
@@ -58,8 +58,7 @@ async def contents(node, feed, log=None, start=1):
     return {item.sequence: item.value if log else item.id async for item in items}
 
 
-async def hurry_timers(node, ping_seconds, longest_backoff):
-    manager.PING_SECONDS = ping_seconds
+async def hurry_redials(node, longest_backoff):
     dial_scheduler.MAX_DELAY_SECONDS = longest_backoff
 
 

@@ -33,7 +33,7 @@ MAX_BACKOFFS = 10_000
 class Backoff:
     """When to dial again. Each failure doubles the wait, up to a limit."""
 
-    def __init__(self, first: float = FIRST_DELAY_SECONDS, longest: float = MAX_DELAY_SECONDS):
+    def __init__(self, first: float, longest: float) -> None:
         self._first = self._delay = first
         self._longest = longest
         self.retry_at = 0.0
@@ -179,11 +179,11 @@ class DialScheduler:
         await self._tasks.close()
 
     async def _stay_connected(self, peer_id: str, first: Addresses) -> None:
-        manager, backoff = self._manager, Backoff()
+        manager, backoff = self._manager, Backoff(FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)
         while addresses := tuple(dict.fromkeys([*first, *self._book.addresses(peer_id)])):
             if manager.objection(peer_id) is not None:
                 await manager.changed.until(lambda: manager.objection(peer_id) is None)
-                backoff = Backoff()
+                backoff = Backoff(FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)
             connected_at = None
             try:
                 async with manager.connection_to(addresses) as peer:

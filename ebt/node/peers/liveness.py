@@ -2,28 +2,55 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ebt_node.errors import NetworkError
 from ebt_node.node.peers.peer import Peer
 from ebt_node.node.waiting import now
 
 # Silence is counted in ticks, so that time in which this process did not run is not held against
-# a peer. A probe goes out after the fourth and the eighth, and the tenth ends the connection.
+# a peer. Probes go out from the fourth, and the tenth ends the connection.
 TICKS_TO_PROBE = 4
 TICKS_TO_DROP = 10
 FIRST_LOOK_SECONDS = 0.001
 
 
-@dataclass(slots=True)
 class _Pulse:
-    bytes_in: int = -1
-    bytes_out: int = -1
-    # Ticks since it was heard or excused, since it was heard, since we sent, and since we probed.
-    suspect: int = 0
-    unheard: int = 0
-    unspoken: int = 0
-    unprobed: int = 0
+    """What the ticks have seen of one peer."""
+
+    def __init__(self, peer: Peer) -> None:
+        self._peer = peer
+        # The side that was dialled waits longer, so that one probe does for both.
+        self._patience = TICKS_TO_PROBE + (not peer.connection.dialled)
+        self._bytes_in = self._bytes_out = -1
+        self._backlog: int | None = None
+        # Ticks since it was heard or excused, since it was heard, since we sent, since we probed.
+        self._suspect = self._unheard = self._unspoken = self._unprobed = 0
+
+    def tick(self, seconds: float) -> None:
+        peer, connection = self._peer, self._peer.connection
+        self._count()
+        if self._suspect >= TICKS_TO_PROBE and peer.leave_to_tcp(TICKS_TO_PROBE * seconds):
+            self._suspect = 0
+        if self._suspect >= TICKS_TO_DROP:
+            connection.abort(NetworkError(f"the peer was silent for {TICKS_TO_DROP * seconds:g} s"))
+        # We speak up too, for the sake of a peer whose own probes wait behind a backlog.
+        elif min(max(self._unheard, self._unspoken), self._unprobed) >= self._patience:
+            self._unprobed = 0
+            peer.probe()
+
+    def _count(self) -> None:
+        connection, backlog = self._peer.connection, self._peer.backlog_progress()
+        is_heard = connection.bytes_in != self._bytes_in
+        # It cannot answer while we do not read, or while our probe waits behind what it is reading.
+        is_excused = connection.paused or (
+            self._backlog is not None and self._backlog < (backlog or 0)
+        )
+        self._suspect = 0 if is_heard or is_excused else self._suspect + 1
+        self._unheard = 0 if is_heard else self._unheard + 1
+        self._unspoken = 0 if connection.bytes_out != self._bytes_out else self._unspoken + 1
+        self._unprobed += 1
+        self._bytes_in, self._bytes_out = connection.bytes_in, connection.bytes_out
+        self._backlog = backlog
 
 
 async def drop_silent_peers(peers: Mapping[str, Peer], silent_seconds: float) -> None:
@@ -31,25 +58,9 @@ async def drop_silent_peers(peers: Mapping[str, Peer], silent_seconds: float) ->
     tick, pulses = silent_seconds / TICKS_TO_DROP, dict[Peer, _Pulse]()
     while True:
         await asyncio.sleep(tick)
-        pulses = {peer: pulses.get(peer) or _Pulse() for peer in peers.values()}
-        for peer, pulse in pulses.items():
-            _count(peer, pulse, (TICKS_TO_DROP - TICKS_TO_PROBE - 1) * tick)
-            if pulse.suspect >= TICKS_TO_DROP:
-                peer.connection.abort(NetworkError(f"the peer was silent for {silent_seconds:g} s"))
-            # We speak up too, for a peer whose own probes wait behind a backlog.
-            elif min(max(pulse.unheard, pulse.unspoken), pulse.unprobed) >= TICKS_TO_PROBE:
-                pulse.unprobed = 0
-                peer.probe()
-
-
-def _count(peer: Peer, pulse: _Pulse, answer_seconds: float) -> None:
-    bytes_in, bytes_out = peer.connection.bytes_in, peer.connection.bytes_out
-    is_heard = bytes_in != pulse.bytes_in
-    pulse.suspect = 0 if is_heard or peer.is_excused(answer_seconds) else pulse.suspect + 1
-    pulse.unheard = 0 if is_heard else pulse.unheard + 1
-    pulse.unspoken = 0 if bytes_out != pulse.bytes_out else pulse.unspoken + 1
-    pulse.unprobed += 1
-    pulse.bytes_in, pulse.bytes_out = bytes_in, bytes_out
+        pulses = {peer: pulses.get(peer) or _Pulse(peer) for peer in peers.values()}
+        for pulse in pulses.values():
+            pulse.tick(tick)
 
 
 async def answers_within(peer: Peer, seconds: float) -> bool:

@@ -9,7 +9,6 @@ It never dials by itself. The dial scheduler decides when to try again.
 """
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -28,7 +27,7 @@ from ebt_node.node.peers.gater import Gater
 from ebt_node.node.peers.peer import Peer, PeerFailed, Traffic
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.peers.transport import Transport
-from ebt_node.node.waiting import Signal, Tasks, count_down, log
+from ebt_node.node.waiting import Signal, Tasks, count_down, log, now
 from ebt_node.storage.keys import ids
 
 # Two peers that dial each other within this time are taken to have crossed.
@@ -207,9 +206,8 @@ class ConnectionManager:
 
     async def _is_alive(self, peer: Peer) -> bool:
         # While the peer could take a new connection for a crossing one, it might keep the old.
-        crossing = 0 if peer.connection.dialled else peer.since + CROSSING_SECONDS - time.time()
-        seconds = min(max(CHECK_SECONDS, crossing), CROSSING_SECONDS)
-        return await liveness.answers_within(peer, seconds)
+        crossing = 0 if peer.connection.dialled else peer.connected_at + CROSSING_SECONDS - now()
+        return await liveness.answers_within(peer, max(CHECK_SECONDS, crossing))
 
     async def _dial(self, addresses: Addresses, is_chosen: bool, instead_of: Peer | None) -> Peer:
         peer_id = addresses[0].id
@@ -250,7 +248,7 @@ class ConnectionManager:
         """A newer connection wins, since the old may be dead. If two cross, the lower id's does."""
         if old.connection.dialled == new.connection.dialled:
             return False
-        if time.time() - old.since > CROSSING_SECONDS:
+        if now() - old.connected_at > CROSSING_SECONDS:
             return False
         if isinstance(new, SsbPeer):
             return old.connection.dialled == (self._own_id < new.id)

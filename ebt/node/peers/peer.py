@@ -10,7 +10,7 @@ from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import PeerAddress
 from ebt_node.netproto.budget import Budget
 from ebt_node.node.events import Emit, Event
-from ebt_node.node.waiting import Tasks, Work
+from ebt_node.node.waiting import Tasks, Work, now
 
 
 class Connection(Protocol):
@@ -82,8 +82,8 @@ class Peer(ABC):
         self.key = key
         # It has shown that it knows the network key, or the owner chose its address.
         self.is_vouched = is_vouched
-        # Seconds since 1970.
-        self.since = time.time()
+        # When it connected: in seconds since 1970, and by the loop's clock.
+        self.since, self.connected_at = time.time(), now()
         # Charged to the connection's share of the CPU, and cancelled when it ends.
         self.tasks = Tasks(self.connection.metered)
         # Set unless we dialled it only in passing, as for a swarm's ping. Replication waits for it.
@@ -109,12 +109,13 @@ class Peer(ABC):
     def probe(self) -> None:
         """Send something that makes a live peer answer."""
 
-    def is_excused(self, seconds: float) -> bool:
-        """Whether its silence may be our doing, or its habit. Asked at each tick of silence.
+    def backlog_progress(self) -> int | None:
+        """While data waits to be sent to it, a count that grows as it reads that data."""
+        return None
 
-        `seconds` is how long a probe may go unanswered.
-        """
-        return self.connection.paused
+    def leave_to_tcp(self, seconds: float) -> bool:
+        """If it never answers a probe, have TCP end the link after so long without a sign."""
+        return False
 
     async def accepted_us(self) -> None:  # noqa: B027
         """Raises NetworkError if the peer that we dialled has refused us after the handshake."""

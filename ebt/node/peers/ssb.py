@@ -8,7 +8,7 @@ from typing import Any
 
 from nacl.signing import SigningKey
 
-from ebt_node.errors import NetworkError, RemoteError
+from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import PeerAddress
 from ebt_node.netproto.sockets import Opener
 from ebt_node.netproto.ssb import blobs, history, ping, transport
@@ -40,41 +40,37 @@ class SsbPeer(Peer):
         # Counts work other than messages that a sync takes as progress, such as pieces of a blob.
         self.steps = 0
         self._own_id = own_id
-        self._has_answered = False
         self._handshake_bytes = connection.bytes_in
-        # How much the kernel had taken when we last looked, if more was waiting then.
-        self._backlog_sent: int | None = None
 
     def start(self, emit: Emit) -> None:
         self.streams[ping.PING] = ping.answer_pings
         self.connection.start(self.calls, self.streams)
-        self.probe()  # Sent ahead of any backlog, this shows whether it answers at all.
+        # Sent ahead of any backlog, this shows whether the peer answers calls at all.
+        self.first_call = self.tasks.spawn(self.call_quietly("whoami"))
         emit(SsbConnected(self))
 
     def stop(self, emit: Emit) -> None:
         emit(SsbDisconnected(self))
 
-    def probe(self) -> None:
-        self.tasks.spawn(self._call_whoami())
-
-    def is_excused(self, seconds: float) -> bool:
-        connection, before = self.connection, self._backlog_sent
-        sent = connection.bytes_out - connection.queued_bytes
-        self._backlog_sent = sent if connection.queued_bytes else None
-        if connection.paused or (before is not None and before < (self._backlog_sent or 0)):
-            return True  # We are not reading, or our probe waits behind a backlog that it reads.
-        # Solar ignores a call that it does not know. Its kernel still acknowledges one.
-        if not self._has_answered and connection.bytes_in > self._handshake_bytes:
-            connection.require_acks_within(seconds)
-            return True
-        return False
-
-    async def _call_whoami(self) -> None:
+    async def call_quietly(self, method: str, timeout: float | None = None) -> Any:
+        """The answer, or None if the peer refuses, hangs up or takes too long."""
         with suppress(NetworkError, TimeoutError):
-            with suppress(RemoteError):  # A refusal is an answer too.
-                async with asyncio.timeout(PROBE_SECONDS):
-                    await self.connection.call("whoami")
-            self._has_answered = True
+            async with asyncio.timeout(timeout):
+                return await self.connection.call(method)
+
+    def probe(self) -> None:
+        self.tasks.spawn(self.call_quietly("whoami", PROBE_SECONDS))
+
+    def backlog_progress(self) -> int | None:
+        queued = self.connection.queued_bytes
+        return self.connection.bytes_out - queued if queued else None
+
+    def leave_to_tcp(self, seconds: float) -> bool:
+        """Solar ignores a call that it does not know, though its kernel acknowledges one."""
+        if self.first_call.done() or self.connection.bytes_in == self._handshake_bytes:
+            return False
+        self.connection.require_acks_within(seconds)
+        return True
 
     async def _whoami(self, _: list[Any]) -> dict[str, str]:
         return {"id": self._own_id}

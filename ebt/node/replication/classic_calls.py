@@ -3,7 +3,6 @@
 import asyncio
 from typing import Any
 
-from ebt_node.errors import NetworkError
 from ebt_node.node.peers.ssb import SsbPeer
 
 # How long a peer may leave a call unanswered, once it has read all that came before.
@@ -15,21 +14,19 @@ class ClassicCalls:
 
     def __init__(self, peer: SsbPeer) -> None:
         self._peer = peer
-        # Sent ahead of any backlog, this shows whether a late answer is worth waiting for.
-        self._greeting = peer.tasks.spawn(self._call("whoami"))
         self._clock: asyncio.Task[Any] | None = None
         # Calls that we have stopped waiting for. An answer may still come, and then counts.
         self._overdue: set[asyncio.Task[Any]] = set()
 
     async def round_trip(self) -> None:
         """Wait until the peer has dealt with all that we have sent, if it lets us know."""
-        if await self._is_answered(self._greeting):
-            await self._call("whoami")
+        if await self._is_answered(self._peer.first_call):
+            await self._peer.call_quietly("whoami")
 
     async def clock(self) -> dict[str, Any] | None:
         """What the peer holds of each feed, or None if it will not say."""
         if self._clock is None or self._clock.done():
-            self._clock = self._peer.tasks.spawn(self._call("ebt.clock"))
+            self._clock = self._peer.tasks.spawn(self._peer.call_quietly("ebt.clock"))
         asking = self._clock
         await self.round_trip()
         clock = asking.result() if await self._is_answered(asking) else None
@@ -44,9 +41,3 @@ class ClassicCalls:
                 self._overdue.add(call)
                 call.add_done_callback(self._overdue.discard)
         return call.done() and not call.cancelled()
-
-    async def _call(self, method: str) -> Any:
-        try:
-            return await self._peer.connection.call(method)
-        except NetworkError:  # A refusal, too, comes after all that was sent before it.
-            return None

@@ -52,7 +52,6 @@ class LevelCheck:
 
     async def _by_clock(self, session: Session, mark: Callable[[], object]) -> float:
         seen, last_mark, moved_at, finished = None, mark(), now(), now()
-        _ = session.calls  # Its first call must go out ahead of our messages.
         while True:
             await self._locally_level(session)
             if session.link.sent and await session.confirm_by_clock():

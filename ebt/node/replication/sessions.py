@@ -4,7 +4,6 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import TypeVar
 
 from ebt_node.errors import NetworkError
@@ -24,6 +23,7 @@ class Session(ABC):
     def __init__(self, peer: SsbPeer, link: Link, driver: EbtDriver) -> None:
         self.peer = peer
         self.link = link
+        self.calls = ClassicCalls(peer)
         self._driver = driver
         self._woken: asyncio.Event = driver.waker(peer.id)
         # Counts the packets heard and the runs sent, so that a watcher can tell a quiet link.
@@ -32,10 +32,6 @@ class Session(ABC):
     @property
     def stopped(self) -> bool:
         return self._driver.state.links.get(self.link.peer) is not self.link
-
-    @cached_property
-    def calls(self) -> ClassicCalls:
-        return ClassicCalls(self.peer)
 
     async def confirm_by_clock(self) -> bool:
         """Ask a classic peer how much of what we sent it has stored. False if it will not say."""

@@ -1,0 +1,100 @@
+"""Which silences end a connection. The peer is scripted, packet by packet."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from ebt_node.netproto.ssb.stream import BodyKind
+from ebt_node.node.peers import liveness
+from ebt_node.node.peers.ssb import SsbPeer
+from tests.support.ssb_wire import BYTES, CALL, END, ScriptedPeer, error, pass_time
+
+SILENT_SECONDS = 25
+
+
+@asynccontextmanager
+async def watched(*, answer=True, **limits):
+    script = ScriptedPeer(start=False, **limits)
+    peer = SsbPeer(script.connection, None, "@us")
+    peer.start(lambda _: None)
+    watching = asyncio.create_task(liveness.drop_silent_peers({peer.id: peer}, SILENT_SECONDS))
+    assert await probes_of(script, answer) == 1
+    try:
+        yield script
+    finally:
+        watching.cancel()
+        await peer.tasks.close()
+
+
+async def probes_of(script, answer):
+    """How many probes have come since the last look. A refusal answers each."""
+    probes = [number for number, _, value in await script.heard() if "whoami" in str(value)]
+    for number in probes if answer else ():
+        script.say(-number, END | CALL, error("method:whoami is not in list of allowed methods"))
+    return len(probes)
+
+
+async def test_a_peer_that_refuses_every_probe_is_alive():
+    async with watched() as script:
+        for _ in range(30):
+            await pass_time(5, 2.5)
+            await probes_of(script, answer=True)
+        assert not script.connection.closed
+
+
+@pytest.mark.parametrize("has_answered", [True, False])
+async def test_a_probe_with_no_answer_end_the_connection(has_answered):
+    async with watched(answer=has_answered) as script:
+        await pass_time(25, 2.5)
+        assert (await probes_of(script, answer=False), script.connection.closed) == (1, False)
+        await pass_time(2.5, 2.5)
+        assert str(script.connection.error) == "the peer was silent for 25 s"
+
+
+async def test_a_peer_that_talks_and_ignores_probes_is_left_to_tcp():
+    async with watched(answer=False) as script:
+        limits = []
+        script.connection.require_acks_within = limits.append
+        script.say(0, CALL, "it speaks")
+        await pass_time(100, 2.5)
+        assert not script.connection.closed
+        assert await probes_of(script, answer=False) >= 7
+        assert set(limits) == {10}
+
+
+async def test_a_peer_that_only_sends_still_hears_from_us():
+    async with watched() as script:
+        for _ in range(12):
+            script.say(0, CALL, "busy")
+            await pass_time(2.5, 2.5)
+        assert await probes_of(script, answer=False) == 2
+
+
+async def test_silence_is_not_held_against_a_peer_that_we_do_not_read():
+    async with watched(inbox_bytes=1000) as script:
+        stream = script.connection.open("s")
+        script.say(-2, BYTES, bytes(2000))
+        await pass_time(60, 2.5)
+        assert not script.connection.closed
+        await stream.receive()
+        await pass_time(27.5, 2.5)
+        assert script.connection.closed
+
+
+@pytest.mark.parametrize("is_reading", [True, False])
+async def test_a_backlog_excuses_a_peer_only_while_it_is_being_read(is_reading):
+    async with watched() as script:
+        script.reads = False
+        script.connection.open("s").send([bytes(100_000)], BodyKind.BINARY)
+        for _ in range(24):
+            await pass_time(2.5, 2.5)
+            if is_reading:
+                script.read(1000)
+        assert script.connection.closed != is_reading
+
+
+async def test_time_in_which_this_process_did_not_run_does_not_count():
+    async with watched() as script:
+        await pass_time(3600, 3600)
+        assert not script.connection.closed

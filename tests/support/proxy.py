@@ -1,0 +1,82 @@
+"""A TCP relay on loopback, whose connections can go silent without closing."""
+
+import asyncio
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+from ebt_node.netproto.addresses import parse_addresses
+
+
+class Proxy:
+    """Stands in front of one address. `address` is the same peer, reached through it."""
+
+    def __init__(self, target):
+        (self._target,) = parse_addresses(target)
+        self.address = None
+        self.accepted = 0
+        # While this is clear, new connections are accepted and hear nothing.
+        self.answering = asyncio.Event()
+        self.answering.set()
+        # While this is clear, new connections wait.
+        self.relaying = asyncio.Event()
+        self.relaying.set()
+        self._frozen = 0
+        self._open = {}
+
+    @property
+    def open(self):
+        """How many connections the dialling side has not closed."""
+        return len(self._open)
+
+    def freeze(self):
+        """The connections that are open carry nothing more, and neither end is told."""
+        self._frozen = self.accepted
+
+    async def serve(self, reader, writer):
+        self.accepted += 1
+        number, pumps = self.accepted, []
+        self._open[asyncio.current_task()] = writers = [writer]
+        try:
+            with suppress(OSError, asyncio.CancelledError):
+                if not self.answering.is_set():
+                    await reader.read()
+                    return
+                await self.relaying.wait()
+                far_reader, far = await asyncio.open_connection("127.0.0.1", self._target.port)
+                writers.append(far)
+                pumps = [asyncio.create_task(self._pump(far_reader, writer, number))]
+                await self._pump(reader, far, number)
+                await pumps[0]
+        finally:
+            del self._open[asyncio.current_task()]
+            for task in pumps:
+                task.cancel()
+            for one in writers:
+                one.transport.abort()
+
+    async def close(self):
+        for task in (tasks := list(self._open)):
+            task.cancel()
+        await asyncio.gather(*tasks)
+
+    async def _pump(self, reader, writer, number):
+        with suppress(OSError):
+            while (data := await reader.read(1 << 16)) and number > self._frozen:
+                writer.write(data)
+        if number <= self._frozen:
+            await asyncio.Future()
+        with suppress(OSError):
+            writer.write_eof()
+
+
+@asynccontextmanager
+async def proxy_to(address):
+    proxy = Proxy(address)
+    server = await asyncio.start_server(proxy.serve, "127.0.0.1", 0)
+    port = server.sockets[0].getsockname()[1]
+    proxy.address = str(replace(parse_addresses(address)[0], port=port))
+    try:
+        yield proxy
+    finally:
+        server.close()
+        await proxy.close()
