@@ -66,7 +66,7 @@ def command(
             from ebt_node.cli.log_output import logging_to_stderr
             from ebt_node.cli.output import Output
             from ebt_node.cli.signals import drop_output
-            from ebt_node.node.config.settings import Logging
+            from ebt_node.config.settings import Logging
             from ebt_node.storage.files.home import Home, default_home
 
             common = click.get_current_context().meta

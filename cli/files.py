@@ -10,9 +10,9 @@ from typing import IO
 
 import click
 
+from ebt_node.config.audience import Audience, output_mode
+from ebt_node.config.loading import load_config
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.config.audience import Audience, output_mode
-from ebt_node.node.config.loading import load_config
 from ebt_node.storage.archive.outputs import Kind, check_output, writing_to
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.files.locks import refuse_open_store

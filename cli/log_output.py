@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from ebt_node.cli.output import safe
-from ebt_node.node.config.settings import Logging
+from ebt_node.config.settings import Logging
 
 # If nobody reads the log, lines past this many are lost, and the node goes on.
 MAX_WAITING_LINES = 10_000

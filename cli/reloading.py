@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 
+from ebt_node.config.loading import load_config
+from ebt_node.config.settings import Config
 from ebt_node.errors import EbtError, InvalidInputError
-from ebt_node.node.config.loading import load_config
-from ebt_node.node.config.settings import Config
 from ebt_node.node.node import Node, reload
 from ebt_node.node.waiting import log
 

@@ -16,9 +16,9 @@ from ebt_node.node.maintenance.explain import Explanation as Explanation
 from ebt_node.node.maintenance.explain import PeerExplanation as PeerExplanation
 from ebt_node.node.maintenance.migrate import MoveResult as MoveResult
 from ebt_node.node.maintenance.restore import Restored as Restored
+from ebt_node.node.maintenance.status import PeerInfo as PeerInfo
+from ebt_node.node.maintenance.status import Status as Status
 from ebt_node.node.maintenance.verify import Verification as Verification
-from ebt_node.node.overview.status import PeerInfo as PeerInfo
-from ebt_node.node.overview.status import Status as Status
 from ebt_node.node.pubsub.subscriptions import Subscription as Subscription
 from ebt_node.node.pubsub.subscriptions import TopicEvent as TopicEvent
 from ebt_node.node.pubsub.subscriptions import TopicInfo as TopicInfo

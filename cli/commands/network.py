@@ -7,10 +7,10 @@ import click
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count, size, without_empty
+from ebt_node.config.settings import split_list
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.ssb.address import parse_address
-from ebt_node.node.config.settings import split_list
-from ebt_node.node.overview.status import PeerInfo
+from ebt_node.node.maintenance.status import PeerInfo
 from ebt_node.replication.fetching import Progress
 from ebt_node.web.operations import network, reading
 

@@ -15,13 +15,13 @@ from ebt_node.cli.command import command
 from ebt_node.cli.commands.network import hops_option, logs_option
 from ebt_node.cli.log_output import logging_to_stderr
 from ebt_node.cli.reloading import Reloader
-from ebt_node.errors import HomeBusyError
-from ebt_node.netproto.interfaces import is_loopback
-from ebt_node.netproto.ssb.address import Address
-from ebt_node.node.config.settings import (
+from ebt_node.config.settings import (
     DEFAULT_PORT,
     split_list,
 )
+from ebt_node.errors import HomeBusyError
+from ebt_node.netproto.interfaces import is_loopback
+from ebt_node.netproto.ssb.address import Address
 from ebt_node.node.node import Node, services_of
 from ebt_node.node.waiting import Tasks, log
 from ebt_node.storage.files.home import HomeLock

@@ -10,7 +10,7 @@ from ebt_node.cli.app import App
 from ebt_node.cli.output import Output
 from ebt_node.client.blocking import BlockingNode
 from ebt_node.errors import EbtError
-from ebt_node.node.overview.status import PeerInfo
+from ebt_node.node.maintenance.status import PeerInfo
 from ebt_node.storage.files.home import Home
 from ebt_node.web.operations import signing_in
 

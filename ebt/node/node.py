@@ -8,17 +8,16 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self, cast, overload
 
+from ebt_node.config.audience import Audience
+from ebt_node.config.loading import load_config
+from ebt_node.config.settings import Config
 from ebt_node.errors import EbtError, InvalidInputError, NetworkError, StorageError
 from ebt_node.netproto.addresses import parse_addresses, parse_ssb_addresses
 from ebt_node.netproto.libp2p import keys
 from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
 from ebt_node.node import wiring
 from ebt_node.node.arguments import FilePath, OnProgress, check_timeout, path_of, whole_number
-from ebt_node.node.config.audience import Audience
-from ebt_node.node.config.loading import load_config
-from ebt_node.node.config.settings import Config
 from ebt_node.node.discovery.pubs import KnownPub
-from ebt_node.node.feeds import contacts
 from ebt_node.node.feeds.forks import Fork
 from ebt_node.node.feeds.publisher import Content
 from ebt_node.node.feeds.reader import Change, OnGap, PrivateMessage
@@ -32,14 +31,15 @@ from ebt_node.node.maintenance.eviction import Forgotten
 from ebt_node.node.maintenance.explain import Explanation
 from ebt_node.node.maintenance.migrate import MoveResult
 from ebt_node.node.maintenance.restore import Restore, Restored
+from ebt_node.node.maintenance.status import PeerInfo, Status
 from ebt_node.node.maintenance.verify import Verification, verify_closed
-from ebt_node.node.overview.status import PeerInfo, Status
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
 from ebt_node.node.replication.catch_up import SyncResult
 from ebt_node.node.waiting import Tasks
 from ebt_node.node.wiring import Services
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage.db.store import to_the_end
+from ebt_node.storage.feeds import contacts
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.formats import registry
 from ebt_node.storage.formats.messages import Entry, Message
@@ -303,7 +303,7 @@ class Node:
     @property
     def address(self) -> str:
         """Where SSB peers and other ebt-nodes can dial this node."""
-        if not (addresses := self._services.overview.addresses()):
+        if not (addresses := self._services.status.addresses()):
             raise NetworkError('this node listens nowhere; open it with listen="HOST:PORT"')
         return addresses[0]
 
@@ -317,7 +317,7 @@ class Node:
     async def connect(self, address: str) -> PeerInfo:
         """Dial a peer, and from then on dial it again whenever the connection is lost."""
         peer = await self._writer.dial_scheduler.connect(parse_addresses(address))
-        return self._services.overview.describe(peer)
+        return self._services.status.describe(peer)
 
     async def disconnect(self, peer: str) -> None:
         """Hang up on the peer with this feed id or libp2p peer id, and stop dialling it."""
@@ -325,9 +325,9 @@ class Node:
 
     async def peers(self) -> list[PeerInfo]:
         """The peers that are connected, then those that are being dialled."""
-        self._services.overview.refuse_if_elsewhere()
+        self._services.status.refuse_if_elsewhere()
         async with wiring.up_to_date(self._services) as services:
-            return services.overview.peers()
+            return services.status.peers()
 
     async def sync(
         self,
@@ -363,14 +363,14 @@ class Node:
 
     def progress(self) -> Progress:
         """Messages held when the present catching up began, held now, and held once it is done."""
-        self._services.overview.refuse_if_elsewhere()
+        self._services.status.refuse_if_elsewhere()
         return self._services.ebt.fetching.progress()
 
     async def status(self) -> Status:
         """What the node holds, how far it is with catching up, and what needs its owner."""
-        self._services.overview.refuse_if_elsewhere()
+        self._services.status.refuse_if_elsewhere()
         async with wiring.up_to_date(self._services) as services:
-            return await services.overview.status()
+            return await services.status.status()
 
     # Topics.
 
@@ -444,7 +444,7 @@ class Node:
         if timeout != 0:
             check_timeout(timeout)
         services = self._services
-        may_meet_peers = self._redial or services.manager.peers or services.overview.addresses()
+        may_meet_peers = self._redial or services.manager.peers or services.status.addresses()
         return await services.blobs.get(id, timeout if may_meet_peers else 0)
 
     async def remove_blob(self, id: str) -> None:

@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from ebt_node.config import audience
+from ebt_node.config.settings import Config
 from ebt_node.netproto.addresses import parse_addresses
 from ebt_node.netproto.libp2p.limits import TransportLimits as Libp2pLimits
 from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.blobs.service import BlobAdded, Blobs
-from ebt_node.node.config import audience
-from ebt_node.node.config.settings import Config
 from ebt_node.node.discovery.lan import LanDiscovery
 from ebt_node.node.discovery.pubs import PubDirectory
 from ebt_node.node.events import EventBus
@@ -34,8 +34,8 @@ from ebt_node.node.maintenance.archive_import import Import, NewImport
 from ebt_node.node.maintenance.eviction import Eviction
 from ebt_node.node.maintenance.explain import Explainer
 from ebt_node.node.maintenance.migrate import Move
+from ebt_node.node.maintenance.status import StatusReporter
 from ebt_node.node.maintenance.verify import Fsck
-from ebt_node.node.overview.status import Overview
 from ebt_node.node.peers import transport
 from ebt_node.node.peers.address_book import AddressBook, AddressBookChanged
 from ebt_node.node.peers.address_filter import AddressFilter
@@ -115,7 +115,7 @@ class Services:
     new_import: NewImport
     new_move: Callable[..., Move]
     explainer: Explainer
-    overview: Overview
+    status: StatusReporter
 
     def present_config(self) -> Config:
         """With the allow list as it is now, since a running node can be given another."""
@@ -184,7 +184,7 @@ async def build(
     if (
         store.writable
     ):  # The routers load only for a node that can go online, so reading starts fast.
-        from ebt_node.node.config.pubsub_settings import topic_settings
+        from ebt_node.config.pubsub_settings import topic_settings
 
         topics = topic_settings(config)
     invitations = Invitations(await store.read(invites.keys), await store.read(invites.invited))
@@ -310,7 +310,7 @@ async def build(
         new_import=new_import,
         new_move=partial(Move, opened, guard, blob_store, new_import),
         explainer=explainer,
-        overview=Overview(opened, ebt, manager, book, dial_scheduler.errors, warnings),
+        status=StatusReporter(opened, ebt, manager, book, dial_scheduler.errors, warnings),
     )
 
 

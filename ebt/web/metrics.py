@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.exposition import generate_latest
 from prometheus_client.registry import Collector
 
+from ebt_node.node.maintenance.status import Status
 from ebt_node.node.node import services_of
-from ebt_node.node.overview.status import Status
 from ebt_node.node.pubsub.service import PubSub
 from ebt_node.node.wiring import Services
 from ebt_node.web.bodies import NODE

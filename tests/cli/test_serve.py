@@ -12,9 +12,9 @@ import pytest
 
 from ebt_node import InvalidInputError
 from ebt_node.cli.log_output import Formatter, logging_to_stderr
+from ebt_node.config.loading import load_config
+from ebt_node.config.settings import Logging
 from ebt_node.netproto.interfaces import dialable_hosts
-from ebt_node.node.config.loading import load_config
-from ebt_node.node.config.settings import Logging
 from tests.support.commands import PATIENCE_SECONDS
 
 KEY, SEED = "k" * 42 + "A=", "s" * 42 + "A="

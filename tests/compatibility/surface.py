@@ -12,8 +12,8 @@ from ebt_node import pipeline
 from ebt_node.broadcast.episub.settings import EpisubSettings
 from ebt_node.broadcast.gossipsub.settings import GossipSettings, Scoring
 from ebt_node.cli.main import root
-from ebt_node.node.config.pubsub_settings import TopicsTable
-from ebt_node.node.config.settings import Config
+from ebt_node.config.pubsub_settings import TopicsTable
+from ebt_node.config.settings import Config
 from ebt_node.pipeline.schemas import TABLES
 from ebt_node.web import openapi
 

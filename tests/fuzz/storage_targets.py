@@ -9,16 +9,15 @@ from pathlib import Path
 
 import msgpack
 
-from ebt_node.node.config.loading import load_config
-from ebt_node.node.config.pubsub_settings import topic_settings
-from ebt_node.node.config.settings import (
+from ebt_node.config.loading import load_config
+from ebt_node.config.pubsub_settings import topic_settings
+from ebt_node.config.settings import (
     parse_key_name,
 )
-from ebt_node.node.feeds import cursors
 from ebt_node.node.maintenance import ssb_config
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.encoding import bipf, canonical
-from ebt_node.storage.feeds import forks, indexes
+from ebt_node.storage.feeds import cursors, forks, indexes
 from ebt_node.storage.files import text_files
 from ebt_node.storage.formats import classic, logs, messages, registry, values
 from ebt_node.storage.formats.registry import format_of

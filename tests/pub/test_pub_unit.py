@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 import pytest
 
-from ebt_node.node.config.settings import PubSettings
+from ebt_node.config.settings import PubSettings
 from tests.support.commands import COMMAND
 from tests.support.public_data import ROOT
 

@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from ebt_node import InvalidInputError, InvalidMessageError, NetworkError, Node, StorageError
+from ebt_node.config.pubsub_settings import ROUTERS
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
-from ebt_node.node.config.pubsub_settings import ROUTERS
 from ebt_node.node.pubsub import pacing, subscriptions
 from tests.support.nodes import collect, holds, post
 from tests.support.topics import heard, links, meshed, pubsub_of, take, topics, until_topics

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from ebt_node import InvalidInputError, NetworkError, NotFoundError
+from ebt_node.config.loading import load_config
+from ebt_node.config.pubsub_settings import TopicsTable, topic_settings
 from ebt_node.netproto.pubsub import js_id
-from ebt_node.node.config.loading import load_config
-from ebt_node.node.config.pubsub_settings import TopicsTable, topic_settings
 from ebt_node.node.node import services_of
 from ebt_node.node.pubsub import ssb, swarm
 from tests.support.topics import heard, topics

@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from ebt_node.node.overview import follows
 from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW, UNFOLLOW
+from ebt_node.web.overview import follows
 from tests.support.nodes import holds, post
 from tests.support.scripted_ebt import scripted_ebt_peer
 from tests.support.signed import ANN, signed_anyway

@@ -5,13 +5,13 @@ import contextlib
 from dataclasses import dataclass
 from functools import partial
 
+from ebt_node.config.settings import PubSettings
 from ebt_node.errors import InvalidInputError, NetworkError, NotFoundError, StorageError
 from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
 from ebt_node.node.blobs.exchange import Exchange, cut_short
 from ebt_node.node.blobs.fetching import Downloads
 from ebt_node.node.blobs.survey import Surveyor
 from ebt_node.node.blobs.wants import Wants
-from ebt_node.node.config.settings import PubSettings
 from ebt_node.node.events import Event
 from ebt_node.node.feeds.events import ContactsChanged, Stored
 from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer

@@ -3,10 +3,10 @@
 import asyncio
 from dataclasses import dataclass
 
+from ebt_node.config.settings import PubSettings
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto import sockets
 from ebt_node.netproto.ssb.address import Address, parse_address
-from ebt_node.node.config.settings import PubSettings
 from ebt_node.node.peers.address_filter import Reach
 from ebt_node.node.peers.dial_scheduler import DialScheduler, Source
 from ebt_node.replication.holdings import Holdings

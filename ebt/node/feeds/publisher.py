@@ -8,12 +8,12 @@ from typing import Any
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.arguments import whole_number
 from ebt_node.node.events import Emit
-from ebt_node.node.feeds import contacts, sealing, signing
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.fork_guard import ForkGuard
-from ebt_node.node.feeds.signing import Signed
 from ebt_node.node.waiting import now_ms
 from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.feeds import contacts, sealing, signing
+from ebt_node.storage.feeds.signing import Signed
 from ebt_node.storage.formats import classic
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.keys import ids

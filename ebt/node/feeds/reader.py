@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 
 from ebt_node.errors import GapError, InvalidInputError, NotFoundError, StorageError
 from ebt_node.node.arguments import whole_number
-from ebt_node.node.feeds import cursors
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.recent import RecentRuns
 from ebt_node.node.waiting import Signal
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import gaps, indexes, message_ids, reading
+from ebt_node.storage.feeds import cursors, gaps, indexes, message_ids, reading
 from ebt_node.storage.formats import classic, registry
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import EMPTY, MAX_SEQUENCE, Head

@@ -23,7 +23,6 @@ from ebt_node.errors import (
 from ebt_node.netproto.ssb import invites as wire
 from ebt_node.netproto.ssb.address import Address
 from ebt_node.node.arguments import whole_number
-from ebt_node.node.feeds import contacts, signing
 from ebt_node.node.feeds.publisher import Publisher
 from ebt_node.node.home import OpenHome
 from ebt_node.node.peers.gater import Invitations
@@ -33,6 +32,7 @@ from ebt_node.node.waiting import Tasks, log, now_ms
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.feeds import contacts, signing
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import SEED_BYTES, Identity

@@ -9,10 +9,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import IO, NoReturn, cast
 
+from ebt_node.config import audience
+from ebt_node.config.audience import Audience
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.node.arguments import OnProgress
-from ebt_node.node.config import audience
-from ebt_node.node.config.audience import Audience
 from ebt_node.node.home import OpenHome
 from ebt_node.node.maintenance import worker
 from ebt_node.storage.archive import ndjson

@@ -6,10 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from ebt_node.config import audience
+from ebt_node.config.audience import Audience
 from ebt_node.errors import InvalidInputError, InvalidMessageError, StorageError
 from ebt_node.node.arguments import OnProgress
-from ebt_node.node.config import audience
-from ebt_node.node.config.audience import Audience
 from ebt_node.node.home import OpenHome
 from ebt_node.node.maintenance import worker
 from ebt_node.storage.archive.outputs import Kind, check_output

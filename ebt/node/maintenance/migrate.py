@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ebt_node.errors import InvalidInputError
-from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
-from ebt_node.node.arguments import FilePath, OnProgress
-from ebt_node.node.config import config_file
-from ebt_node.node.config.loading import load_config
-from ebt_node.node.config.settings import (
+from ebt_node.config import config_file
+from ebt_node.config.loading import load_config
+from ebt_node.config.settings import (
     DEFAULT_PORT,
     Config,
 )
+from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
+from ebt_node.node.arguments import FilePath, OnProgress
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.home import OpenHome, locked
 from ebt_node.node.maintenance.archive_import import ImportResult, NewImport

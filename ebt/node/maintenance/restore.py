@@ -10,9 +10,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ebt_node.config import audience, config_file
+from ebt_node.config.audience import Audience
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.config import audience, config_file
-from ebt_node.node.config.audience import Audience
 from ebt_node.node.home import locked, restore_secret
 from ebt_node.node.maintenance import verify, worker
 from ebt_node.storage.archive.outputs import Kind, kind_of

@@ -14,12 +14,12 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from ebt_node.config.settings import parse_key_name
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import Addresses, PeerAddress
 from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.libp2p.keys import parse_peer_id, peer_id_from_ed25519
 from ebt_node.netproto.ssb.limits import TransportLimits
-from ebt_node.node.config.settings import parse_key_name
 from ebt_node.node.events import Emit, Event
 from ebt_node.node.peers import liveness
 from ebt_node.node.peers.dial import Dial

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from ebt_node.config.settings import DEFAULT_PORT
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto import sockets
 from ebt_node.netproto.addresses import PeerAddress
 from ebt_node.netproto.interfaces import dialable_hosts, is_every_interface, is_loopback
 from ebt_node.netproto.ssb.address import Address, parse_host_port
 from ebt_node.netproto.ssb.transport import Listener
-from ebt_node.node.config.settings import DEFAULT_PORT
 from ebt_node.node.peers.peer import Peer
 from ebt_node.node.peers.ssb import SsbPeer, Upgrader
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
+from ebt_node.config.pubsub_settings import TopicSettings
 from ebt_node.errors import EbtError, NetworkError
 from ebt_node.netproto.episub import frames
 from ebt_node.netproto.episub.frames import Contact, Frame
 from ebt_node.netproto.ssb.address import parse_address
-from ebt_node.node.config.pubsub_settings import TopicSettings
 from ebt_node.node.peers.address_filter import AddressFilter
 from ebt_node.node.peers.dial_scheduler import DialScheduler
 from ebt_node.node.peers.manager import ConnectionManager

@@ -11,12 +11,12 @@ from ebt_node.broadcast.floodsub import Floodsub, Randomsub
 from ebt_node.broadcast.gossipsub.router import Gossipsub
 from ebt_node.broadcast.outbox import ENVELOPE_BYTES
 from ebt_node.broadcast.router import Connect, Effect, Hangup
+from ebt_node.config.pubsub_settings import TopicSettings
 from ebt_node.errors import InvalidInputError, NotFoundError
 from ebt_node.netproto.episub.codec import decode_frame, encode_frame
 from ebt_node.netproto.episub.frames import Contact, Frame, Gossip
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
 from ebt_node.netproto.pubsub import Control, IHave, IWant, PeerInfo, Rpc, TopicMessage
-from ebt_node.node.config.pubsub_settings import TopicSettings
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.pubsub.dialling import MemberDialler
 from ebt_node.node.pubsub.driver import RouterDriver, RouterHost

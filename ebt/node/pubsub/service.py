@@ -7,12 +7,12 @@ from typing import Any
 
 from ebt_node.broadcast.intake import Verdict
 from ebt_node.broadcast.router import ConnectionInfo, check_message, check_topic
+from ebt_node.config.pubsub_settings import TopicSettings
 from ebt_node.errors import InvalidInputError, InvalidMessageError, NetworkError, StorageError
 from ebt_node.netproto.episub.frames import Contact
 from ebt_node.netproto.libp2p.signing import Policy, Signer
 from ebt_node.netproto.pubsub import PeerInfo, Protocol, TopicMessage
 from ebt_node.node.arguments import check_timeout, whole_number
-from ebt_node.node.config.pubsub_settings import TopicSettings
 from ebt_node.node.peers.address_filter import AddressFilter
 from ebt_node.node.peers.dial_scheduler import DialScheduler
 from ebt_node.node.peers.manager import ConnectionManager

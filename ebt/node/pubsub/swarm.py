@@ -10,13 +10,13 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from ebt_node.config.pubsub_settings import TopicSettings
 from ebt_node.errors import RemoteError
 from ebt_node.membership import effects
 from ebt_node.membership.protocol import SWARM, Membership
 from ebt_node.netproto.episub.codec import decode_frame, encode_frame
 from ebt_node.netproto.episub.frames import Contact
 from ebt_node.netproto.ssb.stream import Stream
-from ebt_node.node.config.pubsub_settings import TopicSettings
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.ssb import SsbConnected, SsbPeer
 from ebt_node.node.pubsub.dialling import MemberDialler

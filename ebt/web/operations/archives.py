@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-from ebt_node.node.config.audience import Audience, output_mode
+from ebt_node.config.audience import Audience, output_mode
 from ebt_node.node.maintenance import archive_export
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Needs, OnProgress, Upload, operation
 

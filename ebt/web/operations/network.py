@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated, Any, NamedTuple
 
+from ebt_node.config.settings import MAX_HOPS
 from ebt_node.errors import NetworkError
-from ebt_node.node.config.settings import MAX_HOPS
-from ebt_node.node.overview.status import PeerInfo, Status
+from ebt_node.node.maintenance.status import PeerInfo, Status
 from ebt_node.node.replication.catch_up import SyncResult
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage.formats.messages import Entry, Message
@@ -47,7 +47,7 @@ async def stored_status(call: Call) -> Status:
     from ebt_node.node.wiring import up_to_date  # A caller of `serve` need not load it.
 
     async with up_to_date(call.services) as services:
-        return await services.overview.status()
+        return await services.status.status()
 
 
 @operation("GET /api/peers", Needs.READER)

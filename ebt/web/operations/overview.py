@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from ebt_node.node.overview import arrivals, feeds, follows, links
 from ebt_node.node.peers.peer import Traffic
 from ebt_node.storage.keys import ids
 from ebt_node.web.operation import Call, Feed, Log, Needs, operation
+from ebt_node.web.overview import arrivals, feeds, follows, links
 from ebt_node.web.schema import Between
 
 MAX_FEED_ROWS = 1000

@@ -6,9 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError, PublishRefusedError
-from ebt_node.node.feeds import sealing
 from ebt_node.storage.encoding import canonical
-from ebt_node.storage.feeds import indexes, reading, writing
+from ebt_node.storage.feeds import indexes, reading, sealing, writing
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.formats import classic, logs
 from ebt_node.storage.keys import box, ids

@@ -12,10 +12,10 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from ebt_node.config import config_file
+from ebt_node.config.settings import Config, section
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
-from ebt_node.node.config import config_file
-from ebt_node.node.config.settings import Config, section
 from ebt_node.storage.db import database, meta
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.files.home import Home

@@ -63,7 +63,7 @@ class Status:
 
 
 @dataclass(frozen=True, slots=True)
-class Overview:
+class StatusReporter:
     """Answers `status`, `peers` and `progress`."""
 
     opened: OpenHome

@@ -10,8 +10,8 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from ebt_node.config.settings import Config, section, without_none
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.config.settings import Config, section, without_none
 from ebt_node.storage.files.text_files import read_text
 
 _FLAGS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
@@ -45,7 +45,7 @@ def load_config(path: Path | None, arguments: Mapping[str, object]) -> Config:
             raise InvalidInputError(f"{origin}: {error}" if origin else str(error)) from None
     if config.topics or config.router != Config().router:
         # Loaded only if there is something to check, so that reading starts fast.
-        from ebt_node.node.config.pubsub_settings import topic_settings
+        from ebt_node.config.pubsub_settings import topic_settings
 
         topic_settings(config)
     return config

@@ -8,13 +8,13 @@ from ebt_node.broadcast.episub.settings import EpisubSettings
 from ebt_node.broadcast.gossipsub.settings import GossipSettings, Scoring, TopicScoring
 from ebt_node.broadcast.router import check_topic
 from ebt_node.checks import check_choice, check_range
+from ebt_node.config.settings import Config, section
 from ebt_node.errors import InvalidInputError
 from ebt_node.membership.settings import MembershipSettings
 from ebt_node.netproto.addresses import Addresses, parse_addresses, parse_ssb_addresses
 from ebt_node.netproto.libp2p.limits import TransportLimits
 from ebt_node.netproto.libp2p.signing import MESSAGE_ID_NAMES, Policy, message_id_function
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
-from ebt_node.node.config.settings import Config, section
 
 ROUTERS = ("gossipsub", "episub", "floodsub", "meshsub", "randomsub")
 
