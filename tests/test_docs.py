@@ -66,3 +66,10 @@ def test_the_tutorial_works_as_written(homes):
     run(blocks[:serving])
     output = run(blocks[serving + 1 :], ANN=ann.id, ADDRESS=ann.serve().address)
     assert "refused, as it should be" in output
+
+
+def test_every_file_and_folder_that_the_architecture_names_is_there():
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    named = re.findall(r"`((?:ebt|storage|netproto|cli|tests)/[\w/.]*)`", text)
+    assert len(named) > 30
+    assert [path for path in named if not (ROOT / path).exists()] == []

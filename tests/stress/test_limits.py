@@ -57,9 +57,9 @@ FIXED = {
     "MAX_ENTRY_BYTES": "storage.formats.values",
     "MAX_BLOCK_BYTES": "storage.formats.logs",
     "MAX_BYTES_IN_FLIGHT": "node.replication.in_flight",
-    "MAX_REMEMBERED_VISITORS": "storage.db.peers",
-    "MAX_REMEMBERED_NOTES": "storage.db.peers",
-    "MAX_FORKED_PEERS": "storage.db.forks",
+    "MAX_REMEMBERED_VISITORS": "storage.network.peers",
+    "MAX_REMEMBERED_NOTES": "storage.network.peers",
+    "MAX_FORKED_PEERS": "storage.feeds.forks",
 }
 
 

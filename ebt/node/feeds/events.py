@@ -23,7 +23,7 @@ class Stored(Event):
 class Dropped(Event):
     """Feeds were cut short or deleted."""
 
-    cuts: Sequence[Truncated]
+    feeds: Sequence[Truncated]
     # The owner asked for that, so all else that was known of those feeds has gone too.
     forgotten: bool = False
 

@@ -61,8 +61,8 @@ class KnownForks:
                     self._emit(Forked(fork.feed))
 
     def on_dropped(self, event: Dropped) -> None:
-        for cut in event.cuts if event.forgotten else ():
-            self.sequences.pop(cut.feed, None)
+        for truncated in event.feeds if event.forgotten else ():
+            self.sequences.pop(truncated.feed, None)
 
 
 def _fields(proof: forks.Proof) -> dict[str, Any]:

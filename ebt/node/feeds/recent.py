@@ -30,8 +30,8 @@ class RecentRuns:
                 self._remember(run)
 
     def on_dropped(self, event: Dropped) -> None:
-        for cut in event.cuts:
-            self._runs.pop(cut.feed, None)
+        for truncated in event.feeds:
+            self._runs.pop(truncated.feed, None)
 
     def starting_at(self, feed: str, start: int) -> RecentRun | None:
         run = self._runs.get(feed)

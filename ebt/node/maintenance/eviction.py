@@ -62,12 +62,14 @@ class Eviction:
                 "that is your own feed, and signing again from its start would fork it;"
                 " name another"
             )
-        cuts, messages, size = await self._committer.submit(
+        feeds, messages, size = await self._committer.submit(
             partial(_forget, key=key), lambda gone: self._emit(Dropped(gone[0], forgotten=True))
         )
         await self._release_space()
         await self._readmit()
-        return Forgotten([cut.feed for cut in cuts], messages, size, key in self._holdings.wanted)
+        return Forgotten(
+            [truncated.feed for truncated in feeds], messages, size, key in self._holdings.wanted
+        )
 
     def on_stored(self, event: Stored) -> None:
         for run in event.runs if self._budget else ():
@@ -124,7 +126,7 @@ class Eviction:
 
 
 def _forget(db: sqlite3.Connection, key: str) -> tuple[list[Truncated], int, int]:
-    """Returns the cuts, and the messages and bytes that went with them."""
+    """Returns what was deleted, and the messages and bytes that went with them."""
     heads, sizes = reading.heads(db), reading.sizes(db)
     feeds = [feed for feed in heads | reading.requests(db) if key in (feed, ids.author_of(feed))]
     if not feeds:

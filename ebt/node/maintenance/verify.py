@@ -76,19 +76,23 @@ class Fsck:
         with self.guard.repairing():
             await self.committer.flush()
             rescued = await store.read(_rescue, home, own_id, found)
-            cut = partial(damaged_feeds.truncate, last_good=found.last_good, own_id=own_id)
-            await to_the_end(self.committer.submit(cut, self._on_cut))
+            truncate = partial(damaged_feeds.truncate, last_good=found.last_good, own_id=own_id)
+            await to_the_end(self.committer.submit(truncate, self._on_truncated))
         return Verification(
             True, found.feeds, found.messages, found.damage, None, rescued, found.unchecked
         )
 
-    def _on_cut(self, cuts: list[deletion.Truncated]) -> None:
-        self.emit(Dropped(cuts))
-        own = [cut for cut in cuts if ids.author_of(cut.feed) == self.opened.identity.id]
-        for cut in own:
-            if cut.had > cut.head.sequence:
-                self.guard.place(cut.feed, Hold.BEHIND, cut.had)
-        self.guard.write_mark(cut.feed for cut in own)
+    def _on_truncated(self, feeds: list[deletion.Truncated]) -> None:
+        self.emit(Dropped(feeds))
+        own = [
+            truncated
+            for truncated in feeds
+            if ids.author_of(truncated.feed) == self.opened.identity.id
+        ]
+        for truncated in own:
+            if truncated.had > truncated.head.sequence:
+                self.guard.place(truncated.feed, Hold.BEHIND, truncated.had)
+        self.guard.write_mark(truncated.feed for truncated in own)
 
 
 async def verify_closed(

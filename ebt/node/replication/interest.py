@@ -100,11 +100,17 @@ class Interest:
     def on_dropped(self, event: Dropped) -> None:
         with self._driver.step():
             if event.forgotten:
-                self._scheduler.request([cut.feed for cut in event.cuts], None, now())
-            for cut in event.cuts:
-                is_own = cut.feed == self._own_id
-                edges = self._own_contacts.replace_public(cut.edges) if is_own else cut.edges
-                self._scheduler.dropped(cut.feed, cut.head, edges, cut.kept_blocks, now())
+                self._scheduler.request([truncated.feed for truncated in event.feeds], None, now())
+            for truncated in event.feeds:
+                is_own = truncated.feed == self._own_id
+                edges = (
+                    self._own_contacts.replace_public(truncated.edges)
+                    if is_own
+                    else truncated.edges
+                )
+                self._scheduler.dropped(
+                    truncated.feed, truncated.head, edges, truncated.kept_blocks, now()
+                )
 
     def on_evicted(self, event: Evicted) -> None:
         with self._driver.step():
