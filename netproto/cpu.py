@@ -71,14 +71,15 @@ class CpuAccount:
         self.debt = 0.0
         self._loop = asyncio.get_running_loop()
         self._turns = Turns(self._offer_turn)
-        self._used = 0.0  # Of the present slice.
+        # Seconds that it has used of its present slice.
+        self.used = 0.0
         self._settled_at = time.monotonic()
         self._timer: asyncio.Handle | None = None
         self._closed = False
 
     @property
     def must_yield(self) -> bool:
-        return self._used >= TIME_SLICE and not self._closed
+        return self.used >= TIME_SLICE and not self._closed
 
     def run(self, work: Callable[..., Result], *arguments: object) -> Result:
         """Call a function, and charge for it."""
@@ -86,7 +87,7 @@ class CpuAccount:
         try:
             return work(*arguments)
         finally:
-            self._used += time.thread_time() - start
+            self.used += time.thread_time() - start
             if not self._closed:
                 self.scheduler.worked(self)
 
@@ -125,8 +126,8 @@ class CpuAccount:
         """Set what was used against the connection's share of the time that has passed."""
         since, now = self._settled_at, time.monotonic()
         shares = self.scheduler.shares(since)
-        self.debt = max(0, self.debt + self._used - (now - since) / shares)
-        self._used, self._settled_at = 0, now
+        self.debt = max(0, self.debt + self.used - (now - since) / shares)
+        self.used, self._settled_at = 0, now
         if self.debt >= TIME_SLICE and not self.scheduler.is_next(self, since):
             # It looks again before long, since its share grows when the others finish.
             wait = min(self.debt * shares, ACTIVE_SECONDS)

@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.budget import Budget
-from ebt_node.netproto.cpu import CpuAccount, CpuScheduler
+from ebt_node.netproto.cpu import TIME_SLICE, CpuAccount, CpuScheduler
 
 # How often a time limit is checked. It is therefore noticed at most a quarter late.
 CHECKS_PER_LIMIT = 4
 # Input is handled in pieces, so that a read full of tiny frames can yield to other connections.
-_PIECE_BYTES = 16 << 10
+# The pieces grow while they are cheap, since each has a cost of its own.
+MIN_PIECE_BYTES = 16 << 10
+MAX_PIECE_BYTES = 256 << 10
 
 
 class PeerSocket(asyncio.Protocol, ABC):
@@ -31,6 +33,7 @@ class PeerSocket(asyncio.Protocol, ABC):
         self._timer = self._loop.call_later(check_seconds, self._on_check_due)
         self._started = False
         self._input = b""  # Read, and not yet handled.
+        self._piece_bytes = MIN_PIECE_BYTES
         self._awaits_cpu = False
         transport.set_protocol(self)
         transport.pause_reading()
@@ -95,12 +98,19 @@ class PeerSocket(asyncio.Protocol, ABC):
 
     def _handle_input(self) -> None:
         data, self._input, self._awaits_cpu = self._input, b"", False
-        for start in range(0, len(data), _PIECE_BYTES):
-            if start and self.cpu.must_yield and (turn := self.cpu.turn()) is not None:
-                self._input = data[start:]
+        while data:
+            piece, data = data[: self._piece_bytes], data[self._piece_bytes :]
+            used = self.cpu.used
+            self.cpu.run(self._read, piece)
+            cost = self.cpu.used - used
+            if cost > TIME_SLICE:
+                self._piece_bytes = MIN_PIECE_BYTES
+            elif cost < TIME_SLICE / 2 and data:
+                self._piece_bytes = min(2 * self._piece_bytes, MAX_PIECE_BYTES)
+            if data and self.cpu.must_yield and (turn := self.cpu.turn()) is not None:
+                self._input = data
                 self._wait_for(turn)
                 break
-            self.cpu.run(self._read, data[start : start + _PIECE_BYTES])
         self.recount()
         self._steer_reading()
 

@@ -11,10 +11,10 @@ import pytest
 
 from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.cpu import TIME_SLICE, CpuAccount, CpuScheduler
-from ebt_node.netproto.peer_socket import PeerSocket
+from ebt_node.netproto.peer_socket import MIN_PIECE_BYTES, PeerSocket
 
 MS = 0.001
-PIECE = bytes(16 << 10)
+PIECE = bytes(MIN_PIECE_BYTES)
 
 
 class Machine(selectors.DefaultSelector):
