@@ -123,7 +123,6 @@ LIBP2P_FLOODS = (pubsub_frames, pubsub_forgeries, yamux_streams)
 
 async def flood(script, address, libp2p_address, started):
     """It comes back under a new key whenever the node hangs up."""
-    os.nice(19)  # A real flooder has a machine of its own.
     while True:
         key = SigningKey.generate()
         if script in SSB_FLOODS:

@@ -1,9 +1,11 @@
 """Shares the event loop's time fairly among connections.
 
-A connection is charged the CPU time that its socket and its tasks use on the loop. After each
+A connection is charged the time for which its socket and its tasks hold the loop. After each
 `TIME_SLICE` of that it yields, and waits until its use is back within its share. Each connection
 that waits so has an equal share, and all the others that have had work lately get one more between
 them. A connection with no competition has the whole loop, so it only yields and never waits.
+
+The time is taken by the wall clock. On a busy machine, CPU time would understate what others lose.
 """
 
 import asyncio
@@ -13,7 +15,7 @@ from typing import Any, TypeVar
 
 from ebt_node.netproto.turns import Turns
 
-# Seconds of CPU that a connection may use before the others get a turn.
+# Seconds that a connection may use before the others get a turn.
 TIME_SLICE = 0.002
 # A connection keeps its claim to a share for this long after it has had work, since more is likely
 # to follow: a commit, a reply, or the peer's next request.
@@ -63,7 +65,7 @@ class CpuScheduler:
 
 
 class CpuAccount:
-    """Counts the CPU time that one connection costs, and says when its work must wait."""
+    """Counts the loop's time that one connection costs, and says when its work must wait."""
 
     def __init__(self, scheduler: CpuScheduler) -> None:
         self.scheduler = scheduler
@@ -83,11 +85,11 @@ class CpuAccount:
 
     def run(self, work: Callable[..., Result], *arguments: object) -> Result:
         """Call a function, and charge for it."""
-        start = time.thread_time()
+        start = time.perf_counter()
         try:
             return work(*arguments)
         finally:
-            self.used += time.thread_time() - start
+            self.used += time.perf_counter() - start
             if not self._closed:
                 self.scheduler.worked(self)
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from ebt_node.netproto.cpu import CpuAccount
-from ebt_node.netproto.ssb.boxstream import MAX_FRAME_BYTES, Boxer
+from ebt_node.netproto.ssb.boxstream import Boxer
 from ebt_node.netproto.turns import Turns
 
 
@@ -75,10 +75,8 @@ class Outbox:
         self._pending_bytes = 0
 
     def _flush_and_offer(self) -> None:
-        if self._pending_bytes > MAX_FRAME_BYTES:
+        if self._pending:
             self._cpu.run(self.flush)
-        else:  # Timing so little work would add much to its cost.
-            self.flush()
         self.offer_room()
 
     def _send(self, data: bytes) -> None:

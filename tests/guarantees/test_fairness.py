@@ -69,7 +69,7 @@ async def test_a_fast_peer_takes_a_feed_over_from_one_that_trickles_it(nodes, tm
 def costly_steps(monkeypatch):
     """Whatever a connection is charged for takes a millisecond."""
     readings = itertools.count()
-    monkeypatch.setattr(time, "thread_time", lambda: next(readings) / 1000)
+    monkeypatch.setattr(time, "perf_counter", lambda: next(readings) / 1000)
 
 
 async def test_a_call_overtakes_another_peers_flood_of_calls(nodes, costly_steps):
@@ -92,7 +92,7 @@ async def test_a_libp2p_peer_pays_for_the_routers_work_while_another_is_served(n
         receive(router, peer, frame, now)
 
     monkeypatch.setattr(Gossipsub, "receive", costly_receive)
-    monkeypatch.setattr(time, "thread_time", lambda: len(handled))
+    monkeypatch.setattr(time, "perf_counter", lambda: len(handled))
     monkeypatch.setattr(cpu, "ACTIVE_SECONDS", PATIENCE_SECONDS)
     node = await nodes.start(libp2p="127.0.0.1:0")
     async with stranger(node) as ann, strict_peer(node) as eve:

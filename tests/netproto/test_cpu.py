@@ -18,11 +18,11 @@ PIECE = bytes(MIN_PIECE_BYTES)
 
 
 class Machine(selectors.DefaultSelector):
-    """The clocks, and a selector that skips the time in which the loop would sleep."""
+    """A clock, and a selector that skips the time in which the loop would sleep."""
 
     def __init__(self):
         super().__init__()
-        self.now = self.cpu = 0.0
+        self.now = 0.0
         self.used = Counter()
         self.scheduler = CpuScheduler()
 
@@ -33,7 +33,6 @@ class Machine(selectors.DefaultSelector):
 
     def spend(self, name, seconds):
         self.now += seconds
-        self.cpu += seconds
         self.used[name] += seconds
 
     async def peer(self, name, cost, pause=0, steps=10**9):
@@ -74,7 +73,7 @@ class Machine(selectors.DefaultSelector):
 def machine(monkeypatch):
     machine = Machine()
     monkeypatch.setattr(time, "monotonic", lambda: machine.now)
-    monkeypatch.setattr(time, "thread_time", lambda: machine.cpu)
+    monkeypatch.setattr(time, "perf_counter", lambda: machine.now)
     return machine
 
 
