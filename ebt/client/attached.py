@@ -4,7 +4,6 @@ import asyncio
 import gzip
 import inspect
 import io
-import math
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
@@ -19,7 +18,7 @@ from ebt_node.client.client import Client
 from ebt_node.client.read_method import ReadMethod
 from ebt_node.client.subscription import AttachedSubscription
 from ebt_node.errors import InvalidInputError, NetworkError, StorageError
-from ebt_node.node.arguments import FilePath, path_of, whole_number
+from ebt_node.node.arguments import FilePath, check_timeout, path_of, whole_number
 from ebt_node.node.feeds.publisher import MAX_CONTENTS
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
@@ -74,7 +73,7 @@ def _calling(
     async def call(self: "AttachedNode", /, *arguments: Any, **keywords: Any) -> Result:
         given = by_name(self, *arguments, **keywords)
         if "timeout" in given:
-            given["timeout"] = _finite(given["timeout"])
+            given["timeout"] = _seconds(given["timeout"])
         return await self._client.call(operation, **given)
 
     return call
@@ -104,16 +103,21 @@ def _iterating(
 
 
 def _binder(method: Callable[..., Any], operation: AnyOperation) -> Callable[..., dict[str, Any]]:
-    """A function that names the arguments of a call of `method`, and adds its defaults."""
+    """A function that names the arguments of a call of `method`, and adds its defaults.
+
+    `Node` takes any value for a flag, and an operation only True or False.
+    """
     signature = inspect.signature(method)
     names = list(signature.parameters)[1:]
     if missing := set(names) - {*operation.parameters, *operation.callbacks}:
         raise TypeError(f"the operation {operation.name} must take {missing}, as `Node` does")
+    flags = [name for name in names if isinstance(signature.parameters[name].default, bool)]
 
     def by_name(*arguments: Any, **keywords: Any) -> dict[str, Any]:
         bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
-        return {name: bound.arguments[name] for name in names}
+        given = {name: bound.arguments[name] for name in names}
+        return given | {name: bool(given[name]) for name in flags}
 
     return by_name
 
@@ -172,32 +176,39 @@ class AttachedNode:
     async def publish(
         self, content: Content, *, expect: int | None = None, force: bool = False
     ) -> Message:
-        return await self._client.call(publishing.publish, _as_json(content), expect, force)
+        return await self._client.call(publishing.publish, _sendable(content), expect, bool(force))
 
     async def publish_many(
         self, contents: Iterable[Content], *, expect: int | None = None, force: bool = False
     ) -> list[Message]:
         if isinstance(contents, dict | str):
             raise InvalidInputError("publish_many takes a list of contents; use publish for one")
-        batch = list(map(_as_json, islice(contents, MAX_CONTENTS + 1)))
-        return await self._client.call(publishing.publish_many, batch, expect, force)
+        batch = list(islice(contents, MAX_CONTENTS + 1))
+        for index, content in enumerate(batch):
+            try:
+                batch[index] = _sendable(content)
+            except InvalidInputError as error:
+                position = f"item {index + 1}: " if len(batch) > 1 else ""
+                raise InvalidInputError(f"{position}{error}") from None
+        return await self._client.call(publishing.publish_many, batch, expect, bool(force))
 
     async def publish_private(
         self, content: dict[str, Any], to: str | Sequence[str], *, force: bool = False
     ) -> Message:
         readers = list(to) if isinstance(to, list | tuple) else [cast(str, to)]
-        return await self._client.call(private.publish_private, readers, _as_json(content), force)
+        sent = _sendable(content) if isinstance(content, dict) else {}
+        return await self._client.call(private.publish_private, readers, sent, bool(force))
 
     async def append(self, log: str, *values: object, force: bool = False) -> Entry:
         # Through msgpack first, which turns tuples and the like into what a reader will get.
         forms = [log_values.to_json(log_values.unpack(log_values.pack(one))) for one in values]
-        last = await self._client.call(publishing.append_entries, log, forms, force)
+        last = await self._client.call(publishing.append_entries, log, forms, bool(force))
         return replace(last, value=values[-1])
 
     async def request(
         self, *feeds: str, log: str | None = None, keep: int | None = None, stop: bool = False
     ) -> None:
-        await self._client.call(publishing.request, list(feeds), log, keep, stop)
+        await self._client.call(publishing.request, list(feeds), log, keep, bool(stop))
 
     # Reading.
 
@@ -235,7 +246,8 @@ class AttachedNode:
         if not isinstance(message, Message | Entry):
             raise InvalidInputError("held_by takes a message or an entry, as `publish` returns it")
         form = (replace(message, value=None) if isinstance(message, Entry) else message).to_json()
-        return await self._client.call(network.held_by, form, peers, _finite(timeout))
+        seconds = None if timeout is None else _seconds(timeout)
+        return await self._client.call(network.held_by, form, peers, seconds)
 
     def progress(self) -> Progress:
         return self._call_blocking(network.progress)
@@ -259,7 +271,7 @@ class AttachedNode:
                 f"a message is bytes or text, not {type(data).__name__}; encode it"
             )
         text, encoded = (data, None) if isinstance(data, str) else (None, to_base64(bytes(data)))
-        seconds = _finite(timeout)
+        seconds = FOR_EVER_SECONDS if timeout is None else _seconds(timeout)
         sent = await self._client.call(
             topic_operations.broadcast, topic, text, encoded, min_peers, seconds
         )
@@ -287,10 +299,11 @@ class AttachedNode:
     async def add_blob(self, data: bytes) -> str:
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidInputError(f"a blob is bytes, not {type(data).__name__}")
-        return (await self._client.call(pub.add_blob, io.BytesIO(data))).id
+        return (await self._client.call(pub.add_blob, io.BytesIO(bytes(data)))).id
 
     async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
-        return b"".join([chunk async for chunk in self._client.stream(pub.get_blob, id, timeout)])
+        seconds = float(timeout) if isinstance(timeout, float) else timeout  # Such as NumPy's.
+        return b"".join([chunk async for chunk in self._client.stream(pub.get_blob, id, seconds)])
 
     # Archives and maintenance.
 
@@ -318,7 +331,8 @@ class AttachedNode:
                 async with aclosing(chunks):
                     async for chunk in chunks:
                         writing = asyncio.to_thread(file.write, chunk)
-                        # A caller's pipe may never take it, and a draft must not close under it.
+                        # On cancellation, wait for a write to our own temporary file before it is
+                        # closed. The caller's file may be a pipe that never drains, so leave that.
                         await (writing if file is output else to_the_end(writing))
         except BrokenPipeError:
             raise
@@ -416,11 +430,13 @@ def _open_input(source: FilePath | IO[bytes], stack: ExitStack) -> IO[bytes]:
         raise InvalidInputError(f"cannot read {path}: {error.strerror}; check the path") from None
 
 
-def _as_json(content: Result) -> Result:
+def _sendable(content: object) -> Any:
     """Refuses what `Node` would, such as a number for a key, which `json` would turn into text."""
     canonical.compact(content)
-    return content
+    # The operation takes no other type, and the node refuses "" with the error that `Node` gives.
+    return content if isinstance(content, dict | str) else ""
 
 
-def _finite(timeout: float | None) -> float:
-    return FOR_EVER_SECONDS if timeout is None or timeout == math.inf else timeout
+def _seconds(timeout: float) -> float:
+    check_timeout(timeout)
+    return float(min(timeout, FOR_EVER_SECONDS))

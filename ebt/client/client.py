@@ -95,21 +95,18 @@ class Client:
                 pieces.append(await self._receive(connection))
             yield _result(operation, connection.status, b"".join(pieces))
         finally:
-            if uploading is None:
-                self._release(connection)
-            else:
+            if uploading is not None:
                 # The node may have answered before the body's end, so no request can follow it.
                 connection.is_reusable = False
-                uploading.add_done_callback(lambda _: self._release(connection))
                 uploading.cancel()
+            self._release(connection)
 
     def close(self) -> None:
         """Calls that are under way raise StorageError, as they do when a `Node` closes."""
         self.is_closed = True
-        while self._idle:
-            self._idle.pop().close()
-        for connection in list(self._busy):
-            connection.interrupt()
+        for connection in (*self._idle, *self._busy):
+            connection.close()
+        self._idle.clear()
 
     def _request(
         self, operation: AnyOperation, given: Mapping[str, Any], callbacks: Callbacks, events: bool
@@ -121,7 +118,7 @@ class Client:
             del fields[operation.body.name]
         elif operation.body is not None:
             body = _json(fields.pop(operation.body.name))
-        elif operation.method == "POST":
+        else:
             body, fields = _json(fields), {}
         if body:
             headers["Content-Length"] = str(len(body))
@@ -130,7 +127,7 @@ class Client:
         if self._caps is not None:
             headers[home_socket.NETWORK_HEADER] = to_base64(parse_caps(self._caps))
         present = {name: value for name, value in fields.items() if value is not None}
-        query = "?" + urlencode(present, doseq=True, errors="replace") if present else ""
+        query = "?" + urlencode(present) if present else ""
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
         return f"{operation.method} {operation.path}{query} HTTP/1.1\r\n{lines}\r\n".encode() + body
 
@@ -149,7 +146,8 @@ class Client:
                 if is_cut and not was_idle:
                     return connection  # The node may have said why before it hung up.
                 self._release(connection)
-                # An idle connection outlives a node that stops, and the request is safe to repeat.
+                # The node closed this connection before it had the whole request, so nothing was
+                # done, and the request is sent again on another.
                 if not is_cut:
                     raise
 
@@ -158,9 +156,7 @@ class Client:
             return await connection.receive()
         except ConnectionError:
             self.check_open()
-            raise NodeStoppedError(
-                "the node stopped before it was done; look at what it holds, then retry"
-            ) from None
+            raise NodeStoppedError(error_codes.STOPPED) from None
 
     async def _events(
         self, connection: Connection, body: bytes, operation: AnyOperation, callbacks: Callbacks

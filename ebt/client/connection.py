@@ -6,9 +6,9 @@ aiohttp's client would do, but importing it adds half to the time that a command
 import asyncio
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import IO, Self
 
 import httptools
@@ -70,6 +70,9 @@ class Connection:
         self._pieces: list[bytes] = []
         self._is_complete = False
         self._upload_failure: str | None = None
+        self._is_closed = False
+        # How many sends and receives are under way.
+        self._users = 0
         # Known once `receive` has returned.
         self.status = 0
         self.is_reusable = False
@@ -84,7 +87,8 @@ class Connection:
 
     async def send(self, request: bytes) -> None:
         self._is_complete = self.is_reusable = False
-        await self._loop.sock_sendall(self._socket, request)
+        with self._in_use():
+            await self._loop.sock_sendall(self._socket, request)
 
     async def upload(self, file: IO[bytes]) -> None:
         """Send a chunked body. Run it beside `receive`, since a refusal may come before its end."""
@@ -95,16 +99,19 @@ class Connection:
                     chunk = b"%x\r\n%b\r\n" % (len(data), data)
                 except Exception as error:
                     self._upload_failure = getattr(error, "strerror", None) or str(error)
-                    self.interrupt()  # So that the node takes no part for the whole.
+                    self.close()  # With no last chunk, the node knows that the body is not whole.
                     return
-                await self._loop.sock_sendall(self._socket, chunk)
+                with self._in_use():
+                    await self._loop.sock_sendall(self._socket, chunk)
                 if not data:
                     return
 
     async def receive(self) -> bytes:
         """More of the response's body, and nothing at its end. Raises ConnectionError if cut."""
         while not (self._pieces or self._is_complete):
-            data = await self._loop.sock_recv(self._socket, CHUNK_BYTES)
+            data = b""
+            with suppress(ConnectionError), self._in_use():
+                data = await self._loop.sock_recv(self._socket, CHUNK_BYTES)
             if self._upload_failure is not None:
                 raise InvalidInputError(f"cannot read the input: {self._upload_failure}")
             if not data:
@@ -114,13 +121,26 @@ class Connection:
         self._pieces.clear()
         return body
 
-    def interrupt(self) -> None:
-        """End the request at both ends, and wake whoever waits in `receive`."""
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-
     def close(self) -> None:
-        self._socket.close()
+        """End the request at both ends, and wake whoever waits in `send` or `receive`."""
+        self._is_closed = True
+        with suppress(OSError):  # A mere close tells the node nothing while a fork has a copy.
+            self._socket.shutdown(socket.SHUT_RDWR)
+        if not self._users:
+            self._socket.close()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        """The loop would never wake from a wait on a closed socket, so its last user closes it."""
+        if self._is_closed:
+            raise ConnectionAbortedError
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if self._is_closed:
+                self.close()
 
     # httptools calls these three.
 

@@ -32,7 +32,7 @@ class AttachedSubscription(Subscription):
         self._client = client
         self._tasks = Tasks()
         self._started = asyncio.Event()
-        self._failure: EbtError | None = None
+        self._failure: Exception | None = None
         self._last_complaint = ""
 
     async def __aenter__(self) -> Self:
@@ -73,7 +73,7 @@ class AttachedSubscription(Subscription):
                         self._events.clear()
                         self._bytes = 0
                     self._put([event], len(event.data))
-        except EbtError as error:
+        except Exception as error:
             if not (self._client.is_closed and self._started.is_set()):
                 self._failure = error
         finally:

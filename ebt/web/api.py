@@ -30,13 +30,11 @@ def http_application() -> web.Application:
 
 def socket_application() -> web.Application:
     app = web.Application(
-        middlewares=[middleware.guard_socket],
-        client_max_size=home_socket.MAX_BODY_BYTES,
-        handler_args={"max_line_size": home_socket.MAX_LINE_BYTES},
+        middlewares=[middleware.guard_socket], client_max_size=home_socket.MAX_BODY_BYTES
     )
     for operation in every_operation().values():
         if operation.route != EVENTS:
-            handler = routes.handler_of(operation, with_callbacks=True)
+            handler = routes.handler_of(operation, on_socket=True)
             app.router.add_route(operation.method, operation.path, handler)
     return app
 

@@ -9,8 +9,9 @@ from typing import IO, Any
 
 from aiohttp import StreamReader, web
 
-from ebt_node.errors import InvalidInputError
+from ebt_node.errors import InvalidInputError, NodeStoppedError
 from ebt_node.node.node import Node, services_of
+from ebt_node.web import error_codes
 from ebt_node.web.access import Access
 from ebt_node.web.operation import AnyOperation
 
@@ -67,7 +68,9 @@ class _BodyFile(io.RawIOBase):
             self._reading.cancel()
         try:
             chunk = self._reading.result()
-        except (CancelledError, ConnectionError, web.RequestPayloadError):
+        except CancelledError:  # aiohttp cancels the read when the server shuts down.
+            raise NodeStoppedError(error_codes.STOPPED) from None
+        except (ConnectionError, web.RequestPayloadError):
             raise InvalidInputError(CUT_SHORT) from None
         if self._content.total_bytes > MAX_UPLOAD_BYTES:
             raise InvalidInputError(

@@ -13,7 +13,7 @@ from aiohttp import web
 from ebt_node.errors import EbtError
 from ebt_node.node.waiting import Signal, log
 from ebt_node.web import error_codes, home_socket
-from ebt_node.web.json_codec import dumps
+from ebt_node.web.json_codec import dumps_for_python
 from ebt_node.web.operation import AnyOperation, Call
 
 # A stream pauses while this much is unsent.
@@ -51,7 +51,8 @@ class _Outbox:
         self._ended = False
 
     def put(self, name: str, value: object) -> None:
-        self._unsent += self._pack((name, value if isinstance(value, bytes) else dumps(value)))
+        payload = value if isinstance(value, bytes) else dumps_for_python(value)
+        self._unsent += self._pack((name, payload))
         self._changed.notify()
 
     def put_callback(self, name: str, *arguments: object) -> None:

@@ -6,6 +6,7 @@ from ebt_node import errors
 from ebt_node.errors import EbtError, GapError
 
 BUG = "the node failed; see its log"
+STOPPED = "the node stopped before it was done; look at what it holds, then retry"
 OTHER_VERSION = "the running node is of another version; restart `ebt-node serve`"
 
 # The first that fits counts. A peer's failure is no fault of this server, so it is not a 5xx.

@@ -1,7 +1,8 @@
 """What both ends of the file `socket` in a home agree on.
 
-It serves the routes of the HTTP API to the home's owner, who needs no token. It adds three things:
-the operations that are `SOCKET_ONLY`, the class of each error, and callbacks.
+It serves the routes of the HTTP API to the home's owner, who needs no token. It adds the
+operations that are `SOCKET_ONLY`, the class of each error, and callbacks. A GET may give its
+parameters as a JSON body, since a query cannot carry every value.
 
 A request with `CALLBACKS_HEADER` is answered by a run of msgpack pairs, each a name and a payload.
 The name of a callback comes with its arguments, as a JSON array. `RESULT` comes with the result or
@@ -23,9 +24,8 @@ NOTICE = "notice"
 # The network that the caller expects the node to be on, as its `caps`.
 NETWORK_HEADER = "Ebt-Network"
 
-# Of a request's body, and of its first line, which may list many feeds.
 MAX_BODY_BYTES = 1 << 30
-MAX_LINE_BYTES = 16 << 20
+# A socket's address holds 108 bytes on Linux, and 104 on macOS.
 MAX_PATH_BYTES = 100
 
 

@@ -21,10 +21,12 @@ _SAME_IN_JSON = (Any, NoneType, str, int, float, bool)
 
 def dumps(value: object) -> bytes:
     """Compact JSON. A message comes out as JavaScript writes it, so its signature still holds."""
-    try:
-        return orjson.dumps(value, _for_orjson, orjson.OPT_PASSTHROUGH_DATACLASS)
-    except TypeError:  # orjson refuses lone surrogates, and integers past 64 bits.
-        return json.dumps(_plain(value), separators=(",", ":")).encode()
+    return _dumps(value, _javascript_form)
+
+
+def dumps_for_python(value: object) -> bytes:
+    """As `dumps`, but a message's floats stay floats. JavaScript writes 1e18 as an integer."""
+    return _dumps(value, _known_form)
 
 
 def loads(text: bytes) -> Any:
@@ -61,9 +63,20 @@ def decoder(kind: Any) -> Callable[[Any], Any]:
     raise TypeError(f"{kind} cannot be read from JSON")
 
 
-def _for_orjson(value: Any) -> object:
+def _dumps(value: object, form_of: Callable[[Any], object]) -> bytes:
+    try:
+        return orjson.dumps(value, form_of, orjson.OPT_PASSTHROUGH_DATACLASS)
+    except TypeError:  # orjson refuses lone surrogates, and integers past 64 bits.
+        return json.dumps(_plain(value), separators=(",", ":")).encode()
+
+
+def _javascript_form(value: Any) -> object:
     if isinstance(value, Message):
         return orjson.Fragment(canonical.compact(value.to_json()))
+    return _known_form(value)
+
+
+def _known_form(value: Any) -> object:
     if isinstance(value, Entry):  # Asked early, since a stream may hold millions.
         return value.to_json()
     if (form := _form(value)) is value:

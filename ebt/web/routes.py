@@ -15,21 +15,20 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.storage.encoding import canonical
 from ebt_node.web import callbacks, home_socket, json_codec, schema
 from ebt_node.web.bodies import ACCESS, NODE, upload
-from ebt_node.web.middleware import json_response
 from ebt_node.web.operation import AnyOperation, Call, Page
 
 
-def handler_of(operation: AnyOperation, *, with_callbacks: bool = False) -> Handler:
+def handler_of(operation: AnyOperation, *, on_socket: bool = False) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         async with AsyncExitStack() as stack:
-            given = await _arguments(operation, request, stack)
+            given = await _arguments(operation, request, stack, on_socket)
             call = Call(request.app[NODE], access=request.app[ACCESS])
-            if with_callbacks and home_socket.CALLBACKS_HEADER in request.headers:
+            if on_socket and home_socket.CALLBACKS_HEADER in request.headers:
                 return await callbacks.answer(operation, call, given, request)
             if operation.streams:
                 return await _streamed(operation, call, given, request)
             items = await stack.enter_async_context(aclosing(operation.run(call, given)))
-            return _whole(await anext(items), request)
+            return _whole(await anext(items), request, on_socket)
 
     return handle
 
@@ -41,14 +40,14 @@ def query_arguments(operation: AnyOperation, request: web.Request) -> dict[str, 
 
 
 async def _arguments(
-    operation: AnyOperation, request: web.Request, stack: AsyncExitStack
+    operation: AnyOperation, request: web.Request, stack: AsyncExitStack, on_socket: bool
 ) -> dict[str, Any]:
     given, body = query_arguments(operation, request), operation.body
     if body is not None and body.is_upload:
         return given | {body.name: await stack.enter_async_context(upload(request, operation))}
     if body is not None:
         return given | {body.name: await _json(request)}
-    if request.method == "GET" or not await request.read():
+    if (request.method == "GET" and not on_socket) or not await request.read():
         return given
     fields = await _json(request)
     if not isinstance(fields, dict):
@@ -64,10 +63,11 @@ async def _json(request: web.Request) -> Any:
         raise InvalidInputError(f"the body: {error}") from None
 
 
-def _whole(result: object, request: web.Request) -> web.Response:
+def _whole(result: object, request: web.Request, on_socket: bool) -> web.Response:
     if result is None:
         return web.Response(status=204)
-    response = json_response(result)
+    dumps = json_codec.dumps_for_python if on_socket else json_codec.dumps
+    response = web.Response(body=dumps(result), content_type="application/json")
     if isinstance(result, Page) and result.next is not None:
         response.headers["Link"] = f'<{request.rel_url.update_query(result.next)}>; rel="next"'
     return response

@@ -4,7 +4,7 @@ import asyncio
 import io
 import os
 import signal
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 
 import aiohttp
 import psutil
@@ -77,6 +77,58 @@ async def test_calls_in_a_row_share_one_connection_and_closing_frees_it(ann, tmp
             return unix_sockets() == before
 
         await eventually(is_freed)
+
+
+async def test_closing_frees_the_sockets_of_iterators_that_are_still_held(ann, tmp_path):
+    await ann.publish(post())
+    async with served(ann, tmp_path / "ann"):
+        before = unix_sockets()
+        async with Node.attach(tmp_path / "ann") as attached:
+            live = attached.read("me", live=True)
+            await anext(live)
+
+        async def is_freed():
+            return unix_sockets() == before
+
+        await eventually(is_freed)
+        assert await collect(live) == []
+
+
+async def test_a_subscription_ends_though_a_forked_process_has_its_socket(ann, attached):
+    with ExitStack() as copies:
+        async with attached.subscribe("chat"):
+            for descriptor in unix_sockets():
+                copies.callback(os.close, os.dup(descriptor))
+
+        async def has_ended():
+            return not await ann.topics()
+
+        await eventually(has_ended)
+
+
+async def test_a_subscription_that_fails_in_any_way_does_not_pass_for_an_empty_one(attached):
+    with pytest.raises(ValueError):  # Python cannot even print this number.
+        await attached.subscribe(10**5000).__aenter__()
+
+
+@pytest.mark.slow
+async def test_an_upload_is_not_blamed_when_serve_stops_during_it(ann, tmp_path):
+    started, (source, sink) = asyncio.Event(), os.pipe()
+    import_archive = ann.import_archive
+
+    def watched(*arguments, **keywords):
+        started.set()
+        return import_archive(*arguments, **keywords)
+
+    ann.import_archive = watched
+    with open(source, "rb", buffering=0) as silent, open(sink, "wb"):
+        async with AsyncExitStack() as stack:
+            async with served(ann, tmp_path / "ann"):
+                attached = await stack.enter_async_context(Node.attach(tmp_path / "ann"))
+                importing = asyncio.create_task(attached.import_archive(silent))
+                await started.wait()
+            with pytest.raises(NodeStoppedError, match="stopped before it was done"):
+                await importing
 
 
 async def test_calls_that_wait_hold_up_no_others(ann, attached):

@@ -70,7 +70,7 @@ async def test_every_way_to_hold_a_node_behaves_alike(way, nodes, homes, tmp_pat
         else:
             ann = Awaitable(stack.enter_context(BlockingNode.attach("ann")))
         bob = await nodes.start()
-        for chapter in (write, refusals, replicate, gaps, topics, pub, files):
+        for chapter in (write, odd_arguments, refusals, replicate, gaps, topics, pub, files):
             await chapter(ann, bob)
         waiting = asyncio.create_task(collect(ann.read("me", log="none", live=True)))
         await ann.status()
@@ -108,6 +108,15 @@ async def write(ann, bob):
     assert [found.message for found in await collect(ann.private_messages())] == [secret]
 
 
+async def odd_arguments(ann, bob):
+    message = await ann.publish({"type": "post", "nanoseconds": 1.7e18}, force=0)
+    (read,) = await collect(ann.read("me", start=message.sequence, reverse=1, live=None))
+    for found in (message, read, await ann.get(message.id)):
+        assert repr(found.content["nanoseconds"]) == "1.7e+18"
+    assert await ann.held_by(message, 0, timeout=10**30) == []
+    assert await ann.get_blob(await ann.add_blob(memoryview(b"abcdef")[::2])) == b"ace"
+
+
 async def refusals(ann, bob):
     for error, words, call in [
         (PublishRefusedError, "", lambda: ann.publish(post("other"), expect=1)),
@@ -116,6 +125,11 @@ async def refusals(ann, bob):
         (InvalidInputError, "type bytes", lambda: ann.publish({"type": "post", "a": b""})),
         (InvalidInputError, "NaN", lambda: ann.publish({"type": "post", "a": math.nan})),
         (InvalidInputError, "use publish for one", lambda: ann.publish_many(post())),
+        (InvalidMessageError, "must be an object", lambda: ann.publish(None)),
+        (InvalidMessageError, "item 2: the content", lambda: ann.publish_many([post(), 3])),
+        (InvalidInputError, "item 2: JSON", lambda: ann.publish_many([post(), {"type": b""}])),
+        (InvalidInputError, "lone surrogate", lambda: ann.explain("me", log="a\udcff")),
+        (InvalidInputError, "timeout", lambda: ann.caught_up(bob.id, timeout=None)),
         (InvalidInputError, "msgpack cannot", lambda: ann.append("log", object())),
         (InvalidInputError, "", lambda: ann.append("log")),
         (InvalidInputError, "not a feed id", lambda: ann.follow("nobody")),
