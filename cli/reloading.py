@@ -9,7 +9,7 @@ from ebt_node.config.loading import load_config
 from ebt_node.config.settings import Config
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.node.node import Node, reload
-from ebt_node.node.waiting import log
+from ebt_node.node.runtime import log
 
 _RELOADED = ("allow", "connect")
 # An owner may drop the allow list in the same edit that closes the node by one of these.

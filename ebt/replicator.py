@@ -9,7 +9,7 @@ from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto.ebt import plain
 from ebt_node.netproto.ebt.frames import MAX_NUMBER, Run
 from ebt_node.node.replication.driver import EbtDriver
-from ebt_node.node.waiting import log, now
+from ebt_node.node.runtime import log, now
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.fetching import Progress
 from ebt_node.replication.link import Link

@@ -12,7 +12,7 @@ from ebt_node.cli.bulk_writer import BulkWriter
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.waiting import now_ms
+from ebt_node.node.runtime import now_ms
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import sealing
 from ebt_node.storage.files import text_files

@@ -23,7 +23,7 @@ from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.netproto.ssb.address import Address
 from ebt_node.node.node import Node, services_of
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.runtime import Tasks, log
 from ebt_node.storage.files.home import HomeLock
 from ebt_node.web.operations import signing_in
 

@@ -8,7 +8,7 @@ from typing import Self
 from ebt_node.client.client import Client
 from ebt_node.errors import EbtError
 from ebt_node.node.pubsub.subscriptions import Subscription, TopicEvent, Validator
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.runtime import Tasks, log
 from ebt_node.web.operations import topics
 
 _VERDICTS = ("accept", "reject", "ignore")

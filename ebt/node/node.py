@@ -1,4 +1,4 @@
-"""The public `Node`. Each method checks what it is given, and calls a service."""
+"""The public `Node`. Each method calls a service."""
 
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
@@ -35,7 +35,7 @@ from ebt_node.node.maintenance.status import PeerInfo, Status
 from ebt_node.node.maintenance.verify import Verification, verify_closed
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
 from ebt_node.node.replication.catch_up import SyncResult
-from ebt_node.node.waiting import Tasks
+from ebt_node.node.runtime import Tasks
 from ebt_node.node.wiring import Services
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage.db.store import to_the_end
@@ -151,13 +151,13 @@ class Node:
         `expect` is the sequence that it should get, which makes a retry safe: if that message is
         there already, it is returned. `force` signs even though the feed may be longer elsewhere.
         """
-        return (await self._writer.publisher.publish([content], expect, force=force))[0]
+        return (await self._writable.publisher.publish([content], expect, force=force))[0]
 
     async def publish_many(
         self, contents: Iterable[Content], *, expect: int | None = None, force: bool = False
     ) -> list[Message]:
         """As `publish`, for all the contents in one commit, or none of them."""
-        return await self._writer.publisher.publish(contents, expect, force=force)
+        return await self._writable.publisher.publish(contents, expect, force=force)
 
     async def publish_private(
         self, content: dict[str, Any], to: str | Sequence[str], *, force: bool = False
@@ -169,23 +169,23 @@ class Node:
         if not isinstance(to, str | list | tuple):
             raise InvalidInputError("`to` must be a feed id, or a list of them")
         recipients = [self._feed_key(feed) for feed in ([to] if isinstance(to, str) else to)]
-        return await self._writer.publisher.publish_private(content, recipients, force=force)
+        return await self._writable.publisher.publish_private(content, recipients, force=force)
 
     async def append(self, log: str, *values: object, force: bool = False) -> Entry:
         """Add the values to a named log as one atomic, signed batch. Returns the last entry."""
-        return await self._writer.publisher.append(log, values, force=force)
+        return await self._writable.publisher.append(log, values, force=force)
 
     # Choosing what to fetch.
 
     async def follow(self, feed: str, *, private: bool = False, force: bool = False) -> Message:
         """Fetch the feed, unless it is blocked. A `private` follow is encrypted to this node."""
         compose = partial(contacts.follow, private=private)
-        return await self._writer.publisher.change_contact(self._feed_key(feed), compose, force)
+        return await self._writable.publisher.change_contact(self._feed_key(feed), compose, force)
 
     async def unfollow(self, feed: str, *, force: bool = False) -> Message:
         """End a follow. A block of that feed stays."""
         contact = self._feed_key(feed)
-        return await self._writer.publisher.change_contact(contact, contacts.unfollow, force)
+        return await self._writable.publisher.change_contact(contact, contacts.unfollow, force)
 
     async def block(self, feed: str, *, private: bool = False, force: bool = False) -> Message:
         """Stop fetching the feed, refuse its connections, and keep our feed from it.
@@ -193,13 +193,13 @@ class Node:
         A `private` block is encrypted to this node, so relays cannot honour it.
         """
         compose = partial(contacts.block, private=private)
-        return await self._writer.publisher.change_contact(self._feed_key(feed), compose, force)
+        return await self._writable.publisher.change_contact(self._feed_key(feed), compose, force)
 
     async def unblock(self, feed: str, *, force: bool = False) -> Message:
         """Lift a block. A feed that was followed before is fetched again."""
         contact = self._feed_key(feed)
-        message = await self._writer.publisher.change_contact(contact, contacts.unblock, force)
-        self._services.interest.lift_kept_block(contact)
+        message = await self._writable.publisher.change_contact(contact, contacts.unblock, force)
+        self._services.scheduling.lift_kept_block(contact)
         return message
 
     async def request(
@@ -210,7 +210,7 @@ class Node:
         With `keep`, only about that many of a log's last entries are fetched and held.
         """
         wanted = [self._any_feed_key(feed, log) for feed in feeds]
-        await self._writer.interest.request(wanted, keep, stop=stop)
+        await self._writable.scheduling.request(wanted, keep, stop=stop)
 
     # Reading.
 
@@ -303,25 +303,25 @@ class Node:
     @property
     def address(self) -> str:
         """Where SSB peers and other ebt-nodes can dial this node."""
-        if not (addresses := self._services.status.addresses()):
+        if not (addresses := self._services.manager.ssb_addresses()):
             raise NetworkError('this node listens nowhere; open it with listen="HOST:PORT"')
         return addresses[0]
 
     @property
     def libp2p_address(self) -> str:
         """The multiaddr at which libp2p peers can dial this node."""
-        if not (addresses := self._writer.libp2p.addresses()):
+        if not (addresses := self._writable.libp2p.addresses()):
             raise NetworkError('this node takes no libp2p peers; open it with libp2p="HOST:PORT"')
         return str(addresses[0])
 
     async def connect(self, address: str) -> PeerInfo:
         """Dial a peer, and from then on dial it again whenever the connection is lost."""
-        peer = await self._writer.dial_scheduler.connect(parse_addresses(address))
+        peer = await self._writable.dial_scheduler.connect(parse_addresses(address))
         return self._services.status.describe(peer)
 
     async def disconnect(self, peer: str) -> None:
         """Hang up on the peer with this feed id or libp2p peer id, and stop dialling it."""
-        await self._writer.dial_scheduler.disconnect(self._peer_ids(peer))
+        await self._writable.dial_scheduler.disconnect(self._peer_ids(peer))
 
     async def peers(self) -> list[PeerInfo]:
         """The peers that are connected, then those that are being dialled."""
@@ -340,14 +340,14 @@ class Node:
 
         Fails after `timeout` seconds in which nothing moves, or if a log has a gap.
         """
-        catch_up, addresses = self._writer.catch_up, parse_ssb_addresses(address)
+        catch_up, addresses = self._writable.catch_up, parse_ssb_addresses(address)
         check_timeout(timeout)
         return await self._calls.run(catch_up.sync(addresses, timeout, on_progress))
 
     async def caught_up(self, peer: str, *, timeout: float = 30) -> None:
         """Wait until this node and a connected peer have nothing more for each other."""
         check_timeout(timeout)
-        await self._calls.run(self._writer.catch_up.caught_up(self._feed_key(peer), timeout))
+        await self._calls.run(self._writable.catch_up.caught_up(self._feed_key(peer), timeout))
 
     async def held_by(
         self, message: Message | Entry, peers: int = 1, *, timeout: float | None = None
@@ -358,7 +358,7 @@ class Node:
         if timeout is not None:
             check_timeout(timeout)
         feed = self._feed_key(message.author, message.log if isinstance(message, Entry) else None)
-        count, receipts = whole_number("peers", peers, 0), self._writer.receipts
+        count, receipts = whole_number("peers", peers, 0), self._writable.receipts
         return await self._calls.run(receipts.wait(feed, message.sequence, count, timeout))
 
     def progress(self) -> Progress:
@@ -401,7 +401,7 @@ class Node:
 
     def rate_peer(self, peer: str, score: float) -> None:
         """Set the app's own part of a connected peer's gossipsub score."""
-        self._pubsub.rpc.rate(self._peer_ids(peer), score)
+        self._pubsub.rate_peer(self._peer_ids(peer), score)
 
     # Invites and pubs.
 
@@ -412,7 +412,7 @@ class Node:
 
         It expires after `days`, or never if that is None. `note` is shown only by `invites`.
         """
-        return await self._writer.invite_host.create(uses, days, note)
+        return await self._writable.invite_host.create(uses, days, note)
 
     async def invites(self) -> list[Invite]:
         """Those given out, oldest first. Their codes are not kept."""
@@ -420,14 +420,14 @@ class Node:
 
     async def revoke_invite(self, invite: str) -> None:
         """Close an invite, given its id or its code. Whoever has used it stays followed."""
-        await self._writer.invite_host.revoke(invite)
+        await self._writable.invite_host.revoke(invite)
 
     async def use_invite(self, invite: str) -> Joined:
         """Have a pub follow this node, follow it in turn, and stay connected to it.
 
         A node whose publishing is held first fetches its own feed from the pub.
         """
-        return await self._calls.run(self._writer.invite_redeemer.use(invite))
+        return await self._calls.run(self._writable.invite_redeemer.use(invite))
 
     async def pubs(self) -> list[KnownPub]:
         """The addresses that the feeds which we fetch give in `pub` messages, nearest first."""
@@ -437,19 +437,19 @@ class Node:
 
     async def add_blob(self, data: bytes) -> str:
         """Store a blob, and return its id. Peers fetch it once a message names that id."""
-        return await self._writer.blobs.add(data)
+        return await self._writable.blobs.add(data)
 
     async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
         """A blob, checked by its hash. If it is not held, peers are asked for `timeout` seconds."""
         if timeout != 0:
             check_timeout(timeout)
         services = self._services
-        may_meet_peers = self._redial or services.manager.peers or services.status.addresses()
+        may_meet_peers = self._redial or services.manager.peers or services.manager.ssb_addresses()
         return await services.blobs.get(id, timeout if may_meet_peers else 0)
 
     async def remove_blob(self, id: str) -> None:
         """Delete a blob. One that a near feed names is fetched again in time."""
-        await self._writer.blobs.remove(id)
+        await self._writable.blobs.remove(id)
 
     # Maintenance.
 
@@ -464,7 +464,7 @@ class Node:
 
     async def forget(self, feed: str, *, log: str | None = None) -> Forgotten:
         """Delete a feed with its logs, or one log, free the space, and end any request for it."""
-        return await self._writer.eviction.forget(self._any_feed_key(feed, log))
+        return await self._writable.eviction.forget(self._any_feed_key(feed, log))
 
     async def verify(self, *, repair: bool = False, on_progress: OnProgress = None) -> Verification:
         """Check the file, every checksum, signature, chain, head and index in it, and every blob.
@@ -474,7 +474,7 @@ class Node:
         """
         if self._stack is None and self._home is not None and not (repair and self._readonly):
             return await verify_closed(self._home, repair, self._wait, on_progress)
-        fsck = (self._writer if repair else self._services).fsck
+        fsck = (self._writable if repair else self._services).fsck
         return await self._calls.run(fsck.verify(repair, on_progress))
 
     async def backup(self, file: FilePath, *, on_progress: OnProgress = None) -> Backup:
@@ -529,7 +529,9 @@ class Node:
         Every good message is kept. `on_rejected` gets the line and the cause of each other one.
         `on_progress` gets the records done and their total, which grows as the file is read.
         """
-        return await self._calls.run(self._writer.new_import(on_rejected, on_progress).run(source))
+        return await self._calls.run(
+            self._writable.new_import(on_rejected, on_progress).run(source)
+        )
 
     async def move_in(
         self,
@@ -543,8 +545,8 @@ class Node:
         All that is sound is kept, and `on_problem` gets a line for each thing that is not.
         Nothing is moved unless the node runs on the network that the folder's `config` names.
         """
-        services = self._writer
-        move = services.new_move(services.present_config(), on_problem, on_progress)
+        services = self._writable
+        move = services.new_migration(services.present_config(), on_problem, on_progress)
         return await self._calls.run(move.run(folder))
 
     # Opening, and what every method shares.
@@ -579,7 +581,7 @@ class Node:
         return self._built
 
     @property
-    def _writer(self) -> Services:
+    def _writable(self) -> Services:
         """The services, for a call that changes the home or uses the network."""
         if self._readonly:
             raise StorageError("this node was opened read-only; open it without `readonly`")
@@ -589,7 +591,7 @@ class Node:
 
     @property
     def _pubsub(self) -> "PubSub":
-        pubsub = self._writer.pubsub
+        pubsub = self._writable.pubsub
         assert pubsub is not None, "only a read-only node has none"
         return pubsub
 
@@ -623,14 +625,13 @@ def services_of(node: Node) -> Services:
 
 async def reload(node: Node, allow: tuple[str, ...] | None, connect: tuple[str, ...]) -> None:
     """Change whom a running node lets in, and then, since that needs the disk, whom it dials."""
-    services = node._writer
-    services.gater.allow = allow
-    services.manager.enforce_gater()
+    services = node._writable
+    services.gater.set_allow(allow)
     await services.dial_scheduler.follow_config(connect, node._connect_in_file())
 
 
 async def close(node: Node, error: EbtError | None = None) -> None:
-    """If its first job was refused with `error`, a home that was made for that job goes too."""
+    """Close a node. If `error` refused its first job, a home made for that job goes too."""
     stack, node._stack = node._stack, None
     if stack is not None:
         await _unwind(stack, error)

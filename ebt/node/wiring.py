@@ -22,7 +22,6 @@ from ebt_node.node.events import EventBus
 from ebt_node.node.feeds.events import ContactsChanged, Dropped, Evicted, Forked, Stored
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.feeds.forks import KnownForks
-from ebt_node.node.feeds.own_contacts import OwnContacts
 from ebt_node.node.feeds.publisher import Publisher
 from ebt_node.node.feeds.reader import Reader
 from ebt_node.node.feeds.recent import RecentRuns
@@ -33,14 +32,14 @@ from ebt_node.node.invites.redeem import InviteRedeemer
 from ebt_node.node.maintenance.archive_import import Import, NewImport
 from ebt_node.node.maintenance.eviction import Eviction
 from ebt_node.node.maintenance.explain import Explainer
-from ebt_node.node.maintenance.migrate import Move
-from ebt_node.node.maintenance.status import StatusReporter
+from ebt_node.node.maintenance.migrate import Migration
+from ebt_node.node.maintenance.status import HasWarnings, StatusReporter
 from ebt_node.node.maintenance.verify import Fsck
 from ebt_node.node.peers import transport
 from ebt_node.node.peers.address_book import AddressBook, AddressBookChanged
 from ebt_node.node.peers.address_filter import AddressFilter
 from ebt_node.node.peers.dial_scheduler import DialScheduler
-from ebt_node.node.peers.gater import AccessRules, Invitations
+from ebt_node.node.peers.gater import AccessRules, AllowListChanged, Invitations
 from ebt_node.node.peers.libp2p import Libp2pConnected, Libp2pTransport
 from ebt_node.node.peers.manager import ConnectionManager, GuestArrived
 from ebt_node.node.peers.peer import PeerFailed
@@ -53,14 +52,14 @@ from ebt_node.node.replication.ebt_streams import EbtStreams
 from ebt_node.node.replication.fork_detection import ForkDetector
 from ebt_node.node.replication.history import HistoryStreams
 from ebt_node.node.replication.ingest import Ingest
-from ebt_node.node.replication.interest import Interest, load_wishes
 from ebt_node.node.replication.level_check import LevelCheck
 from ebt_node.node.replication.receipts import Receipts
+from ebt_node.node.replication.scheduler_driver import SchedulerDriver, load_scheduler
 from ebt_node.node.replication.sessions import Sessions
-from ebt_node.node.waiting import Tasks, now
+from ebt_node.node.runtime import Tasks
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
-from ebt_node.replication.scheduler import Scheduler, Scope
+from ebt_node.replication.scheduler import Scope
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.blobs.blob_files import BlobFolder, BlobsInMemory
 from ebt_node.storage.blobs.blob_store import BlobStore
@@ -73,6 +72,7 @@ from ebt_node.storage.keys.verifiers import Verifiers
 from ebt_node.storage.network import invites
 
 if TYPE_CHECKING:
+    from ebt_node.config.pubsub_settings import TopicSettings
     from ebt_node.node.pubsub.service import PubSub
 
 # How long a restored node waits for its own feed from a pub whose invite it redeems.
@@ -81,7 +81,7 @@ INVITE_SYNC_SECONDS = 30.0
 
 @dataclass(frozen=True, slots=True)
 class Services:
-    """What `Node`'s methods call. No service is given this."""
+    """What `Node`, the web layer and tests call. No service is given this."""
 
     opened: OpenHome
     config: Config
@@ -91,7 +91,7 @@ class Services:
     ebt: EbtState
     graph: FollowGraph
     driver: EbtDriver
-    interest: Interest
+    scheduling: SchedulerDriver
     known_forks: KnownForks
     guard: ForkGuard
     publisher: Publisher
@@ -113,7 +113,7 @@ class Services:
     eviction: Eviction
     fsck: Fsck
     new_import: NewImport
-    new_move: Callable[..., Move]
+    new_migration: Callable[..., Migration]
     explainer: Explainer
     status: StatusReporter
 
@@ -140,36 +140,31 @@ async def build(
 
     # The EBT machine, with what it holds, and the scheduler that tells it what to fetch.
     ebt = Ebt(own_id, await store.read(reading.heads), config.replication, ids.author_of)
-    wishes = await store.read(load_wishes)
-    own_contacts = await store.read(OwnContacts, identity, committer, wishes.edges.get(own_id, {}))
-    if store.writable and own_contacts.is_index_behind:
-        own_contacts.update_index()
-    wishes.edges[own_id] = own_contacts.edges()
-    scheduler = Scheduler(ebt, wishes, Scope(config.hops, config.logs), now())
+    scope = Scope(config.hops, config.logs)
+    scheduler, own_contacts = await load_scheduler(store, committer, identity, ebt, scope)
     holdings, graph = ebt.holdings, scheduler.graph
     driver = EbtDriver(ebt, emit)
     stack.callback(driver.close)
-    interest = Interest(driver, scheduler, own_contacts, committer, emit)
+    scheduling = SchedulerDriver(driver, scheduler, own_contacts, committer, emit)
 
     # Feeds: reading them, and signing our own once the fork guard allows it.
     recent = RecentRuns()
     reader = Reader(store, committer, holdings.heads, recent)
     stack.callback(reader.close)
     known_forks = KnownForks(store, emit, await store.read(forks.splits))
-    book = await store.read(AddressBook, committer, emit)
+    forked_at = known_forks.sequences
+    book = await AddressBook.load(store, committer, emit)
     chosen = [parse_addresses(text)[0].id for text in (*config.connect, *config.join)]
     witnesses = Witnesses(own_id, [*chosen, *book], await store.read(indexes.pubs_named_by, own_id))
-    held = await store.read(publish_locks.load)
-    mark = home.watermark if home is not None and store.writable else None
-    guard = ForkGuard(
-        ebt, driver.ask_again, committer, witnesses, known_forks.sequences, held, mark
-    )
+    holds = await store.read(publish_locks.load)
+    watermark = home.watermark if home is not None and store.writable else None
+    guard = ForkGuard(ebt, driver.ask_again, committer, witnesses, forked_at, holds, watermark)
     publisher = Publisher(identity, committer, guard, emit)
 
-    # Replication. It comes before the peers, so that it stores what they sent before it stops.
-    fork_detector = ForkDetector(driver, known_forks.sequences, store, committer, verifiers, emit)
+    # Replication. It is built before the peers, so it stops after them and stores all they sent.
+    fork_detector = ForkDetector(driver, forked_at, store, committer, verifiers, emit)
     ingest = Ingest(
-        driver, scheduler.withholding, fork_detector, verifiers, store, committer, spare_bytes, emit
+        driver, scheduling, fork_detector, verifiers, store, committer, spare_bytes, emit
     )
     stack.push_async_callback(ingest.close)
     clocks = PeerClocks(store, committer, ebt)
@@ -180,16 +175,10 @@ async def build(
     receipts = Receipts(driver, sessions, fork_detector, store, committer)
 
     # Peers: the gater, the transports, the one table of connections, and when to dial.
-    topics = None
-    if (
-        store.writable
-    ):  # The routers load only for a node that can go online, so reading starts fast.
-        from ebt_node.config.pubsub_settings import topic_settings
-
-        topics = topic_settings(config)
+    topics = _topic_settings(config) if store.writable else None
     invitations = Invitations(await store.read(invites.keys), await store.read(invites.invited))
     is_private = config.on_private_network
-    gater = AccessRules(holdings, graph, invitations, config.allow, is_private=is_private)
+    gater = AccessRules(holdings, graph, invitations, config.allow, emit, is_private=is_private)
     upgrader = Upgrader(identity, parse_caps(config.caps), config.limits, gater)
     tcp = TcpTransport(upgrader, config.listen, config.external)
     libp2p_limits = topics.table.libp2p if topics else Libp2pLimits()
@@ -215,20 +204,22 @@ async def build(
     level_check = LevelCheck(driver, fork_detector)
     catch_up = CatchUp(manager, driver, sessions, level_check, guard, blobs.settle)
 
-    # Invites, both ways.
+    # Pubs: those that feeds name, and invites in both directions.
+    pubs = PubDirectory(store, holdings)
     invite_host = InviteHost(
-        opened, committer, publisher, holdings, graph, invitations, manager, tcp.addresses
+        identity, store, committer, publisher, holdings, graph, invitations, manager, tcp.addresses
     )
     stack.push_async_callback(invite_host.close)
     invite_redeemer = InviteRedeemer(
-        opened,
+        own_id,
+        store,
         publisher,
         guard,
         graph,
         manager,
         dial_scheduler,
         catch_up_with=partial(catch_up.caught_up, timeout=INVITE_SYNC_SECONDS),
-        request=lambda feed: interest.request([feed], None, stop=False),
+        request=lambda feed: scheduling.request([feed], None, stop=False),
     )
 
     # Maintenance.
@@ -236,27 +227,8 @@ async def build(
     stack.push_async_callback(eviction.close)
     fsck = Fsck(opened, committer, guard, blob_store, emit)
     new_import = partial(Import, own_id, committer, verifiers, guard, emit)
-    explainer = Explainer(opened, committer, ebt, scheduler, known_forks.sequences, guard, manager)
-
-    # Who hears of what. The handlers of an event run in this order.
-    events.on(Stored, recent.on_stored, interest.on_stored, known_forks.on_stored, guard.on_stored)
-    events.on(Stored, reader.on_stored, catch_up.on_stored, blobs.on_stored, eviction.on_stored)
-    events.on(Dropped, recent.on_dropped, known_forks.on_dropped, interest.on_dropped)
-    events.on(Evicted, interest.on_evicted)
-    events.on(Forked, guard.on_forked)
-    events.on(Stepped, interest.on_stepped, lambda step: guard.review_claims(step.out_of_reach))
-    events.on(ContactsChanged, lambda _: manager.enforce_gater(), blobs.on_contacts_changed)
-    events.on(
-        AddressBookChanged, lambda change: guard.set_dialled(change.peer_id, change.is_listed)
-    )
-    events.on(SsbConnected, fork_detector.on_connected, histories.on_connected)
-    events.on(SsbConnected, ebt_streams.on_connected, blobs.on_connected)
-    events.on(SsbDisconnected, fork_detector.on_disconnected, histories.on_disconnected)
-    events.on(SsbDisconnected, sessions.on_disconnected, blobs.on_disconnected)
-    events.on(GuestArrived, invite_host.on_guest)
-    events.on(PeerFailed, explainer.on_peer_failed)
-    events.on(BlobAdded, blobs.on_added)
-    warnings = [one.warnings for one in (guard, ingest, interest, tcp, libp2p, blobs)]
+    new_migration = partial(Migration, opened, guard, blob_store, new_import)
+    explainer = Explainer(opened, committer, ebt, scheduler, forked_at, guard, manager)
 
     # Topics. They stop first, so that they can say goodbye over connections that are still open.
     pubsub = None
@@ -275,9 +247,35 @@ async def build(
             may_dial=may_dial,
         )
         stack.push_async_callback(pubsub.close)
-        events.on(SsbConnected, pubsub.ssb.on_connected, pubsub.swarm.on_connected)
-        events.on(Libp2pConnected, pubsub.libp2p.on_connected)
-        warnings.append(pubsub.swarm.warnings)
+
+    # `status`, which gathers the warnings of the others.
+    warners: list[HasWarnings] = [guard, ingest, scheduling, tcp, libp2p, blobs]
+    warners += [pubsub] if pubsub else []
+    status = StatusReporter(opened, ebt, manager, book, dial_scheduler.errors, warners)
+
+    # Who hears of what, and in which order. The scheduler hears of a commit before the guard and
+    # the readers do, since they need its blocks in force and its heads known.
+    events.on(Stored, recent.on_stored, scheduling.on_stored, known_forks.on_stored)
+    events.on(Stored, guard.on_stored, reader.on_stored, catch_up.on_stored)
+    events.on(Stored, blobs.on_stored, eviction.on_stored)
+    events.on(Dropped, recent.on_dropped, scheduling.on_dropped, known_forks.on_dropped)
+    events.on(Dropped, guard.on_dropped)
+    events.on(Evicted, scheduling.on_evicted)
+    events.on(Forked, guard.on_forked)
+    events.on(Stepped, lambda step: guard.review_claims(step.out_of_reach))
+    events.on(ContactsChanged, manager.enforce_gater, blobs.on_contacts_changed)
+    events.on(AllowListChanged, manager.enforce_gater)
+    events.on(AddressBookChanged, lambda entry: guard.set_dialled(entry.peer_id, entry.is_listed))
+    events.on(SsbConnected, fork_detector.on_connected, histories.on_connected)
+    events.on(SsbConnected, ebt_streams.on_connected, blobs.on_connected)
+    events.on(SsbDisconnected, fork_detector.on_disconnected, histories.on_disconnected)
+    events.on(SsbDisconnected, sessions.on_disconnected, blobs.on_disconnected)
+    events.on(GuestArrived, invite_host.on_guest)
+    events.on(PeerFailed, explainer.on_peer_failed)
+    events.on(BlobAdded, blobs.on_added)
+    if pubsub is not None:
+        events.on(SsbConnected, pubsub.on_ssb_connected)
+        events.on(Libp2pConnected, pubsub.on_libp2p_connected)
 
     return Services(
         opened=opened,
@@ -287,7 +285,7 @@ async def build(
         ebt=ebt,
         graph=graph,
         driver=driver,
-        interest=interest,
+        scheduling=scheduling,
         known_forks=known_forks,
         guard=guard,
         publisher=publisher,
@@ -303,14 +301,14 @@ async def build(
         catch_up=catch_up,
         invite_host=invite_host,
         invite_redeemer=invite_redeemer,
-        pubs=PubDirectory(store, holdings),
+        pubs=pubs,
         pubsub=pubsub,
         eviction=eviction,
         fsck=fsck,
         new_import=new_import,
-        new_move=partial(Move, opened, guard, blob_store, new_import),
+        new_migration=new_migration,
         explainer=explainer,
-        status=StatusReporter(opened, ebt, manager, book, dial_scheduler.errors, warnings),
+        status=status,
     )
 
 
@@ -347,3 +345,10 @@ async def up_to_date(services: Services) -> AsyncIterator[Services]:
     else:
         async with AsyncExitStack() as stack:
             yield await build(services.opened, services.config, stack)
+
+
+def _topic_settings(config: Config) -> "TopicSettings":
+    """The routers are loaded only for a node that can go online, so that reading starts fast."""
+    from ebt_node.config.pubsub_settings import topic_settings
+
+    return topic_settings(config)

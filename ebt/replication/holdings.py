@@ -67,6 +67,10 @@ class Holdings:
     def blocks(self, author: str, peer: str) -> bool:
         return author in self.blockers.get(peer, ())
 
+    def is_blocked(self, peer: str) -> bool:
+        """Whether we block it ourselves."""
+        return self.own_id in self.blockers.get(peer, ())
+
     def may_share(self, feed: str, peer: str) -> bool:
         """Every way of sending a feed asks this, so it is where a block keeps data back.
 
@@ -79,7 +83,7 @@ class Holdings:
         author = self.author_of(feed)
         if author in self.withheld and author != peer:
             return False
-        return not self.blocks(author, peer) and not self.blocks(self.own_id, author)
+        return not self.blocks(author, peer) and not self.is_blocked(author)
 
     def holds_any_of(self, author: str) -> bool:
         return author in self.heads or any(log in self.heads for log in self._logs.get(author, ()))

@@ -26,7 +26,7 @@ class Scope(NamedTuple):
     logs: Sequence[str]
 
 
-class Wishes(NamedTuple):
+class SchedulerState(NamedTuple):
     """What a store says about the feeds to fetch and to keep back."""
 
     edges: dict[str, dict[str, int]]
@@ -42,7 +42,7 @@ class Wishes(NamedTuple):
 class Scheduler:
     """Turns follows, blocks and requests into the feeds that the EBT machine wants and shares."""
 
-    def __init__(self, ebt: Ebt, wishes: Wishes, scope: Scope, now: float) -> None:
+    def __init__(self, ebt: Ebt, state: SchedulerState, scope: Scope, now: float) -> None:
         self._ebt = ebt
         self._own_id = ebt.holdings.own_id
         # The node's own scope, then that of each sync that asks for more.
@@ -52,24 +52,28 @@ class Scheduler:
         self._kept: dict[str, dict[str, KeptBlock]] = {}
         # Each author's logs that are announced or requested.
         self._logs: dict[str, dict[str, None]] = {}
-        self._requests_by_author = Counter(map(ids.author_of, wishes.requests))
-        self.graph = FollowGraph(self._own_id, scope.hops, wishes.edges)
-        self.withholding = Withholding(ebt, wishes.imported)
-        self.requests = wishes.requests
+        self._requests_by_author = Counter(map(ids.author_of, state.requests))
+        self.graph = FollowGraph(self._own_id, scope.hops, state.edges)
+        self.withholding = Withholding(ebt, state.imported)
+        self.requests = state.requests
         # An evicted feed is left alone, unless it comes nearer than it was when it was dropped.
-        self.evicted = wishes.evicted
-        # Counts the changes to our own follows and blocks.
-        self.own_contact_changes = 0
-        self._keep(wishes.kept_blocks, now)
-        self._note_logs([*wishes.announced_logs, *wishes.requests])
-        for author, edges in wishes.edges.items():
+        self.evicted = state.evicted
+        self._own_contacts_changed = False
+        self._keep(state.kept_blocks, now)
+        self._note_logs([*state.announced_logs, *state.requests])
+        for author, edges in state.edges.items():
             self._apply_blocks(author, {c: e for c, e in edges.items() if e == BLOCK}, now)
-        self._review([*self.graph.distances, *map(ids.author_of, wishes.requests)], now)
-        self.withholding.start()
+        self._review([*self.graph.distances, *map(ids.author_of, state.requests)], now)
+        self.withholding.start(now)
 
     @property
     def hops(self) -> int:
         return self._scopes[0].hops
+
+    def take_own_contacts_changed(self) -> bool:
+        """Whether our own follows or blocks have changed since the last call."""
+        changed, self._own_contacts_changed = self._own_contacts_changed, False
+        return changed
 
     def stored(self, run: Appended, edges: Mapping[str, int], now: float) -> None:
         """A run that says `edges` is on disk. Its blocks take effect before it can be sent."""
@@ -145,7 +149,7 @@ class Scheduler:
 
     def priority(self, author: str) -> int | None:
         """The lowest is fetched first. None if the author's feeds are not fetched at all."""
-        if self._ebt.holdings.blocks(self._own_id, author):
+        if self._ebt.holdings.is_blocked(author):
             return None
         distance = self.graph.distances.get(author, -1)
         # Whoever fetches a log needs the main feed too, which says whom the author blocks.
@@ -166,7 +170,7 @@ class Scheduler:
         self._review([*moved, *edges] if author == self._own_id else moved, now)
 
     def _apply_blocks(self, author: str, edges: Mapping[str, int | None], now: float) -> None:
-        self.own_contact_changes += author == self._own_id
+        self._own_contacts_changed |= author == self._own_id
         for contact, edge in edges.items():
             if contact != author:
                 is_kept = contact in self._kept.get(author, ())

@@ -25,11 +25,12 @@ class Withholding:
         authors, self._no_longer_imported = self._no_longer_imported, set()
         return authors
 
-    def start(self) -> None:
+    def start(self, now: float) -> None:
         """Call this once it is known what is fetched, and before any peer connects."""
         holdings = self._holdings
         unwanted = (holdings.author_of(f) for f in holdings.heads if f not in holdings.wanted)
-        holdings.withheld = {a for a in unwanted if a not in holdings.wanted} - self._imported
+        for author in {a for a in unwanted if a not in holdings.wanted} - self._imported:
+            self._ebt.withhold(author, True, now)
 
     def review(self, author: str, now: float) -> None:
         """We have begun or ceased to fetch the author's main feed, or to hold anything of it."""
@@ -46,7 +47,10 @@ class Withholding:
     def hear(
         self, peer: str, notes: Mapping[str, Note | None], now: float, *, dialled: bool
     ) -> None:
-        """A stranger is believed only about its own feed, or anyone could empty an archive."""
+        """Withhold the feeds that these notes show to have grown.
+
+        A stranger is believed only about its own feed, or anyone could empty an archive.
+        """
         holdings, paused = self._holdings, self._ebt.fetching.paused
         if not (self._imported or paused):
             return

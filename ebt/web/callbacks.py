@@ -11,7 +11,7 @@ import msgpack
 from aiohttp import web
 
 from ebt_node.errors import EbtError
-from ebt_node.node.waiting import Signal, log
+from ebt_node.node.runtime import Signal, log
 from ebt_node.web import error_codes, home_socket
 from ebt_node.web.json_codec import dumps_for_python
 from ebt_node.web.operation import AnyOperation, Call

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from aiohttp import WSCloseCode, web
 
 from ebt_node.errors import EbtError, GapError, InvalidInputError
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.runtime import Tasks, log
 from ebt_node.storage.formats.messages import Message
 from ebt_node.storage.keys import ids
 from ebt_node.web import error_codes, json_codec

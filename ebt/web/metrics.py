@@ -39,7 +39,7 @@ class _Snapshot(Collector):
     def collect(self) -> Iterator[Metric]:
         status, traffic = self.status, self.services.manager.traffic()
         behind = status.progress.total - status.progress.current
-        tally = self.pubsub.tally
+        topics = self.pubsub.counters
         gauges = (
             ("feeds", "Main feeds held.", status.feeds),
             ("logs", "Named logs held.", status.logs),
@@ -55,10 +55,10 @@ class _Snapshot(Collector):
         counters = (
             ("messages_received", "Messages and entries stored from peers.", traffic.received),
             ("messages_sent", "Messages and entries sent to peers.", traffic.sent),
-            ("topic_broadcasts", "Topic messages signed here.", tally.broadcast),
-            ("topic_accepted", "New topic messages accepted from peers.", tally.accepted),
-            ("topic_refused", "New topic messages forged, rejected or ignored.", tally.refused),
-            ("topic_unsent", "Topic messages dropped for peers that read slowly.", tally.unsent),
+            ("topic_broadcasts", "Topic messages signed here.", topics.broadcast),
+            ("topic_accepted", "New topic messages accepted from peers.", topics.accepted),
+            ("topic_refused", "New topic messages forged, rejected or ignored.", topics.refused),
+            ("topic_unsent", "Topic messages dropped for peers that read slowly.", topics.unsent),
             ("received_bytes", "TCP bytes from SSB peers.", traffic.bytes_in),
             ("sent_bytes", "TCP bytes to SSB peers.", traffic.bytes_out),
         )

@@ -6,7 +6,7 @@ from aiohttp.typedefs import Handler
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.node import services_of
-from ebt_node.node.waiting import log
+from ebt_node.node.runtime import log
 from ebt_node.web import error_codes, home_socket, json_codec
 from ebt_node.web.access import SIGN_IN_PATH
 from ebt_node.web.bodies import ACCESS, CUT_SHORT, NODE

@@ -13,7 +13,7 @@ from ebt_node.errors import NetworkError, StorageError
 from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.netproto.ssb.address import parse_host_port
 from ebt_node.node.node import Node, services_of
-from ebt_node.node.waiting import log
+from ebt_node.node.runtime import log
 from ebt_node.storage.files.home import Home
 from ebt_node.web import api, home_socket
 from ebt_node.web.access import Access, load_token

@@ -78,15 +78,15 @@ class BlobStore:
     async def read(self, digest: bytes, start: int, count: int) -> bytes | None:
         return await _on_disk(self._files.read, digest, start, count)
 
-    async def read_whole(self, digest: bytes, *, mend: bool) -> bytes | None:
-        """None if it is missing or damaged. `mend` then forgets it, so it can be fetched again."""
+    async def read_whole(self, digest: bytes, *, remove_if_damaged: bool) -> bytes | None:
+        """None if it is missing or damaged. One that is removed can be fetched again."""
         was_held = digest in self.sizes  # It may arrive while we read.
         data = b"" if digest == EMPTY_BLOB else await self.read(digest, 0, -1)
         if data is not None:
             if await digest_of(data) == digest:
                 return data
             log.warning("the file of the blob with the hash %s is damaged", digest.hex())
-        if mend and (data is not None or was_held):
+        if remove_if_damaged and (data is not None or was_held):
             await self.remove(digest)
         return None
 

@@ -16,7 +16,7 @@ from ebt_node.storage.keys import ids
 _KEY = "holds"
 
 
-class Hold(StrEnum):
+class HoldReason(StrEnum):
     """Why an own feed may not be signed."""
 
     # Ends once a peer has confirmed the feed's head, and all that may know better have been heard.
@@ -26,10 +26,10 @@ class Hold(StrEnum):
     FORKED = "forked"
 
 
-class Held(NamedTuple):
+class PublishLock(NamedTuple):
     """The lock on one own feed, and what peers have said so far that could lift it."""
 
-    kind: Hold = Hold.BEHIND
+    kind: HoldReason = HoldReason.BEHIND
     # The feed is known to have reached this sequence, so a shorter copy cannot lift the lock.
     floor: int = 0
     # Peers that had none of the feed. What they say later may only be an echo of our own copy.
@@ -45,7 +45,7 @@ def applies_to(feed: str) -> bool:
     return ids.is_main_feed(feed) or ids.is_log(feed)
 
 
-def load(db: sqlite3.Connection) -> dict[str, Held]:
+def load(db: sqlite3.Connection) -> dict[str, PublishLock]:
     stored = json.loads(meta.get(db, _KEY) or "{}")
     return {feed: _held(*fields) for feed, fields in stored.items()}
 
@@ -58,7 +58,7 @@ def is_readable(db: sqlite3.Connection) -> bool:
     return True
 
 
-def save(db: sqlite3.Connection, holds: Mapping[str, Held]) -> None:
+def save(db: sqlite3.Connection, holds: Mapping[str, PublishLock]) -> None:
     meta.put(db, _KEY, json.dumps(holds))
 
 
@@ -66,8 +66,8 @@ def place(db: sqlite3.Connection, feed: str, floor: int = 0) -> None:
     if not applies_to(feed):
         return
     holds = load(db)
-    held = holds.get(feed, Held())
-    save(db, holds | {feed: Held(held.kind, max(floor, held.floor), held.echoes)})
+    held = holds.get(feed, PublishLock())
+    save(db, holds | {feed: PublishLock(held.kind, max(floor, held.floor), held.echoes)})
 
 
 def after_restore(db: sqlite3.Connection, own_id: str) -> None:
@@ -75,11 +75,11 @@ def after_restore(db: sqlite3.Connection, own_id: str) -> None:
     before = load(db) if is_readable(db) else {}
     own = [own_id, *indexes.logs_of(db, own_id), *filter(applies_to, own_heads(db, own_id))]
     kept = {
-        feed: Held(held.kind, held.floor, held.echoes)
+        feed: PublishLock(held.kind, held.floor, held.echoes)
         for feed, held in before.items()
         if ids.author_of(feed) == own_id
     }
-    save(db, dict.fromkeys(own, Held()) | kept)
+    save(db, dict.fromkeys(own, PublishLock()) | kept)
     db.execute("DELETE FROM peer_clocks")
     db.execute("DELETE FROM forked_peers")
 
@@ -88,7 +88,7 @@ def hold_missing_logs(db: sqlite3.Connection, own_id: str) -> None:
     """A log is announced with its first block, so one that is empty here was begun elsewhere."""
     heads = own_heads(db, own_id)
     if missing := [log for log in indexes.logs_of(db, own_id) if log not in heads]:
-        save(db, dict.fromkeys(missing, Held()) | load(db))
+        save(db, dict.fromkeys(missing, PublishLock()) | load(db))
 
 
 def own_heads(db: sqlite3.Connection, own_id: str) -> dict[str, int]:
@@ -101,5 +101,5 @@ def own_heads(db: sqlite3.Connection, own_id: str) -> dict[str, int]:
 
 def _held(
     kind: str, floor: int, echoes: Iterable[str], confirmed: bool = False, heard: Iterable[str] = ()
-) -> Held:
-    return Held(Hold(kind), int(floor), tuple(echoes), bool(confirmed), tuple(heard))
+) -> PublishLock:
+    return PublishLock(HoldReason(kind), int(floor), tuple(echoes), bool(confirmed), tuple(heard))

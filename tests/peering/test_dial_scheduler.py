@@ -10,11 +10,13 @@ from ebt_node.netproto.ssb.address import Address
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.node.peers import dial_scheduler
 from ebt_node.node.peers.address_filter import AddressFilter, Reach
-from ebt_node.node.peers.dial_scheduler import DialScheduler, Source
+from ebt_node.node.peers.dial_scheduler import DialScheduler, DiscoverySource
 from ebt_node.node.peers.manager import ConnectionManager
 from tests.support.ssb_wire import pass_time, settle
 
-RUMOUR = Source("a rumour", max_peers=1000, first_delay=10, max_delay=40, nearest=Reach.PRIVATE)
+RUMOUR = DiscoverySource(
+    "a rumour", max_peers=1000, first_delay=10, max_delay=40, nearest=Reach.PRIVATE
+)
 
 
 def address(number, host="10.0.0.1"):
@@ -82,7 +84,7 @@ async def test_an_address_that_fails_is_left_alone_for_longer_each_time(schedule
 
 async def test_a_source_has_only_so_many_places(scheduler, network):
     network.may_fail.clear()
-    source = Source("a rumour", max_peers=2, first_delay=1, max_delay=1)
+    source = DiscoverySource("a rumour", max_peers=2, first_delay=1, max_delay=1)
     taken = [scheduler.suggest(address(number), source) for number in (1, 1, 2, 3)]
     assert taken == [True, False, True, False]
     network.may_fail.set()

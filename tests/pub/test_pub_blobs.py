@@ -80,7 +80,7 @@ async def test_looking_for_a_blob_as_it_arrives_does_not_lose_it():
         return found
 
     blobs_held.read = overtaken
-    assert await blobs_held.read_whole(digest, mend=True) is None
+    assert await blobs_held.read_whole(digest, remove_if_damaged=True) is None
     assert await read(digest, 0, -1) == b"new"
 
 

@@ -190,7 +190,7 @@ async def test_half_of_the_own_feed_lifts_no_hold(nodes, tmp_path):
         with pytest.raises(PublishRefusedError):
             await ann.publish(post())
         rest.set()
-        await eventually(lambda: not services_of(ann).guard.held)
+        await eventually(lambda: not services_of(ann).guard.warnings())
         assert head(ann, ANN.id) == 6
     assert (await ann.publish(post())).sequence == 7
     assert len(await collect(ann.read("me"))) == 7
@@ -204,7 +204,7 @@ async def test_only_a_peer_that_holds_the_own_feed_lifts_the_hold(nodes, tmp_pat
     await ann.import_archive(tmp_path / "own")
     async with Server(streams={METHOD: history_of(posts(held_there))}) as old:
         await ann.sync(str(old.address))
-    assert bool(services_of(ann).guard.held) == (held_there == 0)
+    assert bool(services_of(ann).guard.warnings()) == (held_there == 0)
 
 
 async def test_the_manifest_lists_what_is_served(nodes):

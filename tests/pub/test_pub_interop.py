@@ -153,7 +153,7 @@ async def test_a_real_pub_moves_in_and_carries_on_once_a_member_confirms_its_fee
     moved = await pub.move_in(folder)
     assert (moved.id, moved.imported, moved.blobs, moved.held) == (js.id, 3, 1, True)
     await member.connect(pub.address)
-    await eventually(lambda: not services_of(pub).guard.held)
+    await eventually(lambda: not services_of(pub).guard.warnings())
     assert (await pub.publish(post("same pub, new house"))).sequence == 2
     await holds(member, pub.id, 2)
     assert await member.get_blob(id_of(b"avatar")) == b"avatar"

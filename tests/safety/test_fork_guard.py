@@ -10,7 +10,7 @@ from ebt_node import PublishRefusedError
 from ebt_node.node.feeds import fork_guard
 from ebt_node.node.node import services_of
 from ebt_node.storage.encoding import canonical
-from ebt_node.storage.feeds.publish_locks import Hold
+from ebt_node.storage.feeds.publish_locks import HoldReason
 from tests.support import damage
 from tests.support.nodes import eventually, head, holds, is_connected, post
 from tests.support.scripted_ebt import scripted_ebt_peer
@@ -227,7 +227,7 @@ async def test_what_a_peer_held_on_an_earlier_connection_confirms_nothing(nodes,
     await bob.sync(ann.address)
     copy, held_at = await nodes.start("copy"), []
     guard = services_of(copy).guard
-    guard.place(log, Hold.BEHIND)
+    guard.place(log, HoldReason.BEHIND)
 
     def is_free():
         held_at.append(head(copy, log))

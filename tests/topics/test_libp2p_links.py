@@ -21,7 +21,7 @@ from ebt_node.netproto.pubsub import (
     spec_id,
 )
 from ebt_node.node.node import services_of
-from ebt_node.node.pubsub import pacing, wires
+from ebt_node.node.pubsub import wires
 from tests.support.nodes import eventually, sockets_to
 from tests.support.topics import (
     LOOPBACK,
@@ -205,14 +205,14 @@ async def test_a_peer_with_no_pubsub_stays_connected_and_is_listed_with_the_caus
 
 
 async def test_a_peer_that_reads_nothing_holds_up_no_sender_and_little_memory(nodes, monkeypatch):
-    monkeypatch.setattr(pacing, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(wires, "PATIENCE_SECONDS", 0.05)
     monkeypatch.setattr(wires, "MAX_QUEUED_BYTES", 1 << 20)
     node = await nodes.start(libp2p=LOOPBACK)
     async with scripted_peer(node) as deaf:
         deaf.send(subscriptions=CHAT)
         counts = [await node.broadcast("chat", bytes(100_000), min_peers=1) for _ in range(60)]
         assert (counts[0], counts[-1]) == (1, 0)
-        assert pubsub_of(node).tally.unsent == counts.count(0)
+        assert pubsub_of(node).counters.unsent == counts.count(0)
         assert pubsub_of(node).rpc.wires[deaf.id].channel.queued_bytes < 2 << 20
 
 

@@ -8,7 +8,7 @@ import pytest
 from ebt_node import InvalidInputError, InvalidMessageError, NetworkError, Node, StorageError
 from ebt_node.config.pubsub_settings import ROUTERS
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
-from ebt_node.node.pubsub import pacing, subscriptions
+from ebt_node.node.pubsub import subscriptions, wires
 from tests.support.nodes import collect, holds, post
 from tests.support.topics import heard, links, meshed, pubsub_of, take, topics, until_topics
 
@@ -188,7 +188,7 @@ async def test_a_rejection_counts_against_the_sender_and_ignoring_does_not(nodes
             await take(chat)
             scores.append(pubsub_of(bob).rpc.router.score(ann.id))
         assert [score < 0 for score in scores] == [False, False, True]
-        assert (pubsub_of(bob).tally.accepted, pubsub_of(bob).tally.refused) == (3, 3)
+        assert (pubsub_of(bob).counters.accepted, pubsub_of(bob).counters.refused) == (3, 3)
 
 
 async def test_a_validator_that_takes_too_long_ignores_the_message(nodes, caplog):
@@ -204,7 +204,7 @@ async def test_a_validator_that_takes_too_long_ignores_the_message(nodes, caplog
 
 
 async def test_a_stuck_validator_holds_up_neither_other_topics_nor_feeds(nodes, monkeypatch):
-    monkeypatch.setattr(pacing, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(wires, "PATIENCE_SECONDS", 0.05)
     ann, bob = await pair(nodes, settings=topics(validator_seconds=3600))
     await bob.request(ann.id)
     stuck = bob.subscribe("stuck", validator=lambda event: asyncio.Future())

@@ -40,9 +40,9 @@ async def kill(nodes, victims):
     """With no LEAVE and no goodbye."""
     for node in victims:
         services = services_of(node)
-        services.gater.allow = ()
         for peer in services.manager.peers.values():
             peer.connection.abort(NetworkError("it was killed"))
+        services.gater.set_allow(())
     await asyncio.gather(*map(nodes.stop, victims))
 
 

@@ -81,9 +81,9 @@ async def test_a_forgery_is_not_passed_on_and_does_not_shut_out_the_original(nod
         )
         forged = replace(original, data=b"forged", raw=None)
         for number, message in enumerate((TopicMessage("chat", b"unsigned"), forged, original)):
-            await eventually(lambda number=number: pubsub_of(bob).tally.refused == number)
+            await eventually(lambda number=number: pubsub_of(bob).counters.refused == number)
             gossip, rpc = frames.Gossip("chat", [message], 1), Rpc(messages=[message])
             packets = encode_frame(gossip) if router == "episub" else [encode_rpc(rpc)]
             pubsub_of(liar).drivers[-1].wires[bob.id].send(packets)
         assert await heard(chat, 2) == [b"before", b"original"]
-        assert pubsub_of(cat).tally.refused == 0
+        assert pubsub_of(cat).counters.refused == 0

@@ -19,9 +19,9 @@ from ebt_node.netproto.ssb.stream import Stream
 from ebt_node.node.blobs.fetching import Downloads, Fetcher, ask
 from ebt_node.node.blobs.serving import BlobServer
 from ebt_node.node.blobs.survey import Surveyor
-from ebt_node.node.blobs.wants import Wants
+from ebt_node.node.blobs.wants import OWN_WANT, Wants
 from ebt_node.node.peers.ssb import SsbPeer
-from ebt_node.node.waiting import Signal
+from ebt_node.node.runtime import Signal
 from ebt_node.storage.blobs.blob_store import BlobStore
 
 MAX_IDS_A_CALL = 10_000
@@ -39,7 +39,7 @@ class Exchange:
     def __init__(
         self,
         peer: SsbPeer,
-        held: BlobStore,
+        blob_store: BlobStore,
         wants: Wants,
         downloads: Downloads,
         fetched_feeds: Container[str],
@@ -48,12 +48,12 @@ class Exchange:
         relays_wants: bool,
     ) -> None:
         self._peer = peer
-        self._held = held
+        self._blob_store = blob_store
         self._wants = wants
         self._fetched_feeds = fetched_feeds
         self._relays_wants = relays_wants
         self._changed = Signal()
-        self._fetcher = Fetcher(peer, held, wants, downloads, self._tell_size, self._is_known)
+        self._fetcher = Fetcher(peer, blob_store, wants, downloads, self._tell_size, self._is_known)
         self._surveyor = new_surveyor(peer, self._fetcher)
         # The stream that we serve, and what waits to go out on it.
         self._serving: Stream | None = None
@@ -68,7 +68,7 @@ class Exchange:
         # With each, whether the peer wants it for itself.
         self._owed: dict[bytes, bool] = {}
 
-        server = BlobServer(peer, held)
+        server = BlobServer(peer, blob_store)
         peer.calls |= {blobs.HAS: self._answer_has, blobs.SIZE: server.size}
         peer.calls[blobs.SETTLE] = self._answer_settle
         peer.streams |= {blobs.GET: server.send, blobs.GET_SLICE: server.send}
@@ -99,8 +99,8 @@ class Exchange:
     async def settle(self) -> None:
         """Wait until each side has the blobs that it wants and the other holds, or raise."""
         await self._wants.update()
-        await self._held.load()
-        if self._wants or self._held.bytes:
+        await self._blob_store.load()
+        if self._wants or self._blob_store.bytes:
             self._listen()
         if (listening := self._listening) is None:
             return
@@ -134,9 +134,9 @@ class Exchange:
         return outcome if isinstance(outcome, dict) else None
 
     async def _answer_settle(self, arguments: list[Any]) -> dict[str, Any]:
-        """Our own causes may name our files and settings, so the peer hears only their kind."""
+        """Fetch what the peer offers, and say how that went, naming none of our files."""
         self._note_fingerprint(arguments[0] if arguments else None)
-        await self._held.load()
+        await self._blob_store.load()
         await self._wants.update()
         if (failure := await self._collect(barrier=False)) is None:
             return self._greeting()
@@ -161,7 +161,7 @@ class Exchange:
         """For a peer that tells only of the blobs that it has stored, and not always of those."""
         await self._while_peer_works(lambda: not self._owed or listening.done())
         for digest, is_its_own in list(self._owed.items()):
-            if is_its_own and 0 < self._held.sizes.get(digest, 0) <= blobs.MAX_COMMON_BYTES:
+            if is_its_own and 0 < self._blob_store.sizes.get(digest, 0) <= blobs.MAX_COMMON_BYTES:
                 if self._peer.connection.closed:
                     raise _not_taken(digest, "the connection was lost on the way")
                 if not await self._has_taken(digest):
@@ -169,13 +169,13 @@ class Exchange:
             self._owed.pop(digest, None)
 
     async def _has_taken(self, digest: bytes) -> bool:
-        """The question travels behind the blob, which the peer then needs a moment to store."""
+        """Whether the peer has stored a blob that we sent, given a moment to do so."""
         if await ask(self._peer, blobs.HAS, blobs.blob_id(digest)) is True:
             return True
         return await self._changed.within(PATIENCE_SECONDS, lambda: digest not in self._owed)
 
     def _greeting(self) -> dict[str, Any]:
-        return {"holds": self._held.fingerprint()}
+        return {"holds": self._blob_store.fingerprint()}
 
     def _note_fingerprint(self, greeting: object) -> None:
         match greeting:
@@ -188,7 +188,7 @@ class Exchange:
             self._listening.add_done_callback(lambda _: self._changed.notify())
 
     async def _read_wants(self) -> None:
-        await self._held.load()
+        await self._blob_store.load()
         stream = self._peer.connection.open(blobs.WANTS, self._greeting(), kind="source")
         try:
             with contextlib.suppress(NetworkError):  # Not every peer has blobs.
@@ -207,12 +207,12 @@ class Exchange:
                 self._unmet.pop(digest, None)
                 self._fetcher.offer(digest, number)
             elif self._on_want(digest, number):
-                self._owed[digest] = number == -1
+                self._owed[digest] = number == OWN_WANT
                 self._tell_size(digest)
 
     def _on_want(self, digest: bytes, number: int) -> bool:
         """True if we hold the blob."""
-        if digest in self._held.sizes:
+        if digest in self._blob_store.sizes:
             return True
         self._unmet[digest] = None
         if len(self._unmet) > MAX_REMEMBERED:
@@ -222,7 +222,7 @@ class Exchange:
         return False
 
     def _may_relay(self, digest: bytes, number: int) -> bool:
-        """Never for a stranger, who could fill our disk by wanting its own files."""
+        """Whether to pass a want on. Not for a stranger, who could fill our disk that way."""
         return (
             self._relays_wants
             and number > blobs.FARTHEST_WANT
@@ -240,11 +240,11 @@ class Exchange:
         if isinstance(asked, list) and len(asked) > MAX_IDS_A_CALL:
             raise RemoteError(f"ask for at most {MAX_IDS_A_CALL} blobs at once")
         digests = list(map(blobs.decode_id, asked if isinstance(asked, list) else [asked]))
-        await self._held.load()
+        await self._blob_store.load()
         # The answer follows all our wants so far, which tells a syncing peer that it has them.
         await self._wants.update()
         await self._changed.within(PATIENCE_SECONDS, lambda: not (self._unsent and self._serving))
-        held = [self._on_want(digest, -1) for digest in digests]
+        held = [self._on_want(digest, OWN_WANT) for digest in digests]
         if self._is_ebt_node:
             self._owed |= dict.fromkeys(compress(digests, held), True)
         return held if isinstance(asked, list) else held[0]
@@ -252,7 +252,7 @@ class Exchange:
     async def _serve_wants(self, stream: Stream, arguments: list[Any]) -> None:
         self._note_fingerprint(arguments[0] if arguments else None)
         self._listen()
-        await self._held.load()  # So that our own call, with its fingerprint, goes out first.
+        await self._blob_store.load()  # So that our own call, with its fingerprint, goes out first.
         await self._wants.update()
         if self._serving is not None:
             self._serving.end()
@@ -279,7 +279,7 @@ class Exchange:
 
     def repeat_wants(self) -> None:
         if self._serving is not None:
-            self._queue(dict.fromkeys(self._wants.own(), -1))
+            self._queue(dict.fromkeys(self._wants.own(), OWN_WANT))
 
     async def _send_unsent(self, stream: Stream) -> None:
         first = list(islice(self._unsent, blobs.IDS_A_PACKET))
@@ -295,13 +295,13 @@ class Exchange:
 
     async def _while_peer_works(self, ready: Callable[[], object]) -> None:
         steps = None
-        while steps != self._peer.steps:
-            steps = self._peer.steps
+        while steps != self._peer.progress_count:
+            steps = self._peer.progress_count
             if await self._changed.within(PATIENCE_SECONDS, ready):
                 return
 
     def _tell_size(self, digest: bytes) -> None:
-        if size := self._held.sizes.get(digest):
+        if size := self._blob_store.sizes.get(digest):
             self._queue({digest: size})
 
     def _queue(self, items: dict[bytes, int]) -> None:

@@ -9,7 +9,7 @@ from ebt_node.errors import EbtError, NetworkError, ProtocolError, RemoteError, 
 from ebt_node.netproto.ssb import blobs
 from ebt_node.node.blobs.wants import Wants
 from ebt_node.node.peers.ssb import SsbPeer
-from ebt_node.node.waiting import Signal, log
+from ebt_node.node.runtime import Signal, log
 from ebt_node.storage.blobs.blob_store import BlobStore, digest_of
 
 # A blob is in memory until its hash is known. Strangers, who may stall on purpose, get half.
@@ -53,14 +53,14 @@ class Fetcher:
     def __init__(
         self,
         peer: SsbPeer,
-        held: BlobStore,
+        blob_store: BlobStore,
         wants: Wants,
         downloads: Downloads,
         on_stored: Callable[[bytes], object],
         is_known: Callable[[], bool],
     ) -> None:
         self._peer = peer
-        self._held = held
+        self._blob_store = blob_store
         self._wants = wants
         self._downloads = downloads
         self._on_stored = on_stored
@@ -73,7 +73,7 @@ class Fetcher:
         self._retrying: asyncio.Task[None] | None = None
 
     def offer(self, digest: bytes, size: int | None = None) -> None:
-        if digest not in self._wants or digest in self._held.sizes:
+        if digest not in self._wants or digest in self._blob_store.sizes:
             return
         offer = self._due.get(digest) or self._queue.get(digest) or Offer()
         offer.size = size or offer.size
@@ -103,8 +103,8 @@ class Fetcher:
         return None
 
     def _still_due(self) -> dict[bytes, Offer]:
-        wants, held = self._wants, self._held.sizes
-        self._due = {k: v for k, v in self._due.items() if wants.is_own(k) and k not in held}
+        wants, blob_store = self._wants, self._blob_store.sizes
+        self._due = {k: v for k, v in self._due.items() if wants.is_own(k) and k not in blob_store}
         return self._due
 
     def _start_worker(self) -> None:
@@ -127,7 +127,7 @@ class Fetcher:
                 downloads.changed.notify()
 
     def _on_worker_done(self, _: object) -> None:
-        """A task that is cancelled before it starts runs no `finally`."""
+        """Count a worker out here, since one that is cancelled early runs no `finally`."""
         self._workers -= 1
         self._start_worker()  # An offer may have come since it found the queue empty.
         self._downloads.changed.notify()
@@ -153,20 +153,20 @@ class Fetcher:
             self._due.pop(digest, None)
 
     async def _fetch(self, digest: bytes, offer: Offer) -> None:
-        wants, held = self._wants, self._held
+        wants, blob_store = self._wants, self._blob_store
         await wants.update()  # Whoever named it may have been blocked just now.
-        if digest not in wants or digest in held.sizes:
+        if digest not in wants or digest in blob_store.sizes:
             return
         carried = not wants.is_own(digest)
-        if offer.size is None and held.shortage(held.max_blob_bytes, carried=carried):
+        if offer.size is None and blob_store.shortage(blob_store.max_blob_bytes, carried=carried):
             offer.size = await self._ask_size(digest)
         self._check_size(offer.size or 1)
-        if shortage := held.shortage(offer.size or 1, carried=carried):
+        if shortage := blob_store.shortage(offer.size or 1, carried=carried):
             raise StorageError(shortage)
         data = await self._download(digest)
         offer.size = len(data)
         if digest in wants:
-            await held.put_fetched(digest, data, carried=not wants.is_own(digest))
+            await blob_store.put_fetched(digest, data, carried=not wants.is_own(digest))
             self._on_stored(digest)
 
     async def _ask_size(self, digest: bytes) -> int | None:
@@ -177,19 +177,19 @@ class Fetcher:
         return None
 
     def _check_size(self, size: int) -> None:
-        if not self._held.budget:
+        if not self._blob_store.budget:
             raise _NotToBeHadError("no blobs are fetched; raise pub.blob_budget")
-        if size > (largest := self._held.max_blob_bytes):
+        if size > (largest := self._blob_store.max_blob_bytes):
             raise _NotToBeHadError(f"it is larger than {largest} bytes; raise pub.max_blob_bytes")
 
     async def _download(self, digest: bytes) -> bytes:
-        largest = self._held.max_blob_bytes
+        largest = self._blob_store.max_blob_bytes
         request = {"key": blobs.blob_id(digest), "max": largest}
         stream, data = self._peer.connection.open(blobs.GET, request, kind="source"), bytearray()
         try:
             async with asyncio.timeout(DOWNLOAD_SECONDS):
                 while packets := await asyncio.wait_for(stream.receive(), STALL_SECONDS):
-                    self._peer.steps += 1
+                    self._peer.progress_count += 1
                     for packet in packets:
                         self._check_size(len(data) + len(packet.body))
                         data += packet.body
@@ -219,7 +219,7 @@ class Fetcher:
             if not waiting:
                 self._retrying = None
                 return
-            if self._held.shortage(min(waiting.values())) is None:
+            if self._blob_store.shortage(min(waiting.values())) is None:
                 for digest in waiting:
                     self.offer(digest)
 

@@ -15,7 +15,7 @@ from ebt_node.node.blobs.wants import Wants
 from ebt_node.node.events import Event
 from ebt_node.node.feeds.events import ContactsChanged, Stored
 from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.runtime import Tasks, log
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.blobs.blob_store import BlobStore, digest_of
@@ -42,25 +42,27 @@ class Blobs:
 
     def __init__(
         self,
-        held: BlobStore,
+        blob_store: BlobStore,
         settings: PubSettings,
         store: Store,
         committer: Committer,
         holdings: Holdings,
         graph: FollowGraph,
     ) -> None:
-        self._held = held
+        self._blob_store = blob_store
         self._is_writable = store.writable
-        self._wants = wants = Wants(held, store, holdings, graph, settings.blob_hops, self._tell)
+        self._wants = wants = Wants(
+            blob_store, store, holdings, graph, settings.blob_hops, self._tell
+        )
         self._downloads = Downloads()
         self._new_exchange = partial(
             Exchange,
-            held=held,
+            blob_store=blob_store,
             wants=wants,
             downloads=self._downloads,
             fetched_feeds=holdings.wanted,
             new_surveyor=partial(
-                Surveyor, held=held, wants=wants, store=store, committer=committer
+                Surveyor, blob_store=blob_store, wants=wants, store=store, committer=committer
             ),
             relays_wants=settings.relay_wants,
         )
@@ -71,40 +73,40 @@ class Blobs:
     async def add(self, data: bytes) -> str:
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InvalidInputError(f"a blob is bytes, not {type(data).__name__}")
-        data, largest = bytes(data), self._held.max_blob_bytes
+        data, largest = bytes(data), self._blob_store.max_blob_bytes
         if len(data) > largest:
             raise InvalidInputError(
                 f"the blob is larger than {largest} bytes; make it smaller,"
                 " or raise pub.max_blob_bytes here and at your peers"
             )
         digest = await digest_of(data)
-        await self._held.put(digest, data)
+        await self._blob_store.put(digest, data)
         return blob_id(digest)
 
     async def get(self, id: str, timeout: float) -> bytes:
         """With a `timeout` of 0, no peer is asked."""
         digest = parse_blob_id(id)
-        data = await self._held.read_whole(digest, mend=self._is_writable)
+        data = await self._blob_store.read_whole(digest, remove_if_damaged=self._is_writable)
         if data is None and timeout:
             await self._fetch(digest, timeout)
-            data = await self._held.read_whole(digest, mend=True)
+            data = await self._blob_store.read_whole(digest, remove_if_damaged=True)
         if data is None:
             raise NotFoundError(
                 f"{blob_id(digest)} is not held; ask again while connected to a peer that has it"
             )
         if self._is_writable:
-            await self._held.keep([digest])
+            await self._blob_store.keep([digest])
         return data
 
     async def remove(self, id: str) -> None:
         digest = parse_blob_id(id)
-        if await self._held.read(digest, 0, 0) is None:
+        if await self._blob_store.read(digest, 0, 0) is None:
             raise NotFoundError(f"{blob_id(digest)} is not held, so there is nothing to remove")
-        await self._held.remove(digest, on_request=True)
+        await self._blob_store.remove(digest, on_request=True)
 
     def on_connected(self, event: SsbConnected) -> None:
         exchange = self._exchanges[event.peer] = self._new_exchange(event.peer)
-        if not self._tasks:
+        if not self._tasks:  # The wants are not worked out until a peer connects.
             self._tasks.spawn(self._keep_wants_current())
             self._tasks.spawn(self._repeat_wants())
         elif self._wants:
@@ -139,18 +141,18 @@ class Blobs:
     def warnings(self) -> list[str]:
         if self._downloads.complaint is None:
             return []
-        no_room = self._held.shortage(self._held.max_blob_bytes)
+        no_room = self._blob_store.shortage(self._blob_store.max_blob_bytes)
         return [f"not all blobs are fetched: {no_room}"] if no_room else []
 
     async def close(self) -> None:
         self._closed = True
         self._wants.changed.notify()
         await self._tasks.close()
-        await self._held.close()
+        await self._blob_store.close()
 
     async def _fetch(self, digest: bytes, timeout: float) -> None:
-        await self._held.load()
-        wants, held = self._wants, self._held.sizes
+        await self._blob_store.load()
+        wants, held = self._wants, self._blob_store.sizes
 
         def is_over() -> bool:
             return digest in held or self._closed
@@ -175,8 +177,8 @@ class Blobs:
             await self._exchanges[peer].settle()
             return
         await self._wants.update()
-        await self._held.load()
-        if self._wants.own() or self._held.bytes:
+        await self._blob_store.load()
+        if self._wants.own() or self._blob_store.bytes:
             raise cut_short(peer)
 
     async def _keep_wants_current(self) -> None:

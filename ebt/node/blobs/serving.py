@@ -16,21 +16,21 @@ PIECE_BYTES = 64 << 10
 class BlobServer:
     """Answers one peer's calls for blobs and their sizes."""
 
-    def __init__(self, peer: SsbPeer, held: BlobStore) -> None:
+    def __init__(self, peer: SsbPeer, blob_store: BlobStore) -> None:
         self._peer = peer
-        self._held = held
+        self._blob_store = blob_store
         # One piece is read at a time, so memory does not grow with the number of streams.
         self._turn = asyncio.Lock()
 
     async def size(self, arguments: list[Any]) -> int | None:
         digest = blobs.decode_id(arguments[0] if arguments else None)
-        await self._held.load()
-        return self._held.sizes.get(digest)
+        await self._blob_store.load()
+        return self._blob_store.sizes.get(digest)
 
     async def send(self, stream: Stream, arguments: list[Any]) -> None:
         request = blobs.decode_request(arguments, sliced=stream.name == blobs.GET_SLICE)
-        await self._held.load()
-        size = self._held.sizes.get(request.digest)
+        await self._blob_store.load()
+        size = self._blob_store.sizes.get(request.digest)
         if size is None:
             raise RemoteError("the blob is not held")
         if request.size not in (None, size) or (request.max is not None and size > request.max):
@@ -42,15 +42,15 @@ class BlobServer:
                 await stream.drain()
                 if stream.ended:
                     return
-                piece = await self._held.read(request.digest, at, min(PIECE_BYTES, end - at))
+                piece = await self._blob_store.read(request.digest, at, min(PIECE_BYTES, end - at))
                 if not piece:
-                    await self._held.read_whole(request.digest, mend=True)
+                    await self._blob_store.read_whole(request.digest, remove_if_damaged=True)
                     raise RemoteError("the blob is no longer held")
                 stream.send([piece], BodyKind.BINARY)
             at += len(piece)
             sent.update(piece)
-            self._peer.steps += 1
+            self._peer.progress_count += 1
         if is_whole and sent.digest() != request.digest:
             # Or else it would fail every sync of every peer that wants it.
-            await self._held.read_whole(request.digest, mend=True)
+            await self._blob_store.read_whole(request.digest, remove_if_damaged=True)
             raise RemoteError("the blob is damaged here")

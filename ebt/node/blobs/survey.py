@@ -32,7 +32,7 @@ class Surveyor:
         self,
         peer: SsbPeer,
         fetcher: Fetcher,
-        held: BlobStore,
+        blob_store: BlobStore,
         wants: Wants,
         store: Store,
         committer: Committer,
@@ -43,7 +43,7 @@ class Surveyor:
         self._wants = wants
         self._fetcher = fetcher
         # What was left for these limits is asked for again once they change.
-        self._limits = held.max_blob_bytes, held.budget
+        self._limits = blob_store.max_blob_bytes, blob_store.budget
 
     async def ask(self, fingerprint: str | None, *, barrier: bool = False) -> Survey:
         """With `barrier` we call even with nothing to ask, which JavaScript never answers."""
@@ -67,7 +67,7 @@ class Surveyor:
 
     async def _ask_about(self, digests: list[bytes]) -> None:
         held = await ask(self._peer, blobs.HAS, list(map(blobs.blob_id, digests)))
-        self._peer.steps += 1
+        self._peer.progress_count += 1
         for digest, has in zip(digests, held if isinstance(held, list) else (), strict=False):
             if has is True:
                 self._fetcher.offer(digest)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from ebt_node.node.waiting import Signal, count_down
+from ebt_node.node.runtime import Signal, count_down
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.blobs.blob_store import BlobStore
@@ -21,6 +21,9 @@ from ebt_node.storage.feeds.writing import Appended
 # Old feeds name many blobs that nobody has any more. Past the limit, they take turns.
 MAX_NAMED = 20_000
 MAX_RELAYED = 5_000
+# On the wire, a positive number is the size of a blob held. A negative one is a want, made that
+# many hops away.
+OWN_WANT = -1
 
 
 class Wants:
@@ -28,7 +31,7 @@ class Wants:
 
     def __init__(
         self,
-        held: BlobStore,
+        blob_store: BlobStore,
         store: Store,
         holdings: Holdings,
         graph: FollowGraph,
@@ -36,7 +39,7 @@ class Wants:
         on_new: Callable[[dict[bytes, int]], object],
     ) -> None:
         """The blobs that feeds within `hops` name are wanted."""
-        self._held = held
+        self._blob_store = blob_store
         self._store = store
         self._holdings = holdings
         self._graph = graph
@@ -78,7 +81,7 @@ class Wants:
     @contextmanager
     def asking(self, digest: bytes) -> Iterator[None]:
         self._asked[digest] += 1
-        self._on_new({digest: -1})
+        self._on_new({digest: OWN_WANT})
         try:
             yield
         finally:
@@ -104,9 +107,8 @@ class Wants:
 
     def release(self, digests: Iterable[bytes]) -> None:
         for digest in digests:
-            self._relayers[digest] -= 1
-            if self._relayers[digest] <= 0:
-                del self._relayers[digest]
+            count_down(self._relayers, digest)
+            if digest not in self._relayers:
                 self.relayed.pop(digest, None)
 
     def start_over(self) -> None:
@@ -121,9 +123,9 @@ class Wants:
                 self._graph_changed = False
                 await self._review_feeds()
             if self._fresh:
-                await self._held.load()
+                await self._blob_store.load()
                 fresh, self._fresh = self._fresh, {}
-                await self._held.keep(fresh.keys() & self._held.carried.keys())
+                await self._blob_store.keep(fresh.keys() & self._blob_store.carried.keys())
                 self._add(fresh)
 
     def on_stored(self, run: Appended) -> None:
@@ -154,26 +156,30 @@ class Wants:
         found: list[bytes] = []
         names_any = bool(feeds) and await self._store.read(partial(_names_any, feeds=feeds))
         if names_any:
-            await self._held.load()
-            found = await self._store.read(_sample_missing, feeds, self._held.sizes)
-            if carried := set(self._held.carried):
-                await self._held.keep(await self._store.read(_named_among, feeds, carried))
+            await self._blob_store.load()
+            found = await self._store.read(_sample_missing, feeds, self._blob_store.sizes)
+            if carried := set(self._blob_store.carried):
+                await self._blob_store.keep(await self._store.read(_named_among, feeds, carried))
         if afresh:
             self._named = {digest: None for digest in found if digest in self._named}
         self._add(found)
 
     def _add(self, digests: Iterable[bytes]) -> None:
-        held = self._held.sizes
-        new = {digest: -1 for digest in digests if digest not in held and digest not in self._named}
+        held = self._blob_store.sizes
+        new = {
+            digest: OWN_WANT
+            for digest in digests
+            if digest not in held and digest not in self._named
+        }
         self._named |= dict.fromkeys(new)
         if len(self._named) > MAX_NAMED:
             self._named = dict.fromkeys(list(self._named)[-MAX_NAMED:])
-            new = {digest: -1 for digest in new if digest in self._named}
+            new = {digest: OWN_WANT for digest in new if digest in self._named}
         if new:
             self._on_new(new)
 
     def _is_near(self, feed: str) -> bool:
-        is_blocked = self._holdings.blocks(self._holdings.own_id, feed)
+        is_blocked = self._holdings.is_blocked(feed)
         return 0 <= self._graph.distances.get(feed, -1) <= self._hops and not is_blocked
 
 

@@ -13,12 +13,12 @@ from ebt_node.errors import NetworkError
 from ebt_node.netproto.interfaces import is_every_interface
 from ebt_node.netproto.ssb import lan
 from ebt_node.netproto.ssb.address import EVERY_INTERFACE, Address
-from ebt_node.node.peers.dial_scheduler import DialScheduler, Source
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.peers.dial_scheduler import DialScheduler, DiscoverySource
+from ebt_node.node.runtime import Tasks, log
 from ebt_node.storage.keys.identity import Identity
 
 ANNOUNCE_SECONDS = 2.0
-_NEIGHBOURS = Source("the local network", max_peers=32, first_delay=10.0, max_delay=60.0)
+_NEIGHBOURS = DiscoverySource("the local network", max_peers=32, first_delay=10.0, max_delay=60.0)
 
 
 class LanDiscovery:

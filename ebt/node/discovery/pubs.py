@@ -8,7 +8,7 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.netproto import sockets
 from ebt_node.netproto.ssb.address import Address, parse_address
 from ebt_node.node.peers.address_filter import Reach
-from ebt_node.node.peers.dial_scheduler import DialScheduler, Source
+from ebt_node.node.peers.dial_scheduler import DialScheduler, DiscoverySource
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import indexes
@@ -42,7 +42,7 @@ class PubDirectory:
         """Those named nearest come first, and then those named most."""
         holdings, hops = self.holdings, dict[Address, list[int]]()
         for pub in await self.store.read(indexes.pubs):
-            is_ruled_out = pub.id == holdings.own_id or holdings.blocks(holdings.own_id, pub.id)
+            is_ruled_out = pub.id == holdings.own_id or holdings.is_blocked(pub.id)
             if pub.author in holdings.wanted and not is_ruled_out:
                 address = Address(pub.host, pub.port, ids.public_key(pub.id))
                 hops.setdefault(address, []).append(holdings.wanted[pub.author])
@@ -53,7 +53,7 @@ class PubDirectory:
     async def keep_connected(self, scheduler: DialScheduler, settings: PubSettings) -> None:
         """Runs for ever. By default, a feed cannot steer us into the operator's own network."""
         nearest = Reach.MACHINE if settings.private_pubs else Reach.PUBLIC
-        source = Source(
+        source = DiscoverySource(
             "a feed", settings.dial_pubs, FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS, nearest
         )
         while True:

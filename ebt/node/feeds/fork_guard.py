@@ -3,17 +3,17 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from ebt_node.errors import PublishRefusedError
-from ebt_node.node.feeds.events import Forked, Stored
+from ebt_node.node.feeds.events import Dropped, Forked, Stored
 from ebt_node.node.feeds.witnesses import Witnesses
-from ebt_node.node.waiting import Signal, log
+from ebt_node.node.runtime import Signal, log
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import publish_locks, watermark
-from ebt_node.storage.feeds.publish_locks import Held, Hold
+from ebt_node.storage.feeds.publish_locks import HoldReason, PublishLock
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.keys import ids
 
@@ -23,15 +23,15 @@ MAX_ECHOES = 1_000
 MAX_PEERS_NAMED = 8
 
 _REFUSALS = {
-    Hold.BEHIND: (
+    HoldReason.BEHIND: (
         "{what} may be longer elsewhere, and signing now could fork it; sync with a peer that"
         " holds it first, or use --force if you are sure that nothing is missing"
     ),
-    Hold.ELSEWHERE: (
+    HoldReason.ELSEWHERE: (
         "another device has been signing {what} with this key; stop that device and sync,"
         " then use --force once to go on here"
     ),
-    Hold.FORKED: (
+    HoldReason.FORKED: (
         "{what} has forked: this key has signed another history too; see `ebt-node forks`,"
         " stop the other device, then use --force once to go on with the branch held here"
     ),
@@ -49,7 +49,7 @@ _UNHEARD = (
 class ForkGuard:
     """Places a hold on each own feed that must not be signed, and lifts it once peers confirm it.
 
-    Whoever signs calls `clear` first. docs/safety.md gives the rules.
+    Whoever signs calls `wait_until_signable` first. docs/safety.md gives the rules.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class ForkGuard:
         committer: Committer,
         witnesses: Witnesses,
         forks: Mapping[str, int],
-        held: dict[str, Held],
+        holds: dict[str, PublishLock],
         mark: Path | None,
     ) -> None:
         """`ask_again` has peers restate what they hold of a feed, and returns those yet to do so.
@@ -76,8 +76,8 @@ class ForkGuard:
         # The own feeds that have been signed here since the node started.
         self._signed: set[str] = set()
         self._repairs = 0
-        self.witnesses = witnesses
-        self.held = held
+        self._witnesses = witnesses
+        self._holds = holds
         # How long each own feed has been at most, while this node has run.
         heads, own_feeds = ebt.holdings.heads, ebt.holdings.feeds_of(self._own_id)
         self._reached = {feed: heads[feed].sequence for feed in own_feeds if feed in heads}
@@ -85,26 +85,33 @@ class ForkGuard:
         self._marked: dict[str, int] = {}
         self._marked_in_all = 0
         self._save_queued = self._save_failed = False
-        self.write_mark(self._reached)
+        self._write_mark(self._reached)
+
+    def is_held(self, feed: str) -> bool:
+        return feed in self._holds
+
+    def trusting(self, peer: str) -> AbstractContextManager[None]:
+        """Meanwhile the owner is syncing with this peer, so its word about our feeds counts."""
+        return self._witnesses.visiting(peer)
 
     def warnings(self) -> list[str]:
-        refusals = dict.fromkeys(map(self.refusal, self.held))
+        refusals = dict.fromkeys(map(self.refusal, self._holds))
         return [f"publishing is held: {refusal}" for refusal in refusals]
 
     def refusal(self, feed: str) -> str | None:
         """Why a feed must not be signed now, in words for the owner."""
         for key in self._guards_of(feed):
-            if (held := self.held.get(key)) is not None:
+            if (held := self._holds.get(key)) is not None:
                 name, head = ids.split_key(key)[1], self._head(key)
                 known = max([held.floor, *self._claims(key).values()])
                 unheard, text = self._unheard(held), _REFUSALS[held.kind]
-                if held.kind is Hold.BEHIND:
+                if held.kind is HoldReason.BEHIND:
                     text = _SHORT if known > head else _UNHEARD if unheard else text
                 what = "your feed" if name is None else f"your log {name!r}"
                 return text.format(what=what, known=known, head=head, peers=_listed(unheard))
         return None
 
-    async def clear(self, feed: str, *, force: bool) -> dict[str, Hold]:
+    async def wait_until_signable(self, feed: str, *, force: bool) -> dict[str, HoldReason]:
         """Return once `feed` may be signed, or raise. The caller must then queue it at once.
 
         Returns the holds that `force` overrides, to pass to `signed` if that succeeds.
@@ -114,45 +121,45 @@ class ForkGuard:
         await self._changed.until(lambda: not self._repairs)
         if not force and (refusal := self.refusal(feed)) is not None:
             raise PublishRefusedError(refusal)
-        return {key: self.held[key].kind for key in self._guards_of(feed) if key in self.held}
+        return {key: self._holds[key].kind for key in self._guards_of(feed) if key in self._holds}
 
-    def signed(self, feed: str, overridden: dict[str, Hold]) -> None:
+    def signed(self, feed: str, overridden: dict[str, HoldReason]) -> None:
         """The feed has been signed, which ends the holds that the owner overrode."""
         self._signed.add(feed)
         for key, kind in overridden.items():
-            if key in self.held and self.held[key].kind is kind:
+            if key in self._holds and self._holds[key].kind is kind:
                 self._set(key, None)
 
     def level_with(self, peer: str) -> None:
         """A sync has ended, so a peer that said nothing of an own feed has none of it."""
-        for feed, held in list(self.held.items()):
+        for feed, held in list(self._holds.items()):
             if peer in self._unheard(held) and peer not in self._claims(feed):
                 self._set(feed, held._replace(heard=(*held.heard, peer)))
         self._release_confirmed()
 
-    def place(self, feed: str, kind: Hold, floor: int = 0) -> None:
+    def place(self, feed: str, kind: HoldReason, floor: int = 0) -> None:
         """Hold a feed. `floor` is a sequence that it is known to have reached."""
         if not publish_locks.applies_to(feed):
             return
-        before = self.held.get(feed)
-        held = before or Held(kind)
-        if held.kind is Hold.BEHIND or kind is Hold.FORKED:
+        before = self._holds.get(feed)
+        held = before or PublishLock(kind)
+        if held.kind is HoldReason.BEHIND or kind is HoldReason.FORKED:
             held = held._replace(kind=kind)
         if floor > held.floor:  # Whoever confirmed it has been proved wrong.
             held = held._replace(floor=floor, confirmed=False)
         self._set(feed, held)
-        if held.kind is Hold.BEHIND:
+        if held.kind is HoldReason.BEHIND:
             self._ask_again(feed)
         if before is None or before.kind is not held.kind:
             log.warning("publishing is held: %s", self.refusal(feed))
 
-    def found_behind(self, feed: str, kind: Hold, floor: int) -> None:
+    def found_behind(self, feed: str, kind: HoldReason, floor: int) -> None:
         """The key has signed more than we had. If that is so of the main feed, it may be of all."""
-        all_behind = feed == self._own_id and feed not in self.held
+        all_behind = feed == self._own_id and feed not in self._holds
         self.place(feed, kind, floor)
         for own_log in self._ebt.holdings.feeds_of(feed)[1:] if all_behind else ():
             if self._head(own_log):
-                self.place(own_log, Hold.BEHIND)
+                self.place(own_log, HoldReason.BEHIND)
 
     @contextmanager
     def repairing(self) -> Iterator[None]:
@@ -164,14 +171,6 @@ class ForkGuard:
             self._repairs -= 1
             self._changed.notify()
 
-    def write_mark(self, changed: Iterable[str]) -> None:
-        """Bring the watermark up to date with these own feeds."""
-        for feed in changed:
-            self._marked_in_all += self._head(feed) - self._marked.get(feed, 0)
-            self._marked[feed] = self._head(feed)
-        if self._mark is not None:
-            watermark.write(self._mark, self._own_id, self._head(self._own_id), self._marked_in_all)
-
     def on_stored(self, event: Stored) -> None:
         if self._save_failed:
             self._queue_save()
@@ -181,17 +180,25 @@ class ForkGuard:
             if not event.signed_here:
                 self._on_received(run)
             self._reached[run.feed] = max(run.head.sequence, self._reached.get(run.feed, 0))
-            self.write_mark([run.feed])
+            self._write_mark([run.feed])
             if run.feed == self._own_id:
-                self.witnesses.add_pubs(run.added)
+                self._witnesses.add_pubs(run.added)
+
+    def on_dropped(self, event: Dropped) -> None:
+        """Only a repair shortens an own feed."""
+        for feed, had, head, *_ in event.feeds:
+            if ids.author_of(feed) == self._own_id:
+                if had > head.sequence:
+                    self.place(feed, HoldReason.BEHIND, had)
+                self._write_mark([feed])
 
     def on_forked(self, event: Forked) -> None:
         if event.feed.startswith(self._own_id):
-            self.place(event.feed, Hold.FORKED)
+            self.place(event.feed, HoldReason.FORKED)
 
     def set_dialled(self, peer: str, dialled: bool) -> None:
         """The owner has added a peer to those that are dialled, or taken one away."""
-        self.witnesses.set_dialled(peer, dialled)
+        self._witnesses.set_dialled(peer, dialled)
         self._release_confirmed()
 
     def review_claims(self, out_of_reach: Mapping[tuple[str, str], int]) -> None:
@@ -200,16 +207,24 @@ class ForkGuard:
         No delivery will prove a claim that is out of reach, so it counts if its peer is trusted.
         """
         for (peer, feed), claim in out_of_reach.items():
-            if self.witnesses.is_trusted(peer) and feed not in self._forks:
-                self.found_behind(feed, Hold.BEHIND, claim)
-        if self.held:
+            if self._witnesses.is_trusted(peer) and feed not in self._forks:
+                self.found_behind(feed, HoldReason.BEHIND, claim)
+        if self._holds:
             self._release_confirmed()
         self._changed.notify()
 
+    def _write_mark(self, changed: Iterable[str]) -> None:
+        """Bring the watermark up to date with these own feeds."""
+        for feed in changed:
+            self._marked_in_all += self._head(feed) - self._marked.get(feed, 0)
+            self._marked[feed] = self._head(feed)
+        if self._mark is not None:
+            watermark.write(self._mark, self._own_id, self._head(self._own_id), self._marked_in_all)
+
     def _guards_of(self, feed: str) -> list[str]:
         """The feeds whose holds stop `feed`. A log's first block signs the main feed too."""
-        main = self.held.get(self._own_id)
-        if self._head(feed) and (main is None or main.kind is Hold.BEHIND):
+        main = self._holds.get(self._own_id)
+        if self._head(feed) and (main is None or main.kind is HoldReason.BEHIND):
             return [feed]
         return [self._own_id, feed]
 
@@ -232,11 +247,13 @@ class ForkGuard:
         source = self._ebt.fetching.sources.of(feed)
         floor = self._claims(feed).get(source or "", 0)
         self.found_behind(
-            feed, Hold.ELSEWHERE if self._is_new(appended, source) else Hold.BEHIND, floor
+            feed,
+            HoldReason.ELSEWHERE if self._is_new(appended, source) else HoldReason.BEHIND,
+            floor,
         )
         for own_log in appended.indexed.logs:
             if not self._head(own_log):
-                self.place(own_log, Hold.BEHIND)
+                self.place(own_log, HoldReason.BEHIND)
 
     def _is_new(self, appended: Appended, source: str | None) -> bool:
         """Whether another device has signed this while we ran, and not we before a loss.
@@ -245,22 +262,21 @@ class ForkGuard:
         what was signed here, or its source lacked it when we first spoke.
         """
         feed, last = appended.feed, appended.head.sequence
-        if feed in self.held or last <= self._reached.get(feed, 0):
+        if feed in self._holds or last <= self._reached.get(feed, 0):
             return False
         link = self._ebt.links.get(source or "")
         return feed in self._signed or (
             link is not None and link.first_claims.get(feed, last) < last
         )
 
-    def _unheard(self, held: Held) -> list[str]:
-        blocks = self._ebt.holdings.blocks
-        awaited = (peer for peer in self.witnesses.everyone if peer not in held.heard)
-        return [peer for peer in awaited if not blocks(self._own_id, peer)]
+    def _unheard(self, held: PublishLock) -> list[str]:
+        awaited = (peer for peer in self._witnesses.everyone if peer not in held.heard)
+        return [peer for peer in awaited if not self._ebt.holdings.is_blocked(peer)]
 
     def _release_confirmed(self) -> None:
-        for feed, held in list(self.held.items()):
+        for feed, held in list(self._holds.items()):
             # With no peer there is no news, and only the loss of a witness can end a hold.
-            if held.kind is not Hold.BEHIND or not (held.confirmed or self._ebt.links):
+            if held.kind is not HoldReason.BEHIND or not (held.confirmed or self._ebt.links):
                 continue
             held = self._with_news(feed, held)
             longest = max([held.floor, *self._claims(feed).values()])
@@ -270,7 +286,7 @@ class ForkGuard:
             else:
                 self._set(feed, held)
 
-    def _with_news(self, feed: str, held: Held) -> Held:
+    def _with_news(self, feed: str, held: PublishLock) -> PublishLock:
         """The hold, with what the connected peers say of the feed."""
         ebt, head, claims = self._ebt, self._head(feed), self._claims(feed)
         # A peer that had none of the feed has only what we sent it, and so confirms nothing.
@@ -285,16 +301,16 @@ class ForkGuard:
         return held._replace(
             echoes=tuple(echoes)[:MAX_ECHOES],
             confirmed=held.confirmed or confirms,
-            heard=(*held.heard, *(peer for peer in self.witnesses.everyone if peer in level)),
+            heard=(*held.heard, *(peer for peer in self._witnesses.everyone if peer in level)),
         )
 
-    def _set(self, feed: str, held: Held | None) -> None:
-        if self.held.get(feed) == held:
+    def _set(self, feed: str, held: PublishLock | None) -> None:
+        if self._holds.get(feed) == held:
             return
         if held is None:
-            del self.held[feed]
+            del self._holds[feed]
         else:
-            self.held[feed] = held
+            self._holds[feed] = held
         self._queue_save()
 
     def _queue_save(self) -> None:
@@ -305,7 +321,7 @@ class ForkGuard:
 
     def _save(self, db: sqlite3.Connection) -> None:
         self._save_queued = False  # On SQLite's thread, so this must come before the copy.
-        publish_locks.save(db, self.held.copy())
+        publish_locks.save(db, self._holds.copy())
 
     def _note_failure(self, saving: asyncio.Future[None]) -> None:
         if saving.exception() is not None:

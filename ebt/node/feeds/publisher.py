@@ -10,7 +10,7 @@ from ebt_node.node.arguments import whole_number
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.fork_guard import ForkGuard
-from ebt_node.node.waiting import now_ms
+from ebt_node.node.runtime import now_ms
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import contacts, sealing, signing
 from ebt_node.storage.feeds.signing import Signed
@@ -88,7 +88,7 @@ class Publisher:
         on_committed: Callable[[], object] = lambda: None,
     ) -> Signed:
         """Every signature goes through here. `on_committed` runs before others hear of it."""
-        overridden = await self._guard.clear(feed, force=force)
+        overridden = await self._guard.wait_until_signable(feed, force=force)
 
         def committed(signed: Signed) -> None:
             on_committed()

@@ -11,7 +11,7 @@ from ebt_node.errors import GapError, InvalidInputError, NotFoundError, StorageE
 from ebt_node.node.arguments import whole_number
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.recent import RecentRuns
-from ebt_node.node.waiting import Signal
+from ebt_node.node.runtime import Signal
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import cursors, gaps, indexes, message_ids, reading

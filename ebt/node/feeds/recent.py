@@ -13,6 +13,8 @@ MAX_RUN_BYTES = 16 << 10
 
 
 class RecentRun(NamedTuple):
+    """The records of one commit to one feed."""
+
     span: Span
     # When it was stored, in milliseconds since 1970.
     received: int

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from ebt_node.node.waiting import count_down
+from ebt_node.node.runtime import count_down
 from ebt_node.storage.feeds import indexes
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys import ids
@@ -48,6 +48,6 @@ class Witnesses:
             self._list()
 
     def _list(self) -> None:
-        """A libp2p peer carries no feeds, so it is none of them."""
+        """Rebuild `everyone`. A libp2p peer carries no feeds, so it is no witness."""
         listed = self._dialled | self._pubs
         self.everyone = [peer for peer in listed if peer != self._own_id and ids.is_feed_id(peer)]

@@ -24,14 +24,14 @@ from ebt_node.netproto.ssb import invites as wire
 from ebt_node.netproto.ssb.address import Address
 from ebt_node.node.arguments import whole_number
 from ebt_node.node.feeds.publisher import Publisher
-from ebt_node.node.home import OpenHome
 from ebt_node.node.peers.gater import Invitations
 from ebt_node.node.peers.manager import ConnectionManager, GuestArrived
 from ebt_node.node.peers.ssb import SsbPeer
-from ebt_node.node.waiting import Tasks, log, now_ms
+from ebt_node.node.runtime import Tasks, log, now_ms
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import contacts, signing
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
@@ -54,7 +54,8 @@ class InviteHost:
 
     def __init__(
         self,
-        opened: OpenHome,
+        identity: Identity,
+        store: Store,
         committer: Committer,
         publisher: Publisher,
         holdings: Holdings,
@@ -63,8 +64,8 @@ class InviteHost:
         manager: ConnectionManager,
         addresses: Callable[[], Sequence[Address]],
     ) -> None:
-        self._identity = opened.identity
-        self._store = opened.store
+        self._identity = identity
+        self._store = store
         self._committer = committer
         self._publisher = publisher
         self._holdings = holdings
@@ -175,7 +176,7 @@ class InviteHost:
             # A closed invite tells its holder of no follow but those that an invite made.
             is_repeat = is_let_in and feed in self._invitations.members and invite and invite.used
             raise RemoteError(wire.ALREADY_FOLLOWING if is_repeat else wire.EXPIRED)
-        if self._holdings.blocks(self._identity.id, feed):
+        if self._holdings.is_blocked(feed):
             raise RemoteError(_BLOCKED)
         if is_let_in:
             raise RemoteError(wire.ALREADY_FOLLOWING)

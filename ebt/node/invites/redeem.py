@@ -13,11 +13,11 @@ from ebt_node.netproto.ssb.address import Address
 from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.feeds.publisher import Publisher
-from ebt_node.node.home import OpenHome
 from ebt_node.node.peers.dial_scheduler import DialScheduler
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.replication.graph import FollowGraph
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import indexes
 
 ANSWER_SECONDS = 30.0
@@ -38,7 +38,8 @@ class Joined:
 class InviteRedeemer:
     """Joins a pub by its invite: is followed, stays connected, and follows it in turn."""
 
-    opened: OpenHome
+    own_id: str
+    store: Store
     publisher: Publisher
     guard: ForkGuard
     graph: FollowGraph
@@ -49,14 +50,14 @@ class InviteRedeemer:
     request: Callable[[str], Awaitable[object]]
 
     async def use(self, code: str) -> Joined:
-        (addresses, seed), own_id = invites.parse_code(code), self.opened.identity.id
+        (addresses, seed), own_id = invites.parse_code(code), self.own_id
         if addresses[0].id == own_id:
             raise InvalidInputError("that invite is this node's own; give it to someone else")
         pub = await self._present(addresses, seed)
         await self.dial_scheduler.remember((pub, *(one for one in addresses if one != pub)))
         with suppress(NetworkError):  # The invite is spent, and the dial is tried again.
             async with self.manager.connection_to((pub,)):
-                if own_id in self.guard.held:
+                if self.guard.is_held(own_id):
                     await self.catch_up_with(pub.id)
         try:
             if contents := await self._unsaid(pub):
@@ -69,16 +70,16 @@ class InviteRedeemer:
     async def _present(self, addresses: Sequence[Address], seed: bytes) -> Address:
         """Returns the address that answered, and only if the pub follows us."""
         as_guest = {replace(address, seed=seed): address for address in addresses}
-        async with self.manager.connection_apart(tuple(as_guest)) as pub:
+        async with self.manager.unmanaged_connection(tuple(as_guest)) as pub:
             assert isinstance(pub, SsbPeer) and isinstance(pub.address, Address)
             pub.connection.start({}, {})
-            await _ask_to_be_followed(pub.connection, pub.id, self.opened.identity.id)
+            await _ask_to_be_followed(pub.connection, pub.id, self.own_id)
             return as_guest[pub.address]
 
     async def _unsaid(self, pub: Address) -> list[dict[str, Any]]:
         """Those of the two customary messages, a follow and the pub's address, that we lack."""
-        own_id, contents = self.opened.identity.id, list[dict[str, Any]]()
-        named = await self.opened.store.read(indexes.pubs)
+        own_id, contents = self.own_id, list[dict[str, Any]]()
+        named = await self.store.read(indexes.pubs)
         if not self.graph.is_followed(pub.id):
             contents.append(
                 {"type": "contact", "following": True, "autofollow": True, "contact": pub.id}

@@ -34,7 +34,7 @@ async def export(
     authors: Sequence[str],
     on_progress: OnProgress,
 ) -> int:
-    """A file gets permissions as closed as the node is, which `present` helps to tell."""
+    """Write feeds as NDJSON, and return how many messages. A file is as closed as the node is."""
     store = opened.store
     heads = await choose(store, authors)
     done, total = 0, sum(head.messages for head in heads.values())
@@ -51,7 +51,7 @@ async def export(
                 file = output
             async for count, chunk in chunks(store, heads):
                 writing = asyncio.to_thread(file.write, chunk)
-                # A caller's pipe may never take it, and a draft must not be closed under it.
+                # A caller's pipe may never take it, and our own file must not be closed under it.
                 await (writing if file is output else to_the_end(writing))
                 done += count
                 if on_progress is not None:

@@ -12,14 +12,14 @@ from ebt_node.node.arguments import OnProgress
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.fork_guard import ForkGuard
-from ebt_node.node.waiting import now_ms
+from ebt_node.node.runtime import now_ms
 from ebt_node.storage.archive import ndjson, sorting
 from ebt_node.storage.archive.ndjson import Found, Unreadable
 from ebt_node.storage.archive.ssb_logs import Skipped
 from ebt_node.storage.db import database
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import writing
-from ebt_node.storage.feeds.publish_locks import Hold
+from ebt_node.storage.feeds.publish_locks import HoldReason
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.files.streams import Source
 from ebt_node.storage.formats.records import Record
@@ -126,7 +126,7 @@ class Import:
         def stored(outcomes: list[Appended]) -> None:
             for run, appended in zip(runs, outcomes, strict=True):
                 if is_own(run) and appended.fork is None and run[-1].last > appended.head.sequence:
-                    self._guard.found_behind(appended.feed, Hold.BEHIND, run[-1].last)
+                    self._guard.found_behind(appended.feed, HoldReason.BEHIND, run[-1].last)
             self._emit(Stored(outcomes))
 
         outcomes = await self._committer.submit(store, stored)

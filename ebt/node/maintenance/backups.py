@@ -36,27 +36,27 @@ class Backup:
 
 
 async def backup(
-    opened: OpenHome, present: Audience, held: BlobStore, path: Path, on_progress: OnProgress
+    opened: OpenHome, present: Audience, blob_store: BlobStore, path: Path, on_progress: OnProgress
 ) -> Backup:
     """`present` is how closed the node is now, which the backup remembers."""
-    config, blobs = audience.config_text(opened.home), await held.snapshot()
+    config, blobs = audience.config_text(opened.home), await blob_store.snapshot()
 
     def write(source: sqlite3.Connection, tick: ReportProgress) -> Backup:
         check_output(path, may_replace=Kind.BACKUP)
         target = Path(os.path.realpath(path))
         if target.exists() and not target.is_file():
             raise InvalidInputError(f"{path} is not a plain file; give the backup a file's name")
-        with atomic_write.temp_file_beside(target) as draft:
-            copies.copy(source, draft, tick)
-            with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        with atomic_write.temp_file_beside(target) as temp:
+            copies.copy(source, temp, tick)
+            with closing(sqlite3.connect(temp, isolation_level=None)) as db:
                 _add_blobs(db, blobs, tick)
                 if check_output(path, may_replace=Kind.BACKUP):
                     _take_over(path, db, blobs, opened.identity.id)
                 count = _add_label(db, config, present)
                 heads = reading.heads(db).values()
-            size = draft.stat().st_size
+            size = temp.stat().st_size
             tick(size, size)  # The last chance to stop.
-            atomic_write.put_in_place(draft, target)
+            atomic_write.put_in_place(temp, target)
         return Backup(str(path), size, len(heads), sum(head.messages for head in heads), count)
 
     try:

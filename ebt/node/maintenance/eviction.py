@@ -7,7 +7,7 @@ from functools import partial
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import Dropped, Evicted, Stored
-from ebt_node.node.waiting import Signal, Tasks, log
+from ebt_node.node.runtime import Signal, Tasks, log
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.db import vacuum
 from ebt_node.storage.db.committer import Committer
@@ -56,7 +56,7 @@ class Eviction:
             await self.settle()
 
     async def forget(self, key: str) -> Forgotten:
-        """A main feed takes its logs with it, since it is what says whom their author blocks."""
+        """Delete a log, or a main feed with its logs, since it says whom their author blocks."""
         if ids.author_of(key) == self._holdings.own_id:
             raise InvalidInputError(
                 "that is your own feed, and signing again from its start would fork it;"

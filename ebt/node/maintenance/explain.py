@@ -1,10 +1,9 @@
-"""Why a feed is, or is not, arriving: from the live replicator, or what the store recalls."""
+"""Why a feed is, or is not, arriving: from the EBT machine, or what the store recalls."""
 
 import sqlite3
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, NamedTuple
 
 from ebt_node.node.feeds.fork_guard import ForkGuard
@@ -87,6 +86,8 @@ class Explanation:
 
 
 class _Recalled(NamedTuple):
+    """What the store remembers of the peers, as it bears on one feed."""
+
     known: dict[str, peers.KnownPeer]
     clocks: dict[str, int]
     errors: dict[str, tuple[str, float]]
@@ -128,8 +129,8 @@ class Explainer:
 
     def on_peer_failed(self, event: PeerFailed) -> None:
         if ids.is_feed_id(peer := event.peer_id):
-            note = partial(peers.note_error, feed=event.feed, error=event.cause, at=time.time())
-            self.committer.submit_quietly(partial(note, peer=peer))
+            error = peer, event.feed, event.cause, time.time()
+            self.committer.submit_quietly(lambda db: peers.note_error(db, *error))
 
     async def explain(self, feed: str) -> Explanation:
         if self.opened.store.writable:
@@ -168,7 +169,7 @@ class Explainer:
         priority = scheduler.priority(author)
         if author == self.opened.identity.id:
             return "own"
-        if self.ebt.holdings.blocks(self.opened.identity.id, author):
+        if self.ebt.holdings.is_blocked(author):
             return "blocked"
         if priority is None:
             return "out_of_range"
@@ -210,7 +211,7 @@ class Explainer:
     def _state(self, feed: str, peer: str, claim: int | None, recalled: _Recalled) -> PeerState:
         ebt, link = self.ebt, self.ebt.links.get(peer)
         holdings, sources, author = ebt.holdings, ebt.fetching.sources, ids.author_of(feed)
-        if holdings.blocks(author, peer) or holdings.blocks(holdings.own_id, peer):
+        if holdings.blocks(author, peer) or holdings.is_blocked(peer):
             return "blocked"
         if link is None:
             if peer in self.manager.peers:

@@ -21,11 +21,11 @@ from ebt_node.node.arguments import FilePath, OnProgress
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.home import OpenHome, locked
 from ebt_node.node.maintenance.archive_import import ImportResult, NewImport
-from ebt_node.node.maintenance.ssb_config import Closure, read_closure
+from ebt_node.node.maintenance.ssb_config import AccessSettings, read_access_settings
 from ebt_node.storage.archive.ssb_logs import Skipped
 from ebt_node.storage.blobs.blob_files import BlobFolder
 from ebt_node.storage.blobs.blob_store import BlobStore
-from ebt_node.storage.feeds.publish_locks import Hold
+from ebt_node.storage.feeds.publish_locks import HoldReason
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.files.locks import refuse_open_store
 from ebt_node.storage.keys import ids
@@ -83,28 +83,28 @@ def check_folder(folder: str | os.PathLike[str], home: Home | None) -> Path:
 async def prepare(folder: Path, home: Home, caps: str | None, wait: float) -> None:
     """Close a home as the folder was closed, before the secret lands in it."""
     read_secret(folder / "secret")
-    closure = read_closure(folder)
+    access = read_access_settings(folder)
     if os.path.lexists(home.secret):
-        return  # `Move` judges it, by the settings with which its node runs.
+        return  # `Migration` judges it, by the settings with which its node runs.
     is_new = not os.path.lexists(home.store) and not load_config(home.config, {}).on_private_network
-    if is_new and caps is None and closure.caps is not None:
-        caps = ids.to_base64(closure.caps)
+    if is_new and caps is None and access.caps is not None:
+        caps = ids.to_base64(access.caps)
     settings = load_config(home.config, {"caps": caps})
-    _check_network(closure, settings, folder)
+    _check_network(access, settings, folder)
     async with locked(home, wait):
         if not os.path.lexists(home.secret):
-            _keep_closed(home, closure, settings)
+            _keep_closed(home, access, settings)
 
 
-def _check_network(closure: Closure, settings: Config, folder: Path) -> None:
-    if closure.caps not in (None, parse_caps(settings.caps)):
+def _check_network(access: AccessSettings, settings: Config, folder: Path) -> None:
+    if access.caps not in (None, parse_caps(settings.caps)):
         raise InvalidInputError(
             f"nothing was moved, because {folder} is on another network than this node;"
             " run `move-in` on a new home, or set caps to the folder's caps.shs"
         )
 
 
-def _keep_closed(home: Home, closure: Closure, settings: Config) -> None:
+def _keep_closed(home: Home, access: AccessSettings, settings: Config) -> None:
     """An argument or a variable lasts for one run, so what closes the home goes in its file."""
     stored, values = tomllib.loads(config_file.read(home.config)), dict[str, object]()
     if settings.on_private_network:
@@ -114,15 +114,15 @@ def _keep_closed(home: Home, closure: Closure, settings: Config) -> None:
             raise InvalidInputError(
                 f"nothing was moved, because {home.config} names another network; use a new home"
             )
-    if closure.refuses_strangers and "allow" not in stored:
+    if access.refuses_strangers and "allow" not in stored:
         values["allow"] = settings.allow or ()
-    if closure.is_local and "listen" not in stored:
+    if access.is_local and "listen" not in stored:
         values["listen"] = LOCAL_LISTEN
     if values:
         config_file.update(home.config, values)
 
 
-class Move:
+class Migration:
     """One move of another program's folder into a running node."""
 
     def __init__(
@@ -151,16 +151,16 @@ class Move:
             raise InvalidInputError(
                 f"{folder} belongs to {owner}, and this home to {own_id}; move into a new home"
             )
-        closure = await asyncio.to_thread(read_closure, folder)
-        _check_network(closure, self._config, folder)
-        if closure.refuses_strangers and self._config.allow is None:
+        access = await asyncio.to_thread(read_access_settings, folder)
+        _check_network(access, self._config, folder)
+        if access.refuses_strangers and self._config.allow is None:
             raise InvalidInputError(
                 f"nothing was moved, because {folder} refused strangers and this node admits them;"
                 " run `move-in` on a new home, or list the peers in the setting allow"
             )
         if home is not None:
-            await asyncio.to_thread(_keep_closed, home, closure, self._config)
-        self._guard.place(own_id, Hold.BEHIND)
+            await asyncio.to_thread(_keep_closed, home, access, self._config)
+        self._guard.place(own_id, HoldReason.BEHIND)
         logs = [folder / name for name in LOGS if os.path.lexists(folder / name)]
         results = [await self._import(folder, path) for path in logs]
         blobs, blobs_rejected = await self._copy_blobs(folder)
@@ -172,20 +172,20 @@ class Move:
             deleted=self._skipped.deleted,
             blobs=blobs,
             blobs_rejected=blobs_rejected,
-            held=own_id in self._guard.held,
-            notes=self._notes(closure, has_logs=bool(logs)),
+            held=self._guard.is_held(own_id),
+            notes=self._notes(access, has_logs=bool(logs)),
             uncounted=any(result.uncounted for result in results),
         )
 
-    def _notes(self, closure: Closure, *, has_logs: bool) -> list[str]:
+    def _notes(self, access: AccessSettings, *, has_logs: bool) -> list[str]:
         deleted, others = self._skipped.deleted, self._skipped.other_formats
         notes = (
             (not has_logs, f"it has no {' or '.join(LOGS)}, so peers must supply the feeds"),
             (deleted, f"{deleted} records had been deleted; peers may still have them"),
             (others, f"{others} records are of feeds that are not classic, and were left"),
-            (closure.caps not in (None, MAIN_NETWORK), "it stays on its own network, by `caps`"),
-            (closure.refuses_strangers, "it refused strangers, so only peers in `allow` get in"),
-            (closure.is_local, "it had no public address; `listen` says where peers reach it"),
+            (access.caps not in (None, MAIN_NETWORK), "it stays on its own network, by `caps`"),
+            (access.refuses_strangers, "it refused strangers, so only peers in `allow` get in"),
+            (access.is_local, "it had no public address; `listen` says where peers reach it"),
         )
         return [note for applies, note in notes if applies]
 

@@ -14,7 +14,8 @@ from ebt_node.config import audience, config_file
 from ebt_node.config.audience import Audience
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.home import locked, restore_secret
-from ebt_node.node.maintenance import verify, worker
+from ebt_node.node.maintenance import worker
+from ebt_node.node.maintenance.repair import repair_file, salvaged
 from ebt_node.storage.archive.outputs import Kind, kind_of
 from ebt_node.storage.backup import backup_file, carry_over
 from ebt_node.storage.blobs.blob_files import BlobFolder
@@ -89,11 +90,11 @@ class Restore:
     def _restore(self, tick: ReportProgress) -> Restored:
         home = self.home
         with database.storage_errors(home.store), ExitStack() as stack:
-            draft = stack.enter_context(atomic_write.temp_file_beside(home.store))
+            temp = stack.enter_context(atomic_write.temp_file_beside(home.store))
             source = stack.enter_context(closing(salvage.connect(self.path)))
-            draft, found = self._copy_in(draft, tick)
+            temp, found = self._copy_in(temp, tick)
             with (
-                closing(database.open_writer(draft)) as db,
+                closing(database.open_writer(temp)) as db,
                 _former_store(home) as former,
                 database.transaction(db),
             ):
@@ -109,14 +110,14 @@ class Restore:
                 lost = f"{count - blobs} of its {count} blobs cannot be read"
                 found.damage.append(Damage(None, None, lost))
             self._refuse_damage(found)
-            verify.mend_file(draft, home, found, is_copy=True)
+            repair_file(temp, home, found, is_copy=True)
             tick(1, 1)  # Work that was cancelled must not go on with what it half read.
             notes = _put_settings(home, ours, theirs)
             folder = BlobFolder(home.blobs)
             own = folder.sizes().keys() - folder.carried()
             for digest, data, carried in backup_file.sound_blobs(source, count, tick):
                 folder.write(digest, data, carried=carried and digest not in own)
-            former_path = copies.swap(draft, home.store, "replaced")
+            former_path = copies.swap(temp, home.store, "replaced")
         if self.secret is not None:
             restore_secret(home, self.secret)
         set_aside, has_secret = str(former_path) if former_path else None, home.secret.exists()
@@ -124,17 +125,17 @@ class Restore:
             owner, found.feeds, found.messages, set_aside, has_secret, found.damage, blobs, notes
         )
 
-    def _copy_in(self, draft: Path, tick: ReportProgress) -> tuple[Path, Findings]:
+    def _copy_in(self, temp: Path, tick: ReportProgress) -> tuple[Path, Findings]:
         """The backup's store, in the present version, and what is wrong in it."""
         try:
             with closing(database.connect_existing(self.path)) as source:
                 if not schema.version_of(source, str(self.path)):
                     raise InvalidInputError(f"{self.path} is an empty database; name a backup")
-                copies.copy(source, draft, tick)
-            with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+                copies.copy(source, temp, tick)
+            with closing(sqlite3.connect(temp, isolation_level=None)) as db:
                 backup_file.drop_blobs(db)
                 schema.migrate(db, schema.version_of(db, str(self.path)))
-            found = fsck.check_file(draft, tick)
+            found = fsck.check_file(temp, tick)
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             if not database.is_damage(error):
                 raise
@@ -142,10 +143,10 @@ class Restore:
             found.mark_broken(f"SQLite cannot read the file: {error}")
         self._refuse_damage(found)
         if not found.broken:
-            return draft, found
-        draft = draft.with_name("salvaged")
-        rest = verify.salvaged(self.path, draft, tick)
-        return draft, replace(rest, damage=found.damage + rest.damage, broken=True)
+            return temp, found
+        temp = temp.with_name("salvaged")
+        rest = salvaged(self.path, temp, tick)
+        return temp, replace(rest, damage=found.damage + rest.damage, broken=True)
 
     def _refuse_damage(self, found: Findings) -> None:
         if found.damage and not self.repair:

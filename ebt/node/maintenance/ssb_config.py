@@ -24,7 +24,7 @@ _INI_WORDS = {"true": True, "false": False, "null": None}
 
 
 @dataclass(frozen=True, slots=True)
-class Closure:
+class AccessSettings:
     """The ways in which an installation kept others out."""
 
     # The key of its network, if it names one.
@@ -34,18 +34,18 @@ class Closure:
     is_local: bool = False
 
 
-def read_closure(folder: Path) -> Closure:
+def read_access_settings(folder: Path) -> AccessSettings:
     """Raises InvalidInputError where the files leave a doubt."""
     settings: dict[str, Any] = {}
-    closure = Closure()
+    access = AccessSettings()
     for path in _files_of(folder):
         text = read_text(path, MAX_CHARACTERS)
         try:
             _merge(settings, _parse(text))
-            closure = _closure_in(settings)
+            access = _access_in(settings)
         except (ValueError, RecursionError) as error:
             raise InvalidInputError(f"nothing was moved, because of {path}: {error}") from None
-    return closure
+    return access
 
 
 def _files_of(folder: Path) -> list[Path]:
@@ -95,7 +95,7 @@ def _merge(settings: dict[str, Any], over: dict[str, Any]) -> None:
             settings[name] = value
 
 
-def _closure_in(settings: dict[str, Any]) -> Closure:
+def _access_in(settings: dict[str, Any]) -> AccessSettings:
     caps = settings.get("caps", {})
     if not isinstance(caps, dict) or any(name.startswith("caps.") for name in settings):
         raise ValueError("its caps are not a section that holds shs; write them as one")
@@ -107,8 +107,8 @@ def _closure_in(settings: dict[str, Any]) -> Closure:
         raise ValueError("its caps.shs is not 32 bytes of base64; mend it") from None
     match settings:
         case {"conn": {"firewall": {"rejectUnknown": refuses}}}:
-            return Closure(key, bool(refuses), _is_local(settings))
-    return Closure(key, False, _is_local(settings))
+            return AccessSettings(key, bool(refuses), _is_local(settings))
+    return AccessSettings(key, False, _is_local(settings))
 
 
 def _is_local(settings: dict[str, Any]) -> bool:

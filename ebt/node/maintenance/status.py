@@ -1,7 +1,8 @@
 """What a node says about itself and its peers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from ebt_node.errors import HomeBusyError, StorageError
 from ebt_node.node.home import OpenHome
@@ -62,6 +63,12 @@ class Status:
     warnings: list[str]
 
 
+class HasWarnings(Protocol):
+    """A service that may need its owner's attention."""
+
+    def warnings(self) -> list[str]: ...
+
+
 @dataclass(frozen=True, slots=True)
 class StatusReporter:
     """Answers `status`, `peers` and `progress`."""
@@ -71,16 +78,15 @@ class StatusReporter:
     manager: ConnectionManager
     book: AddressBook
     dial_errors: Mapping[str, str]
-    # Each says what one service needs of the owner.
-    warnings: Sequence[Callable[[], list[str]]]
+    services: Sequence[HasWarnings]
 
     async def status(self) -> Status:
         holdings, store = self.ebt.holdings, self.opened.store
         logs = sum(map(ids.is_log, holdings.heads))
-        warnings = [text for service in self.warnings for text in service()]
+        warnings = [text for service in self.services for text in service.warnings()]
         return Status(
             id=holdings.own_id,
-            address=next(iter(self.addresses()), None),
+            address=next(iter(self.manager.ssb_addresses()), None),
             feeds=len(holdings.heads) - logs,
             logs=logs,
             messages=holdings.messages,
@@ -89,10 +95,6 @@ class StatusReporter:
             progress=self.ebt.fetching.progress(),
             warnings=warnings + await self._gaps() + await _wal_warnings(store),
         )
-
-    def addresses(self) -> list[str]:
-        """Where SSB peers can dial this node, best first."""
-        return [str(one) for one in self.manager.addresses() if ids.is_feed_id(one.id)]
 
     def peers(self) -> list[PeerInfo]:
         """Those that are connected, then those that are being dialled."""

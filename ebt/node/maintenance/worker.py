@@ -36,7 +36,7 @@ async def run(
         database.is_cancelled.set(cancelled.is_set)
         return work(tick)
 
-    with ThreadPoolExecutor(1, "ebt-node-chore") as thread:
+    with ThreadPoolExecutor(1, "ebt-node-worker") as thread:
         working = loop.run_in_executor(thread, start)
         try:
             await asyncio.wait([working])

@@ -4,12 +4,14 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Self
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.addresses import Addresses, PeerAddress, parse_one
 from ebt_node.node.events import Emit, Event
 from ebt_node.storage.db import meta
 from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.network import peers
 
 MAX_ADDRESSES = 8
@@ -31,13 +33,18 @@ class AddressBook:
     They are stored in the order in which to try them: the last that worked comes first.
     """
 
-    def __init__(self, db: sqlite3.Connection, committer: Committer, emit: Emit) -> None:
+    def __init__(
+        self, stored: list[peers.KnownPeer], in_file: str, committer: Committer, emit: Emit
+    ) -> None:
         self._committer = committer
         self._emit = emit
-        self._texts = {
-            peer.id: peer.address.split(";") for peer in peers.known(db) if peer.address is not None
-        }
-        self._in_file = set((meta.get(db, _LISTED) or "").split())
+        self._texts = {peer.id: peer.address.split(";") for peer in stored if peer.address}
+        self._in_file = set(in_file.split())
+
+    @classmethod
+    async def load(cls, store: Store, committer: Committer, emit: Emit) -> Self:
+        in_file = await store.read(meta.get, _LISTED) or ""
+        return cls(await store.read(peers.known), in_file, committer, emit)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._texts)

@@ -38,7 +38,7 @@ class AddressFilter:
     """
 
     def __init__(self, *, dial_private: bool = False) -> None:
-        self._farthest = Reach.PRIVATE if dial_private else Reach.PUBLIC
+        self._nearest_for_strangers = Reach.PRIVATE if dial_private else Reach.PUBLIC
         # How near each host name may lead, which is known only once it is looked up.
         self._names: dict[str, Reach] = {}
 
@@ -78,7 +78,11 @@ class AddressFilter:
         allowed: list[HostAddress] = []
         failure = NetworkError(f"{addresses[0].host} is less public than its source may name")
         for address in addresses:
-            named_by = self._names.get(address.host, self._farthest) if nearest is None else nearest
+            named_by = (
+                self._names.get(address.host, self._nearest_for_strangers)
+                if nearest is None
+                else nearest
+            )
             is_vetted = nearest is None and _ip(address.host) is not None
             try:
                 hosts = [place[0] for _, place in await look_up(address.host, address.port)]
@@ -98,7 +102,7 @@ class AddressFilter:
         """The nearest kind of host that a peer may name."""
         ip = _ip(speaker)
         reach = Reach.PUBLIC if ip is None else _reach(ip) or Reach.PRIVATE
-        return min(reach, self._farthest)
+        return min(reach, self._nearest_for_strangers)
 
 
 def _ip(host: str) -> IPv4Address | IPv6Address | None:

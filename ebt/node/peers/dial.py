@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ebt_node.errors import EbtError, NetworkError
+from ebt_node.errors import EbtError, InvalidInputError, NetworkError
 from ebt_node.netproto.addresses import Addresses, PeerAddress
 from ebt_node.node.peers.peer import Peer
-from ebt_node.node.waiting import Signal, Tasks, count_down, now
+from ebt_node.node.runtime import Signal, Tasks, count_down, now
 
 # The next address is tried as soon as one fails, or after this long. If two handshakes ended within
 # a round trip of each other, each side could keep the connection that the other drops.
@@ -31,11 +31,16 @@ class Dial:
         self._changed = Signal()
         self._started_at = 0.0
         self._peer: Peer | None = None
-        self.callers = 0
+        self._callers = 0
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._callers
 
     async def reach(self, addresses: Addresses) -> Peer:
         """Raises once each of these addresses has failed, with the cause for each."""
         mine: list[asyncio.Task[Peer]] = []
+        self._callers += 1
         try:
             for address in addresses:
                 await self._turn_of(address)
@@ -43,6 +48,7 @@ class Dial:
                     mine.append(self._join(address))
             await self._changed.until(lambda: self._peer or not set(mine) & self._running())
         finally:
+            self._callers -= 1
             for attempt in mine:
                 count_down(self._waiters, attempt)
                 if attempt not in self._waiters:
@@ -50,8 +56,11 @@ class Dial:
         if self._peer is not None:
             return self._peer
         errors = [attempt.exception() or NetworkError() for attempt in mine]
+        # An address that is our own fails for good, and so does the dial if all of them are.
+        if len(errors) == 1 or all(isinstance(error, InvalidInputError) for error in errors):
+            raise errors[0]
         for error in errors:
-            if len(errors) == 1 or not isinstance(error, EbtError):
+            if not isinstance(error, EbtError):
                 raise error
         raise NetworkError("; and ".join(map(str, errors)))
 

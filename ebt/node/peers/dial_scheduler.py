@@ -18,7 +18,7 @@ from ebt_node.node.peers.address_book import AddressBook
 from ebt_node.node.peers.address_filter import AddressFilter, HostAddress, Reach
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.peer import Peer
-from ebt_node.node.waiting import Signal, Tasks, log, now
+from ebt_node.node.runtime import Signal, Tasks, log, now
 
 FIRST_DELAY_SECONDS = 0.25
 MAX_DELAY_SECONDS = 60.0
@@ -48,7 +48,7 @@ class Backoff:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Source:
+class DiscoverySource:
     """Where suggestions come from, and how far they are trusted."""
 
     name: str
@@ -56,7 +56,7 @@ class Source:
     max_peers: int
     first_delay: float
     max_delay: float
-    # The nearest kind of host that it may name. None if the filter saw who named each address.
+    # The nearest kind of host that it may name. None if each host was vetted as it was heard.
     nearest: Reach | None = None
 
 
@@ -78,10 +78,11 @@ class DialScheduler:
         self._kept: dict[str, asyncio.Task[None]] = {}
         # Those that the owner has disconnected since the node started.
         self._dismissed: set[str] = set()
-        self._sought: set[Addresses] = set()
-        self._staying: dict[str, Addresses] = {}
-        self._sought_from: Counter[Source] = Counter()
-        self._room = Signal()
+        # The suggestions that are being dialled or are connected. Each takes a slot of its source.
+        self._suggested: set[Addresses] = set()
+        self._slot_of_peer: dict[str, Addresses] = {}
+        self._count_by_source: Counter[DiscoverySource] = Counter()
+        self._slot_freed = Signal()
         self._backoffs: dict[Addresses, Backoff] = {}
         self._next_turn = 0.0
         # Why the last dial of a kept peer failed, while it is not connected.
@@ -137,12 +138,12 @@ class DialScheduler:
 
     # Peers that we only heard of.
 
-    def suggest(self, addresses: tuple[HostAddress, ...], source: Source) -> bool:
+    def suggest(self, addresses: tuple[HostAddress, ...], source: DiscoverySource) -> bool:
         """Dial a peer and stay while the connection lasts, if that is due. Says whether it was."""
         peer_id, backoff = addresses[0].id, self._backoffs.get(addresses)
         if (
             not self.has_room_for(source)
-            or addresses in self._sought
+            or addresses in self._suggested
             or (backoff is not None and backoff.retry_at > now())
             or peer_id == self._own_id
             or peer_id in self._manager.peers
@@ -150,16 +151,16 @@ class DialScheduler:
             or self._manager.objection(peer_id, is_chosen=False)
         ):
             return False
-        self._sought.add(addresses)
-        self._sought_from[source] += 1
+        self._suggested.add(addresses)
+        self._count_by_source[source] += 1
         self._tasks.spawn(self._seek(addresses, source))
         return True
 
-    def has_room_for(self, source: Source) -> bool:
-        return self._sought_from[source] < source.max_peers
+    def has_room_for(self, source: DiscoverySource) -> bool:
+        return self._count_by_source[source] < source.max_peers
 
-    async def room_for(self, source: Source) -> None:
-        await self._room.until(lambda: self.has_room_for(source))
+    async def room_for(self, source: DiscoverySource) -> None:
+        await self._slot_freed.until(lambda: self.has_room_for(source))
 
     @asynccontextmanager
     async def visit(
@@ -223,15 +224,15 @@ class DialScheduler:
         self._dismissed.add(peer_id)
         await self._manager.hang_up(peer_id)
 
-    async def _seek(self, addresses: tuple[HostAddress, ...], source: Source) -> None:
+    async def _seek(self, addresses: tuple[HostAddress, ...], source: DiscoverySource) -> None:
         connected_at, peers = None, self._manager.peers
         try:
             async with self.visit(addresses, source.nearest) as peer:
                 connected_at = now()
-                # Two of its addresses may have been suggested. It takes only one place.
-                if self._staying.setdefault(peer.id, addresses) == addresses:
+                # Two of its addresses may have been suggested. It takes only one slot.
+                if self._slot_of_peer.setdefault(peer.id, addresses) == addresses:
                     await self._manager.changed.until(lambda: peer.id not in peers)
-                    del self._staying[peer.id]
+                    del self._slot_of_peer[peer.id]
         except EbtError as error:
             log.debug("%s, known from %s, is not reached: %s", addresses[0].id, source.name, error)
         finally:
@@ -240,9 +241,9 @@ class DialScheduler:
             self._backoffs[addresses] = backoff
             if len(self._backoffs) > MAX_BACKOFFS:
                 del self._backoffs[next(iter(self._backoffs))]
-            self._sought.remove(addresses)
-            self._sought_from[source] -= 1
-            self._room.notify()
+            self._suggested.remove(addresses)
+            self._count_by_source[source] -= 1
+            self._slot_freed.notify()
 
     async def _take_turn(self) -> None:
         burst_seconds = DIAL_BURST / DIALS_PER_SECOND

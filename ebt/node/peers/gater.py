@@ -7,6 +7,7 @@ when its answers may have changed. What a connected peer may be sent is for `Hol
 from dataclasses import dataclass
 from typing import Protocol
 
+from ebt_node.node.events import Emit, Event
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
 
@@ -40,6 +41,11 @@ class Invitations:
     members: set[str]
 
 
+@dataclass(frozen=True, slots=True)
+class AllowListChanged(Event):
+    """A running node has been given another allow list."""
+
+
 class AccessRules:
     """The gater of a node: its blocks, its allow list, its invites and its network."""
 
@@ -49,6 +55,7 @@ class AccessRules:
         graph: FollowGraph,
         invitations: Invitations,
         allow: tuple[str, ...] | None,
+        emit: Emit,
         *,
         is_private: bool,
     ) -> None:
@@ -56,11 +63,20 @@ class AccessRules:
         self._graph = graph
         self._invitations = invitations
         self._is_private = is_private
-        # The only peers that we talk to, besides invited ones that we follow. None is everyone.
-        self.allow = allow
+        self._emit = emit
+        self._allow = allow
+
+    @property
+    def allow(self) -> tuple[str, ...] | None:
+        """The only peers that we talk to, besides invited ones that we follow. None is everyone."""
+        return self._allow
+
+    def set_allow(self, allow: tuple[str, ...] | None) -> None:
+        self._allow = allow
+        self._emit(AllowListChanged())
 
     def objection(self, key: str, *, is_vouched: bool = True) -> str | None:
-        if self._is_blocked(key):
+        if self._holdings.is_blocked(key):
             return "you block it; unblock it first"
         if self.allow is None:
             return NO_NETWORK_KEY if self._is_private and not is_vouched else None
@@ -72,7 +88,8 @@ class AccessRules:
         return key in self._invitations.keys
 
     def admits(self, key: str) -> bool:
-        return not self._is_blocked(key) if self.is_invite(key) else self.objection(key) is None
-
-    def _is_blocked(self, key: str) -> bool:
-        return self._holdings.blocks(self._holdings.own_id, key)
+        return (
+            not self._holdings.is_blocked(key)
+            if self.is_invite(key)
+            else self.objection(key) is None
+        )

@@ -15,7 +15,9 @@ from ebt_node.netproto.ssb.address import parse_host_port
 from ebt_node.node.events import Emit, Event
 from ebt_node.node.peers.gater import NO_NETWORK_KEY, Gater
 from ebt_node.node.peers.peer import Peer
-from ebt_node.node.waiting import log
+from ebt_node.node.peers.transport import OWN_ADDRESS
+from ebt_node.node.runtime import log
+from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 
 if TYPE_CHECKING:  # Noise loads on first use, since it would slow every command's start.
@@ -47,6 +49,9 @@ class Libp2pPeer(Peer):
 
     def stop(self, emit: Emit) -> None:
         self.negotiated.set()
+
+    def has_higher_id_than(self, own_id: str) -> bool:
+        return self.connection.remote_peer > peer_id_from_ed25519(ids.public_key(own_id))
 
     def probe(self) -> None:
         self.connection.probe()
@@ -94,7 +99,7 @@ class Libp2pTransport:
 
         assert isinstance(address, Multiaddr)
         if address.peer_id == self._own_id:
-            raise InvalidInputError("that is this node's own address; give another peer's")
+            raise InvalidInputError(OWN_ADDRESS)
         return self._peer(await transport.dial(address, self._key, self._limits), address)
 
     async def listen(self, accept: Callable[[Peer], None]) -> None:

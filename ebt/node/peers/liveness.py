@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ebt_node.errors import NetworkError
 from ebt_node.node.peers.peer import Peer
-from ebt_node.node.waiting import now
+from ebt_node.node.runtime import now
 
 # Silence is counted in ticks, so that time in which this process did not run is not held against
 # a peer. Probes go out from the fourth, and the tenth ends the connection.
@@ -54,7 +54,7 @@ class _Pulse:
 
 
 async def drop_silent_peers(peers: Mapping[str, Peer], silent_seconds: float) -> None:
-    """Runs for ever. One timer serves all peers, and a busy connection is never probed."""
+    """Runs for ever. One timer serves all peers, and none that is busy both ways is probed."""
     tick, pulses = silent_seconds / TICKS_TO_DROP, dict[Peer, _Pulse]()
     while True:
         await asyncio.sleep(tick)

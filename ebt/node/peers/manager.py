@@ -18,7 +18,6 @@ from ebt_node.config.settings import parse_key_name
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import Addresses, PeerAddress
 from ebt_node.netproto.budget import Budget
-from ebt_node.netproto.libp2p.keys import parse_peer_id, peer_id_from_ed25519
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.node.events import Emit, Event
 from ebt_node.node.peers import liveness
@@ -27,7 +26,7 @@ from ebt_node.node.peers.gater import Gater
 from ebt_node.node.peers.peer import Peer, PeerFailed, Traffic
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.peers.transport import Transport
-from ebt_node.node.waiting import Signal, Tasks, count_down, log, now
+from ebt_node.node.runtime import Signal, Tasks, count_down, log, now
 from ebt_node.storage.keys import ids
 
 # Two peers that dial each other within this time are taken to have crossed.
@@ -66,7 +65,7 @@ class ConnectionManager:
         self._watchers: set[asyncio.Task[None]] = set()
         self._closed = False
         self._past_traffic = Traffic()
-        self.budget = Budget(limits.max_buffered_bytes)
+        self._budget = Budget(limits.max_buffered_bytes)
         self.peers: dict[str, Peer] = {}
         # Fires when a peer comes or goes, and when the gater's answers may have changed.
         self.changed = Signal()
@@ -76,9 +75,10 @@ class ConnectionManager:
         for transport in self._transports:
             await transport.listen(self._accept)
 
-    def addresses(self) -> list[PeerAddress]:
-        """Where others can dial us, on every transport."""
-        return [address for transport in self._transports for address in transport.addresses()]
+    def ssb_addresses(self) -> list[str]:
+        """Where SSB peers can dial us, best first."""
+        every = (address for transport in self._transports for address in transport.addresses())
+        return [str(address) for address in every if ids.is_feed_id(address.id)]
 
     def connected(self, peer_id: str) -> Peer | None:
         peer = self.peers.get(peer_id)
@@ -105,7 +105,7 @@ class ConnectionManager:
     ) -> AsyncIterator[Peer]:
         """The connection to a peer, dialled now if there is none, and protected meanwhile.
 
-        One that is made `in_passing` exchanges no clocks until the peer's `lasting` is set. With
+        One that is made `in_passing` exchanges no clocks until `may_replicate` is set. With
         `check`, a connection that is there already must show that it is alive, or is replaced.
         """
         peer_id = addresses[0].id
@@ -116,14 +116,14 @@ class ConnectionManager:
                 peer = await self._tasks.run(self._dial(addresses, is_chosen, instead_of=peer))
             peer.is_vouched |= is_chosen
             if not in_passing:
-                peer.lasting.set()
+                peer.may_replicate.set()
             yield peer
         finally:
             if (ended := self.unprotect(peer_id)) is not None:
                 await self.changed.until(lambda: self.peers.get(peer_id) is not ended)
 
     @asynccontextmanager
-    async def connection_apart(self, addresses: Addresses) -> AsyncIterator[Peer]:
+    async def unmanaged_connection(self, addresses: Addresses) -> AsyncIterator[Peer]:
         """A connection that is in no table and serves nothing, as for redeeming an invite."""
         self._check_may_dial(addresses[0].id, is_chosen=True)
         made: list[Peer] = []
@@ -161,7 +161,7 @@ class ConnectionManager:
     def register(self, peer: Peer) -> Peer:
         """Serve a new connection. Returns the one that stays, if the peer has two."""
         connection, rival = peer.connection, self.connected(peer.id)
-        connection.share(self.budget)
+        connection.share(self._budget)
         is_unwanted = self._closed or (connection.dialled and peer.id not in self._protected)
         stays = not (is_unwanted or (rival and self._old_one_stays(rival, peer)))
         watcher = asyncio.create_task(self._watch(peer, is_served=stays))
@@ -172,8 +172,8 @@ class ConnectionManager:
             return rival or peer
         if rival is not None:
             rival.connection.close()
-            if rival.lasting.is_set():
-                peer.lasting.set()
+            if rival.may_replicate.is_set():
+                peer.may_replicate.set()
         self.peers[peer.id] = peer
         log.info("connected to %s at %s", peer.id, connection.remote_host or "no host")
         peer.start(self._emit)
@@ -181,7 +181,7 @@ class ConnectionManager:
         self.changed.notify()
         return peer
 
-    def enforce_gater(self) -> None:
+    def enforce_gater(self, _: Event) -> None:
         """Hang up on each peer that would not be let in now."""
         for peer in self.peers.values():
             self._hang_up_if_unwelcome(peer)
@@ -199,7 +199,7 @@ class ConnectionManager:
 
     def _accept(self, peer: Peer) -> None:
         if isinstance(peer, SsbPeer) and self._gater.is_invite(peer.key):
-            peer.connection.share(self.budget)
+            peer.connection.share(self._budget)
             self._emit(GuestArrived(peer))
         else:
             self.register(peer)
@@ -221,7 +221,6 @@ class ConnectionManager:
             return self.register(peer)
 
         dial = self._dials.setdefault(peer_id, Dial(attempt, self._tasks))
-        dial.callers += 1
         try:
             return await dial.reach(addresses)
         except NetworkError as error:
@@ -230,8 +229,7 @@ class ConnectionManager:
             self._emit(PeerFailed(peer_id, None, str(error)))
             raise
         finally:
-            dial.callers -= 1
-            if not dial.callers:
+            if dial.is_idle:
                 del self._dials[peer_id]
 
     def _check_may_dial(self, peer_id: str, *, is_chosen: bool) -> None:
@@ -250,10 +248,7 @@ class ConnectionManager:
             return False
         if now() - old.connected_at > CROSSING_SECONDS:
             return False
-        if isinstance(new, SsbPeer):
-            return old.connection.dialled == (self._own_id < new.id)
-        own_id = peer_id_from_ed25519(ids.public_key(self._own_id))
-        return old.connection.dialled == (own_id < parse_peer_id(new.id))
+        return old.connection.dialled == new.has_higher_id_than(self._own_id)
 
     def _hang_up_if_unwelcome(self, peer: Peer) -> None:
         reason = self._gater.objection(peer.key, is_vouched=peer.is_vouched)

@@ -10,7 +10,7 @@ from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import PeerAddress
 from ebt_node.netproto.budget import Budget
 from ebt_node.node.events import Emit, Event
-from ebt_node.node.waiting import Tasks, Work, now
+from ebt_node.node.runtime import Tasks, Work, now
 
 
 class Connection(Protocol):
@@ -86,8 +86,8 @@ class Peer(ABC):
         self.since, self.connected_at = time.time(), now()
         # Charged to the connection's share of the CPU, and cancelled when it ends.
         self.tasks = Tasks(self.connection.metered)
-        # Set unless we dialled it only in passing, as for a swarm's ping. Replication waits for it.
-        self.lasting = asyncio.Event()
+        # Set unless we dialled it only in passing, as for a swarm's ping.
+        self.may_replicate = asyncio.Event()
         # Messages that we stored from it, and that we sent it.
         self.received = self.sent = 0
         # Why it does not replicate, or has no topics, though it is connected.
@@ -104,6 +104,10 @@ class Peer(ABC):
     @abstractmethod
     def stop(self, emit: Emit) -> None:
         """Its connection has ended. Tell the services."""
+
+    @abstractmethod
+    def has_higher_id_than(self, own_id: str) -> bool:
+        """Compared as the peer itself compares them, when two dials cross."""
 
     @abstractmethod
     def probe(self) -> None:

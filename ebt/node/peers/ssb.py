@@ -38,7 +38,7 @@ class SsbPeer(Peer):
         self.calls: dict[str, CallHandler] = {"whoami": self._whoami, "manifest": self._manifest}
         self.streams: dict[str, StreamHandler] = {}
         # Counts work other than messages that a sync takes as progress, such as pieces of a blob.
-        self.steps = 0
+        self.progress_count = 0
         self._own_id = own_id
         self._handshake_bytes = connection.bytes_in
 
@@ -57,6 +57,9 @@ class SsbPeer(Peer):
         with suppress(NetworkError, TimeoutError):
             async with asyncio.timeout(timeout):
                 return await self.connection.call(method)
+
+    def has_higher_id_than(self, own_id: str) -> bool:
+        return self.id > own_id
 
     def probe(self) -> None:
         self.tasks.spawn(self.call_quietly("whoami", PROBE_SECONDS))

@@ -12,6 +12,7 @@ from ebt_node.netproto.ssb.address import Address, parse_host_port
 from ebt_node.netproto.ssb.transport import Listener
 from ebt_node.node.peers.peer import Peer
 from ebt_node.node.peers.ssb import SsbPeer, Upgrader
+from ebt_node.node.peers.transport import OWN_ADDRESS
 
 
 class TcpTransport:
@@ -34,7 +35,7 @@ class TcpTransport:
     async def dial(self, address: PeerAddress) -> SsbPeer:
         assert isinstance(address, Address)
         if self._is_ours(address):
-            raise InvalidInputError("that is this node's own address; give another peer's")
+            raise InvalidInputError(OWN_ADDRESS)
         host, port = address.host, address.port
         open_tcp = sockets.tcp_opener(host, port, self._upgrader.limits.handshake_seconds)
         place = sockets.format_host_port(host, port)

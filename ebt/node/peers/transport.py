@@ -8,9 +8,12 @@ from ebt_node.netproto.addresses import AddressParser, PeerAddress
 from ebt_node.node.peers.peer import Peer
 from ebt_node.node.peers.ssb import Upgrader
 
+# A transport that sees this raises InvalidInputError, so that the dial is not tried again.
+OWN_ADDRESS = "that is this node's own address; give another peer's"
+
 
 class Transport(Protocol):
-    """Makes authenticated connections. It keeps no table of peers, and never dials twice."""
+    """Makes authenticated connections. It keeps no table of peers, and never retries."""
 
     def can_dial(self, address: PeerAddress) -> bool: ...
 

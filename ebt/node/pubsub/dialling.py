@@ -15,7 +15,7 @@ from ebt_node.node.peers.dial_scheduler import DialScheduler
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.peer import Peer
 from ebt_node.node.peers.ssb import SsbPeer
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.runtime import Tasks, log
 
 # Most connections serve one ping or shuffle. One that outlives this many timeouts replicates feeds.
 PROBATION_TIMEOUTS = 3
@@ -111,12 +111,12 @@ class MemberDialler:
             former.cancel()
         self._holders[peer_id] = self._tasks.spawn(peer.connection.wait_closed())
         self._holders[peer_id].add_done_callback(let_go)
-        if not peer.lasting.is_set():
+        if not peer.may_replicate.is_set():
             peer.tasks.spawn(self._replicate_if_it_lasts(peer))
 
     async def _replicate_if_it_lasts(self, peer: SsbPeer) -> None:
         await asyncio.sleep(self._probation)
-        peer.lasting.set()
+        peer.may_replicate.set()
 
     def _report(self, peer_id: str, cause: str) -> None:
         if all(seed[0].id != peer_id for seed in self._seeds.values()):

@@ -9,11 +9,10 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from ebt_node.broadcast.intake import Arrival, Verdict
 from ebt_node.broadcast.router import ConnectionInfo, Deliver, Effect, Router, Send, Validate
 from ebt_node.netproto.pubsub import TopicMessage
-from ebt_node.node.pubsub.pacing import Patience
 from ebt_node.node.pubsub.subscriptions import sender_of
 from ebt_node.node.pubsub.validation import Report, Validated, ValidationQueue
-from ebt_node.node.pubsub.wires import Wire
-from ebt_node.node.waiting import Alarm, Signal, now
+from ebt_node.node.pubsub.wires import Backpressure, Wire
+from ebt_node.node.runtime import Alarm, Signal, now
 
 # A peer is not read while this much of what it sent awaits a verdict.
 PAUSE_BYTES = 1 << 20
@@ -24,7 +23,7 @@ Frame = TypeVar("Frame")
 
 
 @dataclass(slots=True)
-class Tally:
+class TopicCounters:
     """Topic messages since the node started."""
 
     broadcast: int = 0
@@ -40,7 +39,7 @@ class RouterHost(Protocol):
 
     # Fires whenever a router's links or backlog may have changed.
     changed: Signal
-    tally: Tally
+    counters: TopicCounters
     # For each blocked peer, the authors who block it.
     blockers: Mapping[str, Collection[str]]
 
@@ -82,7 +81,7 @@ class RouterDriver(ABC, Generic[Frame]):
             return self.router.backlog(peer) > PAUSE_BYTES
 
         # An app's stuck validator must not hold up the feeds on the same connection for long.
-        inbox = Patience(is_behind, lambda: changed.until(lambda: not is_behind()))
+        inbox = Backpressure(is_behind, lambda: changed.until(lambda: not is_behind()))
         try:
             while packets := await wire.receive():
                 for start in range(0, len(packets), PACKETS_PER_TURN):
@@ -177,19 +176,19 @@ class RouterDriver(ABC, Generic[Frame]):
             wire.send(self._adapt(frame, packets, wire))
         elif wire.is_jammed:
             wire.log("it reads too slowly, so topic messages for it are dropped")
-            self._host.tally.unsent += count
+            self._host.counters.unsent += count
             wire.send(self._without_messages(frame, wire))
         elif wire.send(self._adapt(frame, packets, wire)):
             wire.count(sent=count)
             return True
         else:
-            self._host.tally.unsent += count
+            self._host.counters.unsent += count
         return False
 
     def _on_validated(self, results: list[Validated]) -> None:
         for arrival, verdict, cause in results:
             if verdict is not Verdict.ACCEPT:
-                self._host.tally.refused += 1
+                self._host.counters.refused += 1
             if cause is not None and (wire := self.wires.get(arrival.peer)) is not None:
                 wire.log(f"dropped: {cause}")
         self.router.validated([(arrival, verdict) for arrival, verdict, _ in results], now())

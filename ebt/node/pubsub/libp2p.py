@@ -13,7 +13,7 @@ from ebt_node.node.peers.libp2p import Libp2pConnected, Libp2pPeer
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.pubsub.routers import RpcDriver
 from ebt_node.node.pubsub.wires import Wire
-from ebt_node.node.waiting import Tasks
+from ebt_node.node.runtime import Tasks
 
 
 class Libp2pTopics:

@@ -9,10 +9,10 @@ from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.pubsub import PeerInfo
 from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.node.peers.address_filter import MAX_ADDRESSES_TRIED, AddressFilter, HostAddress
-from ebt_node.node.peers.dial_scheduler import DialScheduler, Source
+from ebt_node.node.peers.dial_scheduler import DialScheduler, DiscoverySource
 from ebt_node.node.pubsub.wires import Wire
 
-PEER_EXCHANGE = Source("peer exchange", max_peers=32, first_delay=1.0, max_delay=600.0)
+PEER_EXCHANGE = DiscoverySource("peer exchange", max_peers=32, first_delay=1.0, max_delay=600.0)
 
 
 def follow_suggestion(

@@ -21,7 +21,7 @@ from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.pubsub.dialling import MemberDialler
 from ebt_node.node.pubsub.driver import RouterDriver, RouterHost
 from ebt_node.node.pubsub.wires import Wire
-from ebt_node.node.waiting import now
+from ebt_node.node.runtime import now
 
 # In peer exchange, the record of an SSB peer is its address as text.
 SSB_RECORD = b"net:"
@@ -87,7 +87,7 @@ class RpcDriver(RouterDriver[Rpc]):
         return len(frame.messages)
 
     def _filtered(self, frame: Rpc, keep: Callable[[TopicMessage], bool]) -> Rpc | None:
-        """Nor are the others announced, since a peer penalises an IHAVE that is not honoured."""
+        """Drops the IHAVEs of the other messages too, since a peer penalises a broken offer."""
 
         def is_offered(id: bytes) -> bool:
             return (message := self._pubsub.cached(id)) is None or keep(message)

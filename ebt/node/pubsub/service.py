@@ -15,9 +15,11 @@ from ebt_node.netproto.pubsub import PeerInfo, Protocol, TopicMessage
 from ebt_node.node.arguments import check_timeout, whole_number
 from ebt_node.node.peers.address_filter import AddressFilter
 from ebt_node.node.peers.dial_scheduler import DialScheduler
+from ebt_node.node.peers.libp2p import Libp2pConnected
 from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.node.peers.ssb import SsbConnected
 from ebt_node.node.pubsub.dialling import MemberDialler
-from ebt_node.node.pubsub.driver import RouterDriver, Tally
+from ebt_node.node.pubsub.driver import RouterDriver, TopicCounters
 from ebt_node.node.pubsub.libp2p import Libp2pTopics
 from ebt_node.node.pubsub.peer_exchange import follow_suggestion
 from ebt_node.node.pubsub.routers import EpisubDriver, RpcDriver
@@ -26,7 +28,7 @@ from ebt_node.node.pubsub.subscriptions import Subscribers, Subscription, TopicI
 from ebt_node.node.pubsub.swarm import Swarm
 from ebt_node.node.pubsub.validation import Report, ValidationQueue, Validators
 from ebt_node.node.pubsub.wires import Wire
-from ebt_node.node.waiting import Signal, Tasks
+from ebt_node.node.runtime import Signal, Tasks
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.keys.identity import Identity
 from ebt_node.storage.keys.verifiers import Verifiers
@@ -56,7 +58,7 @@ class PubSub:
         table = settings.table
         self.settings = settings
         self.changed = Signal()
-        self.tally = Tally()
+        self.counters = TopicCounters()
         self.blockers: Mapping[str, Collection[str]] = holdings.blockers
         self._own_id = identity.id
         self._own_address = own_address
@@ -77,8 +79,8 @@ class PubSub:
         # The last one is that of the chosen router.
         self.drivers: list[RouterDriver[Any]] = [self.rpc]
         self.swarm = Swarm(identity.id, manager, self.dialler, settings, may_join=may_dial)
-        self.ssb = SsbTopics(manager, address_filter, own_address, self._protocols, self._serve)
-        self.libp2p = Libp2pTopics(manager, self.rpc, adapts_ids=table.adapts_ids)
+        self._ssb = SsbTopics(manager, address_filter, own_address, self._protocols, self._serve)
+        self._libp2p = Libp2pTopics(manager, self.rpc, adapts_ids=table.adapts_ids)
 
     def start(self) -> None:
         """Call this once the node listens, since membership gives its address out."""
@@ -99,11 +101,24 @@ class PubSub:
             self._unsubscribe(topic)
         await self.swarm.close()
         await self.dialler.close()
-        await self.libp2p.close()
+        await self._libp2p.close()
         await self._tasks.close()
         for driver in self.drivers:
             await driver.close()
         self.changed.notify()
+
+    def warnings(self) -> list[str]:
+        return self.swarm.warnings()
+
+    def on_ssb_connected(self, event: SsbConnected) -> None:
+        self._ssb.on_connected(event)
+        self.swarm.on_connected(event)
+
+    def on_libp2p_connected(self, event: Libp2pConnected) -> None:
+        self._libp2p.on_connected(event)
+
+    def rate_peer(self, names: Sequence[str], score: float) -> None:
+        self.rpc.rate(names, score)
 
     # Subscriptions.
 
@@ -151,15 +166,15 @@ class PubSub:
             check_timeout(timeout)
         whole_number("min_peers", min_peers, 0)
         topic, data = _topic(topic), _payload(data)
-        # Not afterwards, when a subscriber could leave before the caller has counted it.
-        if (self.tally.broadcast + 1) % BROADCASTS_PER_TURN == 0:
+        # Yield before sending. Afterwards, a subscriber could leave before it is counted.
+        if (self.counters.broadcast + 1) % BROADCASTS_PER_TURN == 0:
             await asyncio.sleep(0)
         self._check_open()
         check_message(TopicMessage(topic, data), self.settings.table.max_data_bytes)
         if min_peers and self._count_audience(topic) < min_peers:
             await self._await_audience(topic, min_peers, timeout)
         message = self._signer.sign(topic, data)
-        if self._validators.watch(topic):
+        if self._validators.has_any(topic):
             await self._validate_own(message)
         wires: list[Wire] = []
         for driver in self.drivers:
@@ -170,7 +185,7 @@ class PubSub:
         for wire in wires:
             if wire.outbox.should_wait():
                 await wire.outbox.wait()
-        self.tally.broadcast += 1
+        self.counters.broadcast += 1
         return len(wires)
 
     async def _validate_own(self, message: TopicMessage) -> None:
@@ -207,7 +222,7 @@ class PubSub:
 
     def on_accepted(self, messages: Sequence[TopicMessage], source: object) -> None:
         """A node with two routers hands each one's messages to the other."""
-        self.tally.accepted += len(messages)
+        self.counters.accepted += len(messages)
         for driver in self.drivers:
             if driver is not source:
                 driver.pass_on(messages)

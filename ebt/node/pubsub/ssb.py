@@ -17,7 +17,7 @@ from ebt_node.node.peers.address_filter import AddressFilter
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.ssb import SsbConnected, SsbPeer
 from ebt_node.node.pubsub.wires import SsbChannel, Wire
-from ebt_node.node.waiting import log
+from ebt_node.node.runtime import log
 
 METHOD = "ebtNode.topics"
 VERSION = 1

@@ -41,8 +41,8 @@ class TopicInfo:
     lazy: list[str]
 
 
-Judgement = bool | Literal["accept", "reject", "ignore"]
-Validator = Callable[[TopicEvent], Judgement | Awaitable[Judgement]]
+ValidatorResult = bool | Literal["accept", "reject", "ignore"]
+Validator = Callable[[TopicEvent], ValidatorResult | Awaitable[ValidatorResult]]
 
 
 def sender_of(message: TopicMessage) -> str | None:

@@ -21,7 +21,7 @@ from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.ssb import SsbConnected, SsbPeer
 from ebt_node.node.pubsub.dialling import MemberDialler
 from ebt_node.node.pubsub.wires import SsbChannel, Wire
-from ebt_node.node.waiting import Alarm, Tasks, log, now
+from ebt_node.node.runtime import Alarm, Tasks, log, now
 
 METHOD = "ebtNode.swarm"
 ARGUMENTS = {"version": 1}
@@ -167,7 +167,7 @@ class Swarm:
                     self._dialler.release(effect.peer, self)
                 case effects.NeighborUp():
                     if (peer := self._manager.peers.get(effect.peer)) is not None:
-                        peer.lasting.set()
+                        peer.may_replicate.set()
         self._alarm.set(self._membership.next_deadline())
 
     def _on_alarm(self) -> None:

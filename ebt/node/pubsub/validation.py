@@ -17,7 +17,7 @@ from ebt_node.node.pubsub.subscriptions import (
     event_of,
     sender_of,
 )
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.runtime import Tasks, log
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.keys.verifiers import Verifiers
 
@@ -119,7 +119,7 @@ class ValidationQueue:
                 final.append(Validated(arrival, Verdict.IGNORE))
             elif topic in self._queues:
                 self._queues[topic].append(arrival)
-            elif validators.watch(topic):
+            elif validators.has_any(topic):
                 self._queues[topic] = deque([arrival])
                 self._tasks.spawn(self._validate(topic))
             else:
@@ -148,11 +148,9 @@ class Validators:
 
     def is_blocked(self, message: TopicMessage) -> bool:
         holdings = self._holdings
-        return bool(holdings.blockers) and holdings.blocks(
-            holdings.own_id, sender_of(message) or ""
-        )
+        return bool(holdings.blockers) and holdings.is_blocked(sender_of(message) or "")
 
-    def watch(self, topic: str) -> bool:
+    def has_any(self, topic: str) -> bool:
         return topic in self._by_topic
 
     async def ask(self, messages: Sequence[TopicMessage]) -> list[Verdict]:

@@ -1,7 +1,8 @@
 """One way to send and receive a protocol's packets, whichever transport carries them."""
 
+import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol, TypeVar
 
 from ebt_node.errors import NetworkError, ProtocolError
@@ -10,14 +11,37 @@ from ebt_node.netproto.libp2p.limits import MAX_LOGGED_FAULTS
 from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.netproto.ssb.stream import BodyKind, Packet, Stream
 from ebt_node.node.peers.peer import Peer
-from ebt_node.node.pubsub.pacing import Patience
-from ebt_node.node.waiting import log
+from ebt_node.node.runtime import log
 
 # With this much queued for a peer, `broadcast` waits; and with this much, messages are dropped.
 CROWDED_BYTES = 512 << 10
 MAX_QUEUED_BYTES = 16 << 20
+# One stuck party cannot drag a wait out for longer.
+PATIENCE_SECONDS = 5.0
 
 Frame = TypeVar("Frame")
+
+
+class Backpressure:
+    """Waits for room. After one wait in vain, it waits no more until there has been room again."""
+
+    def __init__(self, is_full: Callable[[], bool], room: Callable[[], Awaitable[object]]) -> None:
+        self._is_full = is_full
+        self._room = room
+        self._exhausted = False
+
+    def should_wait(self) -> bool:
+        if self._is_full():
+            return not self._exhausted
+        self._exhausted = False
+        return False
+
+    async def wait(self) -> None:
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await self._room()
+        except TimeoutError:
+            self._exhausted = True
 
 
 class Channel(Protocol):
@@ -67,17 +91,17 @@ class Wire:
 
     def __init__(self, peer: Peer, channel: Channel, dialect: Dialect | None = None) -> None:
         self._peer = peer
+        self.is_ssb = isinstance(channel, SsbChannel)
         # A feed id on an SSB connection, and a peer id on a libp2p one.
         self.peer = peer.id
         # The name under which it is blocked.
-        self.name = peer.id if isinstance(channel, SsbChannel) else peer.key
+        self.name = peer.id if self.is_ssb else peer.key
         self.host = peer.connection.remote_host
         # Whatever reads the wire runs through this, which charges the peer for the CPU time.
         self.metered = peer.connection.metered
         self.channel = channel
         self.dialect = dialect
-        self.is_ssb = isinstance(channel, SsbChannel)
-        self.outbox = Patience(lambda: channel.queued_bytes > CROWDED_BYTES, channel.drain)
+        self.outbox = Backpressure(lambda: channel.queued_bytes > CROWDED_BYTES, channel.drain)
         self._faults = 0
 
     @property

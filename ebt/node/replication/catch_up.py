@@ -17,7 +17,7 @@ from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.level_check import LevelCheck, SessionEndedError
 from ebt_node.node.replication.sessions import Session, Sessions
-from ebt_node.node.waiting import now
+from ebt_node.node.runtime import now
 from ebt_node.replication import shortfalls
 from ebt_node.replication.fetching import Progress
 
@@ -71,7 +71,7 @@ class _Wait:
         if self.session is None:
             return ()
         link, peer = self.session.link, self.session.peer
-        return self.arrivals, peer.sent, peer.steps, len(link.clock), self._unconfirmed()
+        return self.arrivals, peer.sent, peer.progress_count, len(link.clock), self._unconfirmed()
 
     def _unconfirmed(self) -> int:
         if self.session is None:
@@ -105,7 +105,7 @@ class CatchUp:
     ) -> SyncResult:
         wait = self._new_wait(addresses[0].id)
         async with contextlib.AsyncExitStack() as stack:
-            stack.enter_context(self._guard.witnesses.visiting(wait.peer_id))
+            stack.enter_context(self._guard.trusting(wait.peer_id))
             try:
                 async with asyncio.timeout(timeout):
                     connecting = self._manager.connection_to(addresses, check=True)

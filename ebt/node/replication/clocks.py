@@ -5,7 +5,7 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from ebt_node.node.waiting import Tasks, log
+from ebt_node.node.runtime import Tasks, log
 from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.db.committer import Committer
@@ -34,9 +34,10 @@ class PeerClocks:
         self._committer = committer
         self._ebt = ebt
         self._tasks = Tasks()
-        self._tasks.spawn(self._save_now_and_then())
+        if store.writable:
+            self._tasks.spawn(self._save_now_and_then())
         self._saving: asyncio.Future[None] | None = None
-        # The peers whose open link began with everything that is asked only now and then.
+        # When each open link began with a full exchange of clocks.
         self._asked_in_full: dict[str, float] = {}
 
     async def recall(self, peer: str, native: bool) -> Recalled:
@@ -52,9 +53,9 @@ class PeerClocks:
         return Recalled(held, not native, forked)
 
     def save(self, links: list[Link], *, leaving: bool = False) -> None:
-        sightings = [self._sighting(link, leaving) for link in links]
-        if sightings:
-            self._saving = self._committer.submit(partial(peers.record, updates=sightings))
+        updates = [self._update_for(link, leaving) for link in links]
+        if updates:
+            self._saving = self._committer.submit(partial(peers.record, updates=updates))
             self._saving.add_done_callback(_report_failure)
 
     async def close(self) -> None:
@@ -65,7 +66,7 @@ class PeerClocks:
             await asyncio.sleep(SAVE_SECONDS)
             self.save([link for link in self._ebt.links.values() if link.unsaved])
 
-    def _sighting(self, link: Link, leaving: bool) -> peers.PeerUpdate:
+    def _update_for(self, link: Link, leaving: bool) -> peers.PeerUpdate:
         now = time.time()
         changes = link.take_unsaved()
         firsts = {feed: link.firsts[feed] for feed in changes if feed in link.firsts}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ebt_node.node.events import Emit, Event
-from ebt_node.node.waiting import Alarm, Signal, count_down, now
+from ebt_node.node.runtime import Alarm, Signal, count_down, now
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.state import EbtState
 
@@ -16,6 +16,7 @@ from ebt_node.replication.state import EbtState
 class Stepped(Event):
     """The machine has taken some input, so what peers claim to hold may have changed."""
 
+    # By peer and own feed: a sequence that the peer claims, and cannot deliver.
     out_of_reach: Mapping[tuple[str, str], int]
 
 
@@ -31,9 +32,9 @@ class EbtDriver:
         self._alarm = Alarm(self._on_alarm)
         self._depth = 0
         self._wakers: dict[str, asyncio.Event] = {}
-        self._questioned: Counter[str] = Counter()
+        self._refreshed: Counter[str] = Counter()
         self.state: EbtState = ebt
-        # Fires after each step.
+        # Fires after each step. Whatever else a sync waits for is changed in a step too.
         self.changed = Signal()
 
     @contextmanager
@@ -45,7 +46,7 @@ class EbtDriver:
         finally:
             self._depth -= 1
             if not self._depth:
-                for feed in self._questioned:
+                for feed in self._refreshed:
                     self._ebt.ask_again(feed)
                 self._wake()
                 self._emit(Stepped(self._ebt.take_out_of_reach()))
@@ -62,20 +63,23 @@ class EbtDriver:
             self._wakers.pop(peer_id).set()
 
     def ask_again(self, feed: str) -> set[str]:
-        """As the machine's own. It changes no claim, so a handler of `Stepped` may call it."""
+        """Have peers restate their head of a feed, and return those that are yet to answer.
+
+        It is the one input that is no step. So it emits no `Stepped`, whose handlers may call it.
+        """
         unsure = self._ebt.ask_again(feed)
         self._wake()
         return unsure
 
     @contextmanager
-    def questioning(self, feed: str) -> Iterator[None]:
+    def refreshing_claims(self, feed: str) -> Iterator[None]:
         """Meanwhile every peer, also one that connects, restates what it holds of the feed."""
-        self._questioned[feed] += 1
+        self._refreshed[feed] += 1
         try:
             self.ask_again(feed)
             yield
         finally:
-            count_down(self._questioned, feed)
+            count_down(self._refreshed, feed)
 
     def close(self) -> None:
         self._alarm.stop()

@@ -1,4 +1,4 @@
-"""One replication stream: packets in to the replicator, and its output back out."""
+"""One replication stream: packets in to the EBT machine, and its output back out."""
 
 from ebt_node.errors import NetworkError, StorageError
 from ebt_node.netproto.ebt.classic import ClassicCodec
@@ -10,7 +10,7 @@ from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.sessions import Session
-from ebt_node.node.waiting import log, now
+from ebt_node.node.runtime import log, now
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Read
 from ebt_node.storage.db.store import Store
@@ -59,7 +59,7 @@ class EbtSession(Session):
         """Take these packets, and all that follow, until the stream ends."""
         while packets or (packets := await self.stream.receive()):
             bodies, packets = [packet.body for packet in packets], []
-            await self._ingest.in_flight.room_for(self.peer.id, sum(map(len, bodies)))
+            await self._ingest.room_for(self.peer, bodies)
             if self.stopped:
                 return
             self.activity += 1

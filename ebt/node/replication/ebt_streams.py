@@ -14,7 +14,7 @@ from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.ebt_session import EbtSession
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.sessions import Sessions
-from ebt_node.node.waiting import log
+from ebt_node.node.runtime import log
 from ebt_node.storage.db.store import Store
 
 
@@ -61,7 +61,7 @@ class EbtStreams:
 
     async def _offer(self, peer: SsbPeer) -> None:
         """Open both kinds of stream at once, so that a classic peer costs no extra round trip."""
-        await peer.lasting.wait()
+        await peer.may_replicate.wait()
         streams = [peer.connection.open(kind.METHOD, kind.ARGUMENTS) for kind in (native, classic)]
         answer = await _first_to_speak(streams)
         if answer is not None:

@@ -11,12 +11,13 @@ import msgpack
 from ebt_node.errors import EbtError, NetworkError, RemoteError
 from ebt_node.netproto.ebt import native
 from ebt_node.netproto.ebt.frames import HEAD_BYTES, Notes
+from ebt_node.netproto.ssb import history
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.peers.peer import PeerFailed
 from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
-from ebt_node.node.waiting import log, now
+from ebt_node.node.runtime import log, now
 from ebt_node.replication.link import OTHER_BRANCH, Link
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
@@ -36,11 +37,11 @@ SEARCHES_AT_ONCE = 4
 MAX_SEARCHES_A_CONNECTION = 1_000
 
 
-class _Inquiry:
+class _Searches:
     """The searches on one connection."""
 
     def __init__(self) -> None:
-        self.searches: dict[str, asyncio.Task[None]] = {}
+        self.by_feed: dict[str, asyncio.Task[None]] = {}
         self.unfinished = 0
         # Two limits, so that a search never waits for the peer's, which may be waiting for it.
         self.searching = asyncio.Semaphore(SEARCHES_AT_ONCE)
@@ -66,16 +67,16 @@ class ForkDetector:
         self._committer = committer
         self._verifiers = verifiers
         self._emit = emit
-        self._inquiries: dict[SsbPeer, _Inquiry] = {}
+        self._searches: dict[SsbPeer, _Searches] = {}
 
     def on_connected(self, event: SsbConnected) -> None:
         peer = event.peer
         peer.calls[FETCH] = partial(self._answer_fetch, peer)
         peer.calls[COMPARE] = partial(self._answer_compare, peer)
-        self._inquiries[peer] = _Inquiry()
+        self._searches[peer] = _Searches()
 
     def on_disconnected(self, event: SsbDisconnected) -> None:
-        del self._inquiries[event.peer]
+        del self._searches[event.peer]
 
     def refuse(self, peer_id: str, feed: str, cause: str) -> None:
         link = self._ebt.links.get(peer_id)
@@ -95,19 +96,19 @@ class ForkDetector:
 
         The side with the longer branch gets no message that would show it the fork.
         """
-        inquiry = self._inquiries.get(peer)
-        if inquiry is None or feed in inquiry.searches:
+        searches = self._searches.get(peer)
+        if searches is None or feed in searches.by_feed:
             return
-        if len(inquiry.searches) >= MAX_SEARCHES_A_CONNECTION:
+        if len(searches.by_feed) >= MAX_SEARCHES_A_CONNECTION:
             return
         if self._is_native(peer):
             tell = partial(peer.connection.call, COMPARE, feed)
-            self._start(peer, inquiry, inquiry.telling, tell)
+            self._start(peer, searches, searches.telling, tell)
         bisect = partial(self._bisect, peer, feed)
-        inquiry.searches[feed] = self._start(peer, inquiry, inquiry.searching, bisect)
+        searches.by_feed[feed] = self._start(peer, searches, searches.searching, bisect)
 
     def is_busy(self, peer: SsbPeer) -> bool:
-        return peer in self._inquiries and self._inquiries[peer].unfinished > 0
+        return peer in self._searches and self._searches[peer].unfinished > 0
 
     def reconsider(self, link: Link, frame: Notes) -> None:
         """Serve a peer again once it has given up the other branch, as by a restore."""
@@ -126,7 +127,7 @@ class ForkDetector:
     def _start(
         self,
         peer: SsbPeer,
-        inquiry: _Inquiry,
+        searches: _Searches,
         turn: asyncio.Semaphore,
         work: Callable[[], Awaitable[object]],
     ) -> asyncio.Task[None]:
@@ -136,10 +137,10 @@ class ForkDetector:
                     await work()
             except (EbtError, TimeoutError) as error:
                 log.debug("the search for a fork with %s ended early: %r", peer.id, error)
-            inquiry.unfinished -= 1
-            self._driver.changed.notify()
+            with self._driver.step():
+                searches.unfinished -= 1
 
-        inquiry.unfinished += 1
+        searches.unfinished += 1
         return peer.tasks.spawn(run())
 
     def _is_native(self, peer: SsbPeer) -> bool:
@@ -175,8 +176,8 @@ class ForkDetector:
         if self._is_native(peer):
             bodies = _unpack(await peer.connection.call(FETCH, feed, sequence))
         else:
-            options = {"id": feed, "seq": sequence, "limit": 1, "keys": False}
-            stream = peer.connection.open("createHistoryStream", options, kind="source")
+            options = history.encode_request(history.HistoryRequest(feed, sequence, limit=1))
+            stream = peer.connection.open(history.METHOD, options, kind="source")
             try:
                 bodies = [packet.body for packet in await stream.receive()][:1]
             finally:
@@ -199,7 +200,7 @@ class ForkDetector:
         feed = arguments[0] if arguments else None
         if ids.is_feed_key(feed) and self._ebt.holdings.may_share(feed, peer.id):
             self.investigate(peer, feed)
-            if peer in self._inquiries and (search := self._inquiries[peer].searches.get(feed)):
+            if peer in self._searches and (search := self._searches[peer].by_feed.get(feed)):
                 await asyncio.wait([search])
         return True
 

@@ -17,7 +17,7 @@ from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.history_serving import HistoryServer
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.sessions import Session
-from ebt_node.node.waiting import Tasks, now
+from ebt_node.node.runtime import Tasks, now
 from ebt_node.replication.link import Link
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
@@ -87,16 +87,16 @@ class HistorySession(Session):
                     return
             if unconfirmed.get(feed) == last:
                 del unconfirmed[feed]
-                self.peer.steps += 1
+                self.peer.progress_count += 1
 
         with contextlib.suppress(NetworkError):  # The session ends with its connection.
             await asyncio.gather(*(ask(feed, last) for feed, last in list(unconfirmed.items())))
         return not unconfirmed
 
     async def _survey_own_feed(self) -> None:
-        """The link counts as heard only after this, since half a copy must not lift a hold."""
+        """Fetch our own feed before the link counts as heard, since half a copy lifts no hold."""
         feed = self._driver.state.holdings.own_id
-        held = self._held(feed)
+        held = self._head(feed)
         try:
             await self._pull(HistoryRequest(feed, max(held, 1)))
             if held > 1 and feed not in self.link.clock:
@@ -111,8 +111,8 @@ class HistorySession(Session):
 
     def _review(self, feed: str, note: Note | None) -> None:
         wanted = feed in self._driver.state.holdings.wanted and self._is_shared(feed)
-        # The replicator asks again when something that the peer sent could not be kept.
-        again = note and note.eager and self.link.clock.get(feed, 0) > self._held(feed)
+        # The EBT machine asks again when something that the peer sent could not be kept.
+        again = note and note.eager and self.link.clock.get(feed, 0) > self._head(feed)
         if feed in self._pulls and (again or not wanted):
             self._pulls.pop(feed).cancel()
             self._catching_up.discard(feed)
@@ -123,13 +123,12 @@ class HistorySession(Session):
     async def _follow(self, feed: str) -> None:
         with contextlib.suppress(NetworkError):  # One feed's failure leaves the others alone.
             async with self._slots:
-                await self._pull(HistoryRequest(feed, self._held(feed) + 1))
-        self._catching_up.discard(feed)
-        self.peer.steps += 1
-        if not self._catching_up:
-            self._driver.changed.notify()
+                await self._pull(HistoryRequest(feed, self._head(feed) + 1))
+        with self._driver.step():
+            self._catching_up.discard(feed)
+            self.peer.progress_count += 1
         if self._live < MAX_LIVE_FEEDS:
-            start = max(self._held(feed), self.link.clock.get(feed, 0)) + 1
+            start = max(self._head(feed), self.link.clock.get(feed, 0)) + 1
             self._live += 1
             try:
                 with contextlib.suppress(NetworkError):
@@ -142,7 +141,7 @@ class HistorySession(Session):
         stream = connection.open(history.METHOD, history.encode_request(request), kind="source")
         try:
             while bodies := [packet.body for packet in await stream.receive()]:
-                await self._ingest.in_flight.room_for(self.peer.id, sum(map(len, bodies)))
+                await self._ingest.room_for(self.peer, bodies)
                 if self.stopped or not self._is_shared(request.feed):
                     return
                 self.activity += 1
@@ -153,7 +152,7 @@ class HistorySession(Session):
         finally:
             stream.end()
 
-    def _held(self, feed: str) -> int:
+    def _head(self, feed: str) -> int:
         return self._driver.state.holdings.head(feed).sequence
 
     def _is_shared(self, feed: str) -> bool:

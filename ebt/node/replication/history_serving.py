@@ -8,7 +8,7 @@ from ebt_node.netproto.ssb.stream import BodyKind, Stream
 from ebt_node.node.feeds.reader import Reader
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
-from ebt_node.node.waiting import log
+from ebt_node.node.runtime import log
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import reading
@@ -79,10 +79,9 @@ class HistoryServer:
             log.error("cannot serve %s: %s", feed, error)
             raise RemoteError(f"the feed cannot be read from {start}") from None
         finally:
-            self.busy -= 1
-            self.activity += 1
-            if not self.busy:
-                self._driver.changed.notify()
+            with self._driver.step():
+                self.busy -= 1
+                self.activity += 1
 
     def _visible(self, feed: str) -> int:
         """To a blocked peer, a feed looks like one that we do not hold."""

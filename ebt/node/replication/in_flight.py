@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 
-from ebt_node.node.waiting import Signal
+from ebt_node.node.runtime import Signal
 
 # For all peers together. Above it, sockets are not read.
 MAX_BYTES_IN_FLIGHT = 3 << 20

@@ -15,9 +15,9 @@ from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.fork_detection import ForkDetector
 from ebt_node.node.replication.in_flight import MAX_BYTES_IN_FLIGHT, InFlight
-from ebt_node.node.waiting import Tasks, log, now, now_ms
+from ebt_node.node.replication.scheduler_driver import SchedulerDriver
+from ebt_node.node.runtime import Tasks, log, now, now_ms
 from ebt_node.replication.link import Link
-from ebt_node.replication.withholding import Withholding
 from ebt_node.storage.db import vacuum
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
@@ -38,6 +38,8 @@ NO_ROOM = (
 
 @dataclass(slots=True)
 class _Batch:
+    """Runs from one peer that are verified and committed together."""
+
     sender: SsbPeer
     runs: list[Run] = field(default_factory=list)
     size: int = 0
@@ -53,7 +55,7 @@ class Ingest:
     def __init__(
         self,
         driver: EbtDriver,
-        withholding: Withholding,
+        scheduling: SchedulerDriver,
         forks: ForkDetector,
         verifiers: Verifiers,
         store: Store,
@@ -63,7 +65,7 @@ class Ingest:
     ) -> None:
         """`spare_bytes` says how much of the disk is free beyond its reserve."""
         self._driver = driver
-        self._withholding = withholding
+        self._scheduling = scheduling
         self._forks = forks
         self._verifiers = verifiers
         self._store = store
@@ -72,13 +74,16 @@ class Ingest:
         self._emit = emit
         # What may still be stored before the disk is asked again.
         self._allowance = 0
-        self.in_flight = InFlight()
+        self._in_flight = InFlight()
         self._checking: deque[tuple[_Batch, asyncio.Future[list[Checked]]]] = deque()
         self._tasks = Tasks()
         self._failures = 0
 
+    async def room_for(self, peer: SsbPeer, bodies: list[bytes]) -> None:
+        await self._in_flight.room_for(peer.id, sum(map(len, bodies)))
+
     def take(self, peer: SsbPeer, link: Link, frames: Iterable[Frame]) -> None:
-        """Wait for room in flight first. The runs before a malformed frame are still stored."""
+        """Call `room_for` first. The runs before a malformed frame are still stored."""
         at, accepted = now(), []
         with self._driver.step() as ebt:
             try:
@@ -93,7 +98,8 @@ class Ingest:
                         self._forks.investigate(peer, feed)
                     if isinstance(frame, Notes):
                         dialled = peer.connection.dialled
-                        self._withholding.hear(peer.id, frame.notes, at, dialled=dialled)
+                        with self._scheduling.step() as scheduler:
+                            scheduler.withholding.hear(peer.id, frame.notes, at, dialled=dialled)
             finally:
                 self._submit(peer, accepted)
 
@@ -103,14 +109,14 @@ class Ingest:
 
     async def close(self) -> None:
         """Store what has been received."""
-        await self.in_flight.drained()
+        await self._in_flight.drained()
         await self._tasks.close()
 
     def _submit(self, sender: SsbPeer, runs: list[Run]) -> None:
         peer = sender.id
         for batch in _batches(sender, runs):
-            self.in_flight.add(peer, batch.size)
-            if self.in_flight.is_small(peer) and not self._is_behind_another(batch):
+            self._in_flight.add(peer, batch.size)
+            if self._in_flight.is_small(peer) and not self._is_behind_another(batch):
                 self._commit(batch, _check(batch))
                 continue
             loop = asyncio.get_running_loop()
@@ -174,16 +180,16 @@ class Ingest:
                 self._pause(batch, error)
             for run in batch.runs:
                 ebt.settled(batch.peer, run, now())
-        self.in_flight.remove(batch.peer, batch.size)
+        self._in_flight.remove(batch.peer, batch.size)
 
     def _pause(self, batch: _Batch, error: BaseException) -> None:
         """The fault is ours, so no peer is blamed, and none is asked for what we cannot keep."""
         unexpected = None if isinstance(error, StorageError) else error
         log.error("fetching is paused: %s", error, exc_info=unexpected)
-        with self._driver.step() as ebt:
+        with self._driver.step() as ebt, self._scheduling.step() as scheduler:
             behind = {*ebt.fetching.lacking(), *(run.feed for run in batch.runs)}
             ebt.pause(str(error))
-            self._withholding.pause(behind, now())
+            scheduler.withholding.pause(behind, now())
         self._tasks.spawn(self._resume_when_writable())
 
     async def _resume_when_writable(self) -> None:
@@ -198,9 +204,9 @@ class Ingest:
             except StorageError:
                 continue
         log.info("the store can be written again, and fetching goes on")
-        with self._driver.step() as ebt:
+        with self._driver.step() as ebt, self._scheduling.step() as scheduler:
             ebt.resume(now())
-            self._withholding.resume(now())
+            scheduler.withholding.resume(now())
 
 
 def _batches(peer: SsbPeer, runs: list[Run]) -> Iterator[_Batch]:

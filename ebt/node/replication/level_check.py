@@ -9,7 +9,7 @@ from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.fork_detection import ForkDetector
 from ebt_node.node.replication.history_fetching import HistorySession
 from ebt_node.node.replication.sessions import Session
-from ebt_node.node.waiting import now
+from ebt_node.node.runtime import now
 
 # A classic peer never says that it is done. ssb-db2 holds messages for up to 375 ms.
 QUIET_SECONDS = 0.5

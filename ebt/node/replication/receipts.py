@@ -35,7 +35,7 @@ class Receipts:
         holders = partial(self._holders, feed, sequence, ends)
         asking = asyncio.create_task(self._ask_classic_peers(feed))
         try:
-            with self.driver.questioning(feed):
+            with self.driver.refreshing_claims(feed):
                 await self.driver.changed.within(timeout, lambda: len(holders()) >= count)
         finally:
             asking.cancel()

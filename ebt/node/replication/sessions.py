@@ -13,7 +13,7 @@ from ebt_node.node.peers.ssb import SsbDisconnected, SsbPeer
 from ebt_node.node.replication.classic_calls import ClassicCalls
 from ebt_node.node.replication.clocks import PeerClocks, Recalled
 from ebt_node.node.replication.driver import EbtDriver
-from ebt_node.node.waiting import now
+from ebt_node.node.runtime import now
 from ebt_node.replication.link import Link
 
 
@@ -100,12 +100,12 @@ class Sessions:
     def fail(self, peer: SsbPeer, cause: str) -> None:
         """The peer stays connected, and does not replicate."""
         if not peer.connection.closed:
-            peer.error = cause
+            with self._driver.step():
+                peer.error = cause
             self._emit(PeerFailed(peer.id, None, cause))
-            self._driver.changed.notify()
 
     def on_disconnected(self, _: SsbDisconnected) -> None:
-        """A sync may be waiting for a session that will now never open."""
+        """A sync may be waiting for a session that will now never open, so it looks again."""
         self._driver.changed.notify()
 
     def _supersede(self, peer_id: str) -> None:

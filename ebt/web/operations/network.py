@@ -87,7 +87,7 @@ async def sync(
         call.notice(f"The running node goes on fetching within {own_hops} hops.")
     with _dialling(address), ExitStack() as stack:
         if logs or (hops or 0) > own_hops:
-            stack.enter_context(call.services.interest.widened(hops or 0, logs or ()))
+            stack.enter_context(call.services.scheduling.widened(hops or 0, logs or ()))
         return await call.node.sync(address, timeout=timeout, on_progress=on_progress)
 
 

@@ -10,28 +10,31 @@ from ebt_node.node.arguments import whole_number
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import ContactsChanged, Dropped, Evicted, Stored
 from ebt_node.node.feeds.own_contacts import OwnContacts
-from ebt_node.node.replication.driver import EbtDriver, Stepped
-from ebt_node.node.waiting import now
-from ebt_node.replication.scheduler import Scheduler, Scope, Wishes
+from ebt_node.node.replication.driver import EbtDriver
+from ebt_node.node.runtime import now
+from ebt_node.replication.core import Ebt
+from ebt_node.replication.scheduler import Scheduler, SchedulerState, Scope
 from ebt_node.storage.db.committer import Committer
+from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import eviction, imported, indexes, kept_blocks, reading, writing
 from ebt_node.storage.feeds.deletion import Truncated
 from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
 from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
 
 
-def load_wishes(db: sqlite3.Connection) -> Wishes:
-    return Wishes(
-        edges=indexes.edges(db),
-        requests=reading.requests(db),
-        announced_logs=indexes.announced_logs(db),
-        kept_blocks=kept_blocks.load(db),
-        imported=imported.load(db),
-        evicted=eviction.priorities(db),
+async def load_scheduler(
+    store: Store, committer: Committer, identity: Identity, ebt: Ebt, scope: Scope
+) -> tuple[Scheduler, OwnContacts]:
+    state = await store.read(_load)
+    own_contacts = await OwnContacts.load(
+        store, committer, identity, state.edges.get(identity.id, {})
     )
+    state.edges[identity.id] = own_contacts.edges()
+    return Scheduler(ebt, state, scope, now()), own_contacts
 
 
-class Interest:
+class SchedulerDriver:
     """Keeps the feeds that are fetched in line with follows, blocks, requests and evictions."""
 
     def __init__(
@@ -48,7 +51,16 @@ class Interest:
         self._committer = committer
         self._emit = emit
         self._own_id = driver.state.holdings.own_id
-        self._contact_changes = scheduler.own_contact_changes
+
+    @contextmanager
+    def step(self) -> Iterator[Scheduler]:
+        """As the EBT driver's, since the scheduler passes what it decides on to that machine."""
+        with self._driver.step():
+            yield self._scheduler
+            if self._scheduler.take_own_contacts_changed():
+                self._emit(ContactsChanged())
+            if authors := self._scheduler.withholding.take_no_longer_imported():
+                self._committer.submit_quietly(partial(imported.remove, authors=authors))
 
     async def request(self, feeds: list[str], keep: int | None, *, stop: bool) -> None:
         if keep is not None:
@@ -60,28 +72,27 @@ class Interest:
         window = None if stop else keep or 0
 
         def requested(trimmed: dict[str, Head]) -> None:
-            with self._driver.step():
-                self._scheduler.request(feeds, window, now())
-                self._emit(
-                    Dropped([Truncated(f, h.sequence, h, {}, []) for f, h in trimmed.items()])
-                )
+            shorter = [Truncated(log, head.sequence, head, {}, []) for log, head in trimmed.items()]
+            with self.step() as scheduler:
+                scheduler.request(feeds, window, now())
+                self._emit(Dropped(shorter))
 
         await self._committer.submit(partial(writing.request, feeds=feeds, keep=window), requested)
 
     @contextmanager
     def widened(self, hops: int, logs: Sequence[str]) -> Iterator[None]:
         """Meanwhile fetch at least the feeds within `hops`, and the logs that match."""
-        with self._driver.step():
-            self._scheduler.widen(Scope(hops, logs), now())
+        with self.step() as scheduler:
+            scheduler.widen(Scope(hops, logs), now())
         try:
             yield
         finally:
-            with self._driver.step():
-                self._scheduler.narrow(Scope(hops, logs), now())
+            with self.step() as scheduler:
+                scheduler.narrow(Scope(hops, logs), now())
 
     def lift_kept_block(self, contact: str) -> None:
-        with self._driver.step():
-            self._scheduler.lift_kept_block(contact, now())
+        with self.step() as scheduler:
+            scheduler.lift_kept_block(contact, now())
 
     def warnings(self) -> list[str]:
         evicted = self._scheduler.evicted.keys() - self._driver.state.holdings.wanted.keys()
@@ -89,37 +100,33 @@ class Interest:
         return [kept_out] if evicted else []
 
     def on_stored(self, event: Stored) -> None:
-        with self._driver.step():
+        with self.step() as scheduler:
             at = now()
             for run in event.runs:
                 if run.added:
                     is_own = run.feed == self._own_id
                     edges = self._own_contacts.hear(run) if is_own else run.indexed.edges
-                    self._scheduler.stored(run, edges, at)
+                    scheduler.stored(run, edges, at)
 
     def on_dropped(self, event: Dropped) -> None:
-        with self._driver.step():
+        with self.step() as scheduler:
             if event.forgotten:
-                self._scheduler.request([truncated.feed for truncated in event.feeds], None, now())
-            for truncated in event.feeds:
-                is_own = truncated.feed == self._own_id
-                edges = (
-                    self._own_contacts.replace_public(truncated.edges)
-                    if is_own
-                    else truncated.edges
-                )
-                self._scheduler.dropped(
-                    truncated.feed, truncated.head, edges, truncated.kept_blocks, now()
-                )
+                scheduler.request([truncated.feed for truncated in event.feeds], None, now())
+            for feed, _, head, edges, kept in event.feeds:
+                left = self._own_contacts.replace_public(edges) if feed == self._own_id else edges
+                scheduler.dropped(feed, head, left, kept, now())
 
     def on_evicted(self, event: Evicted) -> None:
-        with self._driver.step():
-            self._scheduler.set_evicted(event.feeds, now())
+        with self.step() as scheduler:
+            scheduler.set_evicted(event.feeds, now())
 
-    def on_stepped(self, _: Stepped) -> None:
-        """Carry out what the scheduler has decided."""
-        if self._contact_changes != self._scheduler.own_contact_changes:
-            self._contact_changes = self._scheduler.own_contact_changes
-            self._emit(ContactsChanged())
-        if authors := self._scheduler.withholding.take_no_longer_imported():
-            self._committer.submit_quietly(partial(imported.remove, authors=authors))
+
+def _load(db: sqlite3.Connection) -> SchedulerState:
+    return SchedulerState(
+        edges=indexes.edges(db),
+        requests=reading.requests(db),
+        announced_logs=indexes.announced_logs(db),
+        kept_blocks=kept_blocks.load(db),
+        imported=imported.load(db),
+        evicted=eviction.priorities(db),
+    )

@@ -1,4 +1,4 @@
-"""Waiting on conditions and deadlines, and background tasks that never fail in silence."""
+"""What every service needs of the event loop: the log, clocks, waits, timers and tasks."""
 
 import asyncio
 import logging
