@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import fcntl
+import termios
 from abc import ABC, abstractmethod
+from array import array
 
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.budget import Budget
@@ -46,6 +49,15 @@ class PeerSocket(asyncio.Protocol, ABC):
     @property
     def held_bytes(self) -> int:
         return len(self._input)
+
+    @property
+    def undelivered_bytes(self) -> int:
+        """Written, and not yet acknowledged by the peer, as far as the kernel will say."""
+        size, sock = array("i", [0]), self._transport.get_extra_info("socket")
+        if sock is not None:
+            with contextlib.suppress(OSError, ValueError):
+                fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, size)
+        return self._transport.get_write_buffer_size() + size[0]
 
     def share(self, budget: Budget) -> None:
         self.budget, self.cpu.scheduler = budget, budget.cpu

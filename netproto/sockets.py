@@ -61,6 +61,9 @@ class ListenerLimits(Protocol):
 Connection = TypeVar("Connection", bound=Closable)
 # Opens a byte stream and connects the protocol to it, as `loop.create_connection` does.
 Opener = Callable[[asyncio.Protocol], Awaitable[object]]
+# Awaited when a dialled peer first answers, before we prove who we are. That proof makes the peer
+# take this connection in place of any other, so of several attempts only one at a time may send it.
+Turn = Callable[[], Awaitable[None]]
 _Place = tuple[socket.AddressFamily, tuple[str, int]]
 
 
@@ -98,6 +101,9 @@ class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
         self.host, self.port, self.origin = "", 0, ""
         self.on_start: Callable[[], object] = lambda: None
         self._done = False
+        # What has arrived while the handshake is held, and an event for when anything has.
+        self._held: bytes | None = None
+        self._answered = asyncio.Event()
 
     @property
     @abstractmethod
@@ -127,7 +133,25 @@ class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
         self.transport.write(self.opening())
         self.on_start()
 
+    def hold(self) -> None:
+        """Answer nothing that arrives, until `resume_in`."""
+        self._held = b""
+
+    async def resume_in(self, turn: Turn) -> None:
+        await self._answered.wait()
+        if not self._done:
+            await turn()
+        held, self._held = self._held, None
+        if held and not self._done:
+            self.transport.resume_reading()
+            self.data_received(held)
+
     def data_received(self, data: bytes) -> None:
+        if self._held is not None:
+            self._held += data
+            self.transport.pause_reading()
+            self._answered.set()
+            return
         try:
             connection = self.advance(data)
         except NetworkError as error:
@@ -146,6 +170,7 @@ class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
     def _report(self, outcome: Connection | NetworkError) -> None:
         if not self._done:
             self._done = True
+            self._answered.set()
             self.on_done(outcome)
 
 
@@ -158,12 +183,16 @@ def tcp_opener(host: str, port: int, seconds: float, family: int = 0) -> Opener:
 
 
 async def connect(
-    open_stream: Opener, greeting: Greeting[Connection], seconds: float, place: str
+    open_stream: Opener,
+    greeting: Greeting[Connection],
+    seconds: float,
+    place: str,
+    turn: Turn | None,
 ) -> Connection:
     """Open a stream and shake hands on it, within the time given. An error names `place`."""
     try:
         async with asyncio.timeout(seconds):
-            return await _shake_hands(open_stream, greeting)
+            return await _shake_hands(open_stream, greeting, turn)
     except TimeoutError:
         cause = f"no answer in {seconds:g} s; check the address and any firewall"
     except (socket.gaierror, UnicodeError):
@@ -177,11 +206,17 @@ async def connect(
     raise NetworkError(f"cannot connect to {place}: {cause}")
 
 
-async def _shake_hands(open_stream: Opener, greeting: Greeting[Connection]) -> Connection:
+async def _shake_hands(
+    open_stream: Opener, greeting: Greeting[Connection], turn: Turn | None
+) -> Connection:
     outcomes: asyncio.Queue[Connection | NetworkError] = asyncio.Queue()
     greeting.on_done = outcomes.put_nowait
+    if turn is not None:
+        greeting.hold()
     await open_stream(greeting)
     try:
+        if turn is not None:
+            await greeting.resume_in(turn)
         outcome = await outcomes.get()
     except asyncio.CancelledError:
         greeting.transport.abort()

@@ -1,6 +1,7 @@
 """Checks of what an app passes to a node's methods."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from ebt_node.errors import InvalidInputError
@@ -12,9 +13,10 @@ OnProgress = ReportProgress | None
 
 def path_of(file: object) -> Path:
     name = os.fspath(file) if isinstance(file, str | os.PathLike) else None
-    if not isinstance(name, str) or not name or "\0" in name:
-        raise InvalidInputError(f"{file!r} is not a file's path; name a file")
-    return Path(name)
+    with suppress(UnicodeEncodeError):
+        if isinstance(name, str) and name and b"\0" not in os.fsencode(name):
+            return Path(name)
+    raise InvalidInputError(f"{file!r} is not a file's path; name a file")
 
 
 def whole_number(name: str, value: object, lowest: int = 1) -> int:

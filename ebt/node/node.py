@@ -529,9 +529,10 @@ class Node:
         Every good message is kept. `on_rejected` gets the line and the cause of each other one.
         `on_progress` gets the records done and their total, which grows as the file is read.
         """
-        return await self._calls.run(
-            self._writable.new_import(on_rejected, on_progress).run(source)
-        )
+        if not hasattr(source, "read"):
+            path_of(source)
+        importing = self._writable.new_import(on_rejected, on_progress)
+        return await self._calls.run(importing.run(source))
 
     async def move_in(
         self,
@@ -547,7 +548,7 @@ class Node:
         """
         services = self._writable
         move = services.new_migration(services.present_config(), on_problem, on_progress)
-        return await self._calls.run(move.run(folder))
+        return await self._calls.run(move.run(path_of(folder)))
 
     # Opening, and what every method shares.
 

@@ -69,7 +69,10 @@ class _Greeting(sockets.Greeting[Connection]):
 
 
 async def dial(
-    address: Multiaddr, signing_key: SigningKey, limits: TransportLimits = _DEFAULT_LIMITS
+    address: Multiaddr,
+    signing_key: SigningKey,
+    limits: TransportLimits = _DEFAULT_LIMITS,
+    turn: sockets.Turn | None = None,
 ) -> Connection:
     if address.peer_id is None:
         raise InvalidInputError(f"{address} does not say which peer to expect; add /p2p/ID")
@@ -77,7 +80,9 @@ async def dial(
     family = _FAMILIES.get(address.kind, socket.AF_UNSPEC)
     host, port, seconds = address.host, address.port, limits.handshake_seconds
     open_tcp = sockets.tcp_opener(host, port, seconds, family)
-    return await sockets.connect(open_tcp, greeting, seconds, sockets.format_host_port(host, port))
+    return await sockets.connect(
+        open_tcp, greeting, seconds, sockets.format_host_port(host, port), turn
+    )
 
 
 async def listen(

@@ -51,6 +51,11 @@ class Connection:
         return self._socket.outbox.written + (_CLIENT_BYTES if self.dialled else _SERVER_BYTES)
 
     @property
+    def undelivered_bytes(self) -> int:
+        """Of `bytes_out`, those that the peer's machine has not acknowledged."""
+        return self._socket.undelivered_bytes
+
+    @property
     def closed(self) -> bool:
         return self._socket.closed
 

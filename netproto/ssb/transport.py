@@ -81,6 +81,7 @@ async def upgrade(
     signing_key: SigningKey,
     caps: bytes,
     limits: TransportLimits,
+    turn: sockets.Turn | None = None,
 ) -> Connection:
     """Dial over any byte stream. An error names `place`."""
     try:
@@ -88,7 +89,7 @@ async def upgrade(
     except NetworkError as error:
         raise NetworkError(f"cannot connect to {place}: {error}") from None
     greeting = _Greeting(handshake, limits)
-    return await sockets.connect(open_stream, greeting, limits.handshake_seconds, place)
+    return await sockets.connect(open_stream, greeting, limits.handshake_seconds, place, turn)
 
 
 async def listen(

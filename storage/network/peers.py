@@ -1,10 +1,12 @@
 """What we remember of peers: where to dial them, and what each was last known to hold."""
 
+import json
 import sqlite3
 import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ebt_node.storage.db import meta
 from ebt_node.storage.feeds import forks
 from ebt_node.storage.keys import ids
 
@@ -16,6 +18,7 @@ MAX_REMEMBERED_ERRORS = 10_000
 MAX_ERROR_CHARACTERS = 300
 # An error that repeats is written again only after this long.
 REPEAT_SECONDS = 600
+_CONFIGURED = "configured_addresses"
 
 
 class KnownPeer(NamedTuple):
@@ -65,6 +68,15 @@ def address_of(db: sqlite3.Connection, peer: str) -> str | None:
     """Several have `;` between them, as in any SSB address."""
     row = db.execute("SELECT address FROM peers WHERE key = ?", (peer,)).fetchone()
     return row[0] if row else None
+
+
+def configured(db: sqlite3.Connection) -> dict[str, str]:
+    """The addresses that are dialled on the word of config.toml, each with its peer."""
+    return dict(json.loads(meta.get(db, _CONFIGURED) or "{}"))
+
+
+def set_configured(db: sqlite3.Connection, addresses: Mapping[str, str]) -> None:
+    meta.put(db, _CONFIGURED, json.dumps(addresses))
 
 
 def set_address(db: sqlite3.Connection, peer: str, address: str | None) -> None:

@@ -171,7 +171,7 @@ def classic_ebt(data):
 
 @target("ssb", *(NATIVE.encode(frame)[0] for frame in FRAMES), b"\x91\xc4\x01x")
 def native_ebt(data):
-    each(data, fork_detection._unpack)
+    each(data, fork_detection.unpack_answer)
     for frame in NATIVE.decode([data]):
         assert NATIVE.decode(NATIVE.encode(frame)) == [frame]
 

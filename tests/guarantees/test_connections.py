@@ -1,12 +1,20 @@
 """No connection is kept while dead, leaked, or dialled for ever, and no good address is lost."""
 
 import asyncio
+import re
 import socket
 from dataclasses import replace
 
 import pytest
 
-from ebt_node import EbtError, InvalidInputError, NetworkError
+from ebt_node import (
+    EbtError,
+    InvalidInputError,
+    NetworkError,
+    Node,
+    PublishRefusedError,
+    StorageError,
+)
 from ebt_node.netproto.addresses import parse_addresses
 from tests.support.nodes import eventually, post, sockets_to
 from tests.support.proxy import proxy_to
@@ -33,10 +41,6 @@ def closed():
 
 async def connected(node):
     return [peer for peer in await node.peers() if peer.connected]
-
-
-async def is_alone(node):
-    return not await connected(node)
 
 
 async def passing_time_until(work):
@@ -186,6 +190,103 @@ async def test_an_alternative_that_never_answers_does_not_hold_up_the_next(nodes
         peer = await passing_time_until(bob.connect(f"{hole.address};{ann.address}"))
         assert (peer.address, hole.accepted) == (ann.address, 1)
         await eventually(lambda: not hole.open)
+
+
+async def test_a_slow_address_whose_proof_is_on_its_way_is_not_raced_by_a_fast_one(nodes):
+    ann, bob = await nodes.several(2, settings={"limits": {"handshake_seconds": 9e9}})
+    async with proxy_to(ann.address) as slow, proxy_to(ann.address) as fast:
+        slow.lets_through = 1
+        slow.relaying.clear()
+        connecting = asyncio.create_task(bob.connect(f"{slow.address};{fast.address}"))
+        await slow.waiting.wait()
+        await pass_time(5)
+        assert (fast.accepted, await connected(ann)) == (1, [])
+        slow.relaying.set()
+        first = await connecting
+        await bob.caught_up(ann.id)
+        assert [peer.since for peer in await connected(bob)] == [first.since]
+        await eventually(lambda: not fast.open)
+
+
+async def test_a_dial_ends_when_the_peer_dials_us_and_replaces_nothing(nodes):
+    ann, bob = await nodes.several(2, settings={"limits": {"handshake_seconds": 9e9}})
+    async with proxy_to(ann.address) as hole:
+        hole.answering.clear()
+        connecting = asyncio.create_task(bob.connect(hole.address))
+        await eventually(lambda: hole.accepted)
+        await ann.connect(bob.address)
+        assert (await connecting).address is None
+        await eventually(lambda: not hole.open)
+
+
+async def test_a_connection_that_answers_its_check_late_is_kept(nodes):
+    ann, bob = await nodes.several(2, settings={"limits": {"handshake_seconds": 9e9}})
+    async with proxy_to(ann.address) as old, proxy_to(ann.address) as new:
+        first = await bob.connect(old.address)
+        await bob.caught_up(ann.id)
+        old.relaying.clear()
+        new.relaying.clear()
+        connecting = asyncio.create_task(bob.connect(new.address))
+        await passing_time_until(new.waiting.wait())
+        old.relaying.set()
+        await bob.caught_up(ann.id)
+        new.relaying.set()
+        assert (await connecting).since == first.since
+
+
+async def test_an_address_that_is_edited_out_of_the_config_is_not_dialled_again(nodes, closed):
+    ann, config = await nodes.start(), nodes.folder / "bob" / "config.toml"
+    config.parent.mkdir()
+    config.write_text(f'connect = ["{ann.address}"]')
+    bob = await nodes.start("bob")
+    await eventually(lambda: connected(bob))
+    await nodes.stop(bob)
+    config.write_text(f'connect = ["{(tunnel := closed(ann.address))}"]')
+    bob = await nodes.start("bob")
+
+    async def failed():
+        return [peer for peer in await bob.peers() if peer.error]
+
+    assert [(peer.address, peer.connected) for peer in await eventually(failed)] == [
+        (tunnel, False)
+    ]
+
+
+async def test_a_restore_under_another_config_still_waits_for_the_peers_of_the_old_one(nodes):
+    (pub, other), ann = await nodes.several(2), await nodes.start("ann")
+    await nodes.stop(ann)
+    (nodes.folder / "ann" / "config.toml").write_text(f'connect = ["{pub.address}"]')
+    ann = await nodes.start("ann")
+    await other.request(ann.id)
+    await ann.publish(post())
+    await ann.sync(other.address)
+    await ann.backup(nodes.folder / "backup")
+    await nodes.stop(ann)
+    await nodes.stop(pub)
+    (nodes.folder / "copy").mkdir()
+    (nodes.folder / "copy" / "config.toml").write_text("hops = 2")
+    secret = nodes.folder / "ann" / "secret"
+    await Node(nodes.folder / "copy", secret=secret).restore(nodes.folder / "backup")
+    for _ in range(2):
+        copy = await nodes.start("copy")
+        await copy.sync(other.address)
+        with pytest.raises(PublishRefusedError, match=re.escape(pub.id)):
+            await copy.publish(post())
+        await nodes.stop(copy)
+
+
+async def test_disconnect_stops_the_dialling_though_the_disk_is_full(nodes, monkeypatch):
+    ann, bob = await nodes.start(), await nodes.start("bob")
+    await bob.connect(ann.address)
+
+    def full(*_):
+        raise StorageError("the disk is full")
+
+    monkeypatch.setattr("ebt_node.storage.network.peers.set_address", full)
+    with pytest.raises(StorageError, match="full"):
+        await bob.disconnect(ann.id)
+    await pass_time(5)
+    assert await connected(bob) == []
 
 
 async def test_when_every_alternative_fails_each_cause_is_named(nodes, closed):

@@ -87,7 +87,7 @@ async def test_a_sync_with_a_peer_that_answers_no_other_call_works(nodes, progra
     assert (done.received, done.sent, done.unconfirmed) == (5, 2, 2)
     assert await bob.clock() == {ANN.id: 5, bob.id: 2}
     assert [message["sequence"] for message in peer.received] == [1, 2]
-    assert {"whoami", "ebt.clock", "gossip.ping"} <= set(peer.calls)
+    assert {"whoami", "ebt.clock"} <= set(peer.calls)
 
 
 async def test_a_pub_that_says_nothing_of_our_feed_is_heard_once_a_sync_ends(nodes, tmp_path):

@@ -249,3 +249,15 @@ async def test_a_live_reader_gets_from_memory_what_the_store_gives(nodes, monkey
     monkeypatch.setattr(reading, "page", lambda *_: pytest.fail("it read the store"))
     assert await collect(ann.read("me", start=4, limit=1, live=True)) == stored[0]
     assert await collect(ann.read("me", log="sensor", end=2, live=True)) == stored[1][:2]
+
+
+@pytest.mark.parametrize("method", ["import_archive", "export_archive", "backup", "move_in"])
+@pytest.mark.parametrize("path", [None, 7, "", "a\0b", "\ud800"])
+async def test_what_is_no_path_is_refused_by_name(nodes, method, path):
+    with pytest.raises(InvalidInputError, match="not a file's path"):
+        await getattr(await nodes.start(), method)(path)
+
+
+async def test_publish_many_refuses_what_is_no_list(nodes):
+    with pytest.raises(InvalidInputError, match="takes a list"):
+        await (await nodes.start()).publish_many(None)

@@ -34,7 +34,7 @@ class Unreachable:
     def can_dial(self, address):
         return True
 
-    async def dial(self, address):
+    async def dial(self, address, turn):
         self.dialled.append(address)
         await self.may_fail.wait()
         raise NetworkError("nobody is there")

@@ -8,15 +8,16 @@ import pytest
 from ebt_node.netproto.ssb.stream import BodyKind
 from ebt_node.node.peers import liveness
 from ebt_node.node.peers.ssb import SsbPeer
-from tests.support.ssb_wire import BYTES, CALL, END, ScriptedPeer, error, pass_time
+from tests.support.ssb_wire import BYTES, CALL, END, ScriptedPeer, error, pass_time, settle
 
 SILENT_SECONDS = 25
 
 
 @asynccontextmanager
-async def watched(*, answer=True, **limits):
+async def watched(*, answer=True, is_classic=False, **limits):
     script = ScriptedPeer(start=False, **limits)
     peer = SsbPeer(script.connection, None, "@us")
+    peer.is_classic = is_classic
     peer.start(lambda _: None)
     watching = asyncio.create_task(liveness.drop_silent_peers({peer.id: peer}, SILENT_SECONDS))
     assert await probes_of(script, answer) == 1
@@ -46,17 +47,17 @@ async def test_a_peer_that_refuses_every_probe_is_alive():
 @pytest.mark.parametrize("has_answered", [True, False])
 async def test_a_probe_with_no_answer_end_the_connection(has_answered):
     async with watched(answer=has_answered) as script:
+        script.say(0, CALL, "its last words")
         await pass_time(25, 2.5)
         assert (await probes_of(script, answer=False), script.connection.closed) == (1, False)
         await pass_time(2.5, 2.5)
         assert str(script.connection.error) == "the peer was silent for 25 s"
 
 
-async def test_a_peer_that_talks_and_ignores_probes_is_left_to_tcp():
-    async with watched(answer=False) as script:
+async def test_a_classic_peer_that_ignores_probes_is_left_to_tcp():
+    async with watched(answer=False, is_classic=True) as script:
         limits = []
         script.connection.require_acks_within = limits.append
-        script.say(0, CALL, "it speaks")
         await pass_time(100, 2.5)
         assert not script.connection.closed
         assert await probes_of(script, answer=False) >= 7
@@ -92,6 +93,30 @@ async def test_a_backlog_excuses_a_peer_only_while_it_is_being_read(is_reading):
             if is_reading:
                 script.read(1000)
         assert script.connection.closed != is_reading
+
+
+async def test_a_relay_that_takes_all_and_answers_nothing_excuses_nothing():
+    async with watched() as script:
+        script.reads, stream = False, script.connection.open("s")
+        for _ in range(20):
+            stream.send([bytes(1000)], BodyKind.BINARY)
+            await pass_time(2.5, 2.5)
+            script.read(script.get_write_buffer_size() - 500)
+        assert script.connection.closed
+
+
+@pytest.mark.parametrize("is_reading", [True, False])
+async def test_a_check_takes_the_reading_of_a_backlog_for_life(is_reading):
+    script = ScriptedPeer()
+    script.reads, peer = False, SsbPeer(script.connection, None, "@us")
+    script.connection.open("s").send([bytes(100_000)], BodyKind.BINARY)
+    await settle()
+    checking = asyncio.create_task(liveness.shows_life_within(peer, 2))
+    await settle()
+    script.read(1000 * is_reading)
+    await pass_time(3)
+    assert await checking == is_reading
+    await peer.tasks.close()
 
 
 async def test_time_in_which_this_process_did_not_run_does_not_count():

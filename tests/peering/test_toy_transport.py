@@ -36,11 +36,11 @@ class UnixTransport:
     def can_dial(self, address):
         return isinstance(address, UnixAddress)
 
-    async def dial(self, address):
+    async def dial(self, address, turn):
         def open_stream(protocol):
             return self._loop.create_unix_connection(lambda: protocol, address.path)
 
-        return await self._upgrader.dial(address, open_stream, address.path)
+        return await self._upgrader.dial(address, open_stream, address.path, turn)
 
     async def listen(self, accept):
         self._listener = self._upgrader.listener(accept)

@@ -216,7 +216,7 @@ def test_classic_notes_with_too_many_items_are_not_parsed():
     assert notes(muxrpc.MAX_JSON_CONTAINERS + 1) == [Notes({})]
 
 
-@pytest.mark.parametrize("read", [native.unpack, fork_detection._unpack])
+@pytest.mark.parametrize("read", [native.unpack, fork_detection.unpack_answer])
 @pytest.mark.parametrize(
     "packet",
     [b"\xdc\xff\xff" * 500 + bytes(70_000), b"\x9f" + (b"\xdc\xff\xff" + b"\x90" * 65535) * 15],

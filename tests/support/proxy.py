@@ -1,6 +1,7 @@
 """A TCP relay on loopback, whose connections can go silent without closing."""
 
 import asyncio
+import math
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
@@ -17,9 +18,12 @@ class Proxy:
         # While this is clear, new connections are accepted and hear nothing.
         self.answering = asyncio.Event()
         self.answering.set()
-        # While this is clear, new connections wait.
+        # While this is clear, what the dialler sends is held, and `waiting` is set.
+        self.waiting = asyncio.Event()
         self.relaying = asyncio.Event()
         self.relaying.set()
+        # So many of its first pieces pass regardless.
+        self.lets_through = 0
         self._frozen = 0
         self._open = {}
 
@@ -41,11 +45,10 @@ class Proxy:
                 if not self.answering.is_set():
                     await reader.read()
                     return
-                await self.relaying.wait()
                 far_reader, far = await asyncio.open_connection("127.0.0.1", self._target.port)
                 writers.append(far)
-                pumps = [asyncio.create_task(self._pump(far_reader, writer, number))]
-                await self._pump(reader, far, number)
+                pumps = [asyncio.create_task(self._pump(far_reader, writer, number, math.inf))]
+                await self._pump(reader, far, number, self.lets_through)
                 await pumps[0]
         finally:
             del self._open[asyncio.current_task()]
@@ -59,9 +62,12 @@ class Proxy:
             task.cancel()
         await asyncio.gather(*tasks)
 
-    async def _pump(self, reader, writer, number):
+    async def _pump(self, reader, writer, number, free):
         with suppress(OSError):
             while (data := await reader.read(1 << 16)) and number > self._frozen:
+                if (free := free - 1) < 0:
+                    self.waiting.set()
+                    await self.relaying.wait()
                 writer.write(data)
         if number <= self._frozen:
             await asyncio.Future()

@@ -103,8 +103,8 @@ class Fetcher:
         return None
 
     def _still_due(self) -> dict[bytes, Offer]:
-        wants, blob_store = self._wants, self._blob_store.sizes
-        self._due = {k: v for k, v in self._due.items() if wants.is_own(k) and k not in blob_store}
+        wants, held = self._wants, self._blob_store.sizes
+        self._due = {k: v for k, v in self._due.items() if wants.is_own(k) and k not in held}
         return self._due
 
     def _start_worker(self) -> None:

@@ -40,7 +40,7 @@ class Publisher:
     async def publish(
         self, contents: Iterable[Content], expect: int | None = None, *, force: bool = False
     ) -> list[Message]:
-        if isinstance(contents, dict | str):
+        if isinstance(contents, dict | str) or not isinstance(contents, Iterable):
             raise InvalidInputError("publish_many takes a list of contents; use publish for one")
         batch, me = list(islice(contents, MAX_CONTENTS + 1)), self._identity
         if len(batch) > MAX_CONTENTS:

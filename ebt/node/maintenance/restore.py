@@ -23,6 +23,7 @@ from ebt_node.storage.db import copies, database, meta, schema
 from ebt_node.storage.files import atomic_write
 from ebt_node.storage.files.home import Home, home_that_owns
 from ebt_node.storage.keys.identity import Identity, read_secret
+from ebt_node.storage.network import peers
 from ebt_node.storage.progress import ReportProgress
 from ebt_node.storage.repair import fsck, salvage
 from ebt_node.storage.repair.fsck import Damage, Findings
@@ -102,6 +103,8 @@ class Restore:
                 count, theirs = self._read_label(db, found)
                 ours = self._own_settings(former)
                 meta.put(db, meta.OWNER, owner)
+                # This home's config.toml may lack those peers, which must still be heard from.
+                peers.set_configured(db, {})
                 if former is not None:
                     carry_over.carry_over(former, db, owner, self._identity())
             self._check_network(ours, theirs, was_here)

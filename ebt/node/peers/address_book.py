@@ -4,19 +4,17 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.addresses import Addresses, PeerAddress, parse_one
 from ebt_node.node.events import Emit, Event
-from ebt_node.storage.db import meta
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.network import peers
 
 MAX_ADDRESSES = 8
-# The key under which the store keeps the ids of the peers that config.toml names.
-_LISTED = "listed_peers"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,16 +32,20 @@ class AddressBook:
     """
 
     def __init__(
-        self, stored: list[peers.KnownPeer], in_file: str, committer: Committer, emit: Emit
+        self,
+        stored: list[peers.KnownPeer],
+        in_file: dict[str, str],
+        committer: Committer,
+        emit: Emit,
     ) -> None:
         self._committer = committer
         self._emit = emit
         self._texts = {peer.id: peer.address.split(";") for peer in stored if peer.address}
-        self._in_file = set(in_file.split())
+        self._in_file = in_file
 
     @classmethod
     async def load(cls, store: Store, committer: Committer, emit: Emit) -> Self:
-        in_file = await store.read(meta.get, _LISTED) or ""
+        in_file = await store.read(peers.configured)
         return cls(await store.read(peers.known), in_file, committer, emit)
 
     def __iter__(self) -> Iterator[str]:
@@ -74,17 +76,24 @@ class AddressBook:
     async def remove(self, peer_id: str) -> None:
         await self._change(peer_id, lambda _: [])
 
-    async def follow_config(self, in_file: set[str], in_use: set[str]) -> set[str]:
-        """Remove the peers that config.toml has ceased to name, and return them.
+    async def follow_config(self, in_file: Addresses, in_use: Addresses) -> dict[str, str]:
+        """Remove the addresses that config.toml has ceased to name. Returns each with its peer.
 
-        `in_use` may come from a flag, whose peers stay until they are disconnected.
+        A peer goes whole if the file names it no more. `in_use` may come from a flag, whose
+        addresses stay until their peer is disconnected.
         """
-        listed, gone = in_file & (in_use | self._in_file), self._in_file - in_file - in_use
-        for peer_id in gone:
-            await self.remove(peer_id)
+        named = {str(address): address.id for address in (*in_file, *in_use)}
+        gone = {text: peer_id for text, peer_id in self._in_file.items() if text not in named}
+        still_named = set(named.values())
+        for text, peer_id in gone.items():
+            if peer_id in still_named:
+                await self._change(peer_id, partial(_without, text))
+            else:
+                await self.remove(peer_id)
+        used = {*map(str, in_use), *self._in_file}
+        listed = {str(address): address.id for address in in_file if str(address) in used}
         if listed != self._in_file:
-            text = " ".join(sorted(listed))
-            await self._committer.submit(lambda db: meta.put(db, _LISTED, text))
+            await self._committer.submit(partial(peers.set_configured, addresses=listed))
             self._in_file = listed
         return gone
 
@@ -104,3 +113,7 @@ class AddressBook:
             self._emit(AddressBookChanged(peer_id, bool(texts)))
 
         await self._committer.submit(write, written)
+
+
+def _without(text: str, texts: list[str]) -> list[str]:
+    return [one for one in texts if one != text]

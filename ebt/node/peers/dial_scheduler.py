@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from ebt_node.errors import EbtError, InvalidInputError, NetworkError, NotFoundError, StorageError
-from ebt_node.netproto.addresses import Addresses, parse_addresses
+from ebt_node.netproto.addresses import Addresses, PeerAddress, parse_addresses
 from ebt_node.node.peers.address_book import AddressBook
 from ebt_node.node.peers.address_filter import AddressFilter, HostAddress, Reach
 from ebt_node.node.peers.manager import ConnectionManager
@@ -105,13 +105,16 @@ class DialScheduler:
 
     async def follow_config(self, connect: Sequence[str], in_file: Sequence[str]) -> None:
         """Keep the peers of the setting `connect`, and drop those that config.toml has dropped."""
-        chosen = list(map(parse_addresses, connect))
-        filed = {parse_addresses(text)[0].id for text in in_file}
-        for peer_id in await self._book.follow_config(filed, {one[0].id for one in chosen}):
-            if peer_id in self._kept:
+        chosen, filed = _parse_all(connect), _parse_all(in_file)
+        by_peer: dict[str, Addresses] = {}
+        for address in chosen:
+            by_peer[address.id] = (*by_peer.get(address.id, ()), address)
+        for text, peer_id in (await self._book.follow_config(filed, chosen)).items():
+            if peer_id in self._kept and peer_id not in self._book and peer_id not in by_peer:
                 await self._dismiss(peer_id)
-        for peer_id in dict.fromkeys(one[0].id for one in chosen):
-            await self.remember(tuple(at for one in chosen for at in one if at.id == peer_id))
+            elif (peer := self._manager.connected(peer_id)) and str(peer.address) == text:
+                peer.connection.close()
+        await asyncio.gather(*map(self.remember, by_peer.values()))
 
     def resume(self) -> None:
         """Keep every peer in the address book."""
@@ -133,8 +136,8 @@ class DialScheduler:
         if not found:
             raise NotFoundError(f"{names[0]} is neither connected nor being dialled; see `peers`")
         for peer_id in found:
+            await self._dismiss(peer_id)  # First, since it needs no room on the disk.
             await self._book.remove(peer_id)
-            await self._dismiss(peer_id)
 
     # Peers that we only heard of.
 
@@ -181,7 +184,7 @@ class DialScheduler:
 
     async def _stay_connected(self, peer_id: str, first: Addresses) -> None:
         manager, backoff = self._manager, Backoff(FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)
-        while addresses := tuple(dict.fromkeys([*first, *self._book.addresses(peer_id)])):
+        while addresses := _in_order(first, self._book.addresses(peer_id)):
             if manager.objection(peer_id) is not None:
                 await manager.changed.until(lambda: manager.objection(peer_id) is None)
                 backoff = Backoff(FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)
@@ -253,3 +256,12 @@ class DialScheduler:
         self._next_turn = turn + 1 / DIALS_PER_SECOND
         if turn > now():
             await asyncio.sleep(turn - now())
+
+
+def _parse_all(texts: Sequence[str]) -> Addresses:
+    return tuple(address for text in texts for address in parse_addresses(text))
+
+
+def _in_order(first: Addresses, in_book: Sequence[PeerAddress]) -> Addresses:
+    """Among those that come first too, the last that worked leads."""
+    return tuple(dict.fromkeys([*(one for one in in_book if one in first), *first, *in_book]))

@@ -11,6 +11,7 @@ from ebt_node.netproto.interfaces import dialable_hosts, is_every_interface
 from ebt_node.netproto.libp2p.keys import format_peer_id, key_name, peer_id_from_ed25519
 from ebt_node.netproto.libp2p.limits import TransportLimits
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
+from ebt_node.netproto.sockets import Turn
 from ebt_node.netproto.ssb.address import parse_host_port
 from ebt_node.node.events import Emit, Event
 from ebt_node.node.peers.gater import NO_NETWORK_KEY, Gater
@@ -94,13 +95,13 @@ class Libp2pTransport:
     def can_dial(self, address: PeerAddress) -> bool:
         return isinstance(address, Multiaddr)
 
-    async def dial(self, address: PeerAddress) -> Libp2pPeer:
+    async def dial(self, address: PeerAddress, turn: Turn) -> Libp2pPeer:
         from ebt_node.netproto.libp2p import transport
 
         assert isinstance(address, Multiaddr)
         if address.peer_id == self._own_id:
             raise InvalidInputError(OWN_ADDRESS)
-        return self._peer(await transport.dial(address, self._key, self._limits), address)
+        return self._peer(await transport.dial(address, self._key, self._limits, turn), address)
 
     async def listen(self, accept: Callable[[Peer], None]) -> None:
         if self._listen is None:

@@ -14,6 +14,22 @@ TICKS_TO_DROP = 10
 FIRST_LOOK_SECONDS = 0.001
 
 
+class _Probe:
+    """A probe that has been sent. It may wait behind a backlog, which is no fault of the peer's."""
+
+    def __init__(self, peer: Peer) -> None:
+        self._connection = peer.connection
+        self._ahead = self._connection.bytes_out
+        self._delivered = self._ahead - self._connection.undelivered_bytes
+        peer.probe()
+
+    def has_moved_up(self) -> bool:
+        """Whether it still waits, and some of what is ahead has arrived since the last look."""
+        before = self._delivered
+        self._delivered = self._connection.bytes_out - self._connection.undelivered_bytes
+        return before < self._delivered < self._ahead
+
+
 class _Pulse:
     """What the ticks have seen of one peer."""
 
@@ -22,35 +38,34 @@ class _Pulse:
         # The side that was dialled waits longer, so that one probe does for both.
         self._patience = TICKS_TO_PROBE + (not peer.connection.dialled)
         self._bytes_in = self._bytes_out = -1
-        self._backlog: int | None = None
+        # The first since it was last heard.
+        self._probe: _Probe | None = None
         # Ticks since it was heard or excused, since it was heard, since we sent, since we probed.
         self._suspect = self._unheard = self._unspoken = self._unprobed = 0
 
     def tick(self, seconds: float) -> None:
-        peer, connection = self._peer, self._peer.connection
+        peer = self._peer
         self._count()
         if self._suspect >= TICKS_TO_PROBE and peer.leave_to_tcp(TICKS_TO_PROBE * seconds):
             self._suspect = 0
         if self._suspect >= TICKS_TO_DROP:
-            connection.abort(NetworkError(f"the peer was silent for {TICKS_TO_DROP * seconds:g} s"))
+            silence = TICKS_TO_DROP * seconds
+            peer.connection.abort(NetworkError(f"the peer was silent for {silence:g} s"))
         # We speak up too, for the sake of a peer whose own probes wait behind a backlog.
         elif min(max(self._unheard, self._unspoken), self._unprobed) >= self._patience:
-            self._unprobed = 0
-            peer.probe()
+            self._unprobed, probe = 0, _Probe(peer)
+            self._probe = self._probe or probe
 
     def _count(self) -> None:
-        connection, backlog = self._peer.connection, self._peer.backlog_progress()
-        is_heard = connection.bytes_in != self._bytes_in
-        # It cannot answer while we do not read, or while our probe waits behind what it is reading.
-        is_excused = connection.paused or (
-            self._backlog is not None and self._backlog < (backlog or 0)
-        )
+        connection = self._peer.connection
+        if is_heard := connection.bytes_in != self._bytes_in:
+            self._probe = None
+        is_excused = connection.paused or (self._probe is not None and self._probe.has_moved_up())
         self._suspect = 0 if is_heard or is_excused else self._suspect + 1
         self._unheard = 0 if is_heard else self._unheard + 1
         self._unspoken = 0 if connection.bytes_out != self._bytes_out else self._unspoken + 1
         self._unprobed += 1
         self._bytes_in, self._bytes_out = connection.bytes_in, connection.bytes_out
-        self._backlog = backlog
 
 
 async def drop_silent_peers(peers: Mapping[str, Peer], silent_seconds: float) -> None:
@@ -63,12 +78,12 @@ async def drop_silent_peers(peers: Mapping[str, Peer], silent_seconds: float) ->
             pulse.tick(tick)
 
 
-async def answers_within(peer: Peer, seconds: float) -> bool:
-    """Probe a peer now, and say whether anything is heard from it in time."""
+async def shows_life_within(peer: Peer, seconds: float) -> bool:
+    """Probe a peer now, and say whether it is heard, or reads on, in that time."""
     connection, heard, deadline = peer.connection, peer.connection.bytes_in, now() + seconds
-    peer.probe()
-    pause = FIRST_LOOK_SECONDS
+    probe, pause = _Probe(peer), FIRST_LOOK_SECONDS
     while connection.bytes_in == heard and not connection.closed and now() < deadline:
         await asyncio.sleep(min(pause, deadline - now()))
         pause *= 1.5
-    return not connection.closed and (connection.bytes_in != heard or connection.paused)
+    is_busy = connection.paused or probe.has_moved_up()
+    return not connection.closed and (connection.bytes_in != heard or is_busy)

@@ -18,6 +18,7 @@ from ebt_node.config.settings import parse_key_name
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import Addresses, PeerAddress
 from ebt_node.netproto.budget import Budget
+from ebt_node.netproto.sockets import Turn
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.node.events import Emit, Event
 from ebt_node.node.peers import liveness
@@ -128,8 +129,8 @@ class ConnectionManager:
         self._check_may_dial(addresses[0].id, is_chosen=True)
         made: list[Peer] = []
 
-        async def attempt(address: PeerAddress) -> Peer:
-            made.append(await self._transport_for(address).dial(address))
+        async def attempt(address: PeerAddress, turn: Turn) -> Peer:
+            made.append(await self._transport_for(address).dial(address, turn))
             return made[-1]
 
         try:
@@ -178,7 +179,7 @@ class ConnectionManager:
         log.info("connected to %s at %s", peer.id, connection.remote_host or "no host")
         peer.start(self._emit)
         self._hang_up_if_unwelcome(peer)  # It may have been blocked during the handshake.
-        self.changed.notify()
+        self._notify(peer.id)
         return peer
 
     def enforce_gater(self, _: Event) -> None:
@@ -207,25 +208,31 @@ class ConnectionManager:
     async def _is_alive(self, peer: Peer) -> bool:
         # While the peer could take a new connection for a crossing one, it might keep the old.
         crossing = 0 if peer.connection.dialled else peer.connected_at + CROSSING_SECONDS - now()
-        return await liveness.answers_within(peer, max(CHECK_SECONDS, crossing))
+        return await liveness.shows_life_within(peer, max(CHECK_SECONDS, crossing))
 
     async def _dial(self, addresses: Addresses, is_chosen: bool, instead_of: Peer | None) -> Peer:
         peer_id = addresses[0].id
         self._check_may_dial(peer_id, is_chosen=is_chosen)
+        heard = instead_of and instead_of.connection.bytes_in
 
-        async def attempt(address: PeerAddress) -> Peer:
-            peer = await self._transport_for(address).dial(address)
+        def existing() -> Peer | None:
+            """The connection that failed its check may yet answer, on a slow link."""
+            peer = self.connected(peer_id)
+            return (
+                None if peer and peer is instead_of and peer.connection.bytes_in == heard else peer
+            )
+
+        async def attempt(address: PeerAddress, turn: Turn) -> Peer:
+            peer = await self._transport_for(address).dial(address, turn)
             peer.is_vouched |= is_chosen
             if instead_of is not None:
                 instead_of.connection.abort(NetworkError("it did not answer, and was replaced"))
             return self.register(peer)
 
-        dial = self._dials.setdefault(peer_id, Dial(attempt, self._tasks))
+        dial = self._dials.setdefault(peer_id, Dial(attempt, self._tasks, existing))
         try:
             return await dial.reach(addresses)
         except NetworkError as error:
-            if (newcomer := self.connected(peer_id)) not in (None, instead_of):
-                return newcomer  # It has dialled us meanwhile.
             self._emit(PeerFailed(peer_id, None, str(error)))
             raise
         finally:
@@ -257,6 +264,11 @@ class ConnectionManager:
         if reason is not None:
             peer.connection.close(NetworkError(reason))
 
+    def _notify(self, peer_id: str) -> None:
+        self.changed.notify()
+        if (dial := self._dials.get(peer_id)) is not None:
+            dial.changed.notify()
+
     async def _watch(self, peer: Peer, *, is_served: bool) -> None:
         connection = peer.connection
         await connection.wait_closed()
@@ -268,6 +280,6 @@ class ConnectionManager:
             log.info("disconnected from %s: %s", peer.id, connection.error or "goodbye")
             if connection.error is not None:
                 self._emit(PeerFailed(peer.id, None, str(connection.error)))
-        self.changed.notify()
+        self._notify(peer.id)
         if is_served:
             peer.stop(self._emit)

@@ -27,6 +27,9 @@ class Connection(Protocol):
     def bytes_out(self) -> int: ...
 
     @property
+    def undelivered_bytes(self) -> int: ...
+
+    @property
     def closed(self) -> bool: ...
 
     @property
@@ -112,10 +115,6 @@ class Peer(ABC):
     @abstractmethod
     def probe(self) -> None:
         """Send something that makes a live peer answer."""
-
-    def backlog_progress(self) -> int | None:
-        """While data waits to be sent to it, a count that grows as it reads that data."""
-        return None
 
     def leave_to_tcp(self, seconds: float) -> bool:
         """If it never answers a probe, have TCP end the link after so long without a sign."""

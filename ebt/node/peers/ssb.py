@@ -10,7 +10,7 @@ from nacl.signing import SigningKey
 
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import PeerAddress
-from ebt_node.netproto.sockets import Opener
+from ebt_node.netproto.sockets import Opener, Turn
 from ebt_node.netproto.ssb import blobs, history, ping, transport
 from ebt_node.netproto.ssb.connection import CallHandler, Connection, StreamHandler
 from ebt_node.netproto.ssb.limits import TransportLimits
@@ -40,7 +40,8 @@ class SsbPeer(Peer):
         # Counts work other than messages that a sync takes as progress, such as pieces of a blob.
         self.progress_count = 0
         self._own_id = own_id
-        self._handshake_bytes = connection.bytes_in
+        # It has begun to replicate as a program other than ebt-node does.
+        self.is_classic = False
 
     def start(self, emit: Emit) -> None:
         self.streams[ping.PING] = ping.answer_pings
@@ -64,13 +65,9 @@ class SsbPeer(Peer):
     def probe(self) -> None:
         self.tasks.spawn(self.call_quietly("whoami", PROBE_SECONDS))
 
-    def backlog_progress(self) -> int | None:
-        queued = self.connection.queued_bytes
-        return self.connection.bytes_out - queued if queued else None
-
     def leave_to_tcp(self, seconds: float) -> bool:
         """Solar ignores a call that it does not know, though its kernel acknowledges one."""
-        if self.first_call.done() or self.connection.bytes_in == self._handshake_bytes:
+        if self.first_call.done() or not self.is_classic:
             return False
         self.connection.require_acks_within(seconds)
         return True
@@ -115,12 +112,17 @@ class Upgrader:
     gater: Gater
 
     async def dial(
-        self, address: PeerAddress, open_stream: Opener, place: str, seed: bytes | None = None
+        self,
+        address: PeerAddress,
+        open_stream: Opener,
+        place: str,
+        turn: Turn,
+        seed: bytes | None = None,
     ) -> SsbPeer:
         """An error names `place`. With an invite's `seed`, we dial under that invite's key."""
         key = self.identity.signing_key if seed is None else SigningKey(seed)
         connection = await transport.upgrade(
-            open_stream, place, ids.public_key(address.id), key, self.caps, self.limits
+            open_stream, place, ids.public_key(address.id), key, self.caps, self.limits, turn
         )
         return SsbPeer(connection, address, self.identity.id)
 

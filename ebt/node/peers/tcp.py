@@ -32,14 +32,14 @@ class TcpTransport:
     def can_dial(self, address: PeerAddress) -> bool:
         return isinstance(address, Address)
 
-    async def dial(self, address: PeerAddress) -> SsbPeer:
+    async def dial(self, address: PeerAddress, turn: sockets.Turn) -> SsbPeer:
         assert isinstance(address, Address)
         if self._is_ours(address):
             raise InvalidInputError(OWN_ADDRESS)
         host, port = address.host, address.port
         open_tcp = sockets.tcp_opener(host, port, self._upgrader.limits.handshake_seconds)
         place = sockets.format_host_port(host, port)
-        return await self._upgrader.dial(address, open_tcp, place, address.seed)
+        return await self._upgrader.dial(address, open_tcp, place, turn, address.seed)
 
     async def listen(self, accept: Callable[[Peer], None]) -> None:
         if self._listen is None:

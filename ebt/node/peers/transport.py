@@ -5,6 +5,7 @@ from typing import Protocol
 
 from ebt_node.netproto import addresses
 from ebt_node.netproto.addresses import AddressParser, PeerAddress
+from ebt_node.netproto.sockets import Turn
 from ebt_node.node.peers.peer import Peer
 from ebt_node.node.peers.ssb import Upgrader
 
@@ -17,8 +18,11 @@ class Transport(Protocol):
 
     def can_dial(self, address: PeerAddress) -> bool: ...
 
-    async def dial(self, address: PeerAddress) -> Peer:
-        """Raises NetworkError within its own time limit. If cancelled, it leaves nothing open."""
+    async def dial(self, address: PeerAddress, turn: Turn) -> Peer:
+        """Raises NetworkError within its own time limit. If cancelled, it leaves nothing open.
+
+        It awaits `turn` before it proves who we are. The upgrader does all of that.
+        """
 
     async def listen(self, accept: Callable[[Peer], None]) -> None:
         """Pass each peer that dials us to `accept`. Does nothing if it is not set to listen."""

@@ -174,7 +174,7 @@ class ForkDetector:
 
     async def _fetch(self, peer: SsbPeer, feed: str, sequence: int) -> list[Record]:
         if self._is_native(peer):
-            bodies = _unpack(await peer.connection.call(FETCH, feed, sequence))
+            bodies = unpack_answer(await peer.connection.call(FETCH, feed, sequence))
         else:
             options = history.encode_request(history.HistoryRequest(feed, sequence, limit=1))
             stream = peer.connection.open(history.METHOD, options, kind="source")
@@ -214,7 +214,7 @@ def _compare(db: sqlite3.Connection, records: Sequence[Record], peer: str) -> li
     return [Appended(feed, head, fork=proof)]
 
 
-def _unpack(answer: object) -> list[bytes]:
+def unpack_answer(answer: object) -> list[bytes]:
     bodies = native.unpack(answer) if isinstance(answer, bytes) else None
     if not isinstance(bodies, list) or any(type(body) is not bytes for body in bodies):
         raise NetworkError(f"the peer's answer to {FETCH} is malformed")

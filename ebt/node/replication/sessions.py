@@ -88,7 +88,7 @@ class Sessions:
                 forked=recalled.forked,
             )
             session = self.by_peer[peer.id] = make(link)
-            peer.error = None
+            peer.error, peer.is_classic = None, not native
         try:
             yield session
         except NetworkError as error:
