@@ -185,7 +185,7 @@ def pasted_id(data):
 def ssb_config_file(data):
     folder = Path(_FOLDER.name)
     (folder / "config").write_bytes(data)
-    ssb_config.read_closure(folder)
+    ssb_config.read_access_settings(folder)
 
 
 @target("typed", "0123456789abcdef-5-1")
