@@ -17,10 +17,11 @@ SILENT_SECONDS = 25
 async def watched(*, answer=True, is_classic=False, **limits):
     script = ScriptedPeer(start=False, **limits)
     peer = SsbPeer(script.connection, None, "@us")
-    peer.is_classic = is_classic
     peer.start(lambda _: None)
+    if is_classic:
+        peer.try_first_call()
     watching = asyncio.create_task(liveness.drop_silent_peers({peer.id: peer}, SILENT_SECONDS))
-    assert await probes_of(script, answer) == 1
+    assert await probes_of(script, answer) == is_classic
     try:
         yield script
     finally:
@@ -44,9 +45,9 @@ async def test_a_peer_that_refuses_every_probe_is_alive():
         assert not script.connection.closed
 
 
-@pytest.mark.parametrize("has_answered", [True, False])
-async def test_a_probe_with_no_answer_end_the_connection(has_answered):
-    async with watched(answer=has_answered) as script:
+@pytest.mark.parametrize("is_classic", [True, False])
+async def test_a_probe_with_no_answer_ends_the_connection(is_classic):
+    async with watched(is_classic=is_classic) as script:
         script.say(0, CALL, "its last words")
         await pass_time(25, 2.5)
         assert (await probes_of(script, answer=False), script.connection.closed) == (1, False)

@@ -72,8 +72,10 @@ def test_a_forgery_cuts_only_its_own_run():
     ]
 
 
-def test_stray_output_of_a_process_is_never_taken_for_verdicts(pool, monkeypatch):
-    chatter = [sys.executable, "-S", "-c", "print('x' * 99, flush=True); open(0, 'rb').read()"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    monkeypatch.setattr(verifiers, "_start", lambda: subprocess.Popen(chatter, **pipes))
+def test_stray_output_of_a_process_is_never_taken_for_verdicts(pool, monkeypatch, tmp_path):
+    chatter, ran = tmp_path / "python", tmp_path / "ran"
+    chatter.write_text(f"#!/bin/sh\ntouch '{ran}'\nprintf '%099d\\n' 0\nexec cat >/dev/null\n")
+    chatter.chmod(0o700)
+    monkeypatch.setattr(sys, "executable", str(chatter))
     assert pool.submit(verify_all, CLAIMS).result() == EXPECTED
+    assert ran.exists()

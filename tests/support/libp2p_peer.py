@@ -26,12 +26,12 @@ class Libp2pPeer:
     async def call(self, command, **arguments):
         async with self._turn:
             self._process.stdin.write(json.dumps({"cmd": command, **arguments}).encode() + b"\n")
-            answer = await self._read()
+            answer = await self.read_reply()
         if not answer.pop("ok"):
             raise JsPeerError(f"{command}: {answer['error']}")
         return answer
 
-    async def _read(self):
+    async def read_reply(self):
         line = await self._process.stdout.readline()
         if not line:
             raise JsPeerError(f"the peer exited with status {await self._process.wait()}")
@@ -52,7 +52,7 @@ async def libp2p_peer(**flags):
     )
     try:
         peer = Libp2pPeer(process)
-        hello = await peer._read()
+        hello = await peer.read_reply()
         peer.id, peer.address = hello["id"], hello["address"]
         yield peer
     finally:

@@ -40,18 +40,22 @@ class SsbPeer(Peer):
         # Counts work other than messages that a sync takes as progress, such as pieces of a blob.
         self.progress_count = 0
         self._own_id = own_id
-        # It has begun to replicate as a program other than ebt-node does.
-        self.is_classic = False
+        # None unless the peer is another program than ebt-node, which may ignore calls.
+        self.first_call: asyncio.Task[Any] | None = None
 
     def start(self, emit: Emit) -> None:
         self.streams[ping.PING] = ping.answer_pings
         self.connection.start(self.calls, self.streams)
-        # Sent ahead of any backlog, this shows whether the peer answers calls at all.
-        self.first_call = self.tasks.spawn(self.call_quietly("whoami"))
         emit(SsbConnected(self))
 
     def stop(self, emit: Emit) -> None:
         emit(SsbDisconnected(self))
+
+    def try_first_call(self) -> asyncio.Task[Any]:
+        """Made ahead of any backlog, this shows whether the peer answers calls at all."""
+        if self.first_call is None:
+            self.first_call = self.tasks.spawn(self.call_quietly("whoami"))
+        return self.first_call
 
     async def call_quietly(self, method: str, timeout: float | None = None) -> Any:
         """The answer, or None if the peer refuses, hangs up or takes too long."""
@@ -67,7 +71,7 @@ class SsbPeer(Peer):
 
     def leave_to_tcp(self, seconds: float) -> bool:
         """Solar ignores a call that it does not know, though its kernel acknowledges one."""
-        if self.first_call.done() or not self.is_classic:
+        if self.first_call is None or self.first_call.done():
             return False
         self.connection.require_acks_within(seconds)
         return True

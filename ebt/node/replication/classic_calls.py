@@ -20,7 +20,7 @@ class ClassicCalls:
 
     async def round_trip(self) -> None:
         """Wait until the peer has dealt with all that we have sent, if it lets us know."""
-        if await self._is_answered(self._peer.first_call):
+        if await self._is_answered(self._peer.try_first_call()):
             await self._peer.call_quietly("whoami")
 
     async def clock(self) -> dict[str, Any] | None:

@@ -88,7 +88,9 @@ class Sessions:
                 forked=recalled.forked,
             )
             session = self.by_peer[peer.id] = make(link)
-            peer.error, peer.is_classic = None, not native
+            peer.error = None
+            if not native:
+                peer.try_first_call()
         try:
             yield session
         except NetworkError as error:
