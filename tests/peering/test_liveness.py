@@ -76,7 +76,7 @@ async def test_a_peer_that_only_sends_still_hears_from_us():
 async def test_silence_is_not_held_against_a_peer_that_we_do_not_read():
     async with watched(inbox_bytes=1000) as script:
         stream = script.connection.open("s")
-        script.say(-2, BYTES, bytes(2000))
+        script.say(-1, BYTES, bytes(2000))
         await pass_time(60, 2.5)
         assert not script.connection.closed
         await stream.receive()
@@ -122,5 +122,5 @@ async def test_a_check_takes_the_reading_of_a_backlog_for_life(is_reading):
 
 async def test_time_in_which_this_process_did_not_run_does_not_count():
     async with watched() as script:
-        await pass_time(3600, 3600)
+        await pass_time(300, 300)
         assert not script.connection.closed

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import socket
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
@@ -79,6 +80,8 @@ class Proxy:
 async def proxy_to(address):
     proxy = Proxy(address)
     server = await asyncio.start_server(proxy.serve, "127.0.0.1", 0)
+    # With a small buffer, a frozen connection stops taking data at once.
+    server.sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 15)
     port = server.sockets[0].getsockname()[1]
     proxy.address = str(replace(parse_addresses(address)[0], port=port))
     try:
