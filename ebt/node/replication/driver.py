@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -20,6 +20,27 @@ class Stepped(Event):
     out_of_reach: Mapping[tuple[str, str], int]
 
 
+_STEPPED = Stepped({})
+
+
+class _Step:
+    """Runs `after` when the outermost block ends. A generator would slow each live message."""
+
+    def __init__(self, ebt: Ebt, after: Callable[[], None]) -> None:
+        self._ebt = ebt
+        self._after = after
+        self._depth = 0
+
+    def __enter__(self) -> Ebt:
+        self._depth += 1
+        return self._ebt
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._after()
+
+
 class EbtDriver:
     """Owns the EBT machine. It hands it out for a `step`, and then carries out what it asks for.
 
@@ -30,27 +51,16 @@ class EbtDriver:
         self._ebt = ebt
         self._emit = emit
         self._alarm = Alarm(self._on_alarm)
-        self._depth = 0
+        self._step = _Step(ebt, self._after_step)
         self._wakers: dict[str, asyncio.Event] = {}
         self._refreshed: Counter[str] = Counter()
         self.state: EbtState = ebt
         # Fires after each step. Whatever else a sync waits for is changed in a step too.
         self.changed = Signal()
 
-    @contextmanager
-    def step(self) -> Iterator[Ebt]:
+    def step(self) -> _Step:
         """Nothing in the block may wait. Steps may nest, and then count as one."""
-        self._depth += 1
-        try:
-            yield self._ebt
-        finally:
-            self._depth -= 1
-            if not self._depth:
-                for feed in self._refreshed:
-                    self._ebt.ask_again(feed)
-                self._wake()
-                self._emit(Stepped(self._ebt.take_out_of_reach()))
-                self.changed.notify()
+        return self._step
 
     def waker(self, peer_id: str) -> asyncio.Event:
         """For a new link's sender: an event that is set when there is something to send."""
@@ -83,6 +93,14 @@ class EbtDriver:
 
     def close(self) -> None:
         self._alarm.stop()
+
+    def _after_step(self) -> None:
+        for feed in self._refreshed:
+            self._ebt.ask_again(feed)
+        self._wake()
+        out_of_reach = self._ebt.take_out_of_reach()
+        self._emit(Stepped(out_of_reach) if out_of_reach else _STEPPED)
+        self.changed.notify()
 
     def _wake(self) -> None:
         for peer_id in self._ebt.take_woken():
