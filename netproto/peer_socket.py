@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
-import fcntl
-import termios
+import sys
 from abc import ABC, abstractmethod
 from array import array
 
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.cpu import TIME_SLICE, CpuAccount, CpuScheduler
+
+if sys.platform == "linux":  # Elsewhere a socket does not answer TIOCOUTQ.
+    import fcntl
+    import termios
 
 # How often a time limit is checked. It is therefore noticed at most a quarter late.
 CHECKS_PER_LIMIT = 4
@@ -54,7 +57,7 @@ class PeerSocket(asyncio.Protocol, ABC):
     def undelivered_bytes(self) -> int:
         """Written, and not yet acknowledged by the peer, as far as the kernel will say."""
         size, sock = array("i", [0]), self._transport.get_extra_info("socket")
-        if sock is not None:
+        if sys.platform == "linux" and sock is not None:
             with contextlib.suppress(OSError, ValueError):
                 fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, size)
         return self._transport.get_write_buffer_size() + size[0]

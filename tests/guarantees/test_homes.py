@@ -139,7 +139,8 @@ def test_a_node_needs_nothing_that_windows_lacks(tmp_path):
     program = """
 import asyncio, filelock, os, signal, sys
 del os.O_DIRECTORY, os.fork, os.setpgid, signal.SIGHUP
-sys.modules["fcntl"] = None
+sys.modules["fcntl"] = sys.modules["termios"] = None
+sys.platform = "neither Linux nor macOS"
 posix_open = os.open
 def windows_open(path, flags, *rest, **more):
     if os.path.isdir(path) and sys._getframe(1).f_globals["__name__"].startswith("ebt_node"):
