@@ -41,6 +41,9 @@ async def pass_time(seconds, step=1):
     """Move the loop's clock forward, without waiting."""
     loop = asyncio.get_running_loop()
     if not isinstance(loop, asyncio.BaseEventLoop):
+        # Nobody will await the test's tasks now, and their errors would be logged in a later test.
+        for task in asyncio.all_tasks():
+            task.add_done_callback(lambda done: done.cancelled() or done.exception())
         pytest.skip("the timers of this loop follow a clock that a test cannot move")
     real_time = type(loop).time
     for _ in range(round(seconds / step)):
