@@ -18,7 +18,17 @@ from ebt_node.client.client import Client
 from ebt_node.client.read_method import ReadMethod
 from ebt_node.client.subscription import AttachedSubscription
 from ebt_node.errors import InvalidInputError, NetworkError, StorageError
-from ebt_node.node.arguments import FilePath, check_timeout, path_of, whole_number
+from ebt_node.node.arguments import (
+    FilePath,
+    blob_bytes,
+    bytes_or_text,
+    check_decryptable,
+    check_published,
+    check_timeout,
+    check_validator,
+    path_of,
+    whole_number,
+)
 from ebt_node.node.feeds.publisher import MAX_CONTENTS
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
@@ -225,8 +235,7 @@ class AttachedNode:
 
     def decrypt(self, message: Message) -> Any | None:
         """Done in this process, with the home's secret, which whoever can attach can read."""
-        if not isinstance(message, Message):
-            raise InvalidInputError("decrypt takes a message, as `read` gives it")
+        check_decryptable(message)
         self._when_open()
         self._identity = self._identity or read_secret(self._home.secret)
         return unseal(self._identity, message.content)
@@ -243,8 +252,7 @@ class AttachedNode:
     async def held_by(
         self, message: Message | Entry, peers: int = 1, *, timeout: float | None = None
     ) -> list[str]:
-        if not isinstance(message, Message | Entry):
-            raise InvalidInputError("held_by takes a message or an entry, as `publish` returns it")
+        check_published(message)
         form = (replace(message, value=None) if isinstance(message, Entry) else message).to_json()
         seconds = None if timeout is None else _seconds(timeout)
         return await self._client.call(network.held_by, form, peers, seconds)
@@ -259,18 +267,14 @@ class AttachedNode:
     def subscribe(
         self, topic: str, *, validator: Validator | None = None, buffer: int = BUFFER_EVENTS
     ) -> Subscription:
-        if validator is not None and not callable(validator):
-            raise InvalidInputError("the validator must be a function that takes an event")
+        check_validator(validator)
         return AttachedSubscription(self._client, topic, validator, whole_number("buffer", buffer))
 
     async def broadcast(
         self, topic: str, data: bytes | str, *, min_peers: int = 0, timeout: float | None = None
     ) -> int:
-        if not isinstance(data, bytes | bytearray | memoryview | str):
-            raise InvalidInputError(
-                f"a message is bytes or text, not {type(data).__name__}; encode it"
-            )
-        text, encoded = (data, None) if isinstance(data, str) else (None, to_base64(bytes(data)))
+        data = bytes_or_text(data)
+        text, encoded = (data, None) if isinstance(data, str) else (None, to_base64(data))
         seconds = FOR_EVER_SECONDS if timeout is None else _seconds(timeout)
         sent = await self._client.call(
             topic_operations.broadcast, topic, text, encoded, min_peers, seconds
@@ -297,9 +301,8 @@ class AttachedNode:
         return made.invite
 
     async def add_blob(self, data: bytes) -> str:
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise InvalidInputError(f"a blob is bytes, not {type(data).__name__}")
-        return (await self._client.call(pub.add_blob, io.BytesIO(bytes(data)))).id
+        blob = io.BytesIO(blob_bytes(data))
+        return (await self._client.call(pub.add_blob, blob)).id
 
     async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
         seconds = float(timeout) if isinstance(timeout, float) else timeout  # Such as NumPy's.

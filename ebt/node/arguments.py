@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.progress import ReportProgress
 
 FilePath = str | os.PathLike[str]
@@ -28,3 +29,32 @@ def whole_number(name: str, value: object, lowest: int = 1) -> int:
 def check_timeout(timeout: object) -> None:
     if not isinstance(timeout, int | float) or not timeout > 0:
         raise InvalidInputError(f"the timeout must be a number of seconds above 0, not {timeout!r}")
+
+
+def check_decryptable(message: object) -> None:
+    if not isinstance(message, Message):
+        raise InvalidInputError("decrypt takes a message, as `read` gives it")
+
+
+def check_published(message: object) -> None:
+    if not isinstance(message, Message | Entry):
+        raise InvalidInputError("held_by takes a message or an entry, as `publish` returns it")
+
+
+def check_validator(validator: object) -> None:
+    if validator is not None and not callable(validator):
+        raise InvalidInputError("the validator must be a function that takes an event")
+
+
+def bytes_or_text(data: object) -> bytes | str:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    if not isinstance(data, str):
+        raise InvalidInputError(f"a message is bytes or text, not {type(data).__name__}; encode it")
+    return data
+
+
+def blob_bytes(data: object) -> bytes:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise InvalidInputError(f"a blob is bytes, not {type(data).__name__}")
+    return bytes(data)

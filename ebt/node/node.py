@@ -16,7 +16,15 @@ from ebt_node.netproto.addresses import parse_addresses, parse_ssb_addresses
 from ebt_node.netproto.libp2p import keys
 from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
 from ebt_node.node import wiring
-from ebt_node.node.arguments import FilePath, OnProgress, check_timeout, path_of, whole_number
+from ebt_node.node.arguments import (
+    FilePath,
+    OnProgress,
+    check_decryptable,
+    check_published,
+    check_timeout,
+    path_of,
+    whole_number,
+)
 from ebt_node.node.discovery.pubs import KnownPub
 from ebt_node.node.feeds.forks import Fork
 from ebt_node.node.feeds.publisher import Content
@@ -282,8 +290,7 @@ class Node:
 
     def decrypt(self, message: Message) -> Any | None:
         """The content of a private message, or None if it is not one for this node."""
-        if not isinstance(message, Message):
-            raise InvalidInputError("decrypt takes a message, as `read` gives it")
+        check_decryptable(message)
         return box.unseal(self._services.opened.identity, message.content)
 
     async def get(self, id: str) -> Message:
@@ -353,8 +360,7 @@ class Node:
         self, message: Message | Entry, peers: int = 1, *, timeout: float | None = None
     ) -> list[str]:
         """Wait until so many peers have said that they stored `message`. Returns their ids."""
-        if not isinstance(message, Message | Entry):
-            raise InvalidInputError("held_by takes a message or an entry, as `publish` returns it")
+        check_published(message)
         if timeout is not None:
             check_timeout(timeout)
         feed = self._feed_key(message.author, message.log if isinstance(message, Entry) else None)

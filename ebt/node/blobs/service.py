@@ -8,6 +8,7 @@ from functools import partial
 from ebt_node.config.settings import PubSettings
 from ebt_node.errors import InvalidInputError, NetworkError, NotFoundError, StorageError
 from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
+from ebt_node.node.arguments import blob_bytes
 from ebt_node.node.blobs.exchange import Exchange, cut_short
 from ebt_node.node.blobs.fetching import Downloads
 from ebt_node.node.blobs.survey import Surveyor
@@ -71,9 +72,7 @@ class Blobs:
         self._closed = False
 
     async def add(self, data: bytes) -> str:
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise InvalidInputError(f"a blob is bytes, not {type(data).__name__}")
-        data, largest = bytes(data), self._blob_store.max_blob_bytes
+        data, largest = blob_bytes(data), self._blob_store.max_blob_bytes
         if len(data) > largest:
             raise InvalidInputError(
                 f"the blob is larger than {largest} bytes; make it smaller,"

@@ -12,7 +12,7 @@ from ebt_node.errors import InvalidInputError, InvalidMessageError, NetworkError
 from ebt_node.netproto.episub.frames import Contact
 from ebt_node.netproto.libp2p.signing import Policy, Signer
 from ebt_node.netproto.pubsub import PeerInfo, Protocol, TopicMessage
-from ebt_node.node.arguments import check_timeout, whole_number
+from ebt_node.node.arguments import bytes_or_text, check_timeout, check_validator, whole_number
 from ebt_node.node.peers.address_filter import AddressFilter
 from ebt_node.node.peers.dial_scheduler import DialScheduler
 from ebt_node.node.peers.libp2p import Libp2pConnected
@@ -123,8 +123,7 @@ class PubSub:
     # Subscriptions.
 
     def subscribe(self, topic: str, validator: Validator | None, buffer: int) -> Subscription:
-        if validator is not None and not callable(validator):
-            raise InvalidInputError("the validator must be a function that takes an event")
+        check_validator(validator)
         return Subscription(self, _topic(topic), validator, whole_number("buffer", buffer))
 
     def enter(self, subscription: Subscription) -> None:
@@ -272,10 +271,9 @@ def _topic(topic: object) -> str:
 
 
 def _payload(data: object) -> bytes:
-    if isinstance(data, bytes | bytearray | memoryview):
-        return bytes(data)
-    if not isinstance(data, str):
-        raise InvalidInputError(f"a message is bytes or text, not {type(data).__name__}; encode it")
+    data = bytes_or_text(data)
+    if isinstance(data, bytes):
+        return data
     try:
         return data.encode()
     except UnicodeEncodeError:
