@@ -139,6 +139,18 @@ MIGRATIONS: Sequence[str] = (
         SELECT contact FROM contacts JOIN feeds ON id = author
         WHERE key = (SELECT value FROM meta WHERE key = 'owner') AND edge < 0;
     """,
+    """
+    -- Private logs.
+
+    -- Receipts and retention.
+
+    -- Trims.
+
+    -- Attachments.
+
+    -- Membership.
+    SELECT 1;
+    """,
 )
 
 

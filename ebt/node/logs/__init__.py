@@ -1,0 +1,1 @@
+"""What named logs have beyond main feeds: readers, receipts, retention and attachments."""
