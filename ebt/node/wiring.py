@@ -29,6 +29,7 @@ from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.home import OpenHome
 from ebt_node.node.invites.host import InviteHost
 from ebt_node.node.invites.redeem import InviteRedeemer
+from ebt_node.node.logs.trimmer import Trimmer
 from ebt_node.node.maintenance.archive_import import Import, NewImport
 from ebt_node.node.maintenance.eviction import Eviction
 from ebt_node.node.maintenance.explain import Explainer
@@ -95,6 +96,7 @@ class Services:
     known_forks: KnownForks
     guard: ForkGuard
     publisher: Publisher
+    trimmer: Trimmer
     reader: Reader
     receipts: Receipts
     gater: AccessRules
@@ -160,6 +162,7 @@ async def build(
     watermark = home.watermark if home is not None and store.writable else None
     guard = ForkGuard(ebt, driver.ask_again, committer, witnesses, forked_at, holds, watermark)
     publisher = Publisher(identity, committer, guard, emit)
+    trimmer = Trimmer(store, committer, emit)
 
     # Replication. It is built before the peers, so it stops after them and stores all they sent.
     fork_detector = ForkDetector(driver, forked_at, store, committer, verifiers, emit)
@@ -289,6 +292,7 @@ async def build(
         known_forks=known_forks,
         guard=guard,
         publisher=publisher,
+        trimmer=trimmer,
         reader=reader,
         receipts=receipts,
         gater=gater,

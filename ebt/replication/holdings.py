@@ -39,7 +39,8 @@ class Holdings:
     def head(self, feed: str) -> Head:
         """What we tell peers that we hold. A tail counts for nothing if we want the whole log."""
         head = self.heads.get(feed, EMPTY)
-        if head.first > 1 and feed in self.wanted and feed not in self.windows:
+        is_foreign_tail = head.first > 1 and self.author_of(feed) != self.own_id
+        if is_foreign_tail and feed in self.wanted and feed not in self.windows:
             return EMPTY
         return head
 

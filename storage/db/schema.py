@@ -145,6 +145,14 @@ MIGRATIONS: Sequence[str] = (
     -- Receipts and retention.
 
     -- Trims.
+    -- A log was last cut after the block with this `id`, which ends at `sequence`. The entries
+    -- before `floor` went on purpose, and are not taken back.
+    CREATE TABLE cuts (
+        feed INTEGER PRIMARY KEY,
+        sequence INTEGER NOT NULL,
+        id BLOB NOT NULL,
+        floor INTEGER NOT NULL
+    );
 
     -- Attachments.
 

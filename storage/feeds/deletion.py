@@ -1,7 +1,7 @@
 """Deletes feeds, or their ends, from a store. The caller opens the transaction."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ebt_node.storage.feeds import (
@@ -11,6 +11,7 @@ from ebt_node.storage.feeds import (
     kept_blocks,
     message_ids,
     reading,
+    trimming,
     writing,
 )
 from ebt_node.storage.feeds.kept_blocks import KeptBlock
@@ -18,7 +19,7 @@ from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
 
 
 class Truncated(NamedTuple):
-    """What is left of a feed after its end, or all of it, was deleted."""
+    """What is left of a feed after its end, its front or all of it was deleted."""
 
     feed: str
     # The head's sequence before, and the head after.
@@ -27,6 +28,8 @@ class Truncated(NamedTuple):
     # The follows and blocks that its remaining messages make.
     edges: dict[str, int]
     kept_blocks: list[KeptBlock]
+    # The log's entries before this went for good.
+    floor: int = 1
 
 
 def truncate(db: sqlite3.Connection, feed: str, last_good: int = 0) -> Truncated:
@@ -35,7 +38,17 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int = 0) -> Truncated
     head = writing.truncate(db, feed, last_good)
     is_sane = type(had) is int and 0 <= had <= MAX_SEQUENCE  # The row may be damaged.
     edges = indexes.edges_of(db, feed)
-    return Truncated(feed, had if is_sane else 0, head, edges, kept_blocks.load(db, feed))
+    kept, floor = kept_blocks.load(db, feed), trimming.floor(db, feed)
+    return Truncated(feed, had if is_sane else 0, head, edges, kept, floor)
+
+
+def trim(db: sqlite3.Connection, befores: Mapping[str, int]) -> list[Truncated]:
+    """Drop, for good, the blocks of each log that lie before a sequence. Gives those changed."""
+    trimmed = []
+    for log, before in befores.items():
+        if reading.head(db, log) != (head := trimming.drop_front(db, log, before)):
+            trimmed.append(Truncated(log, head.sequence, head, {}, [], head.first))
+    return trimmed
 
 
 def forget(db: sqlite3.Connection, feeds: Iterable[str]) -> list[Truncated]:

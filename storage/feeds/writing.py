@@ -19,6 +19,7 @@ from ebt_node.storage.feeds import (
     kept_blocks,
     private_contacts,
     reading,
+    trimming,
 )
 from ebt_node.storage.formats.records import EMPTY, Head, Record
 from ebt_node.storage.formats.registry import format_of
@@ -63,7 +64,7 @@ def append(
     row, held, keep = _feed_row(db, feed)
     may_be_tail = not ids.is_main_feed(feed)
     if may_be_tail and _starts_afresh(records[0].first, held, keep, peer, as_tail):
-        _delete_records(db, row, held.sequence)
+        trimming.delete_records(db, feed, before=held.sequence + 1)
         appended = _insert(db, row, Head(0, first=records[0].first), keep, records, now_ms)
         if records[0].first == 1:
             gaps.clear(db, feed)
@@ -111,8 +112,7 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
             (keep is not None, keep or 0, row),
         )
         db.execute("DELETE FROM shed WHERE feed IN (?, ?)", (feed, ids.author_of(feed)))
-        if keep and (trimmed := _trim(db, feed, row, held, keep)) != held:
-            _set_head(db, row, trimmed, 0)
+        if keep and (trimmed := _keep_last(db, feed, held, keep)) != held:
             new_heads[feed] = trimmed
     return new_heads
 
@@ -126,11 +126,13 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
         private_contacts.reset(db)
     kept_blocks.drop_lapsed(db, feed)
     kept_blocks.add(db, kept_blocks.of_feed(db, feed, private_blocks))
-    db.execute(
-        "DELETE FROM records WHERE feed = ? AND sequence NOT BETWEEN 1 AND ?", (row, last_good)
-    )
+    trimming.delete_records(db, feed, after=last_good)
     indexes.clear(db, row)
     head, size = EMPTY, 0
+    if not last_good:
+        trimming.forget_cut(db, feed)
+    elif (cut := trimming.last_cut(db, feed)) is not None and cut.sequence <= last_good:
+        head = Head(*cut, cut.sequence + 1)
     for stored in reading.in_order(db, feed, 0):
         record = format_of(feed).parse(stored.body)
         if ids.is_main_feed(feed):
@@ -181,9 +183,9 @@ def _insert(
             values += row, last, last - first + 1, now_ms, int(sealed), prefix, crc32(body), body
         db.execute(_insert_records(len(some)), values)
     head = Head(new[-1].last, new[-1].id, held.first)
-    if keep:
-        head = _trim(db, feed, row, head, keep)
     _set_head(db, row, head, sum([len(record.body) for record in new]))
+    if keep:
+        head = _keep_last(db, feed, head, keep)
     return Appended(
         feed, head, new, now_ms, indexed=indexes.update(db, row, new if is_main else ())
     )
@@ -198,25 +200,11 @@ def _insert_records(count: int) -> str:
     ) + ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?)"] * count)
 
 
-def _trim(db: sqlite3.Connection, feed: str, row: int, held: Head, keep: int) -> Head:
+def _keep_last(db: sqlite3.Connection, feed: str, held: Head, keep: int) -> Head:
     """Drop the blocks that hold none of the last `keep` entries."""
-    if held.sequence - held.first < keep:
+    if held.messages <= keep:
         return held
-    gaps.mark(db, feed, held.sequence - keep)
-    _delete_records(db, row, held.sequence - keep)
-    query = "SELECT sequence - entries + 1 FROM records WHERE feed = ? ORDER BY sequence LIMIT 1"
-    return held._replace(first=db.execute(query, (row,)).fetchone()[0])
-
-
-def _delete_records(db: sqlite3.Connection, row: int, up_to: int) -> None:
-    doomed = "FROM records WHERE feed = :row AND sequence <= :up_to"
-    values = {"row": row, "up_to": up_to}
-    db.execute(
-        f"UPDATE feeds SET bytes = bytes - (SELECT coalesce(sum(length(body)), 0) {doomed})"
-        " WHERE id = :row",
-        values,
-    )
-    db.execute(f"DELETE {doomed}", values)
+    return trimming.drop_front(db, feed, held.sequence - keep + 1, for_good=False)
 
 
 def _set_head(db: sqlite3.Connection, row: int, head: Head, added_bytes: int) -> None:

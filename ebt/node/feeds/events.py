@@ -21,7 +21,7 @@ class Stored(Event):
 
 @dataclass(frozen=True, slots=True)
 class Dropped(Event):
-    """Feeds were cut short or deleted."""
+    """Feeds were cut short or deleted, or logs were trimmed."""
 
     feeds: Sequence[Truncated]
     # The owner asked for that, so all else that was known of those feeds has gone too.

@@ -112,7 +112,7 @@ class SchedulerDriver:
         with self.step() as scheduler:
             if event.forgotten:
                 scheduler.request([truncated.feed for truncated in event.feeds], None, now())
-            for feed, _, head, edges, kept in event.feeds:
+            for feed, _, head, edges, kept, _ in event.feeds:
                 left = self._own_contacts.replace_public(edges) if feed == self._own_id else edges
                 scheduler.dropped(feed, head, left, kept, now())
 
