@@ -364,8 +364,8 @@ class Node:
         if timeout is not None:
             check_timeout(timeout)
         feed = self._feed_key(message.author, message.log if isinstance(message, Entry) else None)
-        count, receipts = whole_number("peers", peers, 0), self._writable.receipts
-        return await self._calls.run(receipts.wait(feed, message.sequence, count, timeout))
+        count, next_hop = whole_number("peers", peers, 0), self._writable.next_hop
+        return await self._calls.run(next_hop.wait(feed, message.sequence, count, timeout))
 
     def progress(self) -> Progress:
         """Messages held when the present catching up began, held now, and held once it is done."""

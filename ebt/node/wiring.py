@@ -54,7 +54,7 @@ from ebt_node.node.replication.fork_detection import ForkDetector
 from ebt_node.node.replication.history import HistoryStreams
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.level_check import LevelCheck
-from ebt_node.node.replication.receipts import Receipts
+from ebt_node.node.replication.next_hop import NextHop
 from ebt_node.node.replication.scheduler_driver import SchedulerDriver, load_scheduler
 from ebt_node.node.replication.sessions import Sessions
 from ebt_node.node.runtime import Tasks
@@ -98,7 +98,7 @@ class Services:
     publisher: Publisher
     trimmer: Trimmer
     reader: Reader
-    receipts: Receipts
+    next_hop: NextHop
     gater: AccessRules
     tcp: TcpTransport
     libp2p: Libp2pTransport
@@ -175,7 +175,7 @@ async def build(
     sessions = Sessions(driver, clocks, emit)
     histories = HistoryStreams(driver, sessions, ingest, store, reader)
     ebt_streams = EbtStreams(driver, sessions, ingest, store, recent, fallback=histories.fetch)
-    receipts = Receipts(driver, sessions, fork_detector, store, committer)
+    next_hop = NextHop(driver, sessions, fork_detector, store, committer)
 
     # Peers: the gater, the transports, the one table of connections, and when to dial.
     topics = _topic_settings(config) if store.writable else None
@@ -294,7 +294,7 @@ async def build(
         publisher=publisher,
         trimmer=trimmer,
         reader=reader,
-        receipts=receipts,
+        next_hop=next_hop,
         gater=gater,
         tcp=tcp,
         libp2p=libp2p,

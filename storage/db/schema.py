@@ -144,6 +144,46 @@ MIGRATIONS: Sequence[str] = (
 
     -- Receipts and retention.
 
+    -- Whom main feeds ask for receipts. The release stored such messages, and did not index them.
+    CREATE TABLE receipt_asks (
+        author INTEGER, name TEXT, reader TEXT, asked INTEGER NOT NULL,
+        PRIMARY KEY (author, name, reader)
+    ) WITHOUT ROWID;
+    WITH asks AS MATERIALIZED (
+        SELECT feed, sequence, json_extract(CAST(body AS TEXT), '$.content') AS content FROM records
+        WHERE id_prefix IS NOT NULL AND instr(body, CAST('"ebt-node/ask"' AS BLOB))
+        AND json_valid(CAST(body AS TEXT))
+    )
+    INSERT OR REPLACE INTO receipt_asks
+        SELECT feed, json_extract(content, '$.name'), key, value
+        FROM (SELECT * FROM asks WHERE json_valid(content)), json_each(content, '$.readers')
+        WHERE json_extract(content, '$.type') = 'ebt-node/ask' AND type IN ('true', 'false')
+        AND json_type(content, '$.name') = 'text' AND key GLOB '@*=.ed25519' ORDER BY sequence;
+
+    -- The highest receipt of each reader, and the highest that is on the chain of an own log.
+    CREATE TABLE receipts (
+        log TEXT, reader TEXT, checksum INTEGER NOT NULL, body BLOB NOT NULL,
+        PRIMARY KEY (log, reader)
+    ) WITHOUT ROWID;
+    CREATE TABLE counted_receipts (
+        log TEXT, reader TEXT, checksum INTEGER NOT NULL, body BLOB NOT NULL,
+        PRIMARY KEY (log, reader)
+    ) WITHOUT ROWID;
+
+    -- What this node has signed for, with the author's main feed as long as it was then.
+    CREATE TABLE promises (
+        log TEXT PRIMARY KEY,
+        first INTEGER NOT NULL,
+        last INTEGER NOT NULL,
+        main_sequence INTEGER NOT NULL,
+        bytes INTEGER NOT NULL
+    ) WITHOUT ROWID;
+
+    -- The rule by which an own log is trimmed. `readers` is a JSON list.
+    CREATE TABLE retention (
+        log TEXT PRIMARY KEY, readers TEXT NOT NULL, entries INTEGER, days REAL
+    ) WITHOUT ROWID;
+
     -- Trims.
     -- A log was last cut after the block with this `id`, which ends at `sequence`. The entries
     -- before `floor` went on purpose, and are not taken back.

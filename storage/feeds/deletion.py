@@ -11,6 +11,7 @@ from ebt_node.storage.feeds import (
     kept_blocks,
     message_ids,
     reading,
+    receipts,
     trimming,
     writing,
 )
@@ -58,6 +59,7 @@ def forget(db: sqlite3.Connection, feeds: Iterable[str]) -> list[Truncated]:
         truncated.append(truncate(db, feed))
         writing.request(db, [feed], None)
         forks.discard(db, feed)
+        receipts.forget(db, feed)
         gaps.clear(db, feed)
         db.execute("DELETE FROM peer_errors WHERE feed = ?", (feed,))
     message_ids.reset(db)

@@ -13,12 +13,14 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.storage.feeds import receipts
 from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys import ids
 
 # Edges of the follow graph, with the values that SSB gives them.
 FOLLOW, BLOCK, UNFOLLOW = 1, -1, -2
 LOG_ANNOUNCEMENT = "ebt-node/log"
+RECEIPT_ASK = "ebt-node/ask"
 MAX_NAME_CHARACTERS = 100
 MAX_HOST_CHARACTERS = 253
 
@@ -39,6 +41,8 @@ class Indexed:
     blobs: dict[bytes, None] = field(default_factory=dict)
     # The host and port of each pub.
     pubs: dict[str, tuple[str, int]] = field(default_factory=dict)
+    # For a log and a reader: whether the author asks it for receipts.
+    asks: dict[tuple[str, str], bool] = field(default_factory=dict)
 
 
 class NamedPub(NamedTuple):
@@ -69,6 +73,8 @@ def read(records: Sequence[Record], earlier: Indexed | None = None) -> Indexed:
         elif kind == LOG_ANNOUNCEMENT and isinstance(name := content.get("name"), str):
             with suppress(InvalidInputError):
                 found.logs.append(sys.intern(ids.log_key(record.feed, name)))
+        elif kind == RECEIPT_ASK:
+            found.asks.update(_asks_in(record.feed, content))
         elif kind == "pub" and (pub := _pub_in(content)):
             found.pubs[pub[0]] = pub[1:]
     found.blobs.update(dict.fromkeys(map(a2b_base64, _BLOB_ID.findall(b"".join(readable)))))
@@ -101,10 +107,15 @@ def update(db: sqlite3.Connection, author: int, records: Sequence[Record]) -> In
         db.executemany("INSERT OR IGNORE INTO named_blobs VALUES (?, ?)", blobs)
     for pub, place in new.pubs.items():
         db.execute("INSERT OR REPLACE INTO named_pubs VALUES (?, ?, ?, ?)", (author, pub, *place))
+    if new.asks:
+        asks = [(author, ids.split_key(log)[1], who, on) for (log, who), on in new.asks.items()]
+        db.executemany("INSERT OR REPLACE INTO receipt_asks VALUES (?, ?, ?, ?)", asks)
+        receipts.discard(db, [pair for pair, asked in new.asks.items() if not asked])
     return new
 
 
 def clear(db: sqlite3.Connection, author: int) -> None:
+    db.execute("DELETE FROM receipt_asks WHERE author = ?", (author,))
     for table in ("contacts", "announced_logs", "names", "named_blobs", "named_pubs"):
         db.execute(f"DELETE FROM {table} WHERE author = ?", (author,))
 
@@ -113,7 +124,8 @@ def stored(db: sqlite3.Connection, feed: str) -> Indexed:
     """All that the indexes hold of one feed."""
     (name,) = db.execute(f"SELECT name FROM names {_OF_FEED}", (feed,)).fetchone() or (None,)
     blobs = dict.fromkeys(blobs_named_by(db, [feed]))
-    return Indexed(edges_of(db, feed), logs_of(db, feed), name, blobs, pubs_named_by(db, feed))
+    pubs, asks = pubs_named_by(db, feed), asks_of(db, feed)
+    return Indexed(edges_of(db, feed), logs_of(db, feed), name, blobs, pubs, asks)
 
 
 def edges(db: sqlite3.Connection) -> dict[str, dict[str, int]]:
@@ -151,6 +163,24 @@ def is_announced(db: sqlite3.Connection, log: str) -> bool:
     return db.execute(query, ids.split_key(log)).fetchone() is not None
 
 
+def asks_of(db: sqlite3.Connection, author: str | None = None) -> dict[tuple[str, str], bool]:
+    """As `Indexed.asks`, for one author or for all."""
+    query = "SELECT key || '/' || name, reader, asked FROM receipt_asks JOIN feeds ON id = author"
+    rows = db.execute(f"{query} WHERE key = ?", (author,)) if author else db.execute(query)
+    return {(sys.intern(log), sys.intern(reader)): bool(asked) for log, reader, asked in rows}
+
+
+def asked(db: sqlite3.Connection, log: str) -> list[str]:
+    """The readers that a log's author asks for receipts."""
+    query = f"SELECT reader FROM receipt_asks {_OF_FEED} AND name = ? AND asked"
+    return [reader for (reader,) in db.execute(query, ids.split_key(log))]
+
+
+def is_asked(db: sqlite3.Connection, log: str, reader: str) -> bool:
+    query = f"SELECT 1 FROM receipt_asks {_OF_FEED} AND name = ? AND reader = ? AND asked"
+    return db.execute(query, (*ids.split_key(log), reader)).fetchone() is not None
+
+
 def names(db: sqlite3.Connection) -> dict[str, str]:
     """The name that each feed gives itself. It is the author's text: escape it to show it."""
     return dict(db.execute("SELECT key, name FROM names JOIN feeds ON id = author"))
@@ -172,6 +202,16 @@ def pubs(db: sqlite3.Connection) -> list[NamedPub]:
 def pubs_named_by(db: sqlite3.Connection, feed: str) -> dict[str, tuple[str, int]]:
     rows = db.execute(f"SELECT pub, host, port FROM named_pubs {_OF_FEED}", (feed,))
     return {pub: (host, port) for pub, host, port in rows}
+
+
+def _asks_in(author: str, content: Mapping[str, Any]) -> Iterator[tuple[tuple[str, str], bool]]:
+    match content:
+        case {"name": str(name), "readers": dict(readers)}:
+            with suppress(InvalidInputError):
+                log = sys.intern(ids.log_key(author, name))
+                for reader, asked in readers.items():
+                    if ids.is_feed_id(reader) and isinstance(asked, bool):
+                        yield (log, sys.intern(reader)), asked
 
 
 def _pub_in(content: Mapping[str, Any]) -> tuple[str, str, int] | None:

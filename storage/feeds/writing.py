@@ -19,6 +19,7 @@ from ebt_node.storage.feeds import (
     kept_blocks,
     private_contacts,
     reading,
+    receipts,
     trimming,
 )
 from ebt_node.storage.formats.records import EMPTY, Head, Record
@@ -144,6 +145,7 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     # No peer may go on being skipped for a feed in which we went backwards.
     db.execute("DELETE FROM peer_clocks WHERE feed = ?", (row,))
     forks.clear_forked_peers(db, feed)
+    receipts.uncount_after(db, feed, head.sequence)
     return head
 
 

@@ -1,4 +1,4 @@
-"""Waits until enough peers have said that they hold a message."""
+"""Waits until enough direct peers have said that they hold a message. They sign nothing."""
 
 import asyncio
 import math
@@ -18,7 +18,7 @@ ASK_SECONDS = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Receipts:
+class NextHop:
     """Answers `held_by`, from what connected peers say and what others said before they left."""
 
     driver: EbtDriver
