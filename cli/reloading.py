@@ -11,8 +11,8 @@ from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.node.node import Node, reload
 from ebt_node.node.runtime import log
 
-_RELOADED = ("allow", "connect")
-# An owner may drop the allow list in the same edit that closes the node by one of these.
+_RELOADED = ("allow", "members_of", "connect")
+# An owner may drop the lists of peers in the same edit that closes the node by one of these.
 _CLOSING = ("caps", "listen", "libp2p")
 
 
@@ -24,19 +24,21 @@ class Reloader:
         self._flags = flags
         self._had_file = os.path.lexists(path)
         self.started_with = load_config(path, flags)
-        self._allow = self.started_with.allow
+        self._in_force = self.started_with
 
     async def reload(self, node: Node) -> None:
         try:
             settings = self._read()
-            self._allow = settings.allow
-            await reload(node, settings.allow, settings.connect)
+            self._in_force = settings
+            await reload(node, settings)
         except EbtError as error:
             log.error("the settings were not reloaded: %s", error)
             return
         if changed := self._needing_restart(settings):
             log.warning("a restart is needed for the change to %s", ", ".join(changed))
-        allow = "everyone" if settings.allow is None else len(settings.allow)
+        allow = str(len(settings.allow or ())) if settings.refuses_strangers else "everyone"
+        if settings.members_of is not None:
+            allow += f", and the members of {settings.members_of}"
         log.info("reloaded the settings (allow: %s; connect: %d)", allow, len(settings.connect))
 
     def _read(self) -> Config:
@@ -46,8 +48,9 @@ class Reloader:
         self._had_file = has_file
         settings = load_config(self._path, self._flags)
         pending = [name for name in self._needing_restart(settings) if name in _CLOSING]
-        if pending and settings.allow is None and self._allow is not None:
-            raise InvalidInputError(f"allow is gone and {pending[0]} has changed; restart")
+        if pending and self._in_force.refuses_strangers and not settings.refuses_strangers:
+            gone = "members_of" if self._in_force.allow is None else "allow"
+            raise InvalidInputError(f"{gone} is gone and {pending[0]} has changed; restart")
         return settings
 
     def _needing_restart(self, settings: Config) -> list[str]:

@@ -106,6 +106,7 @@ def status(app: App) -> None:
         app.out.result(asdict(state) | {"peers": peers, "progress": progress})
         return
     missing = progress and progress.total - progress.current
+    members = {"members": state.members, "members of": state.members_of} if state.members_of else {}
     app.out.fields(
         {
             "id": state.id,
@@ -115,6 +116,7 @@ def status(app: App) -> None:
             "logs": state.logs,
             "messages": state.messages,
             "peers": peers,
+            **members,
             "forks": state.forks,
             "to fetch": count(missing, "message") if missing else "nothing known",
         }

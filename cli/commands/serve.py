@@ -52,13 +52,14 @@ OPEN_FILES = 10_240
 )
 @click.option("--lan/--no-lan", default=None, help="Find peers on the local network.")
 @click.option("--allow", metavar="FEED", multiple=True, help="Talk to these peers alone.")
+@click.option("--members-of", metavar="FEED", help="Talk only to FEED and those it follows.")
 @click.option("--log-level", metavar="LEVEL", help="debug, info (the default), warning or error.")
 @click.option("--log-format", metavar="NAME", help="text (the default) or json.")
 def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any) -> None:
     """Run the peer until SIGINT or SIGTERM.
 
     Port 0 picks a free port. Each flag overrides the same setting in the home's config.toml.
-    SIGHUP reloads `allow` and `connect` from that file.
+    SIGHUP reloads `allow`, `members_of` and `connect` from that file.
     """
     hung_up = asyncio.Event()
     signal.signal(signal.SIGHUP, lambda *_: hung_up.set())  # Until the loop takes it over.

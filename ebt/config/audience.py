@@ -1,6 +1,6 @@
-"""Whom a node talks to: its network and its allow list. A copy of a node must be as closed.
+"""Whom a node talks to: its network, its allow list and its members. A copy must be as closed.
 
-Those two can also be set by a flag, the environment or an argument, which no file shows. So the
+Those three can also be set by a flag, the environment or an argument, which no file shows. So the
 store remembers where they differed from `config.toml`.
 """
 
@@ -26,21 +26,22 @@ _OVERRIDES = "audience"
 
 @dataclass(frozen=True, slots=True)
 class Audience:
-    """Who may talk to a node: those on its network, and among them those on its allow list."""
+    """Who may talk to a node: those on its network, and among them those that it lists."""
 
     caps: str = ids.to_base64(MAIN_NETWORK)
-    # Sorted. None is everyone.
+    # Sorted. With neither this nor `members_of`, everyone may.
     allow: tuple[str, ...] | None = None
+    members_of: str | None = None
 
     @classmethod
     def of(cls, settings: Config) -> "Audience":
         allow = None if settings.allow is None else tuple(sorted(set(settings.allow)))
-        return cls(ids.to_base64(parse_caps(settings.caps)), allow)
+        return cls(ids.to_base64(parse_caps(settings.caps)), allow, settings.members_of)
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Audience":
         """From settings that have not been checked yet."""
-        given = {name: values[name] for name in ("caps", "allow") if values.get(name) is not None}
+        given = {name: values[name] for name in asdict(cls()) if values.get(name) is not None}
         return cls.of(section(Config, given))
 
     @classmethod
@@ -56,10 +57,15 @@ class Audience:
 
     def within(self, other: "Audience") -> "Audience":
         """No more open than either. Of two private networks, this one's is taken."""
-        allow = self.allow if other.allow is None else other.allow
-        if self.allow is not None and allow is not None:
-            allow = tuple(sorted(set(self.allow) & set(allow)))
-        return Audience(self.caps if self.is_private else other.caps, allow)
+        caps = self.caps if self.is_private else other.caps
+        for one, another in ((self, other), (other, self)):
+            if one.allow is None and one.members_of is None:
+                return replace(another, caps=caps)
+        if self.members_of != other.members_of:
+            return Audience(caps, ())  # Whom both let in depends on what a feed says next.
+        if self.allow is None or other.allow is None:
+            return Audience(caps, None, self.members_of)
+        return Audience(caps, tuple(sorted(set(self.allow) & set(other.allow))), self.members_of)
 
     def beyond(self, other: "Audience") -> dict[str, Any]:
         """The settings that would turn `other` into this."""
@@ -91,7 +97,9 @@ def overrides(db: sqlite3.Connection, text: str) -> dict[str, Any]:
     except (ValueError, TypeError, AttributeError):
         return {"allow": ()}  # It is damaged, so nobody is known to have been let in.
     filed = Audience.in_config(text)
-    edited, narrowed = filed.beyond(then), filed.within(last)
+    edited = filed.beyond(then)
+    narrowed = replace(filed, members_of=None).within(replace(last, members_of=None))
+    narrowed = replace(narrowed, members_of=filed.members_of or last.members_of)
     return {
         key: getattr(narrowed if key in edited else last, key)
         for key in asdict(last)

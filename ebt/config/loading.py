@@ -25,7 +25,7 @@ _NOT_A_SETTING = re.compile(
     r"|(\w+_)?(SERVICE_(HOST|PORT)\w*=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)"
 )
 # Any other variable that is empty counts as not set. For these, that would open a closed node.
-_COUNT_WHEN_EMPTY = ("allow", "caps")
+_COUNT_WHEN_EMPTY = ("allow", "caps", "members_of")
 
 
 def load_config(path: Path | None, arguments: Mapping[str, object]) -> Config:

@@ -87,6 +87,8 @@ class Config:
     join: tuple[str, ...] = ()
     # The only peers that we talk to. None is everyone, and an empty list is nobody.
     allow: tuple[str, ...] | None = None
+    # A feed's id, or "me". Only it and those it follows may connect, besides any in `allow`.
+    members_of: str | None = None
     router: str = "gossipsub"
     lan: bool = False
     # Past this many bytes of records, the farthest feeds are dropped. 0 is no limit.
@@ -107,6 +109,8 @@ class Config:
         parse_caps(self.caps)
         if self.allow is not None:
             object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))
+        if self.members_of not in (None, "me"):
+            object.__setattr__(self, "members_of", _parse_members_of(self.members_of))
         for address in self.connect:
             parse_addresses(address)
         for address in self.join:
@@ -117,6 +121,20 @@ class Config:
     @property
     def on_private_network(self) -> bool:
         return parse_caps(self.caps) != MAIN_NETWORK
+
+    @property
+    def refuses_strangers(self) -> bool:
+        return self.allow is not None or self.members_of is not None
+
+    def members_feed(self, own_id: str) -> str | None:
+        return own_id if self.members_of == "me" else self.members_of
+
+
+def _parse_members_of(text: Any) -> str:
+    try:
+        return ids.parse_feed_id(text)
+    except InvalidInputError as error:
+        raise InvalidInputError(f'members_of must be one feed id, or "me": {error}') from None
 
 
 def parse_key_name(text: str) -> str:

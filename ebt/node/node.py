@@ -79,6 +79,7 @@ class Node:
         connect: str | Sequence[str] | None = None,
         join: str | Sequence[str] | None = None,
         allow: str | Sequence[str] | None = None,
+        members_of: str | None = None,
         router: str | None = None,
         secret: FilePath | None = None,
         readonly: bool = False,
@@ -109,6 +110,7 @@ class Node:
             "connect": connect,
             "join": join,
             "allow": allow,
+            "members_of": members_of,
             "router": router,
         }
         given = {name: value for name, value in named.items() if value is not None}
@@ -630,11 +632,14 @@ def services_of(node: Node) -> Services:
     return node._services
 
 
-async def reload(node: Node, allow: tuple[str, ...] | None, connect: tuple[str, ...]) -> None:
+async def reload(node: Node, config: Config) -> None:
     """Change whom a running node lets in, and then, since that needs the disk, whom it dials."""
     services = node._writable
-    services.gater.set_allow(allow)
-    await services.dial_scheduler.follow_config(connect, node._connect_in_file())
+    if config.allow is not None:  # One list may take the other's place, with no open moment.
+        services.gater.set_allow(config.allow)
+    await services.scheduling.set_members_of(config.members_feed(node.id))
+    services.gater.set_allow(config.allow)
+    await services.dial_scheduler.follow_config(config.connect, node._connect_in_file())
 
 
 async def close(node: Node, error: EbtError | None = None) -> None:

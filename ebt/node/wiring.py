@@ -19,7 +19,14 @@ from ebt_node.node.blobs.service import BlobAdded, Blobs
 from ebt_node.node.discovery.lan import LanDiscovery
 from ebt_node.node.discovery.pubs import PubDirectory
 from ebt_node.node.events import EventBus
-from ebt_node.node.feeds.events import ContactsChanged, Dropped, Evicted, Forked, Stored
+from ebt_node.node.feeds.events import (
+    ContactsChanged,
+    Dropped,
+    Evicted,
+    Forked,
+    MembersChanged,
+    Stored,
+)
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.feeds.forks import KnownForks
 from ebt_node.node.feeds.publisher import Publisher
@@ -120,8 +127,11 @@ class Services:
     status: StatusReporter
 
     def present_config(self) -> Config:
-        """With the allow list as it is now, since a running node can be given another."""
-        return replace(self.config, allow=self.gater.allow)
+        """With whom it lets in now, since a running node can be given other lists."""
+        members_of = self.ebt.holdings.members.feed
+        if members_of == self.opened.identity.id and self.config.members_of != members_of:
+            members_of = "me"
+        return replace(self.config, allow=self.gater.allow, members_of=members_of)
 
 
 async def build(
@@ -142,8 +152,10 @@ async def build(
 
     # The EBT machine, with what it holds, and the scheduler that tells it what to fetch.
     ebt = Ebt(own_id, await store.read(reading.heads), config.replication, ids.author_of)
-    scope = Scope(config.hops, config.logs)
-    scheduler, own_contacts = await load_scheduler(store, committer, identity, ebt, scope)
+    scope, members_of = Scope(config.hops, config.logs), config.members_feed(own_id)
+    scheduler, own_contacts = await load_scheduler(
+        store, committer, identity, ebt, scope, members_of
+    )
     holdings, graph = ebt.holdings, scheduler.graph
     driver = EbtDriver(ebt, emit)
     stack.callback(driver.close)
@@ -181,7 +193,10 @@ async def build(
     topics = _topic_settings(config) if store.writable else None
     invitations = Invitations(await store.read(invites.keys), await store.read(invites.invited))
     is_private = config.on_private_network
-    gater = AccessRules(holdings, graph, invitations, config.allow, emit, is_private=is_private)
+    dialled = [*chosen, *book, *(one[0].id for one in (topics.direct if topics else ()))]
+    gater = AccessRules(
+        holdings, graph, invitations, config.allow, dialled, emit, is_private=is_private
+    )
     upgrader = Upgrader(identity, parse_caps(config.caps), config.limits, gater)
     tcp = TcpTransport(upgrader, config.listen, config.external)
     libp2p_limits = topics.table.libp2p if topics else Libp2pLimits()
@@ -252,7 +267,7 @@ async def build(
         stack.push_async_callback(pubsub.close)
 
     # `status`, which gathers the warnings of the others.
-    warners: list[HasWarnings] = [guard, ingest, scheduling, tcp, libp2p, blobs]
+    warners: list[HasWarnings] = [guard, ingest, scheduling, gater, tcp, libp2p, blobs]
     warners += [pubsub] if pubsub else []
     status = StatusReporter(opened, ebt, manager, book, dial_scheduler.errors, warners)
 
@@ -268,6 +283,8 @@ async def build(
     events.on(Stepped, lambda step: guard.review_claims(step.out_of_reach))
     events.on(ContactsChanged, manager.enforce_gater, blobs.on_contacts_changed)
     events.on(AllowListChanged, manager.enforce_gater)
+    events.on(MembersChanged, manager.enforce_gater)
+    events.on(AddressBookChanged, gater.on_address_book_changed)
     events.on(AddressBookChanged, lambda entry: guard.set_dialled(entry.peer_id, entry.is_listed))
     events.on(SsbConnected, fork_detector.on_connected, histories.on_connected)
     events.on(SsbConnected, ebt_streams.on_connected, blobs.on_connected)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
+from ebt_node.replication.members import Members
 from ebt_node.storage.formats.records import EMPTY, Head
 
 _UNWANTED = 1 << 30
@@ -29,6 +30,7 @@ class Holdings:
         self.windows: dict[str, int] = {}
         # For each peer, the authors who block it.
         self.blockers: dict[str, set[str]] = {}
+        self.members = Members()
         # Authors whose feeds only they may have from us, since we may have missed their blocks.
         self.withheld: set[str] = set()
         # Each author's named logs that have been held or wanted.
@@ -71,6 +73,10 @@ class Holdings:
     def is_blocked(self, peer: str) -> bool:
         """Whether we block it ourselves."""
         return self.own_id in self.blockers.get(peer, ())
+
+    def is_shunned(self, author: str) -> bool:
+        """Whether we block it, or the feed of `members_of` has blocked or unfollowed it."""
+        return author in self.members.revoked or self.is_blocked(author)
 
     def may_share(self, feed: str, peer: str) -> bool:
         """Every way of sending a feed asks this, so it is where a block keeps data back.

@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
+from ebt_node.replication.members import Replay
 from ebt_node.replication.withholding import Withholding
-from ebt_node.storage.feeds.indexes import BLOCK
+from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW
 from ebt_node.storage.feeds.kept_blocks import KeptBlock
+from ebt_node.storage.feeds.kept_members import KeptList
 from ebt_node.storage.feeds.writing import Appended, id_prefix
 from ebt_node.storage.formats.records import Head
 from ebt_node.storage.keys import ids
@@ -37,6 +39,9 @@ class SchedulerState(NamedTuple):
     imported: set[str]
     # Feeds that were dropped to stay within the disk budget, with the priority that each had.
     evicted: dict[str, int]
+    # The feed that names the members, and its list if that feed has been cut short.
+    members_of: str | None
+    kept_list: KeptList | None
 
 
 class Scheduler:
@@ -53,7 +58,12 @@ class Scheduler:
         # Each author's logs that are announced or requested.
         self._logs: dict[str, dict[str, None]] = {}
         self._requests_by_author = Counter(map(ids.author_of, state.requests))
-        self.graph = FollowGraph(self._own_id, scope.hops, state.edges)
+        self._members = ebt.holdings.members
+        self._members.start_over(state.members_of)
+        self._changed_members: list[str] = []
+        # None unless the feed that names the members is shorter than it has been.
+        self._replay: Replay | None = None
+        self.graph = FollowGraph(self._own_id, scope.hops, state.edges, state.members_of)
         self.withholding = Withholding(ebt, state.imported)
         self.requests = state.requests
         # An evicted feed is left alone, unless it comes nearer than it was when it was dropped.
@@ -63,6 +73,7 @@ class Scheduler:
         self._note_logs([*state.announced_logs, *state.requests])
         for author, edges in state.edges.items():
             self._apply_blocks(author, {c: e for c, e in edges.items() if e == BLOCK}, now)
+        self._load_members(state.kept_list, now)
         self._review([*self.graph.distances, *map(ids.author_of, state.requests)], now)
         self.withholding.start(now)
 
@@ -75,9 +86,26 @@ class Scheduler:
         changed, self._own_contacts_changed = self._own_contacts_changed, False
         return changed
 
-    def stored(self, run: Appended, edges: Mapping[str, int], now: float) -> None:
+    def take_changed_members(self) -> list[str]:
+        """Those who may have been admitted or revoked since the last call."""
+        changed, self._changed_members = self._changed_members, []
+        return changed
+
+    def set_members_of(self, feed: str | None, kept: KeptList | None, now: float) -> None:
+        self._end_replay(now)
+        self._members.start_over(feed)
+        self._load_members(kept, now)
+        self._apply_scopes(now)
+
+    def stored(
+        self, run: Appended, edges: Mapping[str, int], now: float, *, signed_here: bool
+    ) -> None:
         """A run that says `edges` is on disk. Its blocks take effect before it can be sent."""
         author = run.feed
+        if self._replay is not None and author == self._members.feed:
+            if self._replay.is_over_after(run, edges):
+                self._end_replay(now)
+            edges = edges if signed_here else {}
         if edges:
             self._change_edges(author, edges, now)
         if author in self._kept:
@@ -101,14 +129,17 @@ class Scheduler:
         head: Head,
         edges: Mapping[str, int],
         kept: Iterable[KeptBlock],
+        kept_list: KeptList | None,
         now: float,
     ) -> None:
         """A feed was cut short. It says only `edges` now, and the blocks `kept` stay in force."""
         self._ebt.dropped(feed, head, now)
         if feed == (author := ids.author_of(feed)):
             self._keep(kept, now)
-            before = dict.fromkeys(self.graph.edges.get(author, ()))
-            self._change_edges(author, before | dict(edges), now)
+            if feed == self._members.feed:
+                self._replay = None if kept_list is None else Replay(kept_list, edges)
+                edges = _in_force(kept_list, edges)
+            self._replace_edges(author, edges, now)
         if not self._ebt.holdings.holds_any_of(author):
             self.withholding.review(author, now)
 
@@ -144,12 +175,12 @@ class Scheduler:
 
     def is_evicted(self, feed: str, priority: int) -> bool:
         """A log goes with its main feed, which says whom the author blocks."""
-        keys = feed, ids.author_of(feed)
+        keys = () if feed == self._members.feed else (feed, ids.author_of(feed))
         return any(key in self.evicted and priority >= self.evicted[key] for key in keys)
 
     def priority(self, author: str) -> int | None:
         """The lowest is fetched first. None if the author's feeds are not fetched at all."""
-        if self._ebt.holdings.is_blocked(author):
+        if self._ebt.holdings.is_shunned(author) and author != self._own_id:
             return None
         distance = self.graph.distances.get(author, -1)
         # Whoever fetches a log needs the main feed too, which says whom the author blocks.
@@ -159,15 +190,35 @@ class Scheduler:
 
     def _apply_scopes(self, now: float) -> None:
         before = self.graph.distances
-        self.graph.set_hops(max(scope.hops for scope in self._scopes))
+        self.graph.set_reach(max(scope.hops for scope in self._scopes), self._members.feed)
         self._patterns = [pattern for scope in self._scopes for pattern in scope.logs]
         self._review([*before, *self.graph.distances, *map(ids.author_of, self.requests)], now)
 
     def _change_edges(self, author: str, edges: Mapping[str, int | None], now: float) -> None:
         self._apply_blocks(author, edges, now)
         moved = self.graph.update(author, edges)
-        # An own block stops a requested feed too, whose distance may be the same after it.
-        self._review([*moved, *edges] if author == self._own_id else moved, now)
+        # These two can stop a requested feed too, whose distance may be the same after it.
+        can_stop = author in (self._own_id, self._members.feed)
+        self._review([*moved, *edges] if can_stop else moved, now)
+
+    def _replace_edges(self, author: str, edges: Mapping[str, int], now: float) -> None:
+        before = dict.fromkeys(self.graph.edges.get(author, ()))
+        self._change_edges(author, before | dict(edges), now)
+
+    def _load_members(self, kept: KeptList | None, now: float) -> None:
+        if (feed := self._members.feed) is None:
+            return
+        edges = self.graph.edges.get(feed, {})
+        if kept is not None:
+            self._replay = Replay(kept, edges)
+            self._replace_edges(feed, _in_force(kept, edges), now)
+        self._apply_blocks(feed, dict.fromkeys(self._kept.get(feed, ())) | edges, now)
+        self._changed_members = []  # No peer is connected yet, or the caller looks at them all.
+
+    def _end_replay(self, now: float) -> None:
+        replay, self._replay = self._replay, None
+        if replay is not None and self._members.feed is not None:
+            self._replace_edges(self._members.feed, replay.edges, now)
 
     def _apply_blocks(self, author: str, edges: Mapping[str, int | None], now: float) -> None:
         self._own_contacts_changed |= author == self._own_id
@@ -175,6 +226,9 @@ class Scheduler:
             if contact != author:
                 is_kept = contact in self._kept.get(author, ())
                 self._ebt.block(author, contact, edge == BLOCK or is_kept, now)
+                if author == self._members.feed:
+                    self._members.set_edge(contact, BLOCK if is_kept else edge)
+                    self._changed_members.append(contact)
 
     def _keep(self, blocks: Iterable[KeptBlock], now: float) -> None:
         for block in blocks:
@@ -219,3 +273,10 @@ class Scheduler:
         if name is None or author == self._own_id or feed in self.requests:
             return True
         return ids.is_log(feed) and any(fnmatchcase(name, pattern) for pattern in self._patterns)
+
+
+def _in_force(kept: KeptList | None, edges: Mapping[str, int]) -> Mapping[str, int]:
+    """A follow that damage has taken out of the kept list may have been revoked, so it is void."""
+    if kept is None:
+        return edges
+    return {contact: edge for contact, edge in edges.items() if edge != FOLLOW} | kept.edges

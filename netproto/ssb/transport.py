@@ -57,7 +57,10 @@ class _Greeting(sockets.Greeting[Connection]):
             return "it is on another network (see --caps), or is not an SSB peer"
         if isinstance(self._handshake, ServerHandshake):
             return "it gave up"
-        return "it has another key than the address says, or it refuses us or is full"
+        return (
+            "it refuses us, as it does one who is blocked, no member or not on its allow list;"
+            " or else it is full, or has another key than the address says"
+        )
 
 
 async def dial(

@@ -23,9 +23,10 @@ class Label(NamedTuple):
     blobs: int
     # The text of the home's `config.toml`.
     config: str
-    # The node's network and allow list, wherever those were set.
+    # The node's network, allow list and members, wherever those were set.
     caps: str
     allow: list[str] | None
+    members_of: str | None = None
 
 
 class Blob(NamedTuple):
@@ -96,8 +97,8 @@ def take_label(db: sqlite3.Connection) -> Label | None:
     match None if text is None else json.loads(str(text)):
         case None:
             return None
-        case [int(blobs), str(config), str(caps), list() | None as allow] if blobs < 1 << 24:
-            return Label(blobs, config, caps, allow)
+        case [int(blobs), str(config), str(caps), list() | None as allow, *rest] if blobs < 1 << 24:
+            return Label(blobs, config, caps, allow, *rest[:1])  # Version 0.2 had no `members_of`.
     raise ValueError("not a label")
 
 

@@ -10,6 +10,7 @@ from ebt_node.storage.feeds import (
     imported,
     indexes,
     kept_blocks,
+    kept_members,
     private_contacts,
     publish_locks,
     reading,
@@ -25,7 +26,7 @@ def carry_over(
 ) -> None:
     """`former` may be damaged or of an older version. `restored` is in a transaction."""
     blocks = _kept_blocks, _blocks, partial(_private_blocks, identity=identity), _imports
-    for carry in (_heads, _holds, *blocks, _invites, _members, _addresses):
+    for carry in (_heads, _holds, *blocks, _invites, _members, _member_lists, _addresses):
         with as_far_as_readable():
             carry(former, restored, owner)
 
@@ -96,6 +97,15 @@ def _members(former: sqlite3.Connection, restored: sqlite3.Connection, owner: st
     if reading.head(former, owner).sequence > reading.head(restored, owner).sequence:
         gone = [feed for feed in members if indexes.edge(former, owner, feed) != FOLLOW]
         invites.remove_invited(restored, gone)
+
+
+def _member_lists(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """Whoever has been admitted or revoked since the backup stays so."""
+    for feed in kept_members.watched(former):
+        kept_members.watch(restored, feed)
+        kept = kept_members.latest(former, feed)
+        if kept.until >= kept_members.latest(restored, feed).until:
+            kept_members.put(restored, feed, kept)
 
 
 def _addresses(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:

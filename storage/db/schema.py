@@ -197,6 +197,13 @@ MIGRATIONS: Sequence[str] = (
     -- Attachments.
 
     -- Membership.
+    -- Each feed that `members_of` has named. While it is shorter than `until`, the kept list holds.
+    CREATE TABLE member_lists (
+        feed TEXT PRIMARY KEY, until INTEGER NOT NULL, id_prefix INTEGER
+    ) WITHOUT ROWID;
+    CREATE TABLE kept_members (
+        feed TEXT, contact TEXT, edge INTEGER NOT NULL, PRIMARY KEY (feed, contact)
+    ) WITHOUT ROWID;
     SELECT 1;
     """,
 )

@@ -9,6 +9,7 @@ from ebt_node.storage.feeds import (
     gaps,
     indexes,
     kept_blocks,
+    kept_members,
     message_ids,
     reading,
     receipts,
@@ -16,6 +17,7 @@ from ebt_node.storage.feeds import (
     writing,
 )
 from ebt_node.storage.feeds.kept_blocks import KeptBlock
+from ebt_node.storage.feeds.kept_members import KeptList
 from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
 
 
@@ -31,6 +33,7 @@ class Truncated(NamedTuple):
     kept_blocks: list[KeptBlock]
     # The log's entries before this went for good.
     floor: int = 1
+    kept_list: KeptList | None = None
 
 
 def truncate(db: sqlite3.Connection, feed: str, last_good: int = 0) -> Truncated:
@@ -40,7 +43,8 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int = 0) -> Truncated
     is_sane = type(had) is int and 0 <= had <= MAX_SEQUENCE  # The row may be damaged.
     edges = indexes.edges_of(db, feed)
     kept, floor = kept_blocks.load(db, feed), trimming.floor(db, feed)
-    return Truncated(feed, had if is_sane else 0, head, edges, kept, floor)
+    kept_list = kept_members.load(db, feed)
+    return Truncated(feed, had if is_sane else 0, head, edges, kept, floor, kept_list)
 
 
 def trim(db: sqlite3.Connection, befores: Mapping[str, int]) -> list[Truncated]:

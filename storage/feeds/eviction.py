@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ebt_node.storage.feeds import deletion, gaps, reading
+from ebt_node.storage.feeds import deletion, gaps, kept_members, reading
 from ebt_node.storage.feeds.deletion import Truncated
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.storage.keys import ids
@@ -38,7 +38,9 @@ def evict(db: sqlite3.Connection, budget: int, own_id: str, wanted: Mapping[str,
     """What nobody wants goes first, then the farthest. Among equals: logs, then the largest."""
     sizes, dropped = reading.sizes(db), []
     total = sum(sizes.values())
-    others = [feed for feed in sizes if ids.author_of(feed) != own_id]
+    # A node that dropped the feed that names its members would hear of no revocation.
+    spared = wanted.keys() & kept_members.watched(db)
+    others = [feed for feed in sizes if ids.author_of(feed) != own_id and feed not in spared]
     others.sort(
         key=lambda feed: (wanted.get(feed, float("inf")), not ids.is_main_feed(feed), sizes[feed])
     )

@@ -18,8 +18,12 @@ _INDEXED_TO = "private_contacts_indexed_to"
 
 def edges(db: sqlite3.Connection, identity: Identity) -> dict[str, int]:
     """The edge that the last private contact message sets, for each contact."""
-    indexed = dict(db.execute("SELECT contact, edge FROM private_contacts"))
-    return indexed | read_feed(db, identity, indexed_to(db))
+    return indexed(db) | read_feed(db, identity, indexed_to(db))
+
+
+def indexed(db: sqlite3.Connection) -> dict[str, int]:
+    """As `edges`, by the index alone."""
+    return dict(db.execute("SELECT contact, edge FROM private_contacts"))
 
 
 def read_feed(db: sqlite3.Connection, identity: Identity, after: int = 0) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError, PublishRefusedError
 from ebt_node.storage.encoding import canonical
-from ebt_node.storage.feeds import indexes, reading, sealing, writing
+from ebt_node.storage.feeds import indexes, kept_members, reading, sealing, writing
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.formats import classic, logs
 from ebt_node.storage.keys import box, ids
@@ -49,6 +49,7 @@ def publish(
             ) from None
         records.append(record)
         previous = record.id
+    kept_members.on_signed(db, identity.id, contents[len(done) :])
     outcomes = [writing.append(db, records, now_ms)] if records else []
     return Signed(outcomes, done + [(record.body, now_ms) for record in records])
 

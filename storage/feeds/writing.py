@@ -17,6 +17,7 @@ from ebt_node.storage.feeds import (
     imported,
     indexes,
     kept_blocks,
+    kept_members,
     private_contacts,
     reading,
     receipts,
@@ -121,6 +122,7 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
 def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     """Delete all after `last_good`, a sealed record's last sequence or 0, and reindex."""
     row, _, _ = _feed_row(db, feed)
+    kept_members.before_shortening(db, feed)
     private_blocks = []
     if feed == meta.owner(db):
         private_blocks = private_contacts.blocked(db)

@@ -42,7 +42,7 @@ class Unreachable:
     async def close(self):
         pass
 
-    def objection(self, key, *, is_vouched=True):
+    def objection(self, key, *, is_vouched=True, is_chosen=False):
         return "you block it" if key == address(7)[0].id else None
 
 

@@ -42,7 +42,7 @@ class PubDirectory:
         """Those named nearest come first, and then those named most."""
         holdings, hops = self.holdings, dict[Address, list[int]]()
         for pub in await self.store.read(indexes.pubs):
-            is_ruled_out = pub.id == holdings.own_id or holdings.is_blocked(pub.id)
+            is_ruled_out = pub.id == holdings.own_id or holdings.is_shunned(pub.id)
             if pub.author in holdings.wanted and not is_ruled_out:
                 address = Address(pub.host, pub.port, ids.public_key(pub.id))
                 hops.setdefault(address, []).append(holdings.wanted[pub.author])

@@ -45,3 +45,10 @@ class Forked(Event):
 @dataclass(frozen=True, slots=True)
 class ContactsChanged(Event):
     """This node's own follows or blocks have changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class MembersChanged(Event):
+    """The feed of `members_of` has followed, unfollowed or blocked these."""
+
+    feeds: Sequence[str]

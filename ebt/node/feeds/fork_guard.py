@@ -271,7 +271,7 @@ class ForkGuard:
 
     def _unheard(self, held: PublishLock) -> list[str]:
         awaited = (peer for peer in self._witnesses.everyone if peer not in held.heard)
-        return [peer for peer in awaited if not self._ebt.holdings.is_blocked(peer)]
+        return [peer for peer in awaited if not self._ebt.holdings.is_shunned(peer)]
 
     def _release_confirmed(self) -> None:
         for feed, held in list(self._holds.items()):

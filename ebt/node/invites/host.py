@@ -118,7 +118,7 @@ class InviteHost:
         """
         guest = event.peer
         guest.calls[wire.USE] = partial(self._use, guest.key)
-        is_kept_out = self._manager.objection(guest.key) is not None
+        is_kept_out = self._manager.objection(guest.key, is_chosen=False) is not None
         serving = self._tasks.spawn((self._wait_for if is_kept_out else self._serve)(guest))
         serving.add_done_callback(lambda _: guest.connection.close())
 
@@ -171,7 +171,8 @@ class InviteHost:
 
     def _check(self, feed: str, invite: Invite | None) -> None:
         """Raises unless a use of the invite is to be spent on this feed."""
-        is_let_in = self._graph.is_followed(feed) and self._manager.objection(feed) is None
+        objection = self._manager.objection(feed, is_chosen=False)
+        is_let_in = self._graph.is_followed(feed) and objection is None
         if invite is None or not invite.is_open(time.time()):
             # A closed invite tells its holder of no follow but those that an invite made.
             is_repeat = is_let_in and feed in self._invitations.members and invite and invite.used

@@ -81,7 +81,7 @@ def _add_label(db: sqlite3.Connection, config: str, present: Audience) -> int:
     closed = audience.effective(config, audience.overrides(db, config), present)
     allow = None if closed.allow is None else list(closed.allow)
     count = backup_file.count_blobs(db)
-    backup_file.set_label(db, Label(count, config, closed.caps, allow))
+    backup_file.set_label(db, Label(count, config, closed.caps, allow, closed.members_of))
     return count
 
 

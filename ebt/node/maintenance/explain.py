@@ -23,7 +23,15 @@ from ebt_node.storage.network import peers
 MAX_PAST_PEERS = 20
 
 Interest = Literal[
-    "own", "requested", "followed", "blocked", "out_of_range", "log_not_chosen", "over_budget"
+    "own",
+    "requested",
+    "followed",
+    "member",
+    "blocked",
+    "revoked",
+    "out_of_range",
+    "log_not_chosen",
+    "over_budget",
 ]
 PeerState = Literal[
     "sending",
@@ -171,6 +179,8 @@ class Explainer:
             return "own"
         if self.ebt.holdings.is_blocked(author):
             return "blocked"
+        if author in self.ebt.holdings.members.revoked:
+            return "revoked"
         if priority is None:
             return "out_of_range"
         if scheduler.is_evicted(feed, priority):
@@ -178,7 +188,9 @@ class Explainer:
         if feed not in self.ebt.holdings.wanted:
             return "log_not_chosen"
         is_followed = scheduler.graph.distances.get(author, -1) >= 0
-        return "followed" if is_followed and feed not in scheduler.requests else "requested"
+        if not is_followed or feed in scheduler.requests:
+            return "requested"
+        return "member" if author in self.ebt.holdings.members else "followed"
 
     def _peer(self, feed: str, peer: str, recalled: _Recalled) -> PeerExplanation:
         ebt, connected = self.ebt, self.manager.peers.get(peer)
@@ -193,7 +205,7 @@ class Explainer:
         past = "" if claim is None else f"; it last held {claim}"
         if claim == DECLINED:
             past = "; it last declined this feed"
-        if objection := self.manager.objection(peer):
+        if objection := self.manager.objection(peer, is_chosen=False):
             past += f"; {objection}"
         is_level = link is not None and ebt.is_level(link)
         return PeerExplanation(
@@ -268,7 +280,14 @@ class Explainer:
         return "Not arriving: no connected peer offers it; connect to its author, or to a follower."
 
     def _why_unwanted(self, found: Explanation) -> str:
+        members = self.ebt.holdings.members
         match found.interest:
+            case "revoked":
+                return f"{members.feed} has unfollowed or blocked its author, who is no member"
+            case "out_of_range" if ids.author_of(found.feed) in members:
+                return f"its author is a member, but hops is {self.scheduler.hops}; request it"
+            case "out_of_range" if members.feed is not None:
+                return f"its author is not a member; have {members.feed} follow it, or request it"
             case "blocked":
                 return "you block its author; `ebt-node unblock` undoes that"
             case "over_budget":
@@ -293,6 +312,8 @@ class Explainer:
                 said.append(f"Publishing is held: {refusal}.")
         elif found.interest == "requested":
             said.append("You requested it, or one of its author's logs.")
+        elif found.interest == "member":
+            said.append(f"Its author is among the members of {self.ebt.holdings.members.feed}.")
         if ids.author_of(found.feed) in self.ebt.holdings.withheld:
             said.append(
                 "It is not served to others, since its author's later blocks would be missed."

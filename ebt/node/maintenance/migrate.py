@@ -114,7 +114,7 @@ def _keep_closed(home: Home, access: AccessSettings, settings: Config) -> None:
             raise InvalidInputError(
                 f"nothing was moved, because {home.config} names another network; use a new home"
             )
-    if access.refuses_strangers and "allow" not in stored:
+    if access.refuses_strangers and stored.keys().isdisjoint(("allow", "members_of")):
         values["allow"] = settings.allow or ()
     if access.is_local and "listen" not in stored:
         values["listen"] = LOCAL_LISTEN
@@ -153,7 +153,7 @@ class Migration:
             )
         access = await asyncio.to_thread(read_access_settings, folder)
         _check_network(access, self._config, folder)
-        if access.refuses_strangers and self._config.allow is None:
+        if access.refuses_strangers and not self._config.refuses_strangers:
             raise InvalidInputError(
                 f"nothing was moved, because {folder} refused strangers and this node admits them;"
                 " run `move-in` on a new home, or list the peers in the setting allow"

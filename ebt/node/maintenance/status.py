@@ -59,6 +59,9 @@ class Status:
     peers: int
     forks: int
     progress: Progress
+    # The feed of `members_of`, and how many it follows. Both are None without that setting.
+    members_of: str | None
+    members: int | None
     # What needs the owner's attention, a sentence each.
     warnings: list[str]
 
@@ -93,6 +96,8 @@ class StatusReporter:
             peers=sum(not peer.connection.closed for peer in self.manager.peers.values()),
             forks=await store.read(forks.count),
             progress=self.ebt.fetching.progress(),
+            members_of=holdings.members.feed,
+            members=len(holdings.members.admitted) if holdings.members.feed else None,
             warnings=warnings + await self._gaps() + await _wal_warnings(store),
         )
 

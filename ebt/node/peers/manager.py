@@ -87,8 +87,8 @@ class ConnectionManager:
 
     def objection(self, peer_id: str, *, is_chosen: bool = True) -> str | None:
         """Why we would not dial this peer. It is chosen if the owner gave its address."""
-        is_vouched = is_chosen or ids.is_feed_id(peer_id)
-        return self._gater.objection(parse_key_name(peer_id), is_vouched=is_vouched)
+        key, is_vouched = parse_key_name(peer_id), ids.is_feed_id(peer_id)
+        return self._gater.objection(key, is_vouched=is_vouched, is_chosen=is_chosen)
 
     def traffic(self) -> Traffic:
         """With all SSB peers, since the node started."""
@@ -115,7 +115,7 @@ class ConnectionManager:
             peer = self.connected(peer_id)
             if peer is None or (check and not await self._is_alive(peer)):
                 peer = await self._tasks.run(self._dial(addresses, is_chosen, instead_of=peer))
-            peer.is_vouched |= is_chosen
+            peer.is_chosen |= is_chosen
             if not in_passing:
                 peer.may_replicate.set()
             yield peer
@@ -224,7 +224,7 @@ class ConnectionManager:
 
         async def attempt(address: PeerAddress, turn: Turn) -> Peer:
             peer = await self._transport_for(address).dial(address, turn)
-            peer.is_vouched |= is_chosen
+            peer.is_chosen |= is_chosen
             if instead_of is not None:
                 instead_of.connection.abort(NetworkError("it did not answer, and was replaced"))
             return self.register(peer)
@@ -258,11 +258,13 @@ class ConnectionManager:
         return old.connection.dialled == new.has_higher_id_than(self._own_id)
 
     def _hang_up_if_unwelcome(self, peer: Peer) -> None:
-        reason = self._gater.objection(peer.key, is_vouched=peer.is_vouched)
+        reason = self._gater.objection(
+            peer.key, is_vouched=peer.is_vouched, is_chosen=peer.is_chosen
+        )
         if reason is None and isinstance(peer, SsbPeer) and peer.id != peer.key:
             reason = self._gater.objection(peer.id)  # A guest goes by an id of its own.
         if reason is not None:
-            peer.connection.close(NetworkError(reason))
+            peer.connection.abort(NetworkError(reason))  # A goodbye would follow what is queued.
 
     def _notify(self, peer_id: str) -> None:
         self.changed.notify()

@@ -83,8 +83,10 @@ class Peer(ABC):
         self.id = self.connection.remote_id
         # The name under which it is blocked or allowed.
         self.key = key
-        # It has shown that it knows the network key, or the owner chose its address.
+        # It has shown that it knows the network key.
         self.is_vouched = is_vouched
+        # The owner gave its address.
+        self.is_chosen = False
         # When it connected: in seconds since 1970, and by the loop's clock.
         self.since, self.connected_at = time.time(), now()
         # Charged to the connection's share of the CPU, and cancelled when it ends.

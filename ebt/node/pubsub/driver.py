@@ -42,6 +42,8 @@ class RouterHost(Protocol):
     counters: TopicCounters
     # For each blocked peer, the authors who block it.
     blockers: Mapping[str, Collection[str]]
+    # Those whose membership has ended.
+    revoked: Collection[str]
 
     def new_validation(self, report: Report) -> ValidationQueue: ...
 
@@ -151,15 +153,20 @@ class RouterDriver(ABC, Generic[Frame]):
         return Published(reached, own)
 
     def _send(self, send: Send[str, Frame], reached: dict[Wire, None]) -> None:
-        count, packets = self._count_messages(send.frame), self._encode(send.frame)
+        frame: Frame | None = send.frame
+        if revoked := self._host.revoked:  # A router may still hold messages that they signed.
+            frame = self._filtered(send.frame, lambda message: sender_of(message) not in revoked)
+        if frame is None:
+            return
+        count, packets = self._count_messages(frame), self._encode(frame)
         for peer in send.peers:
             wire = self.wires.get(peer)
             if wire is None:
                 continue
             if authors := self._host.blockers.get(wire.name):
-                is_sent = self._send_shareable(wire, send.frame, authors)
+                is_sent = self._send_shareable(wire, frame, authors)
             else:
-                is_sent = self._put(wire, send.frame, packets, count)
+                is_sent = self._put(wire, frame, packets, count)
             if is_sent:
                 reached[wire] = None
 

@@ -60,6 +60,7 @@ class PubSub:
         self.changed = Signal()
         self.counters = TopicCounters()
         self.blockers: Mapping[str, Collection[str]] = holdings.blockers
+        self.revoked: Collection[str] = holdings.members.revoked
         self._own_id = identity.id
         self._own_address = own_address
         self._verifiers = verifiers

@@ -148,7 +148,8 @@ class Validators:
 
     def is_blocked(self, message: TopicMessage) -> bool:
         holdings = self._holdings
-        return bool(holdings.blockers) and holdings.is_blocked(sender_of(message) or "")
+        shuns_any = holdings.blockers or holdings.members.revoked
+        return bool(shuns_any) and holdings.is_shunned(sender_of(message) or "")
 
     def has_any(self, topic: str) -> bool:
         return topic in self._by_topic

@@ -8,7 +8,7 @@ from functools import partial
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.arguments import whole_number
 from ebt_node.node.events import Emit
-from ebt_node.node.feeds.events import ContactsChanged, Dropped, Evicted, Stored
+from ebt_node.node.feeds.events import ContactsChanged, Dropped, Evicted, MembersChanged, Stored
 from ebt_node.node.feeds.own_contacts import OwnContacts
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.runtime import now
@@ -16,7 +16,15 @@ from ebt_node.replication.core import Ebt
 from ebt_node.replication.scheduler import Scheduler, SchedulerState, Scope
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import eviction, imported, indexes, kept_blocks, reading, writing
+from ebt_node.storage.feeds import (
+    eviction,
+    imported,
+    indexes,
+    kept_blocks,
+    kept_members,
+    reading,
+    writing,
+)
 from ebt_node.storage.feeds.deletion import Truncated
 from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
 from ebt_node.storage.keys import ids
@@ -24,9 +32,16 @@ from ebt_node.storage.keys.identity import Identity
 
 
 async def load_scheduler(
-    store: Store, committer: Committer, identity: Identity, ebt: Ebt, scope: Scope
+    store: Store,
+    committer: Committer,
+    identity: Identity,
+    ebt: Ebt,
+    scope: Scope,
+    members_of: str | None,
 ) -> tuple[Scheduler, OwnContacts]:
-    state = await store.read(_load)
+    state = await store.read(_load, members_of)
+    if members_of and store.writable and members_of not in await store.read(kept_members.watched):
+        committer.submit_quietly(partial(kept_members.watch, feed=members_of))
     own_contacts = await OwnContacts.load(
         store, committer, identity, state.edges.get(identity.id, {})
     )
@@ -59,6 +74,8 @@ class SchedulerDriver:
             yield self._scheduler
             if self._scheduler.take_own_contacts_changed():
                 self._emit(ContactsChanged())
+            if members := self._scheduler.take_changed_members():
+                self._emit(MembersChanged(members))
             if authors := self._scheduler.withholding.take_no_longer_imported():
                 self._committer.submit_quietly(partial(imported.remove, authors=authors))
 
@@ -90,6 +107,22 @@ class SchedulerDriver:
             with self.step() as scheduler:
                 scheduler.narrow(Scope(hops, logs), now())
 
+    async def set_members_of(self, feed: str | None) -> None:
+        """The caller must then have the gater look at every peer."""
+
+        def watch(db: sqlite3.Connection) -> kept_members.KeptList | None:
+            if feed is None:
+                return None
+            kept_members.watch(db, feed)
+            return kept_members.load(db, feed)
+
+        def watched(kept: kept_members.KeptList | None) -> None:
+            with self.step() as scheduler:
+                scheduler.set_members_of(feed, kept, now())
+
+        if feed != self._driver.state.holdings.members.feed:
+            await self._committer.submit(watch, watched)
+
     def lift_kept_block(self, contact: str) -> None:
         with self.step() as scheduler:
             scheduler.lift_kept_block(contact, now())
@@ -106,22 +139,22 @@ class SchedulerDriver:
                 if run.added:
                     is_own = run.feed == self._own_id
                     edges = self._own_contacts.hear(run) if is_own else run.indexed.edges
-                    scheduler.stored(run, edges, at)
+                    scheduler.stored(run, edges, at, signed_here=event.signed_here)
 
     def on_dropped(self, event: Dropped) -> None:
         with self.step() as scheduler:
             if event.forgotten:
                 scheduler.request([truncated.feed for truncated in event.feeds], None, now())
-            for feed, _, head, edges, kept, _ in event.feeds:
+            for feed, _, head, edges, kept, _, kept_list in event.feeds:
                 left = self._own_contacts.replace_public(edges) if feed == self._own_id else edges
-                scheduler.dropped(feed, head, left, kept, now())
+                scheduler.dropped(feed, head, left, kept, kept_list, now())
 
     def on_evicted(self, event: Evicted) -> None:
         with self.step() as scheduler:
             scheduler.set_evicted(event.feeds, now())
 
 
-def _load(db: sqlite3.Connection) -> SchedulerState:
+def _load(db: sqlite3.Connection, members_of: str | None) -> SchedulerState:
     return SchedulerState(
         edges=indexes.edges(db),
         requests=reading.requests(db),
@@ -129,4 +162,6 @@ def _load(db: sqlite3.Connection) -> SchedulerState:
         kept_blocks=kept_blocks.load(db),
         imported=imported.load(db),
         evicted=eviction.priorities(db),
+        members_of=members_of,
+        kept_list=None if members_of is None else kept_members.load(db, members_of),
     )

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.storage.feeds import kept_members
 from ebt_node.storage.formats import values as log_values
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
@@ -74,6 +75,7 @@ async def follow(call: Call, feed: Feed, private: Private = False, force: Force 
     """Follow a feed, and fetch it."""
     message = await call.node.follow(feed, private=private, force=force)
     _say_if_blocked(call, feed)
+    await _say_if_unseen(call, private, "follow, so they will not let that feed in")
     return message
 
 
@@ -86,7 +88,9 @@ async def unfollow(call: Call, feed: Feed, force: Force = False) -> Message:
 @operation("POST /api/block", Needs.WRITER)
 async def block(call: Call, feed: Feed, private: Private = False, force: Force = False) -> Message:
     """Stop fetching a feed, refuse it as a peer, and hide yours."""
-    return await call.node.block(feed, private=private, force=force)
+    message = await call.node.block(feed, private=private, force=force)
+    await _say_if_unseen(call, private, "block, so it revokes nothing there")
+    return message
 
 
 @operation("POST /api/unblock", Needs.WRITER)
@@ -107,6 +111,12 @@ async def request(
     await call.node.request(*feeds, log=log, keep=keep, stop=stop)
     for feed in () if stop else feeds:
         _say_if_blocked(call, feed)
+
+
+async def _say_if_unseen(call: Call, private: bool, what: str) -> None:
+    """The store knows of a `members_of` that only `serve` is given."""
+    if private and call.node.id in await call.services.opened.store.read(kept_members.watched):
+        call.notice(f"Note: relays cannot see a private {what}; repeat it without --private.")
 
 
 def _say_if_blocked(call: Call, feed: str) -> None:
