@@ -21,7 +21,7 @@ _KEY = r"[A-Za-z0-9+/]{43}="
 # The group is kept, and what follows it is hidden.
 _SECRETS = re.compile(
     rf"(\.ed25519~|~shs:{_KEY}:)[A-Za-z0-9+/=]+"  # The seed of an invite, in both forms.
-    r"|(Bearer |[?&]code=|ebt-node-[0-9a-f]+=)[\w.~+/=-]+"
+    r"|(Bearer |[?&]code=|ebt-node-[0-9a-f]+=|\bebt_(?=[\w-]{43}))[\w.~+/=-]+"
     r"|()[A-Za-z0-9+/]{86}==(?=\.ed25519)"  # A private key.
 )
 

@@ -20,6 +20,7 @@ SUBJECTS = (
     ("Start", "demo", "demo"),
     ("Start", "commands.identity", "init whoami"),
     ("Start", "commands.serve", "serve dashboard"),
+    ("Start", "commands.tokens", "token"),
     ("Write", "commands.publishing", "publish append follow unfollow block unblock request"),
     ("Read", "commands.reading", "read get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers status"),

@@ -58,6 +58,7 @@ __all__ = [  # noqa: F405
     "StorageError",
     "Subscription",
     "SyncResult",
+    "Token",
     "TopicEvent",
     "TopicInfo",
     "Verification",

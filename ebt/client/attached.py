@@ -60,6 +60,7 @@ from ebt_node.web.operations import (
     publishing,
     reading,
 )
+from ebt_node.web.operations import tokens as token_operations
 from ebt_node.web.operations import topics as topic_operations
 from ebt_node.web.operations.publishing import Content
 
@@ -307,6 +308,14 @@ class AttachedNode:
     async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
         seconds = float(timeout) if isinstance(timeout, float) else timeout  # Such as NumPy's.
         return b"".join([chunk async for chunk in self._client.stream(pub.get_blob, id, seconds)])
+
+    # Tokens for the HTTP API.
+
+    tokens = _calling(Node.tokens, token_operations.tokens)
+    revoke_token = _calling(Node.revoke_token, token_operations.revoke_token)
+
+    async def create_token(self, *, read_only: bool = False, note: str | None = None) -> str:
+        return (await self._client.call(token_operations.create_token, bool(read_only), note)).token
 
     # Archives and maintenance.
 

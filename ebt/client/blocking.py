@@ -159,6 +159,10 @@ class BlockingNode:
     get_blob = _blocking(Node.get_blob)
     remove_blob = _blocking(Node.remove_blob)
 
+    create_token = _blocking(Node.create_token)
+    tokens = _blocking(Node.tokens)
+    revoke_token = _blocking(Node.revoke_token)
+
     export_archive = _blocking(Node.export_archive)
     import_archive = _blocking(Node.import_archive)
     explain = _blocking(Node.explain)

@@ -8,6 +8,7 @@ from types import UnionType
 from typing import Any, TypeVar, get_args, get_type_hints
 
 from ebt_node.checks import check_range
+from ebt_node.config.origins import parse_origin
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.addresses import parse_addresses, parse_ssb_addresses
 from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, resembles_peer_id
@@ -77,6 +78,8 @@ class Config:
     libp2p: str | None = None
     # More names by which the HTTP API may be reached, such as that of a proxy.
     http_hosts: tuple[str, ...] = ()
+    # The web apps, such as "https://app.example.org", whose pages may call it with a token.
+    http_origins: tuple[str, ...] = ()
     # HOST[:PORT] to give out, if not the one listened on.
     external: str | None = None
     caps: str = ids.to_base64(MAIN_NETWORK)
@@ -106,6 +109,7 @@ class Config:
         for place in (self.listen, self.http, self.libp2p, self.external):
             if place is not None:
                 parse_host_port(place, DEFAULT_PORT)
+        object.__setattr__(self, "http_origins", tuple(map(parse_origin, self.http_origins)))
         parse_caps(self.caps)
         if self.allow is not None:
             object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))

@@ -11,6 +11,8 @@ from ebt_node.storage.progress import ReportProgress
 FilePath = str | os.PathLike[str]
 OnProgress = ReportProgress | None
 
+MAX_NOTE_CHARACTERS = 200
+
 
 def path_of(file: object) -> Path:
     name = os.fspath(file) if isinstance(file, str | os.PathLike) else None
@@ -29,6 +31,13 @@ def whole_number(name: str, value: object, lowest: int = 1) -> int:
 def check_timeout(timeout: object) -> None:
     if not isinstance(timeout, int | float) or not timeout > 0:
         raise InvalidInputError(f"the timeout must be a number of seconds above 0, not {timeout!r}")
+
+
+def check_note(note: object) -> None:
+    if note is not None and not (
+        isinstance(note, str) and len(note) <= MAX_NOTE_CHARACTERS and note.isprintable()
+    ):
+        raise InvalidInputError(f"a note is one line of up to {MAX_NOTE_CHARACTERS} characters")
 
 
 def check_decryptable(message: object) -> None:

@@ -44,6 +44,7 @@ from ebt_node.node.maintenance.verify import Verification, verify_closed
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
 from ebt_node.node.replication.catch_up import SyncResult
 from ebt_node.node.runtime import Tasks
+from ebt_node.node.tokens import Token
 from ebt_node.node.wiring import Services
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage.db.store import to_the_end
@@ -458,6 +459,23 @@ class Node:
     async def remove_blob(self, id: str) -> None:
         """Delete a blob. One that a near feed names is fetched again in time."""
         await self._writable.blobs.remove(id)
+
+    # Tokens for the HTTP API.
+
+    async def create_token(self, *, read_only: bool = False, note: str | None = None) -> str:
+        """One more token for this home's `serve`. It is a secret, and only its hash is kept.
+
+        A `read_only` one reads feeds and logs, private ones included, and changes nothing.
+        """
+        return await self._writable.tokens.create(bool(read_only), note)
+
+    async def tokens(self) -> list[Token]:
+        """Those made and not revoked, oldest first."""
+        return await self._services.tokens.given_out()
+
+    async def revoke_token(self, token: str) -> None:
+        """End a token, given its id or itself, and every request that is open under it."""
+        await self._writable.tokens.revoke(token)
 
     # Maintenance.
 

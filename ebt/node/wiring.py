@@ -65,6 +65,7 @@ from ebt_node.node.replication.next_hop import NextHop
 from ebt_node.node.replication.scheduler_driver import SchedulerDriver, load_scheduler
 from ebt_node.node.replication.sessions import Sessions
 from ebt_node.node.runtime import Tasks
+from ebt_node.node.tokens import Tokens
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.scheduler import Scope
@@ -124,6 +125,7 @@ class Services:
     new_import: NewImport
     new_migration: Callable[..., Migration]
     explainer: Explainer
+    tokens: Tokens
     status: StatusReporter
 
     def present_config(self) -> Config:
@@ -329,6 +331,7 @@ async def build(
         new_import=new_import,
         new_migration=new_migration,
         explainer=explainer,
+        tokens=Tokens(home.tokens if home else None, is_writer=store.writable),
         status=status,
     )
 

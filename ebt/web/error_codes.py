@@ -9,12 +9,28 @@ BUG = "the node failed; see its log"
 STOPPED = "the node stopped before it was done; look at what it holds, then retry"
 OTHER_VERSION = "the running node is of another version; restart `ebt-node serve`"
 
+
+class UnauthorizedError(EbtError):
+    """The request has no token, or one that is wrong or revoked."""
+
+
+class ForbiddenError(EbtError):
+    """This caller may not do that, or not from there."""
+
+
+class TooManyError(EbtError):
+    """As many requests of this kind are open as the server takes."""
+
+
 # The first that fits counts. A peer's failure is no fault of this server, so it is not a 5xx.
 _CODES: dict[type[EbtError], tuple[int, str]] = {
     errors.InvalidInputError: (400, "invalid_input"),
+    UnauthorizedError: (401, "unauthorized"),
+    ForbiddenError: (403, "forbidden"),
     errors.NotFoundError: (404, "not_found"),
     errors.PublishRefusedError: (409, "publish_refused"),
     errors.NetworkError: (424, "network"),
+    TooManyError: (429, "too_many"),
     errors.StorageError: (507, "storage"),
     EbtError: (409, "failed"),
 }

@@ -12,10 +12,13 @@ from ebt_node.node.runtime import Tasks, log
 from ebt_node.storage.formats.messages import Message
 from ebt_node.storage.keys import ids
 from ebt_node.web import error_codes, json_codec
-from ebt_node.web.bodies import NODE
-from ebt_node.web.middleware import refusal
+from ebt_node.web.access import REVOKED, Caller
+from ebt_node.web.bodies import ACCESS, NODE
+from ebt_node.web.error_codes import TooManyError
+from ebt_node.web.middleware import TOKEN_PROTOCOL, caller_of
 from ebt_node.web.operation import EVENTS, AnyOperation, Call, Feed, Needs, operation
 from ebt_node.web.operations import every_operation
+from ebt_node.web.roles import Role
 from ebt_node.web.routes import query_arguments
 
 MAX_SOCKETS = 256
@@ -28,7 +31,7 @@ SOCKETS = web.AppKey("sockets", set[web.WebSocketResponse])
 Events = AsyncGenerator[dict[str, Any]]
 
 
-@operation("GET /api/events", Needs.SERVER)
+@operation("GET /api/events", Needs.SERVER, role=Role.READ_ONLY)
 async def events(
     call: Call,
     after: Annotated[str | None, "A cursor to go on from, or `start`. By default, now."] = None,
@@ -58,13 +61,19 @@ def live_streams() -> dict[str, AnyOperation]:
 
 async def handle(request: web.Request) -> web.StreamResponse:
     socket = web.WebSocketResponse(
-        heartbeat=HEARTBEAT_SECONDS, timeout=CLOSE_SECONDS, compress=False, max_msg_size=1024
+        heartbeat=HEARTBEAT_SECONDS,
+        timeout=CLOSE_SECONDS,
+        protocols=[TOKEN_PROTOCOL],
+        compress=False,
+        max_msg_size=1024,
     )
-    if not socket.can_prepare(request):
-        raise InvalidInputError("this is a WebSocket; without one, page through /api/changes")
-    sockets, streams, tasks = request.app[SOCKETS], await _streams(request), Tasks()
+    # A browser hides why a handshake failed, so a plain GET gets every other refusal first.
+    caller, sockets, tasks = caller_of(request), request.app[SOCKETS], Tasks()
+    streams = await _streams(request, caller)
     if len(sockets) >= MAX_SOCKETS:
-        return refusal(429, "too_many", f"{MAX_SOCKETS} WebSockets are open; close one")
+        raise TooManyError(f"{MAX_SOCKETS} WebSockets are open; close one")
+    if not socket.can_prepare(request):
+        raise InvalidInputError("this is a WebSocket; without one, poll /api/changes with `wait`")
     sockets.add(socket)
     try:
         await socket.prepare(request)
@@ -75,6 +84,10 @@ async def handle(request: web.Request) -> web.StreamResponse:
     finally:
         sockets.discard(socket)
         await tasks.close()
+        if socket.prepared and request.app[ACCESS].is_revoked(caller):
+            with contextlib.suppress(ConnectionError, TimeoutError):
+                farewell = _fail(socket, "unauthorized", REVOKED, WSCloseCode.POLICY_VIOLATION)
+                await asyncio.wait_for(farewell, CLOSE_SECONDS)
     return socket
 
 
@@ -84,11 +97,13 @@ async def close_all(app: web.Application) -> None:
         await asyncio.wait_for(asyncio.gather(*closing, return_exceptions=True), CLOSE_SECONDS)
 
 
-async def _streams(request: web.Request) -> list[Events]:
-    call, given, streams = Call(request.app[NODE]), query_arguments(events, request), []
+async def _streams(request: web.Request, caller: Caller) -> list[Events]:
+    call = Call(request.app[NODE], role=caller.role)
+    given, streams = query_arguments(events, request), []
     for name, offered in live_streams().items():
         given.pop(name, None)
         for value in dict.fromkeys(request.query.getall(name, ())):
+            caller.check(offered.role)
             streams.append(_labelled(name, offered.run(call, {name: value})))
     if len(streams) > MAX_STREAMS_A_SOCKET:
         raise InvalidInputError(f"over {MAX_STREAMS_A_SOCKET} streams on one socket; open another")

@@ -7,27 +7,20 @@ from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.node import services_of
 from ebt_node.node.runtime import log
-from ebt_node.web import error_codes, home_socket, json_codec
-from ebt_node.web.access import SIGN_IN_PATH
+from ebt_node.web import cors, error_codes, home_socket, json_codec
+from ebt_node.web.access import SIGN_IN_PATH, Caller
 from ebt_node.web.bodies import ACCESS, CUT_SHORT, NODE
+from ebt_node.web.error_codes import ForbiddenError, UnauthorizedError
+from ebt_node.web.roles import Role
 
 ASSETS_PATH = "/dashboard/"
 # The dashboard's page and its assets are the same for every node, and hold no secret.
 OPEN_PATHS = ("/", "/healthz", SIGN_IN_PATH)
-# All that a browser's session may ask for, which is what the dashboard shows.
-SESSION_PATHS = (
-    "/api/explain",
-    "/api/feeds",
-    "/api/forks",
-    "/api/graph",
-    "/api/links",
-    "/api/names",
-    "/api/peers",
-    "/api/recent",
-    "/api/status",
-    "/api/topics",
-    "/api/traffic",
-)
+# A browser can set no header on a WebSocket, so it offers this subprotocol, and then its token.
+TOKEN_PROTOCOL = "bearer"
+
+# The least role of each route.
+ROLES = web.AppKey("roles", dict[web.AbstractRoute, Role])
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -38,6 +31,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_NO_SESSIONS = "only the dashboard signs in; a page of another origin sends a token"
 _REFUSALS = {
     400: ("invalid_input", "the request is malformed; see /openapi.json"),
     404: ("not_found", "there is no such route; see /openapi.json"),
@@ -61,10 +55,8 @@ def refusal(status: int, code: str, message: str) -> web.Response:
 
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if (objection := _objection(request)) is not None:
-        return objection
     try:
-        return await handler(request)
+        return await _admit(request, handler)
     except Exception as error:
         return _unless_begun(_answer_to(error, request), request)
 
@@ -97,29 +89,56 @@ async def sign_in(request: web.Request) -> web.Response:
     return json_response({"session": access.sessions.issue()})
 
 
-def _objection(request: web.Request) -> web.Response | None:
-    access, headers, path = request.app[ACCESS], request.headers, request.path
+def caller_of(request: web.Request) -> Caller:
+    scheme, _, bearer = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    if not scheme:
+        scheme, _, bearer = request.headers.get(hdrs.SEC_WEBSOCKET_PROTOCOL, "").partition(",")
+        is_bearer = scheme.strip() == TOKEN_PROTOCOL
+    else:
+        is_bearer = scheme.lower() == "bearer"
+    caller = request.app[ACCESS].caller(bearer.strip()) if is_bearer else None
+    if caller is None:
+        raise UnauthorizedError(
+            "send `Authorization: Bearer TOKEN`, with a token from `ebt-node token create` or the"
+            " file `token` of the node's home, or sign in with `ebt-node dashboard`"
+        )
+    return caller
+
+
+async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
+    access, path = request.app[ACCESS], request.path
+    is_foreign = _check_host_and_origin(request)
+    if is_foreign and cors.is_preflight(request):
+        return cors.preflight()
+    if is_foreign and path == SIGN_IN_PATH:
+        raise ForbiddenError(_NO_SESSIONS)
+    if path in OPEN_PATHS or path.startswith(ASSETS_PATH):
+        return await handler(request)
+    caller = caller_of(request)
+    if is_foreign and caller.role is Role.DASHBOARD:
+        raise ForbiddenError(_NO_SESSIONS)
+    if (unknown := request.match_info.http_exception) is not None:
+        raise unknown
+    caller.check(request.app[ROLES].get(request.match_info.route, Role.READ_WRITE))
+    if caller.token is None:
+        return await handler(request)
+    async with access.until_revoked(caller.token):
+        return await handler(request)
+
+
+def _check_host_and_origin(request: web.Request) -> bool:
+    """Returns whether the request is from a page of another origin, which is then a listed one."""
+    access, headers = request.app[ACCESS], request.headers
     host, origin = headers.get(hdrs.HOST, "localhost"), headers.get(hdrs.ORIGIN)
     if not access.is_own_host(host):
-        return refusal(403, "forbidden", "that Host is not this node; add it to `http_hosts`")
-    if origin not in (None, f"http://{host}", f"https://{host}"):
-        return refusal(403, "forbidden", "a page of another origin may not call this node")
-    if path in OPEN_PATHS or path.startswith(ASSETS_PATH):
-        return None
-    scheme, _, text = headers.get(hdrs.AUTHORIZATION, "").partition(" ")
-    bearer = text.strip() if scheme.lower() == "bearer" else ""
-    if access.is_token(bearer):
-        return None
-    if access.sessions.holds(bearer):
-        if request.method == hdrs.METH_GET and path in SESSION_PATHS:
-            return None
-        return refusal(403, "forbidden", "a signed-in browser may only look; send the token")
-    return refusal(
-        401,
-        "unauthorized",
-        "send `Authorization: Bearer TOKEN` with the file `token` of the node's home,"
-        " or sign in with `ebt-node dashboard`",
-    )
+        raise ForbiddenError("that Host is not this node; add it to `http_hosts`")
+    if origin is None or origin in (f"http://{host}", f"https://{host}"):
+        return False
+    if origin not in access.origins:
+        raise ForbiddenError(
+            f"a page of {origin[:200]!r} may not call this node; add it to `http_origins`"
+        )
+    return True
 
 
 def _check_network(request: web.Request) -> None:

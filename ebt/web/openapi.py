@@ -8,8 +8,17 @@ from typing import Any, TypedDict, get_origin
 from ebt_node.web import events, schema
 from ebt_node.web.operation import AnyOperation, Page, Parameter
 from ebt_node.web.operations import every_operation
+from ebt_node.web.roles import Role
 
 Json = dict[str, Any]
+
+# What a route asks of a token. A browser's session is no part of the API.
+_ROLE_NAMES = {
+    Role.DASHBOARD: "read",
+    Role.READ_ONLY: "read",
+    Role.READ_WRITE: "write",
+    Role.OWNER: "owner",
+}
 
 
 class Problem(TypedDict):
@@ -41,7 +50,7 @@ def document() -> Json:
     return {
         "openapi": "3.1.0",
         "info": {"title": "ebt-node", "version": version("ebt-node")},
-        "security": [{"token": []}],
+        "security": [{"token": [_ROLE_NAMES[Role.READ_ONLY]]}],
         "paths": dict(sorted(paths.items())),
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
@@ -56,6 +65,7 @@ def _describe(operation: AnyOperation, named: Json) -> Json:
         "operationId": operation.name,
         "summary": summary,
         "tags": [operation.function.__module__.rpartition(".")[2]],
+        "security": [{"token": [_ROLE_NAMES[operation.role]]}],
         "responses": _responses(operation, named),
     } | ({"description": more} if more else {})
     body, plain = operation.body, [p for p in operation.parameters.values() if not p.is_body]

@@ -12,6 +12,9 @@ A coroutine gives one result. An async generator gives a stream: of JSON values,
 Over HTTP, a GET takes its parameters from the query and a POST from a JSON object. If one
 parameter is marked `BODY`, or is an `Upload`, it is the whole body and the others are in the query.
 
+A route needs a token that may write, unless it names another `role`. Give a lower one only to a GET
+that changes nothing, sets off no traffic with peers, and gives out no key, setting or invite.
+
 One that takes a local path must be `SOCKET_ONLY`, so that only the home's owner can call it.
 A parameter named `on_…` is a callback. Callers on the home's socket may give it, and HTTP has none.
 
@@ -41,6 +44,7 @@ from typing import (
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.keys import ids
 from ebt_node.web import schema
+from ebt_node.web.roles import Role
 
 if TYPE_CHECKING:
     from ebt_node.node.node import Node
@@ -52,6 +56,8 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result", covariant=True)
 
 SOCKET_ONLY, EVENTS = "SOCKET_ONLY", "EVENTS"
+# Carries `Page.cursor`.
+CURSOR_HEADER = "Ebt-Cursor"
 
 BODY = object()
 Upload = Annotated[IO[bytes], BODY]
@@ -79,6 +85,7 @@ class Call:
     notice: Callable[[str], object] = lambda text: None
     # Who may use the HTTP API. None unless the node is being served.
     access: "Access | None" = None
+    role: Role = Role.OWNER
 
     @property
     def services(self) -> "Services":
@@ -129,10 +136,16 @@ class Operation(Generic[Params, Result]):
     # Such as "GET /api/clock", or SOCKET_ONLY, or EVENTS.
     route: str
     needs: Needs
+    # The least of those who may call it over HTTP.
+    role: Role
     # What a stream of bytes holds.
     media_type: str
     # How many bytes of its upload it reads, if not all. No more is taken in.
     reads_at_most: Callable[["Services"], int] | None
+
+    def __post_init__(self) -> None:
+        if self.role < Role.READ_WRITE and (self.needs is Needs.WRITER or self.method != "GET"):
+            raise TypeError(f"{self.name} may change the node, so it needs a token that may write")
 
     @property
     def name(self) -> str:
@@ -239,7 +252,8 @@ def operation(
     route: str,
     needs: Needs,
     *,
+    role: Role = Role.READ_WRITE,
     media_type: str = "application/octet-stream",
     reads_at_most: Callable[["Services"], int] | None = None,
 ) -> Callable[[Callable[Concatenate[Call, Params], Item]], Operation[Params, Item]]:
-    return lambda function: Operation(function, route, needs, media_type, reads_at_most)
+    return lambda function: Operation(function, route, needs, role, media_type, reads_at_most)

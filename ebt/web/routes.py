@@ -15,14 +15,17 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.storage.encoding import canonical
 from ebt_node.web import callbacks, home_socket, json_codec, schema
 from ebt_node.web.bodies import ACCESS, NODE, upload
+from ebt_node.web.middleware import caller_of
 from ebt_node.web.operation import AnyOperation, Call, Page
+from ebt_node.web.roles import Role
 
 
 def handler_of(operation: AnyOperation, *, on_socket: bool = False) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
+        role = Role.OWNER if on_socket else caller_of(request).role
+        call = Call(request.app[NODE], access=request.app[ACCESS], role=role)
         async with AsyncExitStack() as stack:
             given = await _arguments(operation, request, stack, on_socket)
-            call = Call(request.app[NODE], access=request.app[ACCESS])
             if on_socket and home_socket.CALLBACKS_HEADER in request.headers:
                 return await callbacks.answer(operation, call, given, request)
             if operation.streams:

@@ -1,4 +1,4 @@
-"""Serves a node: to its owner on the socket in its home, and to holders of the token over TCP."""
+"""Serves a node: to its owner on the socket in its home, and to holders of a token over TCP."""
 
 import logging
 import os
@@ -33,7 +33,9 @@ _silent_logger = logging.Logger("aiohttp", logging.CRITICAL + 1)
 async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str]:
     """Gives the base URL. The node must hold the home's lock."""
     host, port = parse_host_port(http or DEFAULT_HOST, DEFAULT_PORT)
-    access = Access(load_token(home.token), host, services_of(node).config.http_hosts)
+    services = services_of(node)
+    await services.tokens.load()
+    access = Access(load_token(home.token), services.tokens, host, services.config)
     async with AsyncExitStack() as stack:
 
         async def start(app: web.Application, listener: socket.socket) -> None:

@@ -15,7 +15,7 @@ from ebt_node.errors import HomeBusyError, InvalidInputError, StorageError
 from ebt_node.storage.files.locks import is_locked
 
 _OWN_NAMES = re.compile(
-    r"secret|signed|config\.toml|token|socket|blobs|lock(\.holder)?"
+    r"secret|signed|config\.toml|tokens?|socket|blobs|lock(\.holder)?"
     r"|store\.sqlite(-wal|-shm|-journal)?|(replaced|restored|damaged|rescued)-[0-9]{8}-.*"
     # An `.ssb` folder has a secret too, and keeps its settings and messages in these.
     r"|config|flume|db2"
@@ -63,6 +63,10 @@ class Home:
     @property
     def token(self) -> Path:
         return self.path / "token"
+
+    @property
+    def tokens(self) -> Path:
+        return self.path / "tokens"
 
     @property
     def blobs(self) -> Path:

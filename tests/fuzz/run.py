@@ -14,7 +14,7 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-GROUPS = ("records", "files", "typed", "ssb", "topics")
+GROUPS = ("records", "files", "typed", "ssb", "topics", "logs")
 FOLDER = Path("build/fuzz")
 
 

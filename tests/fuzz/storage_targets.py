@@ -10,11 +10,13 @@ from pathlib import Path
 import msgpack
 
 from ebt_node.config.loading import load_config
+from ebt_node.config.origins import parse_origin
 from ebt_node.config.pubsub_settings import topic_settings
 from ebt_node.config.settings import (
     parse_key_name,
 )
 from ebt_node.node.maintenance import ssb_config
+from ebt_node.node.tokens import parse_token_file
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.encoding import bipf, canonical
 from ebt_node.storage.feeds import cursors, forks, indexes
@@ -148,6 +150,17 @@ def json_stream(data):
 @target("files", f"# feeds\r\n{ANN.id}\r\n\r\n".encode("utf-16"), "\ufeffa\rb\n")
 def list_file(data):
     text_files.read_text(io.BytesIO(data))
+
+
+@target("logs", "HTTPS://Bücher.example:443/", "localhost:5173", "http://[0:0::1]:81", "tauri://a")
+def http_origin(data):
+    origin = parse_origin(text(data))
+    assert origin.isascii() and parse_origin(origin) == origin
+
+
+@target("logs", '{"read_only": true, "created": 1.5, "note": "a wall display"}')
+def token_file(data):
+    parse_token_file("0" * 64, data)
 
 
 @target(

@@ -4,6 +4,8 @@ import pytest
 from ebt_node.node.node import services_of
 from ebt_node.web.server import serving
 
+APP = "https://app.example"
+
 
 class Api:
     """A node that is served in this process, and a client that holds its token."""
@@ -26,7 +28,7 @@ class Api:
 
 @pytest.fixture
 async def api(nodes):
-    node = await nodes.start("ann", settings={"http_hosts": ["pub.example"]})
+    node = await nodes.start("ann", settings={"http_hosts": ["pub.example"], "http_origins": [APP]})
     home = services_of(node).opened.home
     async with serving(node, home, "127.0.0.1:0") as url:
         headers = {"Authorization": f"Bearer {home.token.read_text()}"}

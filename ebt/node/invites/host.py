@@ -22,7 +22,7 @@ from ebt_node.errors import (
 )
 from ebt_node.netproto.ssb import invites as wire
 from ebt_node.netproto.ssb.address import Address
-from ebt_node.node.arguments import whole_number
+from ebt_node.node.arguments import check_note, whole_number
 from ebt_node.node.feeds.publisher import Publisher
 from ebt_node.node.peers.gater import Invitations
 from ebt_node.node.peers.manager import ConnectionManager, GuestArrived
@@ -43,7 +43,6 @@ DAY_SECONDS = 24 * 3600
 DEFAULT_INVITE_DAYS = 30
 MAX_INVITE_USES = 1_000_000
 MAX_INVITE_DAYS = 36_500
-MAX_NOTE_CHARACTERS = 200
 # A guest that the allow list keeps out has one call to make.
 GUEST_SECONDS = 30.0
 _BLOCKED = "the pub blocks this feed"
@@ -188,10 +187,7 @@ def _check_terms(uses: object, days: float | None, note: object) -> None:
         raise InvalidInputError(f"an invite has at most {MAX_INVITE_USES} uses")
     if days is not None and not (type(days) in (int, float) and 0 < days <= MAX_INVITE_DAYS):
         raise InvalidInputError(f"days must be a number above 0 and up to {MAX_INVITE_DAYS}")
-    if note is not None and not (
-        isinstance(note, str) and len(note) <= MAX_NOTE_CHARACTERS and note.isprintable()
-    ):
-        raise InvalidInputError(f"a note is one line of up to {MAX_NOTE_CHARACTERS} characters")
+    check_note(note)
 
 
 def _alias(key: str, number: int) -> str:

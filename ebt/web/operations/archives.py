@@ -7,6 +7,7 @@ from typing import Annotated, NamedTuple
 from ebt_node.config.audience import Audience, output_mode
 from ebt_node.node.maintenance import archive_export
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Needs, OnProgress, Upload, operation
+from ebt_node.web.roles import Role
 
 MAX_PROBLEMS = 100
 
@@ -21,7 +22,7 @@ class Imported(NamedTuple):
     problems: list[str]
 
 
-@operation("GET /api/export", Needs.READER, media_type="application/x-ndjson")
+@operation("GET /api/export", Needs.READER, media_type="application/x-ndjson", role=Role.READ_ONLY)
 async def export_archive(
     call: Call,
     feed: Annotated[list[Feed] | None, "By default, all that is held."] = None,

@@ -14,17 +14,18 @@ from ebt_node.node.maintenance.verify import Verification
 from ebt_node.storage.db import database
 from ebt_node.storage.files.atomic_write import temp_file_beside
 from ebt_node.web.operation import BODY, SOCKET_ONLY, Call, Feed, Log, Needs, OnProgress, operation
+from ebt_node.web.roles import Role
 
 CHUNK_BYTES = 256 << 10
 
 
-@operation("GET /api/explain", Needs.READER)
+@operation("GET /api/explain", Needs.READER, role=Role.DASHBOARD)
 async def explain(call: Call, feed: Feed, log: Log = None) -> Explanation:
     """Why a feed is, or is not, arriving, with a reason for each peer."""
     return await call.node.explain(feed, log=log)
 
 
-@operation("GET /api/forks", Needs.READER)
+@operation("GET /api/forks", Needs.READER, role=Role.DASHBOARD)
 async def forks(call: Call) -> list[Fork]:
     """The feeds whose author has signed two histories, each with the proof."""
     return await call.node.forks()

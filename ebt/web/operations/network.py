@@ -12,6 +12,7 @@ from ebt_node.replication.fetching import Progress
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.web import json_codec
 from ebt_node.web.operation import SOCKET_ONLY, Call, Needs, operation
+from ebt_node.web.roles import Role
 from ebt_node.web.schema import Between
 
 Address = Annotated[str, "`net:HOST:PORT~shs:KEY`, or a libp2p multiaddr."]
@@ -35,7 +36,7 @@ async def addresses(call: Call) -> Addresses:
     return Addresses(call.node.id, address, libp2p_address)
 
 
-@operation("GET /api/status", Needs.READER)
+@operation("GET /api/status", Needs.READER, role=Role.DASHBOARD)
 async def status(call: Call) -> Status:
     """What the node holds, and how far it is with catching up."""
     return await call.node.status()
@@ -50,7 +51,7 @@ async def stored_status(call: Call) -> Status:
         return await services.status.status()
 
 
-@operation("GET /api/peers", Needs.READER)
+@operation("GET /api/peers", Needs.READER, role=Role.DASHBOARD)
 async def peers(call: Call) -> list[PeerInfo]:
     """The peers that are connected, then those that are being dialled."""
     return await call.node.peers()

@@ -6,6 +6,7 @@ from ebt_node.node.peers.peer import Traffic
 from ebt_node.storage.keys import ids
 from ebt_node.web.operation import Call, Feed, Log, Needs, operation
 from ebt_node.web.overview import arrivals, feeds, follows, links
+from ebt_node.web.roles import Role
 from ebt_node.web.schema import Between
 
 MAX_FEED_ROWS = 1000
@@ -13,7 +14,7 @@ MAX_GRAPH_FEEDS = 300
 MAX_RECENT = 200
 
 
-@operation("GET /api/feeds", Needs.SERVER)
+@operation("GET /api/feeds", Needs.SERVER, role=Role.DASHBOARD)
 async def list_feeds(
     call: Call,
     search: Annotated[str, "Part of a name or an id, in any case."] = "",
@@ -28,7 +29,7 @@ async def list_feeds(
     return await feeds.page(services.opened.store, services.ebt, services.graph, forks, query)
 
 
-@operation("GET /api/links", Needs.SERVER)
+@operation("GET /api/links", Needs.SERVER, role=Role.DASHBOARD)
 async def feed_links(
     call: Call, feed: Annotated[Feed | None, "By default, all feeds."] = None, log: Log = None
 ) -> list[links.FeedLinks]:
@@ -39,7 +40,7 @@ async def feed_links(
     return links.of_feed(call.services.ebt, author if log is None else ids.log_key(author, log))
 
 
-@operation("GET /api/graph", Needs.SERVER)
+@operation("GET /api/graph", Needs.SERVER, role=Role.DASHBOARD)
 async def follow_graph(
     call: Call,
     feed: Feed = "me",
@@ -49,7 +50,7 @@ async def follow_graph(
     return follows.around(call.services.graph.edges, call.feed_id(feed), limit)
 
 
-@operation("GET /api/recent", Needs.SERVER)
+@operation("GET /api/recent", Needs.SERVER, role=Role.DASHBOARD)
 async def recent(
     call: Call, limit: Annotated[int, "The most messages.", Between(1, MAX_RECENT)] = 30
 ) -> list[arrivals.Brief]:
@@ -57,7 +58,7 @@ async def recent(
     return await call.services.opened.store.read(arrivals.latest, limit)
 
 
-@operation("GET /api/traffic", Needs.SERVER)
+@operation("GET /api/traffic", Needs.SERVER, role=Role.DASHBOARD)
 async def traffic(call: Call) -> Traffic:
     """Messages and TCP bytes exchanged with SSB peers since the node started."""
     return call.services.manager.traffic()

@@ -5,20 +5,24 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
+from ebt_node.errors import NotFoundError
 from ebt_node.netproto.interfaces import limited_reach
 from ebt_node.netproto.ssb.address import parse_address
+from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
 from ebt_node.node.discovery.pubs import KnownPub
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.invites.redeem import Joined
 from ebt_node.storage.network.invites import Invite
 from ebt_node.web.operation import Call, Needs, Upload, operation
 from ebt_node.web.operations.reading import Id
+from ebt_node.web.roles import Role
 from ebt_node.web.schema import Between
 
 if TYPE_CHECKING:
     from ebt_node.node.wiring import Services
 
 MAX_BLOB_WAIT_SECONDS = 3600
+NO_FETCHING = "a read-only token cannot ask peers for it, so fetch it with another"
 BlobId = Annotated[str, "A blob id, or its `ssb:blob/classic/` form."]
 
 
@@ -62,7 +66,7 @@ async def use_invite(call: Call, invite: Annotated[str, "The code."]) -> Joined:
     return await call.node.use_invite(invite)
 
 
-@operation("GET /api/pubs", Needs.READER)
+@operation("GET /api/pubs", Needs.READER, role=Role.READ_ONLY)
 async def pubs(call: Call) -> list[KnownPub]:
     """The addresses that the feeds fetched give in `pub` messages, nearest first."""
     return await call.node.pubs()
@@ -92,7 +96,7 @@ async def add_blob(call: Call, data: Upload) -> Id:
     return Id(await call.node.add_blob(await reading))
 
 
-@operation("GET /api/blob", Needs.READER)
+@operation("GET /api/blob", Needs.READER, role=Role.READ_ONLY)
 async def get_blob(
     call: Call,
     id: BlobId,
@@ -102,8 +106,16 @@ async def get_blob(
         Between(0, MAX_BLOB_WAIT_SECONDS),
     ] = 0,
 ) -> AsyncIterator[bytes]:
-    """A blob's bytes, checked by its hash."""
-    yield await call.node.get_blob(id, timeout=timeout)
+    """A blob's bytes, checked by its hash. For a read-only token, no peer is asked."""
+    if call.role > Role.READ_ONLY:
+        yield await call.node.get_blob(id, timeout=timeout)
+        return
+    # `get_blob` would also keep for good a blob that is only carried for a peer.
+    digest = parse_blob_id(id)
+    data = await call.services.blob_store.read_whole(digest, remove_if_damaged=False)
+    if data is None:
+        raise NotFoundError(f"{blob_id(digest)} is not held; {NO_FETCHING}")
+    yield data
 
 
 @operation("POST /api/blobs/remove", Needs.WRITER)

@@ -9,6 +9,7 @@ from ebt_node.storage.feeds import listing
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Log, Needs, Page, operation
+from ebt_node.web.roles import Role
 from ebt_node.web.schema import Between
 
 DEFAULT_PAGE_ITEMS = 100
@@ -30,7 +31,7 @@ class Cursor(NamedTuple):
     cursor: str
 
 
-@operation("GET /api/whoami", Needs.READER)
+@operation("GET /api/whoami", Needs.READER, role=Role.READ_ONLY)
 async def whoami(call: Call) -> Id:
     """This node's feed id."""
     return Id(call.node.id)
@@ -42,13 +43,13 @@ async def init(call: Call) -> Id:
     return Id(call.node.id)
 
 
-@operation("GET /api/clock", Needs.READER)
+@operation("GET /api/clock", Needs.READER, role=Role.READ_ONLY)
 async def clock(call: Call) -> dict[str, int]:
     """The head of every feed held, and of every log, as `FEED/NAME`."""
     return await call.node.clock()
 
 
-@operation("GET /api/names", Needs.READER)
+@operation("GET /api/names", Needs.READER, role=Role.DASHBOARD)
 async def names(
     call: Call, feed: Annotated[list[Feed] | None, "By default, all that have one."] = None
 ) -> dict[str, str]:
@@ -58,7 +59,7 @@ async def names(
     return await call.services.opened.store.read(listing.names, list(map(call.feed_id, feed)))
 
 
-@operation("GET /api/message", Needs.READER)
+@operation("GET /api/message", Needs.READER, role=Role.READ_ONLY)
 async def get(call: Call, id: Annotated[str, "The message's id."]) -> Message:
     """One message, by its id."""
     return await call.node.get(id)
@@ -91,7 +92,7 @@ async def read_changes(
         yield change
 
 
-@operation("GET /api/messages", Needs.READER)
+@operation("GET /api/messages", Needs.READER, role=Role.READ_ONLY)
 async def messages(
     call: Call,
     feed: Feed,
@@ -118,7 +119,7 @@ async def messages(
     return Page(found, None)
 
 
-@operation("GET /api/changes", Needs.READER)
+@operation("GET /api/changes", Needs.READER, role=Role.READ_ONLY)
 async def changes(
     call: Call,
     after: Annotated[str | None, "The cursor of the last change seen."] = None,
@@ -140,7 +141,7 @@ async def changes(
     return Page(found, None)
 
 
-@operation("GET /api/cursor", Needs.READER)
+@operation("GET /api/cursor", Needs.READER, role=Role.READ_ONLY)
 async def cursor(call: Call) -> Cursor:
     """The cursor after which only what is still to arrive follows."""
     return Cursor(await call.services.reader.latest_cursor())

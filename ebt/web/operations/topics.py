@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.pubsub.subscriptions import TopicEvent, TopicInfo
 from ebt_node.web.operation import EVENTS, SOCKET_ONLY, Call, Needs, operation
+from ebt_node.web.roles import Role
 from ebt_node.web.schema import Between
 
 WAIT_SECONDS = 30
@@ -35,7 +36,7 @@ class Broadcast(NamedTuple):
     subscriptions: int
 
 
-@operation("GET /api/topics", Needs.READER)
+@operation("GET /api/topics", Needs.READER, role=Role.DASHBOARD)
 async def topics(call: Call) -> list[TopicInfo]:
     """The topics that the node subscribes to or relays, with their eager and lazy links."""
     return await call.node.topics()
