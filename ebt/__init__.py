@@ -22,10 +22,13 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
     "AttachedNode",
+    "Attachment",
     "Backup",
+    "BlobInfo",
     "BlockingNode",
     "BlockingSubscription",
     "Change",
+    "Collected",
     "Damage",
     "EbtError",
     "Entry",

@@ -4,6 +4,8 @@ from ebt_node.client.attached import AttachedNode as AttachedNode
 from ebt_node.client.blocking import BlockingNode as BlockingNode
 from ebt_node.client.blocking import BlockingSubscription as BlockingSubscription
 from ebt_node.client.node import Node as Node
+from ebt_node.node.blobs.collector import BlobInfo as BlobInfo
+from ebt_node.node.blobs.collector import Collected as Collected
 from ebt_node.node.discovery.pubs import KnownPub as KnownPub
 from ebt_node.node.feeds.forks import Fork as Fork
 from ebt_node.node.feeds.reader import Change as Change
@@ -26,6 +28,7 @@ from ebt_node.node.replication.catch_up import SyncResult as SyncResult
 from ebt_node.node.tokens import Token as Token
 from ebt_node.replication.fetching import Progress as Progress
 from ebt_node.replicator import Replicator as Replicator
+from ebt_node.storage.formats.messages import Attachment as Attachment
 from ebt_node.storage.formats.messages import Entry as Entry
 from ebt_node.storage.formats.messages import Message as Message
 from ebt_node.storage.network.invites import Invite as Invite

@@ -130,9 +130,10 @@ def restore(app: App, file: str, secret: str | None, repair: bool) -> None:
 @click.argument("feed")
 @click.option("--log", metavar="NAME", help="Only this named log.")
 def forget(app: App, feed: str, log: str | None) -> None:
-    """Delete a feed with its logs, and free the space."""
+    """Delete a feed with its logs and blobs, and free the space."""
     done = app.call(maintenance.forget, feed=feed, log=log)
-    app.out.result(done, f"Deleted {count(done.messages, 'message')} ({size(done.bytes)}).")
+    blobs = f" and {count(done.blobs, 'blob')} ({size(done.blob_bytes)})" if done.blobs else ""
+    app.out.result(done, f"Deleted {count(done.messages, 'message')} ({size(done.bytes)}){blobs}.")
     if done.wanted:
         app.out.note("It is within your hops, so it will come back; unfollow or block its author.")
 

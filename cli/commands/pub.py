@@ -9,8 +9,8 @@ from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command, common_options
 from ebt_node.cli.commands.reading import when
-from ebt_node.cli.output import size
-from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
+from ebt_node.cli.output import count, size
+from ebt_node.netproto.ssb.blobs import blob_id, parse_attachment_id, parse_blob_id
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.storage.files import text_files
 from ebt_node.storage.keys import ids
@@ -99,7 +99,7 @@ def pubs(app: App) -> None:
 @click.group()
 @common_options
 def blob() -> None:
-    """Store and fetch the files that messages name."""
+    """Store and fetch the files that messages name, and attachments."""
 
 
 @command("add", group=blob)
@@ -116,20 +116,43 @@ def add_blob(app: App, file: str) -> None:
 @files.output_option(help="A file.  [default: stdout]")
 @click.option("--timeout", metavar="S", default=30.0, help="Ask peers for this long (30).")
 def get_blob(app: App, id: str, output: str, timeout: float) -> None:
-    """Write out a blob. A running node fetches it from its peers if need be."""
+    """Write out a blob or an attachment. A running node asks its peers if need be."""
     if output == "-" and sys.stdout.isatty() and not app.out.as_json:
         raise click.UsageError("A blob could garble the terminal; give --output, or a pipe.")
-    chunks: list[bytes] = []
-    app.stream(pub.get_blob, chunks.append, id, timeout)
-    data = b"".join(chunks)
-    got = {"id": blob_id(parse_blob_id(id)), "size": len(data)}
+    attachment, sizes = parse_attachment_id(id), list[int]()
+    id = attachment[1] if attachment else blob_id(parse_blob_id(id))
     if output == "-" and app.out.as_json:
-        app.out.result(got | {"data": ids.to_base64(data)})
+        pieces: list[bytes] = []
+        app.stream(pub.get_blob, pieces.append, id, timeout)
+        data = b"".join(pieces)
+        app.out.result({"id": id, "size": len(data), "data": ids.to_base64(data)})
         return
     with files.target(output, app.home) as file:
-        file.write(data)
+        app.stream(pub.get_blob, lambda piece: sizes.append(file.write(piece)), id, timeout)
     if output != "-":
-        app.out.result(got, f"Wrote {size(len(data))} to {output}.")
+        app.out.result({"id": id, "size": sum(sizes)}, f"Wrote {size(sum(sizes))} to {output}.")
+
+
+@command("list", group=blob)
+def list_blobs(app: App) -> None:
+    """List the blobs held, and why each is."""
+    found = app.call(pub.blobs)
+    for held in found:
+        app.out.result(held)
+    if found:
+        rows = [(held.id, size(held.size), held.reason) for held in found]
+        app.out.table(("blob", "size", "reason"), rows)
+    else:
+        app.out.say("No blobs are held. Try `ebt-node blob add FILE`.")
+
+
+@command("gc", group=blob)
+@click.option("--dry-run", is_flag=True, help="Only say what would be deleted.")
+def gc_blobs(app: App, dry_run: bool) -> None:
+    """Delete the blobs that nothing held names and nobody added by hand."""
+    freed = app.call(pub.gc_blobs, dry_run)
+    verb = "Would delete" if dry_run else "Deleted"
+    app.out.result(freed, f"{verb} {count(freed.blobs, 'blob')} ({size(freed.bytes)}).")
 
 
 @command("remove", group=blob)

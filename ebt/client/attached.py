@@ -306,8 +306,14 @@ class AttachedNode:
         return (await self._client.call(pub.add_blob, blob)).id
 
     async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
+        return b"".join([piece async for piece in self.read_blob(id, timeout=timeout)])
+
+    def read_blob(self, id: str, *, timeout: float = 30) -> AsyncIterator[bytes]:
         seconds = float(timeout) if isinstance(timeout, float) else timeout  # Such as NumPy's.
-        return b"".join([chunk async for chunk in self._client.stream(pub.get_blob, id, seconds)])
+        return self._client.stream(pub.get_blob, id, seconds)
+
+    blobs = _calling(Node.blobs, pub.blobs)
+    gc_blobs = _calling(Node.gc_blobs, pub.gc_blobs)
 
     # Tokens for the HTTP API.
 

@@ -157,7 +157,10 @@ class BlockingNode:
     pubs = _blocking(Node.pubs)
     add_blob = _blocking(Node.add_blob)
     get_blob = _blocking(Node.get_blob)
+    read_blob = _iterating(Node.read_blob)
     remove_blob = _blocking(Node.remove_blob)
+    blobs = _blocking(Node.blobs)
+    gc_blobs = _blocking(Node.gc_blobs)
 
     create_token = _blocking(Node.create_token)
     tokens = _blocking(Node.tokens)

@@ -25,6 +25,7 @@ from ebt_node.node.arguments import (
     path_of,
     whole_number,
 )
+from ebt_node.node.blobs.collector import BlobInfo, Collected
 from ebt_node.node.discovery.pubs import KnownPub
 from ebt_node.node.feeds.forks import Fork
 from ebt_node.node.feeds.publisher import Content
@@ -449,16 +450,30 @@ class Node:
         return await self._writable.blobs.add(data)
 
     async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
-        """A blob, checked by its hash. If it is not held, peers are asked for `timeout` seconds."""
+        """A blob or an attachment, checked. Peers are asked for `timeout` seconds if need be."""
+        return b"".join([piece async for piece in self.read_blob(id, timeout=timeout)])
+
+    def read_blob(self, id: str, *, timeout: float = 30) -> AsyncIterator[bytes]:
+        """As `get_blob`, a few megabytes at a time."""
         if timeout != 0:
             check_timeout(timeout)
         services = self._services
         may_meet_peers = self._redial or services.manager.peers or services.manager.ssb_addresses()
-        return await services.blobs.get(id, timeout if may_meet_peers else 0)
+        get = partial(services.blobs.get, timeout=timeout if may_meet_peers else 0)
+        return services.attachments.read(id, get)
 
     async def remove_blob(self, id: str) -> None:
-        """Delete a blob. One that a near feed names is fetched again in time."""
-        await self._writable.blobs.remove(id)
+        """Delete a blob. One that is attached, or that a near feed names, is fetched again."""
+        await self._writable.attachments.remove(id)
+
+    async def blobs(self) -> list[BlobInfo]:
+        """The blobs held, each with its size and the reason why."""
+        async with wiring.up_to_date(self._services) as services:
+            return await services.collector.listing()
+
+    async def gc_blobs(self, *, dry_run: bool = False) -> Collected:
+        """Delete the blobs that nothing held names and nobody added by hand, or only count them."""
+        return await self._calls.run(self._writable.collector.collect(dry_run=dry_run))
 
     # Tokens for the HTTP API.
 
@@ -489,8 +504,10 @@ class Node:
         return await self._services.known_forks.proofs()
 
     async def forget(self, feed: str, *, log: str | None = None) -> Forgotten:
-        """Delete a feed with its logs, or one log, free the space, and end any request for it."""
-        return await self._writable.eviction.forget(self._any_feed_key(feed, log))
+        """Delete a feed with its logs, or one log, and their blobs. It ends any request for it."""
+        services, key = self._writable, self._any_feed_key(feed, log)
+        gone, freed = await services.collector.after(partial(services.eviction.forget, key), key)
+        return replace(gone, blobs=freed.blobs, blob_bytes=freed.bytes)
 
     async def verify(self, *, repair: bool = False, on_progress: OnProgress = None) -> Verification:
         """Check the file, every checksum, signature, chain, head and index in it, and every blob.

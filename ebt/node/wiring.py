@@ -15,11 +15,14 @@ from ebt_node.config.settings import Config
 from ebt_node.netproto.addresses import parse_addresses
 from ebt_node.netproto.libp2p.limits import TransportLimits as Libp2pLimits
 from ebt_node.netproto.ssb.address import parse_caps
+from ebt_node.node.blobs.attachments import Attachments
+from ebt_node.node.blobs.collector import Collector
 from ebt_node.node.blobs.service import BlobAdded, Blobs
 from ebt_node.node.discovery.lan import LanDiscovery
 from ebt_node.node.discovery.pubs import PubDirectory
 from ebt_node.node.events import EventBus
 from ebt_node.node.feeds.events import (
+    Committed,
     ContactsChanged,
     Dropped,
     Evicted,
@@ -114,6 +117,8 @@ class Services:
     dial_scheduler: DialScheduler
     blob_store: BlobStore
     blobs: Blobs
+    collector: Collector
+    attachments: Attachments
     catch_up: CatchUp
     invite_host: InviteHost
     invite_redeemer: InviteRedeemer
@@ -148,7 +153,7 @@ async def build(
     # The disk: one committer writes it, and a pool of threads checks signatures for it.
     verifiers = Verifiers()
     stack.callback(verifiers.shutdown, cancel_futures=True)
-    committer = Committer(store)
+    committer = Committer(store, on_commit=partial(emit, Committed()))
     stack.push_async_callback(committer.close)
     spare_bytes = partial(space.spare_bytes, home.path if home else None, config.disk_reserve)
 
@@ -221,6 +226,14 @@ async def build(
     )
     blobs = Blobs(blob_store, pub, store, committer, holdings, graph)
     stack.push_async_callback(blobs.close)
+
+    def payload_of(_db: object, _log: str, body: bytes) -> bytes:
+        return body
+
+    collector = Collector(blob_store, store, committer, identity, payload_of, blobs.on_unattached)
+    stack.push_async_callback(collector.close)
+    attachments = Attachments(blobs, blob_store, collector, store, payload_of, emit)
+    stack.push_async_callback(attachments.close)
     level_check = LevelCheck(driver, fork_detector)
     catch_up = CatchUp(manager, driver, sessions, level_check, guard, blobs.settle)
 
@@ -277,7 +290,8 @@ async def build(
     # the readers do, since they need its blocks in force and its heads known.
     events.on(Stored, recent.on_stored, scheduling.on_stored, known_forks.on_stored)
     events.on(Stored, guard.on_stored, reader.on_stored, catch_up.on_stored)
-    events.on(Stored, blobs.on_stored, eviction.on_stored)
+    events.on(Stored, blobs.on_stored, collector.on_stored, eviction.on_stored)
+    events.on(Committed, collector.on_committed)
     events.on(Dropped, recent.on_dropped, scheduling.on_dropped, known_forks.on_dropped)
     events.on(Dropped, guard.on_dropped)
     events.on(Evicted, scheduling.on_evicted)
@@ -294,7 +308,7 @@ async def build(
     events.on(SsbDisconnected, sessions.on_disconnected, blobs.on_disconnected)
     events.on(GuestArrived, invite_host.on_guest)
     events.on(PeerFailed, explainer.on_peer_failed)
-    events.on(BlobAdded, blobs.on_added)
+    events.on(BlobAdded, blobs.on_added, attachments.on_added)
     if pubsub is not None:
         events.on(SsbConnected, pubsub.on_ssb_connected)
         events.on(Libp2pConnected, pubsub.on_libp2p_connected)
@@ -321,6 +335,8 @@ async def build(
         dial_scheduler=dial_scheduler,
         blob_store=blob_store,
         blobs=blobs,
+        collector=collector,
+        attachments=attachments,
         catch_up=catch_up,
         invite_host=invite_host,
         invite_redeemer=invite_redeemer,
@@ -342,6 +358,7 @@ async def go_online(
     """Make room, listen, dial the chosen peers, and then look for others."""
     opened, config, dial_scheduler = services.opened, services.config, services.dial_scheduler
     assert services.pubsub is not None
+    await services.collector.start()
     await services.eviction.start()
     await services.manager.listen()
     if may_dial:

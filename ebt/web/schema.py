@@ -9,7 +9,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.formats.messages import Message
+from ebt_node.storage.formats.messages import Entry, Message
 
 _SCALARS = {
     str: ("string", "text"),
@@ -21,7 +21,7 @@ _SCALARS = {
 _FLAGS = {"true": True, "1": True, "": True, "false": False, "0": False}
 _NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?([eE][-+]?[0-9]{1,3})?")
 # A query turns each + that was not escaped into a space. No id holds a space.
-_ID_WITH_SPACES = re.compile(r"[@%&][A-Za-z0-9+/ ]{43}=\.(ed25519|sha256)")
+_ID_WITH_SPACES = re.compile(r"[@%&][A-Za-z0-9+/ ]{43}=\.(ed25519|sha256)(\?file=[0-9a-f]{32})?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +97,8 @@ def _record(kind: Any, named: dict[str, Any]) -> dict[str, Any]:
     else:
         raise TypeError(f"{kind} has no JSON form")
     required = getattr(kind, "__required_keys__", fields)
+    if kind is Entry:
+        required = fields.keys() - {"attachments"}
     return {
         "type": "object",
         "properties": {name: describe(field, named) for name, field in fields.items()},

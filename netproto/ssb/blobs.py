@@ -13,6 +13,8 @@ HAS, SIZE, GET, GET_SLICE = "blobs.has", "blobs.size", "blobs.get", "blobs.getSl
 WANTS = "blobs.createWants"
 # Between ebt-nodes: "fetch from me what you want, then tell me how that went".
 SETTLE = "ebtNode.settleBlobs"
+# Between ebt-nodes, a second argument of `blobs.has`.
+NOT_TO_PASS_ON = {"relay": False}
 IDS_A_PACKET = 1_000
 # JavaScript peers take only blobs that are smaller than 5 MiB.
 MAX_COMMON_BYTES = (5 << 20) - 1
@@ -22,6 +24,8 @@ WRONG_LENGTH = "incorrect file length"
 FARTHEST_WANT = -3
 
 _ID = re.compile(r"&([A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=)\.sha256")
+# The id of an attachment that is not one plain blob: that of its first piece, and a tag.
+_ATTACHMENT_ID = re.compile(r"(.{52})\?file=[0-9a-f]{32}")
 _URI = re.compile(r"ssb:(?://)?blob[/:](?:classic|sha256)[/:](.{43,132})")
 
 
@@ -65,6 +69,12 @@ def parse_blob_id(text: object) -> bytes:
             "that is not a blob id; write &, 44 base64 characters, then .sha256, all in quotes"
         )
     return digest
+
+
+def parse_attachment_id(text: object) -> tuple[bytes, str] | None:
+    """The hash of the first piece, and the id without what was pasted around it, if it is one."""
+    match = _ATTACHMENT_ID.fullmatch(pasted.unwrap(text)) if isinstance(text, str) else None
+    return (digest, match[0]) if match and (digest := digest_of(match[1])) else None
 
 
 def decode_id(value: object) -> bytes:

@@ -8,13 +8,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ebt_node.errors import StorageError
-from ebt_node.storage.blobs.blob_files import BlobFiles
+from ebt_node.storage.blobs.blob_files import BlobFiles, Hold
 from ebt_node.storage.db import database, meta
-from ebt_node.storage.feeds import publish_locks, reading
+from ebt_node.storage.feeds import attachments, indexes, publish_locks, reading
 from ebt_node.storage.keys import ids
 from ebt_node.storage.progress import ReportProgress
 
 _LABEL = "backup"
+# What the column `carried` holds.
+_CODES = {Hold.ADDED: 0, Hold.CARRIED: 1, Hold.COLLECTABLE: 2}
+_HOLDS = {code: hold for hold, code in _CODES.items()}
 
 
 class Label(NamedTuple):
@@ -34,8 +37,7 @@ class Blob(NamedTuple):
 
     digest: bytes
     data: bytes
-    # Only a peer wanted it, so it gives way to the node's own.
-    carried: bool
+    hold: Hold
 
 
 def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, on_progress: ReportProgress) -> None:
@@ -45,7 +47,7 @@ def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, on_progress: ReportProgr
         "CREATE TABLE backup_blobs"
         " (hash BLOB NOT NULL UNIQUE, carried INTEGER NOT NULL, data BLOB NOT NULL)"
     )
-    digests, carried = sorted(blobs.sizes()), set(blobs.carried())
+    digests, holds = sorted(blobs.sizes()), blobs.holds()
     for done, digest in enumerate(digests):
         on_progress(done, len(digests))
         if (data := blobs.read(digest, 0, -1)) is None:
@@ -54,16 +56,17 @@ def add_blobs(db: sqlite3.Connection, blobs: BlobFiles, on_progress: ReportProgr
             raise StorageError(
                 f"{describe_blob(digest)} is damaged; run `ebt-node verify --repair`"
             )
-        db.execute("INSERT INTO backup_blobs VALUES (?, ?, ?)", (digest, digest in carried, data))
+        code = _CODES[holds.get(digest, Hold.ADDED)]
+        db.execute("INSERT INTO backup_blobs VALUES (?, ?, ?)", (digest, code, data))
 
 
 def add_lost_blobs(old: sqlite3.Connection, new: sqlite3.Connection, removed: set[bytes]) -> None:
     """Copy over the blobs that the node has lost since an older backup, as to damage."""
     for digest in _blobs_only_in(old, new):
-        query = "SELECT data FROM backup_blobs WHERE hash = ?"
-        (data,) = old.execute(query, (digest,)).fetchone()
+        query = "SELECT carried, data FROM backup_blobs WHERE hash = ?"
+        code, data = old.execute(query, (digest,)).fetchone()
         if digest not in removed and hashlib.sha256(data).digest() == digest:
-            new.execute("INSERT INTO backup_blobs VALUES (?, 0, ?)", (digest, data))
+            new.execute("INSERT INTO backup_blobs VALUES (?, ?, ?)", (digest, code, data))
 
 
 def count_blobs(db: sqlite3.Connection) -> int:
@@ -79,7 +82,7 @@ def sound_blobs(db: sqlite3.Connection, count: int, on_progress: ReportProgress)
             query = "SELECT hash, data, carried FROM backup_blobs WHERE rowid = ?"
             found = db.execute(query, (row,)).fetchone()
         if found and type(found[1]) is bytes and hashlib.sha256(found[1]).digest() == found[0]:
-            yield Blob(found[0], found[1], found[2] == 1)
+            yield Blob(found[0], found[1], _HOLDS.get(found[2], Hold.ADDED))
 
 
 def describe_blob(digest: bytes) -> str:
@@ -134,12 +137,16 @@ def only_in(old: sqlite3.Connection, new: sqlite3.Connection, owner: str) -> str
 
 
 def _blobs_only_in(old: sqlite3.Connection, new: sqlite3.Connection) -> list[bytes]:
-    """Those that were only carried for peers do not count."""
+    """Only those count that were added by hand, or that the new store still names."""
     if not old.execute("SELECT 1 FROM sqlite_master WHERE name = 'backup_blobs'").fetchone():
         return []
     held = {digest for (digest,) in new.execute("SELECT hash FROM backup_blobs")}
-    rows = old.execute("SELECT hash FROM backup_blobs WHERE NOT carried")
-    return [digest for (digest,) in rows if digest not in held]
+    return [
+        digest
+        for digest, code in old.execute("SELECT hash, carried FROM backup_blobs")
+        if digest not in held
+        and (not code or attachments.is_attached(new, digest) or indexes.is_blob_named(new, digest))
+    ]
 
 
 def _body_at(db: sqlite3.Connection, feed: str, sequence: int) -> bytes | None:

@@ -4,11 +4,12 @@ import asyncio
 import hashlib
 import logging
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 from typing import ParamSpec, TypeVar
 
 from ebt_node.errors import StorageError
-from ebt_node.storage.blobs.blob_files import BlobFiles, BlobsInMemory
+from ebt_node.storage.blobs.blob_files import BlobFiles, BlobsInMemory, Hold
 
 log = logging.getLogger("ebt_node")
 
@@ -16,6 +17,8 @@ log = logging.getLogger("ebt_node")
 EMPTY_BLOB = hashlib.sha256().digest()
 # The budget counts bytes, but a blob of one byte costs a file and memory too.
 MAX_CARRIED = 20_000
+# So the budget also allows only one blob for every so many bytes, if that is more than the above.
+BUDGET_BYTES_A_BLOB = 4096
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -50,18 +53,26 @@ class BlobStore:
         # Oldest first, with their sizes.
         self.carried: dict[bytes, int] = {}
         self._carried_bytes = 0
+        self._collectable: set[bytes] = set()
 
     async def load(self) -> None:
         if not self._loaded:
             async with self._changing:
                 if not self._loaded:
                     sizes = await _on_disk(self._files.sizes)
-                    for digest in await _on_disk(self._files.carried):
-                        if digest in sizes:
-                            self._count(digest, sizes[digest], carried=True)
                     for digest, size in sizes.items():
-                        self._count(digest, size, carried=False)
+                        self._count(digest, size)
+                    for digest, hold in (await _on_disk(self._files.holds)).items():
+                        if digest in sizes:
+                            self._set_hold(digest, hold)
                     self._loaded = True
+
+    async def inventory(self) -> tuple[dict[bytes, int], dict[bytes, Hold]]:
+        """The size of each blob, and the hold of each that was not added by hand."""
+        await self.load()
+        holds = dict.fromkeys(self._collectable, Hold.COLLECTABLE)
+        sizes = {digest: size for digest, size in self.sizes.items() if size}
+        return sizes, holds | dict.fromkeys(self.carried, Hold.CARRIED)
 
     def fingerprint(self) -> str:
         """Changes with the set of blobs, and gives none of them away."""
@@ -69,6 +80,9 @@ class BlobStore:
 
     def shortage(self, size: int, *, carried: bool = False) -> str | None:
         """Why there is no room to fetch a blob of this size."""
+        most = max(MAX_CARRIED, self.budget // BUDGET_BYTES_A_BLOB)
+        if len(self.sizes) - len(self.carried) > most:
+            return f"{most:,} blobs are held already; raise pub.blob_budget, or remove some"
         if not carried:
             return self._shortage(size - self._carried_bytes)
         if len(self.carried) >= MAX_CARRIED:
@@ -90,13 +104,14 @@ class BlobStore:
             await self.remove(digest)
         return None
 
-    async def put(self, digest: bytes, data: bytes) -> None:
+    async def put(self, digest: bytes, data: bytes, hold: Hold = Hold.ADDED) -> None:
         """The caller has checked the hash. The blob is on disk when this returns."""
-        await asyncio.shield(self._put(digest, data, fetched=False, carried=False))
+        await asyncio.shield(self._put(digest, data, hold, fetched=False))
 
     async def put_fetched(self, digest: bytes, data: bytes, *, carried: bool) -> None:
         """As `put`, but within the budget and outside the disk's reserve."""
-        await asyncio.shield(self._put(digest, data, fetched=True, carried=carried))
+        hold = Hold.CARRIED if carried else Hold.COLLECTABLE
+        await asyncio.shield(self._put(digest, data, hold, fetched=True))
 
     async def keep(self, digests: Iterable[bytes]) -> None:
         """This node wants these itself, so they are not merely carried."""
@@ -104,7 +119,33 @@ class BlobStore:
             for digest in digests:
                 if not self.closed and (digest in self.carried or not self._loaded):
                     await _on_disk(self._files.keep, digest)
-                    self._carried_bytes -= self.carried.pop(digest, 0)
+                    if digest in self.carried:
+                        self._set_hold(digest, Hold.COLLECTABLE)
+
+    @asynccontextmanager
+    async def collecting(
+        self,
+    ) -> AsyncIterator[tuple[Callable[[Iterable[bytes]], None], list[int]]]:
+        """No blob is written meanwhile. Gives a function that discards blobs, and their sizes.
+
+        It passes over those that were added by hand. The rest count as missing from that moment,
+        and their files are deleted at the end.
+        """
+        digests: list[bytes] = []
+        sizes: list[int] = []
+
+        def discard(unused: Iterable[bytes]) -> None:
+            for digest in unused:
+                if digest in self._collectable or digest in self.carried:
+                    digests.append(digest)
+                    sizes.append(self.sizes[digest])
+                    self._uncount(digest)
+
+        await self.load()
+        async with self._changing:
+            yield discard, sizes
+            for digest in digests:
+                await _on_disk(self._files.remove, digest)
 
     async def remove(self, digest: bytes, *, on_request: bool = False) -> None:
         async with self._changing:
@@ -114,27 +155,28 @@ class BlobStore:
         """The files, for another thread to read. Those in memory are copied."""
         if not isinstance(self._files, BlobsInMemory):
             return self._files
-        copy = BlobsInMemory()
+        copy, (_, holds) = BlobsInMemory(), await self.inventory()
         for digest in list(self.sizes):
             if data := await self.read(digest, 0, -1):
-                copy.write(digest, data)
+                copy.write(digest, data, holds.get(digest, Hold.ADDED))
         return copy
 
     async def close(self) -> None:
         async with self._changing:
             self.closed = True
 
-    async def _put(self, digest: bytes, data: bytes, *, fetched: bool, carried: bool) -> None:
+    async def _put(self, digest: bytes, data: bytes, hold: Hold, *, fetched: bool) -> None:
         async with self._changing:
             if self.closed:
                 raise StorageError("the node is closed")
             if fetched:
                 if digest in self.sizes:
                     return
-                await self._make_room(len(data), carried)
-            await _on_disk(self._files.write, digest, data, carried=carried)
-            self._carried_bytes -= self.carried.pop(digest, 0)
-            self._count(digest, len(data), carried=carried)
+                await self._make_room(len(data), hold is Hold.CARRIED)
+            if digest != EMPTY_BLOB or hold is Hold.ADDED:
+                hold = await _on_disk(self._files.write, digest, data, hold)
+                self._count(digest, len(data))
+                self._set_hold(digest, hold)
         self._on_added(digest)
 
     async def _make_room(self, size: int, carried: bool) -> None:
@@ -154,19 +196,28 @@ class BlobStore:
 
     async def _remove(self, digest: bytes, *, on_request: bool = False) -> None:
         await _on_disk(self._files.remove, digest, on_request=on_request)
-        self._carried_bytes -= self.carried.pop(digest, 0)
-        if self.sizes.get(digest):
-            self.bytes -= self.sizes.pop(digest)
-            self._sum ^= int.from_bytes(digest)
+        self._uncount(digest)
 
-    def _count(self, digest: bytes, size: int, *, carried: bool) -> None:
+    def _count(self, digest: bytes, size: int) -> None:
         if digest not in self.sizes:
             self.sizes[digest] = size
             self.bytes += size
             self._sum ^= int.from_bytes(digest)
-            if carried:
-                self.carried[digest] = size
-                self._carried_bytes += size
+
+    def _uncount(self, digest: bytes) -> None:
+        self._set_hold(digest, Hold.ADDED)
+        if digest in self.sizes and digest != EMPTY_BLOB:
+            self.bytes -= self.sizes.pop(digest)
+            self._sum ^= int.from_bytes(digest)
+
+    def _set_hold(self, digest: bytes, hold: Hold) -> None:
+        self._carried_bytes -= self.carried.pop(digest, 0)
+        self._collectable.discard(digest)
+        if hold is Hold.COLLECTABLE:
+            self._collectable.add(digest)
+        elif hold is Hold.CARRIED:
+            self.carried[digest] = self.sizes[digest]
+            self._carried_bytes += self.sizes[digest]
 
 
 async def digest_of(data: bytes | bytearray) -> bytes:

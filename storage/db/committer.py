@@ -27,8 +27,9 @@ class _Job:
 class Committer:
     """Queues changes to the store, and commits all that are waiting in one transaction."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, on_commit: Callable[[], object] = lambda: None) -> None:
         self._store = store
+        self._on_commit = on_commit
         self._waiting: list[_Job] = []
         self._worker: asyncio.Task[None] | None = None
         self._closed = False
@@ -100,6 +101,7 @@ class Committer:
             results = [error] * len(jobs)
         for job, result in zip(jobs, results, strict=True):
             _finish(job, result)
+        self._on_commit()
 
 
 def _apply(db: sqlite3.Connection, jobs: list[_Job]) -> list[Any]:

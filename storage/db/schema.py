@@ -194,7 +194,16 @@ MIGRATIONS: Sequence[str] = (
         floor INTEGER NOT NULL
     );
 
-    -- Attachments.
+    -- Attachments. `sequence` is the last of the block. This can be rebuilt from `records`.
+    CREATE TABLE attached_blobs (
+        feed INTEGER, sequence INTEGER, hash BLOB, PRIMARY KEY (feed, sequence, hash)
+    ) WITHOUT ROWID;
+    CREATE INDEX attached_blobs_by_hash ON attached_blobs (hash);
+    CREATE INDEX named_blobs_by_hash ON named_blobs (hash);
+    INSERT INTO meta SELECT 'attachments_unindexed', 1 FROM feeds WHERE length(key) > 53 LIMIT 1;
+
+    -- Blobs whose files are to be deleted, unless something else names them.
+    CREATE TABLE released_blobs (id INTEGER PRIMARY KEY AUTOINCREMENT, hash BLOB NOT NULL UNIQUE);
 
     -- Membership.
     -- Each feed that `members_of` has named. While it is shorter than `until`, the kept list holds.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ebt_node.storage.feeds import (
+    attachments,
     forks,
     gaps,
     indexes,
@@ -60,6 +61,7 @@ def forget(db: sqlite3.Connection, feeds: Iterable[str]) -> list[Truncated]:
     """Delete the feeds, with their requests, fork proofs and errors."""
     truncated = []
     for feed in feeds:
+        attachments.release(db, feed)
         truncated.append(truncate(db, feed))
         writing.request(db, [feed], None)
         forks.discard(db, feed)

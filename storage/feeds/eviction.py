@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ebt_node.storage.feeds import deletion, gaps, kept_members, reading
+from ebt_node.storage.feeds import attachments, deletion, gaps, kept_members, reading
 from ebt_node.storage.feeds.deletion import Truncated
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.storage.keys import ids
@@ -47,6 +47,7 @@ def evict(db: sqlite3.Connection, budget: int, own_id: str, wanted: Mapping[str,
     while total > budget and others:
         feed = others.pop()
         gaps.mark(db, feed, MAX_SEQUENCE)
+        attachments.release(db, feed)
         dropped.append(deletion.truncate(db, feed))
         total -= sizes[feed]
         if feed in wanted:

@@ -77,8 +77,13 @@ def read(records: Sequence[Record], earlier: Indexed | None = None) -> Indexed:
             found.asks.update(_asks_in(record.feed, content))
         elif kind == "pub" and (pub := _pub_in(content)):
             found.pubs[pub[0]] = pub[1:]
-    found.blobs.update(dict.fromkeys(map(a2b_base64, _BLOB_ID.findall(b"".join(readable)))))
+    found.blobs.update(dict.fromkeys(blobs_in(b"".join(readable))))
     return found
+
+
+def blobs_in(text: bytes) -> Iterator[bytes]:
+    """The hash of each blob id in it."""
+    return map(a2b_base64, _BLOB_ID.findall(text))
 
 
 def contact_edge(content: Mapping[str, Any]) -> tuple[str, int] | None:
@@ -191,6 +196,11 @@ def blobs_named_by(db: sqlite3.Connection, feeds: Iterable[str]) -> Iterator[byt
     query = f"SELECT hash FROM named_blobs {_OF_FEED}"
     for feed in feeds:
         yield from (digest for (digest,) in db.execute(query, (feed,)))
+
+
+def is_blob_named(db: sqlite3.Connection, digest: bytes) -> bool:
+    query = "SELECT 1 FROM named_blobs WHERE hash = ?"
+    return db.execute(query, (digest,)).fetchone() is not None
 
 
 def pubs(db: sqlite3.Connection) -> list[NamedPub]:

@@ -6,7 +6,7 @@ A log keeps its head even when all of its entries go. It then starts one past it
 import sqlite3
 from typing import NamedTuple
 
-from ebt_node.storage.feeds import gaps, reading
+from ebt_node.storage.feeds import attachments, gaps, reading
 from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
 from ebt_node.storage.formats.registry import format_of
 
@@ -58,6 +58,7 @@ def delete_records(
 
     Every deletion of a feed's records comes through here.
     """
+    attachments.release(db, feed, before - 1)
     values = {"log": feed, "before": before, "after": after}
     ends = "< :before" if after is None else "NOT BETWEEN :before AND :after"
     doomed = f"FROM records WHERE feed = {_ROW} AND sequence {ends}"

@@ -12,6 +12,7 @@ from zlib import crc32
 
 from ebt_node.storage.db import meta
 from ebt_node.storage.feeds import (
+    attachments,
     forks,
     gaps,
     imported,
@@ -46,6 +47,8 @@ class Appended:
     fork: forks.Proof | None = None
     # What the added messages say about contacts, logs, blobs and pubs.
     indexed: indexes.Indexed = field(default_factory=indexes.Indexed)
+    # The hashes of the blobs that the added blocks have attached.
+    attached: Sequence[bytes] = ()
     # Its author now counts as imported.
     imported: bool = False
 
@@ -131,6 +134,7 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     kept_blocks.add(db, kept_blocks.of_feed(db, feed, private_blocks))
     trimming.delete_records(db, feed, after=last_good)
     indexes.clear(db, row)
+    attachments.clear(db, row)
     head, size = EMPTY, 0
     if not last_good:
         trimming.forget_cut(db, feed)
@@ -140,6 +144,7 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
         record = format_of(feed).parse(stored.body)
         if ids.is_main_feed(feed):
             indexes.update(db, row, [record])
+        attachments.index(db, row, [record])
         head = Head(record.last, record.id, head.first if size else record.first)
         size += len(record.body)
     db.execute("UPDATE feeds SET bytes = 0 WHERE id = ?", (row,))
@@ -186,13 +191,13 @@ def _insert(
             prefix = id_prefix(digest) if is_main else None
             values += row, last, last - first + 1, now_ms, int(sealed), prefix, crc32(body), body
         db.execute(_insert_records(len(some)), values)
+    attached = () if is_main else attachments.index(db, row, new)
     head = Head(new[-1].last, new[-1].id, held.first)
     _set_head(db, row, head, sum([len(record.body) for record in new]))
     if keep:
         head = _keep_last(db, feed, head, keep)
-    return Appended(
-        feed, head, new, now_ms, indexed=indexes.update(db, row, new if is_main else ())
-    )
+    indexed = indexes.update(db, row, new if is_main else ())
+    return Appended(feed, head, new, now_ms, indexed=indexed, attached=attached)
 
 
 @cache

@@ -14,6 +14,8 @@ from typing import Any
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage.encoding.canonical import MAX_SAFE_INTEGER
+from ebt_node.storage.formats import attachments
+from ebt_node.storage.formats.attachments import AttachedFile
 from ebt_node.storage.formats.feed_format import FeedFormat
 from ebt_node.storage.formats.messages import Entry
 from ebt_node.storage.formats.records import Checked, Record, check_follows, not_covered
@@ -112,6 +114,19 @@ def create_block(
             )
     unsigned += identity.sign(_DOMAIN + sha256(unsigned).digest())
     return _read(bytes(unsigned), feed, label)._replace(sealed=True)
+
+
+def blobs_of(body: bytes) -> list[bytes]:
+    """The hashes of the blobs that travel with a block. It takes no key to find them."""
+    if not body.endswith(attachments.MARK, 0, -_SIGNATURE_BYTES):
+        return []
+    payload = body[len(_label_in(body)) + _HEADER.size : -_SIGNATURE_BYTES]
+    return attachments.pieces_of(files_in(body, payload))
+
+
+def files_in(body: bytes, payload: bytes) -> list[AttachedFile]:
+    """The files attached to a block's last entry. `payload` is its plain entries field."""
+    return attachments.decode(payload, _header(body, len(_label_in(body)))[1])
 
 
 def batches(values: Iterable[object]) -> Iterator[list[Any]]:

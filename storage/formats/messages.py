@@ -1,6 +1,6 @@
 """What readers get: the messages of main feeds, and the entries of named logs."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from ebt_node.errors import InvalidInputError
@@ -38,6 +38,16 @@ class Message:
 
 
 @dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file that is attached to an entry. `get_blob(id)` gives its bytes."""
+
+    id: str
+    # The author's text: escape it to show it. It names no folder.
+    name: str
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One value of a named log."""
 
@@ -47,23 +57,30 @@ class Entry:
     # Milliseconds since 1970, as the author claims.
     timestamp: int
     value: Any = field(hash=False)
+    attachments: tuple[Attachment, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         """A value that JSON lacks becomes an object with one key, such as `{"$bytes": "aGk="}`."""
-        return {
+        form = {
             "author": self.author,
             "log": self.log,
             "sequence": self.sequence,
             "timestamp": self.timestamp,
             "value": values.to_json(self.value),
         }
+        if self.attachments:
+            form["attachments"] = list(map(asdict, self.attachments))
+        return form
 
     @classmethod
     def from_json(cls, form: dict[str, Any]) -> Self:
         """The inverse of `to_json`."""
         try:
             value = values.from_json(form["value"])
-            return cls(form["author"], form["log"], form["sequence"], form["timestamp"], value)
+            files = form.get("attachments", ())
+            attached = tuple([Attachment(one["id"], one["name"], one["size"]) for one in files])
+            fields = form["author"], form["log"], form["sequence"], form["timestamp"]
+            return cls(*fields, value, attached)
         except (KeyError, TypeError):
             raise InvalidInputError(
                 "an entry's JSON form is {author, log, sequence, timestamp, value}"

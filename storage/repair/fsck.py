@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidMessageError
 from ebt_node.storage.db import database, meta, schema
-from ebt_node.storage.feeds import forks, indexes, message_ids, publish_locks, reading, writing
+from ebt_node.storage.feeds import (
+    attachments,
+    forks,
+    indexes,
+    message_ids,
+    publish_locks,
+    reading,
+    writing,
+)
 from ebt_node.storage.feeds.indexes import Indexed
 from ebt_node.storage.formats.records import EMPTY, MAX_SEQUENCE, Head, Record
 from ebt_node.storage.formats.registry import format_of, is_registered
@@ -77,10 +85,13 @@ class _Feed:
     head: Head
     size: int
     indexed: Indexed
+    # A sum over the blobs that its blocks have attached. None if those are not indexed yet.
+    attached: int | None
     reached: Head = EMPTY
     last_sealed: int = 0
     size_found: int = 0
     indexed_found: Indexed = field(default_factory=Indexed)
+    attached_found: int = 0
     fault: str | None = None
 
 
@@ -197,12 +208,17 @@ def _start_feed(db: sqlite3.Connection, row: int) -> tuple[_Feed, sqlite3.Cursor
     query = "SELECT key, sequence, head, first, bytes FROM feeds WHERE id = ?"
     key, sequence, head_id, first, size = db.execute(query, (row,)).fetchone()
     head = Head(sequence, head_id, first) if sequence else EMPTY
-    feed = _Feed(key, head, size, indexes.stored(db, key))
+    attached = _sum(attachments.of_log(db, key)) if attachments.is_complete(db) else None
+    feed = _Feed(key, head, size, indexes.stored(db, key), attached)
     return feed, db.execute(
         "SELECT sequence, entries, sealed, id_prefix, checksum, body FROM records"
         " WHERE feed = ? ORDER BY sequence",
         (row,),
     )
+
+
+def _sum(blobs: Iterable[tuple[int, bytes]]) -> int:
+    return sum(map(hash, blobs))
 
 
 def _size(row: _Row) -> int:
@@ -255,6 +271,7 @@ def _extend_chain(feed: _Feed, rows: list[_Row], records: list[Record], fault: s
     feed.size_found += sum(len(record.body) for record in records)
     if ids.is_main_feed(feed.key):
         indexes.read(records, feed.indexed_found)
+    feed.attached_found += _sum(set(attachments.attached(records)))
 
 
 def _conclude(feed: _Feed, findings: Findings) -> None:
@@ -277,6 +294,9 @@ def _conclude(feed: _Feed, findings: Findings) -> None:
         kept = MAX_SEQUENCE  # Also what a running node adds before the repair begins.
     elif stored != found:
         damage = Damage(feed.key, None, "the blobs or pubs indexed do not match its messages")
+        kept = MAX_SEQUENCE
+    elif feed.attached not in (None, feed.attached_found):
+        damage = Damage(feed.key, None, "the attachments indexed do not match its blocks")
         kept = MAX_SEQUENCE
     else:
         return

@@ -19,7 +19,7 @@ from ebt_node.netproto.ssb.stream import Stream
 from ebt_node.node.blobs.fetching import Downloads, Fetcher, ask
 from ebt_node.node.blobs.serving import BlobServer
 from ebt_node.node.blobs.survey import Surveyor
-from ebt_node.node.blobs.wants import OWN_WANT, Wants
+from ebt_node.node.blobs.wants import ATTACHED_WANT, OWN_WANT, Wants
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.runtime import Signal
 from ebt_node.storage.blobs.blob_store import BlobStore
@@ -55,6 +55,7 @@ class Exchange:
         self._changed = Signal()
         self._fetcher = Fetcher(peer, blob_store, wants, downloads, self._tell_size, self._is_known)
         self._surveyor = new_surveyor(peer, self._fetcher)
+        self._fetched_when_asked = 0
         # The stream that we serve, and what waits to go out on it.
         self._serving: Stream | None = None
         self._unsent: dict[bytes, int] = {}
@@ -85,8 +86,16 @@ class Exchange:
         self._listen()
         if self._serving is not None:
             # A JavaScript peer hands us a blob by pretending to want it, so it is told its own.
-            known = self._unmet if self._is_ebt_node else ()
-            self._queue({key: number for key, number in wants.items() if key not in known})
+            known, is_own = self._unmet if self._is_ebt_node else (), self._wants.is_own
+            self._queue(
+                {key: want for key, want in wants.items() if key not in known or is_own(key)}
+            )
+
+    def ask_again(self) -> None:
+        """A peer remembers only so many unmet wants, so one that is supplying us is reminded."""
+        if self._fetcher.fetched > self._fetched_when_asked:
+            self._fetched_when_asked = self._fetcher.fetched
+            self._peer.tasks.spawn(self._surveyor.ask(self._its_fingerprint))
 
     def tell_held(self, digest: bytes) -> None:
         if digest in self._relayed:
@@ -147,8 +156,17 @@ class Exchange:
     async def _collect(self, *, barrier: bool) -> tuple[bytes, EbtError] | None:
         """Fetch all that we want and the peer holds. Returns a blob that did not come, and why."""
         self._fetcher.retry()
-        survey = await self._surveyor.ask(self._its_fingerprint, barrier=barrier)
-        await self._surveyor.finish(survey)
+        rounds = 0
+        while True:
+            draws, fetched = self._wants.draws, self._fetcher.fetched
+            survey = await self._surveyor.ask(self._its_fingerprint, barrier=barrier)
+            await self._surveyor.finish(survey)
+            # What has come makes room for the attachments that had to wait.
+            self._wants.attached.make_due()
+            await self._wants.update()
+            if self._wants.draws == draws or (rounds and self._fetcher.fetched == fetched):
+                break
+            rounds += 1
         failure = self._fetcher.failure()
         if failure is None and survey.error is not None:
             if self._peer.connection.closed:
@@ -244,7 +262,8 @@ class Exchange:
         # The answer follows all our wants so far, which tells a syncing peer that it has them.
         await self._wants.update()
         await self._changed.within(PATIENCE_SECONDS, lambda: not (self._unsent and self._serving))
-        held = [self._on_want(digest, OWN_WANT) for digest in digests]
+        number = ATTACHED_WANT if arguments[1:] == [blobs.NOT_TO_PASS_ON] else OWN_WANT
+        held = [self._on_want(digest, number) for digest in digests]
         if self._is_ebt_node:
             self._owed |= dict.fromkeys(compress(digests, held), True)
         return held if isinstance(asked, list) else held[0]
@@ -279,7 +298,7 @@ class Exchange:
 
     def repeat_wants(self) -> None:
         if self._serving is not None:
-            self._queue(dict.fromkeys(self._wants.own(), OWN_WANT))
+            self._queue({digest: self._wants.number(digest) for digest in self._wants.own()})
 
     async def _send_unsent(self, stream: Stream) -> None:
         first = list(islice(self._unsent, blobs.IDS_A_PACKET))

@@ -68,6 +68,8 @@ class Fetcher:
         self._queue: dict[bytes, Offer] = {}
         # The offers of blobs that this node wants for itself, until each has been fetched.
         self._due: dict[bytes, Offer] = {}
+        # How many blobs have come from this peer.
+        self.fetched = 0
         self._workers = 0
         self._faults = 0
         self._retrying: asyncio.Task[None] | None = None
@@ -167,6 +169,7 @@ class Fetcher:
         offer.size = len(data)
         if digest in wants:
             await blob_store.put_fetched(digest, data, carried=not wants.is_own(digest))
+            self.fetched += 1
             self._on_stored(digest)
 
     async def _ask_size(self, digest: bytes) -> int | None:
@@ -235,10 +238,10 @@ class Fetcher:
             log.warning("not fetching the blob %s: %s", name, error)
 
 
-async def ask(peer: SsbPeer, method: str, argument: object) -> object:
+async def ask(peer: SsbPeer, method: str, *arguments: object) -> object:
     """A call about blobs, which a peer has to answer in time."""
     try:
         async with asyncio.timeout(STALL_SECONDS):
-            return await peer.connection.call(method, argument)
+            return await peer.connection.call(method, *arguments)
     except TimeoutError:
         raise NetworkError(f"the peer did not answer {method} in {STALL_SECONDS:g} s") from None

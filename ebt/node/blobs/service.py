@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,6 +30,8 @@ REPEAT_SECONDS = 6 * 3600.0
 GRACE_SECONDS = 2.0
 # The least time between two updates of the wants.
 UPDATE_SECONDS = 0.1
+# How often a peer that is supplying blobs is asked for the attachments that are still missing.
+ASK_AGAIN_SECONDS = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +111,7 @@ class Blobs:
         if not self._tasks:  # The wants are not worked out until a peer connects.
             self._tasks.spawn(self._keep_wants_current())
             self._tasks.spawn(self._repeat_wants())
+            self._tasks.spawn(self._ask_for_attachments())
         elif self._wants:
             exchange.tell_wants({})
 
@@ -119,7 +123,11 @@ class Blobs:
             self._wants.on_stored(run)
 
     def on_contacts_changed(self, _: ContactsChanged) -> None:
+        self._wants.attached.review_blocks()
         self._wants.on_follows_changed()
+
+    def on_unattached(self, digests: Iterable[bytes]) -> None:
+        self._wants.on_unattached(digests)
 
     def on_added(self, event: BlobAdded) -> None:
         self._wants.on_held(event.digest)
@@ -197,6 +205,14 @@ class Blobs:
                 await self._wants.update()
             for exchange in self._exchanges.values():
                 exchange.repeat_wants()
+
+    async def _ask_for_attachments(self) -> None:
+        while True:
+            await asyncio.sleep(ASK_AGAIN_SECONDS)
+            self._wants.attached.make_due()
+            self._wants.stale.set()
+            for exchange in self._exchanges.values() if self._wants.attached else ():
+                exchange.ask_again()
 
     def _tell(self, wants: dict[bytes, int]) -> None:
         for exchange in self._exchanges.values():

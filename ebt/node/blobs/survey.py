@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.ssb import blobs
 from ebt_node.node.blobs.fetching import Fetcher, ask
-from ebt_node.node.blobs.wants import Wants
+from ebt_node.node.blobs.wants import OWN_WANT, Wants
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.storage.blobs.blob_store import BlobStore
 from ebt_node.storage.db.committer import Committer
@@ -48,11 +48,17 @@ class Surveyor:
     async def ask(self, fingerprint: str | None, *, barrier: bool = False) -> Survey:
         """With `barrier` we call even with nothing to ask, which JavaScript never answers."""
         wanted, state = self._wants.own(), self._state(fingerprint)
-        if wanted and await self._store.read(last_survey, self._peer.id) == state:
-            wanted = []
+        # An attachment is on its way, so the peer has to know of the want when it comes.
+        attached = [digest for digest in wanted if self._wants.number(digest) != OWN_WANT]
+        named = [digest for digest in wanted if self._wants.number(digest) == OWN_WANT]
+        if named and await self._store.read(last_survey, self._peer.id) == state:
+            wanted, named = attached, []
+        options = [] if fingerprint is None else [blobs.NOT_TO_PASS_ON]
         try:
-            for at in range(0, max(len(wanted), barrier), blobs.IDS_A_PACKET):
-                await self._ask_about(wanted[at : at + blobs.IDS_A_PACKET])
+            for at in range(0, len(attached), blobs.IDS_A_PACKET):
+                await self._ask_about(attached[at : at + blobs.IDS_A_PACKET], *options)
+            for at in range(0, max(len(named), barrier), blobs.IDS_A_PACKET):
+                await self._ask_about(named[at : at + blobs.IDS_A_PACKET])
         except NetworkError as error:
             return Survey(set(), fingerprint, error)
         return Survey(set(wanted), fingerprint)
@@ -65,8 +71,8 @@ class Surveyor:
             state = self._state(survey.fingerprint)
             await self._committer.submit(partial(record_survey, peer=self._peer.id, state=state))
 
-    async def _ask_about(self, digests: list[bytes]) -> None:
-        held = await ask(self._peer, blobs.HAS, list(map(blobs.blob_id, digests)))
+    async def _ask_about(self, digests: list[bytes], *options: object) -> None:
+        held = await ask(self._peer, blobs.HAS, list(map(blobs.blob_id, digests)), *options)
         self._peer.progress_count += 1
         for digest, has in zip(digests, held if isinstance(held, list) else (), strict=False):
             if has is True:

@@ -1,4 +1,4 @@
-"""The blobs that this node lacks and wants: named by near feeds, asked for, or wanted by peers."""
+"""The missing blobs that are attached, named by near feeds, asked for, or wanted by peers."""
 
 import asyncio
 import hashlib
@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from ebt_node.netproto.ssb.blobs import FARTHEST_WANT
+from ebt_node.node.blobs.attached_wants import AttachedWants
 from ebt_node.node.runtime import Signal, count_down
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
@@ -24,6 +26,8 @@ MAX_RELAYED = 5_000
 # On the wire, a positive number is the size of a blob held. A negative one is a want, made that
 # many hops away.
 OWN_WANT = -1
+# An attachment travels with its log, so no peer is to pass the want on, and carry it without that.
+ATTACHED_WANT = FARTHEST_WANT
 
 
 class Wants:
@@ -48,6 +52,9 @@ class Wants:
         # Oldest first.
         self._named: dict[bytes, None] = {}
         self._asked: Counter[bytes] = Counter()
+        self.attached = AttachedWants(blob_store, store, holdings)
+        # Goes up whenever attachments that had been waiting for room join the wants.
+        self.draws = 0
         # The number that we pass each on with, and how many peers want it.
         self.relayed: dict[bytes, int] = {}
         self._relayers: Counter[bytes] = Counter()
@@ -67,13 +74,17 @@ class Wants:
         return self.is_own(digest) or digest in self.relayed
 
     def __bool__(self) -> bool:
-        return bool(self._named or self._asked or self.relayed)
+        return bool(self._named or self._asked or self.attached or self.relayed)
 
     def is_own(self, digest: bytes) -> bool:
-        return digest in self._named or digest in self._asked
+        return digest in self._named or digest in self._asked or digest in self.attached
 
     def own(self) -> list[bytes]:
-        return [*self._asked, *(one for one in reversed(self._named) if one not in self._asked)]
+        return list(dict.fromkeys([*self._asked, *self.attached, *reversed(self._named)]))
+
+    def number(self, digest: bytes) -> int:
+        """What one of our own wants is told with."""
+        return OWN_WANT if digest in self._named or digest in self._asked else ATTACHED_WANT
 
     def fingerprint(self) -> bytes:
         return hashlib.sha256(b"".join(sorted(self.own()))).digest()
@@ -114,6 +125,7 @@ class Wants:
     def start_over(self) -> None:
         self._near = None
         self._graph_changed = True
+        self.attached.start_over()
 
     async def update(self) -> None:
         """Take in what has been stored, and who is followed now."""
@@ -127,8 +139,12 @@ class Wants:
                 fresh, self._fresh = self._fresh, {}
                 await self._blob_store.keep(fresh.keys() & self._blob_store.carried.keys())
                 self._add(fresh)
+            await self._update_attached()
 
     def on_stored(self, run: Appended) -> None:
+        if run.attached:
+            self.attached.on_stored(run.feed, run.attached)
+            self.stale.set()
         if self._near is None or not self._is_near(run.feed):
             return
         if run.indexed.edges:
@@ -141,10 +157,23 @@ class Wants:
         self._graph_changed = True
         self.stale.set()
 
+    def on_unattached(self, digests: Iterable[bytes]) -> None:
+        for digest in digests:
+            self.attached.discard(digest)
+
     def on_held(self, digest: bytes) -> None:
+        if self.attached.on_held(digest):
+            self.stale.set()
         self._named.pop(digest, None)
         self.relayed.pop(digest, None)
         self.changed.notify()
+
+    async def _update_attached(self) -> None:
+        if new := await self.attached.draw():
+            self.draws += 1
+        new += await self.attached.take_in()
+        if new:
+            self._on_new({digest: self.number(digest) for digest in new if digest in self.attached})
 
     async def _review_feeds(self) -> None:
         near, before = set(filter(self._is_near, self._graph.distances)), self._near

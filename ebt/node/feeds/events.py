@@ -20,6 +20,11 @@ class Stored(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Committed(Event):
+    """The store has changed in some way, and the events that say how have been heard."""
+
+
+@dataclass(frozen=True, slots=True)
 class Dropped(Event):
     """Feeds were cut short or deleted, or logs were trimmed."""
 
@@ -33,6 +38,13 @@ class Evicted(Event):
     """The feeds that the disk budget keeps out have changed. Here are all, with their priority."""
 
     feeds: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class AttachmentArrived(Event):
+    """A blob that one of this log's blocks has attached is on disk."""
+
+    log: str
 
 
 @dataclass(frozen=True, slots=True)

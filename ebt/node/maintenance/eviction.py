@@ -27,6 +27,9 @@ class Forgotten:
     bytes: int
     # It is still within the hops, or its log still matches a pattern, so it will be fetched again.
     wanted: bool
+    # The blobs that went with them, and the bytes of those.
+    blobs: int = 0
+    blob_bytes: int = 0
 
 
 class Eviction:

@@ -117,9 +117,8 @@ class Restore:
             tick(1, 1)  # Work that was cancelled must not go on with what it half read.
             notes = _put_settings(home, ours, theirs)
             folder = BlobFolder(home.blobs)
-            own = folder.sizes().keys() - folder.carried()
-            for digest, data, carried in backup_file.sound_blobs(source, count, tick):
-                folder.write(digest, data, carried=carried and digest not in own)
+            for blob in backup_file.sound_blobs(source, count, tick):
+                folder.write(*blob)
             former_path = copies.swap(temp, home.store, "replaced")
         if self.secret is not None:
             restore_secret(home, self.secret)

@@ -9,6 +9,7 @@ from ebt_node.errors import NotFoundError
 from ebt_node.netproto.interfaces import limited_reach
 from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
+from ebt_node.node.blobs.collector import BlobInfo, Collected
 from ebt_node.node.discovery.pubs import KnownPub
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.invites.redeem import Joined
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 MAX_BLOB_WAIT_SECONDS = 3600
 NO_FETCHING = "a read-only token cannot ask peers for it, so fetch it with another"
-BlobId = Annotated[str, "A blob id, or its `ssb:blob/classic/` form."]
+BlobId = Annotated[str, "A blob id, its `ssb:blob/classic/` form, or an attachment's id."]
 
 
 class Code(NamedTuple):
@@ -106,16 +107,36 @@ async def get_blob(
         Between(0, MAX_BLOB_WAIT_SECONDS),
     ] = 0,
 ) -> AsyncIterator[bytes]:
-    """A blob's bytes, checked by its hash. For a read-only token, no peer is asked."""
+    """The bytes of a blob or an attachment, checked. For a read-only token, no peer is asked."""
+
+    async def peek(id: str) -> bytes:
+        """`get_blob` would also keep a blob that is only carried for a peer."""
+        digest = parse_blob_id(id)
+        data = await call.services.blob_store.read_whole(digest, remove_if_damaged=False)
+        if data is None:
+            raise NotFoundError(f"{blob_id(digest)} is not held; {NO_FETCHING}")
+        return data
+
     if call.role > Role.READ_ONLY:
-        yield await call.node.get_blob(id, timeout=timeout)
-        return
-    # `get_blob` would also keep for good a blob that is only carried for a peer.
-    digest = parse_blob_id(id)
-    data = await call.services.blob_store.read_whole(digest, remove_if_damaged=False)
-    if data is None:
-        raise NotFoundError(f"{blob_id(digest)} is not held; {NO_FETCHING}")
-    yield data
+        pieces = call.node.read_blob(id, timeout=timeout)
+    else:
+        pieces = call.services.attachments.read(id, peek)
+    async for piece in pieces:
+        yield piece
+
+
+@operation("GET /api/blobs", Needs.READER)
+async def blobs(call: Call) -> list[BlobInfo]:
+    """The blobs held, each with its size and the reason why."""
+    return await call.node.blobs()
+
+
+@operation("POST /api/blobs/gc", Needs.WRITER)
+async def gc_blobs(
+    call: Call, dry_run: Annotated[bool, "Only count what would be deleted."] = False
+) -> Collected:
+    """Delete the blobs that nothing held names and nobody added by hand."""
+    return await call.node.gc_blobs(dry_run=dry_run)
 
 
 @operation("POST /api/blobs/remove", Needs.WRITER)
