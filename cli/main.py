@@ -22,6 +22,7 @@ SUBJECTS = (
     ("Start", "commands.serve", "serve dashboard"),
     ("Start", "commands.tokens", "token"),
     ("Write", "commands.publishing", "publish append follow unfollow block unblock request"),
+    ("Logs", "commands.sharing", "logs share unshare"),
     ("Read", "commands.reading", "read get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers status"),
     ("Topics", "commands.topics", "subscribe broadcast topics"),

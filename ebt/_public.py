@@ -11,6 +11,7 @@ from ebt_node.node.feeds.forks import Fork as Fork
 from ebt_node.node.feeds.reader import Change as Change
 from ebt_node.node.feeds.reader import PrivateMessage as PrivateMessage
 from ebt_node.node.invites.redeem import Joined as Joined
+from ebt_node.node.logs.listing import LogInfo as LogInfo
 from ebt_node.node.maintenance.archive_import import ImportResult as ImportResult
 from ebt_node.node.maintenance.backups import Backup as Backup
 from ebt_node.node.maintenance.eviction import Forgotten as Forgotten

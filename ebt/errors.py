@@ -45,6 +45,10 @@ class GapError(NotFoundError):
         )
 
 
+class PrivateLogError(NotFoundError):
+    """Entries of a private log are held, and their author has not given this node the key."""
+
+
 class NetworkError(EbtError):
     """A connection could not be made, or ended before its work was done."""
 

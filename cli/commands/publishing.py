@@ -81,12 +81,27 @@ class _TakesNegativeNumbers(click.Command):
     type=click.Choice(["items", "whole"]),
     help="Whether an array in F stands for its items, or is one entry.",
 )
+@click.option("--public", is_flag=True, help="Let anyone read a new log, for good.")
+@click.option(
+    "--expect",
+    metavar="SEQ",
+    type=click.IntRange(1),
+    help="The sequence that the first value should get, which makes a retry safe.",
+)
 @force_option
 def append(
-    app: App, log: str, value: str | None, file: str | None, arrays: str | None, force: bool
+    app: App,
+    log: str,
+    value: str | None,
+    file: str | None,
+    arrays: str | None,
+    public: bool,
+    expect: int | None,
+    force: bool,
 ) -> None:
     """Add JSON values to one of your named logs.
 
+    A new log is private: only you can read it, and those whom you `share` it with.
     {"$bytes": "BASE64"} stands for raw bytes.
     """
     if (value is None) == (file is None):
@@ -97,7 +112,8 @@ def append(
 
     def send(forms: list[Any]) -> None:
         nonlocal last
-        last = app.call(publishing.append, log, forms, force)
+        at = expect if expect is None or last is None else last.sequence + 1
+        last = app.call(publishing.append, log, forms, public=public, expect=at, force=force)
 
     def check(form: Any) -> None:
         values.pack(values.from_json(form))
@@ -153,9 +169,7 @@ def request(
     stop: bool,
 ) -> None:
     """Fetch feeds, or one log of each, with no public follow."""
-    if not feeds and file is None:
-        raise click.UsageError("Give at least one FEED, or --file.")
-    wanted = list(dict.fromkeys([*feeds, *(() if file is None else listed_feeds(file))]))
+    wanted = feeds_given(feeds, file)
     app.call(publishing.request, feeds=wanted, log=log, keep=keep, stop=stop)
     what = ("" if log is None else f"the log {log} of ") + count(len(wanted), "feed")
     app.out.say(f"No longer requesting {what}." if stop else f"Requested {what}.")
@@ -191,6 +205,13 @@ def parse_json(text: str, what: str) -> Any:
         raise InvalidInputError(
             f"{what} is {error}; JSON puts text in double quotes, as in '\"hello\"'"
         ) from None
+
+
+def feeds_given(feeds: Iterable[str], file: str | None) -> list[str]:
+    """Those in a command's arguments, then those in its `--file`."""
+    if not feeds and file is None:
+        raise click.UsageError("Give at least one FEED, or --file.")
+    return list(dict.fromkeys([*feeds, *(() if file is None else listed_feeds(file))]))
 
 
 def listed_feeds(file: str) -> list[str]:

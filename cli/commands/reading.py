@@ -10,7 +10,7 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
-from ebt_node.errors import GapError, NodeStoppedError, NotFoundError
+from ebt_node.errors import GapError, NodeStoppedError, NotFoundError, PrivateLogError
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.formats import values
 from ebt_node.storage.formats.messages import Entry, Message
@@ -38,7 +38,7 @@ def read(app: App, feed: str, **span: Any) -> None:
     """Print a feed, or one of its logs, in order."""
     if span["live"] and span["reverse"]:
         raise click.UsageError("Give either --live or --reverse.")
-    people, shown, gaps = not app.out.as_json, 0, 0
+    people, shown, gaps, is_closed = not app.out.as_json, 0, 0, False
     if people:
         _ = app.names  # They cannot be fetched in the middle of the stream.
 
@@ -55,17 +55,23 @@ def read(app: App, feed: str, **span: Any) -> None:
         sys.stdout.flush()  # So that the note stands where the gap is.
         app.out.note(f"Entries up to {gap.last:,} were dropped before they were read.")
 
+    def on_closed(error: PrivateLogError) -> None:
+        nonlocal is_closed
+        is_closed = True
+        sys.stdout.flush()
+        app.out.note(f"Warning: {error}")
+
     while True:
         try:
             with nullcontext() if span["live"] else app.out.buffered():
-                app.stream(reading.read, show, feed, on_gap=on_gap, **span)
+                app.stream(reading.read, show, feed, on_gap=on_gap, on_closed=on_closed, **span)
             break
         except NodeStoppedError:  # The store is still there, so a reader goes on from its place.
             if span["reverse"]:
                 raise
     if gaps:
         raise NotFoundError("some entries were not read; `request --keep` more of the log")
-    if people and not shown:
+    if people and not (shown or is_closed):
         log = "" if span["log"] is None else f" --log {span['log']}"
         app.out.note(f"Nothing of that is held. `ebt-node explain {feed}{log}` says why.")
 

@@ -29,6 +29,7 @@ from ebt_node.node.arguments import (
     path_of,
     whole_number,
 )
+from ebt_node.node.feeds import notices
 from ebt_node.node.feeds.publisher import MAX_CONTENTS
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
@@ -59,6 +60,7 @@ from ebt_node.web.operations import (
     pub,
     publishing,
     reading,
+    sharing,
 )
 from ebt_node.web.operations import tokens as token_operations
 from ebt_node.web.operations import topics as topic_operations
@@ -108,7 +110,10 @@ def _iterating(
 
     @wraps(method)
     def iterate(self: "AttachedNode", /, *arguments: Any, **keywords: Any) -> AsyncIterator[Result]:
-        return items(self._client, by_name(self, *arguments, **keywords))
+        given = by_name(self, *arguments, **keywords)
+        if "on_closed" in given:  # Or the warning would be in the log of `serve` alone.
+            given["on_closed"] = given["on_closed"] or notices.warn
+        return items(self._client, given)
 
     return iterate
 
@@ -210,11 +215,28 @@ class AttachedNode:
         sent = _sendable(content) if isinstance(content, dict) else {}
         return await self._client.call(private.publish_private, readers, sent, bool(force))
 
-    async def append(self, log: str, *values: object, force: bool = False) -> Entry:
+    async def append(
+        self,
+        log: str,
+        *values: object,
+        public: bool = False,
+        expect: int | None = None,
+        force: bool = False,
+    ) -> Entry:
         # Through msgpack first, which turns tuples and the like into what a reader will get.
         forms = [log_values.to_json(log_values.unpack(log_values.pack(one))) for one in values]
-        last = await self._client.call(publishing.append_entries, log, forms, bool(force))
+        last = await self._client.call(
+            publishing.append_entries, log, forms, bool(public), expect, bool(force)
+        )
         return replace(last, value=values[-1])
+
+    async def share(
+        self, log: str, *feeds: str, from_now: bool = False, force: bool = False
+    ) -> None:
+        await self._client.call(sharing.share, log, list(feeds), bool(from_now), bool(force))
+
+    async def unshare(self, log: str, *feeds: str, force: bool = False) -> None:
+        await self._client.call(sharing.unshare, log, list(feeds), bool(force))
 
     async def request(
         self, *feeds: str, log: str | None = None, keep: int | None = None, stop: bool = False
@@ -225,6 +247,7 @@ class AttachedNode:
 
     get = _calling(Node.get, reading.get)
     clock = _calling(Node.clock, reading.clock)
+    logs = _calling(Node.logs, sharing.logs)
     names = _calling(Node.names, reading.names)
 
     read = cast(

@@ -120,6 +120,8 @@ class BlockingNode:
     publish = _blocking(Node.publish)
     publish_private = _blocking(Node.publish_private)
     append = _blocking(Node.append)
+    share = _blocking(Node.share)
+    unshare = _blocking(Node.unshare)
     follow = _blocking(Node.follow)
     unfollow = _blocking(Node.unfollow)
     block = _blocking(Node.block)
@@ -134,6 +136,7 @@ class BlockingNode:
     private_messages = _iterating(Node.private_messages)
     get = _blocking(Node.get)
     clock = _blocking(Node.clock)
+    logs = _blocking(Node.logs)
     names = _blocking(Node.names)
     decrypt = _plain(Node.decrypt)
 

@@ -2,7 +2,7 @@
 
 from typing import Protocol, TypeVar, overload
 
-from ebt_node.node.feeds.reader import OnGap
+from ebt_node.node.feeds.notices import OnClosed, OnGap
 
 Messages = TypeVar("Messages", covariant=True)
 Entries = TypeVar("Entries", covariant=True)
@@ -23,6 +23,7 @@ class ReadMethod(Protocol[Messages, Entries]):
         reverse: bool = False,
         live: bool = False,
         on_gap: OnGap | None = None,
+        on_closed: OnClosed | None = None,
     ) -> Messages: ...
 
     @overload
@@ -37,4 +38,5 @@ class ReadMethod(Protocol[Messages, Entries]):
         reverse: bool = False,
         live: bool = False,
         on_gap: OnGap | None = None,
+        on_closed: OnClosed | None = None,
     ) -> Entries: ...

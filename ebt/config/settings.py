@@ -86,6 +86,8 @@ class Config:
     hops: int = 2
     # Patterns, such as "sensor-*", of the named logs to fetch for every feed that is fetched.
     logs: tuple[str, ...] = ()
+    # The feeds that every new private log is shared with.
+    readers: tuple[str, ...] = ()
     connect: tuple[str, ...] = ()
     join: tuple[str, ...] = ()
     # The only peers that we talk to. None is everyone, and an empty list is nobody.
@@ -115,6 +117,7 @@ class Config:
             object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))
         if self.members_of not in (None, "me"):
             object.__setattr__(self, "members_of", _parse_members_of(self.members_of))
+        object.__setattr__(self, "readers", tuple(map(ids.parse_feed_id, self.readers)))
         for address in self.connect:
             parse_addresses(address)
         for address in self.join:

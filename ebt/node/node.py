@@ -28,11 +28,13 @@ from ebt_node.node.arguments import (
 from ebt_node.node.blobs.collector import BlobInfo, Collected
 from ebt_node.node.discovery.pubs import KnownPub
 from ebt_node.node.feeds.forks import Fork
+from ebt_node.node.feeds.notices import Notices, OnClosed, OnGap
 from ebt_node.node.feeds.publisher import Content
-from ebt_node.node.feeds.reader import Change, OnGap, PrivateMessage
+from ebt_node.node.feeds.reader import Change, PrivateMessage, feed_filter
 from ebt_node.node.home import open_home, open_home_readonly
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.node.invites.redeem import Joined
+from ebt_node.node.logs.listing import LogInfo, list_logs
 from ebt_node.node.maintenance import archive_export, backups
 from ebt_node.node.maintenance.archive_import import ImportResult
 from ebt_node.node.maintenance.backups import Backup
@@ -50,6 +52,7 @@ from ebt_node.node.wiring import Services
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage.db.store import to_the_end
 from ebt_node.storage.feeds import contacts
+from ebt_node.storage.feeds.appending import Batch
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.formats import registry
 from ebt_node.storage.formats.messages import Entry, Message
@@ -183,9 +186,32 @@ class Node:
         recipients = [self._feed_key(feed) for feed in ([to] if isinstance(to, str) else to)]
         return await self._writable.publisher.publish_private(content, recipients, force=force)
 
-    async def append(self, log: str, *values: object, force: bool = False) -> Entry:
-        """Add the values to a named log as one atomic, signed batch. Returns the last entry."""
-        return await self._writable.publisher.append(log, values, force=force)
+    async def append(
+        self,
+        log: str,
+        *values: object,
+        public: bool = False,
+        expect: int | None = None,
+        force: bool = False,
+    ) -> Entry:
+        """Add the values to a named log as one atomic, signed batch. Returns the last entry.
+
+        A new log is private, unless its first append is `public`. `expect` is the sequence that
+        the first value should get, which makes a retry safe.
+        """
+        return await self._writable.own_logs.append(Batch(log, values, bool(public), expect, force))
+
+    async def share(
+        self, log: str, *feeds: str, from_now: bool = False, force: bool = False
+    ) -> None:
+        """Let those feeds read an own log, from its start or `from_now`. It need not exist yet."""
+        readers = [self._feed_key(feed) for feed in feeds]
+        await self._writable.own_logs.share(log, readers, from_now=bool(from_now), force=force)
+
+    async def unshare(self, log: str, *feeds: str, force: bool = False) -> None:
+        """Close an own log's later entries to those feeds. They can still read the earlier ones."""
+        readers = [self._feed_key(feed) for feed in feeds]
+        await self._writable.own_logs.unshare(log, readers, force=force)
 
     # Choosing what to fetch.
 
@@ -238,6 +264,7 @@ class Node:
         reverse: bool = False,
         live: bool = False,
         on_gap: OnGap | None = None,
+        on_closed: OnClosed | None = None,
     ) -> AsyncIterator[Message]: ...
 
     @overload
@@ -252,6 +279,7 @@ class Node:
         reverse: bool = False,
         live: bool = False,
         on_gap: OnGap | None = None,
+        on_closed: OnClosed | None = None,
     ) -> AsyncIterator[Entry]: ...
 
     def read(
@@ -265,25 +293,41 @@ class Node:
         reverse: bool = False,
         live: bool = False,
         on_gap: OnGap | None = None,
+        on_closed: OnClosed | None = None,
     ) -> AsyncIterator[Any]:
         """The messages of a feed, or the entries of one of its logs, from `start` to `end`.
 
         Both ends are included, and `start` is the lower one also in `reverse`. With `live`, new
         ones follow the stored ones, with no repeat, until the node closes. If `keep` has dropped
         entries that were due, this raises GapError, or passes that to `on_gap` and goes on.
+
+        A private log that has never been shared with this node raises PrivateLogError. A live read
+        passes that to `on_closed` and waits, as any read does with closed entries that it passes
+        over. By default they are logged as warnings.
         """
         key, reader = self._any_feed_key(feed, log), self._services.reader
-        return reader.read(key, start, end, limit, reverse=reverse, live=live, on_gap=on_gap)
+        notices = Notices(on_gap, on_closed)
+        return reader.read(key, start, end, limit, reverse=reverse, live=live, notices=notices)
 
     def changes(
-        self, after: str | None = None, *, live: bool = False, on_gap: OnGap | None = None
+        self,
+        after: str | None = None,
+        *,
+        feed: str | None = None,
+        log: str | None = None,
+        live: bool = False,
+        on_gap: OnGap | None = None,
+        on_closed: OnClosed | None = None,
     ) -> AsyncIterator[Change]:
-        """Every message and entry of every feed, in the order that they arrived.
+        """Every message and entry, once each, in the order that they became held and readable.
 
         Store a change's `cursor` with what you derive from it, and pass it as `after` to go on.
-        What was dropped before it was read is reported as by `read`.
+        `feed` chooses one author, and `log` the logs whose names match a pattern. What was dropped,
+        and logs that are not shared with this node, are reported as by a live `read`.
         """
-        return self._services.reader.changes(after, live=live, on_gap=on_gap)
+        wanted = feed_filter(None if feed is None else self._feed_key(feed), log)
+        notices = Notices(on_gap, on_closed)
+        return self._services.reader.changes(after, wanted, live=live, notices=notices)
 
     def private_messages(
         self, after: str | None = None, *, live: bool = False
@@ -304,6 +348,12 @@ class Node:
     async def clock(self) -> dict[str, int]:
         """The head of every feed held, and of every log, as `FEED/NAME`."""
         return await self._services.reader.clock()
+
+    async def logs(self, feed: str | None = None) -> list[LogInfo]:
+        """The logs held, of one author or of all, with the readers of the own ones."""
+        author, services = None if feed is None else self._feed_key(feed), self._services
+        identity, store = services.opened.identity, services.opened.store
+        return await store.read(list_logs, identity, services.keyring, author)
 
     async def names(self) -> dict[str, str]:
         """The name that each feed gives itself. It is the author's text: escape it to show it."""

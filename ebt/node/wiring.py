@@ -39,6 +39,8 @@ from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.home import OpenHome
 from ebt_node.node.invites.host import InviteHost
 from ebt_node.node.invites.redeem import InviteRedeemer
+from ebt_node.node.logs.grant_index import GrantIndex
+from ebt_node.node.logs.own_logs import OwnLogs
 from ebt_node.node.logs.trimmer import Trimmer
 from ebt_node.node.maintenance.archive_import import Import, NewImport
 from ebt_node.node.maintenance.eviction import Eviction
@@ -78,6 +80,7 @@ from ebt_node.storage.blobs.blob_store import BlobStore
 from ebt_node.storage.db import database
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import forks, indexes, publish_locks, reading
+from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.files import space
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.verifiers import Verifiers
@@ -108,6 +111,8 @@ class Services:
     guard: ForkGuard
     publisher: Publisher
     trimmer: Trimmer
+    own_logs: OwnLogs
+    keyring: Keyring
     reader: Reader
     next_hop: NextHop
     gater: AccessRules
@@ -170,7 +175,9 @@ async def build(
 
     # Feeds: reading them, and signing our own once the fork guard allows it.
     recent = RecentRuns()
-    reader = Reader(store, committer, holdings.heads, recent)
+    keyring = Keyring(identity)
+    grant_index = GrantIndex(keyring, committer, holdings)
+    reader = Reader(store, committer, holdings.heads, recent, keyring)
     stack.callback(reader.close)
     known_forks = KnownForks(store, emit, await store.read(forks.splits))
     forked_at = known_forks.sequences
@@ -182,6 +189,7 @@ async def build(
     guard = ForkGuard(ebt, driver.ask_again, committer, witnesses, forked_at, holds, watermark)
     publisher = Publisher(identity, committer, guard, emit)
     trimmer = Trimmer(store, committer, emit)
+    own_logs = OwnLogs(identity, store, publisher, config.readers)
 
     # Replication. It is built before the peers, so it stops after them and stores all they sent.
     fork_detector = ForkDetector(driver, forked_at, store, committer, verifiers, emit)
@@ -292,6 +300,7 @@ async def build(
     events.on(Stored, guard.on_stored, reader.on_stored, catch_up.on_stored)
     events.on(Stored, blobs.on_stored, collector.on_stored, eviction.on_stored)
     events.on(Committed, collector.on_committed)
+    events.on(Stored, grant_index.on_stored)
     events.on(Dropped, recent.on_dropped, scheduling.on_dropped, known_forks.on_dropped)
     events.on(Dropped, guard.on_dropped)
     events.on(Evicted, scheduling.on_evicted)
@@ -326,6 +335,8 @@ async def build(
         guard=guard,
         publisher=publisher,
         trimmer=trimmer,
+        own_logs=own_logs,
+        keyring=keyring,
         reader=reader,
         next_hop=next_hop,
         gater=gater,

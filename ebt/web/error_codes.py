@@ -27,6 +27,7 @@ _CODES: dict[type[EbtError], tuple[int, str]] = {
     errors.InvalidInputError: (400, "invalid_input"),
     UnauthorizedError: (401, "unauthorized"),
     ForbiddenError: (403, "forbidden"),
+    errors.PrivateLogError: (403, "private_log"),
     errors.NotFoundError: (404, "not_found"),
     errors.PublishRefusedError: (409, "publish_refused"),
     errors.NetworkError: (424, "network"),

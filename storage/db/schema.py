@@ -140,7 +140,21 @@ MIGRATIONS: Sequence[str] = (
         WHERE key = (SELECT value FROM meta WHERE key = 'owner') AND edge < 0;
     """,
     """
-    -- Private logs.
+    -- An index of what the own feed says about its logs' readers. `epoch` is the one to write in.
+    CREATE TABLE own_logs (log TEXT PRIMARY KEY, private INTEGER, epoch BLOB) WITHOUT ROWID;
+    CREATE TABLE log_readers (
+        log TEXT, reader TEXT, from_start INTEGER NOT NULL, PRIMARY KEY (log, reader)
+    ) WITHOUT ROWID;
+    CREATE INDEX logs_of_a_reader ON log_readers (reader);
+    CREATE TABLE log_epochs (
+        log TEXT NOT NULL, id BLOB NOT NULL, start INTEGER NOT NULL, UNIQUE (log, id)
+    );
+
+    -- Which of an author's messages, up to some sequence, are grants to us. No key is stored.
+    CREATE TABLE grants (
+        author INTEGER, sequence INTEGER, PRIMARY KEY (author, sequence)
+    ) WITHOUT ROWID;
+    CREATE TABLE grants_indexed (author INTEGER PRIMARY KEY, sequence INTEGER NOT NULL);
 
     -- Receipts and retention.
 

@@ -6,6 +6,7 @@ transaction that signs the result, so that no other change comes in between.
 """
 
 import sqlite3
+from collections.abc import Iterable
 from typing import Any
 
 from ebt_node.storage.encoding import canonical
@@ -51,8 +52,11 @@ def unblock(db: sqlite3.Connection, me: Identity, contact: str) -> list[Content]
     ]
 
 
-def is_blocked(db: sqlite3.Connection, me: Identity, contact: str) -> bool:
-    return any(_edge(db, me, contact, private) == BLOCK for private in (False, True))
+def blocked_among(db: sqlite3.Connection, me: Identity, feeds: Iterable[str]) -> set[str]:
+    """Those that we block: in public, in private, or by a message that has been lost."""
+    hidden = {feed for feed, edge in private_contacts.edges(db, me).items() if edge == BLOCK}
+    hidden.update(block.contact for block in kept_blocks.load(db, me.id))
+    return {feed for feed in feeds if feed in hidden or indexes.edge(db, me.id, feed) == BLOCK}
 
 
 def _content(me: Identity, contact: str, private: bool, **relations: bool) -> Content:

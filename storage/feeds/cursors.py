@@ -8,7 +8,12 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.storage.db import meta
 from ebt_node.storage.feeds import gaps, reading
 
-_CURSOR = re.compile(r"([0-9a-f]{16})-([0-9]{1,16})-([0-9]{1,16})(?:-([0-9]{1,16}))?")
+# An entry that a grant has opened has the grant's arrival number, and this plus its own sequence.
+AFTER_GRANT = 10**16
+# The sequence after everything with one arrival number.
+END = 10**17 - 1
+
+_CURSOR = re.compile(r"([0-9a-f]{16})-([0-9]{1,16})-([0-9]{1,17})(?:-([0-9]{1,16}))?")
 
 
 class Position(NamedTuple):
@@ -33,7 +38,7 @@ class Position(NamedTuple):
 def latest(db: sqlite3.Connection) -> Position:
     """The place after all that has arrived."""
     store_id, arrival = meta.get(db, "store_id"), reading.last_arrival(db)
-    return Position(store_id, arrival, 10**16 - 1, gaps.latest(db))
+    return Position(store_id, arrival, END, gaps.latest(db))
 
 
 def parse(cursor: object, now: Position) -> Position:

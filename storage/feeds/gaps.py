@@ -46,6 +46,13 @@ def whole_feed(db: sqlite3.Connection, feed: str) -> int:
     return int(last)
 
 
+def of_feed(db: sqlite3.Connection, feed: str, made_after: int) -> StoredGap | None:
+    """The feed's gap, if it is newer than the one numbered `made_after`."""
+    query = "SELECT arrival, key, last FROM gaps JOIN feeds ON feeds.id = feed"
+    row = db.execute(f"{query} WHERE key = ? AND gaps.id > ?", (feed, made_after)).fetchone()
+    return row and StoredGap(*row)
+
+
 def latest(db: sqlite3.Connection) -> int:
     """Gaps are numbered as they are made. This is 0 if there is none."""
     return int(db.execute("SELECT coalesce(max(id), 0) FROM gaps").fetchone()[0])

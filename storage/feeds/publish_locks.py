@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from ebt_node.storage.db import meta
-from ebt_node.storage.feeds import indexes
+from ebt_node.storage.feeds import indexes, readers
 from ebt_node.storage.keys import ids
 
 _KEY = "holds"
@@ -71,7 +71,7 @@ def place(db: sqlite3.Connection, feed: str, floor: int = 0) -> None:
 
 
 def after_restore(db: sqlite3.Connection, own_id: str) -> None:
-    """Hold the own feed and its logs, and trust nothing that peers said before."""
+    """Hold the own feed and its logs, write in no old epoch, and trust nothing that peers said."""
     before = load(db) if is_readable(db) else {}
     own = [own_id, *indexes.logs_of(db, own_id), *filter(applies_to, own_heads(db, own_id))]
     kept = {
@@ -80,6 +80,7 @@ def after_restore(db: sqlite3.Connection, own_id: str) -> None:
         if ids.author_of(feed) == own_id
     }
     save(db, dict.fromkeys(own, PublishLock()) | kept)
+    readers.reset(db)
     db.execute("DELETE FROM peer_clocks")
     db.execute("DELETE FROM forked_peers")
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError, PublishRefusedError
 from ebt_node.storage.encoding import canonical
-from ebt_node.storage.feeds import indexes, kept_members, reading, sealing, writing
+from ebt_node.storage.feeds import kept_members, reading, sealing, writing
 from ebt_node.storage.feeds.writing import Appended
-from ebt_node.storage.formats import classic, logs
-from ebt_node.storage.keys import box, ids
+from ebt_node.storage.formats import classic
+from ebt_node.storage.keys import box
 from ebt_node.storage.keys.identity import Identity
 
 
 class Signed(NamedTuple):
     outcomes: list[Appended]
-    # Each message's body and time of storage, in the order of the contents given.
+    # Each record's body and time of storage, in the order of the contents given.
     bodies: Sequence[tuple[bytes, int]] = ()
 
 
@@ -52,20 +52,6 @@ def publish(
     kept_members.on_signed(db, identity.id, contents[len(done) :])
     outcomes = [writing.append(db, records, now_ms)] if records else []
     return Signed(outcomes, done + [(record.body, now_ms) for record in records])
-
-
-def append(
-    db: sqlite3.Connection, identity: Identity, name: str, values: Sequence[object], now_ms: int
-) -> Signed:
-    """One block. A log's first also announces it on the main feed, in the same commit."""
-    key = ids.log_key(identity.id, name)
-    head = reading.head(db, key)
-    block = logs.create_block(identity, name, head.id or None, head.sequence + 1, values, now_ms)
-    outcomes = []
-    if head.sequence == 0 and not indexes.is_announced(db, key):
-        announcement = {"type": indexes.LOG_ANNOUNCEMENT, "name": name}
-        outcomes = publish(db, identity, [announcement], now_ms).outcomes
-    return Signed([*outcomes, writing.append(db, [block], now_ms)])
 
 
 def _last_timestamp(db: sqlite3.Connection, feed: str, sequence: int) -> int:

@@ -19,7 +19,9 @@ from ebt_node.storage.feeds import (
     indexes,
     kept_blocks,
     kept_members,
+    keyring,
     private_contacts,
+    readers,
     reading,
     receipts,
     trimming,
@@ -130,11 +132,13 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     if feed == meta.owner(db):
         private_blocks = private_contacts.blocked(db)
         private_contacts.reset(db)
+        readers.reset(db)
     kept_blocks.drop_lapsed(db, feed)
     kept_blocks.add(db, kept_blocks.of_feed(db, feed, private_blocks))
     trimming.delete_records(db, feed, after=last_good)
     indexes.clear(db, row)
     attachments.clear(db, row)
+    keyring.reset_index(db, row)
     head, size = EMPTY, 0
     if not last_good:
         trimming.forget_cut(db, feed)

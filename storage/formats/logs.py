@@ -14,8 +14,9 @@ from typing import Any
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage.encoding.canonical import MAX_SAFE_INTEGER
-from ebt_node.storage.formats import attachments
+from ebt_node.storage.formats import attachments, encryption
 from ebt_node.storage.formats.attachments import AttachedFile
+from ebt_node.storage.formats.encryption import Envelope, Epoch
 from ebt_node.storage.formats.feed_format import FeedFormat
 from ebt_node.storage.formats.messages import Entry
 from ebt_node.storage.formats.records import Checked, Record, check_follows, not_covered
@@ -72,13 +73,7 @@ class _Logs(FeedFormat):
         return self.parse(body)._replace(sealed=_signature_verifies(body))
 
     def decode(self, body: bytes, received: int, reverse: bool) -> Iterator[Entry]:
-        label = _label_in(body)
-        author, name = ids.split_key(_feed_of(label))
-        first, count, timestamp, _ = _header(body, len(label))
-        packed = split(body[len(label) + _HEADER.size : -_SIGNATURE_BYTES], count)
-        # One at a time, since a value can take many times the room of its encoding.
-        for index in range(count)[:: -1 if reverse else 1]:
-            yield Entry(author, name or "", first + index, timestamp, unpack(packed[index]))
+        return entries(body, None, reverse=reverse)
 
     def timestamp(self, body: bytes) -> int:
         return _header(body, len(_label_in(body)))[2]
@@ -94,8 +89,16 @@ def create_block(
     first: int,
     values: Sequence[object],
     timestamp: int,
+    epoch: Epoch | None = None,
+    *,
+    blobs: Sequence[bytes] = (),
+    trailer: bytes = b"",
 ) -> Record:
-    """Sign `values` as the entries from `first` on, or refuse them all."""
+    """Sign `values` as the entries from `first` on, or refuse them all.
+
+    With an `epoch` the block is private, and names `blobs` in the clear. `trailer` follows the
+    last entry.
+    """
     feed = ids.log_key(identity.id, name)
     if not 1 <= len(values) <= MAX_BLOCK_ENTRIES:
         raise InvalidInputError(
@@ -104,16 +107,42 @@ def create_block(
     if not (0 <= timestamp <= MAX_SAFE_INTEGER and 1 <= first <= MAX_SAFE_INTEGER):
         raise InvalidInputError("a block's sequence or timestamp is out of range; check the clock")
     label = _label_of(feed)
-    unsigned = bytearray(label)
-    unsigned += _HEADER.pack(first, len(values), timestamp, previous or _NO_PREVIOUS)
+    header = label + _HEADER.pack(first, len(values), timestamp, previous or _NO_PREVIOUS)
+    room, packed = MAX_BLOCK_BYTES - len(header) - _SIGNATURE_BYTES, bytearray()
     for value in values:
-        unsigned += pack(value)
-        if len(unsigned) + _SIGNATURE_BYTES > MAX_BLOCK_BYTES:
-            raise InvalidInputError(
-                f"the batch is over the limit of {MAX_BLOCK_BYTES} bytes; append it in parts"
-            )
-    unsigned += identity.sign(_DOMAIN + sha256(unsigned).digest())
-    return _read(bytes(unsigned), feed, label)._replace(sealed=True)
+        packed += pack(value)
+        _check_fits(len(packed) + len(trailer), room)
+    field = bytes(packed + trailer)
+    if epoch is not None:
+        field = encryption.encrypt(header, field, len(values), epoch, blobs)
+        _check_fits(len(field), room)
+    unsigned = header + field
+    body = unsigned + identity.sign(_DOMAIN + sha256(unsigned).digest())
+    return _read(body, feed, label)._replace(sealed=True)
+
+
+def envelope_of(body: bytes) -> Envelope | None:
+    """What a well-formed block says in the clear if it is private, and None if it is public."""
+    return encryption.read_envelope(body, _entries_at(body), len(body) - _SIGNATURE_BYTES)
+
+
+def payload_of(body: bytes, key: bytes | None) -> bytes | None:
+    """A well-formed block's entries field, decrypted if need be. None if that fails."""
+    envelope, end = envelope_of(body), len(body) - _SIGNATURE_BYTES
+    if envelope is None:
+        return body[_entries_at(body) : end]
+    return None if key is None else encryption.decrypt(body, envelope, end, key)
+
+
+def entries(body: bytes, key: bytes | None, *, reverse: bool = False) -> Iterator[Entry]:
+    """A block's entries. Those of a private block that `key` does not open are undecodable."""
+    label = _label_in(body)
+    author, name = ids.split_key(_feed_of(label))
+    first, count, timestamp, _ = _header(body, len(label))
+    packed = split(payload_of(body, key) or b"", count)
+    # One at a time, since a value can take many times the room of its encoding.
+    for index in range(count)[:: -1 if reverse else 1]:
+        yield Entry(author, name or "", first + index, timestamp, unpack(packed[index]))
 
 
 def blobs_of(body: bytes) -> list[bytes]:
@@ -141,6 +170,17 @@ def batches(values: Iterable[object]) -> Iterator[list[Any]]:
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def _check_fits(size: int, room: int) -> None:
+    if size > room:
+        raise InvalidInputError(
+            f"the batch is over the limit of {MAX_BLOCK_BYTES} bytes; append it in parts"
+        )
+
+
+def _entries_at(body: bytes) -> int:
+    return _NAME_AT + body[_NAME_AT - 1] + _HEADER.size
 
 
 def _read_chain(

@@ -36,7 +36,7 @@ def any_batches(request, monkeypatch):
 async def test_an_export_imports_whole_and_a_second_time_adds_nothing(nodes, tmp_path, name):
     ann, bob = await nodes.several(2)
     await ann.publish_many(map(post, range(1200)))
-    await ann.append("sensor", 1, b"two")
+    await ann.append("sensor", 1, b"two", public=True)
     assert await ann.export_archive(tmp_path / name) == 1203
     assert (tmp_path / name).read_bytes().startswith(b"\x1f\x8b" if "gz" in name else b'{"key"')
     assert await bob.import_archive(tmp_path / name) == ImportResult(1203, 0, 0)

@@ -58,7 +58,7 @@ async def test_a_home_keeps_its_identity_and_feed_for_its_owner_alone(tmp_path):
     ],
 )
 async def test_reads_by_range(nodes, monkeypatch, log, options, expected):
-    monkeypatch.setattr("ebt_node.node.feeds.reader.PAGE_RECORDS", 2)
+    monkeypatch.setattr("ebt_node.node.feeds.pages.MAX_RECORDS", 2)
     ann = await nodes.start()
     for _ in range(3):
         await (ann.append(log, 1, 2, 3) if log else ann.publish_many(map(post, range(3))))

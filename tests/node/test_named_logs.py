@@ -14,18 +14,18 @@ async def values(node, author, log):
 
 async def count_to(node, log, last, first=1):
     for start in range(first, last + 1, 10):
-        await node.append(log, *range(start, start + 10))
+        await node.append(log, *range(start, start + 10), public=True)
 
 
 async def test_one_log_crosses_a_relay_live_and_the_others_stay_behind(nodes):
     ann, relay, cat = await nodes.start(), await nodes.start(logs="*"), await nodes.start()
-    await ann.append("sensor", {"celsius": 21.5}, b"raw bytes")
-    await ann.append("diary", "private enough")
+    await ann.append("sensor", {"celsius": 21.5}, b"raw bytes", public=True)
+    await ann.append("diary", "private enough", public=True)
     await relay.request(ann.id)
     await cat.request(ann.id, log="sensor")
     await relay.connect(ann.address)
     await cat.connect(relay.address)
-    last = await ann.append("sensor", None)
+    last = await ann.append("sensor", None, public=True)
     entries = await collect(cat.read(ann.id, log="sensor", live=True, limit=3))
     assert [entry.value for entry in entries] == [{"celsius": 21.5}, b"raw bytes", None]
     assert entries[-1] == last
@@ -37,7 +37,7 @@ async def test_one_log_crosses_a_relay_live_and_the_others_stay_behind(nodes):
 async def test_a_pattern_fetches_the_matching_logs_that_a_followed_feed_announces(nodes):
     ann, bob = await nodes.start(), await nodes.start(logs=["sensor-*"])
     for name in ("sensor-1", "sensor-2", "diary"):
-        await ann.append(name, name)
+        await ann.append(name, name, public=True)
     await bob.follow(ann.id)
     await bob.sync(ann.address)
     assert {key[54:] for key in await bob.clock()} == {"", "sensor-1", "sensor-2"}
@@ -85,7 +85,7 @@ async def test_a_window_can_be_widened_to_the_whole_log_and_narrowed_again(nodes
 async def test_a_block_keeps_the_authors_logs_from_the_peer(nodes):
     ann, relay, eve = await nodes.several(3)
     await ann.block(eve.id)
-    await ann.append("sensor", 1)
+    await ann.append("sensor", 1, public=True)
     for node in (relay, eve):
         await node.request(ann.id, log="sensor")
     await relay.sync(ann.address)
@@ -108,15 +108,15 @@ async def test_a_block_keeps_the_authors_logs_from_the_peer(nodes):
 async def test_a_bad_batch_writes_nothing_not_even_the_announcement(nodes, log, batch, cause):
     ann = await nodes.start()
     with pytest.raises(InvalidInputError, match=cause):
-        await ann.append(log, *batch)
+        await ann.append(log, *batch, public=True)
     assert await ann.clock() == {}
 
 
 async def test_the_largest_block_and_a_long_run_of_small_ones_replicate(nodes):
     ann, bob = await nodes.several(2)
-    await ann.append("big", *[bytes(logs.MAX_BLOCK_BYTES // 8 - 100)] * 8)
+    await ann.append("big", *[bytes(logs.MAX_BLOCK_BYTES // 8 - 100)] * 8, public=True)
     for number in range(300):
-        await ann.append("small", number)
+        await ann.append("small", number, public=True)
     for log in ("big", "small"):
         await bob.request(ann.id, log=log)
     await bob.sync(ann.address)
@@ -136,10 +136,10 @@ async def test_keep_is_refused_where_it_would_mean_nothing_or_lose_own_data(node
 async def test_an_append_looks_at_no_other_log_of_its_author(nodes, monkeypatch):
     ann = await nodes.start("ann")
     for number in range(20):
-        await ann.append(f"old-{number}", number)
+        await ann.append(f"old-{number}", number, public=True)
     ebt, seen = services_of(ann).ebt, set()
     head_of, want = ebt.holdings.head, ebt.want
     monkeypatch.setattr(ebt.holdings, "head", lambda feed: seen.add(feed) or head_of(feed))
     monkeypatch.setattr(ebt, "want", lambda feed, *a, **k: seen.add(feed) or want(feed, *a, **k))
-    await ann.append("new", 1)
+    await ann.append("new", 1, public=True)
     assert seen == {ann.id, f"{ann.id}/new"}

@@ -82,7 +82,7 @@ async def test_a_stalled_disk_bounds_what_is_taken_from_the_socket(nodes, monkey
     monkeypatch.setattr(in_flight, "MAX_BYTES_IN_FLIGHT", 200_000)
     ann, bob = await nodes.start(), await nodes.start("bob")
     for _ in range(100):
-        await ann.append("bulk", bytes(200_000))
+        await ann.append("bulk", bytes(200_000), public=True)
     await bob.connect(ann.address)
     await bob.caught_up(ann.id)
     store, resume = services_of(bob).opened.store, asyncio.Event()
@@ -105,7 +105,7 @@ async def test_a_stalled_disk_bounds_what_is_taken_from_the_socket(nodes, monkey
 async def test_a_live_message_overtakes_a_first_sync_on_the_same_connection(nodes):
     ann, bob = await nodes.several(2)
     for _ in range(200):
-        await ann.append("bulk", bytes(250_000))
+        await ann.append("bulk", bytes(250_000), public=True)
     await bob.request(ann.id, log="bulk")
     await bob.connect(ann.address)
     await holds(bob, f"{ann.id}/bulk", 1)

@@ -114,8 +114,8 @@ async def test_each_own_log_waits_for_a_peer_that_holds_it(nodes, ann):
 
 
 async def test_force_lifts_only_the_hold_that_is_in_the_way_and_for_good(nodes, ann):
-    await ann.append("sensor", 1)
-    await ann.append("other", 1)
+    await ann.append("sensor", 1, public=True)
+    await ann.append("other", 1, public=True)
     twin = await twin_of(nodes, ann, "twin")
     await twin.append("sensor", 2, force=True)
     await nodes.stop(twin)

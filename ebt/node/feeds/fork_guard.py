@@ -111,7 +111,9 @@ class ForkGuard:
                 return text.format(what=what, known=known, head=head, peers=_listed(unheard))
         return None
 
-    async def wait_until_signable(self, feed: str, *, force: bool) -> dict[str, HoldReason]:
+    async def wait_until_signable(
+        self, feed: str, *, force: bool, with_main: bool = False
+    ) -> dict[str, HoldReason]:
         """Return once `feed` may be signed, or raise. The caller must then queue it at once.
 
         Returns the holds that `force` overrides, to pass to `signed` if that succeeds.
@@ -119,9 +121,11 @@ class ForkGuard:
         if not force:
             await self._changed.within(CLAIM_SECONDS, lambda: not self._is_claimed(feed))
         await self._changed.until(lambda: not self._repairs)
-        if not force and (refusal := self.refusal(feed)) is not None:
-            raise PublishRefusedError(refusal)
-        return {key: self._holds[key].kind for key in self._guards_of(feed) if key in self._holds}
+        guards = [self._own_id, feed] if with_main else self._guards_of(feed)
+        held = {key: self._holds[key].kind for key in guards if key in self._holds}
+        if held and not force:
+            raise PublishRefusedError(self.refusal(next(iter(held))))
+        return held
 
     def signed(self, feed: str, overridden: dict[str, HoldReason]) -> None:
         """The feed has been signed, which ends the holds that the owner overrode."""

@@ -1,4 +1,4 @@
-"""Writes to the own feed and logs."""
+"""Writes to the own feed."""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
@@ -14,9 +14,8 @@ from ebt_node.node.runtime import now_ms
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import contacts, sealing, signing
 from ebt_node.storage.feeds.signing import Signed
-from ebt_node.storage.formats import classic
-from ebt_node.storage.formats.messages import Entry, Message
-from ebt_node.storage.keys import ids
+from ebt_node.storage.formats import classic, grants
+from ebt_node.storage.formats.messages import Message
 from ebt_node.storage.keys.identity import Identity
 
 # One call is one transaction, and nothing else is stored meanwhile.
@@ -27,7 +26,7 @@ Compose = Callable[[sqlite3.Connection, Identity, str], list[contacts.Content]]
 
 
 class Publisher:
-    """Signs and commits messages and log entries, once the fork guard lets it."""
+    """Signs and commits messages, and whatever else is signed, once the fork guard lets it."""
 
     def __init__(
         self, identity: Identity, committer: Committer, guard: ForkGuard, emit: Emit
@@ -45,6 +44,8 @@ class Publisher:
         batch, me = list(islice(contents, MAX_CONTENTS + 1)), self._identity
         if len(batch) > MAX_CONTENTS:
             raise InvalidInputError(f"over {MAX_CONTENTS} contents at once; publish them in parts")
+        if any(map(grants.is_about_keys, batch)):
+            raise InvalidInputError("that type is for the node's own use; use `share` or `unshare`")
         if expect is not None:
             whole_number("expect", expect)
         signed = await self.sign(
@@ -57,15 +58,6 @@ class Publisher:
         if not (isinstance(addressed, dict) and addressed.get("recps")):
             raise InvalidInputError("a private message needs a recipient; name one, or `me`")
         return (await self.publish([addressed], force=force))[0]
-
-    async def append(self, log: str, values: Sequence[object], *, force: bool) -> Entry:
-        me, timestamp = self._identity, now_ms()
-        signed = await self.sign(
-            ids.log_key(me.id, log),
-            lambda db: signing.append(db, me, log, values, timestamp),
-            force=force,
-        )
-        return Entry(me.id, log, signed.outcomes[-1].head.sequence, timestamp, values[-1])
 
     async def change_contact(self, contact: str, compose: Compose, force: bool) -> Message:
         """Publish what one of the functions in `contacts` composes."""
@@ -85,10 +77,14 @@ class Publisher:
         change: Callable[[sqlite3.Connection], Signed],
         *,
         force: bool = False,
+        with_main: bool = False,
         on_committed: Callable[[], object] = lambda: None,
     ) -> Signed:
-        """Every signature goes through here. `on_committed` runs before others hear of it."""
-        overridden = await self._guard.wait_until_signable(feed, force=force)
+        """Every signature goes through here. `on_committed` runs before others hear of it.
+
+        `with_main` makes a log wait for the main feed's hold too.
+        """
+        overridden = await self._guard.wait_until_signable(feed, force=force, with_main=with_main)
 
         def committed(signed: Signed) -> None:
             on_committed()

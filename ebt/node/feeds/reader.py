@@ -1,31 +1,34 @@
 """Reads the store a page at a time, so a slow reader holds one page and skips nothing unawares."""
 
 import asyncio
-import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from operator import attrgetter
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from ebt_node.errors import GapError, InvalidInputError, NotFoundError, StorageError
+from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.node.arguments import whole_number
+from ebt_node.node.feeds import pages
 from ebt_node.node.feeds.events import Stored
+from ebt_node.node.feeds.forward_read import ForwardRead
+from ebt_node.node.feeds.notices import MAX_LOGS_REPORTED, Notices, not_shared, partly_closed
+from ebt_node.node.feeds.pages import Page
 from ebt_node.node.feeds.recent import RecentRuns
 from ebt_node.node.runtime import Signal
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import cursors, gaps, indexes, message_ids, reading
-from ebt_node.storage.formats import classic, registry
+from ebt_node.storage.feeds import changes, cursors, gaps, indexes, message_ids, reading
+from ebt_node.storage.feeds.changes import Wanted
+from ebt_node.storage.feeds.keyring import Keyring
+from ebt_node.storage.formats import classic, grants
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import EMPTY, MAX_SEQUENCE, Head
 from ebt_node.storage.keys import box, ids
 from ebt_node.storage.keys.identity import Identity
 
-PAGE_RECORDS = 500
 # A read-only node hears of no commit, so it looks this often.
 POLL_SECONDS = 0.05
-
-OnGap = Callable[[GapError], object]
+MAX_PATTERN_CHARACTERS = 512
 
 
 class Change(NamedTuple):
@@ -43,16 +46,37 @@ class PrivateMessage(NamedTuple):
     content: Any
 
 
+def feed_filter(author: str | None, pattern: str | None) -> Wanted | None:
+    """Chooses the feeds of one author, the logs whose names match a pattern, or both."""
+    if pattern is None:
+        return None if author is None else lambda feed: feed.startswith(author)
+    if not isinstance(pattern, str) or not 0 < len(pattern) <= MAX_PATTERN_CHARACTERS:
+        raise InvalidInputError('the log must be a name, or a pattern such as "sensor-*"')
+
+    def is_wanted(feed: str) -> bool:
+        name = ids.split_key(feed)[1] or ""
+        is_match = ids.is_log(feed) and (name == pattern or fnmatchcase(name, pattern))
+        return is_match and feed.startswith(author or "")
+
+    return is_wanted
+
+
 class Reader:
     """Gives stored messages and entries to apps, and wakes live readers as more are stored."""
 
     def __init__(
-        self, store: Store, committer: Committer, heads: Mapping[str, Head], recent: RecentRuns
+        self,
+        store: Store,
+        committer: Committer,
+        heads: Mapping[str, Head],
+        recent: RecentRuns,
+        keyring: Keyring,
     ) -> None:
         self._store = store
         self._committer = committer
         self._heads = heads
         self._recent = recent
+        self._keyring = keyring
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._arrivals = 0
         self._arrived = Signal()
@@ -67,44 +91,59 @@ class Reader:
         *,
         reverse: bool,
         live: bool,
-        on_gap: OnGap | None,
+        notices: Notices,
     ) -> AsyncIterator[Message | Entry]:
         if reverse and live:
             raise InvalidInputError("a live read cannot run in reverse; choose one")
         first = 1 if start is None else max(1, whole_number("start", start, 0))
         last = MAX_SEQUENCE if end is None else min(whole_number("end", end, 0), MAX_SEQUENCE)
         count = MAX_SEQUENCE if limit is None else whole_number("limit", limit, 0)
+        own_id = self._keyring.own_id
         if reverse:
-            return self._backwards(feed, first, last, count)
-        return self._forwards(feed, first, last, count, live, on_gap or _raise)
+            return self._backwards(feed, first, last, count, notices)
+        return self._forwards(ForwardRead(feed, first, last, count, live, notices, own_id))
 
     async def changes(
-        self, after: str | None, *, live: bool, on_gap: OnGap | None, containing: bytes = b""
+        self,
+        after: str | None,
+        wanted: Wanted | None,
+        *,
+        live: bool,
+        notices: Notices,
+        containing: bytes = b"",
+        on_passed: Callable[[str], object] | None = None,
     ) -> AsyncIterator[Change]:
-        """A record whose body lacks `containing` is passed over without being decoded."""
-        now, on_gap = await self._store.read(cursors.latest), on_gap or _raise
+        """A record whose body lacks `containing` is passed over without being decoded.
+
+        After each page, `on_passed` gets the cursor that is past all which has been looked at.
+        """
+        now = await self._store.read(cursors.latest)
         start = now._replace(arrival=0, sequence=0) if after is None else cursors.parse(after, now)
-        # The cursor may point into a block, so its own record is read again.
-        read_to = start.arrival - 1
+        reported: set[str] = set()
         while True:
             arrivals = self._arrivals
             try:
-                page = await self._store.read(_next_arrivals, read_to, start.known_gaps)
+                page = await self._store.read(changes.page, self._keyring, start, wanted)
             except StorageError:
                 if live and self._closed:
                     return
                 raise
-            for found in page:
-                read_to = found.arrival
-                if isinstance(found, gaps.StoredGap):
-                    if (found.arrival, found.last) > start.place:
-                        cursor = start.at(found.arrival, found.last)
-                        on_gap(GapError(found.feed, found.last, cursor))
-                elif containing in found.body:
-                    for item in registry.decode(found.feed, found.body, found.received):
-                        if (found.arrival, item.sequence) > start.place:
-                            yield Change(start.at(found.arrival, item.sequence), item)
-            if not page:
+            for found in page.found:
+                if isinstance(found, changes.Gap):
+                    notices.gap(found.feed, found.last, start.at(*found.place))
+                elif isinstance(found, changes.Closed):
+                    if found.log not in reported and len(reported) < MAX_LOGS_REPORTED:
+                        reported.add(found.log)
+                        notices.closed(not_shared(found.log, self._keyring.own_id))
+                elif containing in (stored := found.stored).body:
+                    for item in pages.items(stored.feed, stored.body, stored.received, found.key):
+                        place = found.arrival, found.offset + item.sequence
+                        if place > start.place:
+                            yield Change(start.at(*place), item)
+            start = start._replace(arrival=page.end[0], sequence=page.end[1])
+            if on_passed is not None:
+                on_passed(start.at(*page.end))
+            if page.is_last:
                 if not live or self._closed:
                     return
                 await self._until_more_than(arrivals)
@@ -113,11 +152,12 @@ class Reader:
         self, identity: Identity, after: str | None, *, live: bool
     ) -> AsyncIterator[PrivateMessage]:
         # A gap is in a log, or is a whole feed that the disk budget dropped.
-        boxed = self.changes(after, live=live, on_gap=lambda _: None, containing=box.BOXED_END)
+        quiet = Notices(lambda _: None, lambda _: None)
+        boxed = self.changes(after, None, live=live, notices=quiet, containing=box.BOXED_END)
         async for cursor, message in boxed:
             if isinstance(message, Message):
                 content = box.unseal(identity, message.content)
-                if content is not None:
+                if content is not None and not grants.is_about_keys(content):
                     yield PrivateMessage(cursor, message, content)
 
     async def latest_cursor(self) -> str:
@@ -142,16 +182,18 @@ class Reader:
         return await self._store.read(indexes.names)
 
     @contextmanager
-    def watching(self, feed: str) -> Iterator[asyncio.Event]:
-        """An event that is set whenever this one feed grows, so that idle watchers cost nothing."""
-        grown, watchers = asyncio.Event(), self._watchers.setdefault(feed, set())
-        watchers.add(grown)
+    def watching(self, *feeds: str) -> Iterator[asyncio.Event]:
+        """An event that is set whenever one of these grows, so that idle watchers cost nothing."""
+        grown = asyncio.Event()
+        for feed in feeds:
+            self._watchers.setdefault(feed, set()).add(grown)
         try:
             yield grown
         finally:
-            watchers.remove(grown)
-            if not watchers:
-                del self._watchers[feed]
+            for feed in feeds:
+                self._watchers[feed].remove(grown)
+                if not self._watchers[feed]:
+                    del self._watchers[feed]
 
     def on_stored(self, event: Stored) -> None:
         for run in event.runs:
@@ -169,64 +211,76 @@ class Reader:
             for grown in watchers:
                 grown.set()
 
-    async def _forwards(
-        self, feed: str, start: int, end: int, limit: int, live: bool, on_gap: OnGap
-    ) -> AsyncIterator[Message | Entry]:
-        """A `start` of 1 is wherever our copy starts. From then on, nothing is passed over."""
-        while start <= end and limit:
+    async def _forwards(self, read: ForwardRead) -> AsyncIterator[Message | Entry]:
+        while not read.is_done:
             try:
-                page = await self._page(feed, start, min(limit, end - start + 1), live=live)
+                page = await self._page(read)
             except StorageError:
-                if live and self._closed:
+                if read.is_live and self._closed:
                     return
                 raise
-            for body, received in page:
-                for item in registry.decode(feed, body, received):
-                    if 1 < start < item.sequence and start <= end and limit:
-                        on_gap(GapError(feed, item.sequence - 1))
-                    if start <= item.sequence <= end and limit:
-                        limit -= 1
-                        yield item
-                    start = max(start, item.sequence + 1)
-            has_run_dry = not (page or self._closed) and start > 1
-            if has_run_dry and (dropped := await self._store.read(gaps.whole_feed, feed)) >= start:
-                on_gap(GapError(feed, dropped))
-                start = dropped + 1
-            if not page and (not live or self._closed):
-                return
-            if live and start <= end and limit:
-                if self._store.writable:
-                    await self._until_held(feed, start)
-                elif not page:
-                    await asyncio.sleep(POLL_SECONDS)
+            if read.steps_back(page):
+                continue
+            for item in read.take(page):
+                yield item
+            if not page.records and not self._closed and read.next > 1:
+                read.dropped_to(await self._store.read(gaps.whole_feed, read.feed))
+            if not page.records and (not read.is_live or self._closed):
+                break
+            if read.is_live and not read.is_done:
+                await self._until_more(read, page)
+        read.report_closed()
 
-    async def _page(
-        self, feed: str, start: int, count: int, *, live: bool
-    ) -> list[tuple[bytes, int]]:
-        """Bodies from the one that holds `start`, with their times of storage."""
-        if live and not self._closed and (run := self._recent.starting_at(feed, start)):
-            return [(body, run.received) for body in run.span.bodies]
-        page = await self._store.read(reading.page, feed, start, min(count, PAGE_RECORDS))
-        return [(stored.body, stored.received) for stored in page]
+    async def _page(self, read: ForwardRead) -> Page:
+        may_be_recent = read.is_live and not (self._closed or read.is_at_closed)
+        run = self._recent.starting_at(read.feed, read.next) if may_be_recent else None
+        if run is not None and (page := pages.of_run(self._keyring, read.feed, run)):
+            return page
+        return await self._store.read(
+            pages.of_store, self._keyring, reading.page, read.feed, read.next, read.records_due
+        )
 
     async def _backwards(
-        self, feed: str, start: int, end: int, limit: int
+        self, feed: str, start: int, end: int, limit: int, notices: Notices
     ) -> AsyncIterator[Message | Entry]:
+        own_id, has_met_closed = self._keyring.own_id, False
         while start <= end and limit:
-            count = min(limit, end - start + 1, PAGE_RECORDS)
-            page = await self._store.read(reading.page_backwards, feed, end, count)
-            if not page or page[0].first > end:
+            count = pages.MAX_RECORDS if has_met_closed else min(limit, end - start + 1)
+            page = await self._store.read(
+                pages.of_store, self._keyring, reading.page_backwards, feed, end, count
+            )
+            if not page.records or page.first > end:
                 return
-            for stored in page:
-                for item in registry.decode(feed, stored.body, stored.received, reverse=True):
-                    if start <= item.sequence <= end and limit:
-                        limit -= 1
-                        yield item
-                end = stored.first - 1
+            for record in page.records:
+                if isinstance(record, pages.Open):
+                    for item in pages.items(feed, *record, reverse=True):
+                        if start <= item.sequence <= end and limit:
+                            limit -= 1
+                            yield item
+                elif not page.is_reader:
+                    raise not_shared(feed, own_id)
+                elif record.last >= start and limit and not has_met_closed:
+                    has_met_closed = True
+                    notices.closed(partly_closed(feed, own_id, record.first, record.last))
+            end = page.first - 1
 
-    async def _until_held(self, feed: str, sequence: int) -> None:
-        with self.watching(feed) as grown:
-            while not self._closed and self._heads.get(feed, EMPTY).sequence < sequence:
+    async def _until_more(self, read: ForwardRead, page: Page) -> None:
+        """Wait for the feed to grow, or for its author's main feed, which may bring a key."""
+        if read.is_at_closed and page.records and read.wants_more:
+            return  # Only the store's last page shows that nothing readable follows.
+        read.report_closed()
+        if not self._store.writable:
+            await asyncio.sleep(0 if page.records and read.wants_more else POLL_SECONDS)
+            return
+        author = ids.author_of(read.feed)
+
+        def has_more() -> bool:
+            if read.wants_more and self._heads.get(read.feed, EMPTY).sequence >= read.next:
+                return True
+            return read.is_at_closed and self._heads.get(author, EMPTY).sequence > page.main_length
+
+        with self.watching(read.feed, *[author] * read.is_at_closed) as grown:
+            while not (self._closed or has_more()):
                 await grown.wait()
                 grown.clear()
 
@@ -235,18 +289,3 @@ class Reader:
             await self._arrived.until(lambda: self._closed or self._arrivals > arrivals)
         else:
             await asyncio.sleep(POLL_SECONDS)
-
-
-def _raise(gap: GapError) -> None:
-    raise gap
-
-
-def _next_arrivals(
-    db: sqlite3.Connection, after: int, known_gaps: int
-) -> list[reading.Stored | gaps.StoredGap]:
-    """A gap comes before a record with the same arrival number."""
-    records = reading.page_of_arrivals(db, after, PAGE_RECORDS)
-    up_to = records[-1].arrival if records else MAX_SEQUENCE
-    found: list[reading.Stored | gaps.StoredGap] = [*gaps.between(db, after, up_to, known_gaps)]
-    found += records
-    return sorted(found, key=attrgetter("arrival"))

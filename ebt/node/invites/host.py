@@ -201,7 +201,8 @@ def _admit(db: sqlite3.Connection, identity: Identity, key: str, feed: str) -> s
     invite = invites.find(db, key)
     if invite is None or not invite.is_open(time.time()):
         raise RemoteError(wire.EXPIRED)
-    if contacts.is_blocked(db, identity, feed):  # A block may have come while the guest waited.
+    # A block may have come while the guest waited.
+    if contacts.blocked_among(db, identity, [feed]):
         raise RemoteError(_BLOCKED)
     follow = {"type": "contact", "contact": feed, "following": True, "pub": True}
     signed = signing.publish(db, identity, [follow], now_ms())

@@ -7,7 +7,7 @@ from pathlib import Path
 from ebt_node.errors import StorageError
 from ebt_node.node.home import adopt
 from ebt_node.storage.db import copies, database, meta
-from ebt_node.storage.feeds import message_ids, publish_locks, watermark
+from ebt_node.storage.feeds import keyring, message_ids, publish_locks, watermark
 from ebt_node.storage.files.atomic_write import replacing
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.keys import ids
@@ -45,6 +45,7 @@ def salvaged(source: Path, temp: Path, tick: ReportProgress) -> Findings:
     with closing(database.open_writer(temp)) as db, database.transaction(db):
         meta.renew_store_id(db)
         message_ids.reset(db)
+        keyring.reset_index(db)
         if not publish_locks.is_readable(db):
             publish_locks.save(db, {})
     found = fsck.check_file(temp, tick)

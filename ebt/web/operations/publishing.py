@@ -4,18 +4,21 @@ from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.feeds import kept_members
+from ebt_node.storage.feeds import kept_members, readers
 from ebt_node.storage.formats import values as log_values
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
+from ebt_node.storage.keys import ids
 from ebt_node.web.operation import BODY, SOCKET_ONLY, Call, Feed, Force, Needs, operation
 from ebt_node.web.schema import Between
+
+MAX_LOGS_NAMED = 8
 
 Content = dict[str, Any] | str
 Private = Annotated[bool, "Encrypt it to this node. Others do not learn of it, or act on it."]
 Expect = Annotated[
     int | None,
-    "The sequence that the (first) message should get, which makes a retry safe.",
+    "The sequence that the (first) message or value should get, which makes a retry safe.",
     Between(1, MAX_SEQUENCE),
 ]
 
@@ -54,19 +57,26 @@ async def append(
     call: Call,
     log: Annotated[str, "The name of one of this identity's logs."],
     values: Annotated[list[Any], 'JSON values. `{"$bytes": BASE64}` stands for raw bytes.'],
+    public: Annotated[bool, "Let anyone read a new log, for good."] = False,
+    expect: Expect = None,
     force: Force = False,
 ) -> Appended:
-    """Add values to a named log, as one atomic, signed block."""
+    """Add values to a named log, as one atomic, signed block. A new log is private."""
     if not values:
         raise InvalidInputError("there is nothing to append; give at least one value")
-    last = await call.node.append(log, *map(log_values.from_json, values), force=force)
+    last = await append_entries.function(call, log, values, public, expect, force)
+    if last.sequence == len(values):
+        await _say_if_unshared(call, log)
     return Appended(last.log, last.sequence)
 
 
 @operation(SOCKET_ONLY, Needs.WRITER)
-async def append_entries(call: Call, log: str, values: list[Any], force: bool) -> Entry:
+async def append_entries(
+    call: Call, log: str, values: list[Any], public: bool, expect: int | None, force: bool
+) -> Entry:
     """As `append`, but it gives the last entry, without the value that its caller knows."""
-    last = await call.node.append(log, *map(log_values.from_json, values), force=force)
+    decoded = map(log_values.from_json, values)
+    last = await call.node.append(log, *decoded, public=public, expect=expect, force=force)
     return replace(last, value=None)
 
 
@@ -82,12 +92,19 @@ async def follow(call: Call, feed: Feed, private: Private = False, force: Force 
 @operation("POST /api/unfollow", Needs.WRITER)
 async def unfollow(call: Call, feed: Feed, force: Force = False) -> Message:
     """Stop following a feed. A block of it stays."""
-    return await call.node.unfollow(feed, force=force)
+    message = await call.node.unfollow(feed, force=force)
+    reader, store = call.feed_id(feed), call.services.opened.store
+    shared = await store.read(readers.logs_read_by, call.services.opened.identity, reader)
+    if shared:
+        names = ", ".join(repr(ids.split_key(log)[1]) for log in shared[:MAX_LOGS_NAMED])
+        more = f" and {len(shared) - MAX_LOGS_NAMED:,} more" * (len(shared) > MAX_LOGS_NAMED)
+        call.notice(f"{reader} can still read your logs {names}{more}; `unshare` or `block` it.")
+    return message
 
 
 @operation("POST /api/block", Needs.WRITER)
 async def block(call: Call, feed: Feed, private: Private = False, force: Force = False) -> Message:
-    """Stop fetching a feed, refuse it as a peer, and hide yours."""
+    """Stop fetching a feed, refuse it as a peer, hide yours, and unshare your logs."""
     message = await call.node.block(feed, private=private, force=force)
     await _say_if_unseen(call, private, "block, so it revokes nothing there")
     return message
@@ -117,6 +134,16 @@ async def _say_if_unseen(call: Call, private: bool, what: str) -> None:
     """The store knows of a `members_of` that only `serve` is given."""
     if private and call.node.id in await call.services.opened.store.read(kept_members.watched):
         call.notice(f"Note: relays cannot see a private {what}; repeat it without --private.")
+
+
+async def _say_if_unshared(call: Call, name: str) -> None:
+    store, log = call.services.opened.store, ids.log_key(call.node.id, name)
+    known = await store.read(readers.own_log, log)
+    if known is not None and known.private and not await store.read(readers.count, log):
+        call.notice(
+            f"The new log {name!r} is private, and only you can read it."
+            " `ebt-node share` adds readers; a new log with --public is open to all."
+        )
 
 
 def _say_if_blocked(call: Call, feed: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, NamedTuple
 
-from ebt_node.errors import GapError
+from ebt_node.errors import GapError, PrivateLogError
 from ebt_node.node.feeds.reader import Change
 from ebt_node.storage.feeds import listing
 from ebt_node.storage.formats.messages import Entry, Message
@@ -21,6 +21,7 @@ First = Annotated[int, "The lowest sequence.", Between(0, MAX_SEQUENCE)]
 Last = Annotated[int | None, "The highest sequence.", Between(0, MAX_SEQUENCE)]
 Limit = Annotated[int, "The most items in a page.", Between(1, MAX_PAGE_ITEMS)]
 OnGap = Callable[[GapError], object] | None
+OnClosed = Callable[[PrivateLogError], object] | None
 
 
 class Id(NamedTuple):
@@ -76,9 +77,18 @@ async def read(
     reverse: bool = False,
     live: bool = False,
     on_gap: OnGap = None,
+    on_closed: OnClosed = None,
 ) -> AsyncIterator[Message | Entry]:
     items = call.node.read(
-        feed, log=log, start=start, end=end, limit=limit, reverse=reverse, live=live, on_gap=on_gap
+        feed,
+        log=log,
+        start=start,
+        end=end,
+        limit=limit,
+        reverse=reverse,
+        live=live,
+        on_gap=on_gap,
+        on_closed=on_closed,
     )
     async for item in items:
         yield item
@@ -86,9 +96,18 @@ async def read(
 
 @operation(SOCKET_ONLY, Needs.READER)
 async def read_changes(
-    call: Call, after: str | None = None, live: bool = False, on_gap: OnGap = None
+    call: Call,
+    after: str | None = None,
+    feed: str | None = None,
+    log: str | None = None,
+    live: bool = False,
+    on_gap: OnGap = None,
+    on_closed: OnClosed = None,
 ) -> AsyncIterator[Change]:
-    async for change in call.node.changes(after, live=live, on_gap=on_gap):
+    found = call.node.changes(
+        after, feed=feed, log=log, live=live, on_gap=on_gap, on_closed=on_closed
+    )
+    async for change in found:
         yield change
 
 

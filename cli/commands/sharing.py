@@ -1,0 +1,90 @@
+"""The logs held, and who may read the own ones."""
+
+import click
+
+from ebt_node.cli.app import App
+from ebt_node.cli.command import command
+from ebt_node.cli.commands.publishing import feeds_given, force_option
+from ebt_node.cli.output import count, size
+from ebt_node.node.logs.listing import LogInfo
+from ebt_node.web.operations import sharing
+
+MAX_READERS_SHOWN = 3
+
+_feeds_argument = click.argument("feeds", nargs=-1, metavar="[FEED]...")
+_file_option = click.option("--file", metavar="F", help="One feed a line; - is stdin.")
+
+
+@command()
+@click.argument("log")
+@_feeds_argument
+@_file_option
+@click.option("--from-now", is_flag=True, help="Leave the entries so far closed to them.")
+@force_option
+def share(
+    app: App, log: str, feeds: tuple[str, ...], file: str | None, from_now: bool, force: bool
+) -> None:
+    """Let feeds read one of your private logs."""
+    readers = feeds_given(feeds, file)
+    app.call(sharing.share, log, readers, from_now, force)
+    since = "from now on" if from_now else "from its start"
+    app.out.say(f"Shared the log {log} with {count(len(readers), 'feed')}, {since}.")
+
+
+@command()
+@click.argument("log")
+@_feeds_argument
+@_file_option
+@force_option
+def unshare(app: App, log: str, feeds: tuple[str, ...], file: str | None, force: bool) -> None:
+    """Close a log's later entries to feeds."""
+    readers = feeds_given(feeds, file)
+    app.call(sharing.unshare, log, readers, force)
+    app.out.say(
+        f"Later entries of the log {log} are closed to {count(len(readers), 'feed')}."
+        " What a reader could read until now, it still can."
+    )
+
+
+@command()
+@click.argument("feed", required=False)
+def logs(app: App, feed: str | None) -> None:
+    """List the logs held, and who can read yours."""
+    held = app.call(sharing.logs, feed)
+    for info in held:
+        app.out.result(info)
+    if not held:
+        app.out.say("No log is held. Try `ebt-node append notes '\"hello\"'`.")
+    elif not app.out.as_json:
+        rows = [
+            (
+                app.name(one.author),
+                one.log,
+                _access(one),
+                _entries(one),
+                size(one.bytes),
+                _readers(app, one),
+            )
+            for one in held
+        ]
+        app.out.table(("author", "log", "access", "entries", "size", "readers"), rows)
+
+
+def _access(info: LogInfo) -> str:
+    return "closed" if not info.readable else "private" if info.private else "public"
+
+
+def _entries(info: LogInfo) -> str:
+    if info.first <= info.last:
+        return f"{info.first:,} to {info.last:,}"
+    return f"none of {info.last:,}" if info.last else "none"
+
+
+def _readers(app: App, info: LogInfo) -> str:
+    feeds = list(dict.fromkeys([*info.receipts, *info.readers]))
+    shown = [
+        app.name(feed) + (f" has {info.receipts[feed]:,}" if feed in info.receipts else "")
+        for feed in feeds[:MAX_READERS_SHOWN]
+    ]
+    more = len(feeds) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")

@@ -1,0 +1,58 @@
+"""What `logs` shows."""
+
+import sqlite3
+from dataclasses import dataclass, field
+
+from ebt_node.storage.feeds import readers, reading
+from ebt_node.storage.feeds.keyring import Keyring
+from ebt_node.storage.formats import logs
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
+
+
+@dataclass(frozen=True, slots=True)
+class LogInfo:
+    """One named log."""
+
+    author: str
+    log: str
+    private: bool
+    # Whether this node can read its latest entry.
+    readable: bool
+    # The sequences held. With none, `first` is one above `last`.
+    first: int
+    last: int
+    bytes: int
+    # For an own log: whom it is shared with, and how far each reader has signed for it.
+    readers: list[str] = field(default_factory=list)
+    receipts: dict[str, int] = field(default_factory=dict)
+
+
+def list_logs(
+    db: sqlite3.Connection, identity: Identity, keyring: Keyring, author: str | None
+) -> list[LogInfo]:
+    """The own ones first. An own log that has been shared is listed before its first entry."""
+    shared = readers.everyone(db, identity) if author in (None, identity.id) else {}
+    rows = db.execute(
+        "SELECT key, first, sequence, bytes FROM feeds WHERE sequence > 0 AND key > ? AND key < ?",
+        (f"{author}/", f"{author}0") if author else ("", "~"),
+    )
+    held = {log: (1, 0, 0) for log, feeds in shared.items() if feeds}
+    held |= {key: extent for key, *extent in rows if ids.is_log(key)}
+    found = []
+    for log in sorted(held, key=lambda log: (not log.startswith(identity.id), log)):
+        private, readable = _access(db, keyring, log)
+        its_readers = sorted(shared.get(log, ())) if private else []
+        feed, name = ids.split_key(log)
+        found.append(LogInfo(feed, name or "", private, readable, *held[log], its_readers))
+    return found
+
+
+def _access(db: sqlite3.Connection, keyring: Keyring, log: str) -> tuple[bool, bool]:
+    """Whether the log is private, and whether we can read it."""
+    if (last := reading.head_record(db, log)) is not None:
+        envelope = logs.envelope_of(last.body)
+        return envelope is not None, not envelope or bool(keyring.key(db, log, envelope.epoch))
+    announced = readers.announcement(db, log)
+    private = announced is None or announced.epoch is not None
+    return private, not private or keyring.can_read(db, log)

@@ -1,0 +1,141 @@
+"""Adds a block to an own log, with all that the main feed must say first, in one transaction."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ebt_node.errors import InvalidInputError, PublishRefusedError
+from ebt_node.storage.feeds import indexes, readers, reading, sharing, signing, writing
+from ebt_node.storage.feeds.readers import Announcement, OwnLog
+from ebt_node.storage.feeds.reading import Stored
+from ebt_node.storage.feeds.signing import Signed
+from ebt_node.storage.feeds.writing import Appended
+from ebt_node.storage.formats import encryption, logs, values
+from ebt_node.storage.formats.records import Head
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import Identity
+
+
+class Batch(NamedTuple):
+    """One call of `append`."""
+
+    name: str
+    values: Sequence[object]
+    # It counts only for a log's first block.
+    public: bool = False
+    # The sequence that the first value should get.
+    expect: int | None = None
+    force: bool = False
+
+
+def append(
+    db: sqlite3.Connection, me: Identity, batch: Batch, defaults: Sequence[str], now_ms: int
+) -> Signed:
+    """`defaults` are the readers of a new log. The result's body is the last value's block."""
+    log, new = ids.log_key(me.id, batch.name), batch.values
+    readers.catch_up(db, me)
+    head, last, known = (
+        reading.head(db, log),
+        reading.head_record(db, log),
+        readers.own_log(db, log),
+    )
+    is_new = not head.sequence and not indexes.is_announced(db, log)
+    is_public = batch.public if is_new else sharing.is_public(known, last)
+    if batch.public and not is_public:
+        raise InvalidInputError(
+            f"the log {batch.name!r} is private for good; `share` it, or make a new log public"
+        )
+    if batch.expect is not None:
+        done, block = _already_appended(db, me, batch, head, batch.expect)
+        if block is not None and done == len(new):
+            return Signed([], [(block.body, block.received)])
+        new = new[done:]
+    if is_new:
+        id, outcomes = _begin_log(db, me, log, is_public, defaults, now_ms)
+    elif is_public:
+        id, outcomes = None, []
+    else:
+        id, outcomes = _usable_epoch(db, log, known, last, batch.force), []
+        if id is None:
+            id, outcomes = sharing.begin_epoch(db, me, log, now_ms)
+    epoch = None if id is None else encryption.own_epoch(me, batch.name, id)
+    first = head.sequence + 1
+    record = logs.create_block(me, batch.name, head.id or None, first, new, now_ms, epoch)
+    return Signed([*outcomes, writing.append(db, [record], now_ms)], [(record.body, now_ms)])
+
+
+def _begin_log(
+    db: sqlite3.Connection,
+    me: Identity,
+    log: str,
+    is_public: bool,
+    defaults: Sequence[str],
+    now_ms: int,
+) -> tuple[bytes | None, list[Appended]]:
+    """Announce a log, after the grants that it needs. Gives its first epoch, if it is private."""
+    epoch, signed = None, []
+    if not is_public:
+        signed = sharing.share_by_default(db, me, log, defaults, now_ms)
+        epoch = _usable_epoch(db, log, readers.own_log(db, log), None, force=False)
+        if epoch is None and readers.count(db, log):
+            epoch, granted = sharing.begin_epoch(db, me, log, now_ms)
+            signed += granted
+        epoch = epoch or encryption.new_epoch_id()
+    signed += signing.publish(db, me, [Announcement(log, epoch).content()], now_ms).outcomes
+    readers.catch_up(db, me)
+    if epoch is not None:
+        readers.write_in(db, log, epoch)
+    return epoch, signed
+
+
+def _usable_epoch(
+    db: sqlite3.Connection, log: str, known: OwnLog | None, last: Stored | None, force: bool
+) -> bytes | None:
+    """None if a new one must begin."""
+    epoch = known.epoch if known else None
+    envelope = logs.envelope_of(last.body) if last else None
+    if envelope is None or envelope.epoch == epoch or envelope.epoch in readers.epochs(db, log):
+        return epoch
+    # The log has come back further than the main feed, whose rest may hold a revocation.
+    if not force:
+        raise PublishRefusedError(
+            f"your log {ids.split_key(log)[1]!r} has a key that your feed does not mention, so your"
+            " feed is longer elsewhere; sync with a peer that holds it, or use --force"
+        )
+    return None
+
+
+def _already_appended(
+    db: sqlite3.Connection, me: Identity, batch: Batch, head: Head, expect: int
+) -> tuple[int, Stored | None]:
+    """How many of the values are in their place, and the last one's block. The rest must fit."""
+    if expect < head.first:
+        raise PublishRefusedError(
+            f"sequence {expect} of your log {batch.name!r} was appended and has been trimmed, so it"
+            f" cannot be compared; the next is {head.sequence + 1}"
+        )
+    done, block = 0, None
+    for value, (packed, stored) in zip(
+        batch.values, _held(db, me, batch.name, expect), strict=False
+    ):
+        if values.pack(value) != packed:
+            break
+        done, block = done + 1, stored
+    if done < len(batch.values) and expect + done != head.sequence + 1:
+        raise PublishRefusedError(
+            f"expected to append at sequence {expect + done}, but the next is {head.sequence + 1};"
+            " read your log to see what is there"
+        )
+    return done, block
+
+
+def _held(
+    db: sqlite3.Connection, me: Identity, name: str, start: int
+) -> Iterator[tuple[bytes, Stored]]:
+    """The encoding of each entry of an own log from `start` on, with its block."""
+    for stored in reading.in_order(db, ids.log_key(me.id, name), start):
+        envelope = logs.envelope_of(stored.body)
+        key = encryption.own_epoch(me, name, envelope.epoch).key if envelope else None
+        payload = logs.payload_of(stored.body, key) or b""
+        packed = values.split(payload, stored.last - stored.first + 1)
+        yield from ((one, stored) for one in packed[max(0, start - stored.first) :])
