@@ -13,6 +13,7 @@ from ebt_node.errors import (
     NodeStoppedError,
     NotFoundError,
     NotServingError,
+    PrivateLogError,
     PublishRefusedError,
     StorageError,
 )
@@ -43,6 +44,7 @@ __all__ = [  # noqa: F405
     "Invite",
     "Joined",
     "KnownPub",
+    "LogInfo",
     "Message",
     "MoveResult",
     "NetworkError",
@@ -52,6 +54,7 @@ __all__ = [  # noqa: F405
     "NotServingError",
     "PeerExplanation",
     "PeerInfo",
+    "PrivateLogError",
     "PrivateMessage",
     "Progress",
     "PublishRefusedError",

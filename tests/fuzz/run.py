@@ -23,7 +23,7 @@ def fuzz(group, seconds):
     import atheris
 
     with atheris.instrument_imports(include=["ebt_node"]):
-        from tests.fuzz import network_targets, storage_targets  # noqa: F401
+        from tests.fuzz import network_targets, private_log_targets, storage_targets  # noqa: F401
     from tests.fuzz.target import TARGETS
 
     names = [name for name, target in TARGETS.items() if target.group == group]

@@ -1,10 +1,14 @@
 """Signed messages and blocks for the tests of the formats, sound or not."""
 
 import json
+import struct
 import subprocess
+from hashlib import sha256
+
+from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_encrypt as aead_encrypt
 
 from ebt_node.storage.encoding import canonical
-from ebt_node.storage.formats import classic, logs
+from ebt_node.storage.formats import classic, encryption, logs
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 from tests.support.npm import peer_folder
@@ -12,6 +16,7 @@ from tests.support.npm import peer_folder
 ANN = Identity.from_seed(bytes(range(32)))
 BOB = Identity.from_seed(bytes(range(1, 33)))
 SENSOR = ids.log_key(ANN.id, "sensor")
+EPOCH = encryption.own_epoch(ANN, "sensor", bytes(range(100, 116)))
 
 
 def posts(count, author=ANN, text="hello"):
@@ -45,6 +50,15 @@ def blocks(values, badly_signed=()):
         bodies.append(body[:-64] + ANN.sign(b"other") if index in badly_signed else body)
         previous = logs.LOGS.parse(bodies[-1]).id
     return bodies
+
+
+def private_block(plain, count, first=1, previous=bytes(32), epoch=EPOCH, nonce=bytes(range(24))):
+    """A block of Ann's that encrypts these very bytes, made as the manual says."""
+    clear = b"\1" + ANN.public_key + b"\6sensor"
+    clear += struct.pack(">QIQ", first, count, 1700000000000) + previous
+    clear += b"\xc1" + epoch.id + nonce + bytes(2)
+    unsigned = clear + aead_encrypt(plain, clear, nonce, epoch.key)
+    return unsigned + ANN.sign(b"ebt-node log block 1\n" + sha256(unsigned).digest())
 
 
 def in_node(function, items):
