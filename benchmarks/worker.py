@@ -6,6 +6,7 @@ Fields named *_ms are readings of the system-wide monotonic clock.
 import asyncio
 import json
 import os
+import random
 import re
 import shutil
 import sys
@@ -19,6 +20,22 @@ from ebt_node import Node
 from ebt_node.storage.keys.identity import Identity, write_secret
 
 ENTRY_BYTES = 500
+
+
+def reading(number):
+    """Telemetry: a few fields that repeat, and three that are noisy."""
+    dice = random.Random(number)
+    return {
+        "device": "pump-0017",
+        "time": 1_700_000_000_000 + 1000 * number + dice.randrange(20),
+        "celsius": round(dice.gauss(21, 2), 1),
+        "pressure": round(dice.gauss(1013, 5), 1),
+        "rpm": dice.randrange(1400, 1500),
+        "status": "running",
+    }
+
+
+ENTRIES = {"random": lambda _: os.urandom(ENTRY_BYTES), "telemetry": reading}
 
 
 def now_ms():
@@ -52,6 +69,21 @@ class Commands:
                 entries = [os.urandom(ENTRY_BYTES) for _ in range(size)]
                 batches = (entries[at : at + batch] for at in range(0, size, batch))
                 await asyncio.gather(*(self.node.append(f"log-{log}", *each) for each in batches))
+
+    async def create_shared(self, count, batch, kind, reader):
+        """The log `log`, which is public if it has no reader."""
+        if reader is not None:
+            await self.node.share("log", reader)
+        for start in range(0, count, 1000):
+            entries = [ENTRIES[kind](start + at) for at in range(1000)]
+            batches = (entries[at : at + batch] for at in range(0, 1000, batch))
+            public = reader is None
+            await asyncio.gather(*(self.node.append("log", *one, public=public) for one in batches))
+
+    async def read_log(self, feed):
+        start = time.monotonic()
+        count = sum([1 async for _ in self.node.read(feed, log="log")])
+        return {"count": count, "seconds": time.monotonic() - start}
 
     async def request_many(self, feeds, log=None, keep=None):
         await self.node.request(*feeds, log=log, keep=keep)

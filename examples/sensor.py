@@ -11,7 +11,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from ebt_node import Entry, Node
+from ebt_node import Node
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS days (day PRIMARY KEY, readings, warmest);
@@ -33,25 +33,25 @@ async def update_index(station, index):
     """The cursor is saved in the same transaction as the rows, so no reading counts twice."""
     (cursor,) = index.execute("SELECT max(cursor) FROM place").fetchone()
     with index:
-        async for change in station.changes(after=cursor):
-            if isinstance(change.message, Entry) and change.message.log == "celsius":
-                index.execute(COUNT, change.message.value)
+        async for change in station.changes(after=cursor, log="celsius"):
+            index.execute(COUNT, change.message.value)
             index.execute("REPLACE INTO place VALUES (1, ?)", (change.cursor,))
 
 
 async def main(folder):
-    async with Node(folder / "sensor", listen="127.0.0.1:0") as sensor:
+    sensor, station = Node(folder / "sensor", listen="127.0.0.1:0"), Node(folder / "station")
+    async with sensor, station:
+        await sensor.share("celsius", station.id)
         last = await measure(sensor)
-        async with Node(folder / "station") as station:
-            await station.request(sensor.id, log="celsius")
-            await station.sync(sensor.address)
-            await sensor.held_by(last, peers=1)
+        await station.request(sensor.id, log="celsius")
+        await station.sync(sensor.address)
+        await sensor.held_by(last, peers=1)
 
-            with closing(sqlite3.connect(folder / "index.sqlite")) as index:
-                index.executescript(SCHEMA)
-                await update_index(station, index)
-                for day, readings, warmest in index.execute("SELECT * FROM days"):
-                    print(f"day {day}: {readings} readings, warmest {warmest} C")
+        with closing(sqlite3.connect(folder / "index.sqlite")) as index:
+            index.executescript(SCHEMA)
+            await update_index(station, index)
+            for day, readings, warmest in index.execute("SELECT * FROM days"):
+                print(f"day {day}: {readings} readings, warmest {warmest} C")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Fuzzes each group of parsers with atheris, one process at a time, and prints a table.
 
-pip install atheris && python -m tests.fuzz.run [--seconds CPU_SECONDS] [GROUP ...]
+pip install atheris && python -m tests.fuzz.run [--seconds CPU_SECONDS] [GROUP_OR_PARSER ...]
 
 An input that raises anything but an EbtError is saved under build/fuzz/faults, and the run goes on.
 """
@@ -26,7 +26,7 @@ def fuzz(group, seconds):
         from tests.fuzz import network_targets, private_log_targets, storage_targets  # noqa: F401
     from tests.fuzz.target import TARGETS
 
-    names = [name for name, target in TARGETS.items() if target.group == group]
+    names = [name for name, target in TARGETS.items() if group in (target.group, name)]
     corpus, faults = FOLDER / group, FOLDER / "faults"
     for folder in (corpus, faults):
         folder.mkdir(parents=True, exist_ok=True)

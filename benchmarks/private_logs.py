@@ -1,0 +1,76 @@
+"""What privacy costs: `python -m benchmarks.private_logs`.
+
+A private and a public log take turns, and each figure is the median of the runs. The receiver is
+the private log's reader.
+"""
+
+import argparse
+import asyncio
+import shutil
+import tempfile
+import time
+from functools import partial
+
+from benchmarks.contenders import Arena, ebt_node, medians
+from benchmarks.report import heading, machine, row
+from ebt_node import Node
+from ebt_node.storage.keys.identity import Identity
+
+READERS = 1000
+WORKS = (("telemetry", 1000, 500_000), ("random", 1000, 200_000), ("telemetry", 1, 50_000))
+
+
+async def first_sync(arena, blank, kind, batch, count, reader):
+    fields = {"count": count, "batch": batch, "kind": kind, "reader": reader}
+    source, _ = await arena.filled(ebt_node, "create_shared", **fields)
+    target = shutil.copytree(blank, arena.fresh())
+    async with ebt_node(source) as sender, ebt_node(target) as receiver:
+        await receiver.call("request_many", feeds=[sender.id], log="log")
+        synced = await receiver.call("sync", address=sender.address)
+        read = await receiver.call("read_log", feed=sender.id)
+        assert read["count"] == count
+        for peer in (sender, receiver):
+            await peer.call("stop")
+    shutil.rmtree(target)
+    return {
+        "sync": count / synced["seconds"],
+        "read": count / read["seconds"],
+        "wire": (synced["bytes_in"] + synced["bytes_out"]) / count,
+    }
+
+
+async def many_readers(arena):
+    """A revocation is whole only once the next append has granted a new key."""
+    feeds = [Identity.generate().id for _ in range(READERS)]
+    async with Node(arena.fresh()) as node:
+        await node.append("log", 0)
+        start = time.monotonic()
+        await node.share("log", *feeds)
+        shared = time.monotonic()
+        await node.unshare("log", feeds[0])
+        await node.append("log", 1)
+        return {"share": shared - start, "revoke": time.monotonic() - shared}
+
+
+async def main(folder, runs):
+    arena = Arena(folder)
+    async with Node(blank := arena.fresh()) as node:
+        reader = node.id
+    print(machine())
+    heading("entries", "log", "synced a second", "read a second", "wire bytes an entry")
+    for kind, batch, count in WORKS:
+        work = partial(first_sync, arena, blank, kind, batch, count)
+        sides = await medians(runs, partial(work, None), partial(work, reader))
+        names = f"{count:,} {kind}, in batches of {batch:,}", ""
+        for name, access, side in zip(names, ("public", "private"), sides, strict=True):
+            row(name, access, *side.values())
+    (seconds,) = await medians(runs, partial(many_readers, arena))
+    heading(f"share with {READERS:,} readers, s", "revoke one and append, s")
+    row(*seconds.values())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=5)
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(main(scratch, parser.parse_args().runs))
