@@ -23,6 +23,7 @@ SUBJECTS = (
     ("Start", "commands.tokens", "token"),
     ("Write", "commands.publishing", "publish append follow unfollow block unblock request"),
     ("Logs", "commands.sharing", "logs share unshare"),
+    ("Logs", "commands.retention", "retain"),
     ("Read", "commands.reading", "read get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers status"),
     ("Topics", "commands.topics", "subscribe broadcast topics"),

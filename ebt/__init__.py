@@ -60,6 +60,8 @@ __all__ = [  # noqa: F405
     "PublishRefusedError",
     "Replicator",
     "Restored",
+    "Retained",
+    "Rule",
     "Status",
     "StorageError",
     "Subscription",

@@ -12,6 +12,7 @@ from ebt_node.node.feeds.reader import Change as Change
 from ebt_node.node.feeds.reader import PrivateMessage as PrivateMessage
 from ebt_node.node.invites.redeem import Joined as Joined
 from ebt_node.node.logs.listing import LogInfo as LogInfo
+from ebt_node.node.logs.retention import Retained as Retained
 from ebt_node.node.maintenance.archive_import import ImportResult as ImportResult
 from ebt_node.node.maintenance.backups import Backup as Backup
 from ebt_node.node.maintenance.eviction import Forgotten as Forgotten
@@ -29,6 +30,7 @@ from ebt_node.node.replication.catch_up import SyncResult as SyncResult
 from ebt_node.node.tokens import Token as Token
 from ebt_node.replication.fetching import Progress as Progress
 from ebt_node.replicator import Replicator as Replicator
+from ebt_node.storage.feeds.retention import Rule as Rule
 from ebt_node.storage.formats.messages import Attachment as Attachment
 from ebt_node.storage.formats.messages import Entry as Entry
 from ebt_node.storage.formats.messages import Message as Message

@@ -5,6 +5,7 @@ import click
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.commands.publishing import feeds_given, force_option
+from ebt_node.cli.commands.retention import in_words
 from ebt_node.cli.output import count, size
 from ebt_node.node.logs.listing import LogInfo
 from ebt_node.web.operations import sharing
@@ -68,6 +69,9 @@ def logs(app: App, feed: str | None) -> None:
             for one in held
         ]
         app.out.table(("author", "log", "access", "entries", "size", "readers"), rows)
+        for one in held:
+            if one.rule is not None:
+                app.out.say(f"The log {one.log} is kept {in_words(app, one.rule)}.")
 
 
 def _access(info: LogInfo) -> str:

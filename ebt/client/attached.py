@@ -26,12 +26,14 @@ from ebt_node.node.arguments import (
     check_published,
     check_timeout,
     check_validator,
+    feed_list,
     path_of,
     whole_number,
 )
 from ebt_node.node.feeds import notices
 from ebt_node.node.feeds.publisher import MAX_CONTENTS
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
+from ebt_node.node.logs.retention import Retained, rule_from
 from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
 from ebt_node.node.maintenance.archive_import import ImportResult
 from ebt_node.node.maintenance.backups import Backup
@@ -60,6 +62,7 @@ from ebt_node.web.operations import (
     pub,
     publishing,
     reading,
+    retention,
     sharing,
 )
 from ebt_node.web.operations import tokens as token_operations
@@ -238,6 +241,19 @@ class AttachedNode:
     async def unshare(self, log: str, *feeds: str, force: bool = False) -> None:
         await self._client.call(sharing.unshare, log, list(feeds), bool(force))
 
+    async def retain(
+        self,
+        log: str,
+        *,
+        until_held_by: str | Sequence[str] = (),
+        entries: int | None = None,
+        days: float | None = None,
+        all: bool = False,
+    ) -> Retained:
+        readers = feed_list("until_held_by", until_held_by)
+        rule_from(readers, entries, days, keep_all=bool(all))
+        return await self._client.call(retention.retain, log, readers, entries, days, bool(all))
+
     async def request(
         self, *feeds: str, log: str | None = None, keep: int | None = None, stop: bool = False
     ) -> None:
@@ -274,12 +290,18 @@ class AttachedNode:
     status = _calling(Node.status, network.status)
 
     async def held_by(
-        self, message: Message | Entry, peers: int = 1, *, timeout: float | None = None
+        self,
+        message: Message | Entry,
+        peers: int = 1,
+        *,
+        by: str | Sequence[str] | None = None,
+        timeout: float | None = None,
     ) -> list[str]:
         check_published(message)
         form = (replace(message, value=None) if isinstance(message, Entry) else message).to_json()
         seconds = None if timeout is None else _seconds(timeout)
-        return await self._client.call(network.held_by, form, peers, seconds)
+        readers = None if by is None else feed_list("by", by)
+        return await self._client.call(network.held_by, form, peers, readers, seconds)
 
     def progress(self) -> Progress:
         return self._call_blocking(network.progress)

@@ -122,6 +122,7 @@ class BlockingNode:
     append = _blocking(Node.append)
     share = _blocking(Node.share)
     unshare = _blocking(Node.unshare)
+    retain = _blocking(Node.retain)
     follow = _blocking(Node.follow)
     unfollow = _blocking(Node.unfollow)
     block = _blocking(Node.block)

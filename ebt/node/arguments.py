@@ -28,6 +28,13 @@ def whole_number(name: str, value: object, lowest: int = 1) -> int:
     return value
 
 
+def feed_list(name: str, feeds: object) -> list[str]:
+    """One feed or several. Their ids are checked as they are parsed."""
+    if not isinstance(feeds, str | list | tuple | set | frozenset):
+        raise InvalidInputError(f"`{name}` must be a feed id, or a list of them")
+    return [feeds] if isinstance(feeds, str) else list(feeds)
+
+
 def check_timeout(timeout: object) -> None:
     if not isinstance(timeout, int | float) or not timeout > 0:
         raise InvalidInputError(f"the timeout must be a number of seconds above 0, not {timeout!r}")

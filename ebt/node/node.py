@@ -22,6 +22,7 @@ from ebt_node.node.arguments import (
     check_decryptable,
     check_published,
     check_timeout,
+    feed_list,
     path_of,
     whole_number,
 )
@@ -35,6 +36,7 @@ from ebt_node.node.home import open_home, open_home_readonly
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.node.invites.redeem import Joined
 from ebt_node.node.logs.listing import LogInfo, list_logs
+from ebt_node.node.logs.retention import Retained, rule_from
 from ebt_node.node.maintenance import archive_export, backups
 from ebt_node.node.maintenance.archive_import import ImportResult
 from ebt_node.node.maintenance.backups import Backup
@@ -213,6 +215,23 @@ class Node:
         readers = [self._feed_key(feed) for feed in feeds]
         await self._writable.own_logs.unshare(log, readers, force=force)
 
+    async def retain(
+        self,
+        log: str,
+        *,
+        until_held_by: str | Sequence[str] = (),
+        entries: int | None = None,
+        days: float | None = None,
+        all: bool = False,
+    ) -> Retained:
+        """Set an own log's standing rule: entries are trimmed once all its conditions allow it.
+
+        Without `until_held_by`, the only copy may go. With `all`, or no condition, none does.
+        """
+        readers = list(map(self._feed_key, feed_list("until_held_by", until_held_by)))
+        rule = rule_from(readers, entries, days, keep_all=bool(all))
+        return await self._writable.retention.retain(ids.log_key(self.id, log), rule)
+
     # Choosing what to fetch.
 
     async def follow(self, feed: str, *, private: bool = False, force: bool = False) -> Message:
@@ -249,6 +268,7 @@ class Node:
         """
         wanted = [self._any_feed_key(feed, log) for feed in feeds]
         await self._writable.scheduling.request(wanted, keep, stop=stop)
+        self._services.receipt_signer.review(wanted)
 
     # Reading.
 
@@ -411,13 +431,29 @@ class Node:
         await self._calls.run(self._writable.catch_up.caught_up(self._feed_key(peer), timeout))
 
     async def held_by(
-        self, message: Message | Entry, peers: int = 1, *, timeout: float | None = None
+        self,
+        message: Message | Entry,
+        peers: int = 1,
+        *,
+        by: str | Sequence[str] | None = None,
+        timeout: float | None = None,
     ) -> list[str]:
-        """Wait until so many peers have said that they stored `message`. Returns their ids."""
+        """Wait until so many direct peers have said that they stored `message`. Returns their ids.
+
+        With `by`, ask those feeds for receipts of an own log, and wait until each has come.
+        """
         check_published(message)
         if timeout is not None:
             check_timeout(timeout)
         feed = self._feed_key(message.author, message.log if isinstance(message, Entry) else None)
+        if by is not None:
+            readers = list(dict.fromkeys(map(self._feed_key, feed_list("by", by))))
+            if peers != 1:
+                raise InvalidInputError("give `peers` or `by`, and not both")
+            services = self._writable
+            await self._calls.run(services.asks.wait(feed, message.sequence, readers, timeout))
+            await self._calls.run(services.retention.settle())
+            return readers
         count, next_hop = whole_number("peers", peers, 0), self._writable.next_hop
         return await self._calls.run(next_hop.wait(feed, message.sequence, count, timeout))
 

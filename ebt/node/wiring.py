@@ -22,6 +22,7 @@ from ebt_node.node.discovery.lan import LanDiscovery
 from ebt_node.node.discovery.pubs import PubDirectory
 from ebt_node.node.events import EventBus
 from ebt_node.node.feeds.events import (
+    AttachmentArrived,
     Committed,
     ContactsChanged,
     Dropped,
@@ -32,6 +33,13 @@ from ebt_node.node.feeds.events import (
 )
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.feeds.forks import KnownForks
+from ebt_node.node.feeds.known_receipts import (
+    Asked,
+    KnownReceipts,
+    ReceiptsCounted,
+    ReceiptsStored,
+    load_book,
+)
 from ebt_node.node.feeds.publisher import Publisher
 from ebt_node.node.feeds.reader import Reader
 from ebt_node.node.feeds.recent import RecentRuns
@@ -39,8 +47,12 @@ from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.home import OpenHome
 from ebt_node.node.invites.host import InviteHost
 from ebt_node.node.invites.redeem import InviteRedeemer
+from ebt_node.node.logs.asks import Asks
 from ebt_node.node.logs.grant_index import GrantIndex
 from ebt_node.node.logs.own_logs import OwnLogs
+from ebt_node.node.logs.receipt_reports import receipt_warnings
+from ebt_node.node.logs.receipt_signer import ReceiptSigner
+from ebt_node.node.logs.retention import Retention
 from ebt_node.node.logs.trimmer import Trimmer
 from ebt_node.node.maintenance.archive_import import Import, NewImport
 from ebt_node.node.maintenance.eviction import Eviction
@@ -61,18 +73,22 @@ from ebt_node.node.peers.tcp import TcpTransport
 from ebt_node.node.replication.catch_up import CatchUp
 from ebt_node.node.replication.clocks import PeerClocks
 from ebt_node.node.replication.driver import EbtDriver, Stepped
+from ebt_node.node.replication.ebt_session import LogServed
 from ebt_node.node.replication.ebt_streams import EbtStreams
 from ebt_node.node.replication.fork_detection import ForkDetector
 from ebt_node.node.replication.history import HistoryStreams
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.level_check import LevelCheck
 from ebt_node.node.replication.next_hop import NextHop
+from ebt_node.node.replication.receipt_role import ReceiptRole, RoleChanged
+from ebt_node.node.replication.receipt_streams import ReceiptStreams
 from ebt_node.node.replication.scheduler_driver import SchedulerDriver, load_scheduler
-from ebt_node.node.replication.sessions import Sessions
+from ebt_node.node.replication.sessions import SessionOpened, Sessions
 from ebt_node.node.runtime import Tasks
 from ebt_node.node.tokens import Tokens
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
+from ebt_node.replication.receipt_exchange import ReceiptExchange
 from ebt_node.replication.scheduler import Scope
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.blobs.blob_files import BlobFolder, BlobsInMemory
@@ -81,6 +97,7 @@ from ebt_node.storage.db import database
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import forks, indexes, publish_locks, reading
 from ebt_node.storage.feeds.keyring import Keyring
+from ebt_node.storage.feeds.retention import rules
 from ebt_node.storage.files import space
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.verifiers import Verifiers
@@ -115,6 +132,12 @@ class Services:
     keyring: Keyring
     reader: Reader
     next_hop: NextHop
+    known_receipts: KnownReceipts
+    asks: Asks
+    retention: Retention
+    receipt_signer: ReceiptSigner
+    receipt_role: ReceiptRole
+    receipt_exchange: ReceiptExchange
     gater: AccessRules
     tcp: TcpTransport
     libp2p: Libp2pTransport
@@ -201,7 +224,9 @@ async def build(
     stack.push_async_callback(clocks.close)
     sessions = Sessions(driver, clocks, emit)
     histories = HistoryStreams(driver, sessions, ingest, store, reader)
-    ebt_streams = EbtStreams(driver, sessions, ingest, store, recent, fallback=histories.fetch)
+    ebt_streams = EbtStreams(
+        driver, sessions, ingest, store, recent, emit, fallback=histories.fetch
+    )
     next_hop = NextHop(driver, sessions, fork_detector, store, committer)
 
     # Peers: the gater, the transports, the one table of connections, and when to dial.
@@ -223,7 +248,7 @@ async def build(
     dial_scheduler = DialScheduler(own_id, manager, book, address_filter)
     stack.push_async_callback(dial_scheduler.close)
 
-    # Blobs, and `sync`, which waits for both feeds and blobs.
+    # Blobs.
     pub = config.pub
     blob_store = BlobStore(
         BlobFolder(home.blobs) if home else BlobsInMemory(),
@@ -242,8 +267,25 @@ async def build(
     stack.push_async_callback(collector.close)
     attachments = Attachments(blobs, blob_store, collector, store, payload_of, emit)
     stack.push_async_callback(attachments.close)
+
+    # Receipts and retention, and `sync`, which waits for feeds, then blobs, then those two.
+    known_receipts = KnownReceipts(own_id, await store.read(load_book), committer, emit)
+    asks = Asks(identity, known_receipts.book, publisher, store)
+    retention = Retention(identity, await store.read(rules), asks, trimmer, store, committer)
+    stack.push_async_callback(retention.close)
+    signer = ReceiptSigner(
+        identity, known_receipts, keyring, holdings, store, blob_store, config.disk_budget
+    )
+    stack.push_async_callback(signer.close)
+    role = ReceiptRole(known_receipts, keyring, ebt, store, committer, emit)
+    stack.push_async_callback(role.close)
+    exchange = ReceiptExchange(ebt, known_receipts.book, relays=False)
+    settlers = role.settle, signer.settle, retention.settle
+    receipt_streams = ReceiptStreams(exchange, known_receipts, driver, verifiers, settlers)
     level_check = LevelCheck(driver, fork_detector)
-    catch_up = CatchUp(manager, driver, sessions, level_check, guard, blobs.settle)
+    catch_up = CatchUp(
+        manager, driver, sessions, level_check, guard, blobs.settle, receipt_streams.settle
+    )
 
     # Pubs: those that feeds name, and invites in both directions.
     pubs = PubDirectory(store, holdings)
@@ -292,7 +334,12 @@ async def build(
     # `status`, which gathers the warnings of the others.
     warners: list[HasWarnings] = [guard, ingest, scheduling, gater, tcp, libp2p, blobs]
     warners += [pubsub] if pubsub else []
-    status = StatusReporter(opened, ebt, manager, book, dial_scheduler.errors, warners)
+    receipts_amiss = partial(
+        receipt_warnings, me=identity, keyring=keyring, budget=config.disk_budget
+    )
+    status = StatusReporter(
+        opened, ebt, manager, book, dial_scheduler.errors, warners, receipts_amiss
+    )
 
     # Who hears of what, and in which order. The scheduler hears of a commit before the guard and
     # the readers do, since they need its blocks in force and its heads known.
@@ -303,6 +350,18 @@ async def build(
     events.on(Stored, grant_index.on_stored)
     events.on(Dropped, recent.on_dropped, scheduling.on_dropped, known_forks.on_dropped)
     events.on(Dropped, guard.on_dropped)
+    events.on(Stored, known_receipts.on_stored, role.on_stored, signer.on_stored)
+    events.on(Stored, retention.on_stored)
+    events.on(Dropped, known_receipts.on_dropped, role.on_dropped, signer.on_dropped)
+    events.on(Asked, role.on_asked, signer.on_asked, receipt_streams.on_asked)
+    events.on(AttachmentArrived, signer.on_attachment)
+    events.on(ReceiptsStored, receipt_streams.on_receipts)
+    events.on(ReceiptsCounted, retention.on_counted, asks.on_counted)
+    events.on(RoleChanged, lambda role: receipt_streams.set_relays(role.relays))
+    events.on(SessionOpened, role.on_session_opened, receipt_streams.on_session_opened)
+    events.on(SsbConnected, receipt_streams.on_connected)
+    events.on(SsbDisconnected, receipt_streams.on_disconnected)
+    events.on(LogServed, role.on_served)
     events.on(Evicted, scheduling.on_evicted)
     events.on(Forked, guard.on_forked)
     events.on(Stepped, lambda step: guard.review_claims(step.out_of_reach))
@@ -339,6 +398,12 @@ async def build(
         keyring=keyring,
         reader=reader,
         next_hop=next_hop,
+        known_receipts=known_receipts,
+        asks=asks,
+        retention=retention,
+        receipt_signer=signer,
+        receipt_role=role,
+        receipt_exchange=exchange,
         gater=gater,
         tcp=tcp,
         libp2p=libp2p,
@@ -371,6 +436,10 @@ async def go_online(
     assert services.pubsub is not None
     await services.collector.start()
     await services.eviction.start()
+    await services.receipt_role.start()
+    services.receipt_signer.start()
+    services.retention.start()
+    await services.retention.settle()
     await services.manager.listen()
     if may_dial:
         await dial_scheduler.follow_config(config.connect, connect_in_file)

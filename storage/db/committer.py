@@ -55,9 +55,13 @@ class Committer:
             self._worker = asyncio.create_task(self._work())
         return job.outcome
 
-    def submit_quietly(self, change: Callable[[sqlite3.Connection], object]) -> None:
+    def submit_quietly(
+        self,
+        change: Callable[[sqlite3.Connection], Result],
+        then: Callable[[Result], object] | None = None,
+    ) -> None:
         """For a change that nobody waits for, and whose loss does no harm."""
-        self.submit(change).add_done_callback(asyncio.Future.exception)
+        self.submit(change, then).add_done_callback(asyncio.Future.exception)
 
     async def flush(self) -> None:
         """Wait for what is queued now."""

@@ -185,12 +185,14 @@ MIGRATIONS: Sequence[str] = (
     ) WITHOUT ROWID;
 
     -- What this node has signed for, with the author's main feed as long as it was then.
+    -- `overridden_keep` is a window that was requested afterwards, and is not applied.
     CREATE TABLE promises (
         log TEXT PRIMARY KEY,
         first INTEGER NOT NULL,
         last INTEGER NOT NULL,
         main_sequence INTEGER NOT NULL,
-        bytes INTEGER NOT NULL
+        bytes INTEGER NOT NULL,
+        overridden_keep INTEGER NOT NULL DEFAULT 0
     ) WITHOUT ROWID;
 
     -- The rule by which an own log is trimmed. `readers` is a JSON list.

@@ -38,13 +38,13 @@ def clear(db: sqlite3.Connection, row: int) -> None:
     db.execute("DELETE FROM attached_blobs WHERE feed = ?", (row,))
 
 
-def release(db: sqlite3.Connection, log: str, up_to: int = MAX_SEQUENCE) -> None:
-    """Let go of the blobs of the blocks that end at or before a sequence."""
-    rows = f"FROM attached_blobs WHERE {_OF_LOG} AND sequence <= ?"
+def release(db: sqlite3.Connection, log: str, up_to: int = MAX_SEQUENCE, after: int = 0) -> None:
+    """Let go of the blobs of the blocks that end at or before a sequence, and after another."""
+    rows = f"FROM attached_blobs WHERE {_OF_LOG} AND sequence <= ? AND sequence > ?"
     if db.execute(
-        f"INSERT OR REPLACE INTO released_blobs (hash) SELECT hash {rows}", (log, up_to)
+        f"INSERT OR REPLACE INTO released_blobs (hash) SELECT hash {rows}", (log, up_to, after)
     ).rowcount:
-        db.execute(f"DELETE {rows}", (log, up_to))
+        db.execute(f"DELETE {rows}", (log, up_to, after))
 
 
 def add_released(db: sqlite3.Connection, digests: Iterable[bytes]) -> None:

@@ -32,6 +32,10 @@ def highest(db: sqlite3.Connection, log: str | None = None) -> list[Receipt]:
     return list(_sound(rows))
 
 
+def of_reader(db: sqlite3.Connection, log: str, reader: str) -> Receipt | None:
+    return _one(db, "receipts", log, reader)
+
+
 def put(db: sqlite3.Connection, receipt: Receipt, own_id: str) -> bool:
     """Keep a verified receipt if it is its reader's highest, and say whether it is."""
     if receipt.log.startswith(own_id) and is_on_chain(db, receipt):
@@ -50,6 +54,11 @@ def counted(db: sqlite3.Connection, log: str) -> dict[str, range]:
     """For an own log: the entries that each reader has signed for, on the chain held here."""
     rows = db.execute("SELECT body, checksum FROM counted_receipts WHERE log = ?", (log,))
     return {receipt.reader: receipt.entries for receipt in _sound(rows)}
+
+
+def counted_of(db: sqlite3.Connection, log: str, reader: str) -> range:
+    receipt = _one(db, "counted_receipts", log, reader)
+    return receipt.entries if receipt else range(0)
 
 
 def is_on_chain(db: sqlite3.Connection, receipt: Receipt) -> bool:
@@ -83,14 +92,28 @@ def promises(db: sqlite3.Connection) -> dict[str, Promise]:
     return {log: Promise(*rest) for log, *rest in rows}
 
 
+def promised_bytes(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT total(bytes) FROM promises").fetchone()[0])
+
+
 def promise(db: sqlite3.Connection, log: str, made: Promise) -> None:
     """A promise only grows: it goes on covering all that an earlier one did."""
     db.execute(
-        "INSERT INTO promises VALUES (:log, :first, :last, :main_sequence, :bytes)"
+        "INSERT INTO promises VALUES (:log, :first, :last, :main_sequence, :bytes, 0)"
         " ON CONFLICT (log) DO UPDATE SET first = min(first, :first), last = max(last, :last),"
         " main_sequence = :main_sequence, bytes = :bytes",
         {"log": log, **made._asdict()},
     )
+
+
+def overrides_keep(db: sqlite3.Connection, log: str, keep: int) -> bool:
+    """Whether the log is promised, and so must be held whole. Notes the window for `status`."""
+    query = "UPDATE promises SET overridden_keep = ? WHERE log = ?"
+    return db.execute(query, (keep, log)).rowcount > 0
+
+
+def overridden_keeps(db: sqlite3.Connection) -> list[str]:
+    return [log for (log,) in db.execute("SELECT log FROM promises WHERE overridden_keep")]
 
 
 def uncount_after(db: sqlite3.Connection, log: str, sequence: int) -> None:
@@ -106,6 +129,12 @@ def discard(db: sqlite3.Connection, unasked: Iterable[tuple[str, str]]) -> None:
         db.executemany(f"DELETE FROM {table} WHERE log = ? AND reader = ?", pairs)
 
 
+def discard_carried(db: sqlite3.Connection, own_id: str) -> None:
+    """Delete those that are neither by this node nor for it."""
+    query = "DELETE FROM receipts WHERE reader != :own AND instr(log, :own) != 1"
+    db.execute(query, {"own": own_id})
+
+
 def forget(db: sqlite3.Connection, log: str) -> None:
     """The owner has deleted the log, which ends the promise too."""
     for table in ("receipts", "promises"):
@@ -114,12 +143,16 @@ def forget(db: sqlite3.Connection, log: str) -> None:
 
 def _put(db: sqlite3.Connection, table: str, receipt: Receipt) -> bool:
     key = receipt.log, receipt.reader
-    rows = db.execute(f"SELECT body, checksum FROM {table} WHERE log = ? AND reader = ?", key)
-    if not receipt.outranks(next(_sound(rows.fetchall()), None)):
+    if not receipt.outranks(_one(db, table, *key)):
         return False
     row = *key, crc32(receipt.body), receipt.body
     db.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?, ?)", row)
     return True
+
+
+def _one(db: sqlite3.Connection, table: str, log: str, reader: str) -> Receipt | None:
+    query = f"SELECT body, checksum FROM {table} WHERE log = ? AND reader = ?"
+    return next(_sound(db.execute(query, (log, reader)).fetchall()), None)
 
 
 def _sound(rows: Iterable[tuple[bytes, int]]) -> Iterator[Receipt]:

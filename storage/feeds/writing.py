@@ -109,17 +109,18 @@ def import_run(
 def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> dict[str, Head]:
     """Mark feeds as wanted, keeping about `keep` entries (0: all); None takes the mark away.
 
-    Returns the new heads of the logs that a smaller window has trimmed.
+    Returns the new heads of the logs that a smaller window has trimmed. A promised log gets none.
     """
     new_heads = {}
     for feed in feeds:
         row, held, _ = _feed_row(db, feed)
+        window = 0 if receipts.overrides_keep(db, feed, keep or 0) else keep or 0
         db.execute(
             "UPDATE feeds SET requested = ?, keep = ? WHERE id = ?",
-            (keep is not None, keep or 0, row),
+            (keep is not None, window, row),
         )
         db.execute("DELETE FROM shed WHERE feed IN (?, ?)", (feed, ids.author_of(feed)))
-        if keep and (trimmed := _keep_last(db, feed, held, keep)) != held:
+        if window and (trimmed := _keep_last(db, feed, held, window)) != held:
             new_heads[feed] = trimmed
     return new_heads
 

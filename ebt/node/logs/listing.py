@@ -3,8 +3,9 @@
 import sqlite3
 from dataclasses import dataclass, field
 
-from ebt_node.storage.feeds import readers, reading
+from ebt_node.storage.feeds import readers, reading, receipts, retention
 from ebt_node.storage.feeds.keyring import Keyring
+from ebt_node.storage.feeds.retention import Rule
 from ebt_node.storage.formats import logs
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
@@ -26,25 +27,31 @@ class LogInfo:
     # For an own log: whom it is shared with, and how far each reader has signed for it.
     readers: list[str] = field(default_factory=list)
     receipts: dict[str, int] = field(default_factory=dict)
+    # For an own log: the rule by which it is trimmed, if it has one.
+    rule: Rule | None = None
 
 
 def list_logs(
     db: sqlite3.Connection, identity: Identity, keyring: Keyring, author: str | None
 ) -> list[LogInfo]:
-    """The own ones first. An own log that has been shared is listed before its first entry."""
+    """The own ones first. An own log with readers or a rule is listed before its first entry."""
     shared = readers.everyone(db, identity) if author in (None, identity.id) else {}
     rows = db.execute(
         "SELECT key, first, sequence, bytes FROM feeds WHERE sequence > 0 AND key > ? AND key < ?",
         (f"{author}/", f"{author}0") if author else ("", "~"),
     )
     held = {log: (1, 0, 0) for log, feeds in shared.items() if feeds}
+    rules = retention.rules(db) if author in (None, identity.id) else {}
+    held |= dict.fromkeys(rules, (1, 0, 0))
     held |= {key: extent for key, *extent in rows if ids.is_log(key)}
     found = []
     for log in sorted(held, key=lambda log: (not log.startswith(identity.id), log)):
         private, readable = _access(db, keyring, log)
         its_readers = sorted(shared.get(log, ())) if private else []
         feed, name = ids.split_key(log)
-        found.append(LogInfo(feed, name or "", private, readable, *held[log], its_readers))
+        signed = {reader: entries[-1] for reader, entries in receipts.counted(db, log).items()}
+        own = its_readers, signed, rules.get(log)
+        found.append(LogInfo(feed, name or "", private, readable, *held[log], *own))
     return found
 
 

@@ -1,6 +1,7 @@
 """What a node says about itself and its peers."""
 
-from collections.abc import Mapping, Sequence
+import sqlite3
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -82,11 +83,14 @@ class StatusReporter:
     book: AddressBook
     dial_errors: Mapping[str, str]
     services: Sequence[HasWarnings]
+    # These come from the store, so that a node that is not running can give them too.
+    receipt_warnings: Callable[[sqlite3.Connection], list[str]]
 
     async def status(self) -> Status:
         holdings, store = self.ebt.holdings, self.opened.store
         logs = sum(map(ids.is_log, holdings.heads))
         warnings = [text for service in self.services for text in service.warnings()]
+        warnings += await store.read(self.receipt_warnings)
         return Status(
             id=holdings.own_id,
             address=next(iter(self.manager.ssb_addresses()), None),

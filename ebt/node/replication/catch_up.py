@@ -91,6 +91,7 @@ class CatchUp:
         level_check: LevelCheck,
         guard: ForkGuard,
         settle_blobs: Callable[[SsbPeer], Awaitable[None]],
+        settle_receipts: Callable[[SsbPeer], Awaitable[None]],
     ) -> None:
         self._manager = manager
         self._driver = driver
@@ -98,6 +99,7 @@ class CatchUp:
         self._level_check = level_check
         self._guard = guard
         self._settle_blobs = settle_blobs
+        self._settle_receipts = settle_receipts
         self._waits: set[_Wait] = set()
 
     async def sync(
@@ -161,6 +163,7 @@ class CatchUp:
             with contextlib.suppress(SessionEndedError):
                 wait.finished = await self._level_check.until_level(session, wait.mark)
                 await self._settle_blobs(session.peer)
+                await self._settle_receipts(session.peer)
                 if found := shortfalls.of_link(self._driver.state, session.link):
                     more = f" (and {len(found) - 1:,} more feeds)" * (len(found) > 1)
                     raise NetworkError(f"not level, though all else has crossed: {found[0]}{more}")

@@ -1,10 +1,13 @@
 """One replication stream: packets in to the EBT machine, and its output back out."""
 
+from dataclasses import dataclass
+
 from ebt_node.errors import NetworkError, StorageError
 from ebt_node.netproto.ebt.classic import ClassicCodec
 from ebt_node.netproto.ebt.frames import Frame, Run
 from ebt_node.netproto.ebt.native import NativeCodec
 from ebt_node.netproto.ssb.stream import BodyKind, Packet, Stream
+from ebt_node.node.events import Emit, Event
 from ebt_node.node.feeds.recent import RecentRuns
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
@@ -27,6 +30,14 @@ RECENT_FEEDS = 8
 DECLINE_BYTES = 256
 
 
+@dataclass(frozen=True, slots=True)
+class LogServed(Event):
+    """Entries of another author's log have been sent to a peer."""
+
+    peer: SsbPeer
+    log: str
+
+
 class EbtSession(Session):
     """A session over an EBT stream, in the classic form or in ebt-node's own."""
 
@@ -39,12 +50,14 @@ class EbtSession(Session):
         ingest: Ingest,
         store: Store,
         recent: RecentRuns,
+        emit: Emit,
     ) -> None:
         super().__init__(peer, link, driver)
         self.stream = stream
         self._ingest = ingest
         self._store = store
         self._recent = recent
+        self._emit = emit
         self._codec = (
             NativeCodec(ids.is_feed_key)
             if link.native
@@ -111,6 +124,8 @@ class EbtSession(Session):
                     self._write(run)
                     self.peer.sent += run.last - run.first + 1
                     self.activity += 1
+                    if ids.is_log(run.feed) and not run.feed.startswith(ebt.holdings.own_id):
+                        self._emit(LogServed(self.peer, run.feed))
             if reads:
                 self.stream.flush()
 

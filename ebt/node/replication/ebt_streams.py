@@ -8,6 +8,7 @@ from typing import Any
 from ebt_node.errors import NetworkError, ProtocolError, RemoteError, StorageError
 from ebt_node.netproto.ebt import classic, native
 from ebt_node.netproto.ssb.stream import Packet, Stream
+from ebt_node.node.events import Emit
 from ebt_node.node.feeds.recent import RecentRuns
 from ebt_node.node.peers.ssb import SsbConnected, SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
@@ -28,6 +29,7 @@ class EbtStreams:
         ingest: Ingest,
         store: Store,
         recent: RecentRuns,
+        emit: Emit,
         fallback: Callable[[SsbPeer], Awaitable[None]],
     ) -> None:
         """`fallback` replicates with a peer that we dialled and that speaks no EBT."""
@@ -35,7 +37,7 @@ class EbtStreams:
         self._sessions = sessions
         self._fallback = fallback
         self._new_session = partial(
-            EbtSession, driver=driver, ingest=ingest, store=store, recent=recent
+            EbtSession, driver=driver, ingest=ingest, store=store, recent=recent, emit=emit
         )
 
     def on_connected(self, event: SsbConnected) -> None:

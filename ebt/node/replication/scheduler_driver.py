@@ -11,7 +11,7 @@ from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import ContactsChanged, Dropped, Evicted, MembersChanged, Stored
 from ebt_node.node.feeds.own_contacts import OwnContacts
 from ebt_node.node.replication.driver import EbtDriver
-from ebt_node.node.runtime import now
+from ebt_node.node.runtime import log, now
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.scheduler import Scheduler, SchedulerState, Scope
 from ebt_node.storage.db.committer import Committer
@@ -23,6 +23,7 @@ from ebt_node.storage.feeds import (
     kept_blocks,
     kept_members,
     reading,
+    receipts,
     writing,
 )
 from ebt_node.storage.feeds.deletion import Truncated
@@ -88,13 +89,20 @@ class SchedulerDriver:
                 raise InvalidInputError("your own logs are always held whole; leave keep out")
         window = None if stop else keep or 0
 
-        def requested(trimmed: dict[str, Head]) -> None:
-            shorter = [Truncated(log, head.sequence, head, {}, []) for log, head in trimmed.items()]
+        def request(db: sqlite3.Connection) -> tuple[dict[str, Head], set[str]]:
+            promised = {feed for feed in feeds if window and receipts.promised(db, feed)}
+            return writing.request(db, feeds, window), promised
+
+        def requested(outcome: tuple[dict[str, Head], set[str]]) -> None:
+            trimmed, promised = outcome
+            shorter = [Truncated(key, head.sequence, head, {}, []) for key, head in trimmed.items()]
             with self.step() as scheduler:
-                scheduler.request(feeds, window, now())
+                scheduler.request([feed for feed in feeds if feed not in promised], window, now())
+                scheduler.request(list(promised), 0, now())
                 self._emit(Dropped(shorter))
 
-        await self._committer.submit(partial(writing.request, feeds=feeds, keep=window), requested)
+        for feed in (await self._committer.submit(request, requested))[1]:
+            log.warning("%s is held whole, since this node has signed a receipt for it", feed)
 
     @contextmanager
     def widened(self, hops: int, logs: Sequence[str]) -> Iterator[None]:

@@ -4,10 +4,11 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TypeVar
 
 from ebt_node.errors import NetworkError
-from ebt_node.node.events import Emit
+from ebt_node.node.events import Emit, Event
 from ebt_node.node.peers.peer import PeerFailed
 from ebt_node.node.peers.ssb import SsbDisconnected, SsbPeer
 from ebt_node.node.replication.classic_calls import ClassicCalls
@@ -15,6 +16,15 @@ from ebt_node.node.replication.clocks import PeerClocks, Recalled
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.runtime import now
 from ebt_node.replication.link import Link
+
+
+@dataclass(frozen=True, slots=True)
+class SessionOpened(Event):
+    """A peer has begun to replicate with us."""
+
+    peer: SsbPeer
+    # It is an ebt-node.
+    native: bool
 
 
 class Session(ABC):
@@ -91,6 +101,7 @@ class Sessions:
             peer.error = None
             if not native:
                 peer.try_first_call()
+            self._emit(SessionOpened(peer, native))
         try:
             yield session
         except NetworkError as error:

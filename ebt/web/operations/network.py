@@ -99,10 +99,10 @@ async def caught_up(call: Call, peer: str, timeout: float) -> None:
 
 @operation(SOCKET_ONLY, Needs.SERVER)
 async def held_by(
-    call: Call, message: dict[str, Any], peers: int, timeout: float | None
+    call: Call, message: dict[str, Any], peers: int, by: list[str] | None, timeout: float | None
 ) -> list[str]:
     found = json_codec.decoder(Message | Entry)(message)
-    return await call.node.held_by(found, peers, timeout=timeout)
+    return await call.node.held_by(found, peers, by=by, timeout=timeout)
 
 
 @operation(SOCKET_ONLY, Needs.SERVER)
