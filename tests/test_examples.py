@@ -42,3 +42,15 @@ def test_the_sensor_index_counts_each_reading_once_across_runs(tmp_path):
         "day 1: 24 readings, warmest 21.0 C",
         "day 2: 24 readings, warmest 22.0 C",
     ]
+
+
+def test_the_writers_of_a_document_agree_through_a_relay_that_cannot_read(tmp_path):
+    for runs in (1, 2):
+        command = [sys.executable, EXAMPLES / "shared_document.py", tmp_path]
+        *writers, relay = subprocess.check_output(command, text=True).splitlines()
+        (text,) = {line.partition(" reads ")[2] for line in writers}
+        assert len(writers) == 3
+        assert [text.count(thing) for thing in ("tent", "stove", "map")] == [runs] * 3
+        assert relay == "the relay holds 3 logs, and can read 0"
+    stored = [path for path in (tmp_path / "relay").rglob("*") if path.is_file()]
+    assert not any(b"Bring a" in path.read_bytes() for path in stored)

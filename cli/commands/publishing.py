@@ -1,17 +1,21 @@
 """Writing to the own feed and logs, and choosing what to fetch."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
 import click
 
+from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.bulk_writer import BulkWriter
 from ebt_node.cli.command import command
+from ebt_node.cli.commands.reading import show_attachments
 from ebt_node.cli.output import count
 from ebt_node.errors import InvalidInputError
+from ebt_node.node.attached_files import sources_of
 from ebt_node.node.runtime import now_ms
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import sealing
@@ -21,7 +25,7 @@ from ebt_node.storage.formats import classic, logs, values
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity, read_secret
 from ebt_node.web.operation import AnyOperation
-from ebt_node.web.operations import publishing
+from ebt_node.web.operations import attachments, publishing
 
 # One commit. A running node stores nothing else meanwhile.
 BATCH_CONTENTS = 1000
@@ -81,6 +85,12 @@ class _TakesNegativeNumbers(click.Command):
     type=click.Choice(["items", "whole"]),
     help="Whether an array in F stands for its items, or is one entry.",
 )
+@click.option(
+    "--attach",
+    metavar="FILE",
+    multiple=True,
+    help="Attach a file to VALUE; - is stdin. Repeat it for more.",
+)
 @click.option("--public", is_flag=True, help="Let anyone read a new log, for good.")
 @click.option(
     "--expect",
@@ -95,6 +105,7 @@ def append(
     value: str | None,
     file: str | None,
     arrays: str | None,
+    attach: tuple[str, ...],
     public: bool,
     expect: int | None,
     force: bool,
@@ -108,6 +119,8 @@ def append(
         raise click.UsageError("Give either VALUE or --file.")
     if arrays is not None and file is None:
         raise click.UsageError("--arrays goes with --file.")
+    if attach and value is None:
+        raise click.UsageError("--attach goes with one VALUE.")
     last: publishing.Appended | None = None
 
     def send(forms: list[Any]) -> None:
@@ -122,7 +135,11 @@ def append(
         return map(values.to_json, logs.batches(map(values.from_json, forms)))
 
     if value is not None:
-        send([values.to_json(values.from_json(parse_json(value, "the value")))])
+        forms = [values.to_json(values.from_json(parse_json(value, "the value")))]
+        if attach:
+            _append_files(app, log, forms, attach, (public, expect, force))
+            return
+        send(forms)
     elif file is not None:
         unwrap = None if arrays is None else arrays == "items"
         with app.out.progress("Appending"):
@@ -173,6 +190,22 @@ def request(
     app.call(publishing.request, feeds=wanted, log=log, keep=keep, stop=stop)
     what = ("" if log is None else f"the log {log} of ") + count(len(wanted), "feed")
     app.out.say(f"No longer requesting {what}." if stop else f"Requested {what}.")
+
+
+def _append_files(
+    app: App,
+    log: str,
+    forms: list[Any],
+    names: Sequence[str],
+    options: tuple[bool, int | None, bool],
+) -> None:
+    with ExitStack() as stack, app.out.progress("Attaching"):
+        given = [stack.enter_context(files.source(name)) if name == "-" else name for name in names]
+        body = attachments.files_body(log, forms, sources_of(given), *options)
+        last = app.call(attachments.append_files, body)
+    ended = publishing.Appended(last.log, last.sequence)
+    app.out.result(ended, f"The log {log} now ends at {last.sequence:,}.")
+    show_attachments(last, app)
 
 
 def _publish_file(app: App, file: str, expect: int | None, force: bool) -> None:

@@ -10,6 +10,7 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
+from ebt_node.cli.output import size
 from ebt_node.errors import GapError, NodeStoppedError, NotFoundError, PrivateLogError
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.formats import values
@@ -46,6 +47,8 @@ def read(app: App, feed: str, **span: Any) -> None:
         nonlocal shown
         shown += 1
         app.out.result(item, _line(item, app) if people else None)
+        if people and isinstance(item, Entry):
+            show_attachments(item, app)
         span["start"] = item.sequence + 1
         span["limit"] = span["limit"] and span["limit"] - 1
 
@@ -106,6 +109,12 @@ def clock(app: App) -> None:
         keys = ((*ids.split_key(key), sequence) for key, sequence in sorted(heads.items()))
         rows = [(feed, app.names.get(feed, ""), log or "", head) for feed, log, head in keys]
         app.out.table(("feed", "name", "log", "sequence"), rows)
+
+
+def show_attachments(entry: Entry, app: App) -> None:
+    """Each has a line of its own, with the name last, so that no text can pass for an id."""
+    for file in entry.attachments:
+        app.out.say(f"        attached  {file.id}  {size(file.size)}  {file.name}")
 
 
 def _line(item: Message | Entry, app: App) -> str:

@@ -30,6 +30,7 @@ from ebt_node.node.arguments import (
     path_of,
     whole_number,
 )
+from ebt_node.node.attached_files import Attachable, sources_of
 from ebt_node.node.feeds import notices
 from ebt_node.node.feeds.publisher import MAX_CONTENTS
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
@@ -55,6 +56,7 @@ from ebt_node.storage.keys.ids import to_base64
 from ebt_node.web.operation import AnyOperation, OnProgress, Operation
 from ebt_node.web.operations import (
     archives,
+    attachments,
     maintenance,
     migrate,
     network,
@@ -222,15 +224,19 @@ class AttachedNode:
         self,
         log: str,
         *values: object,
+        attach: Sequence[Attachable] = (),
         public: bool = False,
         expect: int | None = None,
         force: bool = False,
     ) -> Entry:
         # Through msgpack first, which turns tuples and the like into what a reader will get.
         forms = [log_values.to_json(log_values.unpack(log_values.pack(one))) for one in values]
-        last = await self._client.call(
-            publishing.append_entries, log, forms, bool(public), expect, bool(force)
-        )
+        options = bool(public), expect, bool(force)
+        if sources := sources_of(attach):
+            body = attachments.files_body(log, forms, sources, *options)
+            last = await self._client.call(attachments.append_files, body)
+        else:
+            last = await self._client.call(publishing.append_entries, log, forms, *options)
         return replace(last, value=values[-1])
 
     async def share(

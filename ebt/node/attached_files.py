@@ -30,6 +30,8 @@ def sources_of(attach: Sequence[Attachable]) -> list[Source]:
     """Refuses what it can before any file is read."""
     if not isinstance(attach, list | tuple):
         raise InvalidInputError("attach takes a list of files; put even one in a list")
+    if not attach:
+        return []
     if len(attach) > MAX_FILES:
         raise InvalidInputError(
             f"an entry has at most {MAX_FILES:,} attachments; attach them to several entries"

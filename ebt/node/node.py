@@ -26,6 +26,7 @@ from ebt_node.node.arguments import (
     path_of,
     whole_number,
 )
+from ebt_node.node.attached_files import Attachable, sources_of
 from ebt_node.node.blobs.collector import BlobInfo, Collected
 from ebt_node.node.discovery.pubs import KnownPub
 from ebt_node.node.feeds.forks import Fork
@@ -192,6 +193,7 @@ class Node:
         self,
         log: str,
         *values: object,
+        attach: Sequence[Attachable] = (),
         public: bool = False,
         expect: int | None = None,
         force: bool = False,
@@ -199,9 +201,13 @@ class Node:
         """Add the values to a named log as one atomic, signed batch. Returns the last entry.
 
         A new log is private, unless its first append is `public`. `expect` is the sequence that
-        the first value should get, which makes a retry safe.
+        the first value should get, which makes a retry safe. `attach` adds files to the last.
         """
-        return await self._writable.own_logs.append(Batch(log, values, bool(public), expect, force))
+        services, batch = self._writable, Batch(log, values, bool(public), expect, force)
+        if not (sources := sources_of(attach)):
+            return await services.own_logs.append(batch)
+        store_files = partial(services.attachments.stored, sources)
+        return await self._calls.run(services.own_logs.append_with(batch, store_files))
 
     async def share(
         self, log: str, *feeds: str, from_now: bool = False, force: bool = False

@@ -259,13 +259,9 @@ async def build(
     )
     blobs = Blobs(blob_store, pub, store, committer, holdings, graph)
     stack.push_async_callback(blobs.close)
-
-    def payload_of(_db: object, _log: str, body: bytes) -> bytes:
-        return body
-
-    collector = Collector(blob_store, store, committer, identity, payload_of, blobs.on_unattached)
+    collector = Collector(blob_store, store, committer, identity, keyring, blobs.on_unattached)
     stack.push_async_callback(collector.close)
-    attachments = Attachments(blobs, blob_store, collector, store, payload_of, emit)
+    attachments = Attachments(blobs, blob_store, collector, store, keyring, emit)
     stack.push_async_callback(attachments.close)
 
     # Receipts and retention, and `sync`, which waits for feeds, then blobs, then those two.

@@ -10,7 +10,8 @@ from ebt_node.storage.feeds.readers import Announcement, OwnLog
 from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.feeds.signing import Signed
 from ebt_node.storage.feeds.writing import Appended
-from ebt_node.storage.formats import encryption, logs, values
+from ebt_node.storage.formats import attachments, encryption, logs, values
+from ebt_node.storage.formats.attachments import AttachedFile
 from ebt_node.storage.formats.records import Head
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
@@ -26,6 +27,8 @@ class Batch(NamedTuple):
     # The sequence that the first value should get.
     expect: int | None = None
     force: bool = False
+    # They are attached to the last value, and their blobs are on disk.
+    files: Sequence[AttachedFile] = ()
 
 
 def append(
@@ -45,9 +48,12 @@ def append(
         raise InvalidInputError(
             f"the log {batch.name!r} is private for good; `share` it, or make a new log public"
         )
+    if any((file.key is None) != is_public for file in batch.files):
+        raise PublishRefusedError(f"another append began the log {batch.name!r}; do this one again")
     if batch.expect is not None:
         done, block = _already_appended(db, me, batch, head, batch.expect)
         if block is not None and done == len(new):
+            _check_same_files(me, batch, block, batch.expect + done - 1)
             return Signed([], [(block.body, block.received)])
         new = new[done:]
     if is_new:
@@ -60,8 +66,46 @@ def append(
             id, outcomes = sharing.begin_epoch(db, me, log, now_ms)
     epoch = None if id is None else encryption.own_epoch(me, batch.name, id)
     first = head.sequence + 1
-    record = logs.create_block(me, batch.name, head.id or None, first, new, now_ms, epoch)
+    record = logs.create_block(
+        me,
+        batch.name,
+        head.id or None,
+        first,
+        new,
+        now_ms,
+        epoch,
+        blobs=attachments.pieces_of(batch.files),
+        trailer=attachments.encode(batch.files),
+    )
     return Signed([*outcomes, writing.append(db, [record], now_ms)], [(record.body, now_ms)])
+
+
+def will_be_public(db: sqlite3.Connection, log: str, batch: Batch) -> bool:
+    """Files are encrypted, or not, before the transaction that appends them."""
+    if not reading.head(db, log).sequence and not indexes.is_announced(db, log):
+        return batch.public
+    return sharing.is_public(readers.own_log(db, log), reading.head_record(db, log))
+
+
+def files_in(me: Identity, name: str, block: bytes) -> list[AttachedFile]:
+    """Those attached to a block of an own log."""
+    return logs.files_in(block, _payload(me, name, block))
+
+
+def _check_same_files(me: Identity, batch: Batch, block: Stored, sequence: int) -> None:
+    """A retry's files have new keys, so their contents are compared."""
+    held = files_in(me, batch.name, block.body) if sequence == block.last else []
+    if [(f.name, f.digest) for f in held] != [(f.name, f.digest) for f in batch.files]:
+        raise PublishRefusedError(
+            f"sequence {sequence} has that value with other attachments;"
+            " read your log to see what is there"
+        )
+
+
+def _payload(me: Identity, name: str, block: bytes) -> bytes:
+    envelope = logs.envelope_of(block)
+    key = encryption.own_epoch(me, name, envelope.epoch).key if envelope else None
+    return logs.payload_of(block, key) or b""
 
 
 def _begin_log(
@@ -134,8 +178,6 @@ def _held(
 ) -> Iterator[tuple[bytes, Stored]]:
     """The encoding of each entry of an own log from `start` on, with its block."""
     for stored in reading.in_order(db, ids.log_key(me.id, name), start):
-        envelope = logs.envelope_of(stored.body)
-        key = encryption.own_epoch(me, name, envelope.epoch).key if envelope else None
-        payload = logs.payload_of(stored.body, key) or b""
+        payload = _payload(me, name, stored.body)
         packed = values.split(payload, stored.last - stored.first + 1)
         yield from ((one, stored) for one in packed[max(0, start - stored.first) :])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import reading
-from ebt_node.storage.formats import encryption, grants
+from ebt_node.storage.formats import encryption, grants, logs
 from ebt_node.storage.formats.grants import Grant
 from ebt_node.storage.keys import box, ids
 from ebt_node.storage.keys.identity import Identity
@@ -86,6 +86,13 @@ class Keyring:
         if (key := self.cached_key(log, epoch)) is not None:
             return key
         return self.granted_by(db, ids.author_of(log)).key(log, epoch)
+
+    def payload(self, db: sqlite3.Connection, log: str, block: bytes) -> bytes:
+        """A block's plain entries field, which is empty if this node cannot read it."""
+        envelope = logs.envelope_of(block)
+        return (
+            logs.payload_of(block, self.key(db, log, envelope.epoch) if envelope else None) or b""
+        )
 
     def cached_key(self, log: str, epoch: bytes) -> bytes | None:
         """As `key`, without the store. None may only mean that the grant is yet to be read."""

@@ -4,27 +4,25 @@ These are in no index, which would give away what is private, so they are found 
 """
 
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import indexes
+from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.formats import classic, logs
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import box, ids
 from ebt_node.storage.keys.identity import Identity
 
-# Gives the plain entries of a log's block, or None if this node cannot read them.
-PayloadOf = Callable[[sqlite3.Connection, str, bytes], bytes | None]
-
 
 def blobs_in(
-    db: sqlite3.Connection, records: Iterable[Stored], identity: Identity, payload_of: PayloadOf
+    db: sqlite3.Connection, records: Iterable[Stored], identity: Identity, keyring: Keyring
 ) -> set[bytes]:
     found: set[bytes] = set()
     for stored in records:
         if format_of(stored.feed) is logs.LOGS:
-            found.update(indexes.blobs_in(payload_of(db, stored.feed, stored.body) or b""))
+            found.update(indexes.blobs_in(keyring.payload(db, stored.feed, stored.body)))
         elif not ids.is_main_feed(stored.feed):
             found.update(indexes.blobs_in(stored.body))
         elif box.BOXED_END in stored.body:

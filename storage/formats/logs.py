@@ -139,23 +139,36 @@ def entries(body: bytes, key: bytes | None, *, reverse: bool = False) -> Iterato
     label = _label_in(body)
     author, name = ids.split_key(_feed_of(label))
     first, count, timestamp, _ = _header(body, len(label))
-    packed = split(payload_of(body, key) or b"", count)
+    payload = payload_of(body, key) or b""
+    packed, attached = (
+        split(payload, count),
+        tuple([one.describe() for one in files_in(body, payload)]),
+    )
     # One at a time, since a value can take many times the room of its encoding.
     for index in range(count)[:: -1 if reverse else 1]:
-        yield Entry(author, name or "", first + index, timestamp, unpack(packed[index]))
+        value, files = unpack(packed[index]), attached if index == count - 1 else ()
+        yield Entry(author, name or "", first + index, timestamp, value, files)
 
 
 def blobs_of(body: bytes) -> list[bytes]:
     """The hashes of the blobs that travel with a block. It takes no key to find them."""
+    if (envelope := envelope_of(body)) is not None:
+        return envelope.blobs if len(envelope.blobs) <= attachments.MAX_PIECES else []
     if not body.endswith(attachments.MARK, 0, -_SIGNATURE_BYTES):
         return []
-    payload = body[len(_label_in(body)) + _HEADER.size : -_SIGNATURE_BYTES]
-    return attachments.pieces_of(files_in(body, payload))
+    return attachments.pieces_of(files_in(body, body[_entries_at(body) : -_SIGNATURE_BYTES]))
 
 
 def files_in(body: bytes, payload: bytes) -> list[AttachedFile]:
     """The files attached to a block's last entry. `payload` is its plain entries field."""
-    return attachments.decode(payload, _header(body, len(_label_in(body)))[1])
+    if not payload.endswith(attachments.MARK):
+        return []
+    files = attachments.decode(payload, _header(body, len(_label_in(body)))[1])
+    envelope = envelope_of(body)
+    if any((file.key is None) != (envelope is None) for file in files):
+        return []
+    # What a reader is shown must be what relays carry, and what its receipt vouches for.
+    return files if envelope is None or envelope.blobs == attachments.pieces_of(files) else []
 
 
 def batches(values: Iterable[object]) -> Iterator[list[Any]]:

@@ -15,13 +15,14 @@ from ebt_node.config.pubsub_settings import topic_settings
 from ebt_node.config.settings import (
     parse_key_name,
 )
+from ebt_node.netproto.ssb.blobs import parse_attachment_id
 from ebt_node.node.maintenance import ssb_config
 from ebt_node.node.tokens import parse_token_file
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.encoding import bipf, canonical
 from ebt_node.storage.feeds import cursors, forks, indexes
 from ebt_node.storage.files import text_files
-from ebt_node.storage.formats import classic, logs, messages, registry, values
+from ebt_node.storage.formats import attachments, classic, logs, messages, registry, values
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import box, identity, ids
 from tests.fuzz.target import Trickle, each, however_split, target, text
@@ -199,6 +200,24 @@ def ssb_config_file(data):
     folder = Path(_FOLDER.name)
     (folder / "config").write_bytes(data)
     ssb_config.read_access_settings(folder)
+
+
+FILES = [
+    attachments.AttachedFile("a.jpg", 9, bytes(32), bytes(32), [bytes(32), b"x" * 32]),
+    attachments.AttachedFile("../b", 0, bytes(32), None, [bytes(32)]),
+]
+
+
+@target("logs", b"\x01\xc0" + attachments.encode(FILES), b"\x00" + attachments.encode(FILES[1:]))
+def attachment_table(data):
+    """The first byte is the count of entries."""
+    files = attachments.decode(data[1:], sum(data[:1]))
+    assert attachments.decode(attachments.encode(files), 0) == files
+    for file in files:
+        assert Path("folder", file.name).parent == Path("folder") and file.name != ".."
+        assert parse_attachment_id(file.id) in (None, (file.pieces[0], file.id))
+        attachments.decrypt(file.key, 0, data[: file.size])
+    parse_attachment_id(text(data))
 
 
 @target("typed", "0123456789abcdef-5-1")

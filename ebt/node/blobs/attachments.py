@@ -21,7 +21,7 @@ from ebt_node.storage.blobs.blob_files import Hold
 from ebt_node.storage.blobs.blob_store import BlobStore, digest_of
 from ebt_node.storage.db.store import Store, to_the_end
 from ebt_node.storage.feeds import attachments, reading
-from ebt_node.storage.feeds.mentions import PayloadOf
+from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.formats import attachments as table
 from ebt_node.storage.formats import logs
 from ebt_node.storage.formats.attachments import AttachedFile
@@ -36,20 +36,20 @@ class Attachments:
         blob_store: BlobStore,
         collector: Collector,
         store: Store,
-        payload_of: PayloadOf,
+        keyring: Keyring,
         emit: Emit,
     ) -> None:
         self._blobs = blobs
         self._blob_store = blob_store
         self._collector = collector
         self._store = store
-        self._payload_of = payload_of
+        self._keyring = keyring
         self._emit = emit
         self._tasks = Tasks()
 
     @asynccontextmanager
     async def stored(
-        self, sources: Sequence[Source], *, private: bool
+        self, sources: Sequence[Source], private: bool
     ) -> AsyncIterator[list[AttachedFile]]:
         """The files, once they are on disk. They are deleted unless a block has them by the end."""
         pinned: list[bytes] = []
@@ -164,7 +164,7 @@ class Attachments:
     def _find(self, db: sqlite3.Connection, first_piece: bytes, id: str) -> AttachedFile | None:
         for log, last in attachments.blocks_with(db, first_piece):
             body = next(reading.in_order(db, log, last)).body
-            for file in logs.files_in(body, self._payload_of(db, log, body) or b""):
+            for file in logs.files_in(body, self._keyring.payload(db, log, body)):
                 if file.pieces[0] == first_piece and file.id == id:
                     return file
         return None

@@ -17,7 +17,7 @@ from ebt_node.storage.blobs.blob_store import BlobStore
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store, to_the_end
 from ebt_node.storage.feeds import attachments, indexes, mentions, reading
-from ebt_node.storage.feeds.mentions import PayloadOf
+from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 
@@ -57,14 +57,14 @@ class Collector:
         store: Store,
         committer: Committer,
         identity: Identity,
-        payload_of: PayloadOf,
+        keyring: Keyring,
         on_unattached: Callable[[Collection[bytes]], object],
     ) -> None:
         """`on_unattached` hears of the blobs that no block has any more, before they go."""
         self._blob_store = blob_store
         self._store = store
         self._committer = committer
-        self._mentions_in = partial(mentions.blobs_in, identity=identity, payload_of=payload_of)
+        self._mentions_in = partial(mentions.blobs_in, identity=identity, keyring=keyring)
         self._on_unattached = on_unattached
         # The blobs of appends that are under way.
         self._pinned: Counter[bytes] = Counter()

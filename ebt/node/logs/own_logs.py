@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.arguments import whole_number
@@ -13,9 +14,13 @@ from ebt_node.storage.feeds.appending import Batch
 from ebt_node.storage.feeds.signing import Signed
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.formats import logs
+from ebt_node.storage.formats.attachments import AttachedFile
 from ebt_node.storage.formats.messages import Entry
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
+
+# Is told whether to encrypt, and keeps the files that it gives only if a block has them by its end.
+StoreFiles = Callable[[bool], AbstractAsyncContextManager[Sequence[AttachedFile]]]
 
 
 class OwnLogs:
@@ -50,7 +55,17 @@ class OwnLogs:
             last = signed.outcomes[-1].head.sequence
         else:
             last = batch.expect + len(batch.values) - 1
-        return Entry(me.id, batch.name, last, int(logs.LOGS.timestamp(block)), batch.values[-1])
+        # After a retry, these are the files of the first try.
+        files = appending.files_in(me, batch.name, block) if batch.files else ()
+        timestamp, attached = int(logs.LOGS.timestamp(block)), tuple([f.describe() for f in files])
+        return Entry(me.id, batch.name, last, timestamp, batch.values[-1], attached)
+
+    async def append_with(self, batch: Batch, store_files: StoreFiles) -> Entry:
+        """As `append`, with attachments, which are on disk before their entry is."""
+        log = ids.log_key(self._identity.id, batch.name)
+        is_public = await self._store.read(appending.will_be_public, log, batch)
+        async with store_files(not is_public) as files:
+            return await self.append(batch._replace(files=files))
 
     async def share(self, name: str, feeds: Sequence[str], *, from_now: bool, force: bool) -> None:
         me, log, defaults = self._identity, self._key(name, feeds), self.default_readers

@@ -1,5 +1,7 @@
 """Writing to the own feed and logs, and choosing what to fetch."""
 
+from binascii import a2b_base64
+from contextlib import suppress
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
@@ -16,6 +18,8 @@ MAX_LOGS_NAMED = 8
 
 Content = dict[str, Any] | str
 Private = Annotated[bool, "Encrypt it to this node. Others do not learn of it, or act on it."]
+OwnLog = Annotated[str, "The name of one of this identity's logs."]
+Public = Annotated[bool, "Let anyone read a new log, for good."]
 Expect = Annotated[
     int | None,
     "The sequence that the (first) message or value should get, which makes a retry safe.",
@@ -55,18 +59,24 @@ async def publish_many(
 @operation("POST /api/append", Needs.WRITER)
 async def append(
     call: Call,
-    log: Annotated[str, "The name of one of this identity's logs."],
+    log: OwnLog,
     values: Annotated[list[Any], 'JSON values. `{"$bytes": BASE64}` stands for raw bytes.'],
-    public: Annotated[bool, "Let anyone read a new log, for good."] = False,
+    public: Public = False,
     expect: Expect = None,
     force: Force = False,
+    attach: Annotated[
+        list[dict[str, str]] | None, 'Files for the last value, each `{"name": …, "data": BASE64}`.'
+    ] = None,
 ) -> Appended:
     """Add values to a named log, as one atomic, signed block. A new log is private."""
     if not values:
         raise InvalidInputError("there is nothing to append; give at least one value")
-    last = await append_entries.function(call, log, values, public, expect, force)
+    decoded, files = map(log_values.from_json, values), list(map(_file_in, attach or ()))
+    last = await call.node.append(
+        log, *decoded, attach=files, public=public, expect=expect, force=force
+    )
     if last.sequence == len(values):
-        await _say_if_unshared(call, log)
+        await say_if_unshared(call, log)
     return Appended(last.log, last.sequence)
 
 
@@ -136,7 +146,7 @@ async def _say_if_unseen(call: Call, private: bool, what: str) -> None:
         call.notice(f"Note: relays cannot see a private {what}; repeat it without --private.")
 
 
-async def _say_if_unshared(call: Call, name: str) -> None:
+async def say_if_unshared(call: Call, name: str) -> None:
     store, log = call.services.opened.store, ids.log_key(call.node.id, name)
     known = await store.read(readers.own_log, log)
     if known is not None and known.private and not await store.read(readers.count, log):
@@ -144,6 +154,12 @@ async def _say_if_unshared(call: Call, name: str) -> None:
             f"The new log {name!r} is private, and only you can read it."
             " `ebt-node share` adds readers; a new log with --public is open to all."
         )
+
+
+def _file_in(form: dict[str, str]) -> tuple[str, bytes]:
+    with suppress(KeyError, ValueError):
+        return form["name"], a2b_base64(form["data"], strict_mode=True)
+    raise InvalidInputError('an attachment is {"name": TEXT, "data": BASE64}, and never a path')
 
 
 def _say_if_blocked(call: Call, feed: str) -> None:
