@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from ebt_node.config.loading import load_config
 from ebt_node.config.settings import Config
 from ebt_node.errors import EbtError, InvalidInputError
-from ebt_node.node.node import Node, reload
+from ebt_node.node.node import Node, reload, services_of
 from ebt_node.node.runtime import log
 
 _RELOADED = ("allow", "members_of", "connect")
@@ -24,12 +24,14 @@ class Reloader:
         self._flags = flags
         self._had_file = os.path.lexists(path)
         self.started_with = load_config(path, flags)
-        self._in_force = self.started_with
 
     async def reload(self, node: Node) -> None:
+        present = services_of(node).present_config()  # An invite may have changed it.
+        self.started_with = replace(
+            self.started_with, caps=present.caps, hops=present.hops, pub=present.pub
+        )
         try:
-            settings = self._read()
-            self._in_force = settings
+            settings = self._read(present)
             await reload(node, settings)
         except EbtError as error:
             log.error("the settings were not reloaded: %s", error)
@@ -41,15 +43,15 @@ class Reloader:
             allow += f", and the members of {settings.members_of}"
         log.info("reloaded the settings (allow: %s; connect: %d)", allow, len(settings.connect))
 
-    def _read(self) -> Config:
+    def _read(self, present: Config) -> Config:
         has_file = os.path.lexists(self._path)
         if self._had_file and not has_file:
             raise InvalidInputError(f"{self._path} is gone; put it back, or restart")
         self._had_file = has_file
         settings = load_config(self._path, self._flags)
         pending = [name for name in self._needing_restart(settings) if name in _CLOSING]
-        if pending and self._in_force.refuses_strangers and not settings.refuses_strangers:
-            gone = "members_of" if self._in_force.allow is None else "allow"
+        if pending and present.refuses_strangers and not settings.refuses_strangers:
+            gone = "members_of" if present.allow is None else "allow"
             raise InvalidInputError(f"{gone} is gone and {pending[0]} has changed; restart")
         return settings
 

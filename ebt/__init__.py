@@ -42,6 +42,7 @@ __all__ = [  # noqa: F405
     "InvalidInputError",
     "InvalidMessageError",
     "Invite",
+    "InviteCode",
     "Joined",
     "KnownPub",
     "LogInfo",

@@ -10,6 +10,7 @@ from ebt_node.node.discovery.pubs import KnownPub as KnownPub
 from ebt_node.node.feeds.forks import Fork as Fork
 from ebt_node.node.feeds.reader import Change as Change
 from ebt_node.node.feeds.reader import PrivateMessage as PrivateMessage
+from ebt_node.node.invites.codes import InviteCode as InviteCode
 from ebt_node.node.invites.redeem import Joined as Joined
 from ebt_node.node.logs.listing import LogInfo as LogInfo
 from ebt_node.node.logs.retention import Retained as Retained

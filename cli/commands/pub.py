@@ -9,7 +9,7 @@ from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command, common_options
 from ebt_node.cli.commands.reading import when
-from ebt_node.cli.output import count, size
+from ebt_node.cli.output import count, safe, size
 from ebt_node.netproto.ssb.blobs import blob_id, parse_attachment_id, parse_blob_id
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.storage.files import text_files
@@ -34,18 +34,37 @@ def invite() -> None:
     help=f"How long it lasts ({DEFAULT_INVITE_DAYS}); 0 is for ever.",
 )
 @click.option("--note", metavar="TEXT", help="A reminder for `invite list`. Never published.")
-def create_invite(app: App, uses: int, days: float | None, note: str | None) -> None:
-    """Print a code that makes the running node follow whoever uses it."""
-    made = app.call(pub.create_invite, uses, DEFAULT_INVITE_DAYS if days is None else days, note)
+@click.option("--share", metavar="LOG", multiple=True, help="Let whoever uses it read this log.")
+def create_invite(
+    app: App, uses: int, days: float | None, note: str | None, share: tuple[str, ...]
+) -> None:
+    """Print a code that makes the running node follow whoever uses it.
+
+    On a private network the code holds the network's key. With --json, the field `classic` is the
+    code for other SSB programs.
+    """
+    lasts = DEFAULT_INVITE_DAYS if days is None else days
+    made = app.call(pub.create_invite, uses, lasts, note, list(share))
     app.out.result(made, made.invite)
 
 
 @command("use", group=invite)
-@click.argument("code")
-def use_invite(app: App, code: str) -> None:
-    """Join a pub: it follows you, and you follow it. CODE may be - for stdin."""
-    joined = app.call(pub.use_invite, invite=text_files.read_text(code) if code == "-" else code)
+@click.argument("code", metavar="CODE", nargs=-1, required=True)
+def use_invite(app: App, code: tuple[str, ...]) -> None:
+    """Join a pub: it follows you, and you follow it. CODE may be - for stdin.
+
+    A private network's code also brings a new home onto that network, for good.
+    """
+    joined = app.call(pub.use_invite, invite=_pasted(code))
     app.out.result(joined, f"Joined {app.name(joined.id)}.")
+    for sentence in joined.notes:
+        app.out.note(sentence)
+    for log in joined.logs:
+        app.out.say(f"You fetch its log {safe(log)}, and may read it.")
+    for relay in joined.relays:
+        app.out.say(f"It names the relay {safe(relay)}")
+    if joined.notes or joined.logs:
+        app.out.say(f"To let it read a log of yours: `ebt-node share LOG {joined.id}`.")
     if not joined.following:
         app.out.note(f"{_HELD}, so you do not follow the pub yet. Then use this code again.")
     if not app.is_served():
@@ -68,19 +87,25 @@ def list_invites(app: App) -> None:
             given.used,
             given.uses,
             "never" if given.expires is None else when(given.expires * 1000),
+            ", ".join(given.share),
             given.note,
         )
         for given in found
     ]
-    app.out.table(("invite", "state", "used", "uses", "expires", "note"), rows)
+    app.out.table(("invite", "state", "used", "uses", "expires", "shares", "note"), rows)
 
 
 @command("revoke", group=invite)
-@click.argument("which", metavar="INVITE")
-def revoke_invite(app: App, which: str) -> None:
+@click.argument("which", metavar="INVITE", nargs=-1, required=True)
+def revoke_invite(app: App, which: tuple[str, ...]) -> None:
     """Close an invite, given its id or its code."""
-    app.call(pub.revoke_invite, invite=which)
+    app.call(pub.revoke_invite, invite=_pasted(which))
     app.out.say("Revoked. Whoever has used it is still followed.")
+
+
+def _pasted(words: tuple[str, ...]) -> str:
+    """A wrapped code reaches us as several words, and a usage error would print the rest."""
+    return text_files.read_text("-") if words == ("-",) else " ".join(words)
 
 
 @command()

@@ -33,7 +33,8 @@ from ebt_node.node.arguments import (
 from ebt_node.node.attached_files import Attachable, sources_of
 from ebt_node.node.feeds import notices
 from ebt_node.node.feeds.publisher import MAX_CONTENTS
-from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
+from ebt_node.node.invites.codes import InviteCode
+from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS, shared_logs
 from ebt_node.node.logs.retention import Retained, rule_from
 from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
 from ebt_node.node.maintenance.archive_import import ImportResult
@@ -345,12 +346,20 @@ class AttachedNode:
     remove_blob = _calling(Node.remove_blob, pub.remove_blob)
 
     async def create_invite(
-        self, uses: int = 1, *, days: float | None = DEFAULT_INVITE_DAYS, note: str | None = None
-    ) -> str:
+        self,
+        uses: int = 1,
+        *,
+        days: float | None = DEFAULT_INVITE_DAYS,
+        note: str | None = None,
+        share: str | Sequence[str] = (),
+    ) -> InviteCode:
         if days == 0:  # To the route, it means for ever.
             raise InvalidInputError("days must be a number above 0, or None for no end")
-        made = await self._client.call(pub.create_invite, uses, 0 if days is None else days, note)
-        return made.invite
+        logs = shared_logs(share)
+        made = await self._client.call(
+            pub.create_invite, uses, 0 if days is None else days, note, logs
+        )
+        return InviteCode(made.invite)
 
     async def add_blob(self, data: bytes) -> str:
         blob = io.BytesIO(blob_bytes(data))

@@ -28,10 +28,12 @@ _NOT_A_SETTING = re.compile(
 _COUNT_WHEN_EMPTY = ("allow", "caps", "members_of")
 
 
-def load_config(path: Path | None, arguments: Mapping[str, object]) -> Config:
-    """An argument that is None is not given."""
+def load_config(
+    path: Path | None, arguments: Mapping[str, object], defaults: Mapping[str, object] | None = None
+) -> Config:
+    """An argument that is None is not given. `defaults` take the place of the built-in ones."""
     stored = {} if path is None else _read(path)
-    merged: dict[str, Any] = {}
+    merged: dict[str, Any] = dict(defaults or {})
     for origin, layer in ((path, stored), ("the environment", _environment()), (None, arguments)):
         for name, value in layer.items():
             below = merged.get(name)

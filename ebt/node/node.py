@@ -34,6 +34,7 @@ from ebt_node.node.feeds.notices import Notices, OnClosed, OnGap
 from ebt_node.node.feeds.publisher import Content
 from ebt_node.node.feeds.reader import Change, PrivateMessage, feed_filter
 from ebt_node.node.home import open_home, open_home_readonly
+from ebt_node.node.invites.codes import InviteCode
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.node.invites.redeem import Joined
 from ebt_node.node.logs.listing import LogInfo, list_logs
@@ -508,13 +509,19 @@ class Node:
     # Invites and pubs.
 
     async def create_invite(
-        self, uses: int = 1, *, days: float | None = DEFAULT_INVITE_DAYS, note: str | None = None
-    ) -> str:
+        self,
+        uses: int = 1,
+        *,
+        days: float | None = DEFAULT_INVITE_DAYS,
+        note: str | None = None,
+        share: str | Sequence[str] = (),
+    ) -> InviteCode:
         """A code with which `uses` people can make this node follow them. It is a secret.
 
         It expires after `days`, or never if that is None. `note` is shown only by `invites`.
+        Whoever uses it may read the logs in `share`, and fetches them.
         """
-        return await self._writable.invite_host.create(uses, days, note)
+        return await self._writable.invite_host.create(uses, days, note, share)
 
     async def invites(self) -> list[Invite]:
         """Those given out, oldest first. Their codes are not kept."""
@@ -527,9 +534,11 @@ class Node:
     async def use_invite(self, invite: str) -> Joined:
         """Have a pub follow this node, follow it in turn, and stay connected to it.
 
-        A node whose publishing is held first fetches its own feed from the pub.
+        A private network's code also brings a new node onto that network, for good. A node whose
+        publishing is held first fetches its own feed from the pub.
         """
-        return await self._calls.run(self._writable.invite_redeemer.use(invite))
+        load = partial(load_config, self._home.config if self._home else None, self._settings)
+        return await self._calls.run(self._writable.invite_redeemer.use(invite, load))
 
     async def pubs(self) -> list[KnownPub]:
         """The addresses that the feeds which we fetch give in `pub` messages, nearest first."""
@@ -762,10 +771,7 @@ def services_of(node: Node) -> Services:
 async def reload(node: Node, config: Config) -> None:
     """Change whom a running node lets in, and then, since that needs the disk, whom it dials."""
     services = node._writable
-    if config.allow is not None:  # One list may take the other's place, with no open moment.
-        services.gater.set_allow(config.allow)
-    await services.scheduling.set_members_of(config.members_feed(node.id))
-    services.gater.set_allow(config.allow)
+    await services.live_settings.set_lists(config)
     await services.dial_scheduler.follow_config(config.connect, node._connect_in_file())
 
 

@@ -6,7 +6,7 @@ order. What an earlier service must learn from a later one, it learns by an even
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -47,6 +47,8 @@ from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.home import OpenHome
 from ebt_node.node.invites.host import InviteHost
 from ebt_node.node.invites.redeem import InviteRedeemer
+from ebt_node.node.invites.settling import Settling
+from ebt_node.node.live_settings import LiveSettings
 from ebt_node.node.logs.asks import Asks
 from ebt_node.node.logs.grant_index import GrantIndex
 from ebt_node.node.logs.own_logs import OwnLogs
@@ -151,6 +153,7 @@ class Services:
     invite_host: InviteHost
     invite_redeemer: InviteRedeemer
     pubs: PubDirectory
+    live_settings: LiveSettings
     # None in a read-only node.
     pubsub: "PubSub | None"
     eviction: Eviction
@@ -162,11 +165,8 @@ class Services:
     status: StatusReporter
 
     def present_config(self) -> Config:
-        """With whom it lets in now, since a running node can be given other lists."""
-        members_of = self.ebt.holdings.members.feed
-        if members_of == self.opened.identity.id and self.config.members_of != members_of:
-            members_of = "me"
-        return replace(self.config, allow=self.gater.allow, members_of=members_of)
+        """As it is now, since a reload or an invite can change a running node's."""
+        return self.live_settings.config
 
 
 async def build(
@@ -284,9 +284,19 @@ async def build(
     )
 
     # Pubs: those that feeds name, and invites in both directions.
-    pubs = PubDirectory(store, holdings)
+    pubs = PubDirectory(store, holdings, pub)
+    live_settings = LiveSettings(config, upgrader, gater, manager, scheduling, pubs)
     invite_host = InviteHost(
-        identity, store, committer, publisher, holdings, graph, invitations, manager, tcp.addresses
+        identity,
+        store,
+        committer,
+        publisher,
+        holdings,
+        graph,
+        invitations,
+        manager,
+        tcp.addresses,
+        lambda: live_settings.config,
     )
     stack.push_async_callback(invite_host.close)
     invite_redeemer = InviteRedeemer(
@@ -297,8 +307,9 @@ async def build(
         graph,
         manager,
         dial_scheduler,
+        Settling(opened, manager, lambda: live_settings.config, live_settings.set_network),
         catch_up_with=partial(catch_up.caught_up, timeout=INVITE_SYNC_SECONDS),
-        request=lambda feed: scheduling.request([feed], None, stop=False),
+        request=lambda feeds: scheduling.request(feeds, None, stop=False),
     )
 
     # Maintenance.
@@ -344,6 +355,7 @@ async def build(
     events.on(Stored, blobs.on_stored, collector.on_stored, eviction.on_stored)
     events.on(Committed, collector.on_committed)
     events.on(Stored, grant_index.on_stored)
+    events.on(Stored, pubs.on_stored)
     events.on(Dropped, recent.on_dropped, scheduling.on_dropped, known_forks.on_dropped)
     events.on(Dropped, guard.on_dropped)
     events.on(Stored, known_receipts.on_stored, role.on_stored, signer.on_stored)
@@ -413,6 +425,7 @@ async def build(
         invite_host=invite_host,
         invite_redeemer=invite_redeemer,
         pubs=pubs,
+        live_settings=live_settings,
         pubsub=pubsub,
         eviction=eviction,
         fsck=fsck,
@@ -445,10 +458,10 @@ async def go_online(
         caps, bound = parse_caps(config.caps), services.tcp.bound
         lan = LanDiscovery(opened.identity, caps, bound, dial_scheduler)
         await stack.enter_async_context(lan.running())
-    if may_dial and (pub := config.pub).dial_pubs:
+    if may_dial:
         tasks = Tasks()
         stack.push_async_callback(tasks.close)
-        tasks.spawn(services.pubs.keep_connected(dial_scheduler, pub))
+        tasks.spawn(services.pubs.keep_connected(dial_scheduler))
     if opened.home is not None:
         await audience.remember(opened.store, opened.home, config)
 

@@ -160,6 +160,10 @@ class Scheduler:
         self._note_logs(feeds)
         self._review(map(ids.author_of, feeds), now)
 
+    def set_hops(self, hops: int, now: float) -> None:
+        self._scopes[0] = self._scopes[0]._replace(hops=hops)
+        self._apply_scopes(now)
+
     def widen(self, scope: Scope, now: float) -> None:
         """Fetch at least this much, until `narrow` is called with it."""
         self._scopes.append(scope)

@@ -143,7 +143,7 @@ def _check_host_and_origin(request: web.Request) -> bool:
 
 def _check_network(request: web.Request) -> None:
     caps = request.headers.get(home_socket.NETWORK_HEADER)
-    own = services_of(request.app[NODE]).config.caps
+    own = services_of(request.app[NODE]).present_config().caps
     if caps is not None and parse_caps(caps) != parse_caps(own):
         raise InvalidInputError(
             "the running node is on another network; leave --caps out, or restart `serve` with it"

@@ -29,6 +29,7 @@ class Address:
     port: int
     key: bytes
     seed: bytes | None = field(default=None, repr=False)  # Dial as the identity made from this.
+    caps: bytes | None = field(default=None, repr=False)  # Dial on this network, not the node's.
 
     @property
     def id(self) -> str:

@@ -44,7 +44,8 @@ def parse_code(text: str) -> tuple[tuple[Address, ...], bytes]:
         if isinstance(text, str) and _ROOM_LINK.search(text):
             raise InvalidInputError(_FOR_A_ROOM) from None
         raise InvalidInputError(
-            "that is not an invite; copy all of it, in the form HOST:PORT:@KEY.ed25519~SEED"
+            "that is not an invite, or only part of one; copy all of it, which starts with"
+            " ebt-invite or has the form HOST:PORT:@KEY.ed25519~SEED"
         ) from None
     if address.seed is None:
         raise InvalidInputError("that is an address, not an invite; give it to `connect` or `sync`")

@@ -106,23 +106,28 @@ async def listen(
     limits: TransportLimits = _DEFAULT_LIMITS,
 ) -> Listener:
     """`admit` is asked about each proven key. Port 0 picks a free one."""
-    listener = new_listener(signing_key, caps, admit, on_connection, limits)
+    listener = new_listener(signing_key, lambda: caps, admit, on_connection, limits)
     await listener.serve(host, port)
     return listener
 
 
 def new_listener(
     signing_key: SigningKey,
-    caps: bytes,
+    network: Callable[[], bytes],
     admit: Callable[[bytes], bool],
     on_connection: Callable[[Connection], None],
     limits: TransportLimits,
 ) -> Listener:
-    """One that is bound to no port, and takes the byte streams that it is given."""
+    """One that is bound to no port, and takes the byte streams that it is given.
+
+    `network` gives the network's key. A handshake during which that changes is refused.
+    """
 
     def greet() -> _Greeting:
+        caps = network()
+
         def has_place_for(key: bytes) -> bool:
-            return listener.has_place_for(greeting.host) and admit(key)
+            return caps == network() and listener.has_place_for(greeting.host) and admit(key)
 
         handshake = ServerHandshake(signing_key, caps, os.urandom(_EPHEMERAL_BYTES), has_place_for)
         greeting = _Greeting(handshake, limits)

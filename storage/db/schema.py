@@ -222,6 +222,8 @@ MIGRATIONS: Sequence[str] = (
     CREATE TABLE released_blobs (id INTEGER PRIMARY KEY AUTOINCREMENT, hash BLOB NOT NULL UNIQUE);
 
     -- Membership.
+    -- The names of the logs that an invite shares, one a line.
+    ALTER TABLE invites ADD COLUMN share TEXT NOT NULL DEFAULT '';
     -- Each feed that `members_of` has named. While it is shorter than `until`, the kept list holds.
     CREATE TABLE member_lists (
         feed TEXT PRIMARY KEY, until INTEGER NOT NULL, id_prefix INTEGER

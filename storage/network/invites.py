@@ -2,7 +2,8 @@
 
 import sqlite3
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from ebt_node.errors import InvalidInputError
 
@@ -21,6 +22,8 @@ class Invite:
     expires: float | None
     # The operator's own reminder. It is never published.
     note: str | None
+    # The names of the logs that whoever uses it may read.
+    share: list[str] = field(default_factory=list)
 
     def is_open(self, now: float) -> bool:
         return self.used < self.uses and (self.expires is None or now < self.expires)
@@ -28,7 +31,7 @@ class Invite:
 
 def everything(db: sqlite3.Connection) -> list[Invite]:
     """Oldest first."""
-    return [Invite(*row) for row in db.execute("SELECT * FROM invites ORDER BY rowid")]
+    return [_invite(*row) for row in db.execute("SELECT * FROM invites ORDER BY rowid")]
 
 
 def keys(db: sqlite3.Connection) -> set[str]:
@@ -37,7 +40,7 @@ def keys(db: sqlite3.Connection) -> set[str]:
 
 def find(db: sqlite3.Connection, key: str) -> Invite | None:
     row = db.execute("SELECT * FROM invites WHERE key = ?", (key,)).fetchone()
-    return Invite(*row) if row else None
+    return _invite(*row) if row else None
 
 
 def add(db: sqlite3.Connection, invite: Invite, now: float) -> str | None:
@@ -51,7 +54,7 @@ def add(db: sqlite3.Connection, invite: Invite, now: float) -> str | None:
         if dropped is None:
             raise InvalidInputError(f"{MAX_INVITES} invites are open; revoke some first")
         db.execute("DELETE FROM invites WHERE key = ?", (dropped,))
-    db.execute("INSERT INTO invites VALUES (?, ?, ?, ?, ?)", astuple(invite))
+    db.execute("INSERT INTO invites VALUES (?, ?, ?, ?, ?, ?)", _row(invite))
     return dropped
 
 
@@ -72,10 +75,10 @@ def invited(db: sqlite3.Connection) -> set[str]:
 def merge(db: sqlite3.Connection, invite: Invite) -> None:
     """Add an invite from another copy of the store. One that is closed in either stays closed."""
     db.execute(
-        "INSERT INTO invites (key, uses, used, expires, note) VALUES (?, ?, ?, ?, ?)"
+        "INSERT INTO invites (key, uses, used, expires, note, share) VALUES (?, ?, ?, ?, ?, ?)"
         " ON CONFLICT (key) DO UPDATE"
         " SET uses = min(uses, excluded.uses), used = max(used, excluded.used)",
-        astuple(invite),
+        _row(invite),
     )
 
 
@@ -85,3 +88,14 @@ def add_invited(db: sqlite3.Connection, feeds: Iterable[str]) -> None:
 
 def remove_invited(db: sqlite3.Connection, feeds: Iterable[str]) -> None:
     db.executemany("DELETE FROM invited WHERE feed = ?", zip(feeds))
+
+
+def _invite(
+    key: str, uses: int, used: int, expires: float | None, note: str | None, share: str = ""
+) -> Invite:
+    """A store that a restore replaces may be too old to have `share`."""
+    return Invite(key, uses, used, expires, note, list(filter(None, share.split("\n"))))
+
+
+def _row(invite: Invite) -> tuple[Any, ...]:
+    return invite.id, invite.uses, invite.used, invite.expires, invite.note, "\n".join(invite.share)

@@ -3,6 +3,7 @@
 import json
 import struct
 
+import msgpack
 from nacl.secret import SecretBox
 
 from ebt_node.netproto import pubsub
@@ -18,6 +19,7 @@ from ebt_node.netproto.ssb import address, blobs, history, invites, lan, muxrpc
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, Address
 from ebt_node.netproto.ssb.boxstream import Boxer, Unboxer
 from ebt_node.netproto.ssb.handshake import ClientHandshake, ServerHandshake
+from ebt_node.node.invites import codes
 from ebt_node.node.replication import fork_detection
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
@@ -86,6 +88,16 @@ def ssb_address(data):
 @target("typed", invites.format_code(PLACE, KEY), BLOB, f"ssb:blob/classic/{'A' * 43}=")
 def invite_or_blob_id(data):
     each(text(data), invites.parse_code, blobs.parse_blob_id)
+
+
+CODE = codes.format_code(PLACE, KEY, codes.Terms(KEY, True, (ANN.id,), ("commands",)))
+
+
+@target("logs", CODE, msgpack.packb(["a.example", 1, KEY, True, [KEY], ["commands"], KEY, KEY]))
+def private_invite(data):
+    """The checksum would keep the fuzzer from the body, so that is also given bare."""
+    each(text(data), codes.parse)
+    codes.read_body(data)
 
 
 @target("typed", str(MULTIADDR), "/dns4/a.example/tcp/1", keys.format_peer_id(PEER_ID))

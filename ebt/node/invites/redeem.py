@@ -1,7 +1,7 @@
 """Redeems an invite: asks the pub to follow us, and says what we then owe it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,12 +13,16 @@ from ebt_node.netproto.ssb.address import Address
 from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.feeds.publisher import Publisher
+from ebt_node.node.invites import codes
+from ebt_node.node.invites.codes import Code
+from ebt_node.node.invites.settling import LoadConfig, Settling
 from ebt_node.node.peers.dial_scheduler import DialScheduler
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import indexes
+from ebt_node.storage.keys import ids
 
 ANSWER_SECONDS = 30.0
 
@@ -32,6 +36,12 @@ class Joined:
     address: str
     # False while publishing is held. Use the same code again later: that costs no use.
     following: bool
+    # The pub's logs that the invite shares, which this node now fetches.
+    logs: list[str]
+    # On a private network, the addresses of the relays that the pub has named.
+    relays: list[str]
+    # What became of the settings.
+    notes: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,31 +55,55 @@ class InviteRedeemer:
     graph: FollowGraph
     manager: ConnectionManager
     dial_scheduler: DialScheduler
-    # Each takes a pub's id.
+    settling: Settling
+    # It takes a pub's id.
     catch_up_with: Callable[[str], Awaitable[object]]
-    request: Callable[[str], Awaitable[object]]
+    request: Callable[[list[str]], Awaitable[object]]
 
-    async def use(self, code: str) -> Joined:
-        (addresses, seed), own_id = invites.parse_code(code), self.own_id
-        if addresses[0].id == own_id:
+    async def use(self, text: str, load: LoadConfig) -> Joined:
+        """Nothing here changes until the pub has answered, and each later step can be repeated."""
+        code = codes.parse(text)
+        inviter, terms = code.addresses[0].id, code.terms
+        if inviter == self.own_id:
             raise InvalidInputError("that invite is this node's own; give it to someone else")
-        pub = await self._present(addresses, seed)
-        await self.dial_scheduler.remember((pub, *(one for one in addresses if one != pub)))
+        plan = None if terms is None else await self.settling.plan(inviter, terms, load)
+        pub = await self._present(code)
+        notes = [] if plan is None else await self.settling.carry_out(plan)
+        await self.dial_scheduler.remember((pub, *(one for one in code.addresses if one != pub)))
+        await self._visit(pub, catch_up=self.guard.is_held(self.own_id))
+        following = await self._follow(pub)
+        if terms is None:
+            return Joined(pub.id, str(pub), following, [], [], notes)
+        await self.request([ids.log_key(pub.id, name) for name in terms.logs])
+        await self._visit(pub, catch_up=True)
+        named = await self.store.read(indexes.pubs_named_by, pub.id) if terms.is_private else {}
+        relays = [
+            str(Address(host, port, ids.public_key(relay)))
+            for relay, (host, port) in named.items()
+            if relay != pub.id and self.manager.objection(relay, is_chosen=False) is None
+        ]
+        return Joined(pub.id, str(pub), following, list(terms.logs), relays, notes)
+
+    async def _visit(self, pub: Address, *, catch_up: bool) -> None:
         with suppress(NetworkError):  # The invite is spent, and the dial is tried again.
             async with self.manager.connection_to((pub,)):
-                if self.guard.is_held(own_id):
+                if catch_up:
                     await self.catch_up_with(pub.id)
+
+    async def _follow(self, pub: Address) -> bool:
+        """False if publishing is held. The pub's feed is then requested instead."""
         try:
             if contents := await self._unsaid(pub):
                 await self.publisher.publish(contents)
         except PublishRefusedError:
-            await self.request(pub.id)
-            return Joined(pub.id, str(pub), following=False)
-        return Joined(pub.id, str(pub), following=True)
+            await self.request([pub.id])
+            return False
+        return True
 
-    async def _present(self, addresses: Sequence[Address], seed: bytes) -> Address:
+    async def _present(self, code: Code) -> Address:
         """Returns the address that answered, and only if the pub follows us."""
-        as_guest = {replace(address, seed=seed): address for address in addresses}
+        caps = None if code.terms is None else code.terms.caps
+        as_guest = {replace(one, seed=code.seed, caps=caps): one for one in code.addresses}
         async with self.manager.unmanaged_connection(tuple(as_guest)) as pub:
             assert isinstance(pub, SsbPeer) and isinstance(pub.address, Address)
             pub.connection.start({}, {})

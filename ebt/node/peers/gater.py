@@ -70,7 +70,7 @@ class AccessRules:
         self._holdings = holdings
         self._graph = graph
         self._invitations = invitations
-        self._is_private = is_private
+        self.is_private = is_private
         self._emit = emit
         self._allow = allow
         self._dialled = set(map(parse_key_name, dialled))
@@ -96,7 +96,7 @@ class AccessRules:
         if self._holdings.members.feed is not None:
             return self._unless_member(key, is_chosen)
         if self.allow is None:
-            return NO_NETWORK_KEY if self._is_private and not (is_vouched or is_chosen) else None
+            return NO_NETWORK_KEY if self.is_private and not (is_vouched or is_chosen) else None
         if key in self.allow or (key in self._invitations.members and self._graph.is_followed(key)):
             return None
         return "it is not on the allow list; add it there"

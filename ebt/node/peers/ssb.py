@@ -106,11 +106,12 @@ class SsbDisconnected(Event):
     peer: SsbPeer
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Upgrader:
     """Turns a transport's byte streams into SSB peers, so that no transport deals with keys."""
 
     identity: Identity
+    # It changes if an invite brings the node onto a private network.
     caps: bytes
     limits: TransportLimits
     gater: Gater
@@ -122,19 +123,23 @@ class Upgrader:
         place: str,
         turn: Turn,
         seed: bytes | None = None,
+        caps: bytes | None = None,
     ) -> SsbPeer:
-        """An error names `place`. With an invite's `seed`, we dial under that invite's key."""
+        """An error names `place`. An invite has a `seed` to dial as, and may have its `caps`."""
         key = self.identity.signing_key if seed is None else SigningKey(seed)
+        own_caps = self.caps
         connection = await transport.upgrade(
-            open_stream, place, ids.public_key(address.id), key, self.caps, self.limits, turn
+            open_stream, place, ids.public_key(address.id), key, caps or own_caps, self.limits, turn
         )
+        if own_caps != self.caps:
+            connection.abort(NetworkError("this node has joined another network"))
         return SsbPeer(connection, address, self.identity.id)
 
     def listener(self, accept: Callable[[Peer], None]) -> transport.Listener:
         """Its `new_protocol` takes an incoming stream. If the gater admits it, `accept` gets it."""
         return transport.new_listener(
             self.identity.signing_key,
-            self.caps,
+            lambda: self.caps,
             lambda key: self.gater.admits(ids.feed_id(key)),
             lambda connection: accept(SsbPeer(connection, None, self.identity.id)),
             self.limits,

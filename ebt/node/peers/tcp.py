@@ -39,7 +39,7 @@ class TcpTransport:
         host, port = address.host, address.port
         open_tcp = sockets.tcp_opener(host, port, self._upgrader.limits.handshake_seconds)
         place = sockets.format_host_port(host, port)
-        return await self._upgrader.dial(address, open_tcp, place, turn, address.seed)
+        return await self._upgrader.dial(address, open_tcp, place, turn, address.seed, address.caps)
 
     async def listen(self, accept: Callable[[Peer], None]) -> None:
         if self._listen is None:

@@ -115,6 +115,10 @@ class SchedulerDriver:
             with self.step() as scheduler:
                 scheduler.narrow(Scope(hops, logs), now())
 
+    def set_hops(self, hops: int) -> None:
+        with self.step() as scheduler:
+            scheduler.set_hops(hops, now())
+
     async def set_members_of(self, feed: str | None) -> None:
         """The caller must then have the gater look at every peer."""
 

@@ -83,7 +83,7 @@ async def sync(
 
     `hops` and `logs` add to the node's own settings, for as long as this takes.
     """
-    own_hops = call.services.config.hops
+    own_hops = call.services.present_config().hops
     if hops is not None and hops < own_hops:
         call.notice(f"The running node goes on fetching within {own_hops} hops.")
     with _dialling(address), ExitStack() as stack:

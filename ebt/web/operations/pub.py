@@ -29,6 +29,8 @@ BlobId = Annotated[str, "A blob id, its `ssb:blob/classic/` form, or an attachme
 
 class Code(NamedTuple):
     invite: str
+    # The same invite for other SSB programs, which must be given a private network's key apart.
+    classic: str
 
 
 @operation("POST /api/invites", Needs.SERVER)
@@ -39,14 +41,15 @@ async def create_invite(
         float, "How long it lasts. 0 is for ever.", Between(0, MAX_INVITE_DAYS)
     ] = DEFAULT_INVITE_DAYS,
     note: Annotated[str | None, "A reminder for the operator. It is never published."] = None,
+    share: Annotated[list[str] | None, "Own logs that whoever uses it may read."] = None,
 ) -> Code:
     """Make an invite code. It is a secret, and is shown only this once."""
-    code = await call.node.create_invite(uses, days=days or None, note=note)
-    if reach := limited_reach(parse_address(code).host):
+    code = await call.node.create_invite(uses, days=days or None, note=note, share=share or ())
+    if reach := limited_reach(parse_address(code.classic).host):
         call.notice(f"Note: this code works only {reach}; serve with --external HOST for more.")
     if refusal := call.services.guard.refusal(call.node.id):
         call.notice(f"Note: nobody can use it while publishing is held: {refusal}")
-    return Code(code)
+    return Code(str(code), code.classic)
 
 
 @operation("GET /api/invites", Needs.READER)
