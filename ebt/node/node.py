@@ -89,6 +89,7 @@ class Node:
         join: str | Sequence[str] | None = None,
         allow: str | Sequence[str] | None = None,
         members_of: str | None = None,
+        readers: str | Sequence[str] | None = None,
         router: str | None = None,
         secret: FilePath | None = None,
         readonly: bool = False,
@@ -120,6 +121,7 @@ class Node:
             "join": join,
             "allow": allow,
             "members_of": members_of,
+            "readers": readers,
             "router": router,
         }
         given = {name: value for name, value in named.items() if value is not None}

@@ -318,7 +318,7 @@ async def build(
     fsck = Fsck(opened, committer, guard, blob_store, emit)
     new_import = partial(Import, own_id, committer, verifiers, guard, emit)
     new_migration = partial(Migration, opened, guard, blob_store, new_import)
-    explainer = Explainer(opened, committer, ebt, scheduler, forked_at, guard, manager)
+    explainer = Explainer(opened, committer, ebt, scheduler, forked_at, guard, manager, keyring)
 
     # Topics. They stop first, so that they can say goodbye over connections that are still open.
     pubsub = None

@@ -107,6 +107,12 @@ class Keyring:
         author = ids.author_of(log)
         return author == self.own_id or log in self.granted_by(db, author).logs
 
+    def is_head_closed(self, db: sqlite3.Connection, log: str) -> bool:
+        """Whether the log's last block is held, is private, and has a key that we lack."""
+        last = reading.head_record(db, log)
+        envelope = logs.envelope_of(last.body) if last else None
+        return envelope is not None and self.key(db, log, envelope.epoch) is None
+
     def granted_by(self, db: sqlite3.Connection, author: str) -> Granted:
         """By the author's main feed, as it stands in the store."""
         with self._lock:

@@ -80,3 +80,32 @@ def test_what_the_release_has_just_written_opens_whole(homes, old, tmp_path):
     assert imported.one("clock") == old.one("clock")
     assert old.run("blob", "get", blob).stdout == old.id
     assert (old.one("verify")["ok"], old.one("append", "sensor", 4)["sequence"]) == (True, 4)
+
+
+def test_a_log_of_the_release_stays_public(homes, old):
+    old.run("append", "sensor", 1)
+    old.prefix = []
+    old.run("append", "sensor", 2)
+    stranger = homes("stranger")
+    stranger.run("import", "-", input=old.run("export").stdout)
+    assert [entry["value"] for entry in stranger.json("read", old.id, "--log", "sensor")] == [1, 2]
+    assert old.one("logs")["private"] is False
+
+
+def test_a_relay_of_the_release_carries_a_private_log_unharmed(homes, old):
+    device, reader = homes("device"), homes("reader")
+    device.run("share", "sensor", reader.id)
+    device.run("append", "sensor", "--file", "-", input='"a secret reading"\n' * 500)
+    device.run("append", "sensor", 7)
+    old.run("request", device.id, "--log", "sensor")
+    relay = old.serve()
+    reader.run("request", device.id, "--log", "sensor")
+    for home in (device, reader):
+        home.run("sync", relay.address)
+    at_reader, at_relay = (
+        [entry["value"] for entry in home.json("read", device.id, "--log", "sensor")]
+        for home in (reader, old)
+    )
+    assert at_reader == ["a secret reading"] * 500 + [7]
+    assert at_relay == [{"$undecodable": True}] * 501
+    assert old.one("verify")["ok"]

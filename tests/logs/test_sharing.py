@@ -36,6 +36,8 @@ async def test_a_relay_carries_what_only_the_reader_can_read(nodes, ann):
         with pytest.raises(PrivateLogError) as refusal:
             await values(relay, ann, **options)
         assert ann.id in str(refusal.value) and f"share LOG {relay.id}" in str(refusal.value)
+    assert "no key" in " ".join((await relay.explain(ann.id, log="sensor")).summary)
+    assert "no key" not in " ".join((await bob.explain(ann.id, log="sensor")).summary)
     listed = [(await node.logs(ann.id))[0] for node in (ann, bob, relay)]
     assert [(one.private, one.readable, one.readers) for one in listed] == [
         (True, True, [bob.id]),
@@ -115,7 +117,7 @@ async def test_the_setting_shares_new_logs_only_and_yields_to_a_block_or_an_unsh
     await ann.append("old", 1)
     await ann.block(dan)
     await nodes.stop(ann)
-    ann = await nodes.start("ann", settings={"readers": [bob, cat, dan, ann.id]})
+    ann = await nodes.start("ann", readers=[bob, cat, dan, ann.id])
     await ann.unshare("fewer", cat)
     for log in ("old", "new", "fewer"):
         await ann.append(log, 2)

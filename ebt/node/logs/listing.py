@@ -58,8 +58,7 @@ def list_logs(
 def _access(db: sqlite3.Connection, keyring: Keyring, log: str) -> tuple[bool, bool]:
     """Whether the log is private, and whether we can read it."""
     if (last := reading.head_record(db, log)) is not None:
-        envelope = logs.envelope_of(last.body)
-        return envelope is not None, not envelope or bool(keyring.key(db, log, envelope.epoch))
+        return logs.envelope_of(last.body) is not None, not keyring.is_head_closed(db, log)
     announced = readers.announcement(db, log)
     private = announced is None or announced.epoch is not None
     return private, not private or keyring.can_read(db, log)

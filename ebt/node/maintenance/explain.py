@@ -15,6 +15,7 @@ from ebt_node.replication.scheduler import Scheduler
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import forks, indexes
+from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.formats.records import EMPTY
 from ebt_node.storage.keys import ids
 from ebt_node.storage.network import peers
@@ -101,6 +102,8 @@ class _Recalled(NamedTuple):
     errors: dict[str, tuple[str, float]]
     forked: list[str]
     is_announced: bool
+    # It is a private log, and we have no key to its latest entry.
+    is_closed: bool
 
 
 _REASONS: dict[PeerState, str] = {
@@ -134,6 +137,7 @@ class Explainer:
     known_forks: Mapping[str, int]
     guard: ForkGuard
     manager: ConnectionManager
+    keyring: Keyring
 
     def on_peer_failed(self, event: PeerFailed) -> None:
         if ids.is_feed_id(peer := event.peer_id):
@@ -143,7 +147,7 @@ class Explainer:
     async def explain(self, feed: str) -> Explanation:
         if self.opened.store.writable:
             await self.committer.flush()  # What a peer that has just left held is being saved.
-        recalled = await self.opened.store.read(_recall, feed)
+        recalled = await self.opened.store.read(_recall, self.keyring, feed)
         author = ids.author_of(feed)
         graph, holdings = self.scheduler.graph, self.ebt.holdings
         views = [self._peer(feed, peer, recalled) for peer in self._peers_to_show(feed, recalled)]
@@ -323,6 +327,11 @@ class Explainer:
             said.append(f"Its author is {found.hops} hop{'s' * (found.hops > 1)} away: {chain}.")
         if not recalled.is_announced:
             said.append("What is held of its author's main feed announces no log of that name.")
+        if recalled.is_closed:
+            said.append(
+                "It is private, and this node has no key to its latest entry; its author can"
+                " `share` it."
+            )
         if found.blocked_by:
             names = ["you" if one == self.opened.identity.id else one for one in found.blocked_by]
             more = f" and {len(names) - 5} more" if len(names) > 5 else ""
@@ -332,7 +341,7 @@ class Explainer:
         return said
 
 
-def _recall(db: sqlite3.Connection, feed: str) -> _Recalled:
+def _recall(db: sqlite3.Connection, keyring: Keyring, feed: str) -> _Recalled:
     return _Recalled(
         # A libp2p peer carries no feeds.
         {peer.id: peer for peer in peers.known(db) if ids.is_feed_id(peer.id)},
@@ -340,4 +349,5 @@ def _recall(db: sqlite3.Connection, feed: str) -> _Recalled:
         peers.last_errors(db, feed),
         forks.on_other_branch(db, feed),
         not ids.is_log(feed) or indexes.is_announced(db, feed),
+        ids.is_log(feed) and keyring.is_head_closed(db, feed),
     )
