@@ -24,6 +24,7 @@ SUBJECTS = (
     ("Write", "commands.publishing", "publish append follow unfollow block unblock request"),
     ("Logs", "commands.sharing", "logs share unshare"),
     ("Logs", "commands.retention", "retain"),
+    ("Logs", "commands.trimming", "trim"),
     ("Read", "commands.reading", "read get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers status"),
     ("Topics", "commands.topics", "subscribe broadcast topics"),

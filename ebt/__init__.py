@@ -70,6 +70,7 @@ __all__ = [  # noqa: F405
     "Token",
     "TopicEvent",
     "TopicInfo",
+    "Trimmed",
     "Verification",
 ]
 

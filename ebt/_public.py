@@ -13,6 +13,7 @@ from ebt_node.node.feeds.reader import PrivateMessage as PrivateMessage
 from ebt_node.node.invites.codes import InviteCode as InviteCode
 from ebt_node.node.invites.redeem import Joined as Joined
 from ebt_node.node.logs.listing import LogInfo as LogInfo
+from ebt_node.node.logs.own_trims import Trimmed as Trimmed
 from ebt_node.node.logs.retention import Retained as Retained
 from ebt_node.node.maintenance.archive_import import ImportResult as ImportResult
 from ebt_node.node.maintenance.backups import Backup as Backup

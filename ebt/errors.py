@@ -30,14 +30,24 @@ class NotFoundError(EbtError, LookupError):
 
 
 class GapError(NotFoundError):
-    """Entries were dropped to save room, as `keep` does, before a reader came to them."""
+    """Entries were dropped, as by `keep` or a trim, before a reader came to them."""
 
-    def __init__(self, feed: str, last: int, cursor: str | None = None) -> None:
-        super().__init__(feed, last, cursor)
+    def __init__(
+        self, feed: str, last: int, cursor: str | None = None, unreachable: bool = False
+    ) -> None:
+        super().__init__(feed, last, cursor, unreachable)
         # The feed or log, the last sequence that is gone, and for `changes` where to go on from.
         self.feed, self.last, self.cursor = feed, last, cursor
+        # They never came, and nothing after them can come until some peer has them.
+        self.unreachable = unreachable
 
     def __str__(self) -> str:
+        if self.unreachable:
+            return (
+                f"the next entries of {self.feed}, up to sequence {self.last}, are at no peer that"
+                " has been reached; sync with one that has them, or `export` what is held and"
+                " `forget` the log, to start again"
+            )
         place = f"sequence {self.last + 1}" if self.cursor is None else f"the cursor {self.cursor}"
         return (
             f"part of {self.feed}, up to sequence {self.last}, was dropped before it was read;"

@@ -20,7 +20,7 @@ from ebt_node.node.home import open_home
 from ebt_node.pipeline.lake import row_count
 from ebt_node.pipeline.schemas import Row, rows_of
 from ebt_node.storage.encoding import canonical
-from ebt_node.storage.feeds import publish_locks, writing
+from ebt_node.storage.feeds import publish_locks, receiving
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.formats.records import Record, check_follows
 from ebt_node.storage.formats.registry import format_of
@@ -156,7 +156,7 @@ def append_runs(
     for run in runs:
         feed = run[0].feed
         is_own = ids.author_of(feed) == own_id
-        appended = writing.import_run(db, run, now_ms, own_id)
+        appended = receiving.import_run(db, run, now_ms, own_id)
         if is_own and appended.fork is None and appended.duplicates < len(run):
             # The lake may itself be behind what this key has signed.
             publish_locks.place(db, feed, run[-1].last)
@@ -167,6 +167,8 @@ def append_runs(
         elif appended.fork is not None:
             cause = f"the home holds another history of it, at sequence {appended.fork.sequence}"
             written.refused.setdefault(feed, cause)
+        elif appended.diverges:
+            written.refused.setdefault(feed, "the home holds another history of it")
         elif appended.duplicates < len(run):
             cause = f"the home's copy ends at {appended.head.sequence}, before the lake's starts"
             written.refused.setdefault(feed, cause)

@@ -39,12 +39,12 @@ def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[s
     with app.out.progress("Syncing"):
         done = app.call(network.sync, address, timeout, hops, list(split_list(*logs)), advance)
     app.out.result(
-        without_empty(asdict(done), "unconfirmed", "refused"),
+        without_empty(asdict(done), "unconfirmed", "refused", "missing"),
         f"Received {count(done.received, 'message')} and sent {done.sent:,}"
         f" in {done.seconds:.2f} s"
         f" ({size(done.bytes_in)} in, {size(done.bytes_out)} out).",
     )
-    for sentence in done.refused:
+    for sentence in (*done.refused, *done.missing):
         app.out.note(f"Note: {sentence}.")
     if done.unconfirmed:
         unsure = count(done.unconfirmed, "message")

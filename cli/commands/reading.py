@@ -54,9 +54,12 @@ def read(app: App, feed: str, **span: Any) -> None:
 
     def on_gap(gap: GapError) -> None:
         nonlocal gaps
-        gaps += 1
         sys.stdout.flush()  # So that the note stands where the gap is.
-        app.out.note(f"Entries up to {gap.last:,} were dropped before they were read.")
+        if gap.unreachable:
+            app.out.note(f"Warning: {gap}")
+        else:
+            gaps += 1
+            app.out.note(f"Entries up to {gap.last:,} were dropped before they were read.")
 
     def on_closed(error: PrivateLogError) -> None:
         nonlocal is_closed
@@ -73,7 +76,10 @@ def read(app: App, feed: str, **span: Any) -> None:
             if span["reverse"]:
                 raise
     if gaps:
-        raise NotFoundError("some entries were not read; `request --keep` more of the log")
+        raise NotFoundError(
+            "some entries were not read, since they were trimmed or `request --keep` dropped them;"
+            " read from a later one, or keep more of the log"
+        )
     if people and not (shown or is_closed):
         log = "" if span["log"] is None else f" --log {span['log']}"
         app.out.note(f"Nothing of that is held. `ebt-node explain {feed}{log}` says why.")

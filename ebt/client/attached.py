@@ -67,6 +67,7 @@ from ebt_node.web.operations import (
     reading,
     retention,
     sharing,
+    trimming,
 )
 from ebt_node.web.operations import tokens as token_operations
 from ebt_node.web.operations import topics as topic_operations
@@ -388,6 +389,7 @@ class AttachedNode:
     explain = _calling(Node.explain, maintenance.explain)
     forks = _calling(Node.forks, maintenance.forks)
     verify = _calling(Node.verify, maintenance.verify)
+    trim = _calling(Node.trim, trimming.trim)
     forget = _calling(Node.forget, maintenance.forget)
 
     async def export_archive(

@@ -123,6 +123,7 @@ class BlockingNode:
     share = _blocking(Node.share)
     unshare = _blocking(Node.unshare)
     retain = _blocking(Node.retain)
+    trim = _blocking(Node.trim)
     follow = _blocking(Node.follow)
     unfollow = _blocking(Node.unfollow)
     block = _blocking(Node.block)

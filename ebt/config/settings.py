@@ -100,6 +100,8 @@ class Config:
     disk_budget: int = 0
     # Nothing is fetched into the last so many bytes of the disk. None is a share of its size.
     disk_reserve: int | None = None
+    # Obey `trim --everywhere` also for a log that this node has given receipts for.
+    honour_trims: bool = False
     limits: TransportLimits = field(default_factory=TransportLimits)
     replication: Settings = field(default_factory=Settings)
     logging: Logging = field(default_factory=Logging)

@@ -38,6 +38,7 @@ from ebt_node.node.invites.codes import InviteCode
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.node.invites.redeem import Joined
 from ebt_node.node.logs.listing import LogInfo, list_logs
+from ebt_node.node.logs.own_trims import Trimmed
 from ebt_node.node.logs.retention import Retained, rule_from
 from ebt_node.node.maintenance import archive_export, backups
 from ebt_node.node.maintenance.archive_import import ImportResult
@@ -240,6 +241,16 @@ class Node:
         readers = list(map(self._feed_key, feed_list("until_held_by", until_held_by)))
         rule = rule_from(readers, entries, days, keep_all=bool(all))
         return await self._writable.retention.retain(ids.log_key(self.id, log), rule)
+
+    async def trim(
+        self, log: str, *, before: int, everywhere: bool = False, force: bool = False
+    ) -> Trimmed:
+        """Drop the blocks of an own log that lie wholly before a sequence, and free the space.
+
+        It refuses to drop the only copy, unless told to by `force`. With `everywhere`, a signed
+        message asks every replica to drop them too, and `force` is as for `publish`.
+        """
+        return await self._writable.own_trims.trim(log, before, everywhere=everywhere, force=force)
 
     # Choosing what to fetch.
 

@@ -30,6 +30,7 @@ from ebt_node.node.feeds.events import (
     Forked,
     MembersChanged,
     Stored,
+    Stranded,
 )
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.feeds.forks import KnownForks
@@ -40,6 +41,7 @@ from ebt_node.node.feeds.known_receipts import (
     ReceiptsStored,
     load_book,
 )
+from ebt_node.node.feeds.missing_past import MissingPast
 from ebt_node.node.feeds.publisher import Publisher
 from ebt_node.node.feeds.reader import Reader
 from ebt_node.node.feeds.recent import RecentRuns
@@ -52,8 +54,10 @@ from ebt_node.node.live_settings import LiveSettings
 from ebt_node.node.logs.asks import Asks
 from ebt_node.node.logs.grant_index import GrantIndex
 from ebt_node.node.logs.own_logs import OwnLogs
+from ebt_node.node.logs.own_trims import OwnTrims
 from ebt_node.node.logs.receipt_reports import receipt_warnings
 from ebt_node.node.logs.receipt_signer import ReceiptSigner
+from ebt_node.node.logs.replica_trims import ReplicaTrims, TrimPolicy
 from ebt_node.node.logs.retention import Retention
 from ebt_node.node.logs.trimmer import Trimmer
 from ebt_node.node.maintenance.archive_import import Import, NewImport
@@ -72,8 +76,10 @@ from ebt_node.node.peers.manager import ConnectionManager, GuestArrived
 from ebt_node.node.peers.peer import PeerFailed
 from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, Upgrader
 from ebt_node.node.peers.tcp import TcpTransport
+from ebt_node.node.replication.backfill import Backfiller
 from ebt_node.node.replication.catch_up import CatchUp
 from ebt_node.node.replication.clocks import PeerClocks
+from ebt_node.node.replication.copies import Copies
 from ebt_node.node.replication.driver import EbtDriver, Stepped
 from ebt_node.node.replication.ebt_session import LogServed
 from ebt_node.node.replication.ebt_streams import EbtStreams
@@ -84,8 +90,10 @@ from ebt_node.node.replication.level_check import LevelCheck
 from ebt_node.node.replication.next_hop import NextHop
 from ebt_node.node.replication.receipt_role import ReceiptRole, RoleChanged
 from ebt_node.node.replication.receipt_streams import ReceiptStreams
+from ebt_node.node.replication.restarts import Restarts
 from ebt_node.node.replication.scheduler_driver import SchedulerDriver, load_scheduler
 from ebt_node.node.replication.sessions import SessionOpened, Sessions
+from ebt_node.node.replication.tail_requests import TailRequests
 from ebt_node.node.runtime import Tasks
 from ebt_node.node.tokens import Tokens
 from ebt_node.replication.core import Ebt
@@ -130,6 +138,9 @@ class Services:
     guard: ForkGuard
     publisher: Publisher
     trimmer: Trimmer
+    own_trims: OwnTrims
+    replica_trims: ReplicaTrims
+    missing_past: MissingPast
     own_logs: OwnLogs
     keyring: Keyring
     reader: Reader
@@ -212,12 +223,16 @@ async def build(
     guard = ForkGuard(ebt, driver.ask_again, committer, witnesses, forked_at, holds, watermark)
     publisher = Publisher(identity, committer, guard, emit)
     trimmer = Trimmer(store, committer, emit)
+    honours = TrimPolicy(holdings, config.honour_trims).honours
+    replica_trims = ReplicaTrims(own_id, store, trimmer, honours)
+    stack.push_async_callback(replica_trims.close)
+    missing_past = MissingPast(store, holdings, keyring, honours)
     own_logs = OwnLogs(identity, store, publisher, config.readers)
 
     # Replication. It is built before the peers, so it stops after them and stores all they sent.
     fork_detector = ForkDetector(driver, forked_at, store, committer, verifiers, emit)
     ingest = Ingest(
-        driver, scheduling, fork_detector, verifiers, store, committer, spare_bytes, emit
+        driver, scheduling, fork_detector, verifiers, store, committer, spare_bytes, honours, emit
     )
     stack.push_async_callback(ingest.close)
     clocks = PeerClocks(store, committer, ebt)
@@ -228,6 +243,13 @@ async def build(
         driver, sessions, ingest, store, recent, emit, fallback=histories.fetch
     )
     next_hop = NextHop(driver, sessions, fork_detector, store, committer)
+    backfiller = Backfiller(driver, ingest, fork_detector, store, verifiers, honours)
+    restarts = Restarts(
+        driver, fork_detector, store, committer, honours, keyring, witnesses.is_trusted, emit
+    )
+    tail_requests = TailRequests(driver, sessions, backfiller, restarts)
+    copies = Copies(driver, sessions, fork_detector, store, committer)
+    own_trims = OwnTrims(identity, store, publisher, trimmer, copies.of)
 
     # Peers: the gater, the transports, the one table of connections, and when to dial.
     topics = _topic_settings(config) if store.writable else None
@@ -280,7 +302,15 @@ async def build(
     receipt_streams = ReceiptStreams(exchange, known_receipts, driver, verifiers, settlers)
     level_check = LevelCheck(driver, fork_detector)
     catch_up = CatchUp(
-        manager, driver, sessions, level_check, guard, blobs.settle, receipt_streams.settle
+        manager,
+        driver,
+        sessions,
+        level_check,
+        guard,
+        missing_past,
+        replica_trims.settle,
+        blobs.settle,
+        receipt_streams.settle,
     )
 
     # Pubs: those that feeds name, and invites in both directions.
@@ -316,9 +346,13 @@ async def build(
     eviction = Eviction(config.disk_budget, store, committer, holdings, emit)
     stack.push_async_callback(eviction.close)
     fsck = Fsck(opened, committer, guard, blob_store, emit)
-    new_import = partial(Import, own_id, committer, verifiers, guard, emit)
+    new_import = partial(
+        Import, own_id, committer, verifiers, guard, honours, replica_trims.settle, emit
+    )
     new_migration = partial(Migration, opened, guard, blob_store, new_import)
-    explainer = Explainer(opened, committer, ebt, scheduler, forked_at, guard, manager, keyring)
+    explainer = Explainer(
+        opened, committer, ebt, scheduler, forked_at, guard, manager, keyring, missing_past
+    )
 
     # Topics. They stop first, so that they can say goodbye over connections that are still open.
     pubsub = None
@@ -345,7 +379,7 @@ async def build(
         receipt_warnings, me=identity, keyring=keyring, budget=config.disk_budget
     )
     status = StatusReporter(
-        opened, ebt, manager, book, dial_scheduler.errors, warners, receipts_amiss
+        opened, ebt, manager, book, dial_scheduler.errors, warners, receipts_amiss, missing_past
     )
 
     # Who hears of what, and in which order. The scheduler hears of a commit before the guard and
@@ -353,6 +387,8 @@ async def build(
     events.on(Stored, recent.on_stored, scheduling.on_stored, known_forks.on_stored)
     events.on(Stored, guard.on_stored, reader.on_stored, catch_up.on_stored)
     events.on(Stored, blobs.on_stored, collector.on_stored, eviction.on_stored)
+    events.on(Stored, replica_trims.on_stored)
+    events.on(Stranded, reader.on_stranded)
     events.on(Committed, collector.on_committed)
     events.on(Stored, grant_index.on_stored)
     events.on(Stored, pubs.on_stored)
@@ -373,12 +409,15 @@ async def build(
     events.on(Evicted, scheduling.on_evicted)
     events.on(Forked, guard.on_forked)
     events.on(Stepped, lambda step: guard.review_claims(step.out_of_reach))
+    events.on(Stepped, tail_requests.on_stepped)
     events.on(ContactsChanged, manager.enforce_gater, blobs.on_contacts_changed)
     events.on(AllowListChanged, manager.enforce_gater)
     events.on(MembersChanged, manager.enforce_gater)
     events.on(AddressBookChanged, gater.on_address_book_changed)
     events.on(AddressBookChanged, lambda entry: guard.set_dialled(entry.peer_id, entry.is_listed))
-    events.on(SsbConnected, fork_detector.on_connected, histories.on_connected)
+    events.on(
+        SsbConnected, fork_detector.on_connected, backfiller.on_connected, histories.on_connected
+    )
     events.on(SsbConnected, ebt_streams.on_connected, blobs.on_connected)
     events.on(SsbDisconnected, fork_detector.on_disconnected, histories.on_disconnected)
     events.on(SsbDisconnected, sessions.on_disconnected, blobs.on_disconnected)
@@ -402,6 +441,9 @@ async def build(
         guard=guard,
         publisher=publisher,
         trimmer=trimmer,
+        own_trims=own_trims,
+        replica_trims=replica_trims,
+        missing_past=missing_past,
         own_logs=own_logs,
         keyring=keyring,
         reader=reader,
@@ -444,6 +486,7 @@ async def go_online(
     opened, config, dial_scheduler = services.opened, services.config, services.dial_scheduler
     assert services.pubsub is not None
     await services.collector.start()
+    await services.replica_trims.start()
     await services.eviction.start()
     await services.receipt_role.start()
     services.receipt_signer.start()

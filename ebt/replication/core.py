@@ -8,7 +8,7 @@ The rules that it keeps:
 - The side that answered the dial speaks first.
 
 After any call, the driver serves each peer of `take_woken` with `take_frames`, `take_reads` and
-`sending`, and sets one timer for `next_deadline`.
+`sending`, carries out `take_requests`, and sets one timer for `next_deadline`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +21,7 @@ from ebt_node.replication.outbox import Read
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.skipping import SkipCheck, sample
 from ebt_node.replication.state import EbtState
+from ebt_node.replication.tails import Backfill, Gap
 from ebt_node.storage.formats.records import Head
 
 MAX_SHORTFALLS_NAMED = 16
@@ -64,6 +65,14 @@ class Ebt(EbtState):
             self.fetching.release(feed)
             self._reshare(feed, self.links.values(), now)
 
+    def set_floor(self, feed: str, floor: int) -> None:
+        """The entries of a log before `floor` are not wanted back."""
+        before = self.holdings.floors.pop(feed, 1)
+        if floor > 1:
+            self.holdings.floors[feed] = floor
+        if floor < before:
+            self._review_tails(feed)
+
     def block(self, author: str, peer: str, blocking: bool, now: float) -> None:
         if author == peer or not self.holdings.set_block(author, peer, blocking):
             return
@@ -103,6 +112,7 @@ class Ebt(EbtState):
     def resume(self, now: float) -> None:
         self.pause_cause = None
         self.fetching.resume(now)
+        self.tails.resume()
 
     def ask_again(self, feed: str) -> set[str]:
         """Have peers restate what we only remember them to hold. Returns those yet to do so."""
@@ -124,19 +134,42 @@ class Ebt(EbtState):
         """The feed's durable head is now `head`, whether by publishing, import or replication."""
         before = self.holdings.head(feed)
         self.holdings.set_head(feed, head)
-        if self.holdings.head(feed).sequence < before.sequence:
+        if head.sequence < before.sequence:
             self._reshare(feed, self.links.values(), now)
             return
         self.fetching.grew(feed, before, now)
         for link in self.links.values():
             if link.opened and self.shares(link, feed):
                 self.outbox.spread(link, feed)
+                if head.first != before.first:
+                    self.outbox.start_moved(link, feed, before.first)
+                if head.first != before.first or (link.firsts and not before.messages):
+                    self.tails.review(link, feed)
 
     def dropped(self, feed: str, head: Head, now: float) -> None:
         """Part or all of a feed was deleted. Any refusal had to do with the copy that is gone."""
+        is_trim = 0 < head.sequence == self.holdings.head(feed).sequence and head.first > 1
         for link in self.links.values():
-            self.readmit(link, feed)
+            if not (is_trim and link.refused.get(feed) == OTHER_BRANCH):
+                self.readmit(link, feed)
         self.stored(feed, head, now)
+
+    def backfilled(self, request: Backfill, *, is_lacking: bool = False) -> None:
+        """Report `stored` and `refuse` first. `is_lacking` if the peer could not give that past."""
+        link, feed = request.link, request.feed
+        if is_lacking and feed in link.clock and link.firsts.get(feed, 1) < request.before:
+            link.firsts[feed] = request.before
+            link.unsaved[feed] = None
+        self.tails.done(request)
+
+    def decided(self, gap: Gap, now: float, *, restart: bool = False) -> None:
+        """With `restart`, the peer's next run of that log may take the place of our copy."""
+        link, feed = gap.link, gap.feed
+        is_current = self.links.get(link.peer) is link and link.firsts.get(feed) == gap.first
+        if restart and is_current and self.shares(link, feed):
+            link.restarts[feed] = None
+            self.fetching.consider(link, feed, now)
+        self.tails.done(gap)
 
     def settled(self, peer: str, run: Run, now: float) -> None:
         """An accepted run is stored, or never will be. Report `stored` and `refuse` first."""
@@ -162,15 +195,18 @@ class Ebt(EbtState):
         native: bool,
         skip_nothing: bool = False,
         forked: Iterable[str] = (),
+        firsts: Mapping[str, int] | None = None,
     ) -> Link:
         """Open a link, given the peer's remembered clock. It replaces any link to that peer.
 
-        `forked` are the feeds of which the peer is known to hold another branch.
+        `forked` are the feeds of which the peer is known to hold another branch, and `firsts`
+        says where its copies of logs started, if not at 1.
         """
         self.disconnect(peer, now)
         burst, refused = self._settings.max_notes_burst, dict.fromkeys(forked, OTHER_BRANCH)
         link = self.links[peer] = Link(peer, native, clock, skip_nothing, refused, burst, now)
         link.presumed = {feed: None for feed, sequence in clock.items() if sequence == DECLINED}
+        link.firsts = dict(firsts or {})
         link.first_claims = self._past_claims.pop(peer, {})
         own_id = self.holdings.own_id
         link.dated = {feed: None for feed in self.holdings.feeds_of(own_id) if feed in clock}
@@ -223,6 +259,7 @@ class Ebt(EbtState):
 
     def on_timer(self, now: float) -> None:
         self.fetching.on_timer(now)
+        self.tails.on_timer(now)
 
     # What the driver pulls.
 
@@ -234,6 +271,10 @@ class Ebt(EbtState):
         peers = list(woken)
         woken.clear()
         return peers
+
+    def take_requests(self, now: float) -> list[Backfill | Gap]:
+        """The driver answers each with `backfilled` or `decided`, even if its link has gone."""
+        return [] if self.fetching.paused else self.tails.take(now)
 
     def take_out_of_reach(self) -> dict[tuple[str, str], int]:
         """By peer and own feed: it has said that it holds this much, and cannot send the rest."""
@@ -297,6 +338,9 @@ class Ebt(EbtState):
                 self._name(link, feed)
             elif theirs != DECLINED:
                 skipped[feed] = head
+                if head.first > 1:
+                    skipped[feed] = head._replace(first=min(head.first, link.firsts.get(feed, 1)))
+                    self.tails.review(link, feed)
         for feed in sample(list(link.presumed), self._settings.declines_rechecked, now):
             self._name(link, feed)
         # A feed that was declined and is shared after all gets both, so the peer names it again.
@@ -321,6 +365,8 @@ class Ebt(EbtState):
         if not link.heard and not frame.more:
             link.heard = True
             self.fetching.returned(link.peer)
+            if link.tails:
+                self.tails.due[link.peer] = None
             if not link.opened:
                 self._open(link, now)
             if link.skip_check is not None:
@@ -354,11 +400,14 @@ class Ebt(EbtState):
         else:
             self.outbox.turn_lazy(link, feed)
         self.fetching.heard(link, feed, now)
+        if ours.first > 1 or note.first > 1 or link.tails:
+            self.tails.review(link, feed)
         if feed not in link.told:
             self._name(link, feed)
         elif fell_behind and not link.native and not note.eager:
             self.outbox.queue_note(link, feed)
-        return note.sequence == ours.sequence and note.head not in (b"", ours.id[:HEAD_BYTES])
+        head = note.head[:HEAD_BYTES]
+        return note.sequence == ours.sequence and head not in (b"", ours.id[:HEAD_BYTES])
 
     def _note_out_of_reach(self, link: Link, feed: str, claim: int) -> None:
         if claim > self.holdings.head(feed).sequence:
@@ -408,11 +457,17 @@ class Ebt(EbtState):
                 if in_play:
                     self.fetching.consider(link, feed, now)
                     self.outbox.keep_pushing(link, feed)
+                    self.tails.review(link, feed)
                 if link.opened or link.clock.get(feed) == DECLINED:
                     self._name(link, feed)
             elif not link.ended and (in_play or feed in link.clock):
                 self._drop(link, feed, now)
                 self.outbox.queue_decline(link, feed)
+
+    def _review_tails(self, feed: str) -> None:
+        for link in self.links.values():
+            if link.opened and self.shares(link, feed):
+                self.tails.review(link, feed)
 
     def _drop(self, link: Link, feed: str, now: float) -> None:
         self.outbox.stop_pushing(link, feed)

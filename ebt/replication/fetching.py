@@ -10,7 +10,7 @@ from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.outbox import Outbox
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.sources import Sources
-from ebt_node.storage.formats.records import EMPTY, Head
+from ebt_node.storage.formats.records import Head
 
 
 class Progress(NamedTuple):
@@ -62,6 +62,8 @@ class Fetching:
 
     def consider(self, link: Link, feed: str, now: float) -> None:
         """Bring the peer's offer in line with its clock."""
+        if link.firsts or link.skips:
+            self._review_skip(link, feed)
         if not self._fetches(feed) or not self._can_supply(link, feed):
             if self._is_gap(link, feed):
                 link.gaps[feed] = None
@@ -102,9 +104,7 @@ class Fetching:
         if run.last <= reached:
             self.sources.duplicated(link.peer, run, reached, now)
             return False
-        follows = run.first <= reached + 1 or feed in self._holdings.windows
-        if run.first == 1 and not self._may_replace_tail(link, feed):
-            follows = False
+        follows = run.first <= reached + 1 or feed in self._holdings.windows or feed in link.skips
         if follows and self._intake.admit(link.peer, run):
             return True
         # It has claimed to be ahead. If no run that fits comes, its timer runs out.
@@ -203,7 +203,7 @@ class Fetching:
         missing: dict[str, int] = {}
         for link in self._links.values():
             for feed in self.gaps(link) if link.gaps else ():
-                if feed not in self._lacking:
+                if feed not in self._lacking and self._holdings.head(feed).messages:
                     behind = link.clock[feed] - self._holdings.head(feed).sequence
                     missing[feed] = max(behind, missing.get(feed, 0))
         return missing
@@ -212,7 +212,10 @@ class Fetching:
         """Counted afresh, where `progress` keeps a running total."""
         offers = [self._links[peer].clock[feed] for peer in self.sources.offers(feed)]
         target = max([self._left_behind.get(feed, (0,))[0], *offers])
-        lacking = target - self._holdings.head(feed).sequence
+        held = self._holdings.head(feed).sequence
+        # What lies before the first entry on offer is not coming.
+        firsts = [self._links[peer].firsts.get(feed, 1) for peer in self.sources.offers(feed)]
+        lacking = target - max(held, min(firsts, default=1) - 1)
         return max(0, min(lacking, self._holdings.windows.get(feed, lacking)))
 
     def _lead(self, peer: str, feed: str) -> int:
@@ -223,18 +226,21 @@ class Fetching:
         return feed in self._holdings.wanted and not self.paused
 
     def _can_supply(self, link: Link, feed: str) -> bool:
-        ours = self._holdings.head(feed).sequence
-        if link.clock.get(feed, DECLINED) <= ours:
+        ours, first = self._holdings.head(feed).sequence, link.firsts.get(feed, 1)
+        if link.clock.get(feed, DECLINED) < max(ours + 1, first):
             return False
-        if feed in self._holdings.windows:
-            return True
-        joins = link.firsts.get(feed, 1) <= ours + 1
-        return joins and (ours > 0 or self._may_replace_tail(link, feed))
+        return first <= ours + 1 or self._holdings.may_skip(feed, link.restarts)
 
-    def _may_replace_tail(self, link: Link, feed: str) -> bool:
-        """A whole log takes the place of our tail, so it must not end before that does."""
-        held = self._holdings.heads.get(feed, EMPTY)
-        return held.first == 1 or link.clock[feed] >= held.sequence
+    def _review_skip(self, link: Link, feed: str) -> None:
+        """A peer starts beyond our end only if it is asked to, or if we have a window."""
+        holdings = self._holdings
+        is_beyond = link.firsts.get(feed, 1) > holdings.head(feed).sequence + 1
+        if not (is_beyond and feed in holdings.wanted and self._can_supply(link, feed)):
+            link.skips.pop(feed, None)
+            link.restarts.pop(feed, None)
+        elif feed not in link.skips and feed not in holdings.windows:
+            link.skips[feed] = None
+            self._outbox.queue_note(link, feed)
 
     def _is_gap(self, link: Link, feed: str) -> bool:
         return (

@@ -1,6 +1,6 @@
 """What we hold and want, and with whom each feed may be shared."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from ebt_node.replication.members import Members
 from ebt_node.storage.formats.records import EMPTY, Head
@@ -21,13 +21,15 @@ class Holdings:
         self.own_id = own_id
         self.author_of = author_of
         self._serve_unwanted = serve_unwanted
-        # What is durable. A feed that is empty has no entry.
+        # What is durable. A feed that was never begun has no entry.
         self.heads = {feed: head for feed, head in heads.items() if head.sequence}
         self.messages = sum(head.messages for head in heads.values())
         # The feeds that we fetch, each with its priority: the lowest is asked for first.
         self.wanted: dict[str, int] = {}
         # The logs of which we want only the last so many entries.
         self.windows: dict[str, int] = {}
+        # For each log, the entries before this were dropped on purpose, and are not wanted back.
+        self.floors: dict[str, int] = {}
         # For each peer, the authors who block it.
         self.blockers: dict[str, set[str]] = {}
         self.members = Members()
@@ -39,12 +41,19 @@ class Holdings:
             self._index(feed)
 
     def head(self, feed: str) -> Head:
-        """What we tell peers that we hold. A tail counts for nothing if we want the whole log."""
-        head = self.heads.get(feed, EMPTY)
-        is_foreign_tail = head.first > 1 and self.author_of(feed) != self.own_id
-        if is_foreign_tail and feed in self.wanted and feed not in self.windows:
-            return EMPTY
-        return head
+        return self.heads.get(feed, EMPTY)
+
+    def wanted_from(self, feed: str) -> int:
+        """The first entry of a log that we would like to hold."""
+        window = self.windows.get(feed)
+        start = self.head(feed).sequence - window + 1 if window else 1
+        return max(start, self.floors.get(feed, 1))
+
+    def may_skip(self, feed: str, restarts: Container[str]) -> bool:
+        """Whether a log may go on from any later block. It loses nothing if it holds no entry."""
+        if feed in self.windows or feed in restarts:
+            return True
+        return not self.head(feed).messages and self.author_of(feed) != feed
 
     def want(self, feed: str, priority: int) -> None:
         self.wanted[feed] = priority

@@ -6,7 +6,7 @@ Sets of feeds are dicts, which take less than half the room and keep their order
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from ebt_node.netproto.ebt.frames import Frame, Level, Note
+from ebt_node.netproto.ebt.frames import ID_BYTES, Frame, Level, Note
 from ebt_node.replication.skipping import SkipCheck
 
 # In a clock: the peer does not replicate the feed, or not with us.
@@ -54,6 +54,15 @@ class Link:
     first_claims: dict[str, int] = field(default_factory=dict)
     # Logs of which it has offered more than we hold, though not the part that we need next.
     gaps: dict[str, None] = field(default_factory=dict)
+    # Logs that we have asked it to send from its own first entry, which lies beyond our end.
+    skips: dict[str, None] = field(default_factory=dict)
+    # Logs of which we may drop what we hold for that.
+    restarts: dict[str, None] = field(default_factory=dict)
+    # The id of its head, for the logs in which it is ahead and holds no block.
+    bare_heads: dict[str, bytes] = field(default_factory=dict)
+    # Logs that wait for a request of `tails.py`, and those whose request the driver has.
+    tails: dict[str, None] = field(default_factory=dict)
+    requests: dict[str, None] = field(default_factory=dict)
     # Feeds for which the peer has had a note since either side last declined them.
     told: dict[str, None] = field(default_factory=dict)
 
@@ -93,14 +102,18 @@ class Link:
             self.sent.pop(feed, None)
         _set_unless_default(self.firsts, feed, note.first, 1)
         _set_unless_default(self.windows, feed, note.keep, 0)
+        if len(note.head) == ID_BYTES and note.sequence > held:
+            self.bare_heads[feed] = note.head
+        elif self.bare_heads:
+            self.bare_heads.pop(feed, None)
 
     def forget(self, feed: str) -> None:
         if self.clock.pop(feed, None) is not None:
             self.unsaved[feed] = None
         for table in (self.firsts, self.windows, self.sent, self.presumed, self.told, self.notes):
             table.pop(feed, None)
-        self.dated.pop(feed, None)
-        self.gaps.pop(feed, None)
+        for logs in (self.dated, self.gaps, self.skips, self.restarts, self.bare_heads, self.tails):
+            logs.pop(feed, None)
         self.unqueue(feed)
 
     def has_declined(self, feed: str) -> bool:

@@ -8,11 +8,10 @@ from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
-from ebt_node.netproto.ebt.frames import HEAD_BYTES, Frame, Note, Notes, Run
+from ebt_node.netproto.ebt.frames import ANY_START, HEAD_BYTES, Frame, Note, Notes, Run
 from ebt_node.plumtree import Plumtree
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import DECLINED, Link
-from ebt_node.storage.formats.records import EMPTY
 
 
 class Read(NamedTuple):
@@ -95,15 +94,18 @@ class Outbox:
         elif link.native or link.clock.get(feed, DECLINED) < self._holdings.head(feed).sequence:
             self.queue_note(link, feed, news_only=True)
 
+    def start_moved(self, link: Link, feed: str, before: int) -> None:
+        """A run never says where our copy starts, so tell a peer to whom that matters."""
+        first = self._holdings.head(feed).first
+        if self.pushes(feed, link.peer) and (first < before or _reached(link, feed) + 1 < first):
+            self.queue_note(link, feed, news_only=True)
+
     def note_for(self, link: Link, feed: str, eager: bool | None) -> Note:
         link.told[feed] = None
         head = self._holdings.head(feed)
-        keep = self._holdings.windows.get(feed, 0)
-        # A tail that counts for nothing is still worth knowing of, to an author who has less.
-        first = (
-            head.first if head.sequence else max(1, self._holdings.heads.get(feed, EMPTY).sequence)
-        )
-        return Note(head.sequence, eager, head.id[:HEAD_BYTES], first, keep)
+        keep = self._holdings.windows.get(feed, ANY_START if feed in link.skips else 0)
+        id = head.id if head.first > head.sequence else head.id[:HEAD_BYTES]
+        return Note(head.sequence, eager, id, head.first, keep)
 
     def in_frames(self, notes: dict[str, Note | None]) -> list[Frame]:
         """Always at least one frame, and none over the limit."""

@@ -5,17 +5,16 @@ from ebt_node.replication.state import EbtState
 from ebt_node.storage.keys import ids
 from ebt_node.storage.network.peers import Tail
 
+MAX_REMARKS = 16
 _REPAIR = "run `ebt-node verify --repair`"
 
 
 def of_link(ebt: EbtState, link: Link) -> list[str]:
-    """A sentence for each feed that one side wants and the other cannot give."""
-    found = [describe_gap(ebt, tail) for tail in tails_out_of_reach(ebt, link)]
-    found += [
-        _describe_its_gap(ebt, link, feed)
-        for feed in link.its_level.gaps
-        if DECLINED < link.clock.get(feed, DECLINED) < ebt.holdings.head(feed).sequence
-    ]
+    """A sentence for each feed that one side wants, and that something done here could bring."""
+    heads, windows = ebt.holdings.head, ebt.holdings.windows
+    stuck = [tail for tail in tails_out_of_reach(ebt, link) if heads(tail.feed).messages]
+    found = [describe_gap(ebt, tail) for tail in stuck]
+    found += [_describe_its_gap(ebt, link, log) for log in _its_gaps(ebt, link) if log in windows]
     found += [
         f"our copy of {feed} is damaged; {_REPAIR}"
         for feed in link.unreadable
@@ -28,30 +27,46 @@ def of_link(ebt: EbtState, link: Link) -> list[str]:
     ]
 
 
+def remarks(ebt: EbtState, link: Link) -> list[str]:
+    """As `of_link`, for the gaps that no sync between these two can close, and that fail none."""
+    heads, windows = ebt.holdings.head, ebt.holdings.windows
+    empty = [tail for tail in tails_out_of_reach(ebt, link) if not heads(tail.feed).messages]
+    return [describe_gap(ebt, tail) for tail in empty[:MAX_REMARKS]] + [
+        _describe_its_gap(ebt, link, log) for log in _its_gaps(ebt, link) if log not in windows
+    ]
+
+
 def tails_out_of_reach(ebt: EbtState, link: Link) -> list[Tail]:
-    gaps = ebt.fetching.gaps(link)
+    """A window passes over any gap, so it only waits for a peer that holds no block."""
+    gaps = [feed for feed in ebt.fetching.gaps(link) if feed not in ebt.holdings.windows]
     return [Tail(link.peer, feed, link.firsts.get(feed, 1), link.clock[feed]) for feed in gaps]
 
 
 def describe_gap(ebt: EbtState, tail: Tail) -> str:
-    needed = ebt.holdings.head(tail.feed).sequence + 1
-    if tail.first <= needed:
-        return (
-            f"{tail.peer} has {tail.feed} only up to {tail.last}, which is less than the tail held"
-            " here; sync with a peer that has all of it"
-        )
-    is_own = ids.author_of(tail.feed) == ebt.holdings.own_id
+    ours, (author, name) = ebt.holdings.head(tail.feed), ids.split_key(tail.feed)
+    has = f"only {tail.first} to {tail.last}" if tail.first <= tail.last else "trimmed them"
+    if not ours.messages:
+        pass_over = ""
+    elif author == ebt.holdings.own_id:
+        pass_over = f", or trim {name!r} before {ours.sequence + 1} to pass over them"
+    else:
+        pass_over = ", or `export` what is held and `forget` the log, to start again"
     return (
-        f"there is a gap in {tail.feed}: entries {needed} to {tail.first - 1} are missing, and"
-        f" {tail.peer} has only {tail.first} to {tail.last}; sync with a peer that has them"
-    ) + ("" if is_own else ", or request the log with --keep to pass over them")
+        f"there is a gap in {tail.feed}: entries {ours.sequence + 1} to {tail.first - 1} are"
+        f" missing, and {tail.peer} has {has}; sync with a peer that has them{pass_over}"
+    )
+
+
+def _its_gaps(ebt: EbtState, link: Link) -> list[str]:
+    return [
+        feed
+        for feed in link.its_level.gaps
+        if DECLINED < link.clock.get(feed, DECLINED) < ebt.holdings.head(feed).first - 1
+    ]
 
 
 def _describe_its_gap(ebt: EbtState, link: Link, feed: str) -> str:
-    ours = ebt.holdings.head(feed)
-    if ours.first == 1:
-        return f"{link.peer} holds a tail of {feed} beyond {ours.sequence}, where our copy ends"
     return (
-        f"{link.peer} cannot go on with {feed}, since it lacks entries from before {ours.first},"
-        " where our copy starts"
+        f"{link.peer} cannot go on with {feed}, since it lacks entries from before"
+        f" {ebt.holdings.head(feed).first}, where our copy starts"
     )

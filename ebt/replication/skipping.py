@@ -27,7 +27,8 @@ class SkipCheck:
     """One connection's exchange of digests over the feeds that the openings left out."""
 
     def __init__(self, skipped: dict[str, Head]) -> None:
-        # As they were when our opening notes were written.
+        # As they were when our opening notes were written. Each `first` is the lower of ours and
+        # the peer's, so the digests differ once either side has gained a past that both lacked.
         self._skipped = skipped
         self._ours: Digest | None = None
         self.done = False
@@ -60,6 +61,8 @@ class SkipCheck:
         for feed, head in self._skipped.items():
             name = feed.encode()
             summary = blake2b(b"%b %d %b" % (name, head.sequence, head.id), digest_size=8)
+            if head.first > 1:
+                summary.update(b" %d" % head.first)
             buckets[crc32(name) % size] ^= int.from_bytes(summary.digest())
         self._ours = Digest(len(self._skipped), tuple(buckets))
         return self._ours

@@ -5,6 +5,7 @@ from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Outbox
 from ebt_node.replication.settings import Settings
+from ebt_node.replication.tails import Tails
 
 
 class EbtState:
@@ -15,6 +16,7 @@ class EbtState:
         self.links: dict[str, Link] = {}
         self.outbox = Outbox(holdings, settings.notes_per_frame)
         self.fetching = Fetching(holdings, self.links, self.outbox, settings)
+        self.tails = Tails(holdings, self.links, settings.timeout)
         # Why nothing is being fetched, while the store cannot be written.
         self.pause_cause: str | None = None
 
@@ -28,7 +30,7 @@ class EbtState:
         return (
             link.heard
             and link.skip_check is None
-            and not link.has_output()
+            and not (link.has_output() or link.tails or link.requests)
             and not self.fetching.awaits(link.peer)
         )
 
@@ -41,4 +43,5 @@ class EbtState:
         )
 
     def next_deadline(self) -> float | None:
-        return self.fetching.sources.next_deadline()
+        stall, turn = self.fetching.sources.next_deadline(), self.tails.next_deadline()
+        return stall if turn is None else turn if stall is None else min(stall, turn)

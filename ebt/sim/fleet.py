@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 
-from ebt_node.netproto.ebt.frames import Digest, Frame, Level, Note, Notes, Probe, Run
+from ebt_node.netproto.ebt.frames import ANY_START, Digest, Frame, Level, Note, Notes, Probe, Run
 from ebt_node.replication.settings import Settings
+from ebt_node.replication.tails import Backfill
 from ebt_node.sim.network import Network
 from ebt_node.sim.replica import Disk, Replica, author_of
 
@@ -74,6 +75,18 @@ class Fleet:
     def on_stored(self, feed: str, first: int, last: int) -> None:
         self.counts["delivered"] += last - first + 1
 
+    def held_before(self, taker: str, request: Backfill) -> int:
+        """From where the peer can give the past that is asked for: `before` if it cannot."""
+        giver, (_, feed, _, before) = self.replicas[request.link.peer], request
+        head = giver.disk.head(feed)
+        is_served = giver.ebt.holdings.may_share(feed, taker)
+        if not (is_served and head.first < before <= head.sequence + 1):
+            return before
+        self.counts["backfills"] += 1
+        if self.forbids(giver, feed, taker):
+            self.leaks.append(f"{giver.name} leaks to {taker}: the past of {feed}")
+        return head.first
+
     def forbids(self, holder: Replica, feed: str, peer: str) -> bool:
         author, disk = author_of(feed), holder.disk
         pairs = ((author, peer), (holder.name, peer), (holder.name, author))
@@ -102,16 +115,13 @@ class Fleet:
             return False
         if self.forbids(giver, feed, taker.name) or self.forbids(taker, feed, giver.name):
             return False
-        (_, held), (first, offered) = _usable(taker.disk, feed), _usable(giver.disk, feed)
-        # A whole log replaces a tail only if it reaches as far.
-        joins = first <= held + 1 and offered >= taker.disk.head(feed).sequence
-        return offered > held and (keep > 0 or joins)
-
-
-def _usable(disk: Disk, feed: str) -> tuple[int, int]:
-    """The first and last sequence. A node that wants a whole log does not count its tail."""
-    head = disk.head(feed)
-    return (1, 0) if head.first > 1 and disk.wanted.get(feed) == 0 else (head.first, head.sequence)
+        ours, theirs = taker.disk.head(feed), giver.disk.head(feed)
+        start = max(taker.disk.floors.get(feed, 1), ours.sequence - keep + 1 if keep else 1)
+        if max(start, theirs.first) < ours.first <= theirs.sequence + 1:
+            return True
+        is_carried = taker.disk.is_relay and giver.name == author_of(feed)
+        joins = theirs.first <= ours.sequence + 1 or keep > 0 or not ours.messages or is_carried
+        return theirs.sequence > ours.sequence and theirs.messages > 0 and joins
 
 
 def describe(frame: Frame) -> str:
@@ -132,7 +142,8 @@ def _describe_note(note: Note | None) -> str:
     if note is None:
         return "declined"
     held = f"{note.first}..{note.sequence}" if note.first > 1 else str(note.sequence)
-    if note.last_held > note.sequence:
-        held = f"0 (a tail to {note.last_held})"
+    if note.first > note.sequence > 0:
+        held = f"{note.sequence} (all trimmed)"
     mode = {True: " eager", False: " lazy", None: ""}[note.eager]
-    return f"{held}{mode}{f' keep {note.keep}' if note.keep else ''}"
+    keep = {0: "", ANY_START: " from any start"}.get(note.keep, f" keep {note.keep}")
+    return f"{held}{mode}{keep}"

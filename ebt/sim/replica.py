@@ -17,12 +17,14 @@ from ebt_node.replication.core import Ebt
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Read
 from ebt_node.replication.settings import Settings
+from ebt_node.replication.tails import Backfill, Gap
 from ebt_node.sim.network import Network
 from ebt_node.storage.formats.records import EMPTY, Head
 
 TRUNK, FORGED = b"trunk", b"forged"
 READ_SECONDS = 0.001
 WRITE_SECONDS = 0.002
+CALL_SECONDS = 0.1
 # One turn of the sender takes this many feeds, and this many messages of each.
 TURN_FEEDS = 16
 TURN_MESSAGES = 10
@@ -40,6 +42,12 @@ class Disk:
     # How much to keep of each feed that is wanted; 0 for all.
     wanted: dict[str, int] = field(default_factory=dict)
     clocks: dict[str, dict[str, int]] = field(default_factory=dict)
+    # For each peer, where its copies of logs start, if not at 1.
+    firsts: dict[str, dict[str, int]] = field(default_factory=dict)
+    # The entries of a log before this were trimmed on purpose.
+    floors: dict[str, int] = field(default_factory=dict)
+    # It cannot read the logs that it holds, so it starts again wherever their author does.
+    is_relay: bool = False
 
     def head(self, feed: str) -> Head:
         return self.heads.get(feed, EMPTY)
@@ -64,6 +72,8 @@ class Surroundings(Protocol):
 
     def on_stored(self, feed: str, first: int, last: int) -> None: ...
 
+    def held_before(self, taker: str, request: Backfill) -> int: ...
+
 
 class Replica:
     """Drives one `Ebt` over the model network and a model disk."""
@@ -85,6 +95,8 @@ class Replica:
         self._tickets = count()
         for feed in disk.heads:
             self._apply_blocks(feed)
+        for feed, floor in disk.floors.items():
+            self.ebt.set_floor(feed, floor)
         for feed, keep in disk.wanted.items():
             self.ebt.want(feed, self._now, priority=int(feed != name), keep=keep)
 
@@ -116,9 +128,18 @@ class Replica:
     def hold(self, feed: str, sequence: int, branch: bytes = TRUNK, first: int = 1) -> None:
         """Set what is stored of a feed, as publishing, an import or a repair does."""
         self.disk.heads[feed] = Head(sequence, branch, first) if sequence else EMPTY
+        if first < self.disk.floors.get(feed, 1):  # It has lost the log, and with it the floor.
+            self._set_floor(feed, 1)
         self._apply_blocks(feed)
         self.ebt.stored(feed, self.disk.heads[feed], self._now)
         self.react()
+
+    def trim(self, feed: str, before: int) -> None:
+        """Drop the front of a log for good. Its head stays, even if no entry does."""
+        head = self.disk.head(feed)
+        if head.first < before <= head.sequence + 1:
+            self._set_floor(feed, before)
+            self.hold(feed, head.sequence, head.id, before)
 
     def set_disk_full(self, full: bool) -> None:
         if full:
@@ -148,6 +169,7 @@ class Replica:
             dialled=outbound,
             native=native,
             skip_nothing=not native and self._fleet.classic_skips_nothing,
+            firsts=self.disk.firsts.get(name),
         )
         self.react()
 
@@ -164,7 +186,8 @@ class Replica:
                 feeds = self.ebt.on_control(link, frame, now)
                 self.diverged += [(link.peer, feed) for feed in feeds]
             elif self.ebt.on_run(link, frame, now):
-                self._later(self.write_seconds, partial(self._write, link.peer, frame))
+                restart = frame.feed in link.restarts
+                self._later(self.write_seconds, partial(self._write, link.peer, frame, restart))
         except ProtocolError as error:
             self._fleet.errors.append(f"{self.name} drops {link.peer}: {error}")
             self._network.hang_up(self.node, peer)
@@ -177,6 +200,11 @@ class Replica:
         self.react()
 
     def react(self) -> None:
+        for request in self.ebt.take_requests(self._now) if self.ebt.tails.due else ():
+            if isinstance(request, Backfill):
+                self._later(CALL_SECONDS, partial(self._backfill, request))
+            else:
+                self._later(self.read_seconds, partial(self._decide, request))
         for peer in self.ebt.take_woken():
             self._serve(self.ebt.links[peer])
         deadline = self.ebt.next_deadline()
@@ -219,11 +247,12 @@ class Replica:
                 self._fleet.send(self, link.peer, run)
         self._serve(link)
 
-    def _write(self, peer: str, run: Run) -> None:
+    def _write(self, peer: str, run: Run, restart: bool) -> None:
         held, keep = self.disk.head(run.feed), self.disk.wanted.get(run.feed, 0)
         (branch,) = run.bodies
-        if run.first > held.sequence + 1 if keep else run.first == 1 < held.first:
-            held = Head(run.first - 1, branch, run.first)  # A new tail, or the whole log at last.
+        may_skip = keep or restart or (not held.messages and author_of(run.feed) != run.feed)
+        if run.first > held.sequence + 1 and may_skip:
+            held = Head(run.first - 1, branch, run.first)
         if branch == FORGED or held.id not in (b"", branch):
             self.ebt.refuse(peer, run.feed, "its copy is invalid", self._now)
         elif run.first <= held.sequence + 1 <= run.last and not self.ebt.fetching.paused:
@@ -232,6 +261,29 @@ class Replica:
             self.hold(run.feed, run.last, branch, first)
         self.ebt.settled(peer, run, self._now)
 
+    def _backfill(self, request: Backfill) -> None:
+        """The call is answered as it ends, from what the peer holds then."""
+        link, feed, _, before = request
+        is_open = self.ebt.links.get(link.peer) is link and not self.ebt.fetching.paused
+        first = self._fleet.held_before(self.name, request) if is_open else before
+        held, wanted_from = self.disk.head(feed), self.ebt.holdings.wanted_from(feed)
+        if (start := max(first, before - TURN_MESSAGES, wanted_from)) < before == held.first:
+            self._fleet.on_stored(feed, start, before - 1)
+            self.hold(feed, held.sequence, held.id, start)
+        self.ebt.backfilled(request, is_lacking=is_open and first >= before)
+
+    def _decide(self, gap: Gap) -> None:
+        link, feed, first, _ = gap
+        held, is_author = self.disk.head(feed), link.peer == author_of(feed)
+        may_drop = is_author and (self.disk.is_relay or not held.messages)
+        if may_drop and held.sequence + 1 < first == link.clock.get(feed, 0) + 1:
+            self.hold(feed, first - 1, TRUNK, first)
+        self.ebt.decided(gap, self._now, restart=may_drop)
+
+    def _set_floor(self, feed: str, floor: int) -> None:
+        self.disk.floors[feed] = floor
+        self.ebt.set_floor(feed, floor)
+
     def _apply_blocks(self, feed: str) -> None:
         for peer in self._fleet.blocks.get(feed, ()):
             blocking = self._fleet.knows_block(self.disk, feed, peer)
@@ -239,7 +291,11 @@ class Replica:
 
     def _save(self, link: Link) -> None:
         clock = self.disk.clocks.setdefault(link.peer, {})
+        firsts = self.disk.firsts.setdefault(link.peer, {})
         for feed, sequence in link.take_unsaved().items():
+            firsts.pop(feed, None)
+            if feed in link.firsts:
+                firsts[feed] = link.firsts[feed]
             clock.pop(feed, None)
             if sequence is not None:
                 clock[feed] = sequence

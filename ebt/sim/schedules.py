@@ -13,7 +13,7 @@ from ebt_node.replication.settings import Settings
 from ebt_node.sim.fleet import Fleet, describe
 from ebt_node.sim.network import Network
 from ebt_node.sim.progress import Progress
-from ebt_node.sim.replica import Replica, author_of
+from ebt_node.sim.replica import Disk, Replica, author_of
 from ebt_node.sim.settings import option
 from ebt_node.sim.trace import Trace, open_trace
 
@@ -24,6 +24,7 @@ _FAILURES_SHOWN = 10
 _SETTLE_SECONDS = 120
 _QUIET_SECONDS = 60
 _SIGNS = ("publish", "block")
+_LOG = "0/log"
 # How often each kind of step is taken.
 _WEIGHTS = {
     "publish": 20,
@@ -41,6 +42,8 @@ _WEIGHTS = {
     "roll_back": 2,
     "lose": 2,
     "copy": 2,
+    "trim": 5,
+    "widen": 3,
     "fill_disk": 1,
 }
 
@@ -62,7 +65,7 @@ class SchedulesSettings:
 
 
 def run_schedules(settings: SchedulesSettings, progress: Progress) -> dict[str, Any]:
-    failures, steps, delivered, leaks = {}, Counter[str](), 0, 0
+    failures, steps, delivered, backfills, leaks = {}, Counter[str](), 0, 0, 0
     for index, seed in enumerate(range(settings.seed, settings.seed + settings.runs)):
         with open_trace(settings.trace, describe) as trace:
             schedule = _Schedule(seed, trace)
@@ -70,6 +73,7 @@ def run_schedules(settings: SchedulesSettings, progress: Progress) -> dict[str, 
                 failures[seed] = fault
         steps += schedule.taken
         delivered += schedule.fleet.counts["delivered"]
+        backfills += schedule.fleet.counts["backfills"]
         leaks += len(schedule.fleet.leaks)
         progress((index + 1) / settings.runs)
     return {
@@ -77,6 +81,7 @@ def run_schedules(settings: SchedulesSettings, progress: Progress) -> dict[str, 
         "passed": settings.runs - len(failures),
         "leaks": leaks,
         "delivered": delivered,
+        "backfills": backfills,
         "steps": {kind: steps[kind] for kind in _WEIGHTS},
         "failed": {f"seed {seed}": failures[seed] for seed in list(failures)[:_FAILURES_SHOWN]},
     }
@@ -121,11 +126,12 @@ class _Schedule:
         # No digest guards a classic link, so it recovers from a rollback only by a whole clock.
         fleet.classic_skips_nothing = True
         self._authors = names[: random.randint(1, 5)]
-        self._feeds = [*self._authors, "0/log"]
+        self._feeds = [*self._authors, _LOG]
         self._pairs = [pair for pair in combinations(range(len(names)), 2) if random.random() < 0.6]
         self._pairs = self._pairs or [(0, 1)]
         for name in names:
-            fleet.add(name).follow(*(feed for feed in self._feeds if random.random() < 0.6))
+            disk = Disk(is_relay=name != author_of(_LOG) and random.random() < 0.4)
+            fleet.add(name, disk).follow(*(feed for feed in self._feeds if random.random() < 0.6))
         self._backups = {name: deepcopy(fleet.replicas[name].disk) for name in names}
         # The longest that each feed has been. Nobody signs below it, which would be a fork.
         self._signed: Counter[str] = Counter()
@@ -163,15 +169,14 @@ class _Schedule:
         self._network.note(replica.node, text)
 
     def _may_sign(self, replica: Replica, feed: str) -> bool:
-        head = replica.disk.head(feed)
-        return head.first == 1 and head.sequence == self._signed[feed]
+        return replica.disk.head(feed).sequence == self._signed[feed]
 
     def _publish(self, replica: Replica) -> None:
         feed = self._random.choice([f for f in self._feeds if author_of(f) == replica.name])
         if self._may_sign(replica, feed):
             self._signed[feed] += self._random.choice((1, 1, 2, 35))
             self._say(replica, f"publishes {feed} up to {self._signed[feed]}")
-            replica.hold(feed, self._signed[feed])
+            replica.hold(feed, self._signed[feed], first=replica.disk.head(feed).first)
 
     def _block(self, replica: Replica) -> None:
         name, fleet = replica.name, self.fleet
@@ -243,6 +248,24 @@ class _Schedule:
             sequence = self._random.randint(head.sequence, self._signed[feed])
             self._say(replica, f"imports {feed} up to {sequence}")
             replica.hold(feed, sequence)
+
+    def _trim(self, replica: Replica) -> None:
+        """Mostly the log's author frees its disk, and at times a peer that is short of room."""
+        author = self.fleet.replicas[author_of(_LOG)]
+        if self._random.random() < 0.7 and not self._network.is_stalled(author.node):
+            replica = author
+        head = replica.disk.head(_LOG)
+        end = head.sequence + 1
+        before = self._random.choice((end, self._random.randint(head.first, end)))
+        self._say(replica, f"trims {_LOG} before {before}")
+        replica.trim(_LOG, before)
+
+    def _widen(self, replica: Replica) -> None:
+        """It wants more of the log's past, which calls for a backfill."""
+        if replica.name != author_of(_LOG):
+            keep = replica.disk.wanted.get(_LOG, 0) * self._random.choice((0, 4))
+            self._say(replica, f"follows {_LOG}{f', keeping {keep}' if keep else ''}")
+            replica.follow(_LOG, keep=keep)
 
     def _fill_disk(self, replica: Replica) -> None:
         full = not replica.ebt.fetching.paused

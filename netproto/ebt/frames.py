@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 from ebt_node.errors import ProtocolError
 
 HEAD_BYTES = 8
+ID_BYTES = 32
 # The largest sequence or count in a frame: what JSON carries exactly.
 MAX_NUMBER = 2**53 - 1
+# A window so wide that it only says: start at your first entry, if you lack the one that I need.
+ANY_START = MAX_NUMBER
 
 
 class Note(NamedTuple):
@@ -18,8 +21,10 @@ class Note(NamedTuple):
     # True: send me the rest. False: only announce. None: this is news; leave the link as it is.
     eager: bool | None
     # The start of its last record's id, which tells two branches of equal length apart.
+    # It is the whole id if the sender has dropped that record too.
     head: bytes = b""
-    # With a sequence of 0: it wants a whole log in place of a tail that ends here.
+    # One past `sequence` if it holds no entry. With a sequence of 0: it has a tail that ends
+    # here, and offers none of it.
     first: int = 1
     # It wants only about this many of the last entries; 0 for all.
     keep: int = 0

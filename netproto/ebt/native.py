@@ -9,6 +9,7 @@ import msgpack
 from ebt_node.errors import ProtocolError
 from ebt_node.netproto.ebt.frames import (
     HEAD_BYTES,
+    ID_BYTES,
     Digest,
     Frame,
     Level,
@@ -115,5 +116,6 @@ def _note(fields: object) -> Note | None:
             return None
         case [sequence, bool() | None as eager, bytes(head), first, keep, *_]:
             sequence, first, keep = map(checked_number, (sequence, first, keep))
-            return Note(sequence, eager, head[:HEAD_BYTES], first, keep)
+            size = ID_BYTES if first == sequence + 1 else HEAD_BYTES
+            return Note(sequence, eager, head[:size], first, keep)
     raise ProtocolError("the peer sent a malformed note")

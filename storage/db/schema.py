@@ -209,6 +209,17 @@ MIGRATIONS: Sequence[str] = (
         id BLOB NOT NULL,
         floor INTEGER NOT NULL
     );
+    -- The farthest `trim --everywhere` of each log, from its author's main feed.
+    CREATE TABLE signed_trims (
+        author INTEGER, name TEXT, before INTEGER NOT NULL, previous BLOB, timestamp REAL NOT NULL,
+        PRIMARY KEY (author, name)
+    ) WITHOUT ROWID;
+    -- While our copy ends at `sequence`, a peer that we believe has nothing before `first`.
+    CREATE TABLE unreachable (
+        feed INTEGER PRIMARY KEY, sequence INTEGER NOT NULL, first INTEGER NOT NULL
+    );
+    -- The last sequence of the record at `arrival`, which is below `last` if it was backfilled.
+    ALTER TABLE gaps ADD COLUMN place INTEGER;
 
     -- Attachments. `sequence` is the last of the block. This can be rebuilt from `records`.
     CREATE TABLE attached_blobs (

@@ -86,8 +86,8 @@ def page(db: sqlite3.Connection, keyring: Keyring, start: Position, wanted: Want
         if end == start.place:
             raise
     for gap in gaps.between(db, start.arrival - 1, end[0], start.known_gaps):
-        if start.place < (gap.arrival, gap.last) <= end and (wanted is None or wanted(gap.feed)):
-            found.append(Gap((gap.arrival, gap.last), gap.feed, gap.last))
+        if start.place < (gap.arrival, gap.place) <= end and (wanted is None or wanted(gap.feed)):
+            found.append(Gap((gap.arrival, gap.place), gap.feed, gap.last))
     return Page(sorted(found, key=lambda step: step.place), end, is_last)
 
 

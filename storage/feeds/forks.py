@@ -8,7 +8,7 @@ import msgpack
 
 from ebt_node.errors import InvalidMessageError
 from ebt_node.storage.feeds import reading
-from ebt_node.storage.formats.records import Record
+from ebt_node.storage.formats.records import Head, Record
 from ebt_node.storage.formats.registry import format_of, is_registered
 from ebt_node.storage.keys import ids
 
@@ -87,6 +87,17 @@ def find(db: sqlite3.Connection, records: Sequence[Record], held_to: int) -> Pro
     return None
 
 
+def against_head(records: Sequence[Record], head: Head) -> int | None:
+    """The position of the first record that cannot share a chain with this head, if any."""
+    for position, record in enumerate(records if head.sequence else ()):
+        covers = record.first <= head.sequence <= record.last
+        if covers and (record.last, record.id) != (head.sequence, head.id):
+            return position
+        if record.first == head.sequence + 1 and record.previous != head.id:
+            return position
+    return None
+
+
 def keep(db: sqlite3.Connection, proof: Proof, peer: str | None) -> None:
     """Store the proof unless a better one is held, and note the peer as on the other branch."""
     db.execute(
@@ -95,8 +106,13 @@ def keep(db: sqlite3.Connection, proof: Proof, peer: str | None) -> None:
         " WHERE (excluded.sequence, NOT excluded.exact) < (sequence, NOT exact)",
         (proof.feed, proof.sequence, proof.exact, msgpack.packb([proof.ours, proof.theirs])),
     )
+    note_peer(db, peer, proof.feed)
+
+
+def note_peer(db: sqlite3.Connection, peer: str | None, feed: str) -> None:
+    """The peer, if there is one, is on the other branch."""
     if peer is not None:
-        db.execute(f"INSERT OR REPLACE INTO forked_peers VALUES (?, ?, {_NOW})", (peer, proof.feed))
+        db.execute(f"INSERT OR REPLACE INTO forked_peers VALUES (?, ?, {_NOW})", (peer, feed))
         db.execute(
             "DELETE FROM forked_peers WHERE (peer, feed) IN (SELECT peer, feed FROM forked_peers"
             " ORDER BY since LIMIT max(0, (SELECT count(*) FROM forked_peers) - ?))",

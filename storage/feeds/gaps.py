@@ -7,6 +7,8 @@ latest, since that covers all the sequences before it.
 import sqlite3
 from typing import NamedTuple
 
+_ROW = "(SELECT id FROM feeds WHERE key = :feed)"
+
 
 class StoredGap(NamedTuple):
     """The feed's sequences up to `last` are not held."""
@@ -14,41 +16,84 @@ class StoredGap(NamedTuple):
     arrival: int
     feed: str
     last: int
+    # A reader that got this far in the record at `arrival` missed nothing.
+    place: int
 
 
 def mark(db: sqlite3.Connection, feed: str, up_to: int) -> None:
     """Call this before the feed's records up to that sequence are deleted."""
+    gone = f"FROM records WHERE feed = {_ROW} AND sequence <= :up_to"
+    # A backfilled record arrived after those that follow it, so the last to arrive may be any.
     db.execute(
-        "INSERT OR REPLACE INTO gaps (feed, arrival, last) SELECT feed, arrival, sequence"
-        " FROM records WHERE feed = (SELECT id FROM feeds WHERE key = ?) AND sequence <= ?"
-        " ORDER BY sequence DESC LIMIT 1",
-        (feed, up_to),
+        "INSERT OR REPLACE INTO gaps (feed, arrival, last, place)"
+        f" SELECT feed, arrival, (SELECT max(sequence) {gone}), place FROM"
+        f" (SELECT feed, arrival, sequence AS place {gone} UNION ALL"
+        f" SELECT feed, arrival, coalesce(place, last) FROM gaps WHERE feed = {_ROW})"
+        f" WHERE EXISTS (SELECT 1 {gone}) ORDER BY arrival DESC, place DESC LIMIT 1",
+        {"feed": feed, "up_to": up_to},
     )
 
 
-def mark_skipped(db: sqlite3.Connection, row: int) -> None:
-    """The log in this row of `feeds` has jumped ahead, so what precedes its start never came."""
+def mark_skipped(db: sqlite3.Connection, feed: str, last: int) -> None:
+    """The log jumps past `last`. Call this before what follows is stored."""
+    # The gap takes an arrival number of its own, since no record may follow for a long time.
+    db.execute("UPDATE sqlite_sequence SET seq = seq + 1 WHERE name = 'records'")
     db.execute(
-        "INSERT OR REPLACE INTO gaps (feed, arrival, last) SELECT feed, arrival, sequence - entries"
-        " FROM records WHERE feed = ? ORDER BY sequence LIMIT 1",
-        (row,),
+        f"INSERT OR REPLACE INTO gaps (feed, arrival, last) SELECT {_ROW}, seq, :last"
+        " FROM sqlite_sequence WHERE name = 'records'",
+        {"feed": feed, "last": last},
     )
+
+
+def has_any(db: sqlite3.Connection, feed: str) -> bool:
+    return bool(db.execute(f"SELECT 1 FROM gaps WHERE feed = {_ROW}", {"feed": feed}).fetchone())
+
+
+def narrow(db: sqlite3.Connection, feed: str, first: int) -> None:
+    """The log's past has come back as far as `first`."""
+    if first == 1:
+        clear(db, feed)
+    else:
+        db.execute(
+            "UPDATE gaps SET place = coalesce(place, last), last = min(last, :last)"
+            f" WHERE feed = {_ROW}",
+            {"feed": feed, "last": first - 1},
+        )
+
+
+def note_unreachable(db: sqlite3.Connection, feed: str, first: int) -> None:
+    """The entries between our head and `first` are at no peer that we can reach."""
+    query = "INSERT OR REPLACE INTO unreachable SELECT id, sequence, ? FROM feeds WHERE key = ?"
+    db.execute(query, (first, feed))
+
+
+def unreachable(db: sqlite3.Connection, feed: str) -> range:
+    """Those entries. There are none once the log has moved on."""
+    query = (
+        "SELECT feeds.sequence + 1, unreachable.first FROM feeds JOIN unreachable ON feed = id"
+        " WHERE key = ? AND unreachable.sequence = feeds.sequence"
+    )
+    return range(*db.execute(query, (feed,)).fetchone() or (0, 0))
 
 
 def clear(db: sqlite3.Connection, feed: str) -> None:
     db.execute("DELETE FROM gaps WHERE feed = (SELECT id FROM feeds WHERE key = ?)", (feed,))
 
 
-def whole_feed(db: sqlite3.Connection, feed: str) -> int:
-    """How long the feed was when all of it was dropped, or 0 unless that is how it stands."""
-    query = "SELECT last FROM gaps JOIN feeds ON feeds.id = feed WHERE key = ? AND sequence = 0"
-    (last,) = db.execute(query, (feed,)).fetchone() or (0,)
-    return int(last)
+def dropped_to(db: sqlite3.Connection, feed: str) -> int:
+    """The last sequence that is gone from the front of a feed, or with all of it; else 0."""
+    query = (
+        "SELECT iif(sequence > 0, first - 1, coalesce(last, 0))"
+        " FROM feeds LEFT JOIN gaps ON feeds.id = feed WHERE key = ?"
+    )
+    return int((db.execute(query, (feed,)).fetchone() or (0,))[0])
 
 
 def of_feed(db: sqlite3.Connection, feed: str, made_after: int) -> StoredGap | None:
     """The feed's gap, if it is newer than the one numbered `made_after`."""
-    query = "SELECT arrival, key, last FROM gaps JOIN feeds ON feeds.id = feed"
+    query = (
+        "SELECT arrival, key, last, coalesce(place, last) FROM gaps JOIN feeds ON feeds.id = feed"
+    )
     row = db.execute(f"{query} WHERE key = ? AND gaps.id > ?", (feed, made_after)).fetchone()
     return row and StoredGap(*row)
 
@@ -61,7 +106,8 @@ def latest(db: sqlite3.Connection) -> int:
 def between(db: sqlite3.Connection, after: int, up_to: int, made_after: int) -> list[StoredGap]:
     """Those in a range of arrival numbers that are newer than the gap numbered `made_after`."""
     rows = db.execute(
-        "SELECT arrival, key, last FROM gaps INDEXED BY gaps_in_order JOIN feeds ON feeds.id = feed"
+        "SELECT arrival, key, last, coalesce(place, last)"
+        " FROM gaps INDEXED BY gaps_in_order JOIN feeds ON feeds.id = feed"
         " WHERE arrival > ? AND arrival <= ? AND gaps.id > ? ORDER BY arrival",
         (after, up_to, made_after),
     )

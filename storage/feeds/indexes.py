@@ -13,8 +13,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.feeds import receipts
+from ebt_node.storage.feeds import receipts, signed_trims
+from ebt_node.storage.feeds.signed_trims import SignedTrim
+from ebt_node.storage.formats import trims
 from ebt_node.storage.formats.records import Record
+from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import ids
 
 # Edges of the follow graph, with the values that SSB gives them.
@@ -36,6 +39,8 @@ class Indexed:
     edges: dict[str, int] = field(default_factory=dict)
     # The keys of the logs that it announces.
     logs: list[str] = field(default_factory=list)
+    # What is stored of these changes as blocks arrive, so no check compares them.
+    trims: list[SignedTrim] = field(default_factory=list, compare=False, kw_only=True)
     name: str | None = None
     # The hashes of the blobs that it names, as an ordered set.
     blobs: dict[bytes, None] = field(default_factory=dict)
@@ -75,6 +80,8 @@ def read(records: Sequence[Record], earlier: Indexed | None = None) -> Indexed:
                 found.logs.append(sys.intern(ids.log_key(record.feed, name)))
         elif kind == RECEIPT_ASK:
             found.asks.update(_asks_in(record.feed, content))
+        elif kind == trims.TYPE and (trim := trims.read(record.feed, content)):
+            found.trims.append(SignedTrim(trim, format_of(record.feed).timestamp(record.body)))
         elif kind == "pub" and (pub := _pub_in(content)):
             found.pubs[pub[0]] = pub[1:]
     found.blobs.update(dict.fromkeys(blobs_in(b"".join(readable))))
@@ -105,6 +112,7 @@ def update(db: sqlite3.Connection, author: int, records: Sequence[Record]) -> In
     for log in new.logs:
         name = ids.split_key(log)[1]
         db.execute("INSERT OR IGNORE INTO announced_logs VALUES (?, ?)", (author, name))
+    signed_trims.index(db, author, new.trims)
     if new.name is not None:
         db.execute("INSERT OR REPLACE INTO names VALUES (?, ?)", (author, new.name))
     if new.blobs:
@@ -123,6 +131,7 @@ def clear(db: sqlite3.Connection, author: int) -> None:
     db.execute("DELETE FROM receipt_asks WHERE author = ?", (author,))
     for table in ("contacts", "announced_logs", "names", "named_blobs", "named_pubs"):
         db.execute(f"DELETE FROM {table} WHERE author = ?", (author,))
+    db.execute("DELETE FROM signed_trims WHERE author = ?", (author,))
 
 
 def stored(db: sqlite3.Connection, feed: str) -> Indexed:

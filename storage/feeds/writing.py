@@ -15,7 +15,6 @@ from ebt_node.storage.feeds import (
     attachments,
     forks,
     gaps,
-    imported,
     indexes,
     kept_blocks,
     kept_members,
@@ -26,6 +25,7 @@ from ebt_node.storage.feeds import (
     receipts,
     trimming,
 )
+from ebt_node.storage.feeds.trimming import Cut
 from ebt_node.storage.formats.records import EMPTY, Head, Record
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import ids
@@ -53,6 +53,12 @@ class Appended:
     attached: Sequence[bytes] = ()
     # Its author now counts as imported.
     imported: bool = False
+    # The head jumped, with or without `added`, and what was held before has gone.
+    skipped: bool = False
+    # `added` went in front of what was held.
+    is_past: bool = False
+    # They belong to another history, but the block that would prove it is not held.
+    diverges: bool = False
 
 
 def append(
@@ -62,22 +68,24 @@ def append(
     *,
     peer: str | None = None,
     as_tail: bool = False,
+    restart: bool = False,
 ) -> Appended:
     """Add the new part of a checked, non-empty run, if it follows what is held.
 
-    `peer` is who sent it. With `as_tail`, a log that is not held at all may start anywhere.
+    `peer` is who sent it. With `as_tail`, a log that holds no entry may go on from any later
+    block. With `restart`, so may one that does, and it then loses them.
     """
     feed = records[0].feed
     row, held, keep = _feed_row(db, feed)
-    may_be_tail = not ids.is_main_feed(feed)
-    if may_be_tail and _starts_afresh(records[0].first, held, keep, peer, as_tail):
-        trimming.delete_records(db, feed, before=held.sequence + 1)
-        appended = _insert(db, row, Head(0, first=records[0].first), keep, records, now_ms)
-        if records[0].first == 1:
+    start, may_skip = records[0], keep or restart or (as_tail and not held.messages)
+    if may_skip and not ids.is_main_feed(feed):
+        if start.first > held.sequence + 1:
+            held = skip_to(db, feed, Cut(start.first - 1, start.previous or b""))
+            appended = _insert(db, row, held, keep, records, now_ms)
+            appended.skipped = True
+            return appended
+        if not held.sequence:
             gaps.clear(db, feed)
-        elif held.sequence:
-            gaps.mark_skipped(db, row)
-        return appended
 
     known = bisect_right(records, held.sequence, key=lambda record: record.last)
     new = records[known:]
@@ -92,18 +100,37 @@ def append(
     if proof is not None:
         forks.keep(db, proof, peer)
         known = bisect_right(records, proof.sequence - 1, key=lambda record: record.last)
+    elif (at := forks.against_head(records, held)) is not None:
+        forks.note_peer(db, peer, feed)
+        return Appended(feed, held, duplicates=at, diverges=True)
     return Appended(feed, held, duplicates=known, fork=proof)
 
 
-def import_run(
-    db: sqlite3.Connection, records: Sequence[Record], now_ms: int, own_id: str
-) -> Appended:
-    """As `append`, for a run from an archive or from the pipeline."""
-    if ids.author_of(records[0].feed) == own_id:
-        return append(db, records, now_ms)  # An own log is held whole.
-    appended = append(db, records, now_ms, as_tail=True)
-    appended.imported = bool(appended.added) and imported.add(db, appended.feed)
-    return appended
+def skip_to(db: sqlite3.Connection, log: str, cut: Cut, *, for_good: bool = False) -> Head:
+    """Move a log's head forward to a block that is not held, and drop all that is."""
+    row, held, _ = _feed_row(db, log)
+    if held.messages or gaps.has_any(db, log):  # Or else no reader has begun it.
+        gaps.mark_skipped(db, log, cut.sequence)
+    trimming.delete_records(db, log, before=held.sequence + 1)
+    trimming.note_cut(db, log, cut, for_good=for_good)
+    head = Head(*cut, cut.sequence + 1)
+    _set_head(db, row, head, 0)
+    return head
+
+
+def prepend(db: sqlite3.Connection, records: Sequence[Record], now_ms: int) -> Appended:
+    """Add a run that is known to end just before a log's first block, as far as its window goes."""
+    log = records[0].feed
+    row, held, keep = _feed_row(db, log)
+    past = [record for record in records if not keep or record.last > held.sequence - keep]
+    if not past:
+        return Appended(log, held, duplicates=len(records))
+    _insert_rows(db, row, past, now_ms)
+    head = held._replace(first=past[0].first)
+    _set_head(db, row, head, sum([len(record.body) for record in past]))
+    gaps.narrow(db, log, head.first)
+    attached = attachments.index(db, row, past)
+    return Appended(log, head, past, now_ms, attached=attached, is_past=True)
 
 
 def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> dict[str, Head]:
@@ -119,6 +146,8 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
             "UPDATE feeds SET requested = ?, keep = ? WHERE id = ?",
             (keep is not None, window, row),
         )
+        if ids.author_of(feed) != meta.owner(db):
+            trimming.want_again(db, feed)
         db.execute("DELETE FROM shed WHERE feed IN (?, ?)", (feed, ids.author_of(feed)))
         if window and (trimmed := _keep_last(db, feed, held, window)) != held:
             new_heads[feed] = trimmed
@@ -165,16 +194,6 @@ def id_prefix(message_hash: bytes) -> int:
     return int.from_bytes(message_hash[:ID_PREFIX_BYTES], signed=True)
 
 
-def _starts_afresh(first: int, held: Head, keep: int, peer: str | None, as_tail: bool) -> bool:
-    """Whether a run of a log replaces what is held, rather than extending it."""
-    if keep:
-        return first > held.sequence + 1
-    if held.sequence == 0:
-        return as_tail
-    # A tail gives way to the whole log only once a peer is sending that.
-    return peer is not None and first == 1 < held.first
-
-
 def _is_held(db: sqlite3.Connection, record: Record, held: Head) -> bool:
     if record.last == held.sequence:
         return record.id == held.id
@@ -189,13 +208,7 @@ def _insert(
 ) -> Appended:
     feed = new[0].feed
     is_main = ids.is_main_feed(feed)
-    for start in range(0, len(new), ROWS_A_STATEMENT):
-        some = new[start : start + ROWS_A_STATEMENT]
-        values: list[object] = []
-        for _, first, last, digest, _, body, sealed, _ in some:
-            prefix = id_prefix(digest) if is_main else None
-            values += row, last, last - first + 1, now_ms, int(sealed), prefix, crc32(body), body
-        db.execute(_insert_records(len(some)), values)
+    _insert_rows(db, row, new, now_ms)
     attached = () if is_main else attachments.index(db, row, new)
     head = Head(new[-1].last, new[-1].id, held.first)
     _set_head(db, row, head, sum([len(record.body) for record in new]))
@@ -203,6 +216,17 @@ def _insert(
         head = _keep_last(db, feed, head, keep)
     indexed = indexes.update(db, row, new if is_main else ())
     return Appended(feed, head, new, now_ms, indexed=indexed, attached=attached)
+
+
+def _insert_rows(db: sqlite3.Connection, row: int, new: Sequence[Record], now_ms: int) -> None:
+    is_main = ids.is_main_feed(new[0].feed)
+    for start in range(0, len(new), ROWS_A_STATEMENT):
+        some = new[start : start + ROWS_A_STATEMENT]
+        values: list[object] = []
+        for _, first, last, digest, _, body, sealed, _ in some:
+            prefix = id_prefix(digest) if is_main else None
+            values += row, last, last - first + 1, now_ms, int(sealed), prefix, crc32(body), body
+        db.execute(_insert_records(len(some)), values)
 
 
 @cache

@@ -36,6 +36,8 @@ class SavedClock(NamedTuple):
     # When we last named every feed to this peer, skipping none.
     last_full_clock: float | None
     forked: list[str]
+    # Where its copies of logs start, if that is known and is not 1.
+    firsts: dict[str, int]
 
 
 class PeerUpdate(NamedTuple):
@@ -95,7 +97,13 @@ def saved_clock(db: sqlite3.Connection, peer: str) -> SavedClock:
         (peer_row,),
     )
     clock = {sys.intern(feed): sequence for feed, sequence in rows}
-    return SavedClock(clock, last_full_clock, forks.forked_at(db, peer))
+    tails = db.execute(
+        "SELECT key, tail.first FROM peer_clocks AS clock CROSS JOIN peer_tails AS tail"
+        " USING (feed, peer) CROSS JOIN feeds ON id = feed WHERE peer = ? AND tail.first > 1",
+        (peer_row,),
+    )
+    firsts = {sys.intern(log): first for log, first in tails}
+    return SavedClock(clock, last_full_clock, forks.forked_at(db, peer), firsts)
 
 
 def forget_clock(db: sqlite3.Connection, peer: str) -> None:
@@ -114,14 +122,19 @@ def holders(db: sqlite3.Connection, feed: str) -> dict[str, int]:
 
 def holders_of(db: sqlite3.Connection, feed: str, sequence: int) -> dict[str, int]:
     """As `holders`, for the peers whose copy included this sequence when they last spoke of it."""
+    copies = ranges_held(db, feed).items()
+    return {peer: last for peer, (first, last) in copies if first <= sequence <= last}
+
+
+def ranges_held(db: sqlite3.Connection, feed: str) -> dict[str, tuple[int, int]]:
+    """The first and the last sequence of each peer's copy, when it last spoke of it."""
     query = (
         "SELECT peers.key, first FROM peer_tails JOIN peers ON peers.id = peer"
         " WHERE feed = (SELECT id FROM feeds WHERE key = ?)"
     )
     firsts = dict(db.execute(query, (feed,)))
     # Where the start is not known, only the last entry is sure.
-    held = holders(db, feed).items()
-    return {peer: last for peer, last in held if (firsts.get(peer, 1) or last) <= sequence <= last}
+    return {peer: (firsts.get(peer, 1) or last, last) for peer, last in holders(db, feed).items()}
 
 
 def tails_out_of_reach(db: sqlite3.Connection) -> list[Tail]:
@@ -131,8 +144,7 @@ def tails_out_of_reach(db: sqlite3.Connection) -> list[Tail]:
         " CROSS JOIN feeds ON feeds.id = tail.feed"
         " CROSS JOIN peer_clocks AS clock ON (clock.peer, clock.feed) = (tail.peer, tail.feed)"
         " CROSS JOIN peers ON peers.id = tail.peer"
-        " WHERE NOT keep AND clock.sequence > 0"
-        " AND tail.first > iif(feeds.first > 1, 0, feeds.sequence) + 1"
+        " WHERE NOT keep AND clock.sequence > 0 AND tail.first > feeds.sequence + 1"
     )
     return [Tail(*row) for row in rows]
 

@@ -18,6 +18,7 @@ from ebt_node.storage.feeds import (
     message_ids,
     publish_locks,
     reading,
+    trimming,
     writing,
 )
 from ebt_node.storage.feeds.indexes import Indexed
@@ -87,6 +88,8 @@ class _Feed:
     indexed: Indexed
     # A sum over the blobs that its blocks have attached. None if those are not indexed yet.
     attached: int | None
+    # The log as it was just after its last trim, if its records start there.
+    bare: Head
     reached: Head = EMPTY
     last_sealed: int = 0
     size_found: int = 0
@@ -209,7 +212,9 @@ def _start_feed(db: sqlite3.Connection, row: int) -> tuple[_Feed, sqlite3.Cursor
     key, sequence, head_id, first, size = db.execute(query, (row,)).fetchone()
     head = Head(sequence, head_id, first) if sequence else EMPTY
     attached = _sum(attachments.of_log(db, key)) if attachments.is_complete(db) else None
-    feed = _Feed(key, head, size, indexes.stored(db, key), attached)
+    cut = trimming.last_cut(db, key)
+    bare = Head(*cut, first) if cut and cut.sequence + 1 == head.first else EMPTY
+    feed = _Feed(key, head, size, indexes.stored(db, key), attached, bare)
     return feed, db.execute(
         "SELECT sequence, entries, sealed, id_prefix, checksum, body FROM records"
         " WHERE feed = ? ORDER BY sequence",
@@ -280,6 +285,9 @@ def _conclude(feed: _Feed, findings: Findings) -> None:
     if kept:
         findings.feeds += 1
         findings.messages += kept - reached.first + 1
+    elif feed.head.messages or feed.head == feed.bare:  # A head that is in doubt is fetched again.
+        kept, reached = feed.bare.sequence, reached if reached.sequence else feed.bare
+        findings.feeds += feed.head == feed.bare != EMPTY
     found.logs = sorted(set(found.logs))
     if feed.fault is not None:
         damage = Damage(feed.key, kept + 1, feed.fault)

@@ -10,7 +10,7 @@ from tests.support.nodes import collect, post
 
 
 async def append_singly(node, values):
-    return [await node.append("log", value) for value in values]
+    return [await node.append("log", value, public=True) for value in values]
 
 
 async def keeping(nodes, author, keep, name=None):
@@ -180,13 +180,12 @@ async def test_a_sync_across_a_gap_fails_and_every_report_names_it(nodes, ann):
     assert ((await reader.status()).warnings, (await reader.peers())[0].level) == ([], True)
 
 
-async def test_a_tail_never_gives_way_to_a_whole_log_that_ends_before_it(nodes, ann):
+async def test_a_tail_stays_when_a_whole_log_ends_before_it(nodes, ann):
     stale = await keeping(nodes, ann, None)
     await append_singly(ann, range(3, 11))
     bob = await keeping(nodes, ann, 2)
     await bob.request(ann.id, log="log")
-    with pytest.raises(NetworkError, match="less than the tail held here"):
-        await bob.sync(stale.address)
+    assert "entries 1 to 8" in (await bob.sync(stale.address)).missing[-1]
     assert sequences(await collect(bob.read(ann.id, log="log"))) == [9, 10]
     await bob.sync(ann.address)
     assert sequences(await collect(bob.read(ann.id, log="log"))) == list(range(1, 11))

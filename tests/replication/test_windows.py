@@ -2,6 +2,7 @@
 
 import pytest
 
+from ebt_node.netproto.ebt.frames import Note, Notes
 from tests.support.ebt_net import Net, held, source
 
 LOG = "ann/log"
@@ -61,14 +62,22 @@ def test_a_tail_is_relayed_to_a_peer_that_wants_a_tail(net):
     assert span(cat) == (91, 100)
 
 
-def test_a_peer_that_wants_the_whole_log_finds_the_source_that_has_it(net):
-    dan = net.node("dan", LOG)
-    net.connect(dan, holder(net, "bob", 91, 100))
-    net.settle()
-    assert source(dan, LOG) is None and dan.ebt.is_level(dan.ebt.links["bob"])
-    net.connect(dan, holder(net, "cat", 1, 100))
+def test_a_peer_that_wants_the_whole_log_starts_at_a_tail_and_fetches_the_past_once(net):
+    dan, bob = net.node("dan", LOG), holder(net, "bob", 91, 100)
+    net.connect(dan, bob)
+    net.expect(
+        """
+        bob > dan: NOTES ann/log 91..100 lazy
+        dan > bob: NOTES ann/log 0 eager from any start
+        bob > dan: MESSAGES ann/log 91..100
+        dan > bob: NOTES ann/log 91..100
+        """,
+        LOG,
+    )
+    for name in ("cat", "eve"):
+        net.connect(dan, holder(net, name, 1, 100))
     net.converge()
-    assert (span(dan), net.counts["messages"]) == ((1, 100), 100)
+    assert (span(dan), net.counts["delivered"], net.counts["backfills"]) == ((1, 100), 100, 9)
 
 
 def test_a_start_from_one_peer_is_joined_to_a_tail_from_another(net):
@@ -78,7 +87,7 @@ def test_a_start_from_one_peer_is_joined_to_a_tail_from_another(net):
     assert span(dan) == (1, 100)
 
 
-def test_a_tail_gives_way_to_the_whole_log_once_that_is_wanted(net):
+def test_a_tail_grows_to_the_whole_log_once_that_is_wanted(net):
     ann, bob = holder(net, "ann", 1, 100), net.node("bob")
     bob.follow(LOG, keep=5)
     net.connect(bob, ann)
@@ -100,34 +109,35 @@ def test_a_source_with_a_tail_resumes_when_an_import_closes_the_gap(net):
     assert span(dan) == (1, 100)
 
 
-def test_a_source_resumes_when_its_tail_counts_again(net):
-    bob, dan = holder(net, "bob", 1, 5), net.node("dan")
+def test_a_tail_is_served_by_a_peer_that_wants_the_whole_log(net):
+    bob, dan = holder(net, "bob", 91, 100), net.node("dan")
+    bob.follow(LOG)
     dan.follow(LOG, keep=3)
     net.connect(dan, bob)
-    net.settle()
-    bob.follow(LOG, keep=10)
-    bob.hold(LOG, 100, first=91)
-    bob.follow(LOG)
-    net.settle()
-    assert held(dan, LOG) == 5
-    bob.follow(LOG, keep=10)
     net.converge()
     assert span(dan) == (98, 100)
 
 
 def test_a_peer_that_asks_for_what_was_trimmed_is_told_where_the_tail_starts(net):
-    bob, dan = holder(net, "bob", 1, 5), net.node("dan")
-    dan.follow(LOG, keep=3)
+    bob, dan = holder(net, "bob", 1, 5), net.node("dan", LOG)
     net.connect(dan, bob)
     net.settle()
-    bob.hold(LOG, 100, first=91)
     net.begin()
-    dan.follow(LOG)
-    net.expect("""
-        dan > bob: NOTES ann/log 0 (a tail to 100) eager
-        bob > dan: NOTES ann/log 91..100
-    """)
+    bob.hold(LOG, 100, first=91)
+    net.expect("bob > dan: NOTES ann/log 91..100")
     net.converge()
+    assert span(dan) == (1, 5)
+
+
+def test_the_past_is_asked_of_another_peer_when_the_first_does_not_answer(net):
+    ebt = holder(net, "dan", 91, 100).ebt
+    ebt.want(LOG, 0)
+    for peer in ("eve", "cat"):
+        link = ebt.connect(peer, {}, 0, dialled=True, native=True)
+        ebt.on_control(link, Notes({LOG: Note(100, False)}), 0)
+    assert [request.link.peer for request in ebt.take_requests(0)] == ["eve"]
+    ebt.on_timer(deadline := ebt.next_deadline())
+    assert [request.link.peer for request in ebt.take_requests(deadline)] == ["cat"]
 
 
 def test_a_classic_peer_never_hears_of_a_log(net):

@@ -34,6 +34,13 @@ class Dropped(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Stranded(Event):
+    """A log has gone on elsewhere, and no peer that can be reached has its next entry."""
+
+    log: str
+
+
+@dataclass(frozen=True, slots=True)
 class Evicted(Event):
     """The feeds that the disk budget keeps out have changed. Here are all, with their priority."""
 

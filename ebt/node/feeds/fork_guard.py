@@ -179,7 +179,11 @@ class ForkGuard:
         if self._save_failed:
             self._queue_save()
         for run in event.runs:
-            if not (run.added and run.feed.startswith(self._own_id)):
+            if not run.feed.startswith(self._own_id):
+                continue
+            if run.diverges and run.feed not in self._forks:
+                self.place(run.feed, HoldReason.ELSEWHERE)
+            if run.is_past or not (run.added or run.skipped):
                 continue
             if not event.signed_here:
                 self._on_received(run)
@@ -189,7 +193,7 @@ class ForkGuard:
                 self._witnesses.add_pubs(run.added)
 
     def on_dropped(self, event: Dropped) -> None:
-        """Only a repair shortens an own feed."""
+        """Only a repair shortens an own feed. A trim leaves its head as it is."""
         for feed, had, head, *_ in event.feeds:
             if ids.author_of(feed) == self._own_id:
                 if had > head.sequence:

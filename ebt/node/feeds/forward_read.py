@@ -32,6 +32,7 @@ class ForwardRead:
         self._closed: Closed | None = None
         self._keys_granted = 0
         self._has_reported = False
+        self._unreachable = range(0)
 
     @property
     def is_at_closed(self) -> bool:
@@ -82,6 +83,12 @@ class ForwardRead:
         if last >= self.next and self.wants_more:
             self._notices.gap(self.feed, last)
             self.next, self._closed = last + 1, None
+
+    def out_of_reach(self, entries: range) -> None:
+        """No peer has these. The read is told once if it waits for one, and does not pass them."""
+        if self.next in entries and self.wants_more and entries != self._unreachable:
+            self._unreachable = entries
+            self._notices.gap(self.feed, entries[-1], unreachable=True)
 
     def report_closed(self) -> None:
         if self._closed is not None and not self._has_reported:

@@ -20,10 +20,13 @@ class Notices(NamedTuple):
     on_gap: OnGap | None = None
     on_closed: OnClosed | None = None
 
-    def gap(self, feed: str, last: int, cursor: str | None = None) -> None:
+    def gap(
+        self, feed: str, last: int, cursor: str | None = None, unreachable: bool = False
+    ) -> None:
+        error = GapError(feed, last, cursor, unreachable)
         if self.on_gap is None:
-            raise GapError(feed, last, cursor)
-        self.on_gap(GapError(feed, last, cursor))
+            raise error
+        self.on_gap(error)
 
     def closed(self, error: PrivateLogError) -> None:
         (self.on_closed or warn)(error)

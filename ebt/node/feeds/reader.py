@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.node.arguments import whole_number
 from ebt_node.node.feeds import pages
-from ebt_node.node.feeds.events import Stored
+from ebt_node.node.feeds.events import Stored, Stranded
 from ebt_node.node.feeds.forward_read import ForwardRead
 from ebt_node.node.feeds.notices import MAX_LOGS_REPORTED, Notices, not_shared, partly_closed
 from ebt_node.node.feeds.pages import Page
@@ -79,6 +79,8 @@ class Reader:
         self._keyring = keyring
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._arrivals = 0
+        # Counts the logs that were found unable to go on.
+        self._strandings = 0
         self._arrived = Signal()
         self._closed = False
 
@@ -197,11 +199,16 @@ class Reader:
 
     def on_stored(self, event: Stored) -> None:
         for run in event.runs:
-            if run.added:
+            if run.added or run.skipped:
                 self._arrivals += 1
                 for grown in self._watchers.get(run.feed, ()):
                     grown.set()
         self._arrived.notify()
+
+    def on_stranded(self, event: Stranded) -> None:
+        self._strandings += 1
+        for grown in self._watchers.get(event.log, ()):
+            grown.set()
 
     def close(self) -> None:
         """End the live reads."""
@@ -212,6 +219,7 @@ class Reader:
                 grown.set()
 
     async def _forwards(self, read: ForwardRead) -> AsyncIterator[Message | Entry]:
+        strandings = None
         while not read.is_done:
             try:
                 page = await self._page(read)
@@ -224,11 +232,15 @@ class Reader:
             for item in read.take(page):
                 yield item
             if not page.records and not self._closed and read.next > 1:
-                read.dropped_to(await self._store.read(gaps.whole_feed, read.feed))
+                read.dropped_to(await self._store.read(gaps.dropped_to, read.feed))
             if not page.records and (not read.is_live or self._closed):
                 break
             if read.is_live and not read.is_done:
-                await self._until_more(read, page)
+                is_news = strandings != self._strandings or not self._store.writable
+                if is_news and not (self._closed or self._holds_next(read)):
+                    strandings = self._strandings
+                    read.out_of_reach(await self._store.read(gaps.unreachable, read.feed))
+                await self._until_more(read, page, strandings)
         read.report_closed()
 
     async def _page(self, read: ForwardRead) -> Page:
@@ -264,7 +276,7 @@ class Reader:
                     notices.closed(partly_closed(feed, own_id, record.first, record.last))
             end = page.first - 1
 
-    async def _until_more(self, read: ForwardRead, page: Page) -> None:
+    async def _until_more(self, read: ForwardRead, page: Page, strandings: int | None) -> None:
         """Wait for the feed to grow, or for its author's main feed, which may bring a key."""
         if read.is_at_closed and page.records and read.wants_more:
             return  # Only the store's last page shows that nothing readable follows.
@@ -275,7 +287,7 @@ class Reader:
         author = ids.author_of(read.feed)
 
         def has_more() -> bool:
-            if read.wants_more and self._heads.get(read.feed, EMPTY).sequence >= read.next:
+            if self._holds_next(read) or strandings != self._strandings:
                 return True
             return read.is_at_closed and self._heads.get(author, EMPTY).sequence > page.main_length
 
@@ -283,6 +295,12 @@ class Reader:
             while not (self._closed or has_more()):
                 await grown.wait()
                 grown.clear()
+
+    def _holds_next(self, read: ForwardRead) -> bool:
+        """Whether the log has the next entry, or has passed it. A new read needs a block."""
+        head = self._heads.get(read.feed, EMPTY)
+        is_there = head.sequence >= read.next and (head.messages > 0 or read.next > 1)
+        return self._store.writable and read.wants_more and is_there
 
     async def _until_more_than(self, arrivals: int) -> None:
         if self._store.writable:

@@ -28,7 +28,9 @@ class RecentRuns:
 
     def on_stored(self, event: Stored) -> None:
         for run in event.runs:
-            if run.added:
+            if run.skipped:
+                self._runs.pop(run.feed, None)
+            if run.added and not run.is_past:
                 self._remember(run)
 
     def on_dropped(self, event: Dropped) -> None:

@@ -65,7 +65,7 @@ async def export(
 
 async def check_target(store: Store, path: Path) -> None:
     """An archive may replace another only if the node could write all of that one again."""
-    heads = await store.read(reading.heads)
+    heads, windows = await store.read(reading.heads), await store.read(reading.requests)
 
     def refuse(feed: str, sequence: int) -> NoReturn:
         raise InvalidInputError(
@@ -82,8 +82,9 @@ async def check_target(store: Store, path: Path) -> None:
             tick(0, 1)
             if isinstance(found, ndjson.Found):
                 head = heads.get(found.feed, EMPTY)
-                # A tail that is kept moves on, so only the loss of a feed's start counts.
-                if found.first > head.sequence or found.first == 1 < head.first:
+                # A window moves on, so of such a log only the loss of its start counts.
+                is_passed = found.first > 1 and windows.get(found.feed)
+                if found.first > head.sequence or (found.first < head.first and not is_passed):
                     refuse(found.feed, found.first)
                 if found.first >= max(head.first, ends.get(found.feed, (0,))[0]):
                     ends[found.feed] = found.first, sha256(found.body).digest()

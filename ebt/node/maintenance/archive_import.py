@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
@@ -18,8 +18,9 @@ from ebt_node.storage.archive.ndjson import Found, Unreadable
 from ebt_node.storage.archive.ssb_logs import Skipped
 from ebt_node.storage.db import database
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.feeds import writing
+from ebt_node.storage.feeds import receiving
 from ebt_node.storage.feeds.publish_locks import HoldReason
+from ebt_node.storage.feeds.signed_trims import Honours
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.files.streams import Source
 from ebt_node.storage.formats.records import Record
@@ -51,6 +52,8 @@ class Import:
         committer: Committer,
         verifiers: Verifiers,
         guard: ForkGuard,
+        honours: Honours,
+        settle_trims: Callable[[], Awaitable[None]],
         emit: Emit,
         on_rejected: Callable[[int, str], object] | None,
         on_progress: OnProgress,
@@ -59,6 +62,8 @@ class Import:
         self._committer = committer
         self._verifiers = verifiers
         self._guard = guard
+        self._honours = honours
+        self._settle_trims = settle_trims
         self._emit = emit
         self._on_rejected = on_rejected or (lambda *_: None)
         self._on_progress = on_progress or (lambda *_: None)
@@ -74,6 +79,7 @@ class Import:
             with database.storage_errors("in the temporary folder"):
                 await self._read_all(records, sorter, reader)
                 await self._store_all(sorter.batches(), reader)
+            await self._settle_trims()
         finally:
             reader.submit(records.close)
             reader.submit(sorter.close)
@@ -121,7 +127,8 @@ class Import:
             return ids.author_of(run[0].feed) == self._own_id
 
         def store(db: sqlite3.Connection) -> list[Appended]:
-            return [writing.import_run(db, run, now_ms(), self._own_id) for run in runs]
+            own_id, honours = self._own_id, self._honours
+            return [receiving.import_run(db, run, now_ms(), own_id, honours) for run in runs]
 
         def stored(outcomes: list[Appended]) -> None:
             for run, appended in zip(runs, outcomes, strict=True):
@@ -161,4 +168,6 @@ def _misfit(record: Record, appended: Appended) -> str:
     what = f"sequence {record.first} of {record.feed}"
     if appended.fork is not None:
         return f"{what} is on another branch than the one held; see `ebt-node forks`"
+    if appended.diverges:
+        return f"{what} is on another branch than the one held"
     return f"{what} cannot follow, since {appended.head.sequence + 1} is missing"

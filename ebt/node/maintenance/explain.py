@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ebt_node.node.feeds.fork_guard import ForkGuard
+from ebt_node.node.feeds.missing_past import MissingPast
 from ebt_node.node.home import OpenHome
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.peer import PeerFailed
@@ -14,7 +15,7 @@ from ebt_node.replication.link import DECLINED, OTHER_BRANCH
 from ebt_node.replication.scheduler import Scheduler
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.feeds import forks, indexes
+from ebt_node.storage.feeds import forks, gaps, indexes
 from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.formats.records import EMPTY
 from ebt_node.storage.keys import ids
@@ -104,6 +105,8 @@ class _Recalled(NamedTuple):
     is_announced: bool
     # It is a private log, and we have no key to its latest entry.
     is_closed: bool
+    # The entries that come next, if no peer has been found to hold them.
+    unreachable: range
 
 
 _REASONS: dict[PeerState, str] = {
@@ -138,6 +141,7 @@ class Explainer:
     guard: ForkGuard
     manager: ConnectionManager
     keyring: Keyring
+    missing_past: MissingPast
 
     def on_peer_failed(self, event: PeerFailed) -> None:
         if ids.is_feed_id(peer := event.peer_id):
@@ -165,6 +169,7 @@ class Explainer:
             summary=[],
         )
         found.summary.extend([self._conclusion(found), *self._context(found, recalled)])
+        found.summary.extend(f"The {text}." for text in await self.missing_past.of_log(feed))
         return found
 
     def _peers_to_show(self, feed: str, recalled: _Recalled) -> list[str]:
@@ -306,10 +311,17 @@ class Explainer:
         return f"it is not within {self.scheduler.hops} hops of you; follow or request it"
 
     def _context(self, found: Explanation, recalled: _Recalled) -> list[str]:
-        first = self.ebt.holdings.heads.get(found.feed, EMPTY).first
-        said = [
-            f"This node holds {f'{first} to {found.sequence}' if found.sequence else 'none'} of it."
-        ]
+        head = self.ebt.holdings.head(found.feed)
+        held = f"{head.first} to {head.sequence}" if head.messages else "none"
+        said = [f"This node holds {held} of it."]
+        if head.sequence and not head.messages:
+            said.append(f"It was trimmed up to {head.sequence}, and goes on from there.")
+        if gap := recalled.unreachable:
+            said.append(
+                f"Entries {gap[0]} to {gap[-1]} are at no peer that has been reached; sync with one"
+                " that has them"
+                + (", or `forget` the log to start again." if found.interest != "own" else ".")
+            )
         if found.interest == "own":
             said.append("It is your own.")
             if refusal := self.guard.refusal(found.feed):
@@ -350,4 +362,5 @@ def _recall(db: sqlite3.Connection, keyring: Keyring, feed: str) -> _Recalled:
         forks.on_other_branch(db, feed),
         not ids.is_log(feed) or indexes.is_announced(db, feed),
         ids.is_log(feed) and keyring.is_head_closed(db, feed),
+        gaps.unreachable(db, feed),
     )

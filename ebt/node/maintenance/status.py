@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from ebt_node.errors import HomeBusyError, StorageError
+from ebt_node.node.feeds.missing_past import MissingPast
 from ebt_node.node.home import OpenHome
 from ebt_node.node.peers.address_book import AddressBook
 from ebt_node.node.peers.manager import ConnectionManager
@@ -85,12 +86,14 @@ class StatusReporter:
     services: Sequence[HasWarnings]
     # These come from the store, so that a node that is not running can give them too.
     receipt_warnings: Callable[[sqlite3.Connection], list[str]]
+    missing_past: MissingPast
 
     async def status(self) -> Status:
         holdings, store = self.ebt.holdings, self.opened.store
         logs = sum(map(ids.is_log, holdings.heads))
         warnings = [text for service in self.services for text in service.warnings()]
         warnings += await store.read(self.receipt_warnings)
+        warnings += await self.missing_past.of_all()
         return Status(
             id=holdings.own_id,
             address=next(iter(self.manager.ssb_addresses()), None),

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import operator
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import Addresses
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.fork_guard import ForkGuard
+from ebt_node.node.feeds.missing_past import MissingPast
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.peer import Peer, Traffic
 from ebt_node.node.peers.ssb import SsbPeer
@@ -20,6 +21,7 @@ from ebt_node.node.replication.sessions import Session, Sessions
 from ebt_node.node.runtime import now
 from ebt_node.replication import shortfalls
 from ebt_node.replication.fetching import Progress
+from ebt_node.replication.link import Link
 
 POLL_SECONDS = 0.1
 # How long a connection that crossed with ours may take to show up.
@@ -42,6 +44,8 @@ class SyncResult:
     unconfirmed: int
     # A sentence for each feed that was left out, since the peer's copy is forked or invalid.
     refused: list[str]
+    # A sentence for each log whose earlier entries one side lacks, and the other cannot give.
+    missing: list[str] = field(default_factory=list)
 
 
 class _Wait:
@@ -56,14 +60,14 @@ class _Wait:
         self.used = {peer} if peer else set()
         self._before = peer.traffic() if peer else Traffic()
 
-    def result(self) -> SyncResult:
+    def result(self, missing: list[str]) -> SyncResult:
         total = Traffic().plus(*(peer.traffic() for peer in self.used))
         received, sent, bytes_in, bytes_out = map(operator.sub, total, self._before)
         refusals = self.session.link.refused.items() if self.session else ()
         refused = [f"{feed} was left out: {cause}" for feed, cause in refusals]
         seconds = self.finished - self.started
         return SyncResult(
-            received, sent, bytes_in, bytes_out, seconds, self._unconfirmed(), refused
+            received, sent, bytes_in, bytes_out, seconds, self._unconfirmed(), refused, missing
         )
 
     def mark(self) -> tuple[int, ...]:
@@ -90,6 +94,8 @@ class CatchUp:
         sessions: Sessions,
         level_check: LevelCheck,
         guard: ForkGuard,
+        missing_past: MissingPast,
+        settle_trims: Callable[[], Awaitable[None]],
         settle_blobs: Callable[[SsbPeer], Awaitable[None]],
         settle_receipts: Callable[[SsbPeer], Awaitable[None]],
     ) -> None:
@@ -98,6 +104,8 @@ class CatchUp:
         self._sessions = sessions.by_peer
         self._level_check = level_check
         self._guard = guard
+        self._missing_past = missing_past
+        self._settle_trims = settle_trims
         self._settle_blobs = settle_blobs
         self._settle_receipts = settle_receipts
         self._waits: set[_Wait] = set()
@@ -118,7 +126,7 @@ class CatchUp:
                     " check the address, or raise --timeout"
                 ) from None
             await self._watch(wait, timeout, on_progress)
-            return wait.result()
+            return wait.result(await self._missing(wait.session.link) if wait.session else [])
 
     async def caught_up(self, peer_id: str, timeout: float) -> None:
         await self._watch(self._new_wait(peer_id), timeout, None)
@@ -127,8 +135,15 @@ class CatchUp:
         """What a peer holds counts, whoever sent it. Other feeds' traffic hides no stall."""
         for wait in self._waits:
             clock = wait.session.link.clock if wait.session else {}
-            added = (run for run in event.runs if run.added)
-            wait.arrivals += any(clock.get(run.feed, 0) >= run.head.sequence for run in added)
+            wait.arrivals += any(
+                clock.get(run.feed, 0) >= (run.head.first if run.is_past else run.head.sequence)
+                for run in event.runs
+                if run.added or run.skipped
+            )
+
+    async def _missing(self, link: Link) -> list[str]:
+        remarks = shortfalls.remarks(self._driver.state, link)
+        return remarks + await self._missing_past.of_all(among=link.clock)
 
     def _new_wait(self, peer_id: str) -> _Wait:
         return _Wait(peer_id, self._manager.peers.get(peer_id), self._sessions.get(peer_id))
@@ -162,6 +177,7 @@ class CatchUp:
             session = await self._next_session(wait)
             with contextlib.suppress(SessionEndedError):
                 wait.finished = await self._level_check.until_level(session, wait.mark)
+                await self._settle_trims()
                 await self._settle_blobs(session.peer)
                 await self._settle_receipts(session.peer)
                 if found := shortfalls.of_link(self._driver.state, session.link):

@@ -24,6 +24,7 @@ class Recalled(NamedTuple):
     clock: dict[str, int]
     skip_nothing: bool
     forked: list[str]
+    firsts: dict[str, int] | None = None
 
 
 class PeerClocks:
@@ -43,14 +44,14 @@ class PeerClocks:
     async def recall(self, peer: str, native: bool) -> Recalled:
         if self._saving is not None and not self._saving.done():
             await asyncio.wait([self._saving])
-        clock, last_full, forked = await self._store.read(peers.saved_clock, peer)
+        clock, last_full, forked, firsts = await self._store.read(peers.saved_clock, peer)
         now = time.time()
         self._asked_in_full.pop(peer, None)
         if last_full is not None and 0 <= now - last_full < FULL_CLOCK_SECONDS:
-            return Recalled(clock, False, forked)
+            return Recalled(clock, False, forked, firsts)
         self._asked_in_full[peer] = now
         held = {feed: sequence for feed, sequence in clock.items() if sequence != DECLINED}
-        return Recalled(held, not native, forked)
+        return Recalled(held, not native, forked, firsts)
 
     def save(self, links: list[Link], *, leaving: bool = False) -> None:
         updates = [self._update_for(link, leaving) for link in links]

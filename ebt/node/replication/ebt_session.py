@@ -103,6 +103,8 @@ class EbtSession(Session):
                 self._write_runs(reads, spans)
                 return
         spans = await self._read(reads)
+        if not all(spans):  # A trim may have been committed a moment ago, which is no damage.
+            await self._ingest.flush()
         if not self.stopped:
             self._write_runs(reads, spans)
 

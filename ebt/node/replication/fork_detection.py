@@ -116,7 +116,9 @@ class ForkDetector:
             note, ours = frame.notes[feed], self._ebt.holdings.head(feed)
             if note is None or link.refused[feed] != OTHER_BRANCH:
                 continue
-            is_ours = (note.sequence, note.head) == (ours.sequence, ours.id[:HEAD_BYTES])
+            is_ours = (
+                note.sequence == ours.sequence and note.head[:HEAD_BYTES] == ours.id[:HEAD_BYTES]
+            )
             if is_ours or note.sequence < self._known_forks.get(feed, 0):
                 with self._driver.step() as ebt:
                     ebt.readmit(link, feed)
@@ -150,10 +152,10 @@ class ForkDetector:
     async def _bisect(self, peer: SsbPeer, feed: str) -> None:
         """Keeps each proof that it finds, since the peer may leave before the best one."""
         head = self._ebt.holdings.head(feed)
-        low, high = head.first, head.sequence
+        low, high = max(1, head.first - (not head.messages)), head.sequence
         while low <= high:
             middle = (low + high + 1) // 2
-            records = await self._fetch(peer, feed, middle)
+            records = await self.fetch(peer, feed, middle)
             if not records:
                 # It holds less than this, or only a tail that starts later.
                 link = self._ebt.links.get(peer.id)
@@ -164,6 +166,9 @@ class ForkDetector:
                 continue
             compare = partial(_compare, records=records, peer=peer.id)
             outcome = await self._committer.submit(compare, lambda runs: self._emit(Stored(runs)))
+            if outcome[0].diverges:
+                self.refuse(peer.id, feed, OTHER_BRANCH)
+                return
             if (proof := outcome[0].fork) is None:
                 low = max(middle, records[-1].last) + 1
                 continue
@@ -172,7 +177,8 @@ class ForkDetector:
                 return
             high = min(middle - 1, proof.sequence)
 
-    async def _fetch(self, peer: SsbPeer, feed: str, sequence: int) -> list[Record]:
+    async def fetch(self, peer: SsbPeer, feed: str, sequence: int) -> list[Record]:
+        """The peer's records from the one that holds `sequence`, as far as they are valid."""
         if self._is_native(peer):
             bodies = unpack_answer(await peer.connection.call(FETCH, feed, sequence))
         else:
@@ -211,6 +217,9 @@ def _compare(db: sqlite3.Connection, records: Sequence[Record], peer: str) -> li
     proof = forks.find(db, records, head.sequence)
     if proof is not None:
         forks.keep(db, proof, peer)
+    elif forks.against_head(records, head) is not None:
+        forks.note_peer(db, peer, feed)
+        return [Appended(feed, head, diverges=True)]
     return [Appended(feed, head, fork=proof)]
 
 

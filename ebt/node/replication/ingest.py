@@ -21,7 +21,8 @@ from ebt_node.replication.link import Link
 from ebt_node.storage.db import vacuum
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import writing
+from ebt_node.storage.feeds import receiving
+from ebt_node.storage.feeds.signed_trims import Honours
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.formats.records import Checked
 from ebt_node.storage.formats.registry import check_runs
@@ -61,6 +62,7 @@ class Ingest:
         store: Store,
         committer: Committer,
         spare_bytes: Callable[[], int],
+        honours: Honours,
         emit: Emit,
     ) -> None:
         """`spare_bytes` says how much of the disk is free beyond its reserve."""
@@ -71,6 +73,7 @@ class Ingest:
         self._store = store
         self._committer = committer
         self._spare_bytes = spare_bytes
+        self._honours = honours
         self._emit = emit
         # What may still be stored before the disk is asked again.
         self._allowance = 0
@@ -102,6 +105,31 @@ class Ingest:
                             scheduler.withholding.hear(peer.id, frame.notes, at, dialled=dialled)
             finally:
                 self._submit(peer, accepted)
+
+    async def store(
+        self, sender: SsbPeer, size: int, change: Callable[[sqlite3.Connection], Appended]
+    ) -> Appended:
+        """Commit checked records that came outside the EBT stream, under the same limits."""
+
+        def stored(appended: Appended) -> None:
+            sender.received += sum(record.last - record.first + 1 for record in appended.added)
+            self._emit(Stored([appended]))
+
+        self._in_flight.add(sender.id, size)
+        try:
+            if not self._take_room(size):
+                raise StorageError(NO_ROOM)
+            return await self._committer.submit(change, stored)
+        except StorageError as error:
+            if self._driver.state.pause_cause is None:
+                self._pause(_Batch(sender), error)
+            raise
+        finally:
+            self._in_flight.remove(sender.id, size)
+
+    async def flush(self) -> None:
+        """Wait until the machine has heard of all that is on disk."""
+        await self._committer.flush()
 
     def warnings(self) -> list[str]:
         cause = self._driver.state.pause_cause
@@ -141,10 +169,13 @@ class Ingest:
             asyncio.get_running_loop().call_soon(self._settle, batch, StorageError(NO_ROOM))
             return
 
+        link = self._driver.state.links.get(batch.peer)
+        restarts = {run.feed for run in batch.runs if link and run.feed in link.restarts}
+
         def store(db: sqlite3.Connection) -> list[Appended]:
-            at = now_ms()
+            receive = partial(receiving.receive, db, now_ms=now_ms(), honours=self._honours)
             runs = (checked.records for checked in verdicts if checked.records)
-            return [writing.append(db, records, at, peer=batch.peer) for records in runs]
+            return [receive(run, peer=batch.peer, restart=run[0].feed in restarts) for run in runs]
 
         outcome = self._committer.submit(store, partial(self._stored, batch, verdicts))
         outcome.add_done_callback(lambda done: self._settle(batch, done.exception()))
@@ -163,7 +194,7 @@ class Ingest:
             for appended in outcomes:
                 if added := appended.added:
                     batch.sender.received += added[-1].last - added[0].first + 1
-                if appended.fork is not None:
+                if appended.fork is not None or appended.diverges:
                     self._forks.on_other_branch(batch.sender, appended.feed)
             for run, (records, error) in zip(batch.runs, verdicts, strict=True):
                 if error is not None or (records[0].first, records[-1].last) != (

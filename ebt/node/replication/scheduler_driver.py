@@ -24,6 +24,7 @@ from ebt_node.storage.feeds import (
     kept_members,
     reading,
     receipts,
+    trimming,
     writing,
 )
 from ebt_node.storage.feeds.deletion import Truncated
@@ -41,6 +42,8 @@ async def load_scheduler(
     members_of: str | None,
 ) -> tuple[Scheduler, OwnContacts]:
     state = await store.read(_load, members_of)
+    for feed, floor in (await store.read(trimming.floors)).items():
+        ebt.set_floor(feed, floor)
     if members_of and store.writable and members_of not in await store.read(kept_members.watched):
         committer.submit_quietly(partial(kept_members.watch, feed=members_of))
     own_contacts = await OwnContacts.load(
@@ -86,7 +89,9 @@ class SchedulerDriver:
             if stop or not all(map(ids.is_log, feeds)):
                 raise InvalidInputError("keep applies to a named log being requested; name the log")
             if self._own_id in map(ids.author_of, feeds):
-                raise InvalidInputError("your own logs are always held whole; leave keep out")
+                raise InvalidInputError(
+                    "keep is for others' logs; use `trim` or `retain` on your own"
+                )
         window = None if stop else keep or 0
 
         def request(db: sqlite3.Connection) -> tuple[dict[str, Head], set[str]]:
@@ -96,9 +101,11 @@ class SchedulerDriver:
         def requested(outcome: tuple[dict[str, Head], set[str]]) -> None:
             trimmed, promised = outcome
             shorter = [Truncated(key, head.sequence, head, {}, []) for key, head in trimmed.items()]
-            with self.step() as scheduler:
+            with self._driver.step() as ebt, self.step() as scheduler:
                 scheduler.request([feed for feed in feeds if feed not in promised], window, now())
                 scheduler.request(list(promised), 0, now())
+                for feed in feeds:
+                    ebt.set_floor(feed, 1)
                 self._emit(Dropped(shorter))
 
         for feed in (await self._committer.submit(request, requested))[1]:
@@ -148,16 +155,17 @@ class SchedulerDriver:
         with self.step() as scheduler:
             at = now()
             for run in event.runs:
-                if run.added:
+                if run.added or run.skipped:
                     is_own = run.feed == self._own_id
                     edges = self._own_contacts.hear(run) if is_own else run.indexed.edges
                     scheduler.stored(run, edges, at, signed_here=event.signed_here)
 
     def on_dropped(self, event: Dropped) -> None:
-        with self.step() as scheduler:
+        with self._driver.step() as ebt, self.step() as scheduler:
             if event.forgotten:
                 scheduler.request([truncated.feed for truncated in event.feeds], None, now())
-            for feed, _, head, edges, kept, _, kept_list in event.feeds:
+            for feed, _, head, edges, kept, floor, kept_list in event.feeds:
+                ebt.set_floor(feed, floor)
                 left = self._own_contacts.replace_public(edges) if feed == self._own_id else edges
                 scheduler.dropped(feed, head, left, kept, kept_list, now())
 

@@ -96,6 +96,7 @@ class Sessions:
                 native=native,
                 skip_nothing=recalled.skip_nothing,
                 forked=recalled.forked,
+                firsts=recalled.firsts,
             )
             session = self.by_peer[peer.id] = make(link)
             peer.error = None

@@ -8,6 +8,7 @@ from ebt_node.node.feeds.reader import Change
 from ebt_node.storage.feeds import listing
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
+from ebt_node.storage.keys import ids
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Log, Needs, Page, operation
 from ebt_node.web.roles import Role
 from ebt_node.web.schema import Between
@@ -90,6 +91,11 @@ async def read(
         on_gap=on_gap,
         on_closed=on_closed,
     )
+    if log is not None and (start or 1) == 1:
+        for sentence in await call.services.missing_past.of_log(
+            ids.log_key(call.feed_id(feed), log)
+        ):
+            call.notice(f"Note: {sentence}.")
     async for item in items:
         yield item
 
