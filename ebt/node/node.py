@@ -582,8 +582,7 @@ class Node:
 
     async def blobs(self) -> list[BlobInfo]:
         """The blobs held, each with its size and the reason why."""
-        async with wiring.up_to_date(self._services) as services:
-            return await services.collector.listing()
+        return await self._services.collector.listing()
 
     async def gc_blobs(self, *, dry_run: bool = False) -> Collected:
         """Delete the blobs that nothing held names and nobody added by hand, or only count them."""

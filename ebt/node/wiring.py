@@ -17,6 +17,7 @@ from ebt_node.netproto.libp2p.limits import TransportLimits as Libp2pLimits
 from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.blobs.attachments import Attachments
 from ebt_node.node.blobs.collector import Collector
+from ebt_node.node.blobs.delivered import Delivered
 from ebt_node.node.blobs.service import BlobAdded, Blobs
 from ebt_node.node.discovery.lan import LanDiscovery
 from ebt_node.node.discovery.pubs import PubDirectory
@@ -222,7 +223,7 @@ async def build(
     watermark = home.watermark if home is not None and store.writable else None
     guard = ForkGuard(ebt, driver.ask_again, committer, witnesses, forked_at, holds, watermark)
     publisher = Publisher(identity, committer, guard, emit)
-    trimmer = Trimmer(store, committer, emit)
+    trimmer = Trimmer(store, committer, emit, lambda: collector.sweep())
     honours = TrimPolicy(holdings, config.honour_trims).honours
     replica_trims = ReplicaTrims(own_id, store, trimmer, honours)
     stack.push_async_callback(replica_trims.close)
@@ -279,9 +280,12 @@ async def build(
         spare_bytes,
         on_added=lambda digest: emit(BlobAdded(digest)),
     )
-    blobs = Blobs(blob_store, pub, store, committer, holdings, graph)
+    delivered = Delivered(blob_store, store, keyring, trimmer.drop)
+    blobs = Blobs(blob_store, pub, store, committer, holdings, graph, delivered.make_room)
     stack.push_async_callback(blobs.close)
-    collector = Collector(blob_store, store, committer, identity, keyring, blobs.on_unattached)
+    collector: Collector = Collector(
+        blob_store, store, committer, identity, keyring, blobs.on_unattached
+    )
     stack.push_async_callback(collector.close)
     attachments = Attachments(blobs, blob_store, collector, store, keyring, emit)
     stack.push_async_callback(attachments.close)
@@ -399,7 +403,7 @@ async def build(
     events.on(Dropped, known_receipts.on_dropped, role.on_dropped, signer.on_dropped)
     events.on(Asked, role.on_asked, signer.on_asked, receipt_streams.on_asked)
     events.on(AttachmentArrived, signer.on_attachment)
-    events.on(ReceiptsStored, receipt_streams.on_receipts)
+    events.on(ReceiptsStored, receipt_streams.on_receipts, delivered.on_receipts)
     events.on(ReceiptsCounted, retention.on_counted, asks.on_counted)
     events.on(RoleChanged, lambda role: receipt_streams.set_relays(role.relays))
     events.on(SessionOpened, role.on_session_opened, receipt_streams.on_session_opened)

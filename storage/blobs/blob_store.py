@@ -68,11 +68,13 @@ class BlobStore:
                     self._loaded = True
 
     async def inventory(self) -> tuple[dict[bytes, int], dict[bytes, Hold]]:
-        """The size of each blob, and the hold of each that was not added by hand."""
-        await self.load()
-        holds = dict.fromkeys(self._collectable, Hold.COLLECTABLE)
-        sizes = {digest: size for digest, size in self.sizes.items() if size}
-        return sizes, holds | dict.fromkeys(self.carried, Hold.CARRIED)
+        """The size of each blob, and the hold of each that was not added by hand.
+
+        It asks the disk, since a read-only node hears of no change.
+        """
+        async with self._changing:
+            sizes, holds = await _on_disk(self._files.sizes), await _on_disk(self._files.holds)
+        return sizes, {digest: hold for digest, hold in holds.items() if digest in sizes}
 
     def fingerprint(self) -> str:
         """Changes with the set of blobs, and gives none of them away."""

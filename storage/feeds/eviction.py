@@ -104,14 +104,14 @@ def _drop_receipted(db: sqlite3.Connection, budget: int, own_id: str) -> list[Tr
         (own_id,),
     )
     for log, size in logs.fetchall() if total > budget else ():
-        dropped += deletion.trim(db, {log: _first_unreceipted(db, log, own_id)})
+        dropped += deletion.trim(db, {log: first_unreceipted(db, log, own_id)})
         total -= size - db.execute("SELECT bytes FROM feeds WHERE key = ?", (log,)).fetchone()[0]
         if total <= budget * (1 - HEADROOM):
             break
     return dropped
 
 
-def _first_unreceipted(db: sqlite3.Connection, log: str, own_id: str) -> int:
+def first_unreceipted(db: sqlite3.Connection, log: str, own_id: str) -> int:
     head = reading.head(db, log)
     signed = {
         receipt.reader: receipt.last + 1

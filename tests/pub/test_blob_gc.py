@@ -45,6 +45,8 @@ async def test_gc_takes_only_what_nothing_names_and_nobody_added(nodes):
     assert not await holds_blob(bob, b"stray")
     async with Node(nodes.folder / "bob", readonly=True) as reader:
         assert await reasons(reader) == kept
+        late = await bob.add_blob(b"late")
+        assert await reasons(reader) == kept | {late: "added"}
 
 
 async def test_a_blob_with_no_mark_is_never_collected_and_a_carried_one_is(nodes):

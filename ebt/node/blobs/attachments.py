@@ -98,14 +98,6 @@ class Attachments:
         for piece in held or file.pieces[:1]:
             await self._blobs.remove(blob_id(piece))
 
-    async def first_incomplete(self, log: str, start: int) -> int | None:
-        """Where the first block starts that lacks a blob, from the block that holds `start`."""
-        if await self._store.read(attachments.first_incomplete, log, start, ()) is None:
-            return None
-        await self._blob_store.load()
-        held = self._blob_store.sizes
-        return await self._store.read(attachments.first_incomplete, log, start, held)
-
     def on_added(self, event: BlobAdded) -> None:
         self._tasks.spawn(self._tell_logs(event.digest))
 

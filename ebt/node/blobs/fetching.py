@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from ebt_node.errors import EbtError, NetworkError, ProtocolError, RemoteError, StorageError
@@ -27,7 +27,9 @@ MAX_RETRY_SECONDS = 30.0
 class Downloads:
     """Those under way with all peers. No blob comes from two at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, make_room: Callable[[int], Awaitable[None]]) -> None:
+        # Frees what it can for a blob of that size which this node wants itself.
+        self.make_room = make_room
         self.running: set[bytes] = set()
         self.changed = Signal()
         # The last reason logged for not keeping a blob, which is often the same for thousands.
@@ -163,10 +165,14 @@ class Fetcher:
         if offer.size is None and blob_store.shortage(blob_store.max_blob_bytes, carried=carried):
             offer.size = await self._ask_size(digest)
         self._check_size(offer.size or 1)
+        if not carried:
+            await self._downloads.make_room(offer.size or 1)
         if shortage := blob_store.shortage(offer.size or 1, carried=carried):
             raise StorageError(shortage)
         data = await self._download(digest)
         offer.size = len(data)
+        if not carried:
+            await self._downloads.make_room(len(data))
         if digest in wants:
             await blob_store.put_fetched(digest, data, carried=not wants.is_own(digest))
             self.fetched += 1
@@ -222,6 +228,7 @@ class Fetcher:
             if not waiting:
                 self._retrying = None
                 return
+            await self._downloads.make_room(min(waiting.values()))
             if self._blob_store.shortage(min(waiting.values())) is None:
                 for digest in waiting:
                     self.offer(digest)

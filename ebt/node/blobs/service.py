@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -52,13 +52,14 @@ class Blobs:
         committer: Committer,
         holdings: Holdings,
         graph: FollowGraph,
+        make_room: Callable[[int], Awaitable[None]],
     ) -> None:
         self._blob_store = blob_store
         self._is_writable = store.writable
         self._wants = wants = Wants(
             blob_store, store, holdings, graph, settings.blob_hops, self._tell
         )
-        self._downloads = Downloads()
+        self._downloads = Downloads(make_room)
         self._new_exchange = partial(
             Exchange,
             blob_store=blob_store,

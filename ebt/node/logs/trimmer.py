@@ -1,7 +1,7 @@
 """Drops the fronts of logs from a running node, and gives the space back."""
 
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import Dropped
@@ -18,10 +18,17 @@ Choose = Callable[[sqlite3.Connection], Mapping[str, int]]
 class Trimmer:
     """Trims any log, for good. Whoever calls it has decided that the entries may go."""
 
-    def __init__(self, store: Store, committer: Committer, emit: Emit) -> None:
+    def __init__(
+        self,
+        store: Store,
+        committer: Committer,
+        emit: Emit,
+        delete_attachments: Callable[[], Awaitable[None]],
+    ) -> None:
         self._store = store
         self._committer = committer
         self._emit = emit
+        self._delete_attachments = delete_attachments
 
     async def drop(self, choose: Choose) -> dict[str, Head]:
         """`choose` runs in the same transaction. Returns the heads of the logs that it changed."""
@@ -33,5 +40,6 @@ class Trimmer:
         return {one.feed: one.head for one in trimmed}
 
     async def release_space(self) -> None:
+        await self._delete_attachments()
         while not await self._store.maintain(vacuum.release_space):
             pass

@@ -178,7 +178,10 @@ class CatchUp:
             with contextlib.suppress(SessionEndedError):
                 wait.finished = await self._level_check.until_level(session, wait.mark)
                 await self._settle_trims()
+                steps = session.peer.progress_count
                 await self._settle_blobs(session.peer)
+                if session.peer.progress_count != steps:
+                    wait.finished = now()
                 await self._settle_receipts(session.peer)
                 if found := shortfalls.of_link(self._driver.state, session.link):
                     more = f" (and {len(found) - 1:,} more feeds)" * (len(found) > 1)
