@@ -25,7 +25,7 @@ SUBJECTS = (
     ("Logs", "commands.sharing", "logs share unshare"),
     ("Logs", "commands.retention", "retain"),
     ("Logs", "commands.trimming", "trim"),
-    ("Read", "commands.reading", "read get clock"),
+    ("Read", "commands.reading", "read changes get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers status"),
     ("Topics", "commands.topics", "subscribe broadcast topics"),
     ("Pub", "commands.migrate", "move-in"),

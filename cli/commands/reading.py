@@ -2,7 +2,7 @@
 
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import size
 from ebt_node.errors import GapError, NodeStoppedError, NotFoundError, PrivateLogError
+from ebt_node.node.feeds.reader import Change
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.formats import values
 from ebt_node.storage.formats.messages import Entry, Message
@@ -86,6 +87,42 @@ def read(app: App, feed: str, **span: Any) -> None:
 
 
 @command()
+@click.option("--after", metavar="CURSOR", help="Go on from a cursor that --json gave.")
+@click.option("--feed", metavar="FEED", help="Only what this author writes.")
+@click.option("--log", metavar="PATTERN", help="Only the logs whose names match, as in 'sensor-*'.")
+@click.option("--live", is_flag=True, help="Then wait for new ones.")
+def changes(app: App, after: str | None, feed: str | None, log: str | None, live: bool) -> None:
+    """Print all messages and entries, in the order that they arrived."""
+    people, start, gaps = not app.out.as_json, after, 0
+    if people:
+        _ = app.names  # They cannot be fetched in the middle of the stream.
+
+    def show(change: Change) -> None:
+        nonlocal after
+        after, item = change
+        app.out.result(change, f"{_source(item, app)}  {_line(item, app)}" if people else None)
+
+    def warn(error: NotFoundError) -> None:
+        sys.stdout.flush()
+        app.out.note(f"Warning: {error}")
+
+    def on_gap(gap: GapError) -> None:
+        nonlocal after, gaps
+        after, gaps = gap.cursor, gaps + 1
+        warn(gap)
+
+    while True:
+        # If `serve` stops, the store is still there, so a reader goes on from its place.
+        with suppress(NodeStoppedError), nullcontext() if live else app.out.buffered():
+            app.stream(reading.read_changes, show, after, feed, log, live, on_gap, warn)
+            break
+    if gaps:
+        raise NotFoundError("some entries were dropped before they were read; the rest is above")
+    if people and after == start:
+        app.out.note("Nothing of that is held and readable.")
+
+
+@command()
 @click.argument("id")
 def get(app: App, id: str) -> None:
     """Print one message, by its id."""
@@ -121,6 +158,11 @@ def show_attachments(entry: Entry, app: App) -> None:
     """Each has a line of its own, with the name last, so that no text can pass for an id."""
     for file in entry.attachments:
         app.out.say(f"        attached  {file.id}  {size(file.size)}  {file.name}")
+
+
+def _source(item: Message | Entry, app: App) -> str:
+    author = app.name(item.author)
+    return author if isinstance(item, Message) else f"{author}/{item.log}"
 
 
 def _line(item: Message | Entry, app: App) -> str:

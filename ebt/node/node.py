@@ -365,7 +365,7 @@ class Node:
         `feed` chooses one author, and `log` the logs whose names match a pattern. What was dropped,
         and logs that are not shared with this node, are reported as by a live `read`.
         """
-        wanted = feed_filter(None if feed is None else self._feed_key(feed), log)
+        wanted = feed_filter([] if feed is None else [self._feed_key(feed)], log)
         notices = Notices(on_gap, on_closed)
         return self._services.reader.changes(after, wanted, live=live, notices=notices)
 

@@ -13,6 +13,7 @@ from ebt_node.errors import InvalidInputError, NodeStoppedError
 from ebt_node.node.node import Node, services_of
 from ebt_node.web import error_codes
 from ebt_node.web.access import Access
+from ebt_node.web.long_polls import LongPolls
 from ebt_node.web.operation import AnyOperation
 
 MAX_JSON_BYTES = 16 << 20
@@ -22,6 +23,7 @@ _CHUNK_BYTES = 256 << 10
 
 NODE = web.AppKey("node", Node)
 ACCESS = web.AppKey("access", Access)
+POLLS = web.AppKey("polls", LongPolls)
 
 
 @asynccontextmanager

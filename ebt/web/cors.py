@@ -6,10 +6,11 @@ No answer allows credentials, so the browser adds no cookie of its own. The page
 from aiohttp import hdrs, web
 
 from ebt_node.web.bodies import ACCESS
-from ebt_node.web.operation import CURSOR_HEADER
+from ebt_node.web.operation import CURSOR_HEADER, WARNING_HEADER
 
 PREFLIGHT_SECONDS = 600
 
+_EXPOSED = f"Link, {CURSOR_HEADER}, {WARNING_HEADER}"
 _PREFLIGHT_HEADERS = {
     "Access-Control-Allow-Methods": "GET, POST",
     # The wildcard does not cover Authorization.
@@ -34,4 +35,4 @@ async def add_headers(request: web.Request, response: web.StreamResponse) -> Non
     response.headers[hdrs.VARY] = hdrs.ORIGIN
     if (origin := request.headers.get(hdrs.ORIGIN, "")) in request.app[ACCESS].origins:
         response.headers[hdrs.ACCESS_CONTROL_ALLOW_ORIGIN] = origin
-        response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = f"Link, {CURSOR_HEADER}"
+        response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = _EXPOSED

@@ -7,17 +7,20 @@ from typing import Annotated, Any
 
 from aiohttp import WSCloseCode, web
 
-from ebt_node.errors import EbtError, GapError, InvalidInputError
+from ebt_node.errors import EbtError, GapError, InvalidInputError, PrivateLogError
+from ebt_node.node.feeds.reader import Change, Reader, feed_filter
 from ebt_node.node.runtime import Tasks, log
+from ebt_node.storage.feeds import cursors
+from ebt_node.storage.feeds.changes import Wanted
 from ebt_node.storage.formats.messages import Message
-from ebt_node.storage.keys import ids
 from ebt_node.web import error_codes, json_codec
 from ebt_node.web.access import REVOKED, Caller
 from ebt_node.web.bodies import ACCESS, NODE
 from ebt_node.web.error_codes import TooManyError
 from ebt_node.web.middleware import TOKEN_PROTOCOL, caller_of
-from ebt_node.web.operation import EVENTS, AnyOperation, Call, Feed, Needs, operation
+from ebt_node.web.operation import EVENTS, AnyOperation, Call, Needs, operation
 from ebt_node.web.operations import every_operation
+from ebt_node.web.operations.pages import START, Authors, LogPattern
 from ebt_node.web.roles import Role
 from ebt_node.web.routes import query_arguments
 
@@ -35,22 +38,24 @@ Events = AsyncGenerator[dict[str, Any]]
 async def events(
     call: Call,
     after: Annotated[str | None, "A cursor to go on from, or `start`. By default, now."] = None,
-    feed: Annotated[list[Feed] | None, "Only what these authors write."] = None,
+    feed: Authors = None,
+    log: LogPattern = None,
     messages: Annotated[bool, "With false, only the other streams that are asked for."] = True,
 ) -> Any:
     """A WebSocket. Each text frame is one JSON object with a `type`.
 
     A `message` or an `entry` has it under that name, and a `cursor` to go on from. A `gap` says
-    that the sequences of `feed` up to `last` were dropped before they could be sent.
+    that the sequences of `feed` up to `last` were dropped before they could be sent. `closed` has
+    the `error` of a private log that is not shared with this node.
     """
-    authors = {call.feed_id(name) for name in feed or ()}
+    reader, wanted = call.services.reader, feed_filter(map(call.feed_id, feed or ()), log)
     if after is None:
-        after = await call.services.reader.latest_cursor()
-    elif after == "start":
+        after = await reader.latest_cursor()
+    elif after == START:
         after = None
-    # A bad cursor fails before the upgrade.
-    await anext(call.node.changes(after, on_gap=lambda _: None), None)
-    return _changes(call, after, authors) if messages else None
+    else:  # A bad cursor fails before the upgrade.
+        cursors.parse(after, await call.services.opened.store.read(cursors.latest))
+    return _changes(reader, after, wanted) if messages else None
 
 
 def live_streams() -> dict[str, AnyOperation]:
@@ -110,16 +115,15 @@ async def _streams(request: web.Request, caller: Caller) -> list[Events]:
     return streams + [changes async for changes in events.run(call, given) if changes]
 
 
-async def _changes(call: Call, after: str | None, authors: set[str]) -> Events:
-    gaps: list[GapError] = []
-    async for cursor, item in call.node.changes(after, live=True, on_gap=gaps.append):
-        for gap in gaps:
-            if not authors or ids.author_of(gap.feed) in authors:
-                yield {"type": "gap", "cursor": gap.cursor, "feed": gap.feed, "last": gap.last}
-        gaps.clear()
-        if not authors or item.author in authors:
-            kind = "message" if isinstance(item, Message) else "entry"
-            yield {"type": kind, "cursor": cursor, kind: item}
+async def _changes(reader: Reader, after: str | None, wanted: Wanted | None) -> Events:
+    async for step in reader.steps(after, wanted, live=True):
+        if isinstance(step, Change):
+            kind = "message" if isinstance(step.message, Message) else "entry"
+            yield {"type": kind, "cursor": step.cursor, kind: step.message}
+        elif isinstance(step, GapError):
+            yield {"type": "gap", "cursor": step.cursor, "feed": step.feed, "last": step.last}
+        elif isinstance(step, PrivateLogError):
+            yield {"type": "closed", **error_codes.to_json(step)}
 
 
 async def _labelled(name: str, items: AsyncGenerator[Any]) -> Events:

@@ -3,7 +3,7 @@
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from ebt_node.errors import EbtError, InvalidInputError
+from ebt_node.errors import EbtError, GapError, InvalidInputError
 from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.node import services_of
 from ebt_node.node.runtime import log
@@ -11,6 +11,7 @@ from ebt_node.web import cors, error_codes, home_socket, json_codec
 from ebt_node.web.access import SIGN_IN_PATH, Caller
 from ebt_node.web.bodies import ACCESS, CUT_SHORT, NODE
 from ebt_node.web.error_codes import ForbiddenError, UnauthorizedError
+from ebt_node.web.operation import CURSOR_HEADER
 from ebt_node.web.roles import Role
 
 ASSETS_PATH = "/dashboard/"
@@ -159,7 +160,10 @@ def _unless_begun(failure: web.Response, request: web.Request) -> web.Response:
 
 def _answer_to(error: Exception, request: web.Request) -> web.Response:
     if isinstance(error, EbtError):
-        return refusal(*error_codes.status_and_code(error), str(error))
+        answer = refusal(*error_codes.status_and_code(error), str(error))
+        if isinstance(error, GapError) and error.cursor is not None:
+            answer.headers[CURSOR_HEADER] = error.cursor
+        return answer
     if isinstance(error, web.HTTPException):
         answer = refusal(error.status, *_REFUSALS.get(error.status, ("failed", error.reason)))
         if hdrs.ALLOW in error.headers:

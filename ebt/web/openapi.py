@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any, TypedDict, get_origin
 
 from ebt_node.web import events, schema
-from ebt_node.web.operation import AnyOperation, Page, Parameter
+from ebt_node.web.operation import CURSOR_HEADER, WARNING_HEADER, AnyOperation, Page, Parameter
 from ebt_node.web.operations import every_operation
 from ebt_node.web.roles import Role
 
@@ -18,6 +18,11 @@ _ROLE_NAMES = {
     Role.READ_ONLY: "read",
     Role.READ_WRITE: "write",
     Role.OWNER: "owner",
+}
+_PAGE_HEADERS = {
+    "Link": "The next page, if there is one.",
+    CURSOR_HEADER: "For changes, the `after` with which to go on, also when the page is empty.",
+    WARNING_HEADER: "A JSON string, if entries were left out for want of a key.",
 }
 
 
@@ -96,8 +101,10 @@ def _responses(operation: AnyOperation, named: Json) -> Json:
         "content": _json(schema.describe(operation.result, named)),
     }
     if get_origin(operation.result) is Page:
-        link = {"description": "The next page, if there is one.", "schema": {"type": "string"}}
-        done["headers"] = {"Link": link}
+        done["headers"] = {
+            name: {"description": text, "schema": {"type": "string"}}
+            for name, text in _PAGE_HEADERS.items()
+        }
     return {"200": done}
 
 

@@ -26,7 +26,7 @@ import enum
 import inspect
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import (
     IO,
@@ -44,6 +44,7 @@ from typing import (
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.keys import ids
 from ebt_node.web import schema
+from ebt_node.web.long_polls import LongPolls
 from ebt_node.web.roles import Role
 
 if TYPE_CHECKING:
@@ -56,8 +57,8 @@ Params = ParamSpec("Params")
 Result = TypeVar("Result", covariant=True)
 
 SOCKET_ONLY, EVENTS = "SOCKET_ONLY", "EVENTS"
-# Carries `Page.cursor`.
-CURSOR_HEADER = "Ebt-Cursor"
+# They carry the `cursor` and the `warning` of a `Page`.
+CURSOR_HEADER, WARNING_HEADER = "Ebt-Cursor", "Ebt-Warning"
 
 BODY = object()
 Upload = Annotated[IO[bytes], BODY]
@@ -86,6 +87,7 @@ class Call:
     # Who may use the HTTP API. None unless the node is being served.
     access: "Access | None" = None
     role: Role = Role.OWNER
+    polls: LongPolls = field(default_factory=LongPolls)
 
     @property
     def services(self) -> "Services":
@@ -103,6 +105,10 @@ class Page(list[Item]):
     def __init__(self, items: Iterable[Item], next: Mapping[str, str | int] | None) -> None:
         super().__init__(items)
         self.next = next
+        # Where to go on from. It is past whatever a filter left out.
+        self.cursor: str | None = None
+        # Why the page lacks something that was asked for.
+        self.warning: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Turns an HTTP request into a call of its operation, and the result into the answer."""
 
 import asyncio
+import json
 import socket
 import struct
 from contextlib import AsyncExitStack, aclosing
@@ -14,16 +15,17 @@ from aiohttp.typedefs import Handler
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.encoding import canonical
 from ebt_node.web import callbacks, home_socket, json_codec, schema
-from ebt_node.web.bodies import ACCESS, NODE, upload
+from ebt_node.web.bodies import ACCESS, NODE, POLLS, upload
 from ebt_node.web.middleware import caller_of
-from ebt_node.web.operation import AnyOperation, Call, Page
+from ebt_node.web.operation import CURSOR_HEADER, WARNING_HEADER, AnyOperation, Call, Page
 from ebt_node.web.roles import Role
 
 
 def handler_of(operation: AnyOperation, *, on_socket: bool = False) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         role = Role.OWNER if on_socket else caller_of(request).role
-        call = Call(request.app[NODE], access=request.app[ACCESS], role=role)
+        app = request.app
+        call = Call(app[NODE], access=app[ACCESS], role=role, polls=app[POLLS])
         async with AsyncExitStack() as stack:
             given = await _arguments(operation, request, stack, on_socket)
             if on_socket and home_socket.CALLBACKS_HEADER in request.headers:
@@ -71,9 +73,20 @@ def _whole(result: object, request: web.Request, on_socket: bool) -> web.Respons
         return web.Response(status=204)
     dumps = json_codec.dumps_for_python if on_socket else json_codec.dumps
     response = web.Response(body=dumps(result), content_type="application/json")
-    if isinstance(result, Page) and result.next is not None:
-        response.headers["Link"] = f'<{request.rel_url.update_query(result.next)}>; rel="next"'
+    if isinstance(result, Page):
+        response.headers.update(_headers_of(result, request))
     return response
+
+
+def _headers_of(page: Page[Any], request: web.Request) -> dict[str, str]:
+    headers = {}
+    if page.next is not None:
+        headers["Link"] = f'<{request.rel_url.update_query(page.next)}>; rel="next"'
+    if page.cursor is not None:
+        headers[CURSOR_HEADER] = page.cursor
+    if page.warning is not None:
+        headers[WARNING_HEADER] = json.dumps(page.warning)  # A log's name may be any text.
+    return headers
 
 
 async def _streamed(

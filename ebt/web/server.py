@@ -17,7 +17,8 @@ from ebt_node.node.runtime import log
 from ebt_node.storage.files.home import Home
 from ebt_node.web import api, home_socket
 from ebt_node.web.access import Access, load_token
-from ebt_node.web.bodies import ACCESS, NODE
+from ebt_node.web.bodies import ACCESS, NODE, POLLS
+from ebt_node.web.long_polls import LongPolls
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8009
 # How long a request under way may take to finish, once the node is told to stop.
@@ -36,11 +37,12 @@ async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str
     services = services_of(node)
     await services.tokens.load()
     access = Access(load_token(home.token), services.tokens, host, services.config)
+    polls = LongPolls()
     async with AsyncExitStack() as stack:
 
         async def start(app: web.Application, listener: socket.socket) -> None:
             stack.enter_context(listener)
-            app[NODE], app[ACCESS] = node, access
+            app[NODE], app[ACCESS], app[POLLS] = node, access, polls
             runner = web.AppRunner(
                 app,
                 access_log=None,
@@ -59,6 +61,7 @@ async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str
         await start(api.http_application(), public)
         await start(api.socket_application(), _private_socket(home.socket))
         stack.callback(home.socket.unlink, missing_ok=True)
+        stack.callback(polls.close)
         if not is_loopback(host):
             log.warning("HTTP on %s is not encrypted; put a proxy with TLS in front", host)
         yield access.url

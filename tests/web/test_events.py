@@ -56,12 +56,11 @@ async def test_sockets_are_limited(api, monkeypatch):
 
 
 async def test_a_stream_that_meets_a_bug_says_so_and_closes(api, monkeypatch):
-    async def broken(after, *, live=False, on_gap):
-        if live:
-            yield 1 / 0
+    async def broken(after, wanted, *, live):
+        yield 1 / 0
 
     logged = []
-    monkeypatch.setattr(api.node, "changes", broken)
+    monkeypatch.setattr(services_of(api.node).reader, "steps", broken)
     monkeypatch.setattr(events.log, "exception", logged.append)
     async with api.client.ws_connect("/api/events") as socket:
         assert (await socket.receive_json())["error"]["code"] == "internal"

@@ -44,6 +44,8 @@ def test_no_request_causes_a_server_error_and_answers_match_the_document(homes):
                         fields[name] = served.address
                     if "timeout" in fields or "min_peers" in fields:
                         fields["timeout"] = 0.01
+                    if "wait" in fields:
+                        fields["wait"] = 0.01
             if operation.path in ENDLESS:
                 request = case.as_transport_kwargs(headers=headers)
                 with requests.request(**request, stream=True) as response:

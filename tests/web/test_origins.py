@@ -130,8 +130,8 @@ async def test_a_page_on_another_port_calls_the_api_from_a_real_browser(nodes):
             assert [event["type"] for event in heard["events"]] == ["message", "error"]
             assert (heard["events"][0]["message"], heard["code"]) == (message, 1008)
             await node.publish(post())
-            changes = await call("/api/changes?limit=1", writer)
-            assert "link" in changes
+            changes = await call("/api/changes?limit=1&wait=1", writer)
+            assert changes["ebt-cursor"] in changes["link"]
 
             await page.goto(f"http://127.0.0.1:{app.port}")  # The same server, by another name.
             with pytest.raises(Exception, match="Failed to fetch"):

@@ -25,7 +25,7 @@ READABLE = {"/healthz", "/metrics", "/openapi.json"} | {
     for names in (
         ("whoami", "status", "clock", "names", "peers", "pubs", "topics", "forks", "explain"),
         ("feeds", "links", "graph", "recent", "traffic"),
-        ("message", "messages", "changes", "cursor", "events", "export", "blob"),
+        ("message", "messages", "changes", "cursor", "events", "export", "logs", "blob", "blobs"),
     )
     for name in names
 }

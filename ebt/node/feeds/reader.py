@@ -1,12 +1,18 @@
 """Reads the store a page at a time, so a slow reader holds one page and skips nothing unawares."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
+from ebt_node.errors import (
+    GapError,
+    InvalidInputError,
+    NotFoundError,
+    PrivateLogError,
+    StorageError,
+)
 from ebt_node.node.arguments import whole_number
 from ebt_node.node.feeds import pages
 from ebt_node.node.feeds.events import Stored, Stranded
@@ -38,6 +44,13 @@ class Change(NamedTuple):
     message: Message | Entry
 
 
+class Passed(NamedTuple):
+    """The cursor after all that has been looked at, and whether that is all there is."""
+
+    cursor: str
+    is_all: bool
+
+
 class PrivateMessage(NamedTuple):
     """A message as it was signed, with its cursor and its decrypted content."""
 
@@ -46,17 +59,18 @@ class PrivateMessage(NamedTuple):
     content: Any
 
 
-def feed_filter(author: str | None, pattern: str | None) -> Wanted | None:
-    """Chooses the feeds of one author, the logs whose names match a pattern, or both."""
+def feed_filter(authors: Iterable[str], pattern: str | None) -> Wanted | None:
+    """Chooses the feeds of some authors, the logs whose names match a pattern, or both."""
+    starts = tuple(authors)
     if pattern is None:
-        return None if author is None else lambda feed: feed.startswith(author)
+        return (lambda feed: feed.startswith(starts)) if starts else None
     if not isinstance(pattern, str) or not 0 < len(pattern) <= MAX_PATTERN_CHARACTERS:
         raise InvalidInputError('the log must be a name, or a pattern such as "sensor-*"')
 
     def is_wanted(feed: str) -> bool:
         name = ids.split_key(feed)[1] or ""
         is_match = ids.is_log(feed) and (name == pattern or fnmatchcase(name, pattern))
-        return is_match and feed.startswith(author or "")
+        return is_match and feed.startswith(starts or "")
 
     return is_wanted
 
@@ -106,18 +120,22 @@ class Reader:
         return self._forwards(ForwardRead(feed, first, last, count, live, notices, own_id))
 
     async def changes(
-        self,
-        after: str | None,
-        wanted: Wanted | None,
-        *,
-        live: bool,
-        notices: Notices,
-        containing: bytes = b"",
-        on_passed: Callable[[str], object] | None = None,
+        self, after: str | None, wanted: Wanted | None, *, live: bool, notices: Notices
     ) -> AsyncIterator[Change]:
-        """A record whose body lacks `containing` is passed over without being decoded.
+        async for step in self.steps(after, wanted, live=live):
+            if isinstance(step, Change):
+                yield step
+            elif isinstance(step, GapError):
+                notices.gap(step.feed, step.last, step.cursor)
+            elif isinstance(step, PrivateLogError):
+                notices.closed(step)
 
-        After each page, `on_passed` gets the cursor that is past all which has been looked at.
+    async def steps(
+        self, after: str | None, wanted: Wanted | None, *, live: bool, containing: bytes = b""
+    ) -> AsyncIterator[Change | GapError | PrivateLogError | Passed]:
+        """The changes, with what cannot be given in its place among them.
+
+        A record whose body lacks `containing` is passed over without being decoded.
         """
         now = await self._store.read(cursors.latest)
         start = now._replace(arrival=0, sequence=0) if after is None else cursors.parse(after, now)
@@ -132,19 +150,18 @@ class Reader:
                 raise
             for found in page.found:
                 if isinstance(found, changes.Gap):
-                    notices.gap(found.feed, found.last, start.at(*found.place))
+                    yield GapError(found.feed, found.last, start.at(*found.place))
                 elif isinstance(found, changes.Closed):
                     if found.log not in reported and len(reported) < MAX_LOGS_REPORTED:
                         reported.add(found.log)
-                        notices.closed(not_shared(found.log, self._keyring.own_id))
+                        yield not_shared(found.log, self._keyring.own_id)
                 elif containing in (stored := found.stored).body:
                     for item in pages.items(stored.feed, stored.body, stored.received, found.key):
                         place = found.arrival, found.offset + item.sequence
                         if place > start.place:
                             yield Change(start.at(*place), item)
             start = start._replace(arrival=page.end[0], sequence=page.end[1])
-            if on_passed is not None:
-                on_passed(start.at(*page.end))
+            yield Passed(start.at(*page.end), page.is_last)
             if page.is_last:
                 if not live or self._closed:
                     return
@@ -154,13 +171,11 @@ class Reader:
         self, identity: Identity, after: str | None, *, live: bool
     ) -> AsyncIterator[PrivateMessage]:
         # A gap is in a log, or is a whole feed that the disk budget dropped.
-        quiet = Notices(lambda _: None, lambda _: None)
-        boxed = self.changes(after, None, live=live, notices=quiet, containing=box.BOXED_END)
-        async for cursor, message in boxed:
-            if isinstance(message, Message):
-                content = box.unseal(identity, message.content)
+        async for step in self.steps(after, None, live=live, containing=box.BOXED_END):
+            if isinstance(step, Change) and isinstance(step.message, Message):
+                content = box.unseal(identity, step.message.content)
                 if content is not None and not grants.is_about_keys(content):
-                    yield PrivateMessage(cursor, message, content)
+                    yield PrivateMessage(step.cursor, step.message, content)
 
     async def latest_cursor(self) -> str:
         """The cursor after which only what is still to arrive follows."""

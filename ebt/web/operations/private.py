@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from ebt_node.node.feeds.reader import PrivateMessage
 from ebt_node.storage.formats.messages import Message
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Force, Needs, Page, operation
-from ebt_node.web.operations.reading import DEFAULT_PAGE_ITEMS, Limit
+from ebt_node.web.operations.pages import DEFAULT_PAGE_ITEMS, Limit
 
 After = Annotated[str | None, "The cursor of the last message seen."]
 

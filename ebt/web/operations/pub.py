@@ -128,7 +128,7 @@ async def get_blob(
         yield piece
 
 
-@operation("GET /api/blobs", Needs.READER)
+@operation("GET /api/blobs", Needs.READER, role=Role.READ_ONLY)
 async def blobs(call: Call) -> list[BlobInfo]:
     """The blobs held, each with its size and the reason why."""
     return await call.node.blobs()

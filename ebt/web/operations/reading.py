@@ -7,20 +7,10 @@ from ebt_node.errors import GapError, PrivateLogError
 from ebt_node.node.feeds.reader import Change
 from ebt_node.storage.feeds import listing
 from ebt_node.storage.formats.messages import Entry, Message
-from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.storage.keys import ids
-from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Log, Needs, Page, operation
+from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Log, Needs, operation
 from ebt_node.web.roles import Role
-from ebt_node.web.schema import Between
 
-DEFAULT_PAGE_ITEMS = 100
-MAX_PAGE_ITEMS = 10_000
-# A page ends early once its log entries hold about this much.
-MAX_PAGE_BYTES = 16 << 20
-
-First = Annotated[int, "The lowest sequence.", Between(0, MAX_SEQUENCE)]
-Last = Annotated[int | None, "The highest sequence.", Between(0, MAX_SEQUENCE)]
-Limit = Annotated[int, "The most items in a page.", Between(1, MAX_PAGE_ITEMS)]
 OnGap = Callable[[GapError], object] | None
 OnClosed = Callable[[PrivateLogError], object] | None
 
@@ -117,61 +107,7 @@ async def read_changes(
         yield change
 
 
-@operation("GET /api/messages", Needs.READER, role=Role.READ_ONLY)
-async def messages(
-    call: Call,
-    feed: Feed,
-    log: Log = None,
-    from_: First = 1,
-    to: Last = None,
-    limit: Limit = DEFAULT_PAGE_ITEMS,
-    reverse: Annotated[bool, "Newest first."] = False,
-) -> Page[Message | Entry]:
-    """A page of a feed's messages, or of the entries of one of its logs."""
-    found: list[Message | Entry] = []
-    size = 0
-    items = call.node.read(feed, log=log, start=from_, end=to, limit=limit + 1, reverse=reverse)
-    try:
-        async for item in items:
-            if len(found) == limit or size > MAX_PAGE_BYTES:
-                return Page(found, {"to" if reverse else "from": item.sequence})
-            found.append(item)
-            size += _size(item)
-    except GapError:
-        if not found:
-            raise
-        return Page(found, {"from": found[-1].sequence + 1})  # The next page reports it.
-    return Page(found, None)
-
-
-@operation("GET /api/changes", Needs.READER, role=Role.READ_ONLY)
-async def changes(
-    call: Call,
-    after: Annotated[str | None, "The cursor of the last change seen."] = None,
-    limit: Limit = DEFAULT_PAGE_ITEMS,
-) -> Page[Change]:
-    """A page of all messages and entries, in the order that they arrived."""
-    found: list[Change] = []
-    size = 0
-    try:
-        async for change in call.node.changes(after):
-            if len(found) == limit or size > MAX_PAGE_BYTES:
-                return Page(found, {"after": found[-1].cursor})
-            found.append(change)
-            size += _size(change.message)
-    except GapError:
-        if not found:
-            raise
-        return Page(found, {"after": found[-1].cursor})  # The next page reports it.
-    return Page(found, None)
-
-
 @operation("GET /api/cursor", Needs.READER, role=Role.READ_ONLY)
 async def cursor(call: Call) -> Cursor:
     """The cursor after which only what is still to arrive follows."""
     return Cursor(await call.services.reader.latest_cursor())
-
-
-def _size(item: Message | Entry) -> int:
-    """Only entries can be large."""
-    return len(repr(item.value)) if isinstance(item, Entry) else 0

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from ebt_node.node.logs.listing import LogInfo
 from ebt_node.web.operation import Call, Feed, Force, Needs, operation
+from ebt_node.web.roles import Role
 
 OwnLog = Annotated[str, "The name of one of this identity's logs."]
 
@@ -26,7 +27,7 @@ async def unshare(call: Call, log: OwnLog, feeds: list[Feed], force: Force = Fal
     await call.node.unshare(log, *feeds, force=force)
 
 
-@operation("GET /api/logs", Needs.READER)
+@operation("GET /api/logs", Needs.READER, role=Role.READ_ONLY)
 async def logs(
     call: Call, feed: Annotated[Feed | None, "By default, those of every author."] = None
 ) -> list[LogInfo]:
