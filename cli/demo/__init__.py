@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @command()
 @click.option("--stay", is_flag=True, help="Then keep the peers up, and link to a dashboard.")
 def demo(app: App, stay: bool) -> None:
-    """Watch four local peers replicate, block and heal.
+    """Watch four local peers replicate, keep a log private, block and heal.
 
     They use a temporary folder, loopback, and a network key of their own.
     """

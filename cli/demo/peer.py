@@ -9,7 +9,7 @@ from pathlib import Path
 from ebt_node.cli.app import App
 from ebt_node.cli.output import Output
 from ebt_node.client.blocking import BlockingNode
-from ebt_node.errors import EbtError
+from ebt_node.errors import EbtError, PrivateLogError
 from ebt_node.node.maintenance.status import PeerInfo
 from ebt_node.storage.files.home import Home
 from ebt_node.web.operations import signing_in
@@ -75,6 +75,13 @@ class Peer:
 
     def last_text(self, author: "Peer") -> object:
         return next(self.node.read(author.id, reverse=True, limit=1)).content["text"]
+
+    def last_entry(self, author: "Peer", log: str) -> object:
+        """Its value, or the error of a peer that has no key to it."""
+        try:
+            return next(self.node.read(author.id, log=log, reverse=True, limit=1)).value
+        except PrivateLogError as error:
+            return error
 
     def message_ids(self, author: "Peer") -> list[str]:
         return [message.id for message in self.node.read(author.id)]

@@ -59,13 +59,17 @@ class Screen:
         self._out.result({"step": self._scenes, "checked": claim})
         self._print(("     ✓ ", "bold green"), claim)
 
-    def holdings(self, columns: Sequence[str], rows: Mapping[str, Sequence[int]]) -> None:
-        """A bar for each peer's share of each feed."""
-        table = Table("", *columns, box=None, padding=(0, 3, 0, 0), header_style="bold")
+    def holdings(
+        self, columns: Sequence[str], rows: Mapping[str, Sequence[int]], keyless: Sequence[str]
+    ) -> None:
+        """A bar for each peer's share of each feed. The `keyless` cannot read the last one."""
+        table = Table("", *columns, "", box=None, padding=(0, 3, 0, 0), header_style="bold")
         most = [max(column) for column in zip(*rows.values(), strict=True)]
         for name, heads in rows.items():
             bars = (_bar(head, top, _COLOURS[name]) for head, top in zip(heads, most, strict=True))
-            table.add_row(Text(name, _COLOURS[name]), *bars)
+            table.add_row(
+                Text(name, _COLOURS[name]), *bars, Text("no key" * (name in keyless), "dim")
+            )
         self._console.print(Padding(table, (1, 0, 1, 5), expand=False))
         self._print((f"  All {self._claims} checks passed.", "bold green"))
 

@@ -1,5 +1,6 @@
 """What the demo's peers do. Each claim is checked against what they hold before it is shown."""
 
+import json
 import os
 import time
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from ebt_node.cli.demo.peer import Peer
 from ebt_node.cli.demo.screen import Screen
-from ebt_node.errors import EbtError
+from ebt_node.errors import EbtError, PrivateLogError
 from ebt_node.storage.keys import ids
 
 BACKLOG_POSTS = 3000
@@ -33,7 +34,7 @@ class Story:
         scenes = {
             "Four peers start, each a process with its own key and store": self._start,
             "A feed replicates through the relay": self._replicate,
-            "A named log goes only to those who ask for it": self._append,
+            "The relay carries a private log that it cannot read": self._append,
             "Alice blocks Carol, and the relay honours it": self._block,
             "Bob crashes, restarts and catches up": self._heal,
         }
@@ -43,6 +44,7 @@ class Story:
         self._screen.holdings(
             ("Alice's feed", "Alice's log “sensor”"),
             {p.name: (p.head(self.alice), p.head(self.alice, "sensor")) for p in self._peers},
+            [p.name for p in self._peers if not all(log.readable for log in p.node.logs())],
         )
 
     def _start(self) -> None:
@@ -84,15 +86,20 @@ class Story:
         )
 
     def _append(self) -> None:
-        alice, bob, carol = self.alice, self.bob, self.carol
+        alice, relay, bob, carol = self._peers
         readings = [{"celsius": 18 + number % 70 / 10} for number in range(READINGS)]
+        alice.node.share("sensor", bob.id)
         alice.node.append("sensor", *readings)
-        self._screen.action(f"Alice appends {READINGS:,} readings. The relay and Bob request them.")
-        for peer in (self.relay, bob):
+        self._screen.action(f"Alice appends {READINGS:,} readings, and shares them with Bob alone.")
+        for peer in (relay, bob):
             peer.node.request(alice.id, log="sensor")
         self._wait(lambda: bob.head(alice, "sensor") == READINGS, "the log")
-        last = next(bob.node.read(alice.id, log="sensor", reverse=True, limit=1)).value
-        self._check(last == readings[-1], f"Bob has them all; the last is {last['celsius']} °C")
+        self._level(bob)  # His key comes in Alice's feed.
+        self._check(relay.head(alice, "sensor") == READINGS, "The relay and Bob fetch them all")
+        shown, refusal = bob.last_entry(alice, "sensor"), relay.last_entry(alice, "sensor")
+        self._check(shown == readings[-1], f"Bob reads the last one: {json.dumps(shown)}")
+        cause = str(refusal).partition(";")[0]
+        self._check(isinstance(refusal, PrivateLogError), f"The relay cannot: “{cause}”")
         self._level(carol)
         self._check(carol.head(alice, "sensor") == 0, "Carol did not ask, and has none")
 

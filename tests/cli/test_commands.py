@@ -103,10 +103,13 @@ def test_a_restored_identity_is_held_until_forced(homes):
 
 def test_the_demo_checks_each_step_and_can_stay(homes):
     demo = homes("unused").start("demo", "--stay", "--json")
-    steps = []
+    checks = []
     while "dashboard" not in (line := json.loads(demo.stdout.readline())):
-        steps.append(line["step"])
-    assert set(steps) == {1, 2, 3, 4, 5}
+        checks.append(line)
+    assert {check["step"] for check in checks} == {1, 2, 3, 4, 5}
+    alice, relay = (homes(f"{line['homes']}/{name}") for name in ("alice", "relay"))
+    cause = relay.fails("read", alice.id, "--log", "sensor").split(": ")[1].partition(";")[0]
+    assert f"The relay cannot: “{cause}”" in [check["checked"] for check in checks]
     carol = homes(f"{line['homes']}/carol")
     assert len(carol.json("peers")) == 1
     demo.terminate()
