@@ -101,6 +101,8 @@ def changes(app: App, after: str | None, feed: str | None, log: str | None, live
         nonlocal after
         after, item = change
         app.out.result(change, f"{_source(item, app)}  {_line(item, app)}" if people else None)
+        if people and isinstance(item, Entry):
+            show_attachments(item, app)
 
     def warn(error: NotFoundError) -> None:
         sys.stdout.flush()
