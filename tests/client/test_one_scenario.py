@@ -176,7 +176,7 @@ async def replicate(ann, bob):
 async def gaps(ann, bob):
     await ann.request(bob.id, log="tail", keep=2)
     for value in range(6):
-        await bob.append("tail", value)
+        await bob.append("tail", value, public=True)
     await ann.sync(bob.address)
     with pytest.raises(GapError, match="up to sequence 4") as raised:
         await collect(ann.read(bob.id, log="tail", start=2))

@@ -81,7 +81,7 @@ async def test_a_link_that_dies_under_a_backlog_is_noticed_as_soon(nodes):
         proxy.freeze()
         proxy.answering.clear()
         for _ in range(40):
-            await ann.append("bulk", bytes(250_000))
+            await ann.append("bulk", bytes(250_000), public=True)
         await pass_time(30, 0.5)
         assert await connected(ann) == []
         assert "silent for 25 s" in (await ann.explain("me")).peers[0].error

@@ -65,7 +65,7 @@ async def test_status_says_when_a_reader_makes_the_write_ahead_log_grow(nodes):
     with closing(sqlite3.connect(nodes.folder / "ann" / "store.sqlite")) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM records").fetchall()
         for _ in range(10):
-            await ann.append("log", bytes(1_000_000))
+            await ann.append("log", bytes(1_000_000), public=True)
         assert "keeps a transaction open" in (await ann.status()).warnings[0]
     assert (await ann.status()).warnings == []
 
@@ -74,7 +74,7 @@ async def test_status_says_when_a_reader_makes_the_write_ahead_log_grow(nodes):
 async def test_fetching_leaves_room_on_the_disk_by_default(nodes, monkeypatch):
     ann, bob = await nodes.start(), await nodes.start("bob")
     for _ in range(30):
-        await ann.append("endless", bytes(500_000))
+        await ann.append("endless", bytes(500_000), public=True)
     await bob.request(ann.id, log="endless")
     room = (1 << 30) + 4_000_000
 

@@ -57,7 +57,7 @@ async def test_an_unblock_leaves_no_refusal_behind_even_after_restarts(nodes, wa
 async def test_frames_after_a_streams_end_stop_neither_the_node_nor_a_third_peer(nodes, mishap):
     hub, sender, third = await nodes.several(3)
     for _ in range(100):
-        await sender.append("bulk", bytes(100_000))
+        await sender.append("bulk", bytes(100_000), public=True)
     double = await nodes.start(secret=secret_of(nodes, sender))
     await hub.request(sender.id, log="bulk")
     await hub.request(third.id)

@@ -28,7 +28,7 @@ async def pair(nodes):
     ann = await nodes.start("ann")
     await ann.publish_many(map(post, range(100)))
     for _ in range(3):
-        await ann.append("sensor", 1, 2)
+        await ann.append("sensor", 1, 2, public=True)
     return ann, await keeper_of(nodes, ann, name="bob")
 
 

@@ -159,7 +159,7 @@ async def test_a_lower_budget_takes_the_unwanted_first_and_never_an_own_feed(nod
     pub, stranger = await nodes.start("pub"), await nodes.start()
     await stranger.publish(post())
     await pub.follow(near.id)
-    await pub.append("sensor", "x" * 1000)
+    await pub.append("sensor", "x" * 1000, public=True)
     await pub.sync(hub.address)
     await pub.import_archive(await archive_of(stranger))
     clock, used = await pub.clock(), await services_of(pub).opened.store.read(eviction.used)

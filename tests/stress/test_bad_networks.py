@@ -46,7 +46,7 @@ class Ring:
     async def write(self):
         async def write(node):
             messages = await node.call("publish_many", [post(n) for n in range(MESSAGES)])
-            await node.call("append", "sensor", *[messages[-1].id * 20] * MESSAGES)
+            await node.call("append", "sensor", *[messages[-1].id * 20] * MESSAGES, public=True)
             clock = await node.call("clock")
             self.written |= {feed: clock[feed] for feed in (node.id, f"{node.id}/sensor")}
 

@@ -29,7 +29,7 @@ async def test_an_honest_peer_is_served_throughout(nodes, tmp_path):
     (home / "config.toml").write_text(limits)
     async with Subject(home, headroom=CAP) as node:
         for _ in range(12):
-            await node.call("append", "large", bytes(MIB - 10))
+            await node.call("append", "large", bytes(MIB - 10), public=True)
         await node.call("request", honest.id)
         await honest.request(node.id)
         process = psutil.Process(node.process.pid)

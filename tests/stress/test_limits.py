@@ -79,7 +79,7 @@ async def test_the_limits_in_the_file_hold_for_dialled_and_accepted_peers_alike(
             await eventually(partial(services_of(ann).manager.connected, other.id))
         ).connection
         await ann.request(other.id, log="large")
-        await other.append("large", bytes(150_000))
+        await other.append("large", bytes(150_000), public=True)
         await connection.wait_closed()
         assert "100000" in str(connection.error).replace(",", "")
 
@@ -173,7 +173,7 @@ async def test_streams_count_until_they_end():
 async def test_refusals_owed_to_a_peer_that_never_reads_count(nodes):
     node = await nodes.start(settings={"limits": {"max_buffered_bytes": "6 MiB"}})
     for _ in range(12):
-        await node.append("large", bytes(hostile.MIB - 10))
+        await node.append("large", bytes(hostile.MIB - 10), public=True)
     scene = hostile.Scene(ANN.id, f"{node.id}/large")
     connection = await hostile.play(hostile.names_unknown_feeds, node.address, scene)
     await eventually(lambda: not services_of(node).manager.peers)

@@ -49,7 +49,7 @@ class Visits:
                 await hub.call("request", node.id, log="notes")
             await node.connect(hub.address)
             await node.publish_many([post(number) for number in range(3)])
-            await node.append("notes", b"x" * 500)
+            await node.append("notes", b"x" * 500, public=True)
             await holds(node, f"{hub.id}/sensor", last.sequence)
             await self._chat(node)
             if rudely:
