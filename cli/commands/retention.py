@@ -31,7 +31,7 @@ def retain(
 ) -> None:
     """Trim one of your logs once all of these conditions allow it."""
     if not (keep_all or readers) and entries is None and days is None:
-        raise click.UsageError("give --until-held-by, --entries or --days, or else --all")
+        raise click.UsageError("give --until-held-by, --entries or --days, or else --all.")
     retained = app.call(retention.retain, log, list(readers), entries, days, keep_all)
     app.out.result(retained)
     if retained.rule is None:
@@ -39,7 +39,7 @@ def retain(
     else:
         app.out.say(f"Keeping the log {log} {in_words(app, retained.rule)}.")
     for warning in retained.warnings:
-        app.out.note(f"warning: {warning}")
+        app.out.note(f"Warning: {warning}")
 
 
 def in_words(app: App, rule: Rule) -> str:

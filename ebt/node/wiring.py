@@ -56,7 +56,7 @@ from ebt_node.node.logs.asks import Asks
 from ebt_node.node.logs.grant_index import GrantIndex
 from ebt_node.node.logs.own_logs import OwnLogs
 from ebt_node.node.logs.own_trims import OwnTrims
-from ebt_node.node.logs.receipt_reports import receipt_warnings
+from ebt_node.node.logs.receipt_reports import ReceiptReports
 from ebt_node.node.logs.receipt_signer import ReceiptSigner
 from ebt_node.node.logs.replica_trims import ReplicaTrims, TrimPolicy
 from ebt_node.node.logs.retention import Retention
@@ -292,8 +292,9 @@ async def build(
 
     # Receipts and retention, and `sync`, which waits for feeds, then blobs, then those two.
     known_receipts = KnownReceipts(own_id, await store.read(load_book), committer, emit)
-    asks = Asks(identity, known_receipts.book, publisher, store)
-    retention = Retention(identity, await store.read(rules), asks, trimmer, store, committer)
+    reports = ReceiptReports(identity, keyring, config.disk_budget, config.readers)
+    asks = Asks(identity, known_receipts.book, publisher, store, reports)
+    retention = Retention(reports, await store.read(rules), asks, trimmer, store, committer)
     stack.push_async_callback(retention.close)
     signer = ReceiptSigner(
         identity, known_receipts, keyring, holdings, store, blob_store, config.disk_budget
@@ -302,7 +303,7 @@ async def build(
     role = ReceiptRole(known_receipts, keyring, ebt, store, committer, emit)
     stack.push_async_callback(role.close)
     exchange = ReceiptExchange(ebt, known_receipts.book, relays=False)
-    settlers = role.settle, signer.settle, retention.settle
+    settlers = known_receipts.settle, role.settle, signer.settle, retention.settle
     receipt_streams = ReceiptStreams(exchange, known_receipts, driver, verifiers, settlers)
     level_check = LevelCheck(driver, fork_detector)
     catch_up = CatchUp(
@@ -355,7 +356,16 @@ async def build(
     )
     new_migration = partial(Migration, opened, guard, blob_store, new_import)
     explainer = Explainer(
-        opened, committer, ebt, scheduler, forked_at, guard, manager, keyring, missing_past
+        opened,
+        committer,
+        ebt,
+        scheduler,
+        forked_at,
+        guard,
+        manager,
+        keyring,
+        missing_past,
+        reports.notes,
     )
 
     # Topics. They stop first, so that they can say goodbye over connections that are still open.
@@ -379,11 +389,8 @@ async def build(
     # `status`, which gathers the warnings of the others.
     warners: list[HasWarnings] = [guard, ingest, scheduling, gater, tcp, libp2p, blobs]
     warners += [pubsub] if pubsub else []
-    receipts_amiss = partial(
-        receipt_warnings, me=identity, keyring=keyring, budget=config.disk_budget
-    )
     status = StatusReporter(
-        opened, ebt, manager, book, dial_scheduler.errors, warners, receipts_amiss, missing_past
+        opened, ebt, manager, book, dial_scheduler.errors, warners, reports.warnings, missing_past
     )
 
     # Who hears of what, and in which order. The scheduler hears of a commit before the guard and

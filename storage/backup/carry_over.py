@@ -14,6 +14,8 @@ from ebt_node.storage.feeds import (
     private_contacts,
     publish_locks,
     reading,
+    receipts,
+    retention,
 )
 from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW
 from ebt_node.storage.keys import ids
@@ -26,7 +28,17 @@ def carry_over(
 ) -> None:
     """`former` may be damaged or of an older version. `restored` is in a transaction."""
     blocks = _kept_blocks, _blocks, partial(_private_blocks, identity=identity), _imports
-    for carry in (_heads, _holds, *blocks, _invites, _members, _member_lists, _addresses):
+    for carry in (
+        _heads,
+        _holds,
+        *blocks,
+        _invites,
+        _members,
+        _rules,
+        _promises,
+        _member_lists,
+        _addresses,
+    ):
         with as_far_as_readable():
             carry(former, restored, owner)
 
@@ -106,6 +118,21 @@ def _member_lists(former: sqlite3.Connection, restored: sqlite3.Connection, owne
         kept = kept_members.latest(former, feed)
         if kept.until >= kept_members.latest(restored, feed).until:
             kept_members.put(restored, feed, kept)
+
+
+def _rules(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """A rule that the owner has ended or tightened since the backup must delete nothing."""
+    is_origin = meta.get(former, "store_id") == meta.get(restored, "store_id")
+    later = retention.rules(former)
+    for log in [*later, *(retention.rules(restored) if is_origin else ())]:
+        retention.set_rule(restored, log, later.get(log))
+
+
+def _promises(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    """Entries that were signed for since the backup are protected again as they come back."""
+    for log, promise in receipts.promises(former).items():
+        receipts.promise(restored, log, promise)
+        restored.execute("UPDATE feeds SET keep = 0 WHERE key = ?", (log,))
 
 
 def _addresses(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:

@@ -195,7 +195,7 @@ MIGRATIONS: Sequence[str] = (
         overridden_keep INTEGER NOT NULL DEFAULT 0
     ) WITHOUT ROWID;
 
-    -- The rule by which an own log is trimmed. `readers` is a JSON list.
+    -- The rule by which an own log is trimmed. `readers` has feed ids, with spaces between.
     CREATE TABLE retention (
         log TEXT PRIMARY KEY, readers TEXT NOT NULL, entries INTEGER, days REAL
     ) WITHOUT ROWID;

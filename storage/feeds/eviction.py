@@ -69,6 +69,8 @@ def evict(db: sqlite3.Connection, budget: int, own_id: str, wanted: Mapping[str,
         feed = others.pop()
         if feed not in protected:
             gaps.mark(db, feed, MAX_SEQUENCE)
+            if ids.is_main_feed(feed):
+                receipts.discard_of_author(db, feed)
             last_kept, size = 0, sizes[feed]
         else:
             last_kept, size = _beyond(db, feed, protected[feed])

@@ -12,6 +12,7 @@ from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats import receipts
 from ebt_node.storage.formats.receipts import Receipt
 from ebt_node.storage.formats.registry import format_of
+from ebt_node.storage.keys import ids
 
 
 class Promise(NamedTuple):
@@ -135,8 +136,15 @@ def discard_carried(db: sqlite3.Connection, own_id: str) -> None:
     db.execute(query, {"own": own_id})
 
 
+def discard_of_author(db: sqlite3.Connection, author: str) -> None:
+    """Its main feed has gone, and with it the asks."""
+    db.execute("DELETE FROM receipts WHERE log > :id AND log < :id || '0'", {"id": author})
+
+
 def forget(db: sqlite3.Connection, log: str) -> None:
     """The owner has deleted the log, which ends the promise too."""
+    if ids.is_main_feed(log):
+        discard_of_author(db, log)
     for table in ("receipts", "promises"):
         db.execute(f"DELETE FROM {table} WHERE log = ?", (log,))
 

@@ -1,6 +1,5 @@
 """The standing rules by which own logs are trimmed."""
 
-import json
 import sqlite3
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -34,20 +33,20 @@ class Due(NamedTuple):
 
 def rules(db: sqlite3.Connection) -> dict[str, Rule]:
     rows = db.execute("SELECT log, readers, entries, days FROM retention")
-    return {log: Rule(json.loads(readers), *rest) for log, readers, *rest in rows}
+    return {log: Rule(readers.split(), *rest) for log, readers, *rest in rows}
 
 
 def rule_of(db: sqlite3.Connection, log: str) -> Rule | None:
     query = "SELECT readers, entries, days FROM retention WHERE log = ?"
     row = db.execute(query, (log,)).fetchone()
-    return row and Rule(json.loads(row[0]), *row[1:])
+    return row and Rule(row[0].split(), *row[1:])
 
 
 def set_rule(db: sqlite3.Connection, log: str, rule: Rule | None) -> None:
     """None keeps every entry."""
     db.execute("DELETE FROM retention WHERE log = ?", (log,))
     if rule is not None:
-        row = log, json.dumps(rule.until_held_by), rule.entries, rule.days
+        row = log, " ".join(rule.until_held_by), rule.entries, rule.days
         db.execute("INSERT INTO retention VALUES (?, ?, ?, ?)", row)
 
 

@@ -109,3 +109,22 @@ def test_a_relay_of_the_release_carries_a_private_log_unharmed(homes, old):
     assert at_reader == ["a secret reading"] * 500 + [7]
     assert at_relay == [{"$undecodable": True}] * 501
     assert old.one("verify")["ok"]
+
+
+def test_the_release_ignores_receipts_and_carries_them_once_upgraded(homes, old):
+    device, hq = homes("device"), homes("hq")
+    device.run("append", "sensor", 1, "--public")
+    device.run("retain", "sensor", "--until-held-by", hq.id, "--until-held-by", old.id)
+    device.run("retain", "sensor", "--until-held-by", hq.id)
+    for home in old, hq:
+        home.run("request", device.id, "--log", "sensor")
+    for client, server in (old, device), (device, old):
+        serving = server.serve()
+        client.run("sync", serving.address)
+        serving.stop()
+    old.prefix = []
+    assert old.one("verify")["ok"]
+    address = old.serve().address
+    for home in hq, device:
+        home.run("sync", address)
+    assert device.one("logs")["receipts"] == {hq.id: 1}

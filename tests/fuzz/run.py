@@ -23,7 +23,12 @@ def fuzz(group, seconds):
     import atheris
 
     with atheris.instrument_imports(include=["ebt_node"]):
-        from tests.fuzz import network_targets, private_log_targets, storage_targets  # noqa: F401
+        from tests.fuzz import (  # noqa: F401
+            network_targets,
+            private_log_targets,
+            receipt_targets,
+            storage_targets,
+        )
     from tests.fuzz.target import TARGETS
 
     names = [name for name, target in TARGETS.items() if group in (target.group, name)]

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from ebt_node.errors import EbtError
-from tests.fuzz import network_targets, private_log_targets, run, storage_targets  # noqa: F401
+from tests.fuzz import network_targets, private_log_targets, receipt_targets, run, storage_targets  # noqa: F401
 from tests.fuzz.target import TARGETS
 
 MUTATIONS = 150

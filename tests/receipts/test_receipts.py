@@ -1,13 +1,17 @@
 """A reader's receipt reaches the author through relays, and says only what is true."""
 
 import asyncio
+import io
 import shutil
 
 import pytest
 
 from ebt_node import InvalidInputError, NetworkError
 from ebt_node.node.node import services_of
-from ebt_node.storage.formats import receipts
+from ebt_node.storage.archive import ndjson
+from ebt_node.storage.feeds import reading
+from ebt_node.storage.formats import logs, receipts
+from ebt_node.storage.formats.encryption import Epoch
 from ebt_node.storage.keys.identity import Identity
 from tests.support.nodes import collect, eventually, head
 from tests.support.receipts import (
@@ -182,6 +186,54 @@ async def test_a_receipt_covers_only_what_was_shared(nodes):
     await device.share(LOG, hq.id)
     await via(hq, device)
     assert await extent(device) == (6, 5)
+
+
+async def test_no_receipt_covers_an_attachment_that_is_missing(nodes):
+    device = await nodes.start()
+    hq = await start_holder(nodes, device)
+    await device.share(LOG, hq.id)
+    await device.retain(LOG, until_held_by=hq.id)
+    await write(device, 1)
+    await device.append(LOG, "a photo", attach=[("photo.jpg", b"pixels")])
+    await write(device, 1)
+    archive = io.BytesIO()
+    await device.export_archive(archive)
+    await hq.import_archive(io.BytesIO(archive.getvalue()))
+    await services_of(hq).receipt_signer.settle()
+    assert list((await stored(hq)).values()) == [(1, 1)]
+    assert "an attachment has yet to arrive" in await warnings(hq)
+    await via(device, hq)
+    assert await extent(device) == (4, 3)
+
+
+@pytest.mark.parametrize("relayed", [False, True])
+async def test_one_sync_brings_the_receipt_for_an_attachment_that_it_sent(three, nodes, relayed):
+    device, relay, hq = three
+    await device.append(LOG, "a photo", attach=[("photo.jpg", bytes(300_000))])
+    if relayed:
+        await via(relay, device, hq, device)
+    else:
+        await nodes.stop(hq)
+        await via(await nodes.start("hq", logs="*"), device)
+    assert (await info(device)).receipts == {hq.id: 1}
+
+
+async def test_a_block_that_fails_to_decrypt_is_left_out(nodes):
+    hq = await nodes.start()
+    author = await start_device(nodes)
+    await hq.request(author.id, log=LOG)
+    await author.share(LOG, hq.id)
+    await ask(author, hq)
+    await write(author, 1)
+    log, services = f"{author.id}/{LOG}", services_of(author)
+    good = await services.opened.store.read(reading.head_record, log)
+    wrong = Epoch(logs.envelope_of(good.body).epoch, bytes(32))
+    previous, me = services.ebt.holdings.heads[log].id, services.opened.identity
+    bad = logs.create_block(me, LOG, previous, 2, ["lost"], 1, wrong)
+    await via(hq, author)
+    await hq.import_archive(io.BytesIO(ndjson.archive_line(log, bad.body, 1)))
+    await services_of(hq).receipt_signer.settle()
+    assert (await extent(hq, author), list((await stored(hq)).values())) == ((1, 2), [(1, 1)])
 
 
 async def test_a_restored_author_counts_a_receipt_once_its_block_is_back(nodes, three, tmp_path):

@@ -141,10 +141,34 @@ async def test_a_feed_whose_receipt_cannot_come_is_named_at_once_and_by_status(n
     (warning,) = (await device.retain(LOG, until_held_by=stranger)).warnings
     assert f"{stranger} cannot read the private log 'sensor'" in warning
     assert await warnings(device) == warning
+    summary = " ".join((await device.explain("me", log=LOG)).summary)
+    assert f"waits for a receipt from {stranger}. But {warning}." in summary
     await device.share(LOG, stranger)
     assert await warnings(device) == ""
     await device.block(stranger)
     assert f"you block {stranger}" in await warnings(device)
+
+
+async def test_a_default_reader_of_a_new_log_is_not_warned_of(nodes):
+    reader = Identity.generate().id
+    device = await start_device(nodes, settings={"readers": [reader]})
+    assert (await device.retain(LOG, until_held_by=reader)).warnings == []
+
+
+@pytest.mark.slow
+def test_the_command(homes):
+    device, hq = homes("device"), homes("hq")
+    hq.run("request", device.id, "--log", LOG)
+    address = hq.serve().address
+    assert "cannot read" in device.run("retain", LOG, "--until-held-by", hq.id).stderr
+    device.serve()
+    device.run("share", LOG, hq.id)
+    device.run("append", LOG, 1)
+    device.run("sync", address)
+    found = device.one("logs")
+    assert (found["first"], found["receipts"]) == (2, {hq.id: 1})
+    assert found["rule"] == {"until_held_by": [hq.id], "entries": None, "days": None}
+    assert "no other node has them" in device.run("retain", LOG, "--days", 7).stderr
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from nacl.signing import SigningKey
 
+from ebt_node.storage.formats import receipts
 from ebt_node.storage.formats.logs import LOGS, create_block
-from tests.support.signed import ANN, SENSOR
+from tests.support.signed import ANN, BOB, SENSOR
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "formats.md").read_text("utf-8")
 
@@ -31,3 +32,12 @@ def test_the_vectors_follow_the_stated_formulas():
     for body, digest in vectors():
         assert key.sign(prefix + sha256(body[:-64]).digest()).signature == body[-64:]
         assert sha256(body).digest() == digest
+
+
+def test_the_receipt_vector_follows_the_stated_formula_and_the_code():
+    listing = re.search(r"```receipt\n(.*?)\n```", MANUAL, re.DOTALL)[1]
+    body = b"".join(bytes.fromhex(line.split()[-1]) for line in listing.split("\n"))
+    signed = SigningKey(bytes(range(1, 33))).sign(b"ebt-node receipt 1\n" + body[:-64])
+    assert signed.signature == body[-64:]
+    block = list(vectors())[1][1]
+    assert receipts.create(BOB, SENSOR, 1, 3, block) == (SENSOR, BOB.id, 1, 3, block, body)

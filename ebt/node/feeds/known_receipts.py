@@ -1,5 +1,6 @@
 """Keeps the book of asks and receipts in step with the store."""
 
+import asyncio
 import sqlite3
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -49,6 +50,7 @@ class KnownReceipts:
         self._own_id = own_id
         self._committer = committer
         self._emit = emit
+        self._counting: asyncio.Future[None] | None = None
         self.book = book
 
     async def store(
@@ -62,6 +64,11 @@ class KnownReceipts:
 
         await self._committer.submit(put, partial(self._on_put, source))
 
+    async def settle(self) -> None:
+        """Wait until the receipts whose blocks have just come are counted."""
+        if self._counting is not None and not self._counting.done():
+            await asyncio.wait([self._counting])
+
     async def stop_carrying(self) -> None:
         """Delete the receipts that are neither by this node nor for it."""
         discard = partial(receipts.discard_carried, own_id=self._own_id)
@@ -74,8 +81,8 @@ class KnownReceipts:
                 self.book.set_asks(asks)
                 for (log, reader), asked in asks.items():
                     news.setdefault(log, []).extend([reader] * asked)
-            elif run.feed in self.book.logs and run.added and not event.signed_here:
-                if run.added[0].first <= run.head.first:
+            elif run.feed in self.book.logs and not event.signed_here:
+                if run.skipped or (run.added and run.added[0].first <= run.head.first):
                     news[run.feed] = list(self.book.asked(run.feed))
                 if run.feed.startswith(self._own_id):
                     self._count_waiting(run.feed)
@@ -98,8 +105,9 @@ class KnownReceipts:
             self._emit(ReceiptsCounted(own))
 
     def _count_waiting(self, log: str) -> None:
-        counting = partial(receipts.count_waiting, log=log)
-        self._committer.submit_quietly(counting, lambda _: self._emit(ReceiptsCounted([log])))
+        count = partial(receipts.count_waiting, log=log)
+        self._counting = self._committer.submit(count, lambda _: self._emit(ReceiptsCounted([log])))
+        self._counting.add_done_callback(asyncio.Future.exception)
 
     def _replace(self, author: str, stored: tuple[Asks, list[Receipt]]) -> None:
         asks, highest = stored

@@ -9,7 +9,7 @@ from functools import partial
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.node.feeds.known_receipts import ReceiptsCounted
 from ebt_node.node.feeds.publisher import Publisher
-from ebt_node.node.logs.receipt_reports import listed, never_to_come
+from ebt_node.node.logs.receipt_reports import ReceiptReports, listed
 from ebt_node.node.runtime import Signal, count_down, now_ms
 from ebt_node.node.runtime import log as logger
 from ebt_node.replication.receipt_book import ReceiptBook
@@ -28,12 +28,18 @@ class Asks:
     """An ask is a public message on the main feed, written only when the set asked changes."""
 
     def __init__(
-        self, identity: Identity, book: ReceiptBook, publisher: Publisher, store: Store
+        self,
+        identity: Identity,
+        book: ReceiptBook,
+        publisher: Publisher,
+        store: Store,
+        reports: ReceiptReports,
     ) -> None:
         self._identity = identity
         self._book = book
         self._publisher = publisher
         self._store = store
+        self._reports = reports
         # The pairs of a log and a reader that some `held_by` waits for.
         self._awaited: Counter[tuple[str, str]] = Counter()
         self._counts: Counter[str] = Counter()
@@ -70,14 +76,14 @@ class Asks:
             async with asyncio.timeout(timeout):
                 count = self._counts[log]
                 missing = await self._store.read(_lacking, log, sequence, missing)
-                for cause in await self._store.read(never_to_come, self._identity, log, missing):
+                for cause in await self._store.read(self._reports.never_to_come, log, missing):
                     logger.warning("%s", cause)
                 while missing:
                     await self._counted.until(partial(self._has_news, log, count))
                     count = self._counts[log]
                     missing = await self._store.read(_lacking, log, sequence, missing)
         except TimeoutError:
-            causes = await self._store.read(never_to_come, self._identity, log, missing)
+            causes = await self._store.read(self._reports.never_to_come, log, missing)
             raise NetworkError(
                 f"no receipt for entry {sequence} of {ids.split_key(log)[1]!r} has come from"
                 f" {listed(missing)}; "

@@ -13,7 +13,7 @@ from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.known_receipts import ReceiptsCounted
 from ebt_node.node.feeds.worklist import Worklist
 from ebt_node.node.logs.asks import Asks
-from ebt_node.node.logs.receipt_reports import never_to_come
+from ebt_node.node.logs.receipt_reports import ReceiptReports
 from ebt_node.node.logs.trimmer import Trimmer
 from ebt_node.node.runtime import Alarm, now, now_ms
 from ebt_node.node.runtime import log as logger
@@ -23,7 +23,6 @@ from ebt_node.storage.feeds import reading, retention
 from ebt_node.storage.feeds.retention import Due, Rule
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.storage.keys import ids
-from ebt_node.storage.keys.identity import Identity
 
 # All the appends and receipts of this long share one trim.
 PAUSE_SECONDS = 2.0
@@ -64,14 +63,14 @@ class Retention:
 
     def __init__(
         self,
-        identity: Identity,
+        reports: ReceiptReports,
         rules: dict[str, Rule],
         asks: Asks,
         trimmer: Trimmer,
         store: Store,
         committer: Committer,
     ) -> None:
-        self._identity = identity
+        self._reports = reports
         self._rules = rules
         self._asks = asks
         self._trimmer = trimmer
@@ -96,7 +95,7 @@ class Retention:
         with suppress(PublishRefusedError):
             await self._asks.withdraw(log, list(set(former).difference(readers)))
         await self.settle()
-        warnings = await self._store.read(never_to_come, self._identity, log, readers)
+        warnings = await self._store.read(self._reports.never_to_come, log, readers)
         for warning in warnings:
             logger.warning("%s", warning)
         if rule is not None and not readers:

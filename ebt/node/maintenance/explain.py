@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -142,6 +142,7 @@ class Explainer:
     manager: ConnectionManager
     keyring: Keyring
     missing_past: MissingPast
+    receipt_notes: Callable[[sqlite3.Connection, str], list[str]]
 
     def on_peer_failed(self, event: PeerFailed) -> None:
         if ids.is_feed_id(peer := event.peer_id):
@@ -170,6 +171,7 @@ class Explainer:
         )
         found.summary.extend([self._conclusion(found), *self._context(found, recalled)])
         found.summary.extend(f"The {text}." for text in await self.missing_past.of_log(feed))
+        found.summary.extend(await self.opened.store.read(self.receipt_notes, feed))
         return found
 
     def _peers_to_show(self, feed: str, recalled: _Recalled) -> list[str]:

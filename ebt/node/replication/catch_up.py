@@ -97,7 +97,7 @@ class CatchUp:
         missing_past: MissingPast,
         settle_trims: Callable[[], Awaitable[None]],
         settle_blobs: Callable[[SsbPeer], Awaitable[None]],
-        settle_receipts: Callable[[SsbPeer], Awaitable[None]],
+        settle_receipts: Callable[[Session], Awaitable[None]],
     ) -> None:
         self._manager = manager
         self._driver = driver
@@ -182,7 +182,7 @@ class CatchUp:
                 await self._settle_blobs(session.peer)
                 if session.peer.progress_count != steps:
                     wait.finished = now()
-                await self._settle_receipts(session.peer)
+                await self._settle_receipts(session)
                 if found := shortfalls.of_link(self._driver.state, session.link):
                     more = f" (and {len(found) - 1:,} more feeds)" * (len(found) > 1)
                     raise NetworkError(f"not level, though all else has crossed: {found[0]}{more}")

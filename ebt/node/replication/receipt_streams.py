@@ -17,7 +17,7 @@ from ebt_node.node.feeds.known_receipts import Asked, KnownReceipts, ReceiptsSto
 from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.level_check import SessionEndedError
-from ebt_node.node.replication.sessions import SessionOpened
+from ebt_node.node.replication.sessions import Session, SessionOpened
 from ebt_node.node.runtime import Signal, log
 from ebt_node.replication.receipt_exchange import ReceiptExchange, ReceiptLink
 from ebt_node.storage.formats import receipts
@@ -68,23 +68,19 @@ class ReceiptStreams:
         # Those that replicate, and that we have had no cause to open.
         self._idle: set[_Channel] = set()
 
-    async def settle(self, peer: SsbPeer) -> None:
+    async def settle(self, session: Session) -> None:
         """Wait until both ends have signed what they owe, and have stored the other's receipts."""
         await self._settle_here()
-        if not self._known.book.logs or (channel := self._channels.get(peer.id)) is None:
+        if not (self._known.book.logs and session.link.native):
             return
-        if channel.is_opened and await self._pull_all(channel) and channel.link is not None:
-            link, number = channel.link, self._exchange.ask_to_settle(channel.link)
-            self._wake()
-            await channel.changed.until(lambda: channel.is_over or link.settled >= number)
-            if link.settled >= number:
-                if channel.failure is not None:
-                    raise channel.failure
-                await self._settle_here()
-                return
-        if channel.peer.connection.closed:
+        peer, channel = session.peer, self._channels.get(session.peer.id)
+        if channel is None or channel.peer is not peer:
             raise SessionEndedError
-        if channel.is_answered:
+        if await self._settle_there(channel):
+            await self._settle_here()
+        elif peer.connection.closed:
+            raise SessionEndedError
+        elif channel.is_answered:  # Or else it is of a version that carries no receipts.
             raise NetworkError(f"{peer.id} stopped exchanging receipts; see its log, and retry")
 
     def set_relays(self, relays: bool) -> None:
@@ -92,6 +88,8 @@ class ReceiptStreams:
         self._wake()
 
     def on_connected(self, event: SsbConnected) -> None:
+        if (replaced := self._channels.get(event.peer.id)) is not None:
+            self._close(replaced)
         channel = self._channels[event.peer.id] = _Channel(event.peer)
         event.peer.streams[wire.METHOD] = partial(self._receive, channel)
 
@@ -122,6 +120,19 @@ class ReceiptStreams:
         for settle in self._settlers:
             await settle()
 
+    async def _settle_there(self, channel: _Channel) -> bool:
+        """False if the exchange ended first."""
+        if not channel.is_opened:
+            self._open(channel)
+        if not await self._pull_all(channel) or (link := channel.link) is None:
+            return False
+        number = self._exchange.ask_to_settle(link)
+        self._wake()
+        await channel.changed.until(lambda: channel.is_over or link.settled >= number)
+        if channel.failure is not None:
+            raise channel.failure
+        return link.settled >= number
+
     def _open(self, channel: _Channel) -> None:
         self._idle.discard(channel)
         channel.is_opened = True
@@ -151,7 +162,7 @@ class ReceiptStreams:
     async def _send(self, channel: _Channel, stream: Stream) -> None:
         peer_id, links = channel.peer.id, self._driver.state.links
         await self._driver.changed.until(lambda: peer_id not in links or links[peer_id].heard)
-        if self._channels.get(peer_id) is not channel:
+        if channel.is_over:
             return
         link = channel.link = self._exchange.connect(peer_id)
         channel.changed.notify()
