@@ -99,6 +99,7 @@ from ebt_node.node.runtime import Tasks
 from ebt_node.node.tokens import Tokens
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
+from ebt_node.replication.receipt_book import ReceiptBook
 from ebt_node.replication.receipt_exchange import ReceiptExchange
 from ebt_node.replication.scheduler import Scope
 from ebt_node.replication.state import EbtState
@@ -291,9 +292,10 @@ async def build(
     stack.push_async_callback(attachments.close)
 
     # Receipts and retention, and `sync`, which waits for feeds, then blobs, then those two.
-    known_receipts = KnownReceipts(own_id, await store.read(load_book), committer, emit)
+    receipt_book = await store.read(load_book) if store.writable else ReceiptBook({})
+    known_receipts = KnownReceipts(own_id, receipt_book, committer, emit)
     reports = ReceiptReports(identity, keyring, config.disk_budget, config.readers)
-    asks = Asks(identity, known_receipts.book, publisher, store, reports)
+    asks = Asks(identity, receipt_book, publisher, store, reports)
     retention = Retention(reports, await store.read(rules), asks, trimmer, store, committer)
     stack.push_async_callback(retention.close)
     signer = ReceiptSigner(
@@ -302,7 +304,7 @@ async def build(
     stack.push_async_callback(signer.close)
     role = ReceiptRole(known_receipts, keyring, ebt, store, committer, emit)
     stack.push_async_callback(role.close)
-    exchange = ReceiptExchange(ebt, known_receipts.book, relays=False)
+    exchange = ReceiptExchange(ebt, receipt_book, relays=False)
     settlers = known_receipts.settle, role.settle, signer.settle, retention.settle
     receipt_streams = ReceiptStreams(exchange, known_receipts, driver, verifiers, settlers)
     level_check = LevelCheck(driver, fork_detector)
@@ -501,8 +503,7 @@ async def go_online(
     await services.eviction.start()
     await services.receipt_role.start()
     services.receipt_signer.start()
-    services.retention.start()
-    await services.retention.settle()
+    await services.retention.start()
     await services.manager.listen()
     if may_dial:
         await dial_scheduler.follow_config(config.connect, connect_in_file)

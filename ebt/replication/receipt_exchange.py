@@ -144,6 +144,7 @@ class ReceiptExchange:
             if self._book.is_news(receipt)
             and self._wants(receipt.log)
             and self._may_go(receipt, self._own_id)
+            and not self._holdings.is_shunned(receipt.reader)
         ]
 
     def on_control(
@@ -274,7 +275,7 @@ class ReceiptExchange:
     def _may_go(self, receipt: Receipt, to: str) -> bool:
         reader, holdings = receipt.reader, self._holdings
         return reader != to and not (
-            holdings.is_shunned(reader) or holdings.blocks(ids.author_of(receipt.log), reader)
+            holdings.is_blocked(reader) or holdings.blocks(ids.author_of(receipt.log), reader)
         )
 
     def _queue(self, link: ReceiptLink, item: Frame | Receipt) -> None:

@@ -69,4 +69,7 @@ def due(db: sqlite3.Connection, log: str, now_ms: int) -> Due:
                 before, next_ms = block.first, expires
                 break
     first = trimming.first_after(db, log, before)
-    return Due(first if first > head.first else None, next_ms)
+    if first <= head.first:
+        return Due(None, next_ms)
+    next(reading.in_order(db, log, first), None)  # The trim needs this block to be sound.
+    return Due(first, next_ms)

@@ -164,6 +164,10 @@ async def replicate(ann, bob):
     assert await ann.clock() == await bob.clock()
     with pytest.raises(NetworkError):
         await ann.held_by(item, 2, timeout=0.01)
+    await ann.share("log", bob.id)
+    assert await ann.held_by(item, by=bob.id, timeout=math.inf) == [bob.id]
+    retained = await ann.retain("log", until_held_by=[bob.id], entries=10**6, days=1)
+    assert retained == ebt_node.Retained("log", ebt_node.Rule([bob.id], 10**6, 1), 1, [])
     status = await ann.status()
     assert (status.peers, status.progress) == (1, ann.progress())
     assert type(status.progress) is ebt_node.Progress

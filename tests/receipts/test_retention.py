@@ -1,5 +1,8 @@
 """`retain` trims an own log once all the conditions of its rule allow it, and no sooner."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from ebt_node import InvalidInputError, Node, Rule
@@ -147,6 +150,23 @@ async def test_a_feed_whose_receipt_cannot_come_is_named_at_once_and_by_status(n
     assert await warnings(device) == ""
     await device.block(stranger)
     assert f"you block {stranger}" in await warnings(device)
+
+
+@pytest.mark.parametrize("damage", ["receipt", "block"])
+async def test_damage_frees_nothing_and_stops_nothing(nodes, tmp_path, damage):
+    device = await start_device(nodes, "device")
+    hq = await start_holder(nodes, device)
+    await write(device, 3, public=True)
+    await device.retain(LOG, until_held_by=hq.id, entries=3)
+    await via(hq, device)
+    await nodes.stop(device)
+    with closing(sqlite3.connect(tmp_path / "device" / "store.sqlite")) as db, db:
+        table = "counted_receipts" if damage == "receipt" else "records"
+        db.execute(f"UPDATE {table} SET checksum = 0 WHERE hex(body) LIKE '01%'")
+        db.execute("UPDATE retention SET entries = 1")
+    device = await start_device(nodes, "device")
+    assert services_of(device).ebt.holdings.heads[f"{device.id}/{LOG}"].first == 1
+    assert ("damaged" in await warnings(device)) == (damage == "block")
 
 
 async def test_a_default_reader_of_a_new_log_is_not_warned_of(nodes):

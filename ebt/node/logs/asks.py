@@ -42,6 +42,7 @@ class Asks:
         self._reports = reports
         # The pairs of a log and a reader that some `held_by` waits for.
         self._awaited: Counter[tuple[str, str]] = Counter()
+        # How often each log's receipts have changed.
         self._counts: Counter[str] = Counter()
         self._counted = Signal()
 
@@ -69,26 +70,11 @@ class Asks:
         if not readers:
             raise InvalidInputError("`by` names no feed; name one, or leave it out")
         self.check(readers)
-        pairs, missing = [(log, reader) for reader in readers], list(readers)
+        pairs = [(log, reader) for reader in readers]
         self._awaited.update(pairs)
         try:
             await self.ask(log, readers)
-            async with asyncio.timeout(timeout):
-                count = self._counts[log]
-                missing = await self._store.read(_lacking, log, sequence, missing)
-                for cause in await self._store.read(self._reports.never_to_come, log, missing):
-                    logger.warning("%s", cause)
-                while missing:
-                    await self._counted.until(partial(self._has_news, log, count))
-                    count = self._counts[log]
-                    missing = await self._store.read(_lacking, log, sequence, missing)
-        except TimeoutError:
-            causes = await self._store.read(self._reports.never_to_come, log, missing)
-            raise NetworkError(
-                f"no receipt for entry {sequence} of {ids.split_key(log)[1]!r} has come from"
-                f" {listed(missing)}; "
-                + (causes[0] if causes else "a reader must fetch the log, and then meet its relays")
-            ) from None
+            await self._until_signed(log, sequence, readers, timeout)
         finally:
             for pair in pairs:
                 count_down(self._awaited, pair)
@@ -96,6 +82,27 @@ class Asks:
     def on_counted(self, event: ReceiptsCounted) -> None:
         self._counts.update(event.logs)
         self._counted.notify()
+
+    async def _until_signed(
+        self, log: str, sequence: int, readers: Sequence[str], timeout: float | None
+    ) -> None:
+        count = self._counts[log]
+        missing = await self._store.read(_lacking, log, sequence, readers)
+        causes = await self._store.read(self._reports.never_to_come, log, missing)
+        for cause in causes:
+            logger.warning("%s", cause)
+        try:
+            async with asyncio.timeout(timeout):
+                while missing:
+                    await self._counted.until(partial(self._has_news, log, count))
+                    count = self._counts[log]
+                    missing = await self._store.read(_lacking, log, sequence, missing)
+        except TimeoutError:
+            cure = causes[0] if causes else "a reader must fetch the log, and then meet its relays"
+            raise NetworkError(
+                f"no receipt for entry {sequence} of {ids.split_key(log)[1]!r} has come from"
+                f" {listed(missing)}; {cure}"
+            ) from None
 
     def _has_news(self, log: str, count: int) -> bool:
         return self._counts[log] != count
@@ -115,5 +122,5 @@ def _publish(db: sqlite3.Connection, me: Identity, log: str, wanted: Mapping[str
     return signing.publish(db, me, contents, now_ms())
 
 
-def _lacking(db: sqlite3.Connection, log: str, sequence: int, readers: list[str]) -> list[str]:
+def _lacking(db: sqlite3.Connection, log: str, sequence: int, readers: Sequence[str]) -> list[str]:
     return [reader for reader in readers if sequence not in receipts.counted_of(db, log, reader)]

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ebt_node.storage.feeds import (
@@ -50,7 +51,8 @@ class ReceiptReports:
         found, rules = list[str](), retention.rules(db)
         shared = readers.everyone(db, self.me) if rules else {}
         for log, rule in rules.items():
-            found += self._never_to_come(db, log, rule.until_held_by, shared)
+            with _damage_noted_in(found):
+                found += self._never_to_come(db, log, rule.until_held_by, shared)
             found += _not_covered(db, log, rule.until_held_by)
         found += [
             f"`keep` is not applied to {log}, since this node has signed a receipt for it;"
@@ -60,8 +62,9 @@ class ReceiptReports:
         room = eviction.room_for_promises(db, self.disk_budget, self.me.id)
         room -= receipts.promised_bytes(db)
         for log in indexes.logs_asked_of(db, self.me.id):
-            if cause := self._withheld(db, log, room):
-                found.append(f"the author of {log} waits for this node's receipt, but {cause}")
+            with _damage_noted_in(found):
+                if cause := self._withheld(db, log, room):
+                    found.append(f"the author of {log} waits for this node's receipt, but {cause}")
         more = len(found) - MAX_NAMED
         return found[:MAX_NAMED] + [f"{more:,} more logs have trouble with receipts"] * (more > 0)
 
@@ -115,6 +118,14 @@ class ReceiptReports:
         if next(attachments.of_log(db, log, start), None) is not None:
             return "an attachment has yet to arrive; sync with a peer that holds it"
         return None
+
+
+@contextmanager
+def _damage_noted_in(warnings: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except reading.DamagedRecordError as error:
+        warnings.append(str(error))
 
 
 def _not_covered(db: sqlite3.Connection, log: str, feeds: Sequence[str]) -> Iterator[str]:

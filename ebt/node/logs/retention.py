@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from ebt_node.errors import InvalidInputError, PublishRefusedError
+from ebt_node.errors import InvalidInputError, PublishRefusedError, StorageError
 from ebt_node.node.arguments import whole_number
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.known_receipts import ReceiptsCounted
@@ -81,8 +81,11 @@ class Retention:
         self._ageing: dict[str, float] = {}
         self._alarm = Alarm(lambda: self._work.add(self._ageing))
 
-    def start(self) -> None:
+    async def start(self) -> None:
+        """A full or damaged store must still open, so that it can be put right."""
         self._work.add(self._rules)
+        with suppress(StorageError):
+            await self.settle()
 
     async def retain(self, log: str, rule: Rule | None) -> Retained:
         readers = rule.until_held_by if rule else []
@@ -145,4 +148,11 @@ class Retention:
 
 
 def _due(db: sqlite3.Connection, logs: list[str]) -> dict[str, Due]:
-    return {log: retention.due(db, log, now_ms()) for log in logs}
+    """A damaged log holds up no other, and no sync."""
+    found = {}
+    for log in logs:
+        try:
+            found[log] = retention.due(db, log, now_ms())
+        except reading.DamagedRecordError as error:
+            logger.warning("a rule cannot run: %s", error)
+    return found

@@ -7,6 +7,7 @@ once it has been seen to serve other readers.
 
 import sqlite3
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -21,6 +22,7 @@ from ebt_node.storage.db import meta
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds.keyring import Keyring
+from ebt_node.storage.feeds.reading import DamagedRecordError
 from ebt_node.storage.formats.records import EMPTY
 from ebt_node.storage.keys import ids
 from ebt_node.storage.network import peers
@@ -145,7 +147,11 @@ class ReceiptRole:
         return await self._store.read(self._first_ungranted, unasked) if unasked else None
 
     def _first_ungranted(self, db: sqlite3.Connection, logs: list[str]) -> str | None:
-        return next((log for log in logs if not self._keyring.can_read(db, log)), None)
+        for log in logs:
+            with suppress(DamagedRecordError):
+                if not self._keyring.can_read(db, log):
+                    return log
+        return None
 
     def _is_held_for_another(self, log: str) -> bool:
         is_held = log in self._book.logs and log in self._holdings.heads
