@@ -24,6 +24,7 @@ from ebt_node.node.discovery.pubs import PubDirectory
 from ebt_node.node.events import EventBus
 from ebt_node.node.feeds.events import (
     AttachmentArrived,
+    AuthorsReviewed,
     Committed,
     ContactsChanged,
     Dropped,
@@ -423,7 +424,8 @@ async def build(
     events.on(Forked, guard.on_forked)
     events.on(Stepped, lambda step: guard.review_claims(step.out_of_reach))
     events.on(Stepped, tail_requests.on_stepped)
-    events.on(ContactsChanged, manager.enforce_gater, blobs.on_contacts_changed)
+    events.on(ContactsChanged, manager.enforce_gater)
+    events.on(AuthorsReviewed, blobs.on_reviewed)
     events.on(AllowListChanged, manager.enforce_gater)
     events.on(MembersChanged, manager.enforce_gater)
     events.on(AddressBookChanged, gater.on_address_book_changed)

@@ -61,6 +61,7 @@ class Scheduler:
         self._members = ebt.holdings.members
         self._members.start_over(state.members_of)
         self._changed_members: list[str] = []
+        self._reviewed: dict[str, None] = {}
         # None unless the feed that names the members is shorter than it has been.
         self._replay: Replay | None = None
         self.graph = FollowGraph(self._own_id, scope.hops, state.edges, state.members_of)
@@ -75,6 +76,7 @@ class Scheduler:
             self._apply_blocks(author, {c: e for c, e in edges.items() if e == BLOCK}, now)
         self._load_members(state.kept_list, now)
         self._review([*self.graph.distances, *map(ids.author_of, state.requests)], now)
+        self._reviewed = {}
         self.withholding.start(now)
 
     @property
@@ -90,6 +92,11 @@ class Scheduler:
         """Those who may have been admitted or revoked since the last call."""
         changed, self._changed_members = self._changed_members, []
         return changed
+
+    def take_reviewed(self) -> list[str]:
+        """The authors who may have moved, or been shut out or let in, since the last call."""
+        reviewed, self._reviewed = self._reviewed, {}
+        return list(reviewed)
 
     def set_members_of(self, feed: str | None, kept: KeptList | None, now: float) -> None:
         self._end_replay(now)
@@ -255,6 +262,7 @@ class Scheduler:
 
     def _review(self, authors: Iterable[str], now: float) -> None:
         for author in dict.fromkeys(authors):
+            self._reviewed[author] = None
             self._review_feeds(author, (author, *self._logs.get(author, ())), now)
 
     def _review_feeds(self, author: str, feeds: Iterable[str], now: float) -> None:

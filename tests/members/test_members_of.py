@@ -1,5 +1,8 @@
 """`members_of`: whom a node lets in, whom it dials, and whose feeds it fetches."""
 
+import cProfile
+import pstats
+
 import pytest
 
 from ebt_node import InvalidInputError, NetworkError, Node
@@ -66,6 +69,32 @@ async def test_a_device_with_fewer_hops_knows_the_members_and_fetches_none(nodes
     assert wanted(device) == {hq.id}
     assert f"hops is {hops}" in (await device.explain(other.id)).summary[0]
     assert "this node is no member" in (await device.status()).warnings[0]
+
+
+@pytest.mark.slow
+async def test_one_change_costs_the_same_however_many_members_there_are(nodes):
+    """Counted in the calls that Python makes, at headquarters and at a relay together."""
+
+    async def calls_with(members):
+        hq = await nodes.start(members_of="me")
+        relay = await nodes.start(members_of=hq.id, logs="*")
+        feeds = [ids.feed_id(number.to_bytes(32)) for number in range(members + 1)]
+        await hq.publish_many(
+            {"type": "contact", "contact": feed, "following": True} for feed in feeds[1:]
+        )
+        await hq.connect(relay.address)
+        await hq.caught_up(relay.id)
+        await hq.follow(relay.id)
+        await hq.caught_up(relay.id)
+        with cProfile.Profile() as profile:
+            await hq.follow(feeds[0])
+            await hq.block(feeds[1])
+            await hq.unfollow(feeds[2])
+            await hq.caught_up(relay.id)
+        assert (await relay.status()).members == members
+        return pstats.Stats(profile).total_calls
+
+    assert await calls_with(5_000) < await calls_with(10) + 5_000
 
 
 async def test_an_empty_relay_learns_the_list_from_another(nodes):

@@ -153,7 +153,7 @@ async def test_an_author_gets_only_its_share_of_the_wants(nodes, monkeypatch):
     wants = attached_wants.AttachedWants(services.blob_store, store, holdings)
     assert len(await wants.draw()) == len(wants) == 4
     await relay.block(author.id)
-    wants.review_blocks()
+    wants.review_blocks([author.id])
     assert len(wants) == 0
 
 

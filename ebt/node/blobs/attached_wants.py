@@ -77,16 +77,17 @@ class AttachedWants:
         """Have the next `draw` fill the room that has been left since the last."""
         self._is_due |= bool(self._arrived and self._waiting)
 
-    def review_blocks(self) -> None:
-        is_blocked = self._holdings.is_blocked
-        for author in list(filter(is_blocked, self._of_author)):
-            self._blocked.add(author)
-            for digest in list(self._of_author[author]):
-                self._remove(digest, author)
-        if unblocked := [author for author in self._blocked if not is_blocked(author)]:
-            self._blocked.difference_update(unblocked)
-            self._waiting |= dict.fromkeys(unblocked)
-            self._is_due = True
+    def review_blocks(self, authors: Iterable[str]) -> None:
+        for author in authors:
+            is_shunned = self._holdings.is_shunned(author)
+            if is_shunned and author in self._of_author:
+                self._blocked.add(author)
+                for digest in list(self._of_author[author]):
+                    self._remove(digest, author)
+            elif not is_shunned and author in self._blocked:
+                self._blocked.remove(author)
+                self._waiting[author] = None
+                self._is_due = True
 
     def start_over(self) -> None:
         """Let those that have been waiting take the place of those that nobody has."""
@@ -125,7 +126,7 @@ class AttachedWants:
 
     def _add(self, author: str, digests: Iterable[bytes]) -> list[bytes]:
         """Returns those that were not wanted before. The blob store must be loaded."""
-        if self._holdings.is_blocked(author):
+        if self._holdings.is_shunned(author):
             self._blocked.add(author)
             return []
         new = []

@@ -15,7 +15,7 @@ from ebt_node.node.blobs.fetching import Downloads
 from ebt_node.node.blobs.survey import Surveyor
 from ebt_node.node.blobs.wants import Wants
 from ebt_node.node.events import Event
-from ebt_node.node.feeds.events import ContactsChanged, Stored
+from ebt_node.node.feeds.events import AuthorsReviewed, Stored
 from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
 from ebt_node.node.runtime import Tasks, log
 from ebt_node.replication.graph import FollowGraph
@@ -123,9 +123,8 @@ class Blobs:
         for run in event.runs:
             self._wants.on_stored(run)
 
-    def on_contacts_changed(self, _: ContactsChanged) -> None:
-        self._wants.attached.review_blocks()
-        self._wants.on_follows_changed()
+    def on_reviewed(self, event: AuthorsReviewed) -> None:
+        self._wants.on_reviewed(event.authors)
 
     def on_unattached(self, digests: Iterable[bytes]) -> None:
         self._wants.on_unattached(digests)

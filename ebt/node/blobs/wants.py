@@ -68,7 +68,8 @@ class Wants:
         # The feeds whose stored messages have been looked through; None before the first update.
         self._near: set[str] | None = None
         self._fresh: dict[bytes, None] = {}
-        self._graph_changed = True
+        # The feeds that have come near, or ceased to be, since the last update.
+        self._moved: set[str] = set()
 
     def __contains__(self, digest: bytes) -> bool:
         return self.is_own(digest) or digest in self.relayed
@@ -124,15 +125,13 @@ class Wants:
 
     def start_over(self) -> None:
         self._near = None
-        self._graph_changed = True
         self.attached.start_over()
 
     async def update(self) -> None:
         """Take in what has been stored, and who is followed now."""
         async with self._updating:
             self.stale.clear()
-            if self._graph_changed:
-                self._graph_changed = False
+            if self._near is None or self._moved:
                 await self._review_feeds()
             if self._fresh:
                 await self._blob_store.load()
@@ -147,14 +146,14 @@ class Wants:
             self.stale.set()
         if self._near is None or not self._is_near(run.feed):
             return
-        if run.indexed.edges:
-            self.on_follows_changed()
         if run.indexed.blobs and len(self._fresh) < MAX_NAMED:
             self._fresh |= dict.fromkeys(run.indexed.blobs)
             self.stale.set()
 
-    def on_follows_changed(self) -> None:
-        self._graph_changed = True
+    def on_reviewed(self, authors: Collection[str]) -> None:
+        self.attached.review_blocks(authors)
+        if self._near is not None:
+            self._moved.update(one for one in authors if self._is_near(one) != (one in self._near))
         self.stale.set()
 
     def on_unattached(self, digests: Iterable[bytes]) -> None:
@@ -176,11 +175,17 @@ class Wants:
             self._on_new({digest: self.number(digest) for digest in new if digest in self.attached})
 
     async def _review_feeds(self) -> None:
-        near, before = set(filter(self._is_near, self._graph.distances)), self._near
-        self._near = near
-        afresh = before is None or not before <= near
-        feeds = near if afresh else near - (before or set())
+        """Only a feed that named blobs and is near no more makes us look at all the others."""
+        moved, self._moved = self._moved, set()
+        feeds, afresh = set(filter(self._is_near, moved)), self._near is None
+        if self._near is not None:
+            self._near |= feeds
+            self._near -= (gone := moved - feeds)
+            if gone and (self._named or self._fresh):
+                afresh = await self._store.read(partial(_names_any, feeds=gone))
         if afresh:
+            feeds = set(filter(self._is_near, self._graph.distances))
+            self._near = set(feeds)
             self._fresh = {}  # The store has them too, and their authors may be near no more.
         found: list[bytes] = []
         names_any = bool(feeds) and await self._store.read(partial(_names_any, feeds=feeds))
@@ -208,8 +213,8 @@ class Wants:
             self._on_new(new)
 
     def _is_near(self, feed: str) -> bool:
-        is_blocked = self._holdings.is_blocked(feed)
-        return 0 <= self._graph.distances.get(feed, -1) <= self._hops and not is_blocked
+        is_shunned = self._holdings.is_shunned(feed)
+        return 0 <= self._graph.distances.get(feed, -1) <= self._hops and not is_shunned
 
 
 def _names_any(db: sqlite3.Connection, feeds: Collection[str]) -> bool:

@@ -67,6 +67,13 @@ class ContactsChanged(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class AuthorsReviewed(Event):
+    """These may be nearer or farther than they were, or have been shut out or let back in."""
+
+    authors: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
 class MembersChanged(Event):
     """The feed of `members_of` has followed, unfollowed or blocked these."""
 

@@ -12,7 +12,7 @@ from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.runtime import now_ms
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.feeds import contacts, sealing, signing
+from ebt_node.storage.feeds import contacts, readers, sealing, signing
 from ebt_node.storage.feeds.signing import Signed
 from ebt_node.storage.formats import classic, grants
 from ebt_node.storage.formats.messages import Message
@@ -64,11 +64,12 @@ class Publisher:
         me = self._identity
         if contact == me.id:
             raise InvalidInputError("that is your own feed; give another's id")
-        signed = await self.sign(
-            me.id,
-            lambda db: signing.publish(db, me, compose(db, me, contact), now_ms()),
-            force=force,
-        )
+
+        def change(db: sqlite3.Connection) -> Signed:
+            readers.catch_up(db, me)  # Or asking what a contact reads would read the whole feed.
+            return signing.publish(db, me, compose(db, me, contact), now_ms())
+
+        signed = await self.sign(me.id, change, force=force)
         return classic.decode_message(*signed.bodies[0])
 
     async def sign(

@@ -8,7 +8,14 @@ from functools import partial
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.arguments import whole_number
 from ebt_node.node.events import Emit
-from ebt_node.node.feeds.events import ContactsChanged, Dropped, Evicted, MembersChanged, Stored
+from ebt_node.node.feeds.events import (
+    AuthorsReviewed,
+    ContactsChanged,
+    Dropped,
+    Evicted,
+    MembersChanged,
+    Stored,
+)
 from ebt_node.node.feeds.own_contacts import OwnContacts
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.runtime import log, now
@@ -80,6 +87,8 @@ class SchedulerDriver:
                 self._emit(ContactsChanged())
             if members := self._scheduler.take_changed_members():
                 self._emit(MembersChanged(members))
+            if reviewed := self._scheduler.take_reviewed():
+                self._emit(AuthorsReviewed(reviewed))
             if authors := self._scheduler.withholding.take_no_longer_imported():
                 self._committer.submit_quietly(partial(imported.remove, authors=authors))
 
