@@ -30,6 +30,7 @@ from ebt_node.web.operations import signing_in
 DEFAULT_LISTEN = f"0.0.0.0:{DEFAULT_PORT}"
 # Where the system names no ceiling. macOS refuses more.
 OPEN_FILES = 10_240
+_LAST_STEP = "`ebt-node dashboard` shows this node in a browser. Ctrl-C stops it."
 
 
 @command()
@@ -117,7 +118,8 @@ async def _serve(
         ready = {"id": node.id, "address": node.address, "http": url, "libp2p": libp2p}
         app.out.result(ready)
         app.out.fields({name: value for name, value in ready.items() if value})
-        for line in next_steps(node.id, services_of(node).tcp.addresses()):
+        members_of, addresses = settings.members_feed(node.id), services_of(node).tcp.addresses()
+        for line in next_steps(node.id, addresses, members_of):
             app.out.say(line)
         log.info("serving at %s, with HTTP at %s", node.address, url)
         for warning in (await node.status()).warnings:
@@ -146,8 +148,12 @@ def _allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
-def next_steps(feed: str, addresses: list[Address]) -> list[str]:
+def next_steps(feed: str, addresses: list[Address], members_of: str | None) -> list[str]:
     """What to type at a peer."""
+    if members_of is not None:
+        there = "here" if members_of == feed else f"at {members_of}"
+        admit = "To admit one, run `ebt-node invite create` or `ebt-node follow FEED`"
+        return ["", f"Only members may connect. {admit} {there}.", _LAST_STEP]
     where = "with another --home" if is_loopback(addresses[0].host) else "on another machine"
     first, *others = (f"  ebt-node sync '{address}'" for address in addresses)
     return [
@@ -156,7 +162,7 @@ def next_steps(feed: str, addresses: list[Address]) -> list[str]:
         f"  ebt-node follow {feed}",
         first,
         *(["or, from this machine's other networks:", *others] if others else []),
-        "`ebt-node dashboard` shows this node in a browser. Ctrl-C stops it.",
+        _LAST_STEP,
     ]
 
 

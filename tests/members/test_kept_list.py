@@ -87,6 +87,15 @@ async def test_headquarters_keeps_its_list_through_a_restore_and_can_change_it(n
     assert members(await nodes.start("hq")) == set()
 
 
+async def test_an_invite_that_is_newer_than_the_backup_keeps_its_logs(nodes, tmp_path):
+    hq = await nodes.start("hq")
+    await hq.backup(tmp_path / "backup")
+    await hq.create_invite(share=["commands", "firmware"])
+    await nodes.stop(hq)
+    await Node(tmp_path / "hq").restore(tmp_path / "backup")
+    assert (await (await nodes.start("hq")).invites())[0].share == ["commands", "firmware"]
+
+
 async def test_the_disk_budget_spares_the_feed_that_names_the_members(nodes):
     hq, device = await nodes.several(2)
     relay = await nodes.start(members_of=hq.id, settings={"disk_budget": 1000})
