@@ -11,8 +11,8 @@ _REPAIR = "run `ebt-node verify --repair`"
 
 def of_link(ebt: EbtState, link: Link) -> list[str]:
     """A sentence for each feed that one side wants, and that something done here could bring."""
-    heads, windows = ebt.holdings.head, ebt.holdings.windows
-    stuck = [tail for tail in tails_out_of_reach(ebt, link) if heads(tail.feed).messages]
+    windows = ebt.holdings.windows
+    stuck = [tail for tail in tails_out_of_reach(ebt, link) if _has_cure(ebt, tail.feed)]
     found = [describe_gap(ebt, tail) for tail in stuck]
     found += [_describe_its_gap(ebt, link, log) for log in _its_gaps(ebt, link) if log in windows]
     found += [
@@ -29,8 +29,8 @@ def of_link(ebt: EbtState, link: Link) -> list[str]:
 
 def remarks(ebt: EbtState, link: Link) -> list[str]:
     """As `of_link`, for the gaps that no sync between these two can close, and that fail none."""
-    heads, windows = ebt.holdings.head, ebt.holdings.windows
-    empty = [tail for tail in tails_out_of_reach(ebt, link) if not heads(tail.feed).messages]
+    windows = ebt.holdings.windows
+    empty = [tail for tail in tails_out_of_reach(ebt, link) if not _has_cure(ebt, tail.feed)]
     return [describe_gap(ebt, tail) for tail in empty[:MAX_REMARKS]] + [
         _describe_its_gap(ebt, link, log) for log in _its_gaps(ebt, link) if log not in windows
     ]
@@ -45,16 +45,22 @@ def tails_out_of_reach(ebt: EbtState, link: Link) -> list[Tail]:
 def describe_gap(ebt: EbtState, tail: Tail) -> str:
     ours, (author, name) = ebt.holdings.head(tail.feed), ids.split_key(tail.feed)
     has = f"only {tail.first} to {tail.last}" if tail.first <= tail.last else "trimmed them"
-    if not ours.messages:
+    if not _has_cure(ebt, tail.feed):
         pass_over = ""
     elif author == ebt.holdings.own_id:
-        pass_over = f", or trim {name!r} before {ours.sequence + 1} to pass over them"
+        before = ours.sequence + 1 if tail.first <= tail.last else tail.first
+        pass_over = f", or trim {name!r} before {before} with --force to pass over them"
     else:
         pass_over = ", or `export` what is held and `forget` the log, to start again"
     return (
         f"there is a gap in {tail.feed}: entries {ours.sequence + 1} to {tail.first - 1} are"
         f" missing, and {tail.peer} has {has}; sync with a peer that has them{pass_over}"
     )
+
+
+def _has_cure(ebt: EbtState, log: str) -> bool:
+    """Another's log that holds no entry goes on by itself, as soon as a peer has a block."""
+    return ebt.holdings.head(log).messages > 0 or log.startswith(ebt.holdings.own_id)
 
 
 def _its_gaps(ebt: EbtState, link: Link) -> list[str]:

@@ -215,8 +215,9 @@ MIGRATIONS: Sequence[str] = (
         PRIMARY KEY (author, name)
     ) WITHOUT ROWID;
     -- While our copy ends at `sequence`, a peer that we believe has nothing before `first`.
+    -- If it has no block at all, `head` is what it gives as the id of the last.
     CREATE TABLE unreachable (
-        feed INTEGER PRIMARY KEY, sequence INTEGER NOT NULL, first INTEGER NOT NULL
+        feed INTEGER PRIMARY KEY, sequence INTEGER NOT NULL, first INTEGER NOT NULL, head BLOB
     );
     -- The last sequence of the record at `arrival`, which is below `last` if it was backfilled.
     ALTER TABLE gaps ADD COLUMN place INTEGER;

@@ -61,10 +61,10 @@ def narrow(db: sqlite3.Connection, feed: str, first: int) -> None:
         )
 
 
-def note_unreachable(db: sqlite3.Connection, feed: str, first: int) -> None:
+def note_unreachable(db: sqlite3.Connection, feed: str, first: int, head: bytes = b"") -> None:
     """The entries between our head and `first` are at no peer that we can reach."""
-    query = "INSERT OR REPLACE INTO unreachable SELECT id, sequence, ? FROM feeds WHERE key = ?"
-    db.execute(query, (first, feed))
+    query = "INSERT OR REPLACE INTO unreachable SELECT id, sequence, ?, ? FROM feeds WHERE key = ?"
+    db.execute(query, (first, head or None, feed))
 
 
 def unreachable(db: sqlite3.Connection, feed: str) -> range:
@@ -74,6 +74,12 @@ def unreachable(db: sqlite3.Connection, feed: str) -> range:
         " WHERE key = ? AND unreachable.sequence = feeds.sequence"
     )
     return range(*db.execute(query, (feed,)).fetchone() or (0, 0))
+
+
+def head_beyond(db: sqlite3.Connection, feed: str) -> bytes | None:
+    """The id of the last unreachable block, if a peer has given it."""
+    row = db.execute(f"SELECT head FROM unreachable WHERE feed = {_ROW}", {"feed": feed}).fetchone()
+    return row[0] if row else None
 
 
 def clear(db: sqlite3.Connection, feed: str) -> None:

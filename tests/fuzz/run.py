@@ -28,6 +28,7 @@ def fuzz(group, seconds):
             private_log_targets,
             receipt_targets,
             storage_targets,
+            trim_targets,
         )
     from tests.fuzz.target import TARGETS
 

@@ -5,7 +5,14 @@ import random
 import pytest
 
 from ebt_node.errors import EbtError
-from tests.fuzz import network_targets, private_log_targets, receipt_targets, run, storage_targets  # noqa: F401
+from tests.fuzz import (  # noqa: F401
+    network_targets,
+    private_log_targets,
+    receipt_targets,
+    run,
+    storage_targets,
+    trim_targets,
+)
 from tests.fuzz.target import TARGETS
 
 MUTATIONS = 150

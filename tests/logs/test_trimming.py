@@ -6,7 +6,15 @@ import os
 
 import pytest
 
-from ebt_node import GapError, InvalidInputError, Node, NotFoundError, PublishRefusedError, Trimmed
+from ebt_node import (
+    GapError,
+    InvalidInputError,
+    NetworkError,
+    Node,
+    NotFoundError,
+    PublishRefusedError,
+    Trimmed,
+)
 from tests.support import damage
 from tests.support.nodes import collect
 from tests.support.trims import LOG, changed, fetching, grow, key, numbers, span, values
@@ -218,22 +226,28 @@ async def test_a_restored_device_takes_a_bare_head_from_no_stranger(nodes, ann):
         await again.append(LOG, 7)
 
 
-async def test_a_device_whose_backup_ends_before_every_copy_is_told_the_way_on(nodes, ann):
+@pytest.mark.parametrize(("first", "cure"), [(9, 7), (11, 11)], ids=["tail", "bare head"])
+async def test_a_device_whose_backup_ends_before_every_copy_is_told_the_way_on(
+    nodes, ann, first, cure
+):
+    hq = await fetching(nodes, ann, reads=True)
     await ann.backup(nodes.folder / "backup")
     await grow(ann, 10)
-    await ann.trim(LOG, before=9, force=True)
+    await hq.sync(ann.address)
+    await ann.trim(LOG, before=first)
     relay = await fetching(nodes, ann)
     await ann.sync(relay.address)
     await nodes.stop(ann)
     await Node(nodes.folder / "ann").restore(nodes.folder / "backup")
     ann = await nodes.start("ann")
-    with pytest.raises(Exception, match=r"entries 7 to 8 are missing.* trim 'log' before 7"):
+    with pytest.raises(NetworkError, match=f"7 to {first - 1} are missing.* 'log' before {cure} "):
         await ann.sync(relay.address)
     assert await span(ann, ann) == (1, 6)
-    await ann.trim(LOG, before=7, force=True)
+    await ann.trim(LOG, before=cure, force=True)
     await ann.sync(relay.address)
     await grow(ann, 11)
-    assert await values(ann, ann) == [9, 10, 11]
+    await ann.sync(hq.address)
+    assert (await values(ann, ann), await values(hq, ann)) == (numbers(first, 11), numbers(1, 11))
 
 
 @pytest.mark.parametrize("twin_reaches", [6, 7])

@@ -11,7 +11,8 @@ from ebt_node.node.feeds.publisher import Publisher
 from ebt_node.node.logs.trimmer import Trimmer
 from ebt_node.node.runtime import now_ms
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import reading, receipts, signed_trims, signing, trimming
+from ebt_node.storage.feeds import gaps, reading, receipts, signed_trims, signing, trimming, writing
+from ebt_node.storage.feeds.deletion import Truncated
 from ebt_node.storage.feeds.signing import Signed
 from ebt_node.storage.formats.logs import LOGS
 from ebt_node.storage.formats.records import Head
@@ -42,6 +43,9 @@ class OwnTrims:
 
     async def trim(self, name: str, before: int, *, everywhere: bool, force: bool) -> Trimmed:
         log, before = ids.log_key(self.identity.id, name), whole_number("before", before)
+        pass_over = partial(_pass_over_gap, log=log, before=before)
+        if force and not everywhere and await self.trimmer.commit(pass_over):
+            return Trimmed(name, before)
         await self.store.read(_checked_head, log, before)
         if everywhere:
             sign = partial(_sign, me=self.identity, log=log, before=before)
@@ -63,6 +67,15 @@ def _checked_head(db: sqlite3.Connection, log: str, before: int) -> Head:
             f" to drop all of it, trim before {head.sequence + 1}"
         )
     return head
+
+
+def _pass_over_gap(db: sqlite3.Connection, log: str, before: int) -> list[Truncated]:
+    """Take a peer's word for a later head, of which nobody has a block to show."""
+    gap, id = gaps.unreachable(db, log), gaps.head_beyond(db, log)
+    if not gap or gap.stop != before or id is None:
+        return []
+    head = writing.skip_to(db, log, trimming.Cut(before - 1, id), for_good=True)
+    return [Truncated(log, head.sequence, head, {}, [], before)]
 
 
 def _choose(

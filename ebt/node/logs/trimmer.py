@@ -9,6 +9,7 @@ from ebt_node.storage.db import vacuum
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import deletion
+from ebt_node.storage.feeds.deletion import Truncated
 from ebt_node.storage.formats.records import Head
 
 # Gives, for each log to trim, the sequence before which its entries go.
@@ -32,9 +33,12 @@ class Trimmer:
 
     async def drop(self, choose: Choose) -> dict[str, Head]:
         """`choose` runs in the same transaction. Returns the heads of the logs that it changed."""
-        trimmed = await self._committer.submit(
-            lambda db: deletion.trim(db, choose(db)), lambda logs: self._emit(Dropped(logs))
-        )
+        return await self.commit(lambda db: deletion.trim(db, choose(db)))
+
+    async def commit(
+        self, change: Callable[[sqlite3.Connection], list[Truncated]]
+    ) -> dict[str, Head]:
+        trimmed = await self._committer.submit(change, lambda logs: self._emit(Dropped(logs)))
         if trimmed:
             await self.release_space()
         return {one.feed: one.head for one in trimmed}

@@ -79,7 +79,8 @@ class Restarts:
                 return False
         elif not has_window and await self.store.read(self._may_drop, gap, is_believed):
             return True
-        if holdings.head(gap.feed).messages and gap.feed not in holdings.windows:
+        is_begun = holdings.head(gap.feed).messages or author == holdings.own_id
+        if is_begun and gap.feed not in holdings.windows:
             await self._strand(peer, gap, is_believed)
         return False
 
@@ -118,14 +119,19 @@ class Restarts:
 
     async def _strand(self, peer: SsbPeer, gap: Gap, is_believed: bool) -> None:
         """Tell the log's readers. That may end a live read, so a stranger must show a block."""
-        if await self.store.read(gaps.unreachable, gap.feed):
+        known = await self.store.read(gaps.unreachable, gap.feed)
+        if known and (known.stop == gap.first or not is_believed):
             return
         if not is_believed:
+            if gap.bare_head:
+                return
             async with asyncio.timeout(SEARCH_SECONDS):
                 shown = await self.forks.fetch(peer, gap.feed, gap.first)
             if not shown or shown[0].first != gap.first:
                 return
-        if self._is_open(gap):
+        if not self._is_open(gap):
+            return
+        if not known:
             log.warning("%s cannot go on: %s holds it only from %d", gap.feed, peer.id, gap.first)
-            note = partial(gaps.note_unreachable, feed=gap.feed, first=gap.first)
-            await self.committer.submit(note, lambda _: self.emit(Stranded(gap.feed)))
+        note = partial(gaps.note_unreachable, feed=gap.feed, first=gap.first, head=gap.bare_head)
+        await self.committer.submit(note, lambda _: self.emit(Stranded(gap.feed)))
