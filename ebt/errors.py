@@ -38,15 +38,14 @@ class GapError(NotFoundError):
         super().__init__(feed, last, cursor, unreachable)
         # The feed or log, the last sequence that is gone, and for `changes` where to go on from.
         self.feed, self.last, self.cursor = feed, last, cursor
-        # They never came, and nothing after them can come until some peer has them.
+        # They never came, and may yet: some peer that has not been reached may have them.
         self.unreachable = unreachable
 
     def __str__(self) -> str:
         if self.unreachable:
             return (
-                f"the next entries of {self.feed}, up to sequence {self.last}, are at no peer that"
-                " has been reached; sync with one that has them, or `export` what is held and"
-                " `forget` the log, to start again"
+                f"entries of {self.feed}, up to sequence {self.last}, are at no peer that has been"
+                " reached; sync with one that has them, or see `ebt-node explain`"
             )
         place = f"sequence {self.last + 1}" if self.cursor is None else f"the cursor {self.cursor}"
         return (

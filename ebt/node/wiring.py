@@ -214,7 +214,9 @@ async def build(
     recent = RecentRuns()
     keyring = Keyring(identity)
     grant_index = GrantIndex(keyring, committer, holdings)
-    reader = Reader(store, committer, holdings.heads, recent, keyring)
+    honours = TrimPolicy(holdings, config.honour_trims).honours
+    missing_past = MissingPast(store, holdings, keyring, honours)
+    reader = Reader(store, committer, holdings.heads, recent, keyring, missing_past)
     stack.callback(reader.close)
     known_forks = KnownForks(store, emit, await store.read(forks.splits))
     forked_at = known_forks.sequences
@@ -226,10 +228,8 @@ async def build(
     guard = ForkGuard(ebt, driver.ask_again, committer, witnesses, forked_at, holds, watermark)
     publisher = Publisher(identity, committer, guard, emit)
     trimmer = Trimmer(store, committer, emit, lambda: collector.sweep())
-    honours = TrimPolicy(holdings, config.honour_trims).honours
     replica_trims = ReplicaTrims(own_id, store, trimmer, honours)
     stack.push_async_callback(replica_trims.close)
-    missing_past = MissingPast(store, holdings, keyring, honours)
     own_logs = OwnLogs(identity, store, publisher, config.readers)
 
     # Replication. It is built before the peers, so it stops after them and stores all they sent.

@@ -6,6 +6,7 @@ from ebt_node.storage.keys import ids
 from ebt_node.storage.network.peers import Tail
 
 MAX_REMARKS = 16
+START_AGAIN = "`export` what is held and `forget` the log, to start again"
 _REPAIR = "run `ebt-node verify --repair`"
 
 
@@ -51,7 +52,7 @@ def describe_gap(ebt: EbtState, tail: Tail) -> str:
         before = ours.sequence + 1 if tail.first <= tail.last else tail.first
         pass_over = f", or trim {name!r} before {before} with --force to pass over them"
     else:
-        pass_over = ", or `export` what is held and `forget` the log, to start again"
+        pass_over = f", or {START_AGAIN}"
     return (
         f"there is a gap in {tail.feed}: entries {ours.sequence + 1} to {tail.first - 1} are"
         f" missing, and {tail.peer} has {has}; sync with a peer that has them{pass_over}"

@@ -26,7 +26,7 @@ from ebt_node.storage.feeds import (
     trimming,
 )
 from ebt_node.storage.feeds.trimming import Cut
-from ebt_node.storage.formats.records import EMPTY, Head, Record
+from ebt_node.storage.formats.records import EMPTY, MAX_SEQUENCE, Head, Record
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import ids
 
@@ -141,13 +141,13 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
     new_heads = {}
     for feed in feeds:
         row, held, _ = _feed_row(db, feed)
+        if keep is not None and held.first > 1 and _asks_for_more(db, feed, keep):
+            trimming.want_again(db, feed)
         window = 0 if receipts.overrides_keep(db, feed, keep or 0) else keep or 0
         db.execute(
             "UPDATE feeds SET requested = ?, keep = ? WHERE id = ?",
             (keep is not None, window, row),
         )
-        if ids.author_of(feed) != meta.owner(db):
-            trimming.want_again(db, feed)
         db.execute("DELETE FROM shed WHERE feed IN (?, ?)", (feed, ids.author_of(feed)))
         if window and (trimmed := _keep_last(db, feed, held, window)) != held:
             new_heads[feed] = trimmed
@@ -192,6 +192,14 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
 
 def id_prefix(message_hash: bytes) -> int:
     return int.from_bytes(message_hash[:ID_PREFIX_BYTES], signed=True)
+
+
+def _asks_for_more(db: sqlite3.Connection, log: str, keep: int) -> bool:
+    """Whether a request for another's log is new or wider, and is not merely repeated."""
+    query = "SELECT requested, keep FROM feeds WHERE key = ?"
+    requested, before = db.execute(query, (log,)).fetchone()
+    is_wider = not requested or 0 < before < (keep or MAX_SEQUENCE)
+    return is_wider and ids.author_of(log) != meta.owner(db)
 
 
 def _is_held(db: sqlite3.Connection, record: Record, held: Head) -> bool:

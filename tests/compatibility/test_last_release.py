@@ -67,6 +67,20 @@ def test_the_release_replicates_with_this_version(homes, old, dialler):
         assert home.run("blob", "get", blobs[other], "--timeout", 0).stdout == other.id
 
 
+def test_the_release_goes_on_with_a_trimmed_log_and_gives_its_past(homes, old):
+    ann, bob = homes("ann"), homes("bob")
+    for home in (old, bob):
+        home.run("request", ann.id, "--log", "sensor")
+    relay, author = old.serve().address, ann.serve().address
+    for value in (1, 2, 3):
+        ann.run("append", "sensor", value, "--public")
+        ann.run("sync", relay)
+        ann.run("trim", "sensor", "--before", value + (value < 3))
+    assert "entries 1 to 2" in bob.one("sync", author)["missing"][0]
+    assert bob.one("sync", relay)["received"] == 2
+    assert [entry["value"] for entry in bob.json("read", ann.id, "--log", "sensor")] == [1, 2, 3]
+
+
 def test_what_the_release_has_just_written_opens_whole(homes, old, tmp_path):
     blob = write_some(old, homes("friend"))
     old.run("backup", tmp_path / "backup")

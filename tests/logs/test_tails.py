@@ -7,7 +7,7 @@ import pytest
 from ebt_node import GapError, NetworkError, Node
 from ebt_node.node.node import services_of
 from ebt_node.node.replication import backfill
-from tests.support.nodes import eventually
+from tests.support.nodes import collect, eventually
 from tests.support.trims import LOG, changed, fetching, grow, key, numbers, promise, span, values
 
 
@@ -122,9 +122,13 @@ async def test_a_reader_that_starts_at_a_tail_is_told_and_fetches_the_past(nodes
     await grow(ann, 8)
     await whole.sync(ann.address)
     await ann.trim(LOG, before=first)
-    lacks = f"entries 1 to {first - 1} of {key(ann)} are missing"
+    lacks, told = f"entries 1 to {first - 1} of {key(ann)} are missing", []
+    live = asyncio.ensure_future(collect(hq.read(ann.id, log=LOG, live=True, on_gap=told.append)))
     assert lacks in (await hq.sync(ann.address)).missing[0]
+    await eventually(lambda: told)
     await nodes.stop(hq)
+    assert {entry.value for entry in await live} <= set(numbers(first, 8))
+    assert [(gap.last, gap.unreachable) for gap in told] == [(first - 1, True)]
     hq = await nodes.start("hq")
     assert lacks in (await hq.status()).warnings[0]
     assert lacks in (await hq.explain(ann.id, log=LOG)).summary[-1]
@@ -209,7 +213,9 @@ async def test_a_relay_does_not_fetch_again_what_it_dropped_for_room(nodes, ann)
     assert (await relay.sync(ann.address)).received == 0
     await nodes.stop(relay)
     relay = await nodes.start("relay")
-    assert (await relay.sync(ann.address)).received == 0
+    for stop in (False, True):
+        await relay.request(ann.id, log=LOG, stop=stop)
+        assert (await relay.sync(ann.address)).received == 0
     await relay.request(ann.id, log=LOG)
     assert (await relay.sync(ann.address)).received == 2
 

@@ -53,6 +53,8 @@ async def test_an_emptied_log_keeps_its_head_and_goes_on(nodes, ann):
     assert (status.logs, status.messages, status.warnings) == (1, before.messages - 6, [])
     assert (checked.damage, checked.feeds, checked.messages) == ([], 2, status.messages)
     assert "This node holds none of it." in (await ann.explain("me", log=LOG)).summary
+    await ann.sync((await fetching(nodes, ann)).address)
+    assert (await ann.explain("me", log=LOG)).summary[0].endswith("known to hold all of it: 1.")
     await grow(ann, 8)
     await ann.sync(bob.address)
     assert (await values(ann, ann), await values(bob, ann)) == ([7, 8], numbers(1, 8))
@@ -247,7 +249,7 @@ async def test_a_device_whose_backup_ends_before_every_copy_is_told_the_way_on(
     await ann.sync(relay.address)
     await grow(ann, 11)
     await ann.sync(hq.address)
-    assert (await values(ann, ann), await values(hq, ann)) == (numbers(first, 11), numbers(1, 11))
+    assert (await values(ann, ann), await values(hq, ann)) == (numbers(cure, 11), numbers(1, 11))
 
 
 @pytest.mark.parametrize("twin_reaches", [6, 7])

@@ -90,6 +90,12 @@ class ForwardRead:
             self._unreachable = entries
             self._notices.gap(self.feed, entries[-1], unreachable=True)
 
+    def starts_late(self, first: int) -> None:
+        """The log is wanted whole, and what precedes `first` has not been fetched."""
+        if self._unreachable != range(1, first):
+            self._unreachable = range(1, first)
+            self._notices.late_start(self.feed, first)
+
     def report_closed(self) -> None:
         if self._closed is not None and not self._has_reported:
             self._has_reported = True

@@ -28,11 +28,15 @@ class Notices(NamedTuple):
             raise error
         self.on_gap(error)
 
+    def late_start(self, feed: str, first: int) -> None:
+        """A read starts at whatever is held, so this never ends one."""
+        (self.on_gap or warn)(GapError(feed, first - 1, None, unreachable=True))
+
     def closed(self, error: PrivateLogError) -> None:
         (self.on_closed or warn)(error)
 
 
-def warn(error: PrivateLogError) -> None:
+def warn(error: GapError | PrivateLogError) -> None:
     log.warning("%s", error)
 
 

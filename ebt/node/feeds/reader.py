@@ -17,6 +17,7 @@ from ebt_node.node.arguments import whole_number
 from ebt_node.node.feeds import pages
 from ebt_node.node.feeds.events import Stored, Stranded
 from ebt_node.node.feeds.forward_read import ForwardRead
+from ebt_node.node.feeds.missing_past import MissingPast
 from ebt_node.node.feeds.notices import MAX_LOGS_REPORTED, Notices, not_shared, partly_closed
 from ebt_node.node.feeds.pages import Page
 from ebt_node.node.feeds.recent import RecentRuns
@@ -85,12 +86,14 @@ class Reader:
         heads: Mapping[str, Head],
         recent: RecentRuns,
         keyring: Keyring,
+        missing_past: MissingPast,
     ) -> None:
         self._store = store
         self._committer = committer
         self._heads = heads
         self._recent = recent
         self._keyring = keyring
+        self._missing_past = missing_past
         self._watchers: dict[str, set[asyncio.Event]] = {}
         self._arrivals = 0
         # Counts the logs that were found unable to go on.
@@ -236,8 +239,11 @@ class Reader:
     async def _forwards(self, read: ForwardRead) -> AsyncIterator[Message | Entry]:
         strandings = None
         while not read.is_done:
+            head = self._heads.get(read.feed)
             try:
                 page = await self._page(read)
+                if read.is_live and read.next == 1 and await self._missing_past.of_log(read.feed):
+                    read.starts_late(self._heads.get(read.feed, EMPTY).first)
             except StorageError:
                 if read.is_live and self._closed:
                     return
@@ -255,7 +261,7 @@ class Reader:
                 if is_news and not (self._closed or self._holds_next(read)):
                     strandings = self._strandings
                     read.out_of_reach(await self._store.read(gaps.unreachable, read.feed))
-                await self._until_more(read, page, strandings)
+                await self._until_more(read, page, head, strandings)
         read.report_closed()
 
     async def _page(self, read: ForwardRead) -> Page:
@@ -291,7 +297,9 @@ class Reader:
                     notices.closed(partly_closed(feed, own_id, record.first, record.last))
             end = page.first - 1
 
-    async def _until_more(self, read: ForwardRead, page: Page, strandings: int | None) -> None:
+    async def _until_more(
+        self, read: ForwardRead, page: Page, head: Head | None, strandings: int | None
+    ) -> None:
         """Wait for the feed to grow, or for its author's main feed, which may bring a key."""
         if read.is_at_closed and page.records and read.wants_more:
             return  # Only the store's last page shows that nothing readable follows.
@@ -302,7 +310,8 @@ class Reader:
         author = ids.author_of(read.feed)
 
         def has_more() -> bool:
-            if self._holds_next(read) or strandings != self._strandings:
+            has_begun = read.next == 1 and self._heads.get(read.feed) != head
+            if has_begun or self._holds_next(read) or strandings != self._strandings:
                 return True
             return read.is_at_closed and self._heads.get(author, EMPTY).sequence > page.main_length
 

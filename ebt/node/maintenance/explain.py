@@ -11,6 +11,7 @@ from ebt_node.node.feeds.missing_past import MissingPast
 from ebt_node.node.home import OpenHome
 from ebt_node.node.peers.manager import ConnectionManager
 from ebt_node.node.peers.peer import PeerFailed
+from ebt_node.replication import shortfalls
 from ebt_node.replication.link import DECLINED, OTHER_BRANCH
 from ebt_node.replication.scheduler import Scheduler
 from ebt_node.replication.state import EbtState
@@ -100,6 +101,7 @@ class _Recalled(NamedTuple):
 
     known: dict[str, peers.KnownPeer]
     clocks: dict[str, int]
+    ranges: dict[str, tuple[int, int]]
     errors: dict[str, tuple[str, float]]
     forked: list[str]
     is_announced: bool
@@ -169,7 +171,7 @@ class Explainer:
             peers=views,
             summary=[],
         )
-        found.summary.extend([self._conclusion(found), *self._context(found, recalled)])
+        found.summary.extend([self._conclusion(found, recalled), *self._context(found, recalled)])
         found.summary.extend(f"The {text}." for text in await self.missing_past.of_log(feed))
         found.summary.extend(await self.opened.store.read(self.receipt_notes, feed))
         return found
@@ -257,7 +259,7 @@ class Explainer:
             return "stalled"
         return "sending" if sources.of(feed) == peer else "ahead"
 
-    def _conclusion(self, found: Explanation) -> str:
+    def _conclusion(self, found: Explanation, recalled: _Recalled) -> str:
         states = {peer.state for peer in found.peers if peer.connected}
         if not found.wanted and found.interest != "own":
             return f"Not arriving: {self._why_unwanted(found)}."
@@ -268,7 +270,9 @@ class Explainer:
         claims = [peer.holds or 0 for peer in found.peers]
         may_sign = found.interest == "own" and self.guard.refusal(found.feed) is None
         if may_sign and found.sequence >= max([1, *claims]):
-            return f"Written here. Peers known to hold all of it: {claims.count(found.sequence)}."
+            whole = (peer for peer in found.peers if peer.holds == found.sequence)
+            count = sum(self._first_at(peer.id, found.feed, recalled) == 1 for peer in whole)
+            return f"Written here. Peers known to hold all of it: {count}."
         if self.opened.runs_elsewhere:
             return "Not known: another node runs in this home, and only it sees who is connected."
         if not states:
@@ -289,6 +293,10 @@ class Explainer:
         if states & {"level", "behind"}:
             return "Up to date: no connected peer offers more."
         return "Not arriving: no connected peer offers it; connect to its author, or to a follower."
+
+    def _first_at(self, peer: str, feed: str, recalled: _Recalled) -> int:
+        link = self.ebt.links.get(peer)
+        return link.firsts.get(feed, 1) if link else recalled.ranges.get(peer, (1, 0))[0]
 
     def _why_unwanted(self, found: Explanation) -> str:
         members = self.ebt.holdings.members
@@ -319,10 +327,10 @@ class Explainer:
         if head.sequence and not head.messages:
             said.append(f"It was trimmed up to {head.sequence}, and goes on from there.")
         if gap := recalled.unreachable:
+            way_on = "" if found.interest == "own" else f", or {shortfalls.START_AGAIN}"
             said.append(
-                f"Entries {gap[0]} to {gap[-1]} are at no peer that has been reached; sync with one"
-                " that has them"
-                + (", or `forget` the log to start again." if found.interest != "own" else ".")
+                f"Entries {gap[0]} to {gap[-1]} are at no peer that has been reached;"
+                f" sync with one that has them{way_on}."
             )
         if found.interest == "own":
             said.append("It is your own.")
@@ -360,6 +368,7 @@ def _recall(db: sqlite3.Connection, keyring: Keyring, feed: str) -> _Recalled:
         # A libp2p peer carries no feeds.
         {peer.id: peer for peer in peers.known(db) if ids.is_feed_id(peer.id)},
         peers.holders(db, feed),
+        peers.ranges_held(db, feed),
         peers.last_errors(db, feed),
         forks.on_other_branch(db, feed),
         not ids.is_log(feed) or indexes.is_announced(db, feed),

@@ -81,7 +81,7 @@ async def read(
         on_gap=on_gap,
         on_closed=on_closed,
     )
-    if log is not None and (start or 1) == 1:
+    if log is not None and (start or 1) == 1 and not live:
         for sentence in await call.services.missing_past.of_log(
             ids.log_key(call.feed_id(feed), log)
         ):
