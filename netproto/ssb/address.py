@@ -64,6 +64,8 @@ def parse_address(text: str) -> Address:
         raise InvalidInputError(f"the address is empty; {_CURE}")
     if text.startswith("onion:"):
         raise InvalidInputError(NO_TOR)
+    if pasted.is_invite(text) and "~" not in text:
+        raise InvalidInputError(pasted.IS_AN_INVITE)
     if "~" in text:
         raise InvalidInputError(f"the address offers no net: (TCP) transport; {_CURE}")
     if text.startswith("@"):

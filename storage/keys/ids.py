@@ -168,9 +168,11 @@ def _tidy(text: object, uri: re.Pattern[str], template: str) -> object:
 
 
 def _of_another_kind(value: object, wanted: str) -> InvalidInputError | None:
-    """The error for a sound id that no rewriting would turn into the id of a `wanted`."""
+    """The error for an invite or a sound id, which no rewriting would turn into a `wanted`."""
     if not isinstance(value, str):
         return None
+    if pasted.is_invite(value):
+        return InvalidInputError(pasted.IS_AN_INVITE)
     if found := _ANY_URI.fullmatch(value):
         kind, is_classic = found[1], found[2] in ("classic", "ed25519", "sha256")
     elif found := _ANY_ID.fullmatch(value):

@@ -60,6 +60,15 @@ def test_a_changed_character_is_noticed_and_not_quoted():
     }
 
 
+async def test_one_that_is_mistaken_for_an_id_or_an_address_is_not_quoted(nodes):
+    node = await nodes.start()
+    for call in (node.follow, node.get, node.sync, node.connect):
+        for code in (CODE, CODE.classic):
+            with pytest.raises(InvalidInputError, match="that is an invite") as caught:
+                await call(code)
+            assert code[-12:] not in str(caught.value)
+
+
 def test_a_later_kind_asks_for_an_upgrade():
     assert "upgrade" in refusal(CODE.replace("invite1", "invite2"))
 

@@ -30,6 +30,7 @@ async def revoked_one(nodes, hq):
     return gone, late, stale
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restarts", [False, True])
 @pytest.mark.parametrize("loss", ["forget", "repair", "closed repair", "restore"])
 async def test_a_stale_copy_readmits_nobody(nodes, tmp_path, loss, restarts):

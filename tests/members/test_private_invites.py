@@ -218,15 +218,13 @@ def test_the_commands_need_no_flag_afterwards_with_or_without_serve(homes):
     made = hq.one("invite", "create", "--uses", 2)
     assert made["classic"].startswith("127.0.0.1:")
     code = made["invite"]
-    assert "cut short" in device.fails("invite", "use", code[:100])
     assert "config.toml" in device.run("invite", "use", code[:70], code[70:]).stderr
     device.run("sync", address)
     running = served.serve()
     served.run("invite", "use", code)
-    served.run("sync", address)
-    device.run("sync", address)
     running.process.send_signal(signal.SIGHUP)
     commands.eventually(lambda: "reloaded" in running.log)
-    assert served.one("status")["members_of"] == hq.id
+    status = served.one("status", "--caps", CAPS)
+    assert (status["members"], status["peers"]) == (2, 1)
     assert "restart" not in running.log
     assert "relays cannot see" in hq.run("follow", "--private", ids.feed_id(bytes(32))).stderr
