@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from ebt_node.client.attached import AttachedNode
-from ebt_node.client.loop_thread import Inbox, LoopClosedError, LoopThread
+from ebt_node.client.loop_thread import STEP_ITEMS, Inbox, LoopClosedError, LoopThread
 from ebt_node.client.node import Node
 from ebt_node.client.read_method import ReadMethod
 from ebt_node.errors import StorageError
@@ -51,13 +51,13 @@ def _plain(
 
 
 def _iterating(
-    method: Callable[Concatenate[Node, Params], AsyncIterator[Result]],
+    method: Callable[Concatenate[Node, Params], AsyncIterator[Result]], step: int = STEP_ITEMS
 ) -> Callable[Concatenate["BlockingNode", Params], Generator[Result, None, None]]:
-    """An async iterator of `Node`, as a plain one."""
+    """An async iterator of `Node`, as a plain one. It is read ahead by two steps of items."""
 
     @wraps(method)
     def iterate(self: "BlockingNode", /, *arguments: Any, **keywords: Any) -> Any:
-        return self._iterate(method.__name__, arguments, keywords)
+        return self._iterate(method.__name__, arguments, keywords, step)
 
     return iterate
 
@@ -162,7 +162,7 @@ class BlockingNode:
     pubs = _blocking(Node.pubs)
     add_blob = _blocking(Node.add_blob)
     get_blob = _blocking(Node.get_blob)
-    read_blob = _iterating(Node.read_blob)
+    read_blob = _iterating(Node.read_blob, step=1)
     remove_blob = _blocking(Node.remove_blob)
     blobs = _blocking(Node.blobs)
     gc_blobs = _blocking(Node.gc_blobs)
@@ -215,10 +215,10 @@ class BlockingNode:
         return self._open_loop().call(self._start(name, arguments, keywords, inbox), inbox)
 
     def _iterate(
-        self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
+        self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any], step: int
     ) -> Generator[Any, None, None]:
         loop, inbox = self._open_loop(), Inbox()
-        items = loop.iterate(loop.call(self._start(name, arguments, keywords, inbox)), inbox)
+        items = loop.iterate(loop.call(self._start(name, arguments, keywords, inbox)), inbox, step)
         return _ending_quietly(items) if keywords.get("live") else items
 
     async def _start(

@@ -73,7 +73,9 @@ class LoopThread:
         with self._running(work, inbox):
             return cast(Result, _result_of(inbox.get()))
 
-    def iterate(self, items: AsyncIterator[Result], inbox: Inbox) -> Generator[Result, None, None]:
+    def iterate(
+        self, items: AsyncIterator[Result], inbox: Inbox, step: int = STEP_ITEMS
+    ) -> Generator[Result, None, None]:
         """Nothing runs before the first `next`, or once the iterator is closed or dropped."""
         steps = asyncio.Semaphore(1)
 
@@ -82,13 +84,13 @@ class LoopThread:
             async with aclosing(cast(Any, items)):
                 async for item in items:
                     inbox.put(item)
-                    if (sent := sent + 1) % STEP_ITEMS == 0:
+                    if (sent := sent + 1) % step == 0:
                         await steps.acquire()
 
         with self._running(read_ahead(), inbox):
             taken = 0
             while not isinstance(item := inbox.get(), asyncio.Task):
-                if (taken := taken + 1) % STEP_ITEMS == 0:
+                if (taken := taken + 1) % step == 0:
                     self._soon(steps.release)
                 yield item
             _result_of(item)

@@ -40,7 +40,7 @@ class Awaitable:
         member = getattr(self.node, name)
         if inspect.iscoroutinefunction(getattr(Node, name)):
             return lambda *args, **kwargs: asyncio.to_thread(member, *args, **kwargs)
-        if name in ("read", "changes", "private_messages"):
+        if name in ("read", "read_blob", "changes", "private_messages"):
             return lambda *args, **kwargs: self.iterate(member(*args, **kwargs))
         return member
 
@@ -224,6 +224,11 @@ async def pub(ann, bob):
         await ann.get_blob(blob, timeout=0)
     with pytest.raises(InvalidInputError, match="larger than"):
         await ann.add_blob(bytes(8 << 20))
+    Path("photo.jpg").write_bytes(data)
+    (photo,) = (await ann.append("camera", 1, attach=["photo.jpg"])).attachments
+    assert b"".join(await collect(ann.read_blob(photo.id))) == data
+    assert "attached" in [held.reason for held in await ann.blobs()]
+    assert (await ann.gc_blobs(dry_run=True)).blobs == 0
     await ann.revoke_invite(await ann.create_invite(2, days=None, note="for Bob"))
     (invite,) = await ann.invites()
     assert (invite.note, invite.is_open(math.inf)) == ("for Bob", False)

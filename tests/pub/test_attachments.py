@@ -127,6 +127,7 @@ async def test_a_peer_without_the_log_does_not_carry_its_attachments(nodes):
     assert len(await relay.blobs()) == 1
 
 
+@pytest.mark.slow
 async def test_more_attachments_than_are_wanted_at_once_cross_in_one_sync(nodes, monkeypatch):
     monkeypatch.setattr(attached_wants, "MAX_OF_AN_AUTHOR", 4)
     monkeypatch.setattr(attached_wants, "MAX_WANTED", 6)
@@ -219,6 +220,7 @@ async def test_gc_spares_the_files_of_an_append_under_way_and_a_cancel_takes_the
     assert await ann.get_blob(appending.result().attachments[0].id) == PHOTO
 
 
+@pytest.mark.slow
 async def test_a_window_the_budget_and_forget_take_attachments(nodes):
     ann = await nodes.start()
     for number in range(3):
@@ -257,6 +259,7 @@ async def test_a_crash_after_a_trims_commit_leaves_only_what_something_else_name
     assert {blob.id for blob in await ann.blobs()} == set(map(id_of, kept))
 
 
+@pytest.mark.slow
 async def test_a_backup_carries_attachments_and_a_repair_rebuilds_their_index(nodes, tmp_path):
     ann = await nodes.start("ann")
     (photo,) = (await ann.append(LOG, 1, attach=[PHOTO])).attachments

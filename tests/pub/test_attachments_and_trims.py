@@ -63,6 +63,7 @@ async def test_a_device_and_a_blind_relay_stay_flat_while_headquarters_gets_ever
 
 
 @pytest.mark.parametrize("public", [False, True])
+@pytest.mark.slow
 async def test_a_full_relay_drops_nothing_that_is_unsigned_or_that_it_can_read(nodes, public):
     device, relay, hq = await fleet(nodes, public, settings={"pub": {"blob_budget": 3000}})
     await device.append(LOG, "photo", attach=[PHOTO])

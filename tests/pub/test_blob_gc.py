@@ -4,6 +4,8 @@ import asyncio
 import hashlib
 import os
 
+import pytest
+
 from ebt_node import Collected, Node
 from ebt_node.storage.blobs.blob_files import BlobFolder, Hold
 from tests.support.nodes import post
@@ -24,6 +26,7 @@ async def fetched(nodes, name, *blobs):
     return ann, bob
 
 
+@pytest.mark.slow
 async def test_gc_takes_only_what_nothing_names_and_nobody_added(nodes):
     ann, bob = await fetched(nodes, "bob", b"public", b"secret", b"value", b"stray", b"adopted")
     await bob.add_blob(b"mine")
