@@ -25,7 +25,7 @@ MIB = 1 << 20
 _LRU_CACHE = type(functools.lru_cache(1)(len))
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["ebt_node.node.api", "psutil", "pytest"])
+_processes.set_forkserver_preload(["ebt_node._public", "psutil", "pytest"])
 
 
 class Subject:
