@@ -73,6 +73,8 @@ async def test_nothing_acknowledged_is_lost(nodes, homes, tmp_path):
     async with Subject(home.path) as victim:
         await victim.call("request", node.id, log="sensor")
         await node.request(victim.id, log="sensor")
+        await victim.call("share", "sensor", node.id)
+        await node.share("sensor", victim.id)
     everything, latest = ({log: {} for log in LOGS} for _ in range(2))
 
     async def has_written():

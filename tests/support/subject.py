@@ -28,6 +28,10 @@ _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["ebt_node._public", "psutil", "pytest"])
 
 
+class DiedError(AssertionError):
+    """The process ended in the middle of a call."""
+
+
 class Subject:
     """`await subject.call("publish", content)` calls a method of the node, and `await
     subject.call(job, ...)` awaits `job(node, ...)` there. A job lives in tests/support.
@@ -82,8 +86,8 @@ class Subject:
             loop.remove_reader(self._pipe.fileno())
         try:
             answer = self._pipe.recv()
-        except EOFError:
-            raise AssertionError(f"the node died:\n{self.log}") from None
+        except (EOFError, ConnectionResetError):
+            raise DiedError(f"the node died:\n{self.log}") from None
         if isinstance(answer, EbtError):
             raise answer
         return answer
