@@ -52,20 +52,35 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
+def blocks_around(page, serve):
+    """A page's commands before the one that serves, and those after it."""
+    blocks = [code for _, code in FENCED.findall((ROOT / "docs" / page).read_text())]
+    at = blocks.index(f"ebt-node {serve}\n")
+    return blocks[:at], blocks[at + 1 :]
+
+
+def run_in(folder, script, **variables):
+    environment = os.environ | variables | WITH_THE_COMMAND
+    command = ["bash", "-euo", "pipefail", "-c", "".join(script)]
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+
+
 @pytest.mark.slow
-def test_the_tutorial_works_as_written(homes):
-    blocks = [code for _, code in FENCED.findall((ROOT / "docs" / "tutorial.md").read_text())]
-    serving = blocks.index("ebt-node --home ann serve\n")
-    ann = homes("ann")
-
-    def run(script, **variables):
-        environment = os.environ | variables | WITH_THE_COMMAND
-        command = ["bash", "-euo", "pipefail", "-c", "".join(script)]
-        return subprocess.check_output(command, cwd=ann.path.parent, env=environment, text=True)
-
-    run(blocks[:serving])
-    output = run(blocks[serving + 1 :], ANN=ann.id, ADDRESS=ann.serve().address)
+def test_the_tutorial_works_as_written(homes, tmp_path):
+    ann, (before, after) = homes("ann"), blocks_around("tutorial.md", "--home ann serve")
+    run_in(tmp_path, before)
+    output = run_in(tmp_path, after, ANN=ann.id, ADDRESS=ann.serve().address)
     assert "refused, as it should be" in output
+
+
+@pytest.mark.slow
+def test_the_fleet_guide_works_as_written(homes, tmp_path):
+    serve = """--home relay serve --members-of "$HQ" --logs '*'"""
+    hq, (before, after) = homes("hq"), blocks_around("fleet.md", serve)
+    run_in(tmp_path, before)
+    relay = homes("relay").serve("--members-of", hq.id, "--logs", "*")
+    output = run_in(tmp_path, after, HQ=hq.id, RELAY=relay.address)
+    assert "the relay cannot read it" in output and "the relay refuses it" in output
 
 
 def test_every_file_and_folder_that_the_architecture_names_is_there():

@@ -54,3 +54,16 @@ def test_the_writers_of_a_document_agree_through_a_relay_that_cannot_read(tmp_pa
         assert relay == "the relay holds 3 logs, and can read 0"
     stored = [path for path in (tmp_path / "relay").rglob("*") if path.is_file()]
     assert not any(b"Bring a" in path.read_bytes() for path in stored)
+
+
+def test_the_fleet_delivers_each_day_once_and_its_devices_keep_nothing(tmp_path):
+    for day in (1, 2):
+        command = [sys.executable, EXAMPLES / "fleet.py", tmp_path]
+        assert subprocess.check_output(command, text=True).splitlines() == [
+            "headquarters got 72 new readings",
+            *(
+                f"{name} has a receipt for {24 * day}, still holds 0, and was told to carry on"
+                for name in ("pump", "mill", "silo")
+            ),
+            "the relay holds 4 logs, and can read 0",
+        ]

@@ -76,15 +76,15 @@ class Fleet:
                 await hq.sync(relay.address)
 
     async def link_relays(self, is_partitioned):
+        if not is_partitioned:
+            await self.relays[1].call("sync", self.relays[0].address)
+            return
         async with proxy_to(self.relays[0].address) as wire:
-            if is_partitioned:
-                wire.lets_through = 12  # The handshake and a little more, and then silence.
-                wire.relaying.clear()
+            wire.lets_through = 5  # The handshake and a little more, and then silence.
+            wire.relaying.clear()
             syncing = asyncio.create_task(self.relays[1].call("sync", wire.address))
-            cut = asyncio.create_task(wire.waiting.wait())
-            await asyncio.wait([syncing, cut], return_when=asyncio.FIRST_COMPLETED)
-            cut.cancel()
-        with suppress(NetworkError) if is_partitioned else nullcontext():
+            await wire.waiting.wait()
+        with pytest.raises(NetworkError):
             await syncing
 
     async def killed_during(self, subject, commits, job, *arguments):
