@@ -5,12 +5,18 @@ import sqlite3
 # A checkpoint waits this long for readers, and then leaves the rest to a later one.
 _CHECKPOINT_MS = 50
 VACUUM_PAGES = 256
+# Any store has a few free pages, which its next commits use.
+_USUAL_FREE_PAGES = 4
 
 
 def prove_room(db: sqlite3.Connection, size: int) -> None:
     """Write and free this many bytes, which fails if the disk has no room for them."""
     db.execute("INSERT OR REPLACE INTO meta VALUES ('room', zeroblob(?))", (size,))
     db.execute("DELETE FROM meta WHERE key = 'room'")
+
+
+def has_space_to_release(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("PRAGMA freelist_count").fetchone()[0] > _USUAL_FREE_PAGES)
 
 
 def release_space(db: sqlite3.Connection) -> bool:

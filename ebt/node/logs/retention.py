@@ -86,6 +86,7 @@ class Retention:
         self._work.add(self._rules)
         with suppress(StorageError):
             await self.settle()
+            await self._trimmer.finish_last_trim()
 
     async def retain(self, log: str, rule: Rule | None) -> Retained:
         readers = rule.until_held_by if rule else []

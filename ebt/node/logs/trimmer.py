@@ -43,6 +43,11 @@ class Trimmer:
             await self.release_space()
         return {one.feed: one.head for one in trimmed}
 
+    async def finish_last_trim(self) -> None:
+        """A process that is killed just after a trim has not given the space back."""
+        if await self._store.read(vacuum.has_space_to_release):
+            await self.release_space()
+
     async def release_space(self) -> None:
         await self._delete_attachments()
         while not await self._store.maintain(vacuum.release_space):
