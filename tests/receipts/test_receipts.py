@@ -348,7 +348,7 @@ async def test_a_peer_that_may_not_have_the_log_gets_none_of_its_receipts(nodes,
     assert await stored(shut_out) == {}
 
 
-async def test_a_live_stream_shares_commits_between_receipts(three):
+async def test_many_blocks_share_a_receipts_commit(three):
     device, relay, hq = three
     await write(device, 50)
     await via(relay, device)
