@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,39 +21,23 @@ _FAULTS = (sqlite3.DatabaseError, UnicodeDecodeError)
 
 def rebuild(source: Path, target: Path, on_progress: ReportProgress) -> None:
     """`target` is a new file, in a folder for temporary files. `source` is only read."""
-    with ExitStack() as stack:
-        # A store is made in the same way each time, so this page says where any store's tables are.
-        database.open_writer(target).close()
-        first_page = bytearray(target.read_bytes()[: database.PAGE_BYTES])
-        new = stack.enter_context(closing(database.open_writer(target)))
-        old = stack.enter_context(closing(connect(source)))
-        if not _has_its_tables(old, source):
-            first_page[_PAGE_COUNT] = bytes(4)
-            patched = shutil.copyfile(source, target.with_name("patched"))
-            with patched.open("r+b") as file:
-                file.write(first_page)
-            old = stack.enter_context(closing(connect(patched)))
+    with closing(database.open_writer(target)) as new, database.transaction(new):
+        with closing(connect(source)) as old:
+            is_listed = _has_its_tables(old, source)
+        if not is_listed:
+            source = shutil.copyfile(source, target.with_name("patched"))
         tables = (
             "SELECT name, sql LIKE '%WITHOUT ROWID' FROM sqlite_master"
             " WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
         )
-        with database.transaction(new):
-            for table, keyed in new.execute(tables).fetchall():
-                # A store of an older version may lack a table, or some of its columns.
-                theirs = _columns(old, table)
-                if not (names := [name for name in _columns(new, table) if name in theirs]):
-                    continue
-                select = f"{', '.join(names)} FROM {table}"
-                rows = (
-                    _until_damage(old, select)
-                    if keyed
-                    else _around_damage(old, select, on_progress)
-                )
-                into, slots = f"{table} ({', '.join(names)})", ", ".join("?" * len(names))
-                new.executemany(f"INSERT OR IGNORE INTO {into} VALUES ({slots})", rows)
-            for rows_of_table in schema.mistyped_rows(new):
-                new.execute(f"DELETE {rows_of_table}")
-            _rebuild_feed_list(new)
+        for table, keyed in new.execute(tables).fetchall():
+            if not is_listed:
+                _list_table(source, new, table)
+            with closing(connect(source)) as old:
+                _copy_table(old, new, table, keyed, on_progress)
+        for rows_of_table in schema.mistyped_rows(new):
+            new.execute(f"DELETE {rows_of_table}")
+        _rebuild_feed_list(new)
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -72,6 +56,41 @@ def _has_its_tables(old: sqlite3.Connection, name: Path) -> bool:
         return is_older or schema.has_expected_tables(old)
     except _FAULTS:
         return False
+
+
+def _list_table(path: Path, new: sqlite3.Connection, table: str) -> None:
+    """Give the file a first page that says where one table is.
+
+    A store is made in the same way each time, so a new one knows. All tables would not fit a page.
+    """
+    rows = new.execute("SELECT * FROM sqlite_master WHERE tbl_name = ?", (table,))
+    blank = path.with_name("blank")
+    blank.unlink(missing_ok=True)
+    with closing(sqlite3.connect(blank, isolation_level=None)) as db:
+        db.execute(f"PRAGMA page_size = {database.PAGE_BYTES}")
+        db.execute("PRAGMA synchronous = OFF")
+        db.execute("PRAGMA writable_schema = ON")
+        db.executemany("INSERT INTO sqlite_master VALUES (?, ?, ?, ?, ?)", rows)
+    first_page = bytearray(blank.read_bytes())
+    first_page[_PAGE_COUNT] = bytes(4)
+    with path.open("r+b") as file:
+        file.write(first_page)
+
+
+def _copy_table(
+    old: sqlite3.Connection,
+    new: sqlite3.Connection,
+    table: str,
+    keyed: bool,
+    on_progress: ReportProgress,
+) -> None:
+    """A store of an older version may lack a table, or some of its columns."""
+    theirs = _columns(old, table)
+    if names := [name for name in _columns(new, table) if name in theirs]:
+        select = f"{', '.join(names)} FROM {table}"
+        rows = _until_damage(old, select) if keyed else _around_damage(old, select, on_progress)
+        into, slots = f"{table} ({', '.join(names)})", ", ".join("?" * len(names))
+        new.executemany(f"INSERT OR IGNORE INTO {into} VALUES ({slots})", rows)
 
 
 def _columns(db: sqlite3.Connection, table: str) -> list[str]:

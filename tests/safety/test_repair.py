@@ -112,6 +112,12 @@ def cut_tail(path):
     path.write_bytes(path.read_bytes()[: -2 * PAGE_BYTES - 100])
 
 
+def ruin_list_of_tables(path):
+    """It does not fit the first page, and in an upgraded store it may lie anywhere."""
+    start = path.read_bytes().rindex(b"CREATE TABLE records") // PAGE_BYTES * PAGE_BYTES
+    damage.overwrite(path, start, b"\xff" * PAGE_BYTES)
+
+
 def ruin_page_of(table):
     def ruin(path):
         ((page,),) = damage.run_sql(
@@ -128,6 +134,7 @@ def ruin_page_of(table):
         (cut_tail, 30),
         (lambda path: damage.overwrite(path, -PAGE_BYTES, bytes(PAGE_BYTES)), 70),
         (lambda path: damage.overwrite(path, 0, b"\xff" * PAGE_BYTES), 107),
+        (ruin_list_of_tables, 107),
         (ruin_page_of("feeds"), 107),
         (ruin_page_of("meta"), 107),
         (ruin_page_of("records_in_order"), 107),

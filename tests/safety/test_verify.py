@@ -96,7 +96,7 @@ async def test_a_wrong_head_or_index_is_found(nodes, ann, monkeypatch, statement
     assert [cause in str(found) for found in result.damage] == [True]
 
 
-@pytest.mark.parametrize("offset", [0, 200, 5 * PAGE_BYTES, -PAGE_BYTES])
+@pytest.mark.parametrize("offset", [0, 100, 5 * PAGE_BYTES, -PAGE_BYTES])
 async def test_a_damaged_file_is_reported_and_not_raised(nodes, ann, offset):
     await nodes.stop(ann)
     path = damage.store_of(nodes, "ann")
