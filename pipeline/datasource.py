@@ -97,10 +97,11 @@ class _Selection:
 
     def of_feed(self, feed: str, up_to: int) -> Iterator[pa.RecordBatch]:
         with store_reader.opened(self.store) as db:
-            held = reading.in_order(db, feed, self.first)
-            yield from self._batches(
-                takewhile(lambda one: one.first <= self.last and one.arrival <= up_to, held)
+            held = takewhile(
+                lambda one: one.first <= self.last, reading.in_order(db, feed, self.first)
             )
+            # A log's past may arrive after its end, so a late record is not the last to look at.
+            yield from self._batches(one for one in held if one.arrival <= up_to)
 
     def _batches(self, records: Iterable[reading.Stored]) -> Iterator[pa.RecordBatch]:
         return batches(map(_row, filter(self._wants, records)), STORED, "text", "block")

@@ -414,6 +414,7 @@ async def build(
     events.on(Asked, role.on_asked, signer.on_asked, receipt_streams.on_asked)
     events.on(AttachmentArrived, signer.on_attachment)
     events.on(ReceiptsStored, receipt_streams.on_receipts, delivered.on_receipts)
+    events.on(ReceiptsStored, tail_requests.on_receipts)
     events.on(ReceiptsCounted, retention.on_counted, asks.on_counted)
     events.on(RoleChanged, lambda role: receipt_streams.set_relays(role.relays))
     events.on(SessionOpened, role.on_session_opened, receipt_streams.on_session_opened)

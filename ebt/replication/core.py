@@ -73,6 +73,12 @@ class Ebt(EbtState):
         if floor < before:
             self._review_tails(feed)
 
+    def reconsider_gaps(self, feed: str) -> None:
+        """The driver has learnt something that may change what it `decided`."""
+        for link in self.links.values():
+            if feed in link.gaps:
+                self.tails.review(link, feed)
+
     def block(self, author: str, peer: str, blocking: bool, now: float) -> None:
         if author == peer or not self.holdings.set_block(author, peer, blocking):
             return

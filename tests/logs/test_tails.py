@@ -1,13 +1,16 @@
 """Relays carry a trimmed log, readers are told what they lack, and the past is fetched again."""
 
 import asyncio
+import io
 
 import pytest
 
 from ebt_node import GapError, NetworkError, Node
 from ebt_node.node.node import services_of
 from ebt_node.node.replication import backfill
+from ebt_node.storage.archive.ndjson import archive_line
 from tests.support.nodes import collect, eventually
+from tests.support.signed import ANN, SENSOR, blocks
 from tests.support.trims import LOG, changed, fetching, grow, key, numbers, promise, span, values
 
 
@@ -65,6 +68,34 @@ async def test_a_relay_starts_again_for_a_peer_that_it_chose_and_for_no_stranger
     assert await span(relay, ann) == (1, 3)
     await relay.sync(other.address)
     assert await span(relay, ann) == (7, 8)
+
+
+@pytest.mark.parametrize("public", [False, True])
+async def test_a_receipt_lets_a_relay_start_again_for_any_peer(nodes, public):
+    ann, (behind, hq) = await nodes.start(), await nodes.several(2, logs="*")
+    await asyncio.gather(behind.request(ann.id), hq.request(ann.id))
+    await grow(ann, 3, public=public)
+    if not public:
+        await ann.share(LOG, hq.id)
+    await ann.retain(LOG, until_held_by=[hq.id], entries=2)
+    await ann.sync(behind.address)
+    await grow(ann, 8)
+    await ann.sync(hq.address)
+    other = await nodes.start(logs="*")
+    await other.request(ann.id)
+    await ann.sync(other.address)
+    await other.sync(behind.address)
+    assert await span(behind, ann) == (7, 8)
+
+
+async def test_a_past_is_taken_that_only_a_held_signature_covers(nodes):
+    lines = [archive_line(SENSOR, body, 0) for body in blocks([1, 2, 3], badly_signed=[0, 1])]
+    whole, tail = await nodes.several(2)
+    for node, held in ((whole, lines), (tail, lines[2:])):
+        await node.request(ANN.id, log="sensor")
+        await node.import_archive(io.BytesIO(b"".join(held)))
+    assert (await tail.sync(whole.address)).received == 2
+    assert (await tail.verify()).damage == []
 
 
 @pytest.mark.parametrize("first", [7, 9], ids=["tail", "emptied"])

@@ -15,6 +15,9 @@ from ebt_node import (
     PublishRefusedError,
     Trimmed,
 )
+from ebt_node.node.node import services_of
+from ebt_node.pipeline import store_reader
+from ebt_node.web.overview import feeds
 from tests.support import damage
 from tests.support.nodes import collect
 from tests.support.trims import LOG, changed, fetching, grow, key, numbers, span, values
@@ -75,6 +78,34 @@ async def test_the_only_copy_goes_only_by_force(nodes, ann):
         await ann.trim(LOG, before=9)
     assert (await ann.trim(LOG, before=9, force=True)).first == 9
     assert (await ann.trim(LOG, before=11)).first == 11
+
+
+async def test_a_receipt_counts_as_a_copy_though_its_reader_was_never_met(nodes, ann):
+    hq, relay = await fetching(nodes, ann, reads=True), await fetching(nodes, ann)
+    await ann.retain(LOG, until_held_by=[hq.id], entries=100)
+    await ann.sync(relay.address)
+    await hq.sync(relay.address)
+    await relay.request(ann.id, log=LOG, keep=1)
+    await grow(ann, 8)
+    await ann.sync(relay.address)
+    with pytest.raises(InvalidInputError, match="only copy of entry 7"):
+        await ann.trim(LOG, before=8)
+    assert (await ann.trim(LOG, before=7)).first == 7
+
+
+async def test_the_dashboard_and_the_pipeline_see_an_emptied_log(nodes, ann):
+    store, services = damage.store_of(nodes, "ann"), services_of(ann)
+    with store_reader.opened(store) as db:
+        cursor = store_reader.cursor_at(db, 4)
+    await ann.trim(LOG, before=7, force=True)
+    query = feeds.Query("/" + LOG, "name", False, 0, 10)
+    listed = await feeds.page(services.opened.store, services.ebt, services.graph, [], query)
+    (row,) = (row for row in listed.feeds if row.feed == key(ann))
+    assert (row.sequence, row.lag, row.bytes, row.received) == (6, 0, 0, None)
+    await grow(ann, 7)
+    with store_reader.opened(store) as db:
+        store_reader.check_cursor(db, cursor)
+        assert [found.last for _, found in store_reader.past_damage(db, 4, 100)] == [7]
 
 
 async def test_a_connected_peer_counts_by_what_it_holds_now(nodes, ann):

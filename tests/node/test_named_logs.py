@@ -2,10 +2,10 @@
 
 import pytest
 
-from ebt_node import InvalidInputError, NetworkError
+from ebt_node import InvalidInputError
 from ebt_node.node.node import services_of
 from ebt_node.storage.formats import logs
-from tests.support.nodes import collect, head, holds, post
+from tests.support.nodes import collect, holds, post
 
 
 async def values(node, author, log):
@@ -58,16 +58,15 @@ async def test_a_window_starts_at_the_tail_and_stays_small(nodes):
     assert (await bob.status()).messages == 1 + 30
 
 
-async def test_a_peer_that_wants_the_whole_log_passes_over_a_tail(nodes):
+async def test_a_peer_that_wants_the_whole_log_starts_from_a_tail(nodes):
     ann, tail, cat = await nodes.several(3)
     await count_to(ann, "ticks", 100)
     await tail.request(ann.id, log="ticks", keep=10)
     await tail.sync(ann.address)
     await cat.request(ann.id, log="ticks")
     await cat.connect(tail.address)
-    with pytest.raises(NetworkError, match="entries 1 to 90 are missing"):
-        await cat.caught_up(tail.id)
-    assert head(cat, f"{ann.id}/ticks") == 0
+    await cat.caught_up(tail.id)
+    assert "entries 1 to 90" in (await cat.status()).warnings[0]
     await cat.sync(ann.address)
     assert await values(cat, ann, "ticks") == list(range(1, 101))
 

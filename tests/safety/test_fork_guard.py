@@ -197,9 +197,12 @@ async def test_own_messages_beyond_a_gap_in_an_archive_show_how_long_the_feed_is
     twin = await nodes.start(secret=secret_of(nodes, ann))
     result = await twin.import_archive(io.BytesIO(lines[-1 if log else -2]))
     await twin.sync(stale.address)
-    with pytest.raises(PublishRefusedError, match=f"reaches sequence {last.sequence} elsewhere"):
-        await (twin.append(log, 4) if log else twin.publish(post()))
-    assert (result.imported, result.rejected) == (0, 1)
+    if log:  # A log may start anywhere, so the archive has given its head.
+        assert (await twin.append(log, 4)).sequence == last.sequence + 1
+    else:
+        with pytest.raises(PublishRefusedError, match=f"sequence {last.sequence} elsewhere"):
+            await twin.publish(post())
+    assert (result.imported, result.rejected) == ((1, 0) if log else (0, 1))
 
 
 async def test_an_announced_own_log_is_held_even_if_a_crash_lost_its_hold(nodes, ann):

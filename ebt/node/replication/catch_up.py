@@ -183,6 +183,8 @@ class CatchUp:
                 if session.peer.progress_count != steps:
                     wait.finished = now()
                 await self._settle_receipts(session)
+                if session.link.gaps or session.link.its_level.gaps:  # A receipt may close one.
+                    wait.finished = await self._level_check.until_level(session, wait.mark)
                 if found := shortfalls.of_link(self._driver.state, session.link):
                     more = f" (and {len(found) - 1:,} more feeds)" * (len(found) > 1)
                     raise NetworkError(f"not level, though all else has crossed: {found[0]}{more}")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ebt_node.node.feeds.known_receipts import ReceiptsStored
 from ebt_node.node.replication.backfill import Backfiller
 from ebt_node.node.replication.driver import EbtDriver, Stepped
 from ebt_node.node.replication.restarts import Restarts
@@ -18,6 +19,12 @@ class TailRequests:
     sessions: Sessions
     backfiller: Backfiller
     restarts: Restarts
+
+    def on_receipts(self, event: ReceiptsStored) -> None:
+        """A receipt may show that what we hold has reached its reader."""
+        with self.driver.step() as ebt:
+            for log in {receipt.log for receipt in event.receipts}:
+                ebt.reconsider_gaps(log)
 
     def on_stepped(self, _: Stepped) -> None:
         state = self.driver.state
