@@ -67,7 +67,7 @@ def forget(db: sqlite3.Connection, feeds: Iterable[str]) -> list[Truncated]:
         forks.discard(db, feed)
         receipts.forget(db, feed)
         gaps.clear(db, feed)
-        gaps.note_unreachable(db, feed, 1)
+        gaps.clear_unreachable(db, feed)
         db.execute("DELETE FROM peer_errors WHERE feed = ?", (feed,))
     message_ids.reset(db)
     return truncated

@@ -82,6 +82,10 @@ def head_beyond(db: sqlite3.Connection, feed: str) -> bytes | None:
     return row[0] if row else None
 
 
+def clear_unreachable(db: sqlite3.Connection, feed: str) -> None:
+    db.execute(f"DELETE FROM unreachable WHERE feed = {_ROW}", {"feed": feed})
+
+
 def clear(db: sqlite3.Connection, feed: str) -> None:
     db.execute("DELETE FROM gaps WHERE feed = (SELECT id FROM feeds WHERE key = ?)", (feed,))
 

@@ -285,9 +285,11 @@ def _conclude(feed: _Feed, findings: Findings) -> None:
     if kept:
         findings.feeds += 1
         findings.messages += kept - reached.first + 1
-    elif feed.head.messages or feed.head == feed.bare:  # A head that is in doubt is fetched again.
-        kept, reached = feed.bare.sequence, reached if reached.sequence else feed.bare
-        findings.feeds += feed.head == feed.bare != EMPTY
+    elif feed.bare.sequence and feed.head == feed.bare:  # All of it was trimmed.
+        kept, reached = feed.bare.sequence, feed.bare
+        findings.feeds += 1
+    elif feed.head.messages:  # No record is sound, so a repair goes back to the last trim.
+        kept = feed.bare.sequence
     found.logs = sorted(set(found.logs))
     if feed.fault is not None:
         damage = Damage(feed.key, kept + 1, feed.fault)

@@ -133,3 +133,6 @@ def _rebuild_feed_list(db: sqlite3.Connection) -> None:
         if type(row) is int and type(body) is bytes and (key := registry.feed_of(body)):
             db.execute("INSERT OR IGNORE INTO feeds (id, key) VALUES (?, ?)", (row, key))
     db.execute(f"DELETE {orphans}")
+    # A lost feed's number is given to another, which must not inherit its trims.
+    for table, column in (("cuts", "feed"), ("unreachable", "feed"), ("signed_trims", "author")):
+        db.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT id FROM feeds)")

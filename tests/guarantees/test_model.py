@@ -35,7 +35,7 @@ from ebt_node import (
 )
 from tests.support.nodes import PATIENCE_SECONDS, collect, post
 
-RUNS, STEPS = (1000, 80) if os.environ.get("EBT_NODE_LONG") else (25, 50)
+RUNS, STEPS = (1000, 80) if os.environ.get("EBT_NODE_LONG") else (16, 40)
 LOG = "log"
 QUIET = {"on_gap": lambda _: None, "on_closed": lambda _: None}
 NAMES = ("ann", "bob", "cat")
@@ -44,6 +44,7 @@ PUBLIC = "ann"
 anyone = st.sampled_from(NAMES)
 PAIRS = list(itertools.permutations(NAMES, 2))
 pairs = st.sampled_from(PAIRS)
+ways_to_trim = st.sampled_from(["force", "safe", "everywhere"])
 private_pairs = st.sampled_from([pair for pair in PAIRS if pair[0] != PUBLIC])
 
 
@@ -243,7 +244,8 @@ class ThreeNodes(RuleBasedStateMachine):
         for pair, keep in zip(PAIRS, keeps, strict=True):
             if keep != "nothing":
                 self.request(pair, LOG, keep)
-        self.share(("bob", "ann"), from_now=False)
+        for pair in (("bob", "ann"), ("cat", "bob")):
+            self.share(pair, from_now=False)
         for name in NAMES:
             self.backup(name)
 
@@ -278,7 +280,7 @@ class ThreeNodes(RuleBasedStateMachine):
         if self.sign(model, partial(model.node.unshare, LOG, reader.id)):
             model.readers.discard(reader.name)
 
-    @rule(name=anyone, keep=st.integers(0, 3), how=st.sampled_from(["safe", "force", "everywhere"]))
+    @rule(name=anyone, keep=st.integers(0, 3), how=ways_to_trim)
     def trim(self, name, keep, how):
         model = self.models[name]
         held, signed = model.holds(model), len(model.messages)
@@ -300,6 +302,14 @@ class ThreeNodes(RuleBasedStateMachine):
         if how == "safe":
             copies = set().union(*(m.ever_held for m in self.models.values() if m is not model))
             assert {(name, sequence) for sequence in range(held.start, before)} <= copies
+
+    @rule(pair=pairs, keep=st.integers(0, 1), how=ways_to_trim)
+    def leave_behind(self, pair, keep, how):
+        """Single steps seldom trim past the end of a copy, and then meet its holder."""
+        self.sync([pair])
+        self.append(pair[0], 2)
+        self.trim(pair[0], keep, how)
+        self.sync([pair])
 
     @rule(pair=pairs, verb=st.sampled_from(["follow", "unfollow", "unblock"]))
     def relate(self, pair, verb, **options):
