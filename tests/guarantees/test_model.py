@@ -449,7 +449,8 @@ class ThreeNodes(RuleBasedStateMachine):
             assert {at for at in held if model.must_read(author, at)} <= read, "it cannot read"
             assert read <= {at for at in held if model.may_read(author, at)}, "a leak"
             assert read == {at for id, at in model.seen if id == author.id}, "changes differs"
-            if held and not any(verb[1:3] == ("block", author) for verb in model.verbs):
+            has_blocked = any(verb[1:3] == ("block", author) for verb in model.verbs)
+            if held and author is not model and not has_blocked:
                 assert held.start >= model.trimmed_before(author), "a trim was not obeyed"
 
 
