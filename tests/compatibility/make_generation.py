@@ -48,6 +48,7 @@ async def fill_home(folder):
         place = {"host": "pub.example", "port": 8008, "key": FRIEND.id}
         await friend.publish({"type": "pub", "address": place})
         await friend.publish_private(post("for the owner"), OWNER.id)
+        await friend.share("weather", OWNER.id)
         for reading in range(6):
             await friend.append("weather", {"celsius": reading + 0.5})
 
@@ -58,6 +59,16 @@ async def fill_home(folder):
         await owner.publish(post("é 😀") | {"mentions": [{"link": blob}], "number": 1e21})
         await owner.append("sensor", {"celsius": 21.5}, b"raw bytes")
         await owner.append("sensor", None)
+        await owner.append("news", "for anyone", public=True)
+        await owner.share("sensor", FRIEND.id, FORKER.id)
+        await owner.unshare("sensor", FORKER.id)
+        await owner.append("sensor", "in a second epoch", attach=[("note.txt", BLOB)])
+        for value in range(3):
+            await owner.append("outbox", value)
+        await owner.trim("outbox", before=2, everywhere=True)
+        await owner.share("outbox", FRIEND.id)
+        await owner.retain("outbox", until_held_by=[FRIEND.id], entries=1)
+        await friend.request(OWNER.id, log="outbox")
         await owner.request(FRIEND.id, log="weather", keep=2)
         await owner.request(FORKER.id)
         for text in ("one history", "another"):
@@ -73,6 +84,7 @@ async def fill_home(folder):
             "records": await generations.records_of(owner),
             "state": await generations.state_of(owner),
             "peers": await generations.peers_of(owner),
+            "logs": await generations.logs_of(owner),
             "blob": blob,
             "cursors": [change.cursor async for change in owner.changes()],
         }

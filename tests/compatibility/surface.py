@@ -74,7 +74,8 @@ def _class(name, kind):
     elif kind in (ebt_node.Node, ebt_node.Replicator):
         yield from _function(name, kind)
     for member, value in inspect.getmembers(kind):
-        if member.startswith("_") or member in fields or hasattr(tuple, member):
+        is_inherited = hasattr(str if issubclass(kind, str) else tuple, member)
+        if member.startswith("_") or member in fields or is_inherited:
             continue
         if callable(value):
             yield from _function(f"{name}.{member}", value)

@@ -10,6 +10,9 @@ from tests.support import generations
 from tests.support.generations import BLOB, FORKER, FRIEND, OWNER, RELEASES, records_of, state_of
 from tests.support.nodes import post
 
+# The one own log of a release that had no `logs` to record.
+PUBLIC_LOG = {"sensor": [False, 1, [], {}, None, []]}
+
 
 @pytest.fixture(params=RELEASES)
 def expected(request, tmp_path):
@@ -25,6 +28,7 @@ async def test_a_home_opens_whole_and_goes_on(expected, tmp_path):
     async with Node(tmp_path / "home", redial=False) as node:
         assert await records_of(node) == records
         assert await state_of(node) == expected["state"]
+        assert await generations.logs_of(node) == expected.get("logs", PUBLIC_LOG)
         assert await generations.peers_of(node) == expected["peers"]
         assert await node.get_blob(expected["blob"]) == BLOB
         assert [change.cursor async for change in node.changes(cursors[0])] == cursors[1:]
@@ -44,11 +48,12 @@ async def test_a_backup_restores_and_holds_publishing(expected, tmp_path):
     async with node:
         assert await records_of(node) == expected["records"]
         assert await state_of(node) == expected["state"]
+        assert await generations.logs_of(node) == expected.get("logs", PUBLIC_LOG)
         with pytest.raises(PublishRefusedError):
             await node.publish(post())
 
 
 async def test_an_archive_imports_whole(expected, tmp_path):
-    async with Node(None) as node:
+    async with Node(None, secret=tmp_path / "home" / "secret") as node:
         assert (await node.import_archive(tmp_path / "archive.ndjson")).rejected == 0
         assert await records_of(node) == expected["records"]

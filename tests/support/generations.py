@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from dataclasses import asdict
 from pathlib import Path
 
 from ebt_node.node.node import services_of
@@ -60,6 +61,19 @@ async def state_of(node):
         "wanted": dict(services_of(node).ebt.holdings.wanted),
         "blocks the foe": services_of(node).ebt.holdings.blocks(OWNER.id, FOE.id),
     }
+
+
+async def logs_of(node):
+    """Who reads each own log and has signed for it, and the files attached to it."""
+    found = {}
+    for info in await node.logs("me"):
+        attached = [
+            one async for entry in node.read("me", log=info.log) for one in entry.attachments
+        ]
+        files = [[one.name, (await node.get_blob(one.id)).hex()] for one in attached]
+        rule = info.rule and asdict(info.rule)
+        found[info.log] = [info.private, info.first, info.readers, info.receipts, rule, files]
+    return found
 
 
 async def peers_of(node):
