@@ -11,6 +11,8 @@ from ebt_node.errors import StorageError
 
 log = logging.getLogger("ebt_node")
 
+TURN_SECONDS = 0.02
+
 Key = TypeVar("Key")
 Result = TypeVar("Result")
 Work = Coroutine[Any, Any, Any]
@@ -63,6 +65,21 @@ class Signal:
         except TimeoutError:
             return False
         return True
+
+
+class Pace:
+    """Lets other tasks run during a loop whose steps may be slow, and may never wait."""
+
+    def __init__(self) -> None:
+        # Not the loop's clock, which uvloop advances only between turns.
+        self._began = time.monotonic()
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._began >= TURN_SECONDS
+
+    async def pause(self) -> None:
+        await asyncio.sleep(0)
+        self._began = time.monotonic()
 
 
 class Alarm:

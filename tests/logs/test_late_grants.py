@@ -108,6 +108,22 @@ async def test_a_live_read_does_not_pass_a_block_whose_grant_is_only_late(nodes,
     assert await reading == [1, 2, 3]
 
 
+async def test_a_live_read_that_waits_for_its_key_starts_at_what_is_then_held(nodes, ann):
+    bob, told = await nodes.start(), []
+    await ann.append("sensor", 1)
+    await bob.request(ann.id, log="sensor", keep=1)
+    await bob.sync(ann.address)
+    reading = asyncio.create_task(values(bob, ann, live=True, limit=1, on_closed=told.append))
+    await eventually(lambda: told)
+    for value in (2, 3):
+        await ann.append("sensor", value)
+    await bob.sync(ann.address)
+    await ann.share("sensor", bob.id, from_now=True)
+    await ann.append("sensor", 4)
+    await bob.sync(ann.address)
+    assert await reading == [4]
+
+
 async def test_entries_dropped_between_a_grant_and_its_reader_are_a_gap(nodes, ann):
     for value in (1, 2, 3):
         await ann.append("sensor", value)

@@ -39,6 +39,11 @@ class ForwardRead:
         return self._closed is not None
 
     @property
+    def _has_begun(self) -> bool:
+        """Until then the read may start anywhere, so nothing that is dropped is a gap."""
+        return (self._before_closed if self._closed else self.next) > 1
+
+    @property
     def wants_more(self) -> bool:
         return self.next <= self._end and self._limit > 0
 
@@ -66,8 +71,10 @@ class ForwardRead:
             if isinstance(record, Closed):
                 self._meet_closed(record, page)
                 continue
-            if self._before_closed > 1:
+            if self._has_begun:
                 self.report_closed()
+            else:
+                self.next = 1
             self._closed, self._has_reported = None, False
             for item in pages.items(self.feed, *record):
                 if 1 < self.next < item.sequence:
@@ -80,9 +87,13 @@ class ForwardRead:
 
     def dropped_to(self, last: int) -> None:
         """The sequences up to `last` are not held."""
-        if last >= self.next and self.wants_more:
+        if last < self.next or not self.wants_more:
+            return
+        if self._has_begun:
             self._notices.gap(self.feed, last)
             self.next, self._closed = last + 1, None
+        elif self.is_at_closed:
+            self.next = last + 1
 
     def out_of_reach(self, entries: range) -> None:
         """No peer has these. The read is told once if it waits for one, and does not pass them."""
@@ -107,8 +118,7 @@ class ForwardRead:
                 raise not_shared(self.feed, self._own_id)
             self._has_reported = True
             self._notices.closed(not_shared(self.feed, self._own_id))
-        if self.next > 1:
-            self.dropped_to(block.first - 1)
+        self.dropped_to(block.first - 1)
         if self._closed is None:
             self._before_closed, self._keys_granted = self.next, page.keys_granted
         first = self._closed.first if self._closed else max(self.next, block.first)

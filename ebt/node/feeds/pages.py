@@ -43,34 +43,32 @@ class Page(NamedTuple):
 
 
 def of_store(
-    db: sqlite3.Connection, keyring: Keyring, query: Query, feed: str, start: int, count: int
+    db: sqlite3.Connection,
+    keyring: Keyring,
+    query: Query,
+    feed: str,
+    start: int,
+    count: int,
+    *,
+    wants_grants: bool = False,
 ) -> Page:
+    """Grants are looked for only if a record is private, or with `wants_grants`."""
     found, author = query(db, feed, start, min(count, MAX_RECORDS)), ids.author_of(feed)
-    first = min((stored.first for stored in found), default=start)
+    page = Page([], min((stored.first for stored in found), default=start))
     envelopes = [logs.envelope_of(one.body) if ids.is_log(feed) else None for one in found]
-    # With no record to go by, the log may be a private one that is waiting for a key.
-    may_be_private = any(envelopes) or (not found and ids.is_log(feed))
-    granted = (
-        keyring.granted_by(db, author) if may_be_private and author != keyring.own_id else None
-    )
-    records: list[Open | Closed] = []
+    key_of: Callable[[str, bytes], bytes | None] = keyring.cached_key
+    if (wants_grants or any(envelopes)) and author != keyring.own_id:
+        granted = keyring.granted_by(db, author)
+        # Another thread may add keys. So they are counted before they are used, and none is missed.
+        main_length, key_of = granted.read_to[0], granted.key
+        page = Page([], page.first, feed in granted.logs, len(granted.keys), main_length)
     for stored, envelope in zip(found, envelopes, strict=True):
-        key = None
-        if envelope is not None:
-            key = (
-                granted.key(feed, envelope.epoch)
-                if granted
-                else keyring.cached_key(feed, envelope.epoch)
-            )
-        is_closed = envelope is not None and key is None
-        records.append(
-            Closed(stored.first, stored.last)
-            if is_closed
-            else Open(stored.body, stored.received, key)
-        )
-    if granted is None:
-        return Page(records, first)
-    return Page(records, first, feed in granted.logs, len(granted.keys), granted.read_to[0])
+        key = key_of(feed, envelope.epoch) if envelope else None
+        if envelope is None or key is not None:
+            page.records.append(Open(stored.body, stored.received, key))
+        else:
+            page.records.append(Closed(stored.first, stored.last))
+    return page
 
 
 def of_run(keyring: Keyring, feed: str, run: RecentRun) -> Page | None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, NamedTuple
 
 from ebt_node.errors import (
@@ -21,7 +22,7 @@ from ebt_node.node.feeds.missing_past import MissingPast
 from ebt_node.node.feeds.notices import MAX_LOGS_REPORTED, Notices, not_shared, partly_closed
 from ebt_node.node.feeds.pages import Page
 from ebt_node.node.feeds.recent import RecentRuns
-from ebt_node.node.runtime import Signal
+from ebt_node.node.runtime import Pace, Signal
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import changes, cursors, gaps, indexes, message_ids, reading
@@ -143,6 +144,7 @@ class Reader:
         now = await self._store.read(cursors.latest)
         start = now._replace(arrival=0, sequence=0) if after is None else cursors.parse(after, now)
         reported: set[str] = set()
+        pace = Pace()
         while True:
             arrivals = self._arrivals
             try:
@@ -163,6 +165,8 @@ class Reader:
                         place = found.arrival, found.offset + item.sequence
                         if place > start.place:
                             yield Change(start.at(*place), item)
+                        if pace.is_due():
+                            await pace.pause()
             start = start._replace(arrival=page.end[0], sequence=page.end[1])
             yield Passed(start.at(*page.end), page.is_last)
             if page.is_last:
@@ -237,7 +241,7 @@ class Reader:
                 grown.set()
 
     async def _forwards(self, read: ForwardRead) -> AsyncIterator[Message | Entry]:
-        strandings = None
+        strandings, pace = None, Pace()
         while not read.is_done:
             head = self._heads.get(read.feed)
             try:
@@ -252,6 +256,8 @@ class Reader:
                 continue
             for item in read.take(page):
                 yield item
+                if pace.is_due():
+                    await pace.pause()
             if not page.records and not self._closed and read.next > 1:
                 read.dropped_to(await self._store.read(gaps.dropped_to, read.feed))
             if not page.records and (not read.is_live or self._closed):
@@ -269,14 +275,15 @@ class Reader:
         run = self._recent.starting_at(read.feed, read.next) if may_be_recent else None
         if run is not None and (page := pages.of_run(self._keyring, read.feed, run)):
             return page
+        of_store = partial(pages.of_store, wants_grants=read.is_at_closed)
         return await self._store.read(
-            pages.of_store, self._keyring, reading.page, read.feed, read.next, read.records_due
+            of_store, self._keyring, reading.page, read.feed, read.next, read.records_due
         )
 
     async def _backwards(
         self, feed: str, start: int, end: int, limit: int, notices: Notices
     ) -> AsyncIterator[Message | Entry]:
-        own_id, has_met_closed = self._keyring.own_id, False
+        own_id, has_met_closed, pace = self._keyring.own_id, False, Pace()
         while start <= end and limit:
             count = pages.MAX_RECORDS if has_met_closed else min(limit, end - start + 1)
             page = await self._store.read(
@@ -290,6 +297,8 @@ class Reader:
                         if start <= item.sequence <= end and limit:
                             limit -= 1
                             yield item
+                        if pace.is_due():
+                            await pace.pause()
                 elif not page.is_reader:
                     raise not_shared(feed, own_id)
                 elif record.last >= start and limit and not has_met_closed:
