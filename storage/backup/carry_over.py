@@ -13,6 +13,7 @@ from ebt_node.storage.feeds import (
     kept_members,
     private_contacts,
     publish_locks,
+    readers,
     reading,
     receipts,
     retention,
@@ -32,6 +33,7 @@ def carry_over(
         _heads,
         _holds,
         *blocks,
+        _removed_readers,
         _invites,
         _members,
         _rules,
@@ -94,6 +96,10 @@ def _imports(former: sqlite3.Connection, restored: sqlite3.Connection, owner: st
     """An imported feed that the node has stopped serving since the backup stays unserved."""
     held = set(map(ids.author_of, reading.heads(former)))
     imported.remove(restored, held - imported.load(former))
+
+
+def _removed_readers(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
+    readers.copy_removals(former, restored)
 
 
 def _invites(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:

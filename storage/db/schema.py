@@ -149,6 +149,10 @@ MIGRATIONS: Sequence[str] = (
     CREATE TABLE log_epochs (
         log TEXT NOT NULL, id BLOB NOT NULL, start INTEGER NOT NULL, UNIQUE (log, id)
     );
+    -- The own message that last removed a reader. The row stays if that message is lost.
+    CREATE TABLE removed_readers (
+        log TEXT, reader TEXT, sequence INTEGER NOT NULL, PRIMARY KEY (log, reader)
+    ) WITHOUT ROWID;
 
     -- Which of an author's messages, up to some sequence, are grants to us. No key is stored.
     CREATE TABLE grants (

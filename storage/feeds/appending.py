@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError, PublishRefusedError
-from ebt_node.storage.feeds import indexes, readers, reading, sharing, signing, writing
+from ebt_node.storage.feeds import readers, reading, sharing, signing, writing
 from ebt_node.storage.feeds.readers import Announcement, OwnLog
 from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.feeds.signing import Signed
@@ -37,16 +37,18 @@ def append(
     """`defaults` are the readers of a new log. The result's body is the last value's block."""
     log, new = ids.log_key(me.id, batch.name), batch.values
     readers.catch_up(db, me)
-    head, last, known = (
-        reading.head(db, log),
-        reading.head_record(db, log),
-        readers.own_log(db, log),
-    )
-    is_new = not head.sequence and not indexes.is_announced(db, log)
+    head, last = reading.head(db, log), reading.head_record(db, log)
+    known = readers.own_log(db, log)
+    is_new = not head.sequence and sharing.is_new(db, log)
     is_public = batch.public if is_new else sharing.is_public(known, last)
     if batch.public and not is_public:
         raise InvalidInputError(
             f"the log {batch.name!r} is private for good; `share` it, or make a new log public"
+        )
+    if is_public and not batch.public and not head.sequence:
+        raise InvalidInputError(
+            f"your feed announces the log {batch.name!r} as public; add --public if anyone may read"
+            " it, or append to another"
         )
     if any((file.key is None) != is_public for file in batch.files):
         raise PublishRefusedError(f"another append began the log {batch.name!r}; do this one again")
@@ -82,7 +84,7 @@ def append(
 
 def will_be_public(db: sqlite3.Connection, log: str, batch: Batch) -> bool:
     """Files are encrypted, or not, before the transaction that appends them."""
-    if not reading.head(db, log).sequence and not indexes.is_announced(db, log):
+    if sharing.is_new(db, log):
         return batch.public
     return sharing.is_public(readers.own_log(db, log), reading.head_record(db, log))
 
@@ -138,10 +140,10 @@ def _usable_epoch(
     """None if a new one must begin."""
     epoch = known.epoch if known else None
     envelope = logs.envelope_of(last.body) if last else None
-    if envelope is None or envelope.epoch == epoch or envelope.epoch in readers.epochs(db, log):
+    if last is None or (envelope is not None and envelope.epoch == epoch):
         return epoch
-    # The log has come back further than the main feed, whose rest may hold a revocation.
-    if not force:
+    # If so, the log has come back further than the main feed, whose rest may hold a revocation.
+    if not force and envelope is not None and envelope.epoch not in readers.epochs(db, log):
         raise PublishRefusedError(
             f"your log {ids.split_key(log)[1]!r} has a key that your feed does not mention, so your"
             " feed is longer elsewhere; sync with a peer that holds it, or use --force"

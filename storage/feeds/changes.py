@@ -140,18 +140,22 @@ def _opened_blocks(
     db: sqlite3.Connection, arrival: int, opened: Opened, granted: Granted, start: Position
 ) -> Iterator[Readable | Gap | _Passed]:
     """The blocks that were waiting for the grant with this arrival number."""
-    log, first = opened.log, opened.start
+    log = opened.log
     gap = gaps.of_feed(db, log, start.known_gaps)
-    if gap is not None and gap.arrival < arrival and gap.last >= first:
+    if gap is not None and gap.arrival < arrival and gap.last >= min(opened.epochs.values()):
         yield Gap((arrival, AFTER_GRANT + gap.last), log, gap.last)
-    if start.arrival == arrival:
-        first = max(first, start.sequence - AFTER_GRANT + 1)
-    for stored in reading.in_order(db, log, first, arrived_before=arrival):
-        envelope = logs.envelope_of(stored.body)
-        if envelope is not None and envelope.epoch in opened.epochs:
-            yield Readable(arrival, AFTER_GRANT, stored, granted.keys[log, envelope.epoch].secret)
-        else:
-            yield _Passed((arrival, AFTER_GRANT + stored.last))
+    resume = start.sequence - AFTER_GRANT + 1 if start.arrival == arrival else 1
+    reached = 0
+    for first in sorted(max(first, resume) for first in opened.epochs.values()):
+        for stored in reading.in_order(db, log, first) if first > reached else ():
+            reached, envelope = stored.last, logs.envelope_of(stored.body)
+            # An epoch's blocks are consecutive. That keeps many grants from costing many scans.
+            if envelope is None or envelope.epoch not in opened.epochs:
+                break
+            if stored.arrival < arrival:
+                yield Readable(arrival, AFTER_GRANT, stored, granted.key(log, envelope.epoch))
+            else:
+                yield _Passed((arrival, AFTER_GRANT + stored.last))
 
 
 def _record(db: sqlite3.Connection, arrival: int) -> Stored:

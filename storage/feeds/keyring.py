@@ -35,11 +35,10 @@ class Key(NamedTuple):
 
 
 class Opened(NamedTuple):
-    """The epochs of one log that a grant was the first to give, none of them before `start`."""
+    """The epochs of one log that a grant was the first to give, each with where it starts."""
 
     log: str
-    epochs: set[bytes]
-    start: int
+    epochs: dict[bytes, int]
 
 
 @dataclass(slots=True)
@@ -68,8 +67,7 @@ class Granted:
         new = [(epoch, start) for epoch, start in grant.epochs if (log, epoch.id) not in self.keys]
         if new:
             self.keys |= {(log, epoch.id): Key(epoch.key, arrival) for epoch, _ in new}
-            first = min(start for _, start in new)
-            self.by_arrival[arrival] = Opened(log, {epoch.id for epoch, _ in new}, first)
+            self.by_arrival[arrival] = Opened(log, {epoch.id: start for epoch, start in new})
 
 
 class Keyring:

@@ -1,12 +1,13 @@
 """Which own logs are private, who reads them, and which epochs they have had.
 
 The own main feed says all that, so a node that is restored from its secret finds it again. These
-tables are an index of that feed, which whoever is about to sign brings up to date first.
+tables are an index of that feed, which whoever is about to sign brings up to date first. Only
+`removed_readers` outlives the messages, so that no repair or restore lets a reader back in.
 """
 
 import sqlite3
 from binascii import a2b_base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from ebt_node.storage.db import meta
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import indexes, reading
 from ebt_node.storage.formats import grants
+from ebt_node.storage.formats.encryption import EPOCH_BYTES
 from ebt_node.storage.formats.grants import Grant, Revocation
 from ebt_node.storage.keys import box, ids
 from ebt_node.storage.keys.identity import Identity
@@ -21,6 +23,10 @@ from ebt_node.storage.keys.identity import Identity
 _INDEXED_TO = "readers_indexed_to"
 # A message that says anything of readers has one of these in its body.
 _SIGNS = (box.BOXED_END, b'"contact"', indexes.LOG_ANNOUNCEMENT.encode())
+_REMOVE = (
+    "INSERT INTO removed_readers VALUES (?, ?, ?)"
+    " ON CONFLICT DO UPDATE SET sequence = max(sequence, excluded.sequence)"
+)
 
 
 class OwnLog(NamedTuple):
@@ -47,6 +53,9 @@ class _Blocked(NamedTuple):
     reader: str
 
 
+_Said = Announcement | Grant | Revocation | _Blocked
+
+
 def own_log(db: sqlite3.Connection, log: str) -> OwnLog | None:
     """None if the log has been neither announced nor shared."""
     row = db.execute("SELECT private, epoch FROM own_logs WHERE log = ?", (log,)).fetchone()
@@ -69,8 +78,23 @@ def reads_from_start(db: sqlite3.Connection, log: str, reader: str) -> bool | No
     return row and bool(row[0])
 
 
+def removed_at(db: sqlite3.Connection, log: str, reader: str) -> int:
+    """The sequence of the message that removed it. 0 if none has, or it is a reader again."""
+    query = "SELECT sequence FROM removed_readers WHERE log = ? AND reader = ?"
+    return int((db.execute(query, (log, reader)).fetchone() or (0,))[0])
+
+
+def forget_removals(db: sqlite3.Connection, log: str, feeds: Iterable[str]) -> None:
+    rows = [(log, feed) for feed in feeds]
+    db.executemany("DELETE FROM removed_readers WHERE log = ? AND reader = ?", rows)
+
+
+def copy_removals(source: sqlite3.Connection, target: sqlite3.Connection) -> None:
+    target.executemany(_REMOVE, source.execute("SELECT log, reader, sequence FROM removed_readers"))
+
+
 def epochs(db: sqlite3.Connection, log: str) -> dict[bytes, int]:
-    """Each epoch's id, oldest first, with a sequence at or before its first entry."""
+    """Each epoch's id, oldest first, with the sequence that it starts at."""
     return dict(db.execute("SELECT id, start FROM log_epochs WHERE log = ? ORDER BY rowid", (log,)))
 
 
@@ -85,7 +109,7 @@ def everyone(
     where, values = ("", []) if only is None else (" WHERE reader = ?", [only])
     for log, reader in db.execute(f"SELECT log, reader FROM log_readers{where}", values):
         readers.setdefault(log, set()).add(reader)
-    for said in _unindexed(db, identity):
+    for _, said in _unindexed(db, identity):
         match said:
             case Grant():
                 readers.setdefault(said.log, set()).update(said.readers)
@@ -101,22 +125,21 @@ def logs_read_by(db: sqlite3.Connection, identity: Identity, reader: str) -> lis
     return sorted(log for log, feeds in everyone(db, identity, reader).items() if reader in feeds)
 
 
-def announcement(db: sqlite3.Connection, log: str) -> Announcement | None:
-    """The first that its author made, of any author's log."""
-    author = ids.author_of(log)
+def announcements(db: sqlite3.Connection, author: str) -> dict[str, Announcement]:
+    """The first of each log, for any author."""
+    found: dict[str, Announcement] = {}
     for body in reading.bodies_with(db, author, indexes.LOG_ANNOUNCEMENT.encode()):
-        said = _announcement_in(canonical.loads(body)["content"], author)
-        if said is not None and said.log == log:
-            return said
-    return None
+        if said := _announcement_in(canonical.loads(body)["content"], author):
+            found.setdefault(said.log, said)
+    return found
 
 
 def catch_up(db: sqlite3.Connection, identity: Identity) -> None:
     """Index what the own feed has gained. Whatever it says of a log ends that log's epoch."""
     head = reading.head(db, identity.id).sequence
     if head != _indexed_to(db):
-        for said in _unindexed(db, identity):
-            _index(db, said)
+        for sequence, said in _unindexed(db, identity):
+            _index(db, sequence, said)
         meta.put(db, _INDEXED_TO, head)
 
 
@@ -126,7 +149,7 @@ def write_in(db: sqlite3.Connection, log: str, epoch: bytes) -> None:
 
 
 def reset(db: sqlite3.Connection) -> None:
-    """The own feed may have lost messages. So read it all again, and write in no old epoch."""
+    """An own feed or log may have lost its end. So index anew, and write in no old epoch."""
     for table in ("own_logs", "log_readers", "log_epochs"):
         db.execute(f"DELETE FROM {table}")
     meta.delete(db, _INDEXED_TO)
@@ -136,22 +159,30 @@ def _indexed_to(db: sqlite3.Connection) -> int:
     return int(meta.get(db, _INDEXED_TO) or 0)
 
 
-def _unindexed(
-    db: sqlite3.Connection, identity: Identity
-) -> Iterator[Announcement | Grant | Revocation | _Blocked]:
+def _unindexed(db: sqlite3.Connection, identity: Identity) -> Iterator[tuple[int, _Said]]:
+    """Each with its sequence. A grant comes without the readers that a later message removed."""
     for stored in reading.in_order(db, identity.id, _indexed_to(db) + 1):
-        if not any(sign in stored.body for sign in _SIGNS):
-            continue
-        signed = canonical.loads(stored.body)["content"]
-        content = box.unseal(identity, signed) if isinstance(signed, str) else signed
-        if not isinstance(content, dict):
-            continue
-        if (edge := indexes.contact_edge(content)) and edge[1] == indexes.BLOCK:
-            yield _Blocked(edge[0])
-        elif said := _announcement_in(signed, identity.id):
-            yield said
-        elif signed is not content and (keys := grants.read(content, identity.id, stored.last)):
-            yield keys
+        at = stored.last
+        said = _said_in(stored.body, identity, at)
+        if isinstance(said, Grant):
+            stay = [reader for reader in said.readers if removed_at(db, said.log, reader) < at]
+            yield at, said._replace(readers=stay)
+        elif said is not None:
+            yield at, said
+
+
+def _said_in(body: bytes, identity: Identity, sequence: int) -> _Said | None:
+    if not any(sign in body for sign in _SIGNS):
+        return None
+    signed = canonical.loads(body)["content"]
+    is_boxed = isinstance(signed, str)
+    content = box.unseal(identity, signed) if is_boxed else signed
+    edge = indexes.contact_edge(content) if isinstance(content, dict) else None
+    if edge is not None and edge[1] == indexes.BLOCK:
+        return _Blocked(edge[0])
+    if is_boxed:
+        return grants.read(content, identity.id, sequence)
+    return _announcement_in(content, identity.id)
 
 
 def _announcement_in(content: object, author: str) -> Announcement | None:
@@ -159,15 +190,15 @@ def _announcement_in(content: object, author: str) -> Announcement | None:
         case {"type": indexes.LOG_ANNOUNCEMENT, "name": str(name), **rest}:
             with suppress(ValueError):
                 epoch = a2b_base64(str(rest["epoch"])) if "epoch" in rest else None
-                return Announcement(ids.log_key(author, name), epoch)
+                if epoch is None or len(epoch) == EPOCH_BYTES:
+                    return Announcement(ids.log_key(author, name), epoch)
     return None
 
 
-def _index(db: sqlite3.Connection, said: Announcement | Grant | Revocation | _Blocked) -> None:
+def _index(db: sqlite3.Connection, sequence: int, said: _Said) -> None:
     if isinstance(said, _Blocked):
-        its_logs = "SELECT log FROM log_readers WHERE reader = ?"
-        db.execute(f"UPDATE own_logs SET epoch = NULL WHERE log IN ({its_logs})", said)
-        db.execute("DELETE FROM log_readers WHERE reader = ?", said)
+        for (log,) in db.execute("SELECT log FROM log_readers WHERE reader = ?", said).fetchall():
+            _index(db, sequence, Revocation(log, [said.reader]))
         return
     log = said.log
     db.execute(
@@ -186,6 +217,8 @@ def _index(db: sqlite3.Connection, said: Announcement | Grant | Revocation | _Bl
                 " ON CONFLICT DO UPDATE SET from_start = max(from_start, excluded.from_start)",
                 [(log, reader, not said.from_now) for reader in said.readers],
             )
+            forget_removals(db, log, said.readers)
         case Revocation():
             rows = [(log, reader) for reader in said.readers]
             db.executemany("DELETE FROM log_readers WHERE log = ? AND reader = ?", rows)
+            db.executemany(_REMOVE, [(*row, sequence) for row in rows])

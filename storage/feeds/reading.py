@@ -81,18 +81,10 @@ def last_arrival(db: sqlite3.Connection) -> int:
     return row[0] if row else 0
 
 
-def in_order(
-    db: sqlite3.Connection, feed: str, start: int, arrived_before: int = MAX_SEQUENCE
-) -> Iterator[Stored]:
+def in_order(db: sqlite3.Connection, feed: str, start: int) -> Iterator[Stored]:
     """A feed's records, from the one that holds `start`. Lazy: take only what is needed."""
-    # The plus keeps SQLite to the feed's index, and from walking all feeds by arrival.
-    where = "key = ? AND records.sequence >= ? AND +arrival < ?"
-    return _checked(
-        db.execute(
-            f"{_SELECT_STORED} WHERE {where} ORDER BY records.sequence",
-            (feed, min(start, MAX_SEQUENCE), arrived_before),
-        )
-    )
+    query = f"{_SELECT_STORED} WHERE key = ? AND records.sequence >= ? ORDER BY records.sequence"
+    return _checked(db.execute(query, (feed, min(start, MAX_SEQUENCE))))
 
 
 def head_record(db: sqlite3.Connection, feed: str) -> Stored | None:

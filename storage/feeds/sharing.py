@@ -3,6 +3,8 @@
 The rule is that the key of the epoch being written is held by the log's readers, and nobody else.
 A change that would break it only ends the epoch. The next append begins one and grants it, so any
 number of revocations between two appends cost one round of grants.
+
+An epoch's blocks are consecutive, from the sequence that its grants name. `changes` relies on that.
 """
 
 import sqlite3
@@ -10,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.feeds import contacts, readers, reading, signing
+from ebt_node.storage.feeds import contacts, indexes, readers, reading, signing
 from ebt_node.storage.feeds.readers import OwnLog
 from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.feeds.writing import Appended
@@ -40,6 +42,7 @@ def share(
     if blocked := contacts.blocked_among(db, me, feeds):
         raise InvalidInputError(f"you block {min(blocked)}; unblock it before you share with it")
     signed = share_by_default(db, me, log, defaults, now_ms)
+    readers.forget_removals(db, log, feeds)
     return signed + _add_readers(db, me, log, feeds, now_ms, from_now=from_now)
 
 
@@ -73,7 +76,8 @@ def share_by_default(
     """The setting `readers` applies once, to a log of which nothing has been said."""
     if readers.own_log(db, log) is not None:
         return []
-    feeds = sorted(set(defaults) - contacts.blocked_among(db, me, defaults))
+    welcome = {feed for feed in defaults if not readers.removed_at(db, log, feed)}
+    feeds = sorted(welcome - contacts.blocked_among(db, me, welcome))
     return _add_readers(db, me, log, feeds, now_ms, from_now=False)
 
 
@@ -89,6 +93,11 @@ def begin_epoch(
     signed = _publish(db, me, _grants(me, log, to, {epoch: start}, from_now=True), now_ms)
     readers.write_in(db, log, epoch)
     return epoch, signed
+
+
+def is_new(db: sqlite3.Connection, log: str) -> bool:
+    """Whether an own log has yet to have its first append."""
+    return not reading.head(db, log).sequence and not indexes.is_announced(db, log)
 
 
 def is_public(known: OwnLog | None, last: Stored | None) -> bool:
@@ -125,16 +134,15 @@ def _add_readers(
     if readers.count(db, log) + len(new) > MAX_READERS:
         raise InvalidInputError(f"a log has at most {MAX_READERS:,} readers; use several logs")
     known, epochs = readers.own_log(db, log), readers.epochs(db, log)
-    epoch, start = known.epoch if known else None, reading.head(db, log).sequence + 1
+    epoch, is_unwritten = known.epoch if known else None, is_new(db, log)
     if from_now:
-        # The present epoch will do only if nothing has been written in it.
-        epochs = {epoch: start} if epoch is not None and epochs[epoch] == start else {}
-    if epoch not in epochs:
-        # With no other reader to tell, these same grants can begin the next epoch.
-        epoch = None if readers.count(db, log) else encryption.new_epoch_id()
-        epochs |= {epoch: start} if epoch else {}
+        epochs = {epoch: 1} if is_unwritten and epoch is not None else {}
+    if is_unwritten and epoch is None and not readers.count(db, log):
+        # With no other reader to tell, these same grants can begin the first epoch.
+        epoch = encryption.new_epoch_id()
+        epochs[epoch] = 1
     signed = _publish(db, me, _grants(me, log, new, epochs, from_now=from_now), now_ms)
-    if epoch is not None:
+    if epoch is not None and epoch in epochs:
         readers.write_in(db, log, epoch)
     return signed
 

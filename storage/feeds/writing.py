@@ -162,6 +162,7 @@ def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     if feed == meta.owner(db):
         private_blocks = private_contacts.blocked(db)
         private_contacts.reset(db)
+    if ids.author_of(feed) == meta.owner(db):
         readers.reset(db)
     kept_blocks.drop_lapsed(db, feed)
     kept_blocks.add(db, kept_blocks.of_feed(db, feed, private_blocks))

@@ -27,7 +27,7 @@ class Grant(NamedTuple):
 
     log: str
     readers: Sequence[str]
-    # Each epoch, with a sequence at or before its first entry.
+    # Each epoch, with the sequence that it starts at.
     epochs: Sequence[tuple[Epoch, int]]
     # The readers were not given the log's past.
     from_now: bool = False

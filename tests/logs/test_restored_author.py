@@ -9,6 +9,7 @@ from ebt_node import Node, PublishRefusedError
 from ebt_node.node.node import services_of
 from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats import logs
+from tests.support import damage
 from tests.support.private_logs import values
 from tests.support.twins import archive_of, keeper_of, wipe
 
@@ -96,3 +97,57 @@ async def test_a_log_that_comes_back_further_than_the_main_feed_waits_for_the_re
     await ann.append("sensor", 3)
     await mal.sync(ann.address)
     assert await values(mal, ann) == [1]
+
+
+@pytest.mark.parametrize("loss", ["a restore", "a repair"])
+@pytest.mark.parametrize("removal", ["unshare", "block"])
+async def test_a_reader_stays_out_when_the_message_that_removed_it_is_lost(nodes, loss, removal):
+    ann, bob, mal = await nodes.start("ann"), await nodes.start(), await nodes.start()
+    await ann.share("sensor", bob.id, mal.id)
+    await ann.append("sensor", 1)
+    await ann.backup(nodes.folder / "backup")
+    await (ann.unshare("sensor", mal.id) if removal == "unshare" else ann.block(mal.id))
+    if loss == "a repair":
+        damage.spoil(damage.store_of(nodes, "ann"), ann.id, 3)
+        await ann.verify(repair=True)
+    else:
+        await nodes.stop(ann)
+        await Node(nodes.folder / "ann").restore(nodes.folder / "backup")
+        ann = await nodes.start("ann")
+    await ann.unblock(mal.id, force=True)
+    assert (await ann.logs())[0].readers == [bob.id]
+    await ann.append("sensor", 2, force=True)
+    for reader, expected in ((bob, [1, 2]), (mal, [1])):
+        await reader.import_archive(await archive_of(ann))
+        assert await values(reader, ann) == expected
+    await ann.share("sensor", mal.id)
+    await mal.import_archive(await archive_of(ann))
+    assert await values(mal, ann) == [1, 2]
+
+
+async def test_a_share_from_now_opens_no_entry_that_a_repair_has_dropped(nodes):
+    ann = await nodes.start("ann")
+    await ann.append("sensor", 1)
+    late = await keeper_of(nodes, ann)
+    damage.spoil(damage.store_of(nodes, "ann"), f"{ann.id}/sensor", 1)
+    await ann.verify(repair=True)
+    await ann.share("sensor", late.id, from_now=True)
+    await ann.sync(late.address)
+    await ann.append("sensor", 2)
+    await late.sync(ann.address)
+    assert await values(late, ann) == [2]
+
+
+async def test_entries_written_after_a_repair_come_with_a_late_grant(nodes):
+    ann, bob = await nodes.start("ann"), await nodes.start()
+    await ann.append("sensor", 1)
+    await ann.append("sensor", "lost")
+    await ann.share("sensor", (await nodes.start()).id, from_now=True)
+    await ann.append("sensor", "lost too")
+    damage.spoil(damage.store_of(nodes, "ann"), f"{ann.id}/sensor", 2)
+    await ann.verify(repair=True)
+    await ann.append("sensor", 2, force=True)
+    await bob.import_archive(await archive_of(ann))
+    await ann.share("sensor", bob.id)
+    await bob.import_archive(await archive_of(ann))
+    assert [change.message.value async for change in bob.changes(log="sensor")] == [1, 2]

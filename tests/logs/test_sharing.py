@@ -66,6 +66,15 @@ async def test_a_log_is_public_or_private_for_good(nodes, ann):
     assert await ann.clock() == {ann.id: 2, f"{ann.id}/news": 2, f"{ann.id}/diary": 1}
 
 
+async def test_a_copied_announcement_makes_no_log_public(nodes, ann):
+    old = await nodes.start()
+    await old.append("sensor", 1, public=True)
+    await ann.publish_many([message.content async for message in old.read("me")])
+    with pytest.raises(InvalidInputError, match="--public"):
+        await ann.append("sensor", "a secret reading")
+    await ann.append("sensor", "for all", public=True)
+
+
 async def test_each_reader_gets_just_the_stretches_that_were_shared_with_it(nodes, ann):
     early, late, gone, back = readers = [await keeper_of(nodes, ann) for _ in range(4)]
     await ann.share("sensor", gone.id, back.id)

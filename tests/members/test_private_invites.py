@@ -186,10 +186,18 @@ async def test_a_share_costs_one_use_also_for_one_who_is_followed(nodes):
     assert (head(hq, hq.id), (await hq.invites())[0].used) == (signed, 1)
     assert len(await collect(device.read(hq.id, log="commands"))) == 1
 
+
+@pytest.mark.parametrize("uses", [1, 2])
+async def test_only_a_fresh_invite_undoes_an_unshare(nodes, uses):
+    hq, device = await nodes.several(2)
+    code = await hq.create_invite(uses, share="commands")
+    await device.use_invite(code)
     await hq.unshare("commands", device.id)
-    with pytest.raises(NetworkError, match="used up"):
-        await device.use_invite(code)
+    await hq.append("commands", "not for it")
+    await device.use_invite(code)
     assert (await hq.logs("me"))[0].readers == []
+    await device.use_invite(await hq.create_invite(share="commands"))
+    assert (await hq.logs("me"))[0].readers == [device.id]
 
 
 async def test_a_share_that_fails_takes_the_follow_and_the_use_with_it(nodes, monkeypatch):

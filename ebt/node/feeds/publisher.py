@@ -66,8 +66,9 @@ class Publisher:
             raise InvalidInputError("that is your own feed; give another's id")
 
         def change(db: sqlite3.Connection) -> Signed:
-            readers.catch_up(db, me)  # Or asking what a contact reads would read the whole feed.
-            return signing.publish(db, me, compose(db, me, contact), now_ms())
+            signed = signing.publish(db, me, compose(db, me, contact), now_ms())
+            readers.catch_up(db, me)  # A block removes a reader, even if its message is then lost.
+            return signed
 
         signed = await self.sign(me.id, change, force=force)
         return classic.decode_message(*signed.bodies[0])

@@ -268,4 +268,6 @@ def _closed_logs(db: sqlite3.Connection, identity: Identity, key: str, feed: str
         for log in (ids.log_key(identity.id, name) for name in invite.share)
         if not sharing.is_public(readers.own_log(db, log), reading.head_record(db, log))
         and not readers.reads_from_start(db, log, feed)
+        # The invite that it came in by must not undo an `unshare`.
+        and not (invite.used and readers.removed_at(db, log, feed))
     ]

@@ -2,6 +2,7 @@
 
 import sqlite3
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from ebt_node.storage.feeds import readers, reading, receipts, retention
 from ebt_node.storage.feeds.keyring import Keyring
@@ -44,21 +45,22 @@ def list_logs(
     rules = retention.rules(db) if author in (None, identity.id) else {}
     held |= dict.fromkeys(rules, (1, 0, 0))
     held |= {key: extent for key, *extent in rows if ids.is_log(key)}
+    announcements = cache(partial(readers.announcements, db))
+
+    def access(log: str) -> tuple[bool, bool]:
+        """Whether the log is private, and whether we can read it."""
+        if (last := reading.head_record(db, log)) is not None:
+            return logs.envelope_of(last.body) is not None, not keyring.is_head_closed(db, log)
+        announced = announcements(ids.author_of(log)).get(log)
+        private = announced is None or announced.epoch is not None
+        return private, not private or keyring.can_read(db, log)
+
     found = []
     for log in sorted(held, key=lambda log: (not log.startswith(identity.id), log)):
-        private, readable = _access(db, keyring, log)
+        private, readable = access(log)
         its_readers = sorted(shared.get(log, ())) if private else []
         feed, name = ids.split_key(log)
         signed = {reader: entries[-1] for reader, entries in receipts.counted(db, log).items()}
         own = its_readers, signed, rules.get(log)
         found.append(LogInfo(feed, name or "", private, readable, *held[log], *own))
     return found
-
-
-def _access(db: sqlite3.Connection, keyring: Keyring, log: str) -> tuple[bool, bool]:
-    """Whether the log is private, and whether we can read it."""
-    if (last := reading.head_record(db, log)) is not None:
-        return logs.envelope_of(last.body) is not None, not keyring.is_head_closed(db, log)
-    announced = readers.announcement(db, log)
-    private = announced is None or announced.epoch is not None
-    return private, not private or keyring.can_read(db, log)
