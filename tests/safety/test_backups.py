@@ -128,7 +128,8 @@ async def test_a_bad_backup_leaves_the_home_untouched(nodes, ann, harm, cause):
 
 async def test_the_sound_part_of_a_damaged_backup_is_taken_on_request(nodes, ann):
     path = nodes.folder / "backup"
-    path.write_bytes(path.read_bytes()[:-9000])
+    whole = path.read_bytes()
+    path.write_bytes(whole[: whole.rindex(b'"sequence":50,')])
     node = Node(nodes.folder / "new", secret=secret_of(nodes, ann))
     restored = await node.restore(path, repair=True)
     assert restored.damage
