@@ -85,8 +85,8 @@ def verify(app: App, repair: bool) -> None:
         app.out.say(f"The damaged file is now {done.set_aside}.")
     if done.rescued:
         app.out.say(
-            f"Your own messages beyond the damage are in {done.rescued}. If no peer holds"
-            " them, import that file once the gap is filled."
+            f"What lay beyond the damage, and may be the only copy, is in {done.rescued}."
+            " If no peer holds it, import that file once the gap is filled."
         )
     _warn(app)
 

@@ -106,14 +106,15 @@ def _drop_receipted(db: sqlite3.Connection, budget: int, own_id: str) -> list[Tr
         (own_id,),
     )
     for log, size in logs.fetchall() if total > budget else ():
-        dropped += deletion.trim(db, {log: first_unreceipted(db, log, own_id)})
+        dropped += deletion.trim(db, {log: first_unreceipted(db, log)})
         total -= size - db.execute("SELECT bytes FROM feeds WHERE key = ?", (log,)).fetchone()[0]
         if total <= budget * (1 - HEADROOM):
             break
     return dropped
 
 
-def first_unreceipted(db: sqlite3.Connection, log: str, own_id: str) -> int:
+def first_unreceipted(db: sqlite3.Connection, log: str) -> int:
+    """The first entry that some asked reader has not signed for. That may be this node."""
     head = reading.head(db, log)
     signed = {
         receipt.reader: receipt.last + 1
@@ -121,8 +122,7 @@ def first_unreceipted(db: sqlite3.Connection, log: str, own_id: str) -> int:
         if head.first in receipt.entries
         and (receipt.last > head.sequence or receipts.is_on_chain(db, receipt))
     }
-    readers = (reader for reader in indexes.asked(db, log) if reader != own_id)
-    return min((signed.get(reader, 1) for reader in readers), default=1)
+    return min((signed.get(reader, 1) for reader in indexes.asked(db, log)), default=1)
 
 
 def _protected(db: sqlite3.Connection) -> dict[str, int]:

@@ -200,6 +200,11 @@ def is_asked(db: sqlite3.Connection, log: str, reader: str) -> bool:
     return db.execute(query, (*ids.split_key(log), reader)).fetchone() is not None
 
 
+def was_ever_asked(db: sqlite3.Connection, log: str, reader: str) -> bool:
+    query = f"SELECT 1 FROM receipt_asks {_OF_FEED} AND name = ? AND reader = ?"
+    return db.execute(query, (*ids.split_key(log), reader)).fetchone() is not None
+
+
 def names(db: sqlite3.Connection) -> dict[str, str]:
     """The name that each feed gives itself. It is the author's text: escape it to show it."""
     return dict(db.execute("SELECT key, name FROM names JOIN feeds ON id = author"))

@@ -6,7 +6,7 @@ The caller opens the transaction.
 import sqlite3
 from collections.abc import Sequence
 
-from ebt_node.storage.feeds import imported, reading, receipts, signed_trims, trimming, writing
+from ebt_node.storage.feeds import imported, reading, roles, signed_trims, trimming, writing
 from ebt_node.storage.feeds.signed_trims import Honours
 from ebt_node.storage.feeds.trimming import Cut
 from ebt_node.storage.feeds.writing import Appended
@@ -14,9 +14,9 @@ from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys import ids
 
 
-def is_unpromised(db: sqlite3.Connection, log: str) -> bool:
-    """A stolen device can sign a trim, so by default a reader that gave receipts obeys none."""
-    return receipts.promised(db, log) is None
+def honours_by_default(db: sqlite3.Connection, log: str) -> bool:
+    """A stolen device can sign a trim, so a reader that is asked for receipts obeys none."""
+    return not roles.is_relied_on(db, log)
 
 
 def receive(
@@ -30,6 +30,8 @@ def receive(
 ) -> Appended:
     """As `writing.append`. Trimmed blocks count as duplicates, and the head moves past them."""
     log = records[0].feed
+    # The peer may have held its run back, while this node came to be relied on.
+    restart = restart and not roles.is_relied_on(db, log)
     signed = signed_trims.of_log(db, log) if ids.is_log(log) else None
     if signed is None or records[0].first >= signed.trim.before or not honours(db, log):
         return writing.append(db, records, now_ms, peer=peer, as_tail=True, restart=restart)
@@ -47,7 +49,7 @@ def import_run(
     records: Sequence[Record],
     now_ms: int,
     own_id: str,
-    honours: Honours = is_unpromised,
+    honours: Honours = honours_by_default,
 ) -> Appended:
     """As `receive`, for a run from an archive or from the pipeline."""
     appended = receive(db, records, now_ms, honours)

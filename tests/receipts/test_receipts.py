@@ -109,15 +109,33 @@ async def test_a_reader_that_stands_between_carries_receipts_too(nodes, dials):
     assert (await info(author)).receipts == {middle.id: 2, last.id: 2}
 
 
-async def test_a_carrier_that_only_dials_brings_the_receipt_back(nodes):
+@pytest.mark.parametrize("ends", ["direct", "relays"])
+@pytest.mark.parametrize("mule_is", ["blind", "a reader", "asked"])
+async def test_a_mule_that_only_dials_brings_the_receipt_back(nodes, mule_is, ends):
     device = await nodes.start()
-    hq, carrier = await start_holder(nodes, device), await start_holder(nodes, device, listen=None)
-    await device.share(LOG, hq.id)
+    hq, mule = await start_holder(nodes, device), await start_holder(nodes, device, listen=None)
+    near, far = device, hq
+    if ends == "relays":
+        near, far = [await start_holder(nodes, device) for _ in range(2)]
+    await device.share(LOG, hq.id, *[mule.id] * (mule_is != "blind"))
     await write(device, 2)
-    await ask(device, hq)
-    for visited in device, hq, device:
-        await carrier.sync(visited.address)
-    assert (await info(device)).receipts == {hq.id: 2}
+    await ask(device, hq, *[mule] * (mule_is == "asked"))
+    out = [(device, near), (mule, near), (mule, far), (hq, far)]
+    for caller, called in out + out[-2::-1]:
+        if caller is not called:
+            await caller.sync(called.address)
+    assert (await info(device)).receipts.get(hq.id) == 2
+
+
+async def test_a_reader_that_stands_between_carries_a_receipt_that_is_asked_for_late(nodes):
+    author = await nodes.start()
+    middle, last = [await start_holder(nodes, author) for _ in range(2)]
+    await author.share(LOG, middle.id, last.id)
+    entry = await write(author, 1)
+    for node in author, last:
+        await node.connect(middle.address)
+    await eventually(lambda: head(last, f"{author.id}/{LOG}") == 1)
+    assert await author.held_by(entry, by=last.id, timeout=3) == [last.id]
 
 
 @pytest.mark.parametrize("hq_dials_them", [False, True])

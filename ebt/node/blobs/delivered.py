@@ -55,7 +55,7 @@ class Delivered:
 
     def _droppable(self, db: sqlite3.Connection, log: str) -> dict[str, int]:
         """Up to the last block with attachments that is receipted."""
-        before = eviction.first_unreceipted(db, log, self._keyring.own_id)
+        before = eviction.first_unreceipted(db, log)
         ends = (last for last, _ in attachments.of_log(db, log))
         last = max(takewhile(lambda end: end < before, ends), default=0)
         if not last or self._keyring.can_read(db, log):

@@ -29,7 +29,7 @@ class TrimPolicy:
         holdings, author = self.holdings, ids.author_of(log)
         if holdings.is_blocked(author) or author in holdings.members.revoked:
             return False
-        return self.despite_receipts or receiving.is_unpromised(db, log)
+        return self.despite_receipts or receiving.honours_by_default(db, log)
 
 
 class ReplicaTrims:

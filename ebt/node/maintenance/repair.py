@@ -7,7 +7,7 @@ from pathlib import Path
 from ebt_node.errors import StorageError
 from ebt_node.node.home import adopt
 from ebt_node.storage.db import copies, database, meta
-from ebt_node.storage.feeds import keyring, message_ids, publish_locks, watermark
+from ebt_node.storage.feeds import keyring, message_ids, publish_locks, roles, watermark
 from ebt_node.storage.files.atomic_write import replacing
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.keys import ids
@@ -24,7 +24,7 @@ def repair_file(path: Path, home: Home, found: Findings, *, is_copy: bool) -> st
     """
     with closing(database.open_writer(path)) as db:
         own_id = read_secret(home.secret).id if home.secret.exists() else meta.owner(db)
-        rescued = rescue_own_messages(db, home, own_id, found)
+        rescued = rescue_only_copies(db, home, own_id, found)
         with database.transaction(db):
             if own_id is not None:
                 if is_copy:
@@ -54,16 +54,20 @@ def salvaged(source: Path, temp: Path, tick: ReportProgress) -> Findings:
     return found
 
 
-def rescue_own_messages(
+def rescue_only_copies(
     db: sqlite3.Connection, home: Home | None, own_id: str | None, found: Findings
 ) -> str | None:
-    """Archive the sound own messages that a repair is about to drop. Returns the file, if any."""
-    own = {feed: kept for feed, kept in found.last_good.items() if ids.author_of(feed) == own_id}
-    if home is None or not own:
+    """Archive what a repair is about to drop, and no peer may have. Returns the file, if any."""
+    only_here = {
+        feed: kept
+        for feed, kept in found.last_good.items()
+        if ids.author_of(feed) == own_id or roles.is_relied_on(db, feed)
+    }
+    if home is None or not only_here:
         return None
     path = copies.unused_name(home.path, "rescued", ".ndjson")
     with replacing(path, 0o600) as file:
-        count = damaged_feeds.rescue(db, own, file)
+        count = damaged_feeds.rescue(db, only_here, file)
     if not count:
         path.unlink()
     return str(path) if count else None

@@ -12,7 +12,7 @@ from ebt_node.node.feeds.events import Dropped
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.home import OpenHome, locked
 from ebt_node.node.maintenance import worker
-from ebt_node.node.maintenance.repair import repair_file, rescue_own_messages, salvaged
+from ebt_node.node.maintenance.repair import repair_file, rescue_only_copies, salvaged
 from ebt_node.storage.backup.backup_file import describe_blob
 from ebt_node.storage.blobs.blob_files import BlobFolder
 from ebt_node.storage.blobs.blob_store import BlobStore
@@ -36,7 +36,7 @@ class Verification:
     feeds: int
     messages: int
     damage: list[Damage]
-    # Where a repair put the damaged file, and the sound own messages that it had to drop.
+    # Where a repair put the damaged file, and what it dropped that no peer may have.
     set_aside: str | None = None
     rescued: str | None = None
     # Feeds in a format that is not registered, which were left as they are.
@@ -70,7 +70,7 @@ class Fsck:
             await self.blobs.remove(digest)
         with self.guard.repairing():
             await self.committer.flush()
-            rescued = await store.read(rescue_own_messages, home, own_id, found)
+            rescued = await store.read(rescue_only_copies, home, own_id, found)
             truncate = partial(damaged_feeds.truncate, last_good=found.last_good, own_id=own_id)
             await to_the_end(
                 self.committer.submit(truncate, lambda feeds: self.emit(Dropped(feeds)))
