@@ -83,7 +83,7 @@ from ebt_node.node.replication.catch_up import CatchUp
 from ebt_node.node.replication.clocks import PeerClocks
 from ebt_node.node.replication.copies import Copies
 from ebt_node.node.replication.driver import EbtDriver, Stepped
-from ebt_node.node.replication.ebt_session import LogServed
+from ebt_node.node.replication.ebt_session import FeedServed
 from ebt_node.node.replication.ebt_streams import EbtStreams
 from ebt_node.node.replication.fork_detection import ForkDetector
 from ebt_node.node.replication.history import HistoryStreams
@@ -303,7 +303,7 @@ async def build(
         identity, known_receipts, keyring, holdings, store, blob_store, config.disk_budget
     )
     stack.push_async_callback(signer.close)
-    role = ReceiptRole(known_receipts, keyring, ebt, store, committer, emit)
+    role = ReceiptRole(known_receipts, keyring, holdings, store, committer, emit)
     stack.push_async_callback(role.close)
     exchange = ReceiptExchange(ebt, receipt_book, relays=False)
     settlers = known_receipts.settle, role.settle, signer.settle, retention.settle
@@ -417,10 +417,10 @@ async def build(
     events.on(ReceiptsStored, tail_requests.on_receipts)
     events.on(ReceiptsCounted, retention.on_counted, asks.on_counted)
     events.on(RoleChanged, lambda role: receipt_streams.set_relays(role.relays))
-    events.on(SessionOpened, role.on_session_opened, receipt_streams.on_session_opened)
+    events.on(SessionOpened, receipt_streams.on_session_opened)
     events.on(SsbConnected, receipt_streams.on_connected)
     events.on(SsbDisconnected, receipt_streams.on_disconnected)
-    events.on(LogServed, role.on_served)
+    events.on(FeedServed, role.on_served)
     events.on(Evicted, scheduling.on_evicted)
     events.on(Forked, guard.on_forked)
     events.on(Stepped, lambda step: guard.review_claims(step.out_of_reach))

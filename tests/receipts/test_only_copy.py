@@ -79,7 +79,6 @@ async def test_a_repair_rescues_the_signed_entries_beyond_the_damage(nodes, tmp_
     hq = await nodes.start("hq", logs="*")
     rescued = (await hq.verify(repair=True)).rescued
     # No peer can fill the gap, so the owner starts the log again just after it.
-    await hq.forget(device.id, log=LOG)
     last_three = Path(rescued).read_bytes().splitlines(keepends=True)[-3:]
     await hq.import_archive(io.BytesIO(b"".join(last_three)))
     assert [entry.value for entry in await collect(hq.read(device.id, log=LOG))] == ["2", "3", "4"]

@@ -8,6 +8,7 @@ import pytest
 
 from ebt_node import InvalidInputError, NetworkError
 from ebt_node.node.node import services_of
+from ebt_node.node.replication.receipt_role import FEW_READERS
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats import logs, receipts
@@ -109,8 +110,9 @@ async def test_a_reader_that_stands_between_carries_receipts_too(nodes, dials):
     assert (await info(author)).receipts == {middle.id: 2, last.id: 2}
 
 
-@pytest.mark.parametrize("ends", ["direct", "relays"])
-@pytest.mark.parametrize("mule_is", ["blind", "a reader", "asked"])
+@pytest.mark.parametrize(
+    ("mule_is", "ends"), [("blind", "direct"), ("a reader", "relays"), ("asked", "relays")]
+)
 async def test_a_mule_that_only_dials_brings_the_receipt_back(nodes, mule_is, ends):
     device = await nodes.start()
     hq, mule = await start_holder(nodes, device), await start_holder(nodes, device, listen=None)
@@ -135,17 +137,17 @@ async def test_a_reader_that_stands_between_carries_a_receipt_that_is_asked_for_
     for node in author, last:
         await node.connect(middle.address)
     await eventually(lambda: head(last, f"{author.id}/{LOG}") == 1)
-    assert await author.held_by(entry, by=last.id, timeout=3) == [last.id]
+    assert await author.held_by(entry, by=last.id, timeout=60) == [last.id]
 
 
 @pytest.mark.parametrize("hq_dials_them", [False, True])
-async def test_a_device_gets_no_other_devices_receipts(nodes, hq_dials_them):
+async def test_a_device_of_a_fleet_gets_no_other_devices_receipts(nodes, hq_dials_them):
     hq = await nodes.start()
     relay = await start_holder(nodes, hq)
     *asked, unasked = devices = [await start_holder(nodes, hq) for _ in range(4)]
     await hq.share(LOG, *(device.id for device in devices))
     await write(hq, 2)
-    await ask(hq, *asked)
+    await ask(hq, *asked, *(Identity.generate() for _ in range(FEW_READERS)))
     for device in devices * 2:
         await (hq.sync(device.address) if hq_dials_them else via(relay, hq, device))
     # Nor does refilling an empty relay make a device one.

@@ -31,11 +31,11 @@ DECLINE_BYTES = 256
 
 
 @dataclass(frozen=True, slots=True)
-class LogServed(Event):
-    """Entries of another author's log have been sent to a peer."""
+class FeedServed(Event):
+    """Part of a third party's feed or log has been sent to an ebt-node."""
 
     peer: SsbPeer
-    log: str
+    feed: str
 
 
 class EbtSession(Session):
@@ -116,6 +116,7 @@ class EbtSession(Session):
             return await self._read(reads[:1]) if len(reads) > 1 else [None]
 
     def _write_runs(self, reads: list[Read], spans: list[reading.Span | None]) -> None:
+        own_id = self._driver.state.holdings.own_id
         with self._driver.step() as ebt:
             for read, span in zip(reads, spans, strict=False):
                 if span is None:
@@ -126,8 +127,8 @@ class EbtSession(Session):
                     self._write(run)
                     self.peer.sent += run.last - run.first + 1
                     self.activity += 1
-                    if ids.is_log(run.feed) and not run.feed.startswith(ebt.holdings.own_id):
-                        self._emit(LogServed(self.peer, run.feed))
+                    if self.link.native and not run.feed.startswith((own_id, self.peer.id)):
+                        self._emit(FeedServed(self.peer, run.feed))
             if reads:
                 self.stream.flush()
 
