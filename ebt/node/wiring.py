@@ -345,7 +345,7 @@ async def build(
         graph,
         manager,
         dial_scheduler,
-        Settling(opened, manager, lambda: live_settings.config, live_settings.set_network),
+        Settling(opened, graph, manager, lambda: live_settings.config, live_settings.set_network),
         catch_up_with=partial(catch_up.caught_up, timeout=INVITE_SYNC_SECONDS),
         request=lambda feeds: scheduling.request(feeds, None, stop=False),
     )

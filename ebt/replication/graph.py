@@ -60,6 +60,9 @@ class FollowGraph:
         """Whether we follow it ourselves."""
         return self.edges.get(self._own_id, {}).get(feed) == FOLLOW
 
+    def follows_anyone(self) -> bool:
+        return FOLLOW in self.edges.get(self._own_id, {}).values()
+
     def blockers_of(self, feed: str) -> list[str]:
         return [author for author, edges in self.edges.items() if edges.get(feed) == BLOCK]
 

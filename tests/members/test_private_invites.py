@@ -125,14 +125,32 @@ async def test_a_home_of_another_network_is_not_moved(nodes, home):
     assert (config_of(nodes, "ann"), (await hq.invites())[0].used) == (before, 0)
 
 
-async def test_a_node_that_lives_on_the_network_keeps_its_settings(nodes):
+async def test_a_node_that_follows_others_on_the_network_keeps_its_settings(nodes):
     hq, peer = await nodes.start(caps=CAPS, members_of="me"), await nodes.start(caps=CAPS)
     ann = await nodes.start("ann", caps=CAPS)
+    await ann.follow(peer.id)
     await ann.connect(peer.address)
     joined = await ann.use_invite(await hq.create_invite())
     assert config_of(nodes, "ann") == {"caps": CAPS}
-    assert "set members_of" in joined.notes[0]
+    assert "set members_of" in joined.notes[0] and "set hops = 1" in joined.notes[1]
     assert is_connected(ann, peer)
+
+
+@pytest.mark.parametrize("is_relay", [False, True], ids=["a device that has met a peer", "a relay"])
+async def test_of_those_who_are_invited_only_a_relay_fetches_the_members(nodes, is_relay):
+    hq, member = await nodes.start(members_of="me"), await nodes.start()
+    await member.publish(post())
+    await hq.follow(member.id)
+    await member.sync(hq.address)
+    newcomer = await nodes.start(**({"members_of": hq.id, "logs": "*"} if is_relay else {}))
+    if not is_relay:
+        await newcomer.sync((await nodes.start()).address)
+
+    joined = await newcomer.use_invite(await hq.create_invite())
+    await newcomer.sync(hq.address)
+
+    assert (member.id in await newcomer.clock()) == is_relay
+    assert any("For a relay, set hops = 2" in note for note in joined.notes) != is_relay
 
 
 async def test_a_refused_invite_changes_nothing(nodes):

@@ -13,6 +13,7 @@ from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps
 from ebt_node.node.home import OpenHome
 from ebt_node.node.invites.codes import Terms
 from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.replication.graph import FollowGraph
 from ebt_node.storage.feeds import reading
 from ebt_node.storage.keys import ids
 from ebt_node.storage.network import peers
@@ -38,6 +39,7 @@ class Settling:
     """It never moves a node that has lived on another network, or changes what the owner set."""
 
     opened: OpenHome
+    graph: FollowGraph
     manager: ConnectionManager
     present: Callable[[], Config]
     adopt: Callable[[Config], Awaitable[None]]
@@ -63,13 +65,16 @@ class Settling:
             )
         values, notes = dict[str, Any](caps), []
         closing = {} if present.refuses_strangers else _closing(inviter, terms)
+        if terms.is_private and self._may_narrow(present, is_new):
+            values["hops"] = 1
+        elif terms.is_private and present.members_of is None and present.hops > 1:
+            notes.append("To fetch only the feeds that you follow, and not theirs, set hops = 1.")
         if is_new and terms.is_private:
-            # Only the inviter's feed is fetched, so only it can steer a dial to a private address.
-            is_narrow = load({"hops": 1}).hops <= 1
-            relays = {"dial_pubs": RELAYS_DIALLED, "private_pubs": is_narrow}
-            values |= {**closing, "hops": 1, "pub": relays}
+            # If only the inviter's feed is fetched, only it can steer a dial to a private address.
+            relays = {"dial_pubs": RELAYS_DIALLED, "private_pubs": load(values).hops <= 1}
+            values |= {**closing, "pub": relays}
         elif "members_of" in closing:
-            notes.append(f'To keep out all but members, set members_of = "{inviter}".')
+            notes.insert(0, f'To keep out all but members, set members_of = "{inviter}".')
         return Plan(_unset(values, tomllib.loads(text)), load(values), notes)
 
     async def carry_out(self, plan: Plan) -> list[str]:
@@ -80,8 +85,16 @@ class Settling:
         if (home := self.opened.home) is not None:
             config_file.update(home.config, plan.values)
             notes.append(f"The network's settings ({', '.join(plan.values)}) are in {home.config}.")
+        if "hops" in plan.values and plan.config.hops == 1:
+            notes.append("This node fetches no other member's feed. For a relay, set hops = 2.")
         await self.adopt(plan.config)
         return notes
+
+    def _may_narrow(self, present: Config, is_new: bool) -> bool:
+        """Whether `hops = 1` leaves the node all that it has been set up to fetch."""
+        if present.members_of is not None:
+            return is_new and "*" not in present.logs  # With that pattern, it is a relay.
+        return is_new or not self.graph.follows_anyone()
 
 
 def _closing(inviter: str, terms: Terms) -> dict[str, Any]:
