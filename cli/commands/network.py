@@ -53,7 +53,8 @@ def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[s
         peer = parse_address(address).id
         first: list[object] = []
         app.stream(reading.read, first.append, peer, limit=1)
-        if not first:
+        # A node with logs need not follow the relay that carries them.
+        if not (first or app.call(network.stored_status).logs):
             app.out.say(f"A node fetches what it follows. For this peer: `ebt-node follow {peer}`.")
 
 

@@ -1,12 +1,14 @@
 """The logs held, and who may read the own ones."""
 
+from dataclasses import asdict
+
 import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.commands.publishing import feeds_given, force_option
 from ebt_node.cli.commands.retention import in_words
-from ebt_node.cli.output import count, size
+from ebt_node.cli.output import count, size, without_empty
 from ebt_node.node.logs.listing import LogInfo
 from ebt_node.web.operations import sharing
 
@@ -53,8 +55,10 @@ def logs(app: App, feed: str | None) -> None:
     """List the logs held, and who can read yours."""
     held = app.call(sharing.logs, feed)
     for info in held:
-        app.out.result(info)
-    if not held:
+        app.out.result(without_empty(asdict(info), "rule"))
+    if not held and feed not in (None, "me"):
+        app.out.say(f"No log of that feed is held. `ebt-node explain {feed} --log NAME` says why.")
+    elif not held:
         app.out.say("No log is held. Try `ebt-node append notes '\"hello\"'`.")
     elif not app.out.as_json:
         rows = [

@@ -28,6 +28,7 @@ from ebt_node.node.arguments import (
     check_validator,
     feed_list,
     path_of,
+    true_or_false,
     whole_number,
 )
 from ebt_node.node.attached_files import Attachable, sources_of
@@ -233,7 +234,7 @@ class AttachedNode:
     ) -> Entry:
         # Through msgpack first, which turns tuples and the like into what a reader will get.
         forms = [log_values.to_json(log_values.unpack(log_values.pack(one))) for one in values]
-        options = bool(public), expect, bool(force)
+        options = true_or_false("public", public), expect, bool(force)
         if sources := sources_of(attach):
             body = attachments.files_body(log, forms, sources, *options)
             last = await self._client.call(attachments.append_files, body)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_type_hints
 
+from ebt_node import pasted
 from ebt_node.checks import check_range
 from ebt_node.config.origins import parse_origin
 from ebt_node.errors import InvalidInputError
@@ -116,10 +117,10 @@ class Config:
         object.__setattr__(self, "http_origins", tuple(map(parse_origin, self.http_origins)))
         parse_caps(self.caps)
         if self.allow is not None:
-            object.__setattr__(self, "allow", tuple(map(parse_key_name, self.allow)))
-        if self.members_of not in (None, "me"):
-            object.__setattr__(self, "members_of", _parse_members_of(self.members_of))
-        object.__setattr__(self, "readers", tuple(map(ids.parse_feed_id, self.readers)))
+            self._normalise("allow", lambda keys: tuple(map(parse_key_name, keys)))
+        if self.members_of is not None:
+            self._normalise("members_of", _parse_feed_or_me)
+        self._normalise("readers", lambda feeds: tuple(map(ids.parse_feed_id, feeds)))
         for address in self.connect:
             parse_addresses(address)
         for address in self.join:
@@ -138,12 +139,15 @@ class Config:
     def members_feed(self, own_id: str) -> str | None:
         return own_id if self.members_of == "me" else self.members_of
 
+    def _normalise(self, name: str, parse: Callable[[Any], object]) -> None:
+        try:
+            object.__setattr__(self, name, parse(getattr(self, name)))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"in the setting {name}, {error}") from None
 
-def _parse_members_of(text: Any) -> str:
-    try:
-        return ids.parse_feed_id(text)
-    except InvalidInputError as error:
-        raise InvalidInputError(f'members_of must be one feed id, or "me": {error}') from None
+
+def _parse_feed_or_me(text: str) -> str:
+    return "me" if pasted.unwrap(text) == "me" else ids.parse_feed_id(text)
 
 
 def parse_key_name(text: str) -> str:

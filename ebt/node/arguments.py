@@ -28,6 +28,13 @@ def whole_number(name: str, value: object, lowest: int = 1) -> int:
     return value
 
 
+def true_or_false(name: str, value: object) -> bool:
+    """For a choice that cannot be undone, where the text "false" must not count as true."""
+    if value not in (True, False, None):
+        raise InvalidInputError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
+
+
 def feed_list(name: str, feeds: object) -> list[str]:
     """One feed or several. Their ids are checked as they are parsed."""
     if not isinstance(feeds, str | list | tuple | set | frozenset):

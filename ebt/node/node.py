@@ -24,6 +24,7 @@ from ebt_node.node.arguments import (
     check_timeout,
     feed_list,
     path_of,
+    true_or_false,
     whole_number,
 )
 from ebt_node.node.attached_files import Attachable, sources_of
@@ -207,7 +208,8 @@ class Node:
         A new log is private, unless its first append is `public`. `expect` is the sequence that
         the first value should get, which makes a retry safe. `attach` adds files to the last.
         """
-        services, batch = self._writable, Batch(log, values, bool(public), expect, force)
+        services = self._writable
+        batch = Batch(log, values, true_or_false("public", public), expect, force)
         if not (sources := sources_of(attach)):
             return await services.own_logs.append(batch)
         store_files = partial(services.attachments.stored, sources)
@@ -250,6 +252,7 @@ class Node:
         It refuses to drop the only copy, unless told to by `force`. With `everywhere`, a signed
         message asks every replica to drop them too, and `force` is as for `publish`.
         """
+        everywhere, force = true_or_false("everywhere", everywhere), true_or_false("force", force)
         return await self._writable.own_trims.trim(log, before, everywhere=everywhere, force=force)
 
     # Choosing what to fetch.

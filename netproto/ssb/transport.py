@@ -58,8 +58,8 @@ class _Greeting(sockets.Greeting[Connection]):
         if isinstance(self._handshake, ServerHandshake):
             return "it gave up"
         return (
-            "it refuses us, as it does one who is blocked, no member or not on its allow list;"
-            " or else it is full, or has another key than the address says"
+            "it refuses us (we are blocked, no member, or not on its allow list), or it is full,"
+            " or it has another key than the address says"
         )
 
 

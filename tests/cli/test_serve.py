@@ -133,6 +133,8 @@ def test_a_sync_that_brings_nothing_names_the_follow_that_is_missing(homes):
     served = ann.serve()
     ann.run("publish", "hi")
     assert f"`ebt-node follow {served.id}`" in bob.run("sync", served.address).stdout
+    bob.run("append", "sensor", 1)  # Its peer may then be a mere relay.
+    assert "follow" not in bob.run("sync", served.address).stdout
 
 
 @pytest.mark.slow

@@ -339,7 +339,7 @@ class Explainer:
         elif found.interest == "requested":
             said.append("You requested it, or one of its author's logs.")
         elif found.interest == "member":
-            said.append(f"Its author is among the members of {self.ebt.holdings.members.feed}.")
+            said.append(f"You fetch it since `members_of` is {self.ebt.holdings.members.feed}.")
         if ids.author_of(found.feed) in self.ebt.holdings.withheld:
             said.append(
                 "It is not served to others, since its author's later blocks would be missed."

@@ -16,6 +16,7 @@ from ebt_node.node.invites.redeem import Joined
 from ebt_node.storage.network.invites import Invite
 from ebt_node.web.operation import Call, Needs, Upload, operation
 from ebt_node.web.operations.reading import Id
+from ebt_node.web.operations.sharing import say_if_misnamed
 from ebt_node.web.roles import Role
 from ebt_node.web.schema import Between
 
@@ -45,6 +46,8 @@ async def create_invite(
 ) -> Code:
     """Make an invite code. It is a secret, and is shown only this once."""
     code = await call.node.create_invite(uses, days=days or None, note=note, share=share or ())
+    for name in share or ():
+        await say_if_misnamed(call, name)
     if reach := limited_reach(parse_address(code.classic).host):
         call.notice(f"Note: this code works only {reach}; serve with --external HOST for more.")
     if refusal := call.services.guard.refusal(call.node.id):

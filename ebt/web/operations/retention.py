@@ -4,7 +4,7 @@ from typing import Annotated
 
 from ebt_node.node.logs.retention import Retained
 from ebt_node.web.operation import Call, Feed, Needs, operation
-from ebt_node.web.operations.sharing import OwnLog
+from ebt_node.web.operations.sharing import OwnLog, say_if_misnamed
 
 
 @operation("POST /api/retain", Needs.WRITER)
@@ -17,6 +17,8 @@ async def retain(
     all: Annotated[bool, "Keep every entry, as with no condition."] = False,
 ) -> Retained:
     """Set a log's rule: its entries are trimmed once all the conditions allow it."""
-    return await call.node.retain(
+    retained = await call.node.retain(
         log, until_held_by=until_held_by or (), entries=entries, days=days, all=all
     )
+    await say_if_misnamed(call, log)
+    return retained
