@@ -17,7 +17,6 @@ from ebt_node.netproto.libp2p.limits import TransportLimits as Libp2pLimits
 from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.blobs.attachments import Attachments
 from ebt_node.node.blobs.collector import Collector
-from ebt_node.node.blobs.delivered import Delivered
 from ebt_node.node.blobs.service import BlobAdded, Blobs
 from ebt_node.node.discovery.lan import LanDiscovery
 from ebt_node.node.discovery.pubs import PubDirectory
@@ -54,6 +53,7 @@ from ebt_node.node.invites.redeem import InviteRedeemer
 from ebt_node.node.invites.settling import Settling
 from ebt_node.node.live_settings import LiveSettings
 from ebt_node.node.logs.asks import Asks
+from ebt_node.node.logs.delivered import Delivered
 from ebt_node.node.logs.grant_index import GrantIndex
 from ebt_node.node.logs.own_logs import OwnLogs
 from ebt_node.node.logs.own_trims import OwnTrims
@@ -234,8 +234,19 @@ async def build(
 
     # Replication. It is built before the peers, so it stops after them and stores all they sent.
     fork_detector = ForkDetector(driver, forked_at, store, committer, verifiers, emit)
+    delivered = partial(Delivered, store, keyring, trimmer)
+    disk_room = delivered(lambda size: spare_bytes() < size, for_blobs=False)
     ingest = Ingest(
-        driver, scheduling, fork_detector, verifiers, store, committer, spare_bytes, honours, emit
+        driver,
+        scheduling,
+        fork_detector,
+        verifiers,
+        store,
+        committer,
+        spare_bytes,
+        disk_room.make_room,
+        honours,
+        emit,
     )
     stack.push_async_callback(ingest.close)
     clocks = PeerClocks(store, committer, ebt)
@@ -282,8 +293,8 @@ async def build(
         spare_bytes,
         on_added=lambda digest: emit(BlobAdded(digest)),
     )
-    delivered = Delivered(blob_store, store, keyring, trimmer.drop)
-    blobs = Blobs(blob_store, pub, store, committer, holdings, graph, delivered.make_room)
+    blob_room = delivered(blob_store.shortage, for_blobs=True)
+    blobs = Blobs(blob_store, pub, store, committer, holdings, graph, blob_room.make_room)
     stack.push_async_callback(blobs.close)
     collector: Collector = Collector(
         blob_store, store, committer, identity, keyring, blobs.on_unattached
@@ -413,8 +424,8 @@ async def build(
     events.on(Dropped, known_receipts.on_dropped, role.on_dropped, signer.on_dropped)
     events.on(Asked, role.on_asked, signer.on_asked, receipt_streams.on_asked)
     events.on(AttachmentArrived, signer.on_attachment)
-    events.on(ReceiptsStored, receipt_streams.on_receipts, delivered.on_receipts)
-    events.on(ReceiptsStored, tail_requests.on_receipts)
+    events.on(ReceiptsStored, receipt_streams.on_receipts, tail_requests.on_receipts)
+    events.on(ReceiptsStored, disk_room.on_receipts, blob_room.on_receipts)
     events.on(ReceiptsCounted, retention.on_counted, asks.on_counted)
     events.on(RoleChanged, lambda role: receipt_streams.set_relays(role.relays))
     events.on(SessionOpened, receipt_streams.on_session_opened)

@@ -33,6 +33,10 @@ def highest(db: sqlite3.Connection, log: str | None = None) -> list[Receipt]:
     return list(_sound(rows))
 
 
+def logs_signed_for(db: sqlite3.Connection) -> list[str]:
+    return [log for (log,) in db.execute("SELECT DISTINCT log FROM receipts")]
+
+
 def of_reader(db: sqlite3.Connection, log: str, reader: str) -> Receipt | None:
     return _one(db, "receipts", log, reader)
 

@@ -6,7 +6,15 @@ The caller opens the transaction.
 import sqlite3
 from collections.abc import Sequence
 
-from ebt_node.storage.feeds import imported, reading, roles, signed_trims, trimming, writing
+from ebt_node.storage.feeds import (
+    imported,
+    promising,
+    reading,
+    roles,
+    signed_trims,
+    trimming,
+    writing,
+)
 from ebt_node.storage.feeds.signed_trims import Honours
 from ebt_node.storage.feeds.trimming import Cut
 from ebt_node.storage.feeds.writing import Appended
@@ -55,6 +63,9 @@ def import_run(
     appended = receive(db, records, now_ms, honours)
     if appended.added and ids.author_of(appended.feed) != own_id:
         appended.imported = imported.add(db, appended.feed)
+    log, first = appended.feed, appended.head.first
+    if records[0].last < first and not promising.extent(db, log)[0]:
+        appended.missing_past = range(signed_trims.floor(db, log, honours), first)
     return appended
 
 

@@ -59,6 +59,8 @@ class Appended:
     is_past: bool = False
     # They belong to another history, but the block that would prove it is not held.
     diverges: bool = False
+    # Only from an archive: the entries before what is held that are wanted, yet were not stored.
+    missing_past: range = range(0)
 
 
 def append(

@@ -82,3 +82,18 @@ async def test_a_repair_rescues_the_signed_entries_beyond_the_damage(nodes, tmp_
     last_three = Path(rescued).read_bytes().splitlines(keepends=True)[-3:]
     await hq.import_archive(io.BytesIO(b"".join(last_three)))
     assert [entry.value for entry in await collect(hq.read(device.id, log=LOG))] == ["2", "3", "4"]
+
+
+async def test_an_import_does_not_call_a_missing_past_a_duplicate(nodes):
+    device = await start_device(nodes)
+    hq = await start_holder(nodes, device)
+    await write(device, 3, public=True)
+    await device.export_archive(archive := io.BytesIO(), "me")
+    await device.trim(LOG, before=3, force=True)
+    await via(hq, device)
+    causes = []
+    result = await hq.import_archive(
+        io.BytesIO(archive.getvalue()), on_rejected=lambda _, cause: causes.append(cause)
+    )
+    assert (result.imported, result.rejected) == (0, 2)
+    assert "`export` and `forget`" in causes[0]

@@ -1,7 +1,12 @@
 """A reader keeps what it has signed for, and signs for nothing that it could not keep."""
 
+import os
+import shutil
+from types import SimpleNamespace
+
 from ebt_node import Node, Rule
 from ebt_node.node.node import services_of
+from ebt_node.node.replication.ingest import ALLOWANCE_BYTES
 from ebt_node.storage.feeds import eviction
 from tests.support.nodes import collect, head, post
 from tests.support.receipts import (
@@ -126,3 +131,23 @@ async def test_a_restore_keeps_the_later_rule_and_the_later_promises(nodes, tmp_
     device, hq = await nodes.start("device"), await nodes.start("hq")
     assert {one.log: one.rule for one in await device.logs()} == {LOG: Rule([hq.id], None, None)}
     assert services_of(hq).ebt.holdings.windows == {}
+
+
+async def test_a_relay_near_its_disks_reserve_drops_only_what_it_carries_and_is_signed_for(
+    nodes, monkeypatch
+):
+    device = await start_device(nodes)
+    relay, hq = [await start_holder(nodes, device, name=name) for name in ("relay", None)]
+    await device.share(LOG, hq.id)
+    await device.share("shared", hq.id, relay.id)
+    for log in LOG, "shared", "public":
+        await write(device, 2, log, public=log == "public")
+        await device.retain(log, until_held_by=hq.id)
+    await via(relay, device, hq)
+    nearly_full = SimpleNamespace(total=100 << 30, free=(1 << 30) + 1_000_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+    for _ in range(2):
+        await device.append(LOG, os.urandom(ALLOWANCE_BYTES))
+        await via(relay, device)
+    held = {one.log: (one.first, one.last) for one in await relay.logs()}
+    assert held == {LOG: (3, 4), "shared": (1, 2), "public": (1, 2)}

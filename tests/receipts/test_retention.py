@@ -188,6 +188,7 @@ def test_the_command(homes):
     found = device.one("logs")
     assert (found["first"], found["receipts"]) == (2, {hq.id: 1})
     assert found["rule"] == {"until_held_by": [hq.id], "entries": None, "days": None}
+    assert "is held whole" in hq.run("request", device.id, "--log", LOG, "--keep", 1).stderr
     assert "no other node has them" in device.run("retain", LOG, "--days", 7).stderr
 
 

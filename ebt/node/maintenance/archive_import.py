@@ -145,7 +145,8 @@ class Import:
         self._on_progress(self._done, self._total)
 
     def _count(self, record: Record, lines: list[int], position: int, appended: Appended) -> None:
-        if position >= appended.duplicates + len(appended.added):
+        is_beyond = position >= appended.duplicates + len(appended.added)
+        if is_beyond or record.last in appended.missing_past:
             for line in lines:
                 self._reject(line, _misfit(record, appended))
             return
@@ -170,4 +171,6 @@ def _misfit(record: Record, appended: Appended) -> str:
         return f"{what} is on another branch than the one held; see `ebt-node forks`"
     if appended.diverges:
         return f"{what} is on another branch than the one held"
+    if record.last in appended.missing_past:
+        return f"{what} lies before what is held; `export` and `forget` the log, and import both"
     return f"{what} cannot follow, since {appended.head.sequence + 1} is missing"

@@ -3,7 +3,8 @@
 import asyncio
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -32,6 +33,8 @@ BATCH_BYTES = 128 << 10
 RETRY_SECONDS = (1, 2, 4, 8, 15)
 # The disk's free space is looked at again after this much has been stored.
 ALLOWANCE_BYTES = 256 << 10
+# With less than this to spare, a relay drops what it has delivered, so that it need not pause.
+MARGIN_BYTES = 4 * MAX_BYTES_IN_FLIGHT
 NO_ROOM = (
     "cannot store more without using the disk's reserve; free some space, or lower disk_reserve"
 )
@@ -62,6 +65,7 @@ class Ingest:
         store: Store,
         committer: Committer,
         spare_bytes: Callable[[], int],
+        make_room: Callable[[int], Awaitable[None]],
         honours: Honours,
         emit: Emit,
     ) -> None:
@@ -73,16 +77,20 @@ class Ingest:
         self._store = store
         self._committer = committer
         self._spare_bytes = spare_bytes
+        self._make_room = make_room
         self._honours = honours
         self._emit = emit
         # What may still be stored before the disk is asked again.
         self._allowance = 0
+        self._may_be_short = True
         self._in_flight = InFlight()
         self._checking: deque[tuple[_Batch, asyncio.Future[list[Checked]]]] = deque()
         self._tasks = Tasks()
         self._failures = 0
 
     async def room_for(self, peer: SsbPeer, bodies: list[bytes]) -> None:
+        if self._may_be_short and bodies:
+            await self._keep_margin()
         await self._in_flight.room_for(peer.id, sum(map(len, bodies)))
 
     def take(self, peer: SsbPeer, link: Link, frames: Iterable[Frame]) -> None:
@@ -180,9 +188,15 @@ class Ingest:
         outcome = self._committer.submit(store, partial(self._stored, batch, verdicts))
         outcome.add_done_callback(lambda done: self._settle(batch, done.exception()))
 
+    async def _keep_margin(self) -> None:
+        with suppress(StorageError):  # The next commit finds out whether there is room.
+            await self._make_room(MARGIN_BYTES)
+
     def _take_room(self, size: int) -> bool:
         if size > self._allowance:
-            self._allowance = min(self._spare_bytes(), max(size, ALLOWANCE_BYTES))
+            spare = self._spare_bytes()
+            self._allowance = min(spare, max(size, ALLOWANCE_BYTES))
+            self._may_be_short = spare - size < MARGIN_BYTES
         if size > self._allowance:
             return False
         self._allowance -= size
@@ -227,6 +241,7 @@ class Ingest:
         while True:
             await asyncio.sleep(RETRY_SECONDS[min(self._failures, len(RETRY_SECONDS) - 1)])
             self._failures += 1
+            await self._keep_margin()
             if self._spare_bytes() < 2 * MAX_BYTES_IN_FLIGHT:
                 continue
             try:

@@ -202,6 +202,7 @@ class ReceiptStreams:
             self._exchange.on_control(link, frame)
             self._wake()
             channel.changed.notify()
+            await asyncio.sleep(0)  # A few bytes can cost a pass over all receipts.
 
     async def _store(self, channel: _Channel, offered: list[Receipt]) -> None:
         if not offered:

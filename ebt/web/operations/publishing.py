@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.feeds import kept_members, readers
+from ebt_node.storage.feeds import kept_members, readers, receipts
 from ebt_node.storage.formats import values as log_values
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
@@ -138,6 +138,16 @@ async def request(
     await call.node.request(*feeds, log=log, keep=keep, stop=stop)
     for feed in () if stop else feeds:
         _say_if_blocked(call, feed)
+        if keep and log:
+            await _say_if_promised(call, ids.log_key(call.feed_id(feed), log))
+
+
+async def _say_if_promised(call: Call, log: str) -> None:
+    if await call.services.opened.store.read(receipts.promised, log):
+        call.notice(
+            f"Note: {log} is held whole, since this node has signed a receipt for it;"
+            " `forget` the log to end that promise."
+        )
 
 
 async def _say_if_unseen(call: Call, private: bool, what: str) -> None:
