@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from ebt_node.node.node import services_of
+from ebt_node.storage.feeds import reading, receiving
+from ebt_node.storage.formats.logs import LOGS
 from tests.support.nodes import collect
 from tests.support.receipts import LOG, extent, start_device, start_holder, stored, via, write
 
@@ -37,6 +39,17 @@ async def test_a_thief_erases_nothing_before_the_first_receipt(unsigned, how, wi
     await device.trim(LOG, before=before, force=True, everywhere=how == "everywhere")
     await via(hq, device)
     assert await extent(hq, device) == (1, 3)
+
+
+async def test_a_new_start_that_was_agreed_before_the_ask_replaces_nothing(unsigned):
+    device, hq = unsigned
+    await write(device, 2)
+    tail = await services_of(device).opened.store.read(reading.head_record, f"{device.id}/{LOG}")
+    run = [LOGS.parse(tail.body)]
+    outcome = await services_of(hq).committer.submit(
+        lambda db: receiving.receive(db, run, 0, receiving.honours_by_default, restart=True)
+    )
+    assert (outcome.head.first, outcome.head.sequence) == (1, 3)
 
 
 async def test_a_reader_with_a_late_key_drops_nothing_on_anothers_receipt(nodes):

@@ -305,6 +305,8 @@ async def test_a_receipt_for_a_block_since_trimmed_frees_nothing_more(nodes, thr
     await via(other, device)
     assert list((await stored(device)).values()) == [(1, 2)]
     assert ((await info(device)).receipts, await extent(device)) == ({}, (4, 5))
+    await via(relay, hq, device)
+    assert await extent(device) == (6, 5), "the next receipt counts"
 
 
 def forgeries(device, hq, block):
