@@ -7,9 +7,9 @@ from ebt_node.client.node import Node as Node
 from ebt_node.node.blobs.collector import BlobInfo as BlobInfo
 from ebt_node.node.blobs.collector import Collected as Collected
 from ebt_node.node.discovery.pubs import KnownPub as KnownPub
+from ebt_node.node.feeds.change_reader import Change as Change
+from ebt_node.node.feeds.change_reader import PrivateMessage as PrivateMessage
 from ebt_node.node.feeds.forks import Fork as Fork
-from ebt_node.node.feeds.reader import Change as Change
-from ebt_node.node.feeds.reader import PrivateMessage as PrivateMessage
 from ebt_node.node.invites.codes import InviteCode as InviteCode
 from ebt_node.node.invites.redeem import Joined as Joined
 from ebt_node.node.logs.listing import LogInfo as LogInfo

@@ -7,7 +7,7 @@ from ebt_node.cli.command import command, common_options
 from ebt_node.cli.commands.publishing import force_option, parse_json
 from ebt_node.cli.commands.reading import gist, when
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.feeds.reader import PrivateMessage
+from ebt_node.node.feeds.change_reader import PrivateMessage
 from ebt_node.web.operations import private as operations
 
 

@@ -12,7 +12,7 @@ from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import size
 from ebt_node.errors import GapError, NodeStoppedError, NotFoundError, PrivateLogError
-from ebt_node.node.feeds.reader import Change
+from ebt_node.node.feeds.change_reader import Change
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.formats import values
 from ebt_node.storage.formats.messages import Entry, Message

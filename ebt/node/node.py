@@ -30,10 +30,10 @@ from ebt_node.node.arguments import (
 from ebt_node.node.attached_files import Attachable, sources_of
 from ebt_node.node.blobs.collector import BlobInfo, Collected
 from ebt_node.node.discovery.pubs import KnownPub
+from ebt_node.node.feeds.change_reader import Change, PrivateMessage, feed_filter
 from ebt_node.node.feeds.forks import Fork
 from ebt_node.node.feeds.notices import Notices, OnClosed, OnGap
 from ebt_node.node.feeds.publisher import Content
-from ebt_node.node.feeds.reader import Change, PrivateMessage, feed_filter
 from ebt_node.node.home import open_home, open_home_readonly
 from ebt_node.node.invites.codes import InviteCode
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
@@ -370,14 +370,14 @@ class Node:
         """
         wanted = feed_filter([] if feed is None else [self._feed_key(feed)], log)
         notices = Notices(on_gap, on_closed)
-        return self._services.reader.changes(after, wanted, live=live, notices=notices)
+        return self._services.change_reader.changes(after, wanted, live=live, notices=notices)
 
     def private_messages(
         self, after: str | None = None, *, live: bool = False
     ) -> AsyncIterator[PrivateMessage]:
         """As `changes`, for the private messages that this node can read."""
         services = self._services
-        return services.reader.private_messages(services.opened.identity, after, live=live)
+        return services.change_reader.private_messages(services.opened.identity, after, live=live)
 
     def decrypt(self, message: Message) -> Any | None:
         """The content of a private message, or None if it is not one for this node."""

@@ -21,6 +21,7 @@ from ebt_node.node.blobs.service import BlobAdded, Blobs
 from ebt_node.node.discovery.lan import LanDiscovery
 from ebt_node.node.discovery.pubs import PubDirectory
 from ebt_node.node.events import EventBus
+from ebt_node.node.feeds.change_reader import ChangeReader
 from ebt_node.node.feeds.events import (
     AttachmentArrived,
     AuthorsReviewed,
@@ -147,6 +148,7 @@ class Services:
     own_logs: OwnLogs
     keyring: Keyring
     reader: Reader
+    change_reader: ChangeReader
     next_hop: NextHop
     known_receipts: KnownReceipts
     asks: Asks
@@ -218,6 +220,8 @@ async def build(
     missing_past = MissingPast(store, holdings, keyring, honours)
     reader = Reader(store, committer, holdings.heads, recent, keyring, missing_past)
     stack.callback(reader.close)
+    change_reader = ChangeReader(store, keyring)
+    stack.callback(change_reader.close)
     known_forks = KnownForks(store, emit, await store.read(forks.splits))
     forked_at = known_forks.sequences
     book = await AddressBook.load(store, committer, emit)
@@ -230,7 +234,7 @@ async def build(
     trimmer = Trimmer(store, committer, emit, lambda: collector.sweep())
     replica_trims = ReplicaTrims(own_id, store, trimmer, honours)
     stack.push_async_callback(replica_trims.close)
-    own_logs = OwnLogs(identity, store, publisher, config.readers)
+    own_logs = OwnLogs(identity, store, committer, publisher, config.readers)
 
     # Replication. It is built before the peers, so it stops after them and stores all they sent.
     fork_detector = ForkDetector(driver, forked_at, store, committer, verifiers, emit)
@@ -410,7 +414,9 @@ async def build(
     # Who hears of what, and in which order. The scheduler hears of a commit before the guard and
     # the readers do, since they need its blocks in force and its heads known.
     events.on(Stored, recent.on_stored, scheduling.on_stored, known_forks.on_stored)
-    events.on(Stored, guard.on_stored, reader.on_stored, catch_up.on_stored)
+    events.on(
+        Stored, guard.on_stored, reader.on_stored, change_reader.on_stored, catch_up.on_stored
+    )
     events.on(Stored, blobs.on_stored, collector.on_stored, eviction.on_stored)
     events.on(Stored, replica_trims.on_stored)
     events.on(Stranded, reader.on_stranded)
@@ -474,6 +480,7 @@ async def build(
         own_logs=own_logs,
         keyring=keyring,
         reader=reader,
+        change_reader=change_reader,
         next_hop=next_hop,
         known_receipts=known_receipts,
         asks=asks,

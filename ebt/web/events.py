@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from aiohttp import WSCloseCode, web
 
 from ebt_node.errors import EbtError, GapError, InvalidInputError, PrivateLogError
-from ebt_node.node.feeds.reader import Change, Reader, feed_filter
+from ebt_node.node.feeds.change_reader import Change, ChangeReader, feed_filter
 from ebt_node.node.runtime import Tasks, log
 from ebt_node.storage.feeds import cursors
 from ebt_node.storage.feeds.changes import Wanted
@@ -48,7 +48,8 @@ async def events(
     that the sequences of `feed` up to `last` were dropped before they could be sent. `closed` has
     the `error` of a private log that is not shared with this node.
     """
-    reader, wanted = call.services.reader, feed_filter(map(call.feed_id, feed or ()), log)
+    reader = call.services.change_reader
+    wanted = feed_filter(map(call.feed_id, feed or ()), log)
     if after is None:
         after = await reader.latest_cursor()
     elif after == START:
@@ -115,7 +116,7 @@ async def _streams(request: web.Request, caller: Caller) -> list[Events]:
     return streams + [changes async for changes in events.run(call, given) if changes]
 
 
-async def _changes(reader: Reader, after: str | None, wanted: Wanted | None) -> Events:
+async def _changes(reader: ChangeReader, after: str | None, wanted: Wanted | None) -> Events:
     async for step in reader.steps(after, wanted, live=True):
         if isinstance(step, Change):
             kind = "message" if isinstance(step.message, Message) else "entry"

@@ -82,11 +82,11 @@ def append(
     return Signed([*outcomes, writing.append(db, [record], now_ms)], [(record.body, now_ms)])
 
 
-def will_be_public(db: sqlite3.Connection, log: str, batch: Batch) -> bool:
-    """Files are encrypted, or not, before the transaction that appends them."""
-    if sharing.is_new(db, log):
-        return batch.public
-    return sharing.is_public(readers.own_log(db, log), reading.head_record(db, log))
+def will_be_public(db: sqlite3.Connection, me: Identity, batch: Batch) -> bool:
+    """Files are encrypted, or not, in a transaction before the one that appends them."""
+    log = ids.log_key(me.id, batch.name)
+    readers.catch_up(db, me)
+    return batch.public if sharing.is_new(db, log) else sharing.is_log_public(db, log)
 
 
 def files_in(me: Identity, name: str, block: bytes) -> list[AttachedFile]:

@@ -109,9 +109,14 @@ def is_public(known: OwnLog | None, last: Stored | None) -> bool:
     return known is not None and known.private is False
 
 
+def is_log_public(db: sqlite3.Connection, log: str) -> bool:
+    """As `is_public`. While the index is behind, a log with no block held counts as private."""
+    return is_public(readers.own_log(db, log), reading.head_record(db, log))
+
+
 def _refuse_if_public(db: sqlite3.Connection, me: Identity, log: str) -> None:
     readers.catch_up(db, me)
-    if is_public(readers.own_log(db, log), reading.head_record(db, log)):
+    if is_log_public(db, log):
         raise InvalidInputError(
             f"the log {_name(log)!r} is public for good, so anyone can read it;"
             " append to a new log to choose its readers"

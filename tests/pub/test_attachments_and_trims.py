@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ebt_node import NetworkError, NotFoundError
+from ebt_node import NetworkError, Node, NotFoundError
 from tests.pub.test_attachments import LOG, PHOTO, blob_files, entries, has_blobs, holder_of
 from tests.support.nodes import eventually
 
@@ -104,3 +104,15 @@ async def test_a_wider_window_fetches_the_attachments_of_the_past(nodes):
     await bob.request(ann.id, log=LOG)
     await bob.sync(ann.address)
     assert await bob.blobs() == await ann.blobs()
+
+
+async def test_a_restored_author_attaches_to_a_public_log_that_holds_no_entry(nodes):
+    device = await nodes.start("device")
+    await device.append(LOG, 1, public=True)
+    await device.trim(LOG, before=2, force=True)
+    await device.backup(nodes.folder / "backup")
+    await nodes.stop(device)
+    await Node(nodes.folder / "device").restore(nodes.folder / "backup")
+    device = await nodes.start("device")
+    entry = await device.append(LOG, 2, attach=[b"ajar"], force=True)
+    assert entry.attachments[0].id == await device.add_blob(b"ajar")

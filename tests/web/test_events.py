@@ -60,7 +60,7 @@ async def test_a_stream_that_meets_a_bug_says_so_and_closes(api, monkeypatch):
         yield 1 / 0
 
     logged = []
-    monkeypatch.setattr(services_of(api.node).reader, "steps", broken)
+    monkeypatch.setattr(services_of(api.node).change_reader, "steps", broken)
     monkeypatch.setattr(events.log, "exception", logged.append)
     async with api.client.ws_connect("/api/events") as socket:
         assert (await socket.receive_json())["error"]["code"] == "internal"

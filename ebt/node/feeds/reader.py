@@ -1,17 +1,13 @@
-"""Reads the store a page at a time, so a slow reader holds one page and skips nothing unawares."""
+"""Reads a feed a page at a time, so a slow reader holds one page and skips nothing unawares."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, NamedTuple
 
 from ebt_node.errors import (
-    GapError,
     InvalidInputError,
     NotFoundError,
-    PrivateLogError,
     StorageError,
 )
 from ebt_node.node.arguments import whole_number
@@ -19,62 +15,21 @@ from ebt_node.node.feeds import pages
 from ebt_node.node.feeds.events import Stored, Stranded
 from ebt_node.node.feeds.forward_read import ForwardRead
 from ebt_node.node.feeds.missing_past import MissingPast
-from ebt_node.node.feeds.notices import MAX_LOGS_REPORTED, Notices, not_shared, partly_closed
+from ebt_node.node.feeds.notices import Notices, not_shared, partly_closed
 from ebt_node.node.feeds.pages import Page
 from ebt_node.node.feeds.recent import RecentRuns
-from ebt_node.node.runtime import Pace, Signal
+from ebt_node.node.runtime import Pace
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import changes, cursors, gaps, indexes, message_ids, reading
-from ebt_node.storage.feeds.changes import Wanted
+from ebt_node.storage.feeds import gaps, indexes, message_ids, reading
 from ebt_node.storage.feeds.keyring import Keyring
-from ebt_node.storage.formats import classic, grants
+from ebt_node.storage.formats import classic
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import EMPTY, MAX_SEQUENCE, Head
-from ebt_node.storage.keys import box, ids
-from ebt_node.storage.keys.identity import Identity
+from ebt_node.storage.keys import ids
 
 # A read-only node hears of no commit, so it looks this often.
 POLL_SECONDS = 0.05
-MAX_PATTERN_CHARACTERS = 512
-
-
-class Change(NamedTuple):
-    """A message or an entry, with the cursor from which to go on after it."""
-
-    cursor: str
-    message: Message | Entry
-
-
-class Passed(NamedTuple):
-    """The cursor after all that has been looked at, and whether that is all there is."""
-
-    cursor: str
-    is_all: bool
-
-
-class PrivateMessage(NamedTuple):
-    """A message as it was signed, with its cursor and its decrypted content."""
-
-    cursor: str
-    message: Message
-    content: Any
-
-
-def feed_filter(authors: Iterable[str], pattern: str | None) -> Wanted | None:
-    """Chooses the feeds of some authors, the logs whose names match a pattern, or both."""
-    starts = tuple(authors)
-    if pattern is None:
-        return (lambda feed: feed.startswith(starts)) if starts else None
-    if not isinstance(pattern, str) or not 0 < len(pattern) <= MAX_PATTERN_CHARACTERS:
-        raise InvalidInputError('the log must be a name, or a pattern such as "sensor-*"')
-
-    def is_wanted(feed: str) -> bool:
-        name = ids.split_key(feed)[1] or ""
-        is_match = ids.is_log(feed) and (name == pattern or fnmatchcase(name, pattern))
-        return is_match and feed.startswith(starts or "")
-
-    return is_wanted
 
 
 class Reader:
@@ -96,10 +51,8 @@ class Reader:
         self._keyring = keyring
         self._missing_past = missing_past
         self._watchers: dict[str, set[asyncio.Event]] = {}
-        self._arrivals = 0
         # Counts the logs that were found unable to go on.
         self._strandings = 0
-        self._arrived = Signal()
         self._closed = False
 
     def read(
@@ -122,72 +75,6 @@ class Reader:
         if reverse:
             return self._backwards(feed, first, last, count, notices)
         return self._forwards(ForwardRead(feed, first, last, count, live, notices, own_id))
-
-    async def changes(
-        self, after: str | None, wanted: Wanted | None, *, live: bool, notices: Notices
-    ) -> AsyncIterator[Change]:
-        async for step in self.steps(after, wanted, live=live):
-            if isinstance(step, Change):
-                yield step
-            elif isinstance(step, GapError):
-                notices.gap(step.feed, step.last, step.cursor)
-            elif isinstance(step, PrivateLogError):
-                notices.closed(step)
-
-    async def steps(
-        self, after: str | None, wanted: Wanted | None, *, live: bool, containing: bytes = b""
-    ) -> AsyncIterator[Change | GapError | PrivateLogError | Passed]:
-        """The changes, with what cannot be given in its place among them.
-
-        A record whose body lacks `containing` is passed over without being decoded.
-        """
-        now = await self._store.read(cursors.latest)
-        start = now._replace(arrival=0, sequence=0) if after is None else cursors.parse(after, now)
-        reported: set[str] = set()
-        pace = Pace()
-        while True:
-            arrivals = self._arrivals
-            try:
-                page = await self._store.read(changes.page, self._keyring, start, wanted)
-            except StorageError:
-                if live and self._closed:
-                    return
-                raise
-            for found in page.found:
-                if isinstance(found, changes.Gap):
-                    yield GapError(found.feed, found.last, start.at(*found.place))
-                elif isinstance(found, changes.Closed):
-                    if found.log not in reported and len(reported) < MAX_LOGS_REPORTED:
-                        reported.add(found.log)
-                        yield not_shared(found.log, self._keyring.own_id)
-                elif containing in (stored := found.stored).body:
-                    for item in pages.items(stored.feed, stored.body, stored.received, found.key):
-                        place = found.arrival, found.offset + item.sequence
-                        if place > start.place:
-                            yield Change(start.at(*place), item)
-                        if pace.is_due():
-                            await pace.pause()
-            start = start._replace(arrival=page.end[0], sequence=page.end[1])
-            yield Passed(start.at(*page.end), page.is_last)
-            if page.is_last:
-                if not live or self._closed:
-                    return
-                await self._until_more_than(arrivals)
-
-    async def private_messages(
-        self, identity: Identity, after: str | None, *, live: bool
-    ) -> AsyncIterator[PrivateMessage]:
-        # A gap is in a log, or is a whole feed that the disk budget dropped.
-        async for step in self.steps(after, None, live=live, containing=box.BOXED_END):
-            if isinstance(step, Change) and isinstance(step.message, Message):
-                content = box.unseal(identity, step.message.content)
-                if content is not None and not grants.is_about_keys(content):
-                    yield PrivateMessage(step.cursor, step.message, content)
-
-    async def latest_cursor(self) -> str:
-        """The cursor after which only what is still to arrive follows."""
-        now = await self._store.read(cursors.latest)
-        return now.at(now.arrival, now.sequence)
 
     async def get(self, id: str) -> Message:
         digest = ids.parse_message_id(id)
@@ -222,10 +109,8 @@ class Reader:
     def on_stored(self, event: Stored) -> None:
         for run in event.runs:
             if run.added or run.skipped:
-                self._arrivals += 1
                 for grown in self._watchers.get(run.feed, ()):
                     grown.set()
-        self._arrived.notify()
 
     def on_stranded(self, event: Stranded) -> None:
         self._strandings += 1
@@ -235,7 +120,6 @@ class Reader:
     def close(self) -> None:
         """End the live reads."""
         self._closed = True
-        self._arrived.notify()
         for watchers in self._watchers.values():
             for grown in watchers:
                 grown.set()
@@ -334,9 +218,3 @@ class Reader:
         head = self._heads.get(read.feed, EMPTY)
         is_there = head.sequence >= read.next and (head.messages > 0 or read.next > 1)
         return self._store.writable and read.wants_more and is_there
-
-    async def _until_more_than(self, arrivals: int) -> None:
-        if self._store.writable:
-            await self._arrived.until(lambda: self._closed or self._arrivals > arrivals)
-        else:
-            await asyncio.sleep(POLL_SECONDS)

@@ -35,7 +35,7 @@ from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import contacts, indexes, readers, reading, sharing, signing
+from ebt_node.storage.feeds import contacts, indexes, readers, sharing, signing
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import SEED_BYTES, Identity
@@ -266,7 +266,7 @@ def _closed_logs(db: sqlite3.Connection, identity: Identity, key: str, feed: str
     return [
         log
         for log in (ids.log_key(identity.id, name) for name in invite.share)
-        if not sharing.is_public(readers.own_log(db, log), reading.head_record(db, log))
+        if not sharing.is_log_public(db, log)
         and not readers.reads_from_start(db, log, feed)
         # The invite that it came in by must not undo an `unshare`.
         and not (invite.used and readers.removed_at(db, log, feed))

@@ -8,8 +8,9 @@ from ebt_node.errors import InvalidInputError
 from ebt_node.node.arguments import whole_number
 from ebt_node.node.feeds.publisher import Publisher
 from ebt_node.node.runtime import now_ms
+from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import appending, readers, reading, sharing
+from ebt_node.storage.feeds import appending, sharing
 from ebt_node.storage.feeds.appending import Batch
 from ebt_node.storage.feeds.signing import Signed
 from ebt_node.storage.feeds.writing import Appended
@@ -27,10 +28,16 @@ class OwnLogs:
     """Does `append`, `share` and `unshare`."""
 
     def __init__(
-        self, identity: Identity, store: Store, publisher: Publisher, default_readers: Sequence[str]
+        self,
+        identity: Identity,
+        store: Store,
+        committer: Committer,
+        publisher: Publisher,
+        default_readers: Sequence[str],
     ) -> None:
         self._identity = identity
         self._store = store
+        self._committer = committer
         self._publisher = publisher
         self.default_readers = default_readers
         # Whether each log that has been appended to is public, which never changes.
@@ -41,7 +48,7 @@ class OwnLogs:
         if batch.expect is not None:
             whole_number("expect", batch.expect)
         if (is_public := self._is_public.get(log)) is None:
-            is_public = await self._store.read(_is_public, log)
+            is_public = await self._store.read(sharing.is_log_public, log)
         signed = await self._publisher.sign(
             log,
             lambda db: appending.append(db, me, batch, self.default_readers, now_ms()),
@@ -62,8 +69,8 @@ class OwnLogs:
 
     async def append_with(self, batch: Batch, store_files: StoreFiles) -> Entry:
         """As `append`, with attachments, which are on disk before their entry is."""
-        log = ids.log_key(self._identity.id, batch.name)
-        is_public = await self._store.read(appending.will_be_public, log, batch)
+        me = self._identity
+        is_public = await self._committer.submit(lambda db: appending.will_be_public(db, me, batch))
         async with store_files(not is_public) as files:
             return await self.append(batch._replace(files=files))
 
@@ -93,7 +100,3 @@ class OwnLogs:
         self, change: Callable[[sqlite3.Connection], list[Appended]], force: bool
     ) -> None:
         await self._publisher.sign(self._identity.id, lambda db: Signed(change(db)), force=force)
-
-
-def _is_public(db: sqlite3.Connection, log: str) -> bool:
-    return sharing.is_public(readers.own_log(db, log), reading.head_record(db, log))

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from ebt_node.errors import GapError, InvalidInputError, PrivateLogError
-from ebt_node.node.feeds.reader import Change, Passed, Reader, feed_filter
+from ebt_node.node.feeds.change_reader import Change, ChangeReader, Passed, feed_filter
 from ebt_node.storage.feeds.changes import Wanted
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
@@ -67,7 +67,8 @@ async def changes(
     wait: Wait = 0,
 ) -> Page[Change]:
     """A page of messages and entries, in the order that they became held and readable."""
-    reader, wanted = call.services.reader, feed_filter(map(call.feed_id, feed or ()), log)
+    reader = call.services.change_reader
+    wanted = feed_filter(map(call.feed_id, feed or ()), log)
     page: Page[Change] = Page([], None)
     page.cursor = None if after == START else after
     await _add_changes(page, reader, wanted, limit, live=False)
@@ -104,7 +105,7 @@ async def _messages(
 
 
 async def _add_changes(
-    page: Page[Change], reader: Reader, wanted: Wanted | None, limit: int, *, live: bool
+    page: Page[Change], reader: ChangeReader, wanted: Wanted | None, limit: int, *, live: bool
 ) -> None:
     """Go on from the page's cursor, and keep that in step, since a wait may end at any time."""
     size = 0

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from ebt_node.node.feeds.reader import PrivateMessage
+from ebt_node.node.feeds.change_reader import PrivateMessage
 from ebt_node.storage.formats.messages import Message
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Force, Needs, Page, operation
 from ebt_node.web.operations.pages import DEFAULT_PAGE_ITEMS, Limit

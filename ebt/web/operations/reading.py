@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from typing import Annotated, NamedTuple
 
 from ebt_node.errors import GapError, PrivateLogError
-from ebt_node.node.feeds.reader import Change
+from ebt_node.node.feeds.change_reader import Change
 from ebt_node.storage.feeds import listing
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.keys import ids
@@ -110,4 +110,4 @@ async def read_changes(
 @operation("GET /api/cursor", Needs.READER, role=Role.READ_ONLY)
 async def cursor(call: Call) -> Cursor:
     """The cursor after which only what is still to arrive follows."""
-    return Cursor(await call.services.reader.latest_cursor())
+    return Cursor(await call.services.change_reader.latest_cursor())
