@@ -3,20 +3,19 @@
     python examples/chat.py ann             # prints its address
     python examples/chat.py bob ADDRESS     # in another terminal
 
-Each line is an entry of its author's log "chat". Type lines; Ctrl-D leaves.
+Each line is an entry of its author's public log "chat". Type lines; Ctrl-D leaves.
 """
 
 import asyncio
 import sys
 
-from ebt_node import Entry, Node
+from ebt_node import Node
 
 
 async def show(node):
-    async for _, item in node.changes(live=True):
-        if isinstance(item, Entry) and item.log == "chat":
-            # What others wrote may hold anything, so control characters are escaped.
-            print(f"{item.author[:8]}: {repr(str(item.value))[1:-1]}", flush=True)
+    async for _, entry in node.changes(log="chat", live=True):
+        # What others wrote may hold anything, so control characters are escaped.
+        print(f"{entry.author[:8]}: {repr(str(entry.value))[1:-1]}", flush=True)
 
 
 async def follow_visitors(node):
@@ -35,7 +34,7 @@ async def main(home, *addresses):
         print(node.address, flush=True)
         helpers = [asyncio.create_task(work) for work in (show(node), follow_visitors(node))]
         while line := await asyncio.to_thread(sys.stdin.readline):
-            await node.append("chat", line.rstrip("\n"))
+            await node.append("chat", line.rstrip("\n"), public=True)
         for helper in helpers:
             helper.cancel()
 

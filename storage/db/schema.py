@@ -154,6 +154,11 @@ MIGRATIONS: Sequence[str] = (
         log TEXT, reader TEXT, sequence INTEGER NOT NULL, PRIMARY KEY (log, reader)
     ) WITHOUT ROWID;
 
+    -- Stands for each own log's last append that had `expect`, to know a retry of it after a trim.
+    CREATE TABLE last_appends (
+        log TEXT PRIMARY KEY, fingerprint BLOB NOT NULL, timestamp INTEGER NOT NULL
+    ) WITHOUT ROWID;
+
     -- Which of an author's messages, up to some sequence, are grants to us. No key is stored.
     CREATE TABLE grants (
         author INTEGER, sequence INTEGER, PRIMARY KEY (author, sequence)

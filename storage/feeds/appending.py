@@ -4,6 +4,8 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from nacl.bindings import crypto_generichash_blake2b_salt_personal as blake2b
+
 from ebt_node.errors import InvalidInputError, PublishRefusedError
 from ebt_node.storage.feeds import readers, reading, sharing, signing, writing
 from ebt_node.storage.feeds.readers import Announcement, OwnLog
@@ -34,7 +36,10 @@ class Batch(NamedTuple):
 def append(
     db: sqlite3.Connection, me: Identity, batch: Batch, defaults: Sequence[str], now_ms: int
 ) -> Signed:
-    """`defaults` are the readers of a new log. The result's body is the last value's block."""
+    """`defaults` are the readers of a new log. The result's body is the last value's block.
+
+    It is empty for a retry of an append that has been trimmed since.
+    """
     log, new = ids.log_key(me.id, batch.name), batch.values
     readers.catch_up(db, me)
     head, last = reading.head(db, log), reading.head_record(db, log)
@@ -53,6 +58,8 @@ def append(
     if any((file.key is None) != is_public for file in batch.files):
         raise PublishRefusedError(f"another append began the log {batch.name!r}; do this one again")
     if batch.expect is not None:
+        if batch.expect < head.first:
+            return Signed([], [(b"", _time_of_trimmed(db, me, log, batch, head))])
         done, block = _already_appended(db, me, batch, head, batch.expect)
         if block is not None and done == len(new):
             _check_same_files(me, batch, block, batch.expect + done - 1)
@@ -79,6 +86,9 @@ def append(
         blobs=attachments.pieces_of(batch.files),
         trailer=attachments.encode(batch.files),
     )
+    if batch.expect is not None:
+        row = log, _fingerprint(me, batch), now_ms
+        db.execute("INSERT OR REPLACE INTO last_appends VALUES (?, ?, ?)", row)
     return Signed([*outcomes, writing.append(db, [record], now_ms)], [(record.body, now_ms)])
 
 
@@ -155,11 +165,6 @@ def _already_appended(
     db: sqlite3.Connection, me: Identity, batch: Batch, head: Head, expect: int
 ) -> tuple[int, Stored | None]:
     """How many of the values are in their place, and the last one's block. The rest must fit."""
-    if expect < head.first:
-        raise PublishRefusedError(
-            f"sequence {expect} of your log {batch.name!r} was appended and has been trimmed, so it"
-            f" cannot be compared; the next is {head.sequence + 1}"
-        )
     done, block = 0, None
     for value, (packed, stored) in zip(
         batch.values, _held(db, me, batch.name, expect), strict=False
@@ -173,6 +178,27 @@ def _already_appended(
             " read your log to see what is there"
         )
     return done, block
+
+
+def _time_of_trimmed(
+    db: sqlite3.Connection, me: Identity, log: str, batch: Batch, head: Head
+) -> int:
+    """A rule may trim a block before its writer has learned that it went in."""
+    query = "SELECT timestamp FROM last_appends WHERE log = ? AND fingerprint = ?"
+    if (row := db.execute(query, (log, _fingerprint(me, batch))).fetchone()) is None:
+        raise PublishRefusedError(
+            f"sequence {batch.expect} of your log {batch.name!r} was appended and has been trimmed,"
+            f" so it cannot be compared; the next is {head.sequence + 1}"
+        )
+    return int(row[0])
+
+
+def _fingerprint(me: Identity, batch: Batch) -> bytes:
+    """It is keyed, so that whoever has only the store cannot try values against it."""
+    files = [[file.name, file.digest] for file in batch.files]
+    said = [values.pack([batch.name, batch.expect, len(batch.values), files])]
+    said += map(values.pack, batch.values)
+    return blake2b(b"".join(said), key=me.seed, person=b"ebt-node append")
 
 
 def _held(

@@ -88,9 +88,8 @@ class Keyring:
     def payload(self, db: sqlite3.Connection, log: str, block: bytes) -> bytes:
         """A block's plain entries field, which is empty if this node cannot read it."""
         envelope = logs.envelope_of(block)
-        return (
-            logs.payload_of(block, self.key(db, log, envelope.epoch) if envelope else None) or b""
-        )
+        key = self.key(db, log, envelope.epoch) if envelope else None
+        return logs.payload_of(block, key) or b""
 
     def cached_key(self, log: str, epoch: bytes) -> bytes | None:
         """As `key`, without the store. None may only mean that the grant is yet to be read."""

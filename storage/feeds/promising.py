@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ebt_node.storage.feeds import attachments, indexes, reading, receipts, trimming
 from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.feeds.receipts import Promise
-from ebt_node.storage.formats import logs
 from ebt_node.storage.formats.receipts import Receipt
 from ebt_node.storage.keys import ids
 
@@ -53,18 +52,13 @@ def scan(
             continue
         if (block := next(reading.in_order(db, log, found.position), None)) is None:
             raise reading.DamagedRecordError(log, found.position)
-        budget -= len(block.body)
-        if is_readable(db, keyring, log, block.body):
+        payload = keyring.payload(db, log, block.body)
+        budget -= max(len(block.body), len(payload))
+        if payload:
             found = found.with_readable(block.last)
         else:
             found = found._replace(position=block.last + 1)
     return found, budget
-
-
-def is_readable(db: sqlite3.Connection, keyring: Keyring, log: str, body: bytes) -> bool:
-    if (envelope := logs.envelope_of(body)) is None:
-        return True
-    return logs.payload_of(body, keyring.key(db, log, envelope.epoch)) is not None
 
 
 def offer(

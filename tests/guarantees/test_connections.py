@@ -76,7 +76,7 @@ async def test_a_link_that_dies_under_a_backlog_is_noticed_as_soon(nodes):
     await bob.request(ann.id, log="bulk")
     async with proxy_to(bob.address) as proxy:
         await ann.connect(proxy.address)
-        await ann.append("bulk", 0)
+        await ann.append("bulk", 0, public=True)
         await ann.caught_up(bob.id)
         proxy.freeze()
         proxy.answering.clear()

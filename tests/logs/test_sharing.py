@@ -243,3 +243,16 @@ async def test_an_append_with_expect_is_safe_to_retry(ann, public):
     with pytest.raises(InvalidInputError, match="expect"):
         await ann.append("sensor", 5, expect=0)
     assert await values(ann, ann) == [1, 2, 3, 4]
+
+
+async def test_the_latest_append_is_safe_to_retry_after_it_has_been_trimmed(ann):
+    await ann.append("sensor", 1, expect=1)
+    last = await ann.append("sensor", 2, 3, expect=2)
+    await ann.trim("sensor", before=4, force=True)
+    assert await ann.append("sensor", 2, 3, expect=2) == last
+    for expect, other in ((2, [2, 9]), (2, [2]), (1, [2, 3]), (1, [1])):
+        with pytest.raises(PublishRefusedError, match="the next is 4"):
+            await ann.append("sensor", *other, expect=expect)
+    with pytest.raises(PublishRefusedError, match="the next is 4"):
+        await ann.append("sensor", 2, 3, expect=2, attach=[b"a file"])
+    assert head(ann, f"{ann.id}/sensor") == 3

@@ -39,7 +39,7 @@ from tests.support.signed import ANN, SENSOR, posts
 from tests.support.ssb_wire import BYTES, ScriptedPeer, hold_stream, settle
 
 PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
-UNITS = {"": 1, "s": 1, "KiB": 1 << 10, "MiB": 1 << 20}
+UNITS = {"": 1, "s": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GB": 10**9}
 ROWS = re.findall(r"^\|[^|]+\| `([\w.]+)` \| ([\d,.]+) ?(\w*) \|", PAGE.read_text(), re.MULTILINE)
 DOCUMENTED = {name: float(number.replace(",", "")) * UNITS[unit] for name, number, unit in ROWS}
 SETTINGS = {f"limits.{field.name}": field.default for field in fields(TransportLimits)} | {
@@ -56,6 +56,19 @@ FIXED = {
     "MAX_ENTRY_NESTING": "storage.formats.values",
     "MAX_ENTRY_BYTES": "storage.formats.values",
     "MAX_BLOCK_BYTES": "storage.formats.logs",
+    "MAX_PLAIN_BYTES": "storage.formats.encryption",
+    "MAX_READERS": "storage.feeds.sharing",
+    "MAX_KEYS_OF_AN_AUTHOR": "storage.feeds.keyring",
+    "MAX_CACHED": "storage.feeds.keyring",
+    "MAX_FILES": "storage.formats.attachments",
+    "MAX_BYTES": "storage.formats.attachments",
+    "MAX_PIECES": "storage.formats.attachments",
+    "MAX_OF_AN_AUTHOR": "node.blobs.attached_wants",
+    "MAX_WANTED": "node.blobs.attached_wants",
+    "MAX_PATTERN_CHARACTERS": "node.feeds.change_reader",
+    "MAX_PULLS": "replication.receipt_exchange",
+    "MAX_RECEIPTS_A_FRAME": "netproto.ebt.receipts",
+    "REQUESTS_A_PEER": "replication.tails",
     "MAX_BYTES_IN_FLIGHT": "node.replication.in_flight",
     "MAX_REMEMBERED_VISITORS": "storage.network.peers",
     "MAX_REMEMBERED_NOTES": "storage.network.peers",

@@ -15,13 +15,13 @@ from ebt_node.node.runtime import log as logger
 from ebt_node.replication.receipt_book import ReceiptBook
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import indexes, receipts, signing
+from ebt_node.storage.feeds.sharing import MAX_READERS
 from ebt_node.storage.feeds.signing import Signed
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 
-# One message has room for this many, and one transaction signs all the messages.
+# One message has room for this many.
 READERS_A_MESSAGE = 100
-MAX_READERS = 100_000
 
 
 class Asks:

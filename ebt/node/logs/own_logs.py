@@ -56,12 +56,14 @@ class OwnLogs:
             # What is missing of the main feed may revoke a reader.
             with_main=not is_public,
         )
-        block = signed.bodies[0][0]
-        self._is_public[log] = logs.envelope_of(block) is None
         if batch.expect is None:
             last = signed.outcomes[-1].head.sequence
         else:
             last = batch.expect + len(batch.values) - 1
+        block, stored_at = signed.bodies[0]
+        if not block:
+            return Entry(me.id, batch.name, last, stored_at, batch.values[-1])
+        self._is_public[log] = logs.envelope_of(block) is None
         # After a retry, these are the files of the first try.
         files = appending.files_in(me, batch.name, block) if batch.files else ()
         timestamp, attached = int(logs.LOGS.timestamp(block)), tuple([f.describe() for f in files])

@@ -113,7 +113,7 @@ class ReceiptReports:
         if size - (promise.bytes if promise else 0) > room:
             return "the disk budget has no room to keep the entries for good; raise disk_budget"
         last = reading.head_record(db, log)
-        if last is not None and not promising.is_readable(db, self.keyring, log, last.body):
+        if last is not None and not self.keyring.payload(db, log, last.body):
             return "this node cannot read its latest entries; the author can `share` the log"
         if next(attachments.of_log(db, log, start), None) is not None:
             return "an attachment has yet to arrive; sync with a peer that holds it"
