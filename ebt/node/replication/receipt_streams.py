@@ -4,6 +4,7 @@ A node that knows of no ask opens none, and a peer that does not know the method
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,6 +28,7 @@ from ebt_node.storage.keys.verifiers import Verifiers, verify_all
 
 # When receipts could not be stored, they are pulled again after this long.
 RETRY_SECONDS = 5.0
+LONG_FRAME_SECONDS = 0.005
 
 
 @dataclass(slots=True, eq=False)
@@ -199,10 +201,13 @@ class ReceiptStreams:
                 channel.peer.tasks.spawn(self._answer_settle(channel, link))
             channel.settle_owed = frame.number
         else:
+            started = time.monotonic()
             self._exchange.on_control(link, frame)
             self._wake()
             channel.changed.notify()
-            await asyncio.sleep(0)  # A few bytes can cost a pass over all receipts.
+            # A few bytes can cost a pass over all receipts, so other peers then get as long.
+            spent = time.monotonic() - started
+            await asyncio.sleep(spent if spent > LONG_FRAME_SECONDS else 0)
 
     async def _store(self, channel: _Channel, offered: list[Receipt]) -> None:
         if not offered:
