@@ -21,7 +21,7 @@ WORKS = (("telemetry", 1000, 500_000), ("random", 1000, 200_000), ("telemetry", 
 
 
 async def first_sync(arena, blank, kind, batch, count, reader):
-    fields = {"count": count, "batch": batch, "kind": kind, "reader": reader}
+    fields = {"count": count, "batch": batch, "values": kind, "reader": reader}
     source, _ = await arena.filled(ebt_node, "create_shared", **fields)
     target = shutil.copytree(blank, arena.fresh())
     async with ebt_node(source) as sender, ebt_node(target) as receiver:

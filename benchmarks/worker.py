@@ -70,12 +70,12 @@ class Commands:
                 batches = (entries[at : at + batch] for at in range(0, size, batch))
                 await asyncio.gather(*(self.node.append(f"log-{log}", *each) for each in batches))
 
-    async def create_shared(self, count, batch, kind, reader):
+    async def create_shared(self, count, batch, values, reader):
         """The log `log`, which is public if it has no reader."""
         if reader is not None:
             await self.node.share("log", reader)
         for start in range(0, count, 1000):
-            entries = [ENTRIES[kind](start + at) for at in range(1000)]
+            entries = [ENTRIES[values](start + at) for at in range(1000)]
             batches = (entries[at : at + batch] for at in range(0, 1000, batch))
             public = reader is None
             await asyncio.gather(*(self.node.append("log", *one, public=public) for one in batches))
