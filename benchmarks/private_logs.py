@@ -17,7 +17,7 @@ from ebt_node import Node
 from ebt_node.storage.keys.identity import Identity
 
 READERS = 1000
-WORKS = (("telemetry", 1000, 500_000), ("random", 1000, 200_000), ("telemetry", 1, 50_000))
+WORKS = (("telemetry", 1000, 500_000), ("random", 1000, 200_000), ("telemetry", 1, 100_000))
 
 
 async def first_sync(arena, blank, kind, batch, count, reader):

@@ -86,6 +86,11 @@ def read_envelope(block: bytes, start: int, end: int) -> Envelope | None:
     return Envelope(epoch, nonce, blobs, ciphertext_at)
 
 
+def names_no_blob(block: bytes, start: int) -> bool:
+    """Whether the field is an envelope with no blob. Each block that is stored is asked this."""
+    return block[start] == _MARKER and block.startswith(b"\0\0", start + _START.size - 2)
+
+
 def decrypt(block: bytes, envelope: Envelope, end: int, key: bytes) -> bytes | None:
     """None if the key does not fit, or the entries expand past their limit."""
     at = envelope.ciphertext_at

@@ -152,6 +152,8 @@ def entries(body: bytes, key: bytes | None, *, reverse: bool = False) -> Iterato
 
 def blobs_of(body: bytes) -> list[bytes]:
     """The hashes of the blobs that travel with a block. It takes no key to find them."""
+    if encryption.names_no_blob(body, _entries_at(body)):
+        return []
     if (envelope := envelope_of(body)) is not None:
         return envelope.blobs if len(envelope.blobs) <= attachments.MAX_PIECES else []
     if not body.endswith(attachments.MARK, 0, -_SIGNATURE_BYTES):
