@@ -42,6 +42,29 @@ def percentile(samples, share):
     return sorted(samples)[math.ceil(share * len(samples)) - 1]
 
 
+def percentiles(delays):
+    """Of those after the warm-up."""
+    return {"p50": percentile(delays[WARM_UP:], 0.5), "p99": percentile(delays[WARM_UP:], 0.99)}
+
+
+async def pause(number):
+    """Uneven gaps, so that no timer can fall in step with the posts."""
+    await asyncio.sleep((5 + number * 37 % 50) / 1000)
+
+
+def sync_figures(messages, seconds, before, after):
+    """`before` and `after` hold the sender's `usage`, and then the receiver's."""
+    sender, receiver = (
+        end["cpu_s"] - start["cpu_s"] for start, end in zip(before, after, strict=True)
+    )
+    return {
+        "rate": messages / seconds,
+        "receiver_cpu": receiver / messages * 1e6,
+        "sender_cpu": sender / messages * 1e6,
+        "memory": after[1]["peak_rss_mb"],
+    }
+
+
 async def medians(runs, *sides):
     """The sides take turns, so that a change in the machine's speed meets them all."""
     results = [[await side() for side in sides] for _ in range(runs)]
@@ -99,6 +122,20 @@ class Arena:
             assert race.result["received"] == logs * entries + logs  # Each log is announced.
         return race.figures
 
+    async def ebt_node_shared(self, entries, batch, values, *, private, read):
+        """One log, whose reader is the receiver. That then reads the last `read` entries."""
+        blank, reader = await self.filled(ebt_node, "whoami")
+        fields = {"count": entries, "batch": batch, "values": values}
+        reader = reader["id"] if private else None
+        folder, _ = await self.filled(ebt_node, "create_shared", **fields, reader=reader)
+        async with self._timed(ebt_node, folder, entries, blank) as (sender, receiver, race):
+            await receiver.call("request_many", feeds=[sender.id], log="log")
+            await race.run(receiver.call("sync", address=sender.address))
+            assert race.result["received"] >= entries
+            done = await receiver.call("read_log", feed=sender.id, start=entries - read + 1)
+            assert done["count"] == read
+        return race.figures | {"read": read / done["seconds"]}
+
     async def ssb_db2(self, feeds, messages):
         folder, loaded = await self.filled(SsbPeer, "load", file=str(self.corpus(feeds, messages)))
         async with self._timed(SsbPeer, folder, feeds * messages) as (sender, receiver, race):
@@ -128,12 +165,12 @@ class Arena:
         async with kind(self.fresh()) as sender, kind(self.fresh()) as receiver:
             await receiver.call("request_many", feeds=[sender.id])
             await receiver.call("connect", address=sender.address)
-            delays = await live_delays(sender, receiver, WARM_UP + samples)
-        return {"p50": percentile(delays[WARM_UP:], 0.5), "p99": percentile(delays[WARM_UP:], 0.99)}
+            return percentiles(await live_delays(sender, receiver, WARM_UP + samples))
 
     @asynccontextmanager
-    async def _timed(self, kind, source, messages):
-        target = self.fresh()
+    async def _timed(self, kind, source, messages, blank=None):
+        """The receiver starts from a copy of the folder `blank`, if there is one."""
+        target = shutil.copytree(blank, self.fresh()) if blank else self.fresh()
         async with kind(source) as sender, kind(target) as receiver:
             yield sender, receiver, (race := _Race(sender, receiver, messages))
             for peer in (sender, receiver):
@@ -146,8 +183,7 @@ async def live_delays(sender, receiver, posts, first=1):
     delays = []
     for seq in range(first, first + posts):
         waiting = asyncio.create_task(receiver.call("wait", feed=sender.id, seq=seq))
-        # Uneven gaps, so that no timer can fall in step with the posts.
-        await asyncio.sleep((5 + seq * 37 % 50) / 1000)
+        await pause(seq)
         sent = await sender.call("publish", content=POST)
         delays.append((await waiting)["at_ms"] - sent["started_ms"])
     return delays
@@ -161,12 +197,7 @@ class _Race:
     async def run(self, sync):
         before = [await peer.call("stats") for peer in self._peers]
         self.result = await sync
-        sender, receiver = [await peer.call("stats") for peer in self._peers]
-        wire = receiver | self.result
-        self.figures = {
-            "rate": self._messages / self.result["seconds"],
-            "receiver_cpu": (receiver["cpu_s"] - before[1]["cpu_s"]) / self._messages * 1e6,
-            "sender_cpu": (sender["cpu_s"] - before[0]["cpu_s"]) / self._messages * 1e6,
-            "memory": receiver["peak_rss_mb"],
-            "wire": (wire["bytes_in"] + wire["bytes_out"]) / self._messages,
-        }
+        after = [await peer.call("stats") for peer in self._peers]
+        wire = after[1] | self.result
+        self.figures = sync_figures(self._messages, self.result["seconds"], before, after)
+        self.figures["wire"] = (wire["bytes_in"] + wire["bytes_out"]) / self._messages

@@ -10,7 +10,7 @@ import tempfile
 from functools import partial
 
 from benchmarks.contenders import Arena, ebt_node, medians
-from benchmarks.report import heading, machine, row
+from benchmarks.report import heading, machine, plot_bars, row
 from tests.support.ssb_peer import SsbPeer
 
 COLUMNS = {
@@ -50,28 +50,13 @@ async def measure(options):
         for work, peer, *sides in races(arena, options.scale):
             ours, theirs = await medians(options.runs, *sides)
             print_sides(work, peer, ours, theirs, COLUMNS)
-            rates.append((work, peer, ours["rate"], theirs["rate"]))
+            rates.append((work, {"ebt-node": ours["rate"], peer: theirs["rate"]}, peer))
         heading("work", "", "p50, ms", "p99, ms")
         kinds = ebt_node, lambda folder: SsbPeer(folder, "--throttle", 1)
         sides = (partial(arena.live, kind, LIVE_POSTS) for kind in kinds)
         ours, theirs = await medians(options.runs, *sides)
         print_sides("one live post", "ssb-db2, batch timer off", ours, theirs, ("p50", "p99"))
     return rates
-
-
-def plot(rates, path):
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 0.95 * len(rates) + 0.9), layout="constrained")
-    figure.suptitle("First sync, messages a second", fontweight="bold")
-    for axes, (work, peer, ours, theirs) in zip(figure.subplots(len(rates)), rates, strict=True):
-        bars = axes.barh([peer, "ebt-node"], [theirs, ours], color=["#a8b0bb", "#2563eb"])
-        axes.bar_label(bars, [f"{theirs:,.0f}", f"{ours:,.0f}  ({ours / theirs:.1f} ×)"], padding=4)
-        axes.set_title(work, loc="left", fontsize=10)
-        axes.set(xlim=(0, 1.25 * max(ours, theirs)), xticks=[])
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
-    figure.savefig(path, dpi=110)
 
 
 def main(arguments=None):
@@ -82,7 +67,7 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     rates = asyncio.run(measure(options))
     if options.plot:
-        plot(rates, options.plot)
+        plot_bars("First sync, messages a second", rates, options.plot)
 
 
 if __name__ == "__main__":

@@ -6,37 +6,17 @@ the private log's reader.
 
 import argparse
 import asyncio
-import shutil
 import tempfile
 import time
 from functools import partial
 
-from benchmarks.contenders import Arena, ebt_node, medians
+from benchmarks.contenders import Arena, medians
 from benchmarks.report import heading, machine, row
 from ebt_node import Node
 from ebt_node.storage.keys.identity import Identity
 
 READERS = 1000
 WORKS = (("telemetry", 1000, 500_000), ("random", 1000, 200_000), ("telemetry", 1, 100_000))
-
-
-async def first_sync(arena, blank, kind, batch, count, reader):
-    fields = {"count": count, "batch": batch, "values": kind, "reader": reader}
-    source, _ = await arena.filled(ebt_node, "create_shared", **fields)
-    target = shutil.copytree(blank, arena.fresh())
-    async with ebt_node(source) as sender, ebt_node(target) as receiver:
-        await receiver.call("request_many", feeds=[sender.id], log="log")
-        synced = await receiver.call("sync", address=sender.address)
-        read = await receiver.call("read_log", feed=sender.id)
-        assert read["count"] == count
-        for peer in (sender, receiver):
-            await peer.call("stop")
-    shutil.rmtree(target)
-    return {
-        "sync": count / synced["seconds"],
-        "read": count / read["seconds"],
-        "wire": (synced["bytes_in"] + synced["bytes_out"]) / count,
-    }
 
 
 async def many_readers(arena):
@@ -54,16 +34,14 @@ async def many_readers(arena):
 
 async def main(folder, runs):
     arena = Arena(folder)
-    async with Node(blank := arena.fresh()) as node:
-        reader = node.id
     print(machine())
     heading("entries", "log", "synced a second", "read a second", "wire bytes an entry")
     for kind, batch, count in WORKS:
-        work = partial(first_sync, arena, blank, kind, batch, count)
-        sides = await medians(runs, partial(work, None), partial(work, reader))
+        work = partial(arena.ebt_node_shared, count, batch, kind, read=count)
+        sides = await medians(runs, partial(work, private=False), partial(work, private=True))
         names = f"{count:,} {kind}, in batches of {batch:,}", ""
         for name, access, side in zip(names, ("public", "private"), sides, strict=True):
-            row(name, access, *side.values())
+            row(name, access, side["rate"], side["read"], side["wire"])
     (seconds,) = await medians(runs, partial(many_readers, arena))
     heading(f"share with {READERS:,} readers, s", "revoke one and append, s")
     row(*seconds.values())

@@ -11,7 +11,7 @@ import re
 import shutil
 import sys
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -42,15 +42,24 @@ def now_ms():
     return time.monotonic() * 1000
 
 
-def usage():
-    """Of this process and its children. Not getrusage, whose peak includes the parent's."""
-    children = (path.read_text().split() for path in Path("/proc/self/task").glob("*/children"))
+def usage(pid="self"):
+    """Of a process and its children. Not getrusage, whose peak includes the parent's."""
+    children = (path.read_text().split() for path in Path(f"/proc/{pid}/task").glob("*/children"))
     cpu, peak = 0, 0
-    for process in (Path("/proc", name) for name in ("self", *chain(*children))):
-        ticks = (process / "stat").read_text().rpartition(")")[2].split()[11:13]
-        cpu += sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-        peak += int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) / 1024
+    for process in (Path(f"/proc/{name}") for name in (pid, *chain(*children))):
+        with suppress(FileNotFoundError, ProcessLookupError):  # A child may end at any time.
+            # Its own time, and that of the children that have ended.
+            ticks = (process / "stat").read_text().rpartition(")")[2].split()[11:15]
+            cpu += sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+            status = (process / "status").read_text()
+            peak += sum(map(int, re.findall(r"VmHWM:\s*(\d+)", status))) / 1024
     return {"cpu_s": cpu, "peak_rss_mb": peak}
+
+
+async def arrivals(values, count):
+    """When each of the first `count` values of a live reader came, and what it was."""
+    seen = [(await anext(values), now_ms()) for _ in range(count)]
+    return {"values": [value.hex() for value, _ in seen], "at_ms": [at for _, at in seen]}
 
 
 class Commands:
@@ -75,15 +84,22 @@ class Commands:
         if reader is not None:
             await self.node.share("log", reader)
         for start in range(0, count, 1000):
-            entries = [ENTRIES[values](start + at) for at in range(1000)]
-            batches = (entries[at : at + batch] for at in range(0, 1000, batch))
+            entries = [ENTRIES[values](at) for at in range(start, min(start + 1000, count))]
+            batches = (entries[at : at + batch] for at in range(0, len(entries), batch))
             public = reader is None
             await asyncio.gather(*(self.node.append("log", *one, public=public) for one in batches))
 
-    async def read_log(self, feed):
-        start = time.monotonic()
-        count = sum([1 async for _ in self.node.read(feed, log="log")])
-        return {"count": count, "seconds": time.monotonic() - start}
+    async def read_log(self, feed, start):
+        began = time.monotonic()
+        count = sum([1 async for _ in self.node.read(feed, log="log", start=start)])
+        return {"count": count, "seconds": time.monotonic() - began}
+
+    async def watch(self, feed, count):
+        entries = self.node.read(feed, log="log", live=True)
+        return await arrivals((entry.value async for entry in entries), count)
+
+    async def whoami(self):
+        return {"id": self.node.id}
 
     async def request_many(self, feeds, log=None, keep=None):
         await self.node.request(*feeds, log=log, keep=keep)
