@@ -3,16 +3,18 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from ebt_node.errors import EbtError, StorageError
 from ebt_node.storage.db import database
+from ebt_node.storage.db.connection_thread import settle
 from ebt_node.storage.db.store import Store
 
-# The write-ahead log is rewound at the first idle moment after this many commits.
-COMMITS_A_REWIND = 8
+# The write-ahead log is rewound in the first lull of this length after so many commits.
+LULL_SECONDS = 0.004
+COMMITS_A_REWIND = 32
 
 Result = TypeVar("Result")
 
@@ -30,9 +32,13 @@ class Committer:
     def __init__(self, store: Store, on_commit: Callable[[], object] = lambda: None) -> None:
         self._store = store
         self._on_commit = on_commit
+        self._loop = asyncio.get_running_loop()
         self._waiting: list[_Job] = []
-        self._worker: asyncio.Task[None] | None = None
-        self._closed = False
+        # The halves of transactions that one job's fault undid. The last is tried first.
+        self._retries: list[list[_Job]] = []
+        self._is_busy = self._is_reporting = self._closed = False
+        self._lull: asyncio.TimerHandle | None = None
+        self._idle = asyncio.Event()
         self.commits = self._rewound_at = 0
 
     def submit(
@@ -45,14 +51,15 @@ class Committer:
         Once it is on disk, `then` is called with its result, in the order of submission, and
         before any other task runs. That happens even if nobody waits for the future any more.
         """
-        job = _Job(change, then, asyncio.get_running_loop().create_future())
+        job = _Job(change, then, self._loop.create_future())
         # A change queued by a commit's own callback, such as a publish lock, is stored even so.
-        if self._closed and (self._worker is None or asyncio.current_task() is not self._worker):
+        if self._closed and not self._is_reporting:
             job.outcome.set_exception(StorageError("the node is closed"))
             return job.outcome
         self._waiting.append(job)
-        if self._worker is None:
-            self._worker = asyncio.create_task(self._work())
+        if not self._is_busy:
+            self._is_busy = True
+            self._loop.call_soon(self._commit_next)  # The rest of this turn may queue more.
         return job.outcome
 
     def submit_quietly(
@@ -65,71 +72,87 @@ class Committer:
 
     async def flush(self) -> None:
         """Wait for what is queued now."""
-        if self._worker is not None:
+        if self._is_busy:
             await self.submit(lambda _: None)
 
     async def close(self) -> None:
         """Finish what is queued, and refuse all that comes from now on."""
         self._closed = True
-        while self._worker is not None:
-            await asyncio.wait([self._worker])
+        if self._lull is not None:
+            self._lull.cancel()
+        if self._is_busy:
+            await self._idle.wait()
 
-    async def _work(self) -> None:
+    def _commit_next(self) -> None:
+        if self._retries:
+            self._commit(self._retries.pop())
+        elif self._waiting:
+            jobs, self._waiting = self._waiting, []
+            self._commit(jobs)
+        else:
+            self._is_busy = False
+            if self._closed:
+                self._idle.set()
+            elif self._lull is None and self.commits - self._rewound_at >= COMMITS_A_REWIND:
+                self._lull = self._loop.call_later(LULL_SECONDS, self._rewind, self.commits)
+
+    def _commit(self, jobs: list[_Job]) -> None:
         try:
-            while self._waiting:
-                jobs, self._waiting = self._waiting, []
-                await self._commit(jobs)
-                if self.commits - self._rewound_at >= COMMITS_A_REWIND:
-                    await self._rewind_if_idle()
-        finally:
-            self._worker = None
+            self._store.start(partial(_apply, jobs), partial(self._ended, jobs))
+        except StorageError as error:
+            self._report(jobs, [error] * len(jobs))
 
-    async def _rewind_if_idle(self) -> None:
-        await asyncio.sleep(0)  # Whoever waited for that commit may have the next one ready.
-        if not self._waiting:
+    def _ended(self, jobs: list[_Job], results: list[Any], error: BaseException | None) -> None:
+        if error is None:
+            self.commits += 1
+            self._report(jobs, results)
+        elif len(jobs) > 1 and not isinstance(error.__cause__, sqlite3.Error):
+            # Not the disk, so one job is at fault. All were undone; halving spares the rest.
+            self._retries += jobs[len(jobs) // 2 :], jobs[: len(jobs) // 2]
+            self._commit_next()
+        else:
+            self._report(jobs, [error] * len(jobs))
+
+    def _report(self, jobs: list[_Job], results: list[Any]) -> None:
+        self._is_reporting = True
+        try:
+            for job, result in zip(jobs, results, strict=True):
+                _finish(job, result)
+            self._on_commit()
+        finally:
+            self._is_reporting = False
+            self._commit_next()
+
+    def _rewind(self, commits_before: int) -> None:
+        self._lull = None
+        if self.commits == commits_before and not self._is_busy:
             self._rewound_at = self.commits
             # If it fails, what was committed simply stays in the write-ahead log.
-            with suppress(StorageError, sqlite3.Error):
-                await self._store.maintain(database.rewind_wal)
-
-    async def _commit(self, jobs: list[_Job]) -> None:
-        try:
-            results = await self._store.write(_apply, jobs)
-            self.commits += 1
-        except Exception as error:
-            if len(jobs) > 1 and not isinstance(error.__cause__, sqlite3.Error):
-                # Not the disk, so one job is at fault. All were undone; halving spares the rest.
-                await self._commit(jobs[: len(jobs) // 2])
-                await self._commit(jobs[len(jobs) // 2 :])
-                return
-            results = [error] * len(jobs)
-        for job, result in zip(jobs, results, strict=True):
-            _finish(job, result)
-        self._on_commit()
+            self._store.start(database.rewind_wal, lambda *_: None)
 
 
-def _apply(db: sqlite3.Connection, jobs: list[_Job]) -> list[Any]:
+def _apply(jobs: list[_Job], db: sqlite3.Connection) -> list[Any]:
     results = []
-    for job in jobs:
-        changes = db.total_changes
-        try:
-            results.append(job.change(db))
-        except EbtError as error:
-            if db.total_changes != changes:
-                raise
-            results.append(error)
+    with database.transaction(db):
+        for job in jobs:
+            changes = db.total_changes
+            try:
+                results.append(job.change(db))
+            except EbtError as error:
+                if db.total_changes != changes:
+                    raise
+                results.append(error)
     return results
 
 
 def _finish(job: _Job, result: Any) -> None:
-    if job.then is not None and not isinstance(result, Exception):
-        try:
-            job.then(result)
-        except Exception as error:
-            result = error
-    if job.outcome.done():
+    if isinstance(result, BaseException):
+        settle(job.outcome, None, result)
         return
-    if isinstance(result, Exception):
-        job.outcome.set_exception(result)
+    try:
+        if job.then is not None:
+            job.then(result)
+    except Exception as error:
+        settle(job.outcome, None, error)
     else:
-        job.outcome.set_result(result)
+        settle(job.outcome, result, None)

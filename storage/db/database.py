@@ -16,7 +16,7 @@ from ebt_node.storage.db import schema
 from ebt_node.storage.files import locks
 
 BUSY_SECONDS = 30
-PAGE_BYTES = 8192
+PAGE_BYTES = 4096
 WAL_BYTES = 16 << 20
 
 # A worker thread sets this. Once it gives True, queries on the thread's connections are aborted.
@@ -42,18 +42,25 @@ _CAUSES = {
 }
 
 
+def explained(error: BaseException, name: object) -> BaseException:
+    """Our error for a failure of the disk or the file. Any other is a bug, and stays as it is."""
+    if isinstance(error, OSError):
+        cause = error.strerror
+    elif not isinstance(error, sqlite3.Error) or (cause := _CAUSES.get(_code(error))) is None:
+        return error
+    ours = StorageError(f"cannot use the store {name}: {cause}")
+    ours.__cause__ = error
+    return ours
+
+
 @contextmanager
 def storage_errors(name: object) -> Iterator[None]:
-    """Report a failure of the disk or the file. Any other SQLite error is a bug, and passes."""
     try:
         yield
-    except sqlite3.Error as error:
-        cause = _CAUSES.get(_code(error))
-        if cause is None:
+    except (sqlite3.Error, OSError) as error:
+        if (ours := explained(error, name)) is error:
             raise
-        raise StorageError(f"cannot use the store {name}: {cause}") from error
-    except OSError as error:
-        raise StorageError(f"cannot use the store {name}: {error.strerror}") from error
+        raise ours from error
 
 
 def open_writer(path: Path | None) -> sqlite3.Connection:

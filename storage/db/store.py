@@ -5,12 +5,11 @@ import sqlite3
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import Concatenate, ParamSpec, Self, TypeVar, cast
-
-import aiosqlite
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ebt_node.errors import StorageError
 from ebt_node.storage.db import database
+from ebt_node.storage.db.connection_thread import ConnectionThread, Done
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -31,28 +30,16 @@ async def to_the_end(work: Awaitable[Result]) -> Result:
     return future.result()
 
 
-class _Connection(aiosqlite.Connection):
-    @classmethod
-    async def open(cls, connector: Callable[[], sqlite3.Connection]) -> "_Connection":
-        connection = cls(connector, iter_chunk_size=64)
-        try:
-            # If it were cancelled, aiosqlite would leave open what the connector returns.
-            return cast(_Connection, await to_the_end(connection))
-        except BaseException:
-            await to_the_end(connection.close())
-            raise
-
-    async def close(self) -> None:
-        try:
-            await super().close()
-        finally:
-            # Its thread reports to the loop once more as it stops, and dies loudly if that is gone.
-            if self._thread.is_alive():
-                self._thread.join()
-
-    async def run(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
-        result: Result = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
-        return result
+async def _connect(
+    path: Path | None, connector: Callable[[Any], sqlite3.Connection]
+) -> ConnectionThread:
+    thread = ConnectionThread(path or "in memory")
+    try:
+        await thread.connect(partial(connector, path))
+    except BaseException:
+        await to_the_end(thread.close())
+        raise
+    return thread
 
 
 class Store:
@@ -61,7 +48,9 @@ class Store:
     Reads have a connection of their own, so they never wait for a commit's fsync.
     """
 
-    def __init__(self, path: Path | None, reader: _Connection, writer: _Connection | None) -> None:
+    def __init__(
+        self, path: Path | None, reader: ConnectionThread, writer: ConnectionThread | None
+    ) -> None:
         self.path = path
         # Gives another thread a connection of its own to the file.
         self.open_reader: Callable[[Path], sqlite3.Connection] = database.open_reader
@@ -72,23 +61,23 @@ class Store:
     @classmethod
     async def open(cls, path: Path | None) -> Self:
         """Open for writing; None keeps everything in memory. The caller holds the home's lock."""
-        writer = await _Connection.open(partial(database.open_writer, path))
+        writer = await _connect(path, database.open_writer)
         if path is None:
             return cls(path, writer, writer)
         try:
-            return cls(path, await _Connection.open(partial(database.open_reader, path)), writer)
+            return cls(path, await _connect(path, database.open_reader), writer)
         except BaseException:
             await writer.close()
             raise
 
     @classmethod
     async def open_readonly(cls, path: Path) -> Self:
-        return cls(path, await _Connection.open(partial(database.open_reader, path)), None)
+        return cls(path, await _connect(path, database.open_reader), None)
 
     @classmethod
     async def open_outdated(cls, path: Path) -> Self:
         """Read a store that cannot be migrated where it is."""
-        store = cls(path, await _Connection.open(partial(database.open_migrated_copy, path)), None)
+        store = cls(path, await _connect(path, database.open_migrated_copy), None)
         store.open_reader = database.open_migrated_copy
         return store
 
@@ -108,7 +97,7 @@ class Store:
             with database.snapshot(db):
                 return query(db, *args, **kwargs)
 
-        return await self._run(self._reader, work)
+        return await self._unless_closed(self._reader).run(work)
 
     async def write(
         self,
@@ -126,11 +115,15 @@ class Store:
 
     async def maintain(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         """Run `work` on the writer outside any transaction, as VACUUM and checkpoints need."""
-        if self._writer is None:
-            raise StorageError("this node was opened read-only; open it without `readonly`")
-        return await self._run(self._writer, work)
+        return await self._unless_closed(self._writer).run(work)
+
+    def start(self, work: Callable[[sqlite3.Connection], object], done: Done) -> None:
+        """As `maintain`, for the committer, which has no task."""
+        self._unless_closed(self._writer).start(work, done)
 
     async def close(self) -> None:
+        if self._closed:
+            return
         self._closed = True
         # The writer goes last, since the last connection to close folds the WAL into the file.
         try:
@@ -139,10 +132,9 @@ class Store:
             if self._writer is not None and self._writer is not self._reader:
                 await self._writer.close()
 
-    async def _run(
-        self, connection: _Connection, work: Callable[[sqlite3.Connection], Result]
-    ) -> Result:
+    def _unless_closed(self, thread: ConnectionThread | None) -> ConnectionThread:
+        if thread is None:
+            raise StorageError("this node was opened read-only; open it without `readonly`")
         if self._closed:
             raise StorageError("the node is closed; use it inside `async with Node(...)`")
-        with database.storage_errors(self.path or "in memory"):
-            return await connection.run(work)
+        return thread

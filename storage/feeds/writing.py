@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from operator import attrgetter
 from zlib import crc32
 
 from ebt_node.storage.db import meta
@@ -33,6 +34,7 @@ from ebt_node.storage.keys import ids
 ID_PREFIX_BYTES = 6
 # Each statement gives the GIL up and takes it back, which costs more than a row does.
 ROWS_A_STATEMENT = 32
+_LAST = attrgetter("last")
 
 
 @dataclass(slots=True)
@@ -89,7 +91,7 @@ def append(
         if not held.sequence:
             gaps.clear(db, feed)
 
-    known = bisect_right(records, held.sequence, key=lambda record: record.last)
+    known = bisect_right(records, held.sequence, key=_LAST)
     new = records[known:]
     if new and new[0].first == held.sequence + 1 and new[0].previous == (held.id or None):
         appended = _insert(db, row, held, keep, new, now_ms)
@@ -101,7 +103,7 @@ def append(
     proof = forks.find(db, records, held.sequence)
     if proof is not None:
         forks.keep(db, proof, peer)
-        known = bisect_right(records, proof.sequence - 1, key=lambda record: record.last)
+        known = bisect_right(records, proof.sequence - 1, key=_LAST)
     elif (at := forks.against_head(records, held)) is not None:
         forks.note_peer(db, peer, feed)
         return Appended(feed, held, duplicates=at, diverges=True)
@@ -127,9 +129,8 @@ def prepend(db: sqlite3.Connection, records: Sequence[Record], now_ms: int) -> A
     past = [record for record in records if not keep or record.last > held.sequence - keep]
     if not past:
         return Appended(log, held, duplicates=len(records))
-    _insert_rows(db, row, past, now_ms)
     head = held._replace(first=past[0].first)
-    _set_head(db, row, head, sum([len(record.body) for record in past]))
+    _set_head(db, row, head, _insert_rows(db, row, past, now_ms))
     gaps.narrow(db, log, head.first)
     attached = attachments.index(db, row, past)
     return Appended(log, head, past, now_ms, attached=attached, is_past=True)
@@ -218,26 +219,30 @@ def _insert(
     db: sqlite3.Connection, row: int, held: Head, keep: int, new: Sequence[Record], now_ms: int
 ) -> Appended:
     feed = new[0].feed
-    is_main = ids.is_main_feed(feed)
-    _insert_rows(db, row, new, now_ms)
-    attached = () if is_main else attachments.index(db, row, new)
     head = Head(new[-1].last, new[-1].id, held.first)
-    _set_head(db, row, head, sum([len(record.body) for record in new]))
+    appended = Appended(feed, head, new, now_ms)
+    _set_head(db, row, head, _insert_rows(db, row, new, now_ms))
+    if ids.is_main_feed(feed):
+        appended.indexed = indexes.update(db, row, new)
+    else:
+        appended.attached = attachments.index(db, row, new)
     if keep:
-        head = _keep_last(db, feed, head, keep)
-    indexed = indexes.update(db, row, new if is_main else ())
-    return Appended(feed, head, new, now_ms, indexed=indexed, attached=attached)
+        appended.head = _keep_last(db, feed, head, keep)
+    return appended
 
 
-def _insert_rows(db: sqlite3.Connection, row: int, new: Sequence[Record], now_ms: int) -> None:
-    is_main = ids.is_main_feed(new[0].feed)
+def _insert_rows(db: sqlite3.Connection, row: int, new: Sequence[Record], now_ms: int) -> int:
+    """Returns the size of their bodies."""
+    is_main, size = ids.is_main_feed(new[0].feed), 0
     for start in range(0, len(new), ROWS_A_STATEMENT):
         some = new[start : start + ROWS_A_STATEMENT]
         values: list[object] = []
         for _, first, last, digest, _, body, sealed, _ in some:
             prefix = id_prefix(digest) if is_main else None
             values += row, last, last - first + 1, now_ms, int(sealed), prefix, crc32(body), body
+            size += len(body)
         db.execute(_insert_records(len(some)), values)
+    return size
 
 
 @cache

@@ -1,13 +1,14 @@
 """The entries field of a private log's block. docs/formats.md is the specification."""
 
 import struct
+import threading
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import NamedTuple
 
 import zstandard
 from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt as aead_decrypt
 from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_encrypt as aead_encrypt
-from nacl.bindings import crypto_generichash_blake2b_salt_personal as blake2b
 from nacl.exceptions import CryptoError
 from nacl.utils import random
 
@@ -29,6 +30,17 @@ _AS_IS, _ZSTD = b"\x00", b"\x01"
 _ZSTD_LEVEL = 1
 # Below this, zstd's own header costs about what it saves.
 _MIN_COMPRESSED_BYTES = 128
+
+
+class _Zstd(threading.local):
+    """A context costs more to make than a small entry does to compress, and suits one thread."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(_ZSTD_LEVEL)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
 
 
 class Epoch(NamedTuple):
@@ -59,8 +71,10 @@ def new_epoch_id() -> bytes:
 
 def own_epoch(identity: Identity, name: str, id: bytes) -> Epoch:
     """An author derives its keys, so its secret alone reads all that it ever wrote."""
-    key = blake2b(name.encode(), KEY_BYTES, identity.seed, salt=id, person=b"ebt-node log key")
-    return Epoch(id, key)
+    keyed = blake2b(
+        name.encode(), digest_size=KEY_BYTES, key=identity.seed, salt=id, person=b"ebt-node log key"
+    )
+    return Epoch(id, keyed.digest())
 
 
 def encrypt(header: bytes, plain: bytes, count: int, epoch: Epoch, blobs: Sequence[bytes]) -> bytes:
@@ -102,7 +116,7 @@ def decrypt(block: bytes, envelope: Envelope, end: int, key: bytes) -> bytes | N
 
 def _compress(plain: bytes) -> bytes:
     if len(plain) >= _MIN_COMPRESSED_BYTES:
-        compressed = zstandard.compress(plain, _ZSTD_LEVEL)
+        compressed = _zstd.compressor.compress(plain)
         if len(compressed) < len(plain):
             return _ZSTD + compressed
     return _AS_IS + plain
@@ -114,5 +128,5 @@ def _expand(data: bytes) -> bytes | None:
         return rest
     # zstd sets aside as much memory as the frame claims to need, so the claim is checked first.
     if method == _ZSTD and 0 < zstandard.frame_content_size(rest) <= MAX_PLAIN_BYTES:
-        return zstandard.decompress(rest)
+        return _zstd.decompressor.decompress(rest)
     return None

@@ -118,7 +118,7 @@ def create_block(
         _check_fits(len(field), room)
     unsigned = header + field
     body = unsigned + identity.sign(_DOMAIN + sha256(unsigned).digest())
-    return _read(body, feed, label)._replace(sealed=True)
+    return _read(body, feed, label, sealed=True)
 
 
 def envelope_of(body: bytes) -> Envelope | None:
@@ -238,11 +238,11 @@ def _signature_verifies(body: bytes) -> bool:
     return verifies(body[1:33], body[-_SIGNATURE_BYTES:], _DOMAIN + digest)
 
 
-def _read(body: bytes, feed: str, label: bytes) -> Record:
+def _read(body: bytes, feed: str, label: bytes, *, sealed: bool = False) -> Record:
     if not body.startswith(label):
         raise InvalidMessageError("a block belongs to another log")
     first, count, _, previous = _header(body, len(label))
-    return Record(feed, first, first + count - 1, sha256(body).digest(), previous, body, False)
+    return Record(feed, first, first + count - 1, sha256(body).digest(), previous, body, sealed)
 
 
 def _header(body: bytes, offset: int) -> tuple[int, int, int, bytes | None]:
@@ -268,6 +268,7 @@ def _label_in(body: bytes) -> bytes:
     return body[: _NAME_AT + body[_NAME_AT - 1]]
 
 
+@lru_cache(maxsize=1024)
 def _label_of(feed: str) -> bytes:
     key = ids.parse_key(feed)
     if key is None or key.format is not None or key.name is None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from nacl.bindings import crypto_sign
 from nacl.signing import SigningKey
 
 from ebt_node.errors import InvalidInputError, StorageError
@@ -19,6 +20,7 @@ from ebt_node.storage.files.text_files import read_text
 from ebt_node.storage.keys import ids
 
 SEED_BYTES = 32
+SIGNATURE_BYTES = 64
 MAX_SECRET_CHARACTERS = 64 * 1024
 PHRASE_WORDS = 24
 
@@ -51,7 +53,7 @@ class Identity:
 
     def sign(self, data: bytes) -> bytes:
         """The 64-byte signature of `data`."""
-        return self.signing_key.sign(data).signature
+        return crypto_sign(data, self.seed + self.public_key)[:SIGNATURE_BYTES]
 
 
 def read_secret(path: str | os.PathLike[str]) -> Identity:

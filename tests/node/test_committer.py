@@ -9,7 +9,7 @@ from ebt_node import StorageError
 from ebt_node.storage.db import database, meta
 from ebt_node.storage.db.committer import COMMITS_A_REWIND, Committer
 from ebt_node.storage.db.store import Store
-from tests.support.nodes import PATIENCE_SECONDS, post
+from tests.support.nodes import PATIENCE_SECONDS, eventually, post
 
 
 @pytest.fixture
@@ -49,14 +49,17 @@ async def test_a_faulty_change_costs_no_other_wherever_it_stands(store, faulty):
     assert [at for at in range(5) if await store.read(meta.get, str(at)) != "kept"] == [faulty]
 
 
-async def test_the_write_ahead_log_of_a_quiet_node_stops_growing(nodes):
+async def test_the_write_ahead_log_of_a_quiet_node_stops_growing(nodes, monkeypatch):
     ann, wal, sizes = await nodes.start("ann"), nodes.folder / "ann" / "store.sqlite-wal", []
-    for _ in range(3):
-        for number in range(2 * COMMITS_A_REWIND):
+    rewinds, rewind = [], database.rewind_wal
+    monkeypatch.setattr(database, "rewind_wal", lambda db: rewinds.append(rewind(db)))
+    for _ in range(4):
+        before = len(rewinds)
+        for number in range(COMMITS_A_REWIND):
             await ann.publish(post(number))
-            await anext(ann.read("me"))  # The lull.
+        await eventually(lambda before=before: len(rewinds) > before)
         sizes.append(wal.stat().st_size)
-    assert sizes[2] < 1.25 * sizes[0]
+    assert sizes[-1] < 2 * sizes[0]
 
 
 async def test_a_rewind_that_fails_strands_no_change(store, monkeypatch):
@@ -73,3 +76,12 @@ async def test_a_rewind_that_fails_strands_no_change(store, monkeypatch):
     async with asyncio.timeout(PATIENCE_SECONDS):
         await (await late)
     assert await store.read(meta.get, "late") == 1
+
+
+async def test_closing_stores_what_is_queued_and_what_its_callbacks_queue(store):
+    committer = Committer(store)
+    committer.submit(setting("first", 1), lambda _: committer.submit(setting("second", 2)))
+    await committer.close()
+    assert await store.read(meta.get, "second") == 2
+    with pytest.raises(StorageError, match="closed"):
+        await committer.submit(setting("third", 3))

@@ -12,7 +12,7 @@ from ebt_node.storage.archive.ndjson import archive_line
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys.identity import Identity
 from tests.support.damage import run_sql, store_of
-from tests.support.nodes import head, holds, post
+from tests.support.nodes import head, holds, post, stalled_disk
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
 
 
@@ -85,20 +85,13 @@ async def test_a_stalled_disk_bounds_what_is_taken_from_the_socket(nodes, monkey
         await ann.append("bulk", bytes(200_000), public=True)
     await bob.connect(ann.address)
     await bob.caught_up(ann.id)
-    store, resume = services_of(bob).opened.store, asyncio.Event()
-    write, connection = store.write, services_of(bob).manager.peers[ann.id].connection
+    connection = services_of(bob).manager.peers[ann.id].connection
     await bob.request(ann.id, log="bulk")
-
-    async def stalled(*arguments):
-        await resume.wait()
-        return await write(*arguments)
-
-    monkeypatch.setattr(store, "write", stalled)
-    while not connection.paused:
-        await asyncio.sleep(0)
-    assert connection.bytes_in < 4_000_000
-    assert head(bob, f"{ann.id}/bulk") == 0
-    resume.set()
+    with stalled_disk(bob):
+        while not connection.paused:
+            await asyncio.sleep(0)
+        assert connection.bytes_in < 4_000_000
+        assert head(bob, f"{ann.id}/bulk") == 0
     await holds(bob, f"{ann.id}/bulk", 100)
 
 

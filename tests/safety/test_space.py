@@ -1,6 +1,5 @@
 """Forgetting feeds, keeping to a disk budget, and living through a full disk."""
 
-import asyncio
 
 import pytest
 
@@ -9,7 +8,7 @@ from ebt_node.node.node import services_of
 from ebt_node.node.replication import ingest
 from ebt_node.storage.db import vacuum
 from ebt_node.storage.feeds import eviction
-from tests.support.nodes import eventually, head, holds, post
+from tests.support.nodes import eventually, head, holds, post, stalled_disk
 from tests.support.twins import archive_of, keeper_of
 
 # About 100,000 bytes.
@@ -71,7 +70,7 @@ async def test_forget_takes_one_log_and_refuses_the_own_and_the_unknown(nodes):
 
 
 @pytest.mark.slow
-async def test_a_feed_deleted_in_mid_transfer_is_finished_from_another_peer(nodes, monkeypatch):
+async def test_a_feed_deleted_in_mid_transfer_is_finished_from_another_peer(nodes):
     big, small, ann, bob = await nodes.several(4)
     await big.publish_many(LOAD * 80)
     await small.publish_many(LOAD)
@@ -79,19 +78,10 @@ async def test_a_feed_deleted_in_mid_transfer_is_finished_from_another_peer(node
     await ann.import_archive(await archive_of(small))
     await bob.request(big.id, small.id)
     # Bob's disk stalls once the first messages are in, until Ann has deleted the feed.
-    store, deleted = services_of(bob).opened.store, asyncio.Event()
-    write = store.write
-
-    async def stalling(*arguments):
-        if head(bob, big.id):
-            await deleted.wait()
-        return await write(*arguments)
-
-    monkeypatch.setattr(store, "write", stalling)
-    await bob.connect(ann.address)
-    await holds(bob, big.id, 1)
-    await ann.forget(big.id)
-    deleted.set()
+    with stalled_disk(bob, when=lambda: head(bob, big.id)):
+        await bob.connect(ann.address)
+        await holds(bob, big.id, 1)
+        await ann.forget(big.id)
     await bob.caught_up(ann.id)
     assert head(bob, small.id) == 20
     await bob.sync(big.address)

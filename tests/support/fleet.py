@@ -50,15 +50,12 @@ async def die_at_commit(node, commits):
     """From now on, SIGKILL this process once so many more commits are on disk, and unreported."""
     committer = services_of(node).committer
     fatal, store = committer.commits + commits, services_of(node).opened.store
-    write = store.write
+    start = store.start
 
-    async def write_then_die(*arguments):
-        result = await write(*arguments)
-        if committer.commits + 1 >= fatal:
-            _die()
-        return result
+    def start_then_die(work, done):
+        start(work, lambda *outcome: _die() if committer.commits + 1 >= fatal else done(*outcome))
 
-    store.write = write_then_die
+    store.start = start_then_die
 
 
 def _die():

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
 
 import psutil
 
@@ -64,6 +64,20 @@ def head(node, feed):
 
 async def holds(node, feed, sequence):
     await eventually(lambda: head(node, feed) >= sequence)
+
+
+@contextmanager
+def stalled_disk(node, when=lambda: True):
+    """Meanwhile a commit that starts while `when` holds does not reach the disk."""
+    store, stalled = services_of(node).opened.store, []
+    start = store.start
+    store.start = lambda *commit: stalled.append(commit) if when() else start(*commit)
+    try:
+        yield
+    finally:
+        del store.start
+        for commit in stalled:
+            start(*commit)
 
 
 def is_connected(node, other):

@@ -21,6 +21,8 @@ class InFlight:
 
     async def room_for(self, peer: str, size: int) -> None:
         """Peers get room in the order that they asked, so one that always has more starves none."""
+        if self._by_peer.get(peer, 0) + size <= LIVE_BYTES:
+            return
 
         def may_pass() -> bool:
             has_turn = self._queue[0] is ticket and self._total < MAX_BYTES_IN_FLIGHT

@@ -91,6 +91,7 @@ class Ingest:
     async def room_for(self, peer: SsbPeer, bodies: list[bytes]) -> None:
         if self._may_be_short and bodies:
             await self._keep_margin()
+            self._may_be_short = self._spare_bytes() < MARGIN_BYTES
         await self._in_flight.room_for(peer.id, sum(map(len, bodies)))
 
     def take(self, peer: SsbPeer, link: Link, frames: Iterable[Frame]) -> None:
