@@ -211,6 +211,7 @@ async def build(
     driver = EbtDriver(ebt, emit)
     stack.callback(driver.close)
     scheduling = SchedulerDriver(driver, scheduler, own_contacts, committer, emit)
+    stack.callback(scheduling.close)
 
     # Feeds: reading them, and signing our own once the fork guard allows it.
     recent = RecentRuns()

@@ -1,15 +1,20 @@
-"""Decides which feeds and logs are fetched, and tells the EBT machine as that changes."""
+"""Decides which feeds and logs are fetched, and tells the EBT machine as that changes.
 
-from collections import Counter
+One follow can bring thousands of feeds within reach. So an input does at once only what it names,
+and the driver calls `advance` for the rest, a slice at a time.
+"""
+
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import NamedTuple
 
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.members import Replay
 from ebt_node.replication.withholding import Withholding
+from ebt_node.storage.feeds.edges import Edges
 from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW
 from ebt_node.storage.feeds.kept_blocks import KeptBlock
 from ebt_node.storage.feeds.kept_members import KeptList
@@ -19,6 +24,8 @@ from ebt_node.storage.keys import ids
 
 # What was asked for by hand is fetched as early as what we follow.
 _REQUESTED_PRIORITY = 1
+# How many feeds one slice looks at. That takes a few milliseconds.
+FEEDS_A_SLICE = 500
 
 
 class Scope(NamedTuple):
@@ -31,7 +38,7 @@ class Scope(NamedTuple):
 class SchedulerState(NamedTuple):
     """What a store says about the feeds to fetch and to keep back."""
 
-    edges: dict[str, dict[str, int]]
+    edges: dict[str, Edges]
     # Feeds and logs that were asked for by hand, with how many entries to keep (0: all).
     requests: dict[str, int]
     announced_logs: list[str]
@@ -48,11 +55,12 @@ class Scheduler:
     """Turns follows, blocks and requests into the feeds that the EBT machine wants and shares."""
 
     def __init__(self, ebt: Ebt, state: SchedulerState, scope: Scope, now: float) -> None:
+        """Call `advance` until it is done, and then `start`."""
         self._ebt = ebt
         self._own_id = ebt.holdings.own_id
         # The node's own scope, then that of each sync that asks for more.
         self._scopes = [scope]
-        self._patterns = scope.logs
+        self._patterns = set(scope.logs)
         # For each author, the blocks that hold until its feed is whole again.
         self._kept: dict[str, dict[str, KeptBlock]] = {}
         # Each author's logs that are announced or requested.
@@ -62,6 +70,8 @@ class Scheduler:
         self._members.start_over(state.members_of)
         self._changed_members: list[str] = []
         self._reviewed: dict[str, None] = {}
+        # The feeds and logs to look at again. A main feed brings its logs after it.
+        self._due: OrderedDict[str, None] = OrderedDict()
         # None unless the feed that names the members is shorter than it has been.
         self._replay: Replay | None = None
         self.graph = FollowGraph(self._own_id, scope.hops, state.edges, state.members_of)
@@ -73,11 +83,30 @@ class Scheduler:
         self._keep(state.kept_blocks, now)
         self._note_logs([*state.announced_logs, *state.requests])
         for author, edges in state.edges.items():
-            self._apply_blocks(author, {c: e for c, e in edges.items() if e == BLOCK}, now)
+            if blocked := edges.of_kind(BLOCK):
+                self._apply_blocks(author, dict.fromkeys(blocked, BLOCK), now)
         self._load_members(state.kept_list, now)
-        self._review([*self.graph.distances, *map(ids.author_of, state.requests)], now)
+        self._review_later([self._own_id, *self._requests_by_author])
+
+    def start(self, now: float) -> None:
         self._reviewed = {}
         self.withholding.start(now)
+
+    def advance(self, now: float) -> bool:
+        """Do a slice of what the inputs have left to do. True if there is more."""
+        due, graph = self._due, self.graph
+        if not graph.is_settled:
+            self._review_later(graph.settle(FEEDS_A_SLICE))
+        left = FEEDS_A_SLICE
+        while due and left:
+            feed, _ = due.popitem(last=False)
+            author, left = ids.author_of(feed), left - 1
+            self._review_feeds(author, [feed], now)
+            if feed == author:
+                self._reviewed[author] = None
+                self._review_later(self._logs.get(author, ()))
+        self._ebt.is_choosing = bool(due) or not graph.is_settled
+        return self._ebt.is_choosing
 
     @property
     def hops(self) -> int:
@@ -100,9 +129,12 @@ class Scheduler:
 
     def set_members_of(self, feed: str | None, kept: KeptList | None, now: float) -> None:
         self._end_replay(now)
+        self._review_later(self._members.revoked)
         self._members.start_over(feed)
         self._load_members(kept, now)
-        self._apply_scopes(now)
+        self._review_later(self._members.revoked)
+        self._review_later(map(ids.author_of, self.evicted))
+        self._apply_scopes()
 
     def stored(
         self, run: Appended, edges: Mapping[str, int], now: float, *, signed_here: bool
@@ -156,33 +188,41 @@ class Scheduler:
 
     def request(self, feeds: Sequence[str], keep: int | None, now: float) -> None:
         """With `keep` None, the requests end."""
+        self._note_logs(feeds)
         for feed in feeds:
             author = ids.author_of(feed)
+            before = self.priority(author), author in self.evicted
             self._requests_by_author[author] += (keep is not None) - (feed in self.requests)
             self.requests.pop(feed, None)
             self.evicted.pop(feed, None)
             self.evicted.pop(author, None)
             if keep is not None:
                 self.requests[feed] = keep
-        self._note_logs(feeds)
-        self._review(map(ids.author_of, feeds), now)
+            if (self.priority(author), False) != before:
+                self._review([author], now)
+            if feed != author:
+                self._review_feeds(author, [feed], now)
 
-    def set_hops(self, hops: int, now: float) -> None:
+    def set_hops(self, hops: int) -> None:
         self._scopes[0] = self._scopes[0]._replace(hops=hops)
-        self._apply_scopes(now)
+        self._apply_scopes()
 
-    def widen(self, scope: Scope, now: float) -> None:
+    def widen(self, scope: Scope) -> None:
         """Fetch at least this much, until `narrow` is called with it."""
         self._scopes.append(scope)
-        self._apply_scopes(now)
+        self._apply_scopes()
 
-    def narrow(self, scope: Scope, now: float) -> None:
+    def narrow(self, scope: Scope) -> None:
         self._scopes.pop(self._scopes.index(scope, 1))
-        self._apply_scopes(now)
+        self._apply_scopes()
 
     def set_evicted(self, feeds: dict[str, int], now: float) -> None:
         changed, self.evicted = feeds.items() ^ self.evicted.items(), feeds
-        self._review((ids.author_of(feed) for feed, _ in changed), now)
+        for feed, _ in changed:
+            if ids.is_main_feed(feed):
+                self._review([feed], now)
+            elif feed in self._logs.get(author := ids.author_of(feed), ()):
+                self._review_feeds(author, [feed], now)
 
     def is_evicted(self, feed: str, priority: int) -> bool:
         """A log goes with its main feed, which says whom the author blocks."""
@@ -199,30 +239,33 @@ class Scheduler:
             return 0 if distance == 0 else _REQUESTED_PRIORITY
         return distance if distance >= 0 else None
 
-    def _apply_scopes(self, now: float) -> None:
-        before = self.graph.distances
+    def _apply_scopes(self) -> None:
         self.graph.set_reach(max(scope.hops for scope in self._scopes), self._members.feed)
-        self._patterns = [pattern for scope in self._scopes for pattern in scope.logs]
-        self._review([*before, *self.graph.distances, *map(ids.author_of, self.requests)], now)
+        patterns = {pattern for scope in self._scopes for pattern in scope.logs}
+        if patterns != self._patterns:
+            self._patterns = patterns
+            self._review_later(chain.from_iterable(self._logs.values()))
 
     def _change_edges(self, author: str, edges: Mapping[str, int | None], now: float) -> None:
         self._apply_blocks(author, edges, now)
-        moved = self.graph.update(author, edges)
-        # These two can stop a requested feed too, whose distance may be the same after it.
-        can_stop = author in (self._own_id, self._members.feed)
-        self._review([*moved, *edges] if can_stop else moved, now)
+        self.graph.update(author, edges)
+        # These two can stop a feed whatever its distance, and even if it is requested.
+        if author in (self._own_id, self._members.feed):
+            self._review(filter(self._ebt.holdings.is_shunned, edges), now)
+            self._review_later(edges)
 
     def _replace_edges(self, author: str, edges: Mapping[str, int], now: float) -> None:
-        before = dict.fromkeys(self.graph.edges.get(author, ()))
+        before = dict.fromkeys(self.graph.edges_of(author))
         self._change_edges(author, before | dict(edges), now)
 
     def _load_members(self, kept: KeptList | None, now: float) -> None:
         if (feed := self._members.feed) is None:
             return
-        edges = self.graph.edges.get(feed, {})
         if kept is not None:
-            self._replay = Replay(kept, edges)
-            self._replace_edges(feed, _in_force(kept, edges), now)
+            held = self.graph.edges_of(feed)
+            self._replay = Replay(kept, held)
+            self._replace_edges(feed, _in_force(kept, held), now)
+        edges = dict(self.graph.edges_of(feed))
         self._apply_blocks(feed, dict.fromkeys(self._kept.get(feed, ())) | edges, now)
         self._changed_members = []  # No peer is connected yet, or the caller looks at them all.
 
@@ -248,7 +291,7 @@ class Scheduler:
 
     def _lapse(self, author: str, contacts: list[str], now: float) -> None:
         """What the author's feed says of these contacts counts again."""
-        kept, edges = self._kept[author], self.graph.edges.get(author, {})
+        kept, edges = self._kept[author], self.graph.edges_of(author)
         for contact in contacts:
             del kept[contact]
         if not kept:
@@ -261,9 +304,18 @@ class Scheduler:
             self._logs.setdefault(ids.author_of(log), {})[log] = None
 
     def _review(self, authors: Iterable[str], now: float) -> None:
-        for author in dict.fromkeys(authors):
+        """Look at these authors' main feeds now. If one is stopped, its logs stop with it."""
+        for author in authors:
             self._reviewed[author] = None
-            self._review_feeds(author, (author, *self._logs.get(author, ())), now)
+            self._review_feeds(author, [author], now)
+            if logs := self._logs.get(author):
+                if author in self._ebt.holdings.wanted:
+                    self._review_later(logs)
+                else:
+                    self._review_feeds(author, logs, now)
+
+    def _review_later(self, feeds: Iterable[str]) -> None:
+        self._due.update(dict.fromkeys(feeds))
 
     def _review_feeds(self, author: str, feeds: Iterable[str], now: float) -> None:
         priority, wanted = self.priority(author), self._ebt.holdings.wanted

@@ -19,6 +19,8 @@ class EbtState:
         self.tails = Tails(holdings, self.links, settings.timeout)
         # Why nothing is being fetched, while the store cannot be written.
         self.pause_cause: str | None = None
+        # The scheduler is still working out which feeds to want, so no link is level.
+        self.is_choosing = False
 
     def has_work(self, link: Link) -> bool:
         """Whether serving this peer now would send or read anything."""
@@ -29,6 +31,7 @@ class EbtState:
         """Whether we have nothing more to ask of this peer or to send it."""
         return (
             link.heard
+            and not self.is_choosing
             and link.skip_check is None
             and not (link.has_output() or link.tails or link.requests)
             and not self.fetching.awaits(link.peer)

@@ -142,15 +142,6 @@ def stored(db: sqlite3.Connection, feed: str) -> Indexed:
     return Indexed(edges_of(db, feed), logs_of(db, feed), name, blobs, pubs, asks)
 
 
-def edges(db: sqlite3.Connection) -> dict[str, dict[str, int]]:
-    """The whole follow graph, by author and then by contact."""
-    graph: dict[str, dict[str, int]] = {}
-    rows = db.execute("SELECT key, contact, edge FROM contacts JOIN feeds ON id = author")
-    for author, contact, edge in rows:
-        graph.setdefault(sys.intern(author), {})[sys.intern(contact)] = edge
-    return graph
-
-
 def edges_of(db: sqlite3.Connection, author: str) -> dict[str, int]:
     return dict(db.execute(f"SELECT contact, edge FROM contacts {_OF_FEED}", (author,)))
 

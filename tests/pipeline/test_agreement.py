@@ -10,9 +10,9 @@ import pytest
 from ebt_node import pipeline
 from ebt_node.pipeline import follow_graph
 from ebt_node.pipeline.schemas import TABLES, small_frame
-from ebt_node.replication.graph import FollowGraph
 from ebt_node.storage.db import database
 from ebt_node.storage.feeds import forks, indexes
+from ebt_node.storage.feeds.edges import load as load_edges
 from ebt_node.storage.formats.logs import SEAL_WINDOW
 from ebt_node.storage.formats.registry import format_of
 from tests.pipeline.corpus import (
@@ -27,6 +27,7 @@ from tests.pipeline.corpus import (
     stored,
     table,
 )
+from tests.support.graphs import settled_graph
 
 pytestmark = pytest.mark.spark
 SEED = int(os.environ.get("EBT_NODE_TEST_SEED", 0))
@@ -75,7 +76,7 @@ def is_valid(run, records):
 
 def edges_of(home):
     with closing(database.open_reader(home / "store.sqlite")) as db:
-        return indexes.edges(db)
+        return load_edges(db)
 
 
 def test_verdicts_forks_and_loaded_chains_are_the_nodes(spark, tmp_path):
@@ -137,5 +138,5 @@ def test_hop_distances_are_the_nodes(spark, hops):
     assert set(map(tuple, found.collect())) == {
         (root, feed, distance)
         for root in feeds
-        for feed, distance in FollowGraph(root, hops, edges).distances.items()
+        for feed, distance in settled_graph(root, hops, edges).distances.items()
     }

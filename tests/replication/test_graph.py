@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from ebt_node.replication.graph import FollowGraph
 from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW, UNFOLLOW
+from tests.support.graphs import ALL, settled_graph
 
 SIGNS = {">": FOLLOW, "x": BLOCK, "-": UNFOLLOW}
 
@@ -16,12 +16,15 @@ def graph(text, hops=2):
     edges = {}
     for author, sign, contact in text.split():
         edges.setdefault(author, {})[contact] = SIGNS[sign]
-    return FollowGraph("a", hops, edges)
+    return settled_graph("a", hops, edges)
 
 
-def from_scratch(edges, own_id, hops):
+def from_scratch(edges, own_id, hops, members_of=None):
     """Ring by ring. An unfollow lands a ring further out than a block."""
     distances = {own_id: 0}
+    if members_of is not None:
+        distances.setdefault(members_of, 1)
+        edges = {author: edges.get(author, {}) for author in (own_id, members_of)}
     for ring in range(1, hops + 2):
         for edge, origin, distance in (
             (FOLLOW, ring - 1, ring),
@@ -59,33 +62,63 @@ def test_nobody_moves_us_and_no_hops_reach_nobody():
 
 def test_a_cycle_does_not_hold_itself_up():
     cycle = graph("a>b b>c c>b", hops=50)
-    assert sorted(cycle.update("a", {"b": None})) == ["b", "c"]
+    cycle.update("a", {"b": None})
+    assert sorted(cycle.settle(ALL)) == ["b", "c"]
     assert cycle.distances == {"a": 0}
 
 
-def test_paths_and_blockers_explain_a_distance():
+def test_paths_explain_a_distance():
     known = graph("a>b bxz cxz")
     assert known.path_to("z") == ["a", "b", "z"]
     assert known.path_to("c") == []
-    assert known.blockers_of("z") == ["b", "c"]
 
 
-@pytest.mark.parametrize("hops", [1, 2, 3, 6])
-def test_random_changes_agree_with_a_computation_from_scratch(hops):
-    for seed in range(25):
-        random = Random(seed)
-        feeds = list("abcdefghijkl"[: random.randint(2, 12)])
-        kept = FollowGraph("a", hops, {})
+def change_at_random(kept, said, reach, random, feeds):
+    """Returns the hops and the `members_of` that are in force afterwards."""
+    if random.random() < 0.1:
+        reach = random.randint(0, 6), random.choice([None, None, random.choice(feeds)])
+        kept.set_reach(*reach)
+        return reach
+    author, edges = random.choice(feeds), (FOLLOW, FOLLOW, FOLLOW, BLOCK, UNFOLLOW, None)
+    changes = {one: random.choice(edges) for one in random.sample(feeds, random.randint(1, 2))}
+    kept.update(author, changes)
+    said[author] = {one: edge for one, edge in (said.get(author, {}) | changes).items() if edge}
+    return reach
+
+
+@pytest.mark.parametrize("seed", range(0, 100, 25))
+def test_random_changes_agree_with_a_computation_from_scratch(seed):
+    for random in map(Random, range(seed, seed + 25)):
+        feeds, reach = list("abcdefghijkl"[: random.randint(2, 12)]), (random.randint(1, 6), None)
+        kept, said = settled_graph("a", reach[0], {}), {}
         for _ in range(80):
             before = dict(kept.distances)
-            contacts = random.sample(feeds, random.randint(1, 2))
-            edges = (FOLLOW, FOLLOW, FOLLOW, BLOCK, UNFOLLOW, None)
-            moved = kept.update(random.choice(feeds), {c: random.choice(edges) for c in contacts})
-            expected = from_scratch(kept.edges, "a", hops)
-            assert kept.distances == expected, f"seed {seed}"
+            reach = change_at_random(kept, said, reach, random, feeds)
+            moved, expected = kept.settle(ALL), from_scratch(said, "a", *reach)
+            assert (kept.edges, kept.distances) == (said, expected)
             assert sorted(moved) == [f for f in feeds if before.get(f) != expected.get(f)]
-        assert FollowGraph("a", hops, kept.edges).distances == expected
+        assert settled_graph("a", reach[0], said, reach[1]).distances == expected
         for feed, distance in expected.items():
-            if distance >= 0:
-                steps = [kept.edges[one][other] for one, other in pairwise(kept.path_to(feed))]
+            if distance >= 0 and reach[1] is None:
+                steps = [said[one][other] for one, other in pairwise(kept.path_to(feed))]
                 assert steps == [FOLLOW] * distance
+
+
+def test_changes_that_come_between_slices_give_only_true_distances():
+    for seed in range(100):
+        random, feeds, reach = Random(seed), list("abcdefghij"), (4, None)
+        kept, said = settled_graph("a", reach[0], {}), {}
+        for _ in range(120):
+            reach = change_at_random(kept, said, reach, random, feeds)
+            expected = from_scratch(said, "a", *reach)
+            for feed in kept.settle(random.randint(0, 4)):
+                assert kept.distances.get(feed) == expected.get(feed), f"seed {seed}"
+            assert not kept.is_settled or kept.distances == expected, f"seed {seed}"
+        kept.settle(ALL)
+        assert kept.distances == expected, f"seed {seed}"
+
+
+def test_a_change_looks_only_at_the_feeds_that_it_bears_on():
+    crowd = graph(" ".join(f"a>{one} {one}>z" for one in "bcdefghijklmnopqrstuvw"), hops=3)
+    crowd.update("b", {"z": None, "y": FOLLOW})
+    assert crowd.settle(1) == ["y"] and crowd.is_settled

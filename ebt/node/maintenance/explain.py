@@ -166,7 +166,7 @@ class Explainer:
             interest=self._interest(feed),
             hops=distance if distance >= 0 else None,
             path=graph.path_to(author),
-            blocked_by=graph.blockers_of(author),
+            blocked_by=sorted(holdings.blockers.get(author, ())),
             forked_at=self.known_forks.get(feed),
             peers=views,
             summary=[],

@@ -1,5 +1,6 @@
 """Tells the scheduler what the store and the owner have changed."""
 
+import asyncio
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,12 +19,13 @@ from ebt_node.node.feeds.events import (
 )
 from ebt_node.node.feeds.own_contacts import OwnContacts
 from ebt_node.node.replication.driver import EbtDriver
-from ebt_node.node.runtime import log, now
+from ebt_node.node.runtime import Alarm, log, now
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.scheduler import Scheduler, SchedulerState, Scope
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import (
+    edges,
     eviction,
     imported,
     indexes,
@@ -35,9 +37,13 @@ from ebt_node.storage.feeds import (
     writing,
 )
 from ebt_node.storage.feeds.deletion import Truncated
+from ebt_node.storage.feeds.edges import Edges
 from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
+
+# A longer list of requests takes several commits, so that peers are served in between.
+REQUESTS_A_COMMIT = 2_000
 
 
 async def load_scheduler(
@@ -56,8 +62,12 @@ async def load_scheduler(
     own_contacts = await OwnContacts.load(
         store, committer, identity, state.edges.get(identity.id, {})
     )
-    state.edges[identity.id] = own_contacts.edges()
-    return Scheduler(ebt, state, scope, now()), own_contacts
+    state.edges[identity.id] = Edges.of(own_contacts.edges())
+    scheduler = Scheduler(ebt, state, scope, now())
+    while scheduler.advance(now()):
+        await asyncio.sleep(0)
+    scheduler.start(now())
+    return scheduler, own_contacts
 
 
 class SchedulerDriver:
@@ -77,20 +87,14 @@ class SchedulerDriver:
         self._committer = committer
         self._emit = emit
         self._own_id = driver.state.holdings.own_id
+        self._alarm = Alarm(self._go_on)
 
     @contextmanager
     def step(self) -> Iterator[Scheduler]:
         """As the EBT driver's, since the scheduler passes what it decides on to that machine."""
         with self._driver.step():
             yield self._scheduler
-            if self._scheduler.take_own_contacts_changed():
-                self._emit(ContactsChanged())
-            if members := self._scheduler.take_changed_members():
-                self._emit(MembersChanged(members))
-            if reviewed := self._scheduler.take_reviewed():
-                self._emit(AuthorsReviewed(reviewed))
-            if authors := self._scheduler.withholding.take_no_longer_imported():
-                self._committer.submit_quietly(partial(imported.remove, authors=authors))
+            self._after_step(now())
 
     async def request(self, feeds: list[str], keep: int | None, *, stop: bool) -> None:
         if keep is not None:
@@ -102,7 +106,10 @@ class SchedulerDriver:
                     "keep is for others' logs; use `trim` or `retain` on your own"
                 )
         window = None if stop else keep or 0
+        for start in range(0, len(feeds), REQUESTS_A_COMMIT):
+            await self._request(feeds[start : start + REQUESTS_A_COMMIT], window)
 
+    async def _request(self, feeds: list[str], window: int | None) -> None:
         def request(db: sqlite3.Connection) -> tuple[dict[str, Head], set[str]]:
             promised = {feed for feed in feeds if window and receipts.promised(db, feed)}
             return writing.request(db, feeds, window), promised
@@ -115,7 +122,8 @@ class SchedulerDriver:
                 scheduler.request(list(promised), 0, now())
                 for feed in feeds:
                     ebt.set_floor(feed, 1)
-                self._emit(Dropped(shorter))
+                if shorter:
+                    self._emit(Dropped(shorter))
 
         for feed in (await self._committer.submit(request, requested))[1]:
             log.warning("%s is held whole, since this node has signed a receipt for it", feed)
@@ -124,16 +132,16 @@ class SchedulerDriver:
     def widened(self, hops: int, logs: Sequence[str]) -> Iterator[None]:
         """Meanwhile fetch at least the feeds within `hops`, and the logs that match."""
         with self.step() as scheduler:
-            scheduler.widen(Scope(hops, logs), now())
+            scheduler.widen(Scope(hops, logs))
         try:
             yield
         finally:
             with self.step() as scheduler:
-                scheduler.narrow(Scope(hops, logs), now())
+                scheduler.narrow(Scope(hops, logs))
 
     def set_hops(self, hops: int) -> None:
         with self.step() as scheduler:
-            scheduler.set_hops(hops, now())
+            scheduler.set_hops(hops)
 
     async def set_members_of(self, feed: str | None) -> None:
         """The caller must then have the gater look at every peer."""
@@ -161,31 +169,54 @@ class SchedulerDriver:
         return [kept_out] if evicted else []
 
     def on_stored(self, event: Stored) -> None:
-        with self.step() as scheduler:
+        """This runs for every commit, so it does without the generator of `step`."""
+        with self._driver.step():
             at = now()
             for run in event.runs:
                 if run.added or run.skipped:
                     is_own = run.feed == self._own_id
-                    edges = self._own_contacts.hear(run) if is_own else run.indexed.edges
-                    scheduler.stored(run, edges, at, signed_here=event.signed_here)
+                    said = self._own_contacts.hear(run) if is_own else run.indexed.edges
+                    self._scheduler.stored(run, said, at, signed_here=event.signed_here)
+            self._after_step(at)
 
     def on_dropped(self, event: Dropped) -> None:
         with self._driver.step() as ebt, self.step() as scheduler:
             if event.forgotten:
                 scheduler.request([truncated.feed for truncated in event.feeds], None, now())
-            for feed, _, head, edges, kept, floor, kept_list in event.feeds:
+            for feed, _, head, said, kept, floor, kept_list in event.feeds:
                 ebt.set_floor(feed, floor)
-                left = self._own_contacts.replace_public(edges) if feed == self._own_id else edges
+                left = self._own_contacts.replace_public(said) if feed == self._own_id else said
                 scheduler.dropped(feed, head, left, kept, kept_list, now())
 
     def on_evicted(self, event: Evicted) -> None:
         with self.step() as scheduler:
             scheduler.set_evicted(event.feeds, now())
 
+    def close(self) -> None:
+        self._alarm.stop()
+
+    def _go_on(self) -> None:
+        with self._driver.step():
+            self._after_step(now(), is_alarm=True)
+
+    def _after_step(self, at: float, *, is_alarm: bool = False) -> None:
+        scheduler = self._scheduler
+        # Once work is left over, only the alarm does it, or many steps in one turn would add up.
+        if (is_alarm or not self._driver.state.is_choosing) and scheduler.advance(at):
+            self._alarm.set(at)
+        if scheduler.take_own_contacts_changed():
+            self._emit(ContactsChanged())
+        if members := scheduler.take_changed_members():
+            self._emit(MembersChanged(members))
+        if reviewed := scheduler.take_reviewed():
+            self._emit(AuthorsReviewed(reviewed))
+        if authors := scheduler.withholding.take_no_longer_imported():
+            self._committer.submit_quietly(partial(imported.remove, authors=authors))
+
 
 def _load(db: sqlite3.Connection, members_of: str | None) -> SchedulerState:
     return SchedulerState(
-        edges=indexes.edges(db),
+        edges=edges.load(db),
         requests=reading.requests(db),
         announced_logs=indexes.announced_logs(db),
         kept_blocks=kept_blocks.load(db),
