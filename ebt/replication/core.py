@@ -20,7 +20,7 @@ from ebt_node.replication.link import DECLINED, OTHER_BRANCH, Link
 from ebt_node.replication.outbox import Read
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.skipping import SkipCheck, sample
-from ebt_node.replication.state import EbtState
+from ebt_node.replication.state import EbtState, OwnClaims
 from ebt_node.replication.tails import Backfill, Gap
 from ebt_node.storage.formats.records import Head
 
@@ -45,7 +45,7 @@ class Ebt(EbtState):
         self._probed: dict[str, Link] = {}
         # The `first_claims` of the peers that left last.
         self._past_claims: dict[str, dict[str, int]] = {}
-        self._out_of_reach: dict[tuple[str, str], int] = {}
+        self._own_claims = OwnClaims()
 
     # What the owner decides.
 
@@ -228,6 +228,7 @@ class Ebt(EbtState):
             self.outbox.remove_peer(peer)
             self._probed.pop(peer, None)
             del self.links[peer]
+            self._own_claims.lose(peer)
             if link.first_claims:
                 self._past_claims[peer] = link.first_claims
                 if len(self._past_claims) > MAX_PAST_CLAIMANTS:
@@ -262,6 +263,7 @@ class Ebt(EbtState):
     def confirmed(self, link: Link, feed: str, sequence: int) -> None:
         """The peer has said, outside its EBT stream, that it holds a feed up to here."""
         link.learn(feed, sequence)
+        self._restated(link, feed)
 
     def on_timer(self, now: float) -> None:
         self.fetching.on_timer(now)
@@ -282,9 +284,12 @@ class Ebt(EbtState):
         """The driver answers each with `backfilled` or `decided`, even if its link has gone."""
         return [] if self.fetching.paused else self.tails.take(now)
 
-    def take_out_of_reach(self) -> dict[tuple[str, str], int]:
-        """By peer and own feed: it has said that it holds this much, and cannot send the rest."""
-        claims, self._out_of_reach = self._out_of_reach, {}
+    def take_own_claims(self) -> OwnClaims | None:
+        """None if there is no news since the last call."""
+        claims = self._own_claims
+        if not (claims.restated or claims.heard or claims.has_lost_peer):
+            return None
+        self._own_claims = OwnClaims()
         return claims
 
     def take_frames(self, link: Link) -> list[Frame]:
@@ -370,6 +375,7 @@ class Ebt(EbtState):
             raise ProtocolError(f"the peer named over {limit} unknown feeds and reads no answers")
         if not link.heard and not frame.more:
             link.heard = True
+            self._own_claims.heard[link.peer] = None
             self.fetching.returned(link.peer)
             if link.tails:
                 self.tails.due[link.peer] = None
@@ -384,7 +390,7 @@ class Ebt(EbtState):
             if note is not None:
                 self.outbox.queue_decline(link, feed)
             return False
-        is_own = self.holdings.author_of(feed) == self.holdings.own_id
+        is_own = self._restated(link, feed)
         if note is None:
             if is_own and feed not in link.dated:
                 self._note_out_of_reach(link, feed, link.clock.get(feed, 0))
@@ -415,9 +421,15 @@ class Ebt(EbtState):
         head = note.head[:HEAD_BYTES]
         return note.sequence == ours.sequence and head not in (b"", ours.id[:HEAD_BYTES])
 
+    def _restated(self, link: Link, feed: str) -> bool:
+        """The peer's claim to a feed is changing. True if that is one of our own."""
+        if is_own := self.holdings.author_of(feed) == self.holdings.own_id:
+            self._own_claims.restated.setdefault(link.peer, {})[feed] = None
+        return is_own
+
     def _note_out_of_reach(self, link: Link, feed: str, claim: int) -> None:
         if claim > self.holdings.head(feed).sequence:
-            self._out_of_reach[link.peer, feed] = claim
+            self._own_claims.out_of_reach[link.peer, feed] = claim
 
     def _on_digest(self, link: Link, digest: Digest, now: float) -> None:
         if link.skip_check is None:
@@ -479,6 +491,7 @@ class Ebt(EbtState):
         self.outbox.stop_pushing(link, feed)
         self.fetching.dismiss(link, feed, now)
         link.forget(feed)
+        self._restated(link, feed)
 
     def _end(self, link: Link, reason: str, now: float) -> None:
         link.ended = reason

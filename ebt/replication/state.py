@@ -1,11 +1,31 @@
 """What the EBT machine knows. Code that only looks at the machine is given this type."""
 
+from dataclasses import dataclass, field
+
 from ebt_node.replication.fetching import Fetching
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Outbox
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.tails import Tails
+
+
+@dataclass(slots=True)
+class OwnClaims:
+    """The news about what peers claim to hold of our own feeds."""
+
+    # By peer: the feeds whose entries in its clock were stated or forgotten.
+    restated: dict[str, dict[str, None]] = field(default_factory=dict)
+    # The peers whose whole clock has begun to count, and whether any peer's has ceased to.
+    heard: dict[str, None] = field(default_factory=dict)
+    has_lost_peer: bool = False
+    # By peer and feed: it has said that it holds this much, and cannot send the rest.
+    out_of_reach: dict[tuple[str, str], int] = field(default_factory=dict)
+
+    def lose(self, peer: str) -> None:
+        self.restated.pop(peer, None)
+        self.heard.pop(peer, None)
+        self.has_lost_peer = True
 
 
 class EbtState:

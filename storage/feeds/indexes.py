@@ -163,6 +163,13 @@ def logs_of(db: sqlite3.Connection, author: str) -> list[str]:
     return sorted(f"{author}/{name}" for (name,) in rows)
 
 
+def empty_logs_of(db: sqlite3.Connection, author: str) -> list[str]:
+    """The logs that one author has announced, and that have not begun here."""
+    begun = "SELECT 1 FROM feeds WHERE key = ? || '/' || name AND sequence > 0"
+    query = f"SELECT name FROM announced_logs {_OF_FEED} AND NOT EXISTS ({begun})"
+    return [f"{author}/{name}" for (name,) in db.execute(query, (author, author))]
+
+
 def is_announced(db: sqlite3.Connection, log: str) -> bool:
     query = f"SELECT 1 FROM announced_logs {_OF_FEED} AND name = ?"
     return db.execute(query, ids.split_key(log)).fetchone() is not None

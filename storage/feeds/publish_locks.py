@@ -13,7 +13,11 @@ from ebt_node.storage.db import meta
 from ebt_node.storage.feeds import indexes, readers
 from ebt_node.storage.keys import ids
 
-_KEY = "holds"
+# Each lock is a row of `meta`, under this prefix and the feed's key.
+_PREFIX = "hold:"
+_ALL_ROWS = "FROM meta WHERE key > 'hold:' AND key < 'hold;'"
+# Earlier versions kept them all in this one row, which the first change takes apart.
+_JOINT_KEY = "holds"
 
 
 class HoldReason(StrEnum):
@@ -46,7 +50,9 @@ def applies_to(feed: str) -> bool:
 
 
 def load(db: sqlite3.Connection) -> dict[str, PublishLock]:
-    stored = json.loads(meta.get(db, _KEY) or "{}")
+    stored = json.loads(meta.get(db, _JOINT_KEY) or "{}")
+    for key, value in db.execute(f"SELECT key, value {_ALL_ROWS}"):
+        stored[key.removeprefix(_PREFIX)] = json.loads(value)
     return {feed: _held(*fields) for feed, fields in stored.items()}
 
 
@@ -59,15 +65,29 @@ def is_readable(db: sqlite3.Connection) -> bool:
 
 
 def save(db: sqlite3.Connection, holds: Mapping[str, PublishLock]) -> None:
-    meta.put(db, _KEY, json.dumps(holds))
+    """Replace all locks."""
+    meta.delete(db, _JOINT_KEY)
+    db.execute(f"DELETE {_ALL_ROWS}")
+    update(db, holds)
+
+
+def update(db: sqlite3.Connection, changes: Mapping[str, PublishLock | None]) -> None:
+    """None lifts a lock."""
+    _take_apart(db)
+    for feed, held in changes.items():
+        if held is None:
+            meta.delete(db, _PREFIX + feed)
+        else:
+            meta.put(db, _PREFIX + feed, json.dumps(held))
 
 
 def place(db: sqlite3.Connection, feed: str, floor: int = 0) -> None:
     if not applies_to(feed):
         return
-    holds = load(db)
-    held = holds.get(feed, PublishLock())
-    save(db, holds | {feed: PublishLock(held.kind, max(floor, held.floor), held.echoes)})
+    _take_apart(db)
+    stored = meta.get(db, _PREFIX + feed)
+    held = _held(*json.loads(stored)) if stored else PublishLock()
+    update(db, {feed: PublishLock(held.kind, max(floor, held.floor), held.echoes)})
 
 
 def after_restore(db: sqlite3.Connection, own_id: str) -> None:
@@ -87,9 +107,9 @@ def after_restore(db: sqlite3.Connection, own_id: str) -> None:
 
 def hold_missing_logs(db: sqlite3.Connection, own_id: str) -> None:
     """A log is announced with its first block, so one that is empty here was begun elsewhere."""
-    heads = own_heads(db, own_id)
-    if missing := [log for log in indexes.logs_of(db, own_id) if log not in heads]:
-        save(db, dict.fromkeys(missing, PublishLock()) | load(db))
+    if missing := indexes.empty_logs_of(db, own_id):
+        held = load(db)
+        update(db, {log: PublishLock() for log in missing if log not in held})
 
 
 def own_heads(db: sqlite3.Connection, own_id: str) -> dict[str, int]:
@@ -98,6 +118,11 @@ def own_heads(db: sqlite3.Connection, own_id: str) -> dict[str, int]:
     query = "SELECT key, CAST(sequence AS INTEGER) FROM feeds WHERE key >= ? AND key < ?"
     rows = db.execute(query, (own_id, own_id + ";"))
     return {feed: sequence for feed, sequence in rows if sequence > 0}
+
+
+def _take_apart(db: sqlite3.Connection) -> None:
+    if meta.get(db, _JOINT_KEY) is not None:
+        save(db, load(db))
 
 
 def _held(

@@ -212,7 +212,7 @@ async def test_an_announced_own_log_is_held_even_if_a_crash_lost_its_hold(nodes,
     await cat.sync(ann.address)
     await twin.sync(cat.address)
     await nodes.stop(twin)
-    damage.run_sql(damage.store_of(nodes, "twin"), "DELETE FROM meta WHERE key = 'holds'")
+    damage.run_sql(damage.store_of(nodes, "twin"), "DELETE FROM meta WHERE key LIKE 'hold:%'")
     twin = await nodes.start("twin")
     with pytest.raises(PublishRefusedError, match="your log 'sensor'"):
         await twin.append("sensor", "a second first entry")

@@ -1,16 +1,19 @@
 """Holds publishing while our own feed may be longer elsewhere, since signing would fork it."""
 
 import asyncio
-import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import heapq
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 from ebt_node.errors import PublishRefusedError
 from ebt_node.node.feeds.events import Dropped, Forked, Stored
 from ebt_node.node.feeds.witnesses import Witnesses
-from ebt_node.node.runtime import Signal, log
-from ebt_node.replication.state import EbtState
+from ebt_node.node.runtime import Alarm, Pace, Signal, log, now
+from ebt_node.replication.link import Link
+from ebt_node.replication.state import EbtState, OwnClaims
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import publish_locks, watermark
 from ebt_node.storage.feeds.publish_locks import HoldReason, PublishLock
@@ -21,6 +24,9 @@ from ebt_node.storage.keys import ids
 CLAIM_SECONDS = 5.0
 MAX_ECHOES = 1_000
 MAX_PEERS_NAMED = 8
+MAX_HOLDS_NAMED = 5
+# How many holds are looked at before the rest of the node gets a turn.
+HOLDS_A_TURN = 500
 
 _REFUSALS = {
     HoldReason.BEHIND: (
@@ -44,12 +50,14 @@ _UNHEARD = (
     "{what} may be longer at {peers}, and signing now could fork it; sync with a peer that holds"
     " it and with each one named here, or use --force if you are sure that nothing is missing"
 )
+_MORE = "publishing is held for {more:,} more of your logs; see `ebt-node explain me --log NAME`"
 
 
 class ForkGuard:
     """Places a hold on each own feed that must not be signed, and lifts it once peers confirm it.
 
     Whoever signs calls `wait_until_signable` first. docs/safety.md gives the rules.
+    A hold is looked at again only when something that bears on it has changed.
     """
 
     def __init__(
@@ -78,13 +86,22 @@ class ForkGuard:
         self._repairs = 0
         self._witnesses = witnesses
         self._holds = holds
+        # The witnesses that we do not shun.
+        self._awaited = self._unshunned()
+        # The holds that peers may have confirmed since they were last looked at.
+        self._due = self._confirmed()
+        # More were due than one turn could take, and the alarm is set for the rest.
+        self._is_behind = False
+        self._alarm = Alarm(self._on_alarm)
+        # The feeds whose holds differ from the store's, and those that it has failed to take.
+        self._unsaved: set[str] = set()
+        self._failed: set[str] = set()
         # How long each own feed has been at most, while this node has run.
         heads, own_feeds = ebt.holdings.heads, ebt.holdings.feeds_of(self._own_id)
         self._reached = {feed: heads[feed].sequence for feed in own_feeds if feed in heads}
         # What the watermark says: the sum of the own heads, kept up one feed at a time.
         self._marked: dict[str, int] = {}
         self._marked_in_all = 0
-        self._save_queued = self._save_failed = False
         self._write_mark(self._reached)
 
     def is_held(self, feed: str) -> bool:
@@ -95,8 +112,7 @@ class ForkGuard:
         return self._witnesses.visiting(peer)
 
     def warnings(self) -> list[str]:
-        refusals = dict.fromkeys(map(self.refusal, self._holds))
-        return [f"publishing is held: {refusal}" for refusal in refusals]
+        return self._describe(self._holds)
 
     def refusal(self, feed: str) -> str | None:
         """Why a feed must not be signed now, in words for the owner."""
@@ -118,9 +134,14 @@ class ForkGuard:
 
         Returns the holds that `force` overrides, to pass to `signed` if that succeeds.
         """
-        if not force:
+        if not force and self._is_claimed(feed):
             await self._changed.within(CLAIM_SECONDS, lambda: not self._is_claimed(feed))
-        await self._changed.until(lambda: not self._repairs)
+        if self._repairs:
+            await self._changed.until(lambda: not self._repairs)
+        if not self._holds:
+            return {}
+        if self._is_behind:
+            self._review(self._due.keys() & {self._own_id, feed})
         guards = [self._own_id, feed] if with_main else self._guards_of(feed)
         held = {key: self._holds[key].kind for key in guards if key in self._holds}
         if held and not force:
@@ -133,37 +154,33 @@ class ForkGuard:
         for key, kind in overridden.items():
             if key in self._holds and self._holds[key].kind is kind:
                 self._set(key, None)
+                self._save()
 
-    def level_with(self, peer: str) -> None:
+    async def level_with(self, peer: str) -> None:
         """A sync has ended, so a peer that said nothing of an own feed has none of it."""
-        for feed, held in list(self._holds.items()):
-            if peer in self._unheard(held) and peer not in self._claims(feed):
+        link, pace = self._ebt.links.get(peer), Pace()
+        stated = link.clock if link is not None and link.heard else ()
+        for feed in list(self._holds) if peer in self._awaited else ():
+            if (held := self._holds.get(feed)) and peer not in held.heard and feed not in stated:
                 self._set(feed, held._replace(heard=(*held.heard, peer)))
-        self._release_confirmed()
+                self._due[feed] = None
+            if pace.is_due():
+                self._save()
+                await pace.pause()
+        self._review_due()
+        await self._changed.until(lambda: not self._is_behind)
 
     def place(self, feed: str, kind: HoldReason, floor: int = 0) -> None:
         """Hold a feed. `floor` is a sequence that it is known to have reached."""
-        if not publish_locks.applies_to(feed):
-            return
-        before = self._holds.get(feed)
-        held = before or PublishLock(kind)
-        if held.kind is HoldReason.BEHIND or kind is HoldReason.FORKED:
-            held = held._replace(kind=kind)
-        if floor > held.floor:  # Whoever confirmed it has been proved wrong.
-            held = held._replace(floor=floor, confirmed=False)
-        self._set(feed, held)
-        if held.kind is HoldReason.BEHIND:
-            self._ask_again(feed)
-        if before is None or before.kind is not held.kind:
-            log.warning("publishing is held: %s", self.refusal(feed))
+        self._place_all([feed], kind, floor)
 
     def found_behind(self, feed: str, kind: HoldReason, floor: int) -> None:
         """The key has signed more than we had. If that is so of the main feed, it may be of all."""
         all_behind = feed == self._own_id and feed not in self._holds
         self.place(feed, kind, floor)
-        for own_log in self._ebt.holdings.feeds_of(feed)[1:] if all_behind else ():
-            if self._head(own_log):
-                self.place(own_log, HoldReason.BEHIND)
+        if all_behind:
+            own_logs = self._ebt.holdings.feeds_of(feed)[1:]
+            self._place_all(filter(self._head, own_logs), HoldReason.BEHIND)
 
     @contextmanager
     def repairing(self) -> Iterator[None]:
@@ -176,8 +193,6 @@ class ForkGuard:
             self._changed.notify()
 
     def on_stored(self, event: Stored) -> None:
-        if self._save_failed:
-            self._queue_save()
         for run in event.runs:
             if not run.feed.startswith(self._own_id):
                 continue
@@ -189,8 +204,14 @@ class ForkGuard:
                 self._on_received(run)
             self._reached[run.feed] = max(run.head.sequence, self._reached.get(run.feed, 0))
             self._write_mark([run.feed])
-            if run.feed == self._own_id:
-                self._witnesses.add_pubs(run.added)
+            if run.feed in self._holds:
+                self._due[run.feed] = None
+            if run.indexed.pubs and run.feed == self._own_id:
+                self._witnesses.add_pubs(run.indexed.pubs)
+                self.review_witnesses()
+        if self._due or self._failed:
+            self._unsaved, self._failed = self._unsaved | self._failed, set()
+            self._review_due()
 
     def on_dropped(self, event: Dropped) -> None:
         """Only a repair shortens an own feed. A trim leaves its head as it is."""
@@ -207,19 +228,96 @@ class ForkGuard:
     def set_dialled(self, peer: str, dialled: bool) -> None:
         """The owner has added a peer to those that are dialled, or taken one away."""
         self._witnesses.set_dialled(peer, dialled)
-        self._release_confirmed()
+        self.review_witnesses()
 
-    def review_claims(self, out_of_reach: Mapping[tuple[str, str], int]) -> None:
-        """What peers say that they hold may have changed.
+    def review_witnesses(self) -> None:
+        """The witnesses may have changed, or we may have begun or ceased to shun one."""
+        if (awaited := self._unshunned()) != self._awaited:
+            self._awaited = awaited
+            self._due = dict.fromkeys(self._holds)
+            self._review_due()
+
+    def review_claims(self, claims: OwnClaims | None) -> None:
+        """The EBT machine has taken a step, in which peers may have spoken of own feeds.
 
         No delivery will prove a claim that is out of reach, so it counts if its peer is trusted.
         """
-        for (peer, feed), claim in out_of_reach.items():
-            if self._witnesses.is_trusted(peer) and feed not in self._forks:
-                self.found_behind(feed, HoldReason.BEHIND, claim)
-        if self._holds:
-            self._release_confirmed()
+        if claims is not None:
+            for (peer, feed), claim in claims.out_of_reach.items():
+                if self._witnesses.is_trusted(peer) and feed not in self._forks:
+                    self.found_behind(feed, HoldReason.BEHIND, claim)
+            if self._holds:
+                self._hear(claims)
+        if self._due:
+            self._review_due()
         self._changed.notify()
+
+    def close(self) -> None:
+        self._alarm.stop()
+
+    def _hear(self, claims: OwnClaims) -> None:
+        if claims.has_lost_peer:
+            self._due |= self._confirmed()
+        for peer in claims.heard | claims.restated:
+            if (link := self._ebt.links.get(peer)) is None or not link.heard:
+                continue
+            if peer in claims.heard:
+                is_witness = peer in self._witnesses.everyone
+                feeds = [feed for feed in self._holds if is_witness or feed in link.clock]
+            else:
+                feeds = list(claims.restated[peer])
+            for feed in feeds:
+                self._note_claim(link, feed)
+
+    def _confirmed(self) -> dict[str, None]:
+        """The holds that may wait only for a peer that claims more, or for a witness."""
+        return {feed: None for feed, held in self._holds.items() if held.confirmed}
+
+    def _note_claim(self, link: Link, feed: str) -> None:
+        """Do what cannot wait for the hold's turn.
+
+        By then a peer that had none of the feed may have got our copy, or a sync may have ended.
+        """
+        if (held := self._holds.get(feed)) is not None and held.kind is HoldReason.BEHIND:
+            self._due[feed] = None
+            claim = link.clock.get(feed)
+            if claim == 0 or (claim and link.peer in held.echoes):
+                self._set(feed, self._with_echoes(feed, held, {link.peer: claim}))
+            if claim is not None and feed not in link.told:
+                self._ask_again(feed)
+
+    def _place_all(self, feeds: Iterable[str], kind: HoldReason, floor: int = 0) -> None:
+        news = []
+        for feed in filter(publish_locks.applies_to, feeds):
+            before = self._holds.get(feed)
+            held = before or PublishLock(kind)
+            if held.kind is HoldReason.BEHIND or kind is HoldReason.FORKED:
+                held = held._replace(kind=kind)
+            if floor > held.floor:  # Whoever confirmed it has been proved wrong.
+                held = held._replace(floor=floor, confirmed=False)
+            if held.kind is HoldReason.BEHIND:
+                self._due[feed] = None
+                if self._ebt.links:
+                    held = self._with_echoes(feed, held, self._claims(feed))
+                    self._ask_again(feed)
+            self._set(feed, held)
+            if before is None or before.kind is not held.kind:
+                news.append(feed)
+        for warning in self._describe(news):
+            log.warning("%s", warning)
+        self._save()
+
+    def _describe(self, feeds: Collection[str]) -> list[str]:
+        """The main feed comes first, and then the logs that only the owner can release."""
+
+        def rank(feed: str) -> tuple[bool, bool]:
+            return feed != self._own_id, self._holds[feed].kind is HoldReason.BEHIND
+
+        named = heapq.nsmallest(MAX_HOLDS_NAMED, feeds, key=rank)
+        warnings = list(dict.fromkeys(f"publishing is held: {self.refusal(one)}" for one in named))
+        if more := len(feeds) - len(named):
+            return [*warnings, _MORE.format(more=more)]
+        return warnings
 
     def _write_mark(self, changed: Iterable[str]) -> None:
         """Bring the watermark up to date with these own feeds."""
@@ -245,8 +343,8 @@ class ForkGuard:
 
     def _is_claimed(self, feed: str) -> bool:
         sources = self._ebt.fetching.sources
-        offers = (peer for key in (self._own_id, feed) for peer in sources.offers(key))
-        return any(peer not in sources.suspects for peer in offers)
+        offers = *sources.offers(self._own_id), *sources.offers(feed)
+        return bool(offers) and any(peer not in sources.suspects for peer in offers)
 
     def _on_received(self, appended: Appended) -> None:
         """Our own key signed this, and not here."""
@@ -259,9 +357,7 @@ class ForkGuard:
             HoldReason.ELSEWHERE if self._is_new(appended, source) else HoldReason.BEHIND,
             floor,
         )
-        for own_log in appended.indexed.logs:
-            if not self._head(own_log):
-                self.place(own_log, HoldReason.BEHIND)
+        self._place_all(filterfalse(self._head, appended.indexed.logs), HoldReason.BEHIND)
 
     def _is_new(self, appended: Appended, source: str | None) -> bool:
         """Whether another device has signed this while we ran, and not we before a loss.
@@ -277,63 +373,84 @@ class ForkGuard:
             link is not None and link.first_claims.get(feed, last) < last
         )
 
+    def _unshunned(self) -> list[str]:
+        return list(filterfalse(self._ebt.holdings.is_shunned, self._witnesses.everyone))
+
     def _unheard(self, held: PublishLock) -> list[str]:
-        awaited = (peer for peer in self._witnesses.everyone if peer not in held.heard)
-        return [peer for peer in awaited if not self._ebt.holdings.is_shunned(peer)]
+        return [peer for peer in self._awaited if peer not in held.heard]
 
-    def _release_confirmed(self) -> None:
-        for feed, held in list(self._holds.items()):
-            # With no peer there is no news, and only the loss of a witness can end a hold.
-            if held.kind is not HoldReason.BEHIND or not (held.confirmed or self._ebt.links):
-                continue
-            held = self._with_news(feed, held)
-            longest = max([held.floor, *self._claims(feed).values()])
-            if held.confirmed and self._head(feed) >= longest and not self._unheard(held):
+    def _on_alarm(self) -> None:
+        self._is_behind = False
+        self._review_due()
+        self._changed.notify()
+
+    def _review_due(self) -> None:
+        """Once holds are left over, only the alarm goes on, or the steps of a turn would add up."""
+        if not self._is_behind:
+            self._review([self._due.popitem()[0] for _ in range(min(len(self._due), HOLDS_A_TURN))])
+            if self._due:
+                self._is_behind = True
+                self._alarm.set(now())
+        self._save()
+
+    def _review(self, feeds: Iterable[str]) -> None:
+        for feed in feeds:
+            if (held := self._holds.get(feed)) is not None and held.kind is HoldReason.BEHIND:
+                self._release_if_confirmed(feed, held)
+        self._save()
+
+    def _release_if_confirmed(self, feed: str, held: PublishLock) -> None:
+        # With no peer there is no news, and only the loss of a witness can end a hold.
+        claims = self._claims(feed)
+        held = self._with_news(feed, held, claims) if self._ebt.links else held
+        longest = max([held.floor, *claims.values()])
+        if held.confirmed and self._head(feed) >= longest and not self._unheard(held):
+            if feed == self._own_id or len(self._holds) <= MAX_HOLDS_NAMED:
                 log.info("peers have confirmed the head of %s, so it may be signed again", feed)
-                self._set(feed, None)
-            else:
-                self._set(feed, held)
+            self._set(feed, None)
+        else:
+            self._set(feed, held)
 
-    def _with_news(self, feed: str, held: PublishLock) -> PublishLock:
-        """The hold, with what the connected peers say of the feed."""
-        ebt, head, claims = self._ebt, self._head(feed), self._claims(feed)
-        # A peer that had none of the feed has only what we sent it, and so confirms nothing.
-        empty = [peer for peer, claim in claims.items() if claim == 0]
+    def _with_echoes(self, feed: str, held: PublishLock, claims: Mapping[str, int]) -> PublishLock:
+        """A peer that had none of the feed has only what we sent it, and so confirms nothing."""
+        head, empty = self._head(feed), [peer for peer, claim in claims.items() if claim == 0]
         echoes = {peer: None for peer in (*held.echoes, *empty) if claims.get(peer, 0) <= head}
+        return held._replace(echoes=tuple(echoes)[:MAX_ECHOES])
+
+    def _with_news(self, feed: str, held: PublishLock, claims: Mapping[str, int]) -> PublishLock:
+        """The hold, with what the connected peers say of the feed."""
+        ebt, head, held = self._ebt, self._head(feed), self._with_echoes(feed, held, claims)
         unsure = self._ask_again(feed)
         level = {peer for peer, claim in claims.items() if claim <= head} - unsure
-        confirms = head >= held.floor and any(claims[peer] > 0 for peer in level - echoes.keys())
+        confirms = head >= held.floor and any(claims[p] > 0 for p in level.difference(held.echoes))
         if not ids.is_main_feed(feed):  # A classic peer carries none.
             level |= {peer for peer, link in ebt.links.items() if link.heard and not link.native}
         level = level.difference(held.heard)
         return held._replace(
-            echoes=tuple(echoes)[:MAX_ECHOES],
             confirmed=held.confirmed or confirms,
             heard=(*held.heard, *(peer for peer in self._witnesses.everyone if peer in level)),
         )
 
     def _set(self, feed: str, held: PublishLock | None) -> None:
+        """The caller ends with `_save`."""
         if self._holds.get(feed) == held:
             return
         if held is None:
             del self._holds[feed]
         else:
             self._holds[feed] = held
-        self._queue_save()
+        self._unsaved.add(feed)
 
-    def _queue_save(self) -> None:
-        """One save does for all the changes made before it runs."""
-        if not self._save_queued:
-            self._save_queued, self._save_failed = True, False
-            self._committer.submit(self._save).add_done_callback(self._note_failure)
+    def _save(self) -> None:
+        if self._unsaved:
+            changes, self._unsaved = {feed: self._holds.get(feed) for feed in self._unsaved}, set()
+            saving = self._committer.submit(partial(publish_locks.update, changes=changes))
+            saving.add_done_callback(partial(self._note_failure, changes))
 
-    def _save(self, db: sqlite3.Connection) -> None:
-        self._save_queued = False  # On SQLite's thread, so this must come before the copy.
-        publish_locks.save(db, self._holds.copy())
-
-    def _note_failure(self, saving: asyncio.Future[None]) -> None:
+    def _note_failure(self, feeds: Iterable[str], saving: asyncio.Future[None]) -> None:
+        """They are saved again once something else has been stored."""
         if saving.exception() is not None:
-            self._save_queued, self._save_failed = False, True
+            self._failed.update(feeds)
 
 
 def _listed(peers: list[str]) -> str:

@@ -1,12 +1,10 @@
 """The peers that a restored node must hear from before it signs."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from ebt_node.node.runtime import count_down
-from ebt_node.storage.feeds import indexes
-from ebt_node.storage.formats.records import Record
 from ebt_node.storage.keys import ids
 
 
@@ -18,10 +16,12 @@ class Witnesses:
 
     def __init__(self, own_id: str, dialled: Iterable[str], pubs: Iterable[str]) -> None:
         self._own_id = own_id
-        self._dialled = dict.fromkeys(dialled)
-        self._pubs = dict.fromkeys(pubs)
         self._visited: Counter[str] = Counter()
-        self._list()
+        self.everyone: dict[str, None] = {}
+        self._pubs: set[str] = set()
+        for peer in dialled:
+            self.set_dialled(peer, True)
+        self.add_pubs(pubs)
 
     def is_trusted(self, peer: str) -> bool:
         """Whether the owner chose this peer, so that its word about our feeds counts unproved."""
@@ -37,17 +37,17 @@ class Witnesses:
             count_down(self._visited, peer)
 
     def set_dialled(self, peer: str, dialled: bool) -> None:
-        self._dialled.pop(peer, None)
         if dialled:
-            self._dialled[peer] = None
-        self._list()
+            self._add(peer)
+        elif peer not in self._pubs:
+            self.everyone.pop(peer, None)
 
-    def add_pubs(self, own_records: Sequence[Record]) -> None:
-        if pubs := indexes.read(own_records).pubs:
-            self._pubs |= dict.fromkeys(pubs)
-            self._list()
+    def add_pubs(self, pubs: Iterable[str]) -> None:
+        for pub in pubs:
+            self._pubs.add(pub)
+            self._add(pub)
 
-    def _list(self) -> None:
-        """Rebuild `everyone`. A libp2p peer carries no feeds, so it is no witness."""
-        listed = self._dialled | self._pubs
-        self.everyone = [peer for peer in listed if peer != self._own_id and ids.is_feed_id(peer)]
+    def _add(self, peer: str) -> None:
+        """A libp2p peer carries no feeds, so it is no witness."""
+        if peer != self._own_id and ids.is_feed_id(peer):
+            self.everyone[peer] = None

@@ -170,7 +170,7 @@ class CatchUp:
         finally:
             self._waits.remove(wait)
             waiting.cancel()
-        self._guard.level_with(wait.peer_id)
+        await self._guard.level_with(wait.peer_id)
 
     async def _until_level(self, wait: _Wait) -> None:
         while True:

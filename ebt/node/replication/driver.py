@@ -2,25 +2,25 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ebt_node.node.events import Emit, Event
 from ebt_node.node.runtime import Alarm, Signal, count_down, now
 from ebt_node.replication.core import Ebt
-from ebt_node.replication.state import EbtState
+from ebt_node.replication.state import EbtState, OwnClaims
 
 
 @dataclass(frozen=True, slots=True)
 class Stepped(Event):
     """The machine has taken some input, so what peers claim to hold may have changed."""
 
-    # By peer and own feed: a sequence that the peer claims, and cannot deliver.
-    out_of_reach: Mapping[tuple[str, str], int]
+    # None if that has not changed for our own feeds.
+    own_claims: OwnClaims | None
 
 
-_STEPPED = Stepped({})
+_STEPPED = Stepped(None)
 
 
 class _Step:
@@ -98,8 +98,8 @@ class EbtDriver:
         for feed in self._refreshed:
             self._ebt.ask_again(feed)
         self._wake()
-        out_of_reach = self._ebt.take_out_of_reach()
-        self._emit(Stepped(out_of_reach) if out_of_reach else _STEPPED)
+        own_claims = self._ebt.take_own_claims()
+        self._emit(_STEPPED if own_claims is None else Stepped(own_claims))
         self.changed.notify()
 
     def _wake(self) -> None:
