@@ -11,7 +11,7 @@ from random import Random
 from ebt_node.membership.effects import Dial, Effect, Release, Send
 from ebt_node.membership.settings import MembershipSettings
 from ebt_node.membership.timers import Timers
-from ebt_node.netproto.episub.frames import Contact, MembershipFrame, Peer, Ping
+from ebt_node.netproto.episub.frames import Contact, GetTopics, MembershipFrame, Peer, Ping
 
 # Other nodes' frames make us dial, so both the dials and what waits on them are bounded.
 MAX_DIALS = 64
@@ -37,6 +37,10 @@ class ConnectionState:
     silent: bool = False
     # The pings that are out: when each nonce was sent.
     pings: dict[int, float] = field(default_factory=dict)
+    # The topics that wait for the round trip.
+    measuring: dict[str, None] = field(default_factory=dict)
+    # Which topic last had us ask for the peer's topics, and when.
+    topics_asked: tuple[str, float] = ("", -inf)
 
 
 @dataclass(slots=True)
@@ -45,7 +49,7 @@ class _Dialling:
 
     address: str
     waiting: list[MembershipFrame] = field(default_factory=list)
-    measure: bool = False
+    measuring: dict[str, None] = field(default_factory=dict)
 
 
 class ConnectionPool:
@@ -116,21 +120,32 @@ class ConnectionPool:
         waiting.append(frame)
         return True
 
-    def measure(self, contact: Contact) -> bool:
-        """Take a round trip, dialling first if need be. False if the peer is out of reach."""
+    def ask_topics(self, peer: Peer, topic: str) -> None:
+        """Have a connected peer list its topics. The answer serves our other topics too."""
+        if (connection := self.up.get(peer)) is not None:
+            asker, asked_at = connection.topics_asked
+            if asker == topic or self.now >= asked_at + self.settings.max_interval:
+                connection.topics_asked = topic, self.now
+                self.send(peer, GetTopics())
+
+    def measure(self, contact: Contact, topic: str) -> bool:
+        """Take a round trip for a topic, dialling if need be. False if the peer is out of reach."""
         connection = self.up.get(contact.peer)
         if connection is None:
             if not self.connect(contact):
                 return False
-            self._dialling[contact.peer].measure = True
-        elif not connection.pings:
+            self._dialling[contact.peer].measuring[topic] = None
+            return True
+        connection.measuring[topic] = None
+        if not connection.pings:
             self._ping(contact.peer, connection)
         return True
 
-    def keep_alive(self, peer: Peer) -> None:
+    def keep_alive(self, peer: Peer, topic: str) -> None:
         """Ping a connected peer, unless it has spoken lately."""
         connection = self.up[peer]
         if not connection.pings and self.now - connection.heard_at > self.settings.max_interval / 2:
+            connection.measuring[topic] = None
             self._ping(peer, connection)
 
     def ponged(self, peer: Peer, connection: ConnectionState, nonce: int) -> float | None:
@@ -166,7 +181,8 @@ class ConnectionPool:
             self._check_after(peer, self.now)
             for frame in dialling.waiting:
                 self.send(peer, frame)
-            if dialling.measure:
+            if dialling.measuring:
+                connection.measuring = dialling.measuring
                 self._ping(peer, connection)
 
     def closed(self, peer: Peer) -> ConnectionState | None:
@@ -198,6 +214,7 @@ class ConnectionPool:
                 self._ping(peer, connection)
             else:
                 connection.pings.clear()
+                connection.measuring.clear()
                 connection.topics.clear()
                 connection.silent = True
                 self._check_after(peer, self.now)

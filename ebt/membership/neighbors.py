@@ -78,9 +78,9 @@ class Neighbors:
         views.changed = False
         if self._settings.near_links:
             for member in views.pick([*views.active.values()], 1):
-                self._pool.measure(member.contact)
+                self._pool.measure(member.contact, self._topic)
         for peer in views.active:
-            self._pool.keep_alive(peer)
+            self._pool.keep_alive(peer, self._topic)
 
     def rejoin(self, horizon: set[Peer], *, on_island: bool) -> None:
         """Insist on a link to someone who may be in another part of a split overlay."""
@@ -196,7 +196,7 @@ class Neighbors:
             self._accept(peer, peers)
         elif self._settings.near_links and len(self._applicants) < MAX_APPLICANTS:
             self._applicants[peer] = peers
-            self._pool.measure(self._pool.contact(peer))
+            self._pool.measure(self._pool.contact(peer), self._topic)
         else:
             self._pool.send(peer, Disconnect(self._topic))
 
@@ -308,7 +308,7 @@ class Neighbors:
         if member.rtt == inf:
             member.rtt = rtt
         if member.rtt == inf and self._settings.near_links:
-            self._pool.measure(member.contact)
+            self._pool.measure(member.contact, self._topic)
 
     def _drop(self, peer: Peer) -> None:
         self._pool.send(peer, Disconnect(self._topic))

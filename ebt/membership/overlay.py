@@ -153,7 +153,7 @@ class Visit:
     def round(self) -> float:
         self.refill()
         for peer in self.views.active:
-            self._pool.keep_alive(peer)
+            self._pool.keep_alive(peer, self._topic)
         if self.views.is_starved():
             width = NARROW_SEARCH if self.views.active else WIDE_SEARCH
             self._discovery.search(self._topic, width, as_member=False)

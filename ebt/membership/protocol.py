@@ -241,10 +241,12 @@ class Membership:
         rtt = self._pool.ponged(peer, connection, pong.nonce)
         if rtt is None:
             return
-        for topic, overlay in self._overlays.items():
-            if topic not in connection.topics:
-                overlay.views.passive.pop(peer, None)
-            overlay.neighbors.measured(peer, rtt)
+        topics, connection.measuring = connection.measuring, {}
+        for topic in topics:
+            if overlay := self._overlays.get(topic):
+                if topic not in connection.topics:
+                    overlay.views.passive.pop(peer, None)
+                overlay.neighbors.measured(peer, rtt)
 
     def _on_get_nodes(self, peer: Peer, query: GetNodes) -> None:
         pool = self._pool

@@ -4,7 +4,7 @@ from math import inf
 
 from ebt_node.membership.connection_pool import ConnectionPool
 from ebt_node.membership.views import Views
-from ebt_node.netproto.episub.frames import Contact, GetTopics, Peer, Shuffle, ShuffleReply
+from ebt_node.netproto.episub.frames import Contact, Peer, Shuffle, ShuffleReply
 
 
 class Shuffler:
@@ -42,8 +42,8 @@ class Shuffler:
         unmeasured = [member for member in members if member.rtt == inf and settings.near_links]
         chosen = views.pick(unmeasured, settings.probes)
         for member in chosen or views.pick(members, min(1, settings.probes)):
-            self._pool.send(member.contact.peer, GetTopics())
-            self._pool.measure(member.contact)
+            self._pool.ask_topics(member.contact.peer, views.topic)
+            self._pool.measure(member.contact, views.topic)
 
     def on_shuffle(self, sender: Peer, shuffle: Shuffle) -> None:
         views, origin = self._views, shuffle.origin

@@ -38,12 +38,16 @@ class Cache:
         self.by_id: dict[bytes, Cached] = {}
         self._ttl = ttl
         self._oldest_first: deque[tuple[Cached, int]] = deque()
+        self._by_topic: dict[str, deque[Cached]] = {}
         self._bytes = 0
 
     def add(self, entry: Cached) -> None:
         size = entry.message.size
         self.by_id[entry.id] = entry
         self._oldest_first.append((entry, size))
+        if (of_topic := self._by_topic.get(entry.message.topic)) is None:
+            of_topic = self._by_topic[entry.message.topic] = deque()
+        of_topic.append(entry)
         self._bytes += size
         while self._bytes > MAX_CACHED_BYTES or len(self._oldest_first) > MAX_CACHED_MESSAGES:
             self._drop_oldest()
@@ -51,11 +55,10 @@ class Cache:
     def since(self, topic: str, time: float, limit: int) -> list[Cached]:
         """A topic's newest messages from a time on, oldest first."""
         found: list[Cached] = []
-        for entry, _ in reversed(self._oldest_first):
+        for entry in reversed(self._by_topic.get(topic, ())):
             if entry.time < time or len(found) == limit:
                 break
-            if entry.message.topic == topic:
-                found.append(entry)
+            found.append(entry)
         return found[::-1]
 
     def expire(self, now: float) -> None:
@@ -66,3 +69,7 @@ class Cache:
         entry, size = self._oldest_first.popleft()
         self._bytes -= size
         self.by_id.pop(entry.id, None)
+        of_topic = self._by_topic[entry.message.topic]
+        of_topic.popleft()
+        if not of_topic:
+            del self._by_topic[entry.message.topic]

@@ -126,8 +126,12 @@ class Mesh(Generic[Peer]):
         self._outbox.prune(peer, prune)
 
     def heartbeat(self, count: int, now: float) -> None:
-        for topic in self._topics:
-            self._maintain(topic, count, now)
+        is_opportunistic = count % self._settings.opportunistic_heartbeats == 0
+        # Beside episub, most topics have no link here, and so nothing to graft or prune.
+        linked = set(self._tree.keys())
+        for topic in self._topics if linked or is_opportunistic else ():
+            if topic in linked or is_opportunistic:
+                self._maintain(topic, count, now)
         for topic, published in list(self._last_published.items()):
             if now - published > self._settings.fanout_ttl:
                 del self._last_published[topic]
@@ -200,6 +204,9 @@ class Mesh(Generic[Peer]):
     def _grow(
         self, topic: str, size: int, now: float, wanted: Callable[[Peer], bool] | None = None
     ) -> None:
+        if not self._tree.lazy(topic):
+            return
+
         def eligible(peer: Peer) -> bool:
             return (wanted is None or wanted(peer)) and self._may_graft(topic, peer, now)
 
