@@ -82,7 +82,7 @@ def peers(app: App) -> None:
         for peer in found:
             app.out.result(peer)
     elif found:
-        rows = [(p.id, app.names.get(p.id, ""), _state(p), p.received, p.sent) for p in found]
+        rows = [(p.id, app.bare_name(p.id) or "", _state(p), p.received, p.sent) for p in found]
         app.out.table(("peer", "name", "state", "in", "out"), rows)
         for peer in found:
             if peer.error:

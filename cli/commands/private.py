@@ -5,7 +5,7 @@ import click
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command, common_options
 from ebt_node.cli.commands.publishing import force_option, parse_json
-from ebt_node.cli.commands.reading import gist, when
+from ebt_node.cli.commands.reading import feeds_in, gist, when
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.feeds.change_reader import PrivateMessage
 from ebt_node.web.operations import private as operations
@@ -41,8 +41,7 @@ def send_private(
 def read_private(app: App, after: str | None, live: bool) -> None:
     """Print the private messages that you can read, in the order that they arrived."""
     people, shown = not app.out.as_json, 0
-    if people:
-        _ = app.names  # They cannot be fetched in the middle of the stream.
+    app.feeds_shown = lambda item: [item.message.author, *feeds_in(item.content)]
 
     def show(item: PrivateMessage) -> None:
         nonlocal shown

@@ -115,7 +115,7 @@ def pubs(app: App) -> None:
     for known in found:
         app.out.result(known)
     if found:
-        rows = [(p.address, app.names.get(p.id), p.named_by, p.hops) for p in found]
+        rows = [(p.address, app.bare_name(p.id), p.named_by, p.hops) for p in found]
         app.out.table(("address", "name", "named by", "hops"), rows)
     else:
         app.out.say("No feed that you fetch has named a pub.")

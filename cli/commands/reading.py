@@ -41,8 +41,8 @@ def read(app: App, feed: str, **span: Any) -> None:
     if span["live"] and span["reverse"]:
         raise click.UsageError("Give either --live or --reverse.")
     people, shown, gaps, is_closed = not app.out.as_json, 0, 0, False
-    if people:
-        _ = app.names  # They cannot be fetched in the middle of the stream.
+    if span["log"] is None:
+        app.feeds_shown = _feeds_in_line
 
     def show(item: Message | Entry) -> None:
         nonlocal shown
@@ -94,8 +94,7 @@ def read(app: App, feed: str, **span: Any) -> None:
 def changes(app: App, after: str | None, feed: str | None, log: str | None, live: bool) -> None:
     """Print all messages and entries, in the order that they arrived."""
     people, start, gaps = not app.out.as_json, after, 0
-    if people:
-        _ = app.names  # They cannot be fetched in the middle of the stream.
+    app.feeds_shown = lambda change: [change.message.author, *_feeds_in_line(change.message)]
 
     def show(change: Change) -> None:
         nonlocal after
@@ -152,7 +151,7 @@ def clock(app: App) -> None:
         app.out.say("Nothing is held yet. Try `ebt-node publish hello`.")
     elif not app.out.as_json:
         keys = ((*ids.split_key(key), sequence) for key, sequence in sorted(heads.items()))
-        rows = [(feed, app.names.get(feed, ""), log or "", head) for feed, log, head in keys]
+        rows = [(feed, app.bare_name(feed) or "", log or "", head) for feed, log, head in keys]
         app.out.table(("feed", "name", "log", "sequence"), rows)
 
 
@@ -182,6 +181,18 @@ def when(milliseconds: float) -> str:
         return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(milliseconds / 1000))
     except (OverflowError, OSError, ValueError):
         return f"{milliseconds:>19g}"
+
+
+def _feeds_in_line(item: Message | Entry) -> list[str]:
+    return feeds_in(item.content) if isinstance(item, Message) else []
+
+
+def feeds_in(content: Any) -> list[str]:
+    """Those that `gist` may name."""
+    match content:
+        case {"type": "contact", "contact": str(contact)}:
+            return [contact]
+    return []
 
 
 def gist(content: Any, app: App) -> str:

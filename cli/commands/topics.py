@@ -21,8 +21,7 @@ from ebt_node.web.operations import topics as operations
 )
 def subscribe(app: App, topic: str, limit: int | None) -> None:
     """Print a topic's messages as they arrive."""
-    if not app.out.as_json and app.is_served():
-        app.names  # noqa: B018  # They cannot be fetched once the stream runs.
+    app.feeds_shown = lambda line: [line["from"]] if line.get("from") else []
 
     def show(line: operations.TopicLine) -> None:
         if "missed" in line:

@@ -52,7 +52,7 @@ from ebt_node.node.maintenance.status import PeerInfo, Status
 from ebt_node.node.maintenance.verify import Verification, verify_closed
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
 from ebt_node.node.replication.catch_up import SyncResult
-from ebt_node.node.runtime import Tasks
+from ebt_node.node.runtime import Tasks, paced_map
 from ebt_node.node.tokens import Token
 from ebt_node.node.wiring import Services
 from ebt_node.replication.fetching import Progress
@@ -132,6 +132,7 @@ class Node:
         self._readonly = readonly
         self._redial = redial and not readonly
         self._wait = wait
+        self._only_own = False
         self._built: Services | None = None
         # What stops the services. It is None unless the node is open.
         self._stack: AsyncExitStack | None = None
@@ -219,12 +220,12 @@ class Node:
         self, log: str, *feeds: str, from_now: bool = False, force: bool = False
     ) -> None:
         """Let those feeds read an own log, from its start or `from_now`. It need not exist yet."""
-        readers = [self._feed_key(feed) for feed in feeds]
+        readers = await paced_map(self._feed_key, feeds)
         await self._writable.own_logs.share(log, readers, from_now=bool(from_now), force=force)
 
     async def unshare(self, log: str, *feeds: str, force: bool = False) -> None:
         """Close an own log's later entries to those feeds. They can still read the earlier ones."""
-        readers = [self._feed_key(feed) for feed in feeds]
+        readers = await paced_map(self._feed_key, feeds)
         await self._writable.own_logs.unshare(log, readers, force=force)
 
     async def retain(
@@ -289,7 +290,7 @@ class Node:
 
         With `keep`, only about that many of a log's last entries are fetched and held.
         """
-        wanted = [self._any_feed_key(feed, log) for feed in feeds]
+        wanted = await paced_map(partial(self._any_feed_key, log=log), feeds)
         await self._writable.scheduling.request(wanted, keep, stop=stop)
         self._services.receipt_signer.review(wanted)
 
@@ -718,7 +719,11 @@ class Node:
         else:
             opening = open_home(self._home, wait=self._wait, secret=self._given_secret())
         opened = await stack.enter_async_context(opening)
-        self._built = await wiring.build(opened, config, stack, may_dial=self._redial)
+        # To keep within a disk budget, a writer must know which feeds are farthest.
+        only_own = self._only_own and (self._readonly or not config.disk_budget)
+        self._built = await wiring.build(
+            opened, config, stack, may_dial=self._redial, only_own=only_own
+        )
         if not self._readonly:
             in_file = self._connect_in_file() if self._redial else ()
             await wiring.go_online(self._built, stack, in_file, may_dial=self._redial)
@@ -781,6 +786,11 @@ class Node:
 
 def services_of(node: Node) -> Services:
     return node._services
+
+
+def load_only_own(node: Node) -> None:
+    """Have a node that is yet to open, and that will meet no peer, load no other feed's state."""
+    node._only_own = True
 
 
 async def reload(node: Node, config: Config) -> None:

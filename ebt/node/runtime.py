@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from ebt_node.errors import StorageError
@@ -80,6 +80,16 @@ class Pace:
     async def pause(self) -> None:
         await asyncio.sleep(0)
         self._began = time.monotonic()
+
+
+async def paced_map(function: Callable[[Key], Result], items: Iterable[Key]) -> list[Result]:
+    """As `map`, for a list that may be too long for one turn. It does not wait for a short one."""
+    results, pace = [], Pace()
+    for item in items:
+        results.append(function(item))
+        if pace.is_due():
+            await pace.pause()
+    return results
 
 
 class Alarm:

@@ -4,11 +4,12 @@ Each service is built from those before it, and is given only what it uses. They
 order. What an earlier service must learn from a later one, it learns by an event.
 """
 
+import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ebt_node.config import audience
 from ebt_node.config.settings import Config
@@ -124,6 +125,8 @@ if TYPE_CHECKING:
 # How long a restored node waits for its own feed from a pub whose invite it redeems.
 INVITE_SYNC_SECONDS = 30.0
 
+State = TypeVar("State")
+
 
 @dataclass(frozen=True, slots=True)
 class Services:
@@ -133,6 +136,8 @@ class Services:
     config: Config
     # What the store looked like as the services were built.
     data_version: int
+    # Nothing is loaded of others' feeds, nor of the own ones if the node is read-only.
+    only_own: bool
     committer: Committer
     ebt: EbtState
     graph: FollowGraph
@@ -170,7 +175,7 @@ class Services:
     invite_redeemer: InviteRedeemer
     pubs: PubDirectory
     live_settings: LiveSettings
-    # None in a read-only node.
+    # None in a node that can meet no peer.
     pubsub: "PubSub | None"
     eviction: Eviction
     fsck: Fsck
@@ -184,15 +189,37 @@ class Services:
         """As it is now, since a reload or an invite can change a running node's."""
         return self.live_settings.config
 
+    async def missing_past_of(self, log: str) -> list[str]:
+        """All is loaded for this only if the store shows that the log lacks its first entries."""
+        if not self.only_own:
+            return await self.missing_past.of_log(log)
+        if not await self.opened.store.read(self.missing_past.is_possible, log):
+            return []
+        async with AsyncExitStack() as stack:
+            return await (await build(self.opened, self.config, stack)).missing_past.of_log(log)
+
 
 async def build(
-    opened: OpenHome, config: Config, stack: AsyncExitStack, *, may_dial: bool = False
+    opened: OpenHome,
+    config: Config,
+    stack: AsyncExitStack,
+    *,
+    may_dial: bool = False,
+    only_own: bool = False,
 ) -> Services:
-    """Build every service, and put what stops each on `stack`. Nothing listens or dials yet."""
+    """Build every service, and put what stops each on `stack`. Nothing listens or dials yet.
+
+    With `only_own`, they are fit only to read the store and to sign. That is all that most commands
+    need, and it takes the same time however many feeds the home holds.
+    """
     home, identity, store, own_id = opened.home, opened.identity, opened.store, opened.identity.id
     data_version = await store.read(database.data_version)
     events = EventBus()
     emit = events.emit
+
+    async def load(query: Callable[[sqlite3.Connection], State], empty: State) -> State:
+        """For what a node needs in order to sign, and a command that only reads can do without."""
+        return empty if only_own and not store.writable else await store.read(query)
 
     # The disk: one committer writes it, and a pool of threads checks signatures for it.
     verifiers = Verifiers()
@@ -202,10 +229,11 @@ async def build(
     spare_bytes = partial(space.spare_bytes, home.path if home else None, config.disk_reserve)
 
     # The EBT machine, with what it holds, and the scheduler that tells it what to fetch.
-    ebt = Ebt(own_id, await store.read(reading.heads), config.replication, ids.author_of)
+    heads = partial(reading.heads_of, author=own_id) if only_own else reading.heads
+    ebt = Ebt(own_id, await load(heads, {}), config.replication, ids.author_of)
     scope, members_of = Scope(config.hops, config.logs), config.members_feed(own_id)
     scheduler, own_contacts = await load_scheduler(
-        store, committer, identity, ebt, scope, members_of
+        store, committer, identity, ebt, scope, members_of, only_own=only_own
     )
     holdings, graph = ebt.holdings, scheduler.graph
     driver = EbtDriver(ebt, emit)
@@ -223,12 +251,12 @@ async def build(
     stack.callback(reader.close)
     change_reader = ChangeReader(store, keyring)
     stack.callback(change_reader.close)
-    known_forks = KnownForks(store, emit, await store.read(forks.splits))
+    known_forks = KnownForks(store, emit, await load(forks.splits, {}))
     forked_at = known_forks.sequences
     book = await AddressBook.load(store, committer, emit)
     chosen = [parse_addresses(text)[0].id for text in (*config.connect, *config.join)]
     witnesses = Witnesses(own_id, [*chosen, *book], await store.read(indexes.pubs_named_by, own_id))
-    holds = await store.read(publish_locks.load)
+    holds: dict[str, publish_locks.PublishLock] = await load(publish_locks.load, {})
     watermark = home.watermark if home is not None and store.writable else None
     guard = ForkGuard(ebt, driver.ask_again, committer, witnesses, forked_at, holds, watermark)
     stack.callback(guard.close)
@@ -272,8 +300,9 @@ async def build(
     own_trims = OwnTrims(identity, store, publisher, trimmer, copies.of)
 
     # Peers: the gater, the transports, the one table of connections, and when to dial.
-    topics = _topic_settings(config) if store.writable else None
-    invitations = Invitations(await store.read(invites.keys), await store.read(invites.invited))
+    may_meet_peers = store.writable and not only_own
+    topics = _topic_settings(config) if may_meet_peers else None
+    invitations = Invitations(await load(invites.keys, set()), await load(invites.invited, set()))
     is_private = config.on_private_network
     dialled = [*chosen, *book, *(one[0].id for one in (topics.direct if topics else ()))]
     gater = AccessRules(
@@ -310,11 +339,11 @@ async def build(
     stack.push_async_callback(attachments.close)
 
     # Receipts and retention, and `sync`, which waits for feeds, then blobs, then those two.
-    receipt_book = await store.read(load_book) if store.writable else ReceiptBook({})
+    receipt_book = await store.read(load_book) if may_meet_peers else ReceiptBook({})
     known_receipts = KnownReceipts(own_id, receipt_book, committer, emit)
     reports = ReceiptReports(identity, keyring, config.disk_budget, config.readers)
     asks = Asks(identity, receipt_book, publisher, store, reports)
-    retention = Retention(reports, await store.read(rules), asks, trimmer, store, committer)
+    retention = Retention(reports, await load(rules, {}), asks, trimmer, store, committer)
     stack.push_async_callback(retention.close)
     signer = ReceiptSigner(
         identity, known_receipts, keyring, holdings, store, blob_store, config.disk_budget
@@ -467,6 +496,7 @@ async def build(
         opened=opened,
         config=config,
         data_version=data_version,
+        only_own=only_own,
         committer=committer,
         ebt=ebt,
         graph=graph,
@@ -520,8 +550,11 @@ async def go_online(
 ) -> None:
     """Make room, listen, dial the chosen peers, and then look for others."""
     opened, config, dial_scheduler = services.opened, services.config, services.dial_scheduler
-    assert services.pubsub is not None
     await services.collector.start()
+    if services.pubsub is None:
+        await services.retention.start()
+        await _remember_audience(opened, config)
+        return
     await services.replica_trims.start()
     await services.eviction.start()
     await services.receipt_role.start()
@@ -540,6 +573,10 @@ async def go_online(
         tasks = Tasks()
         stack.push_async_callback(tasks.close)
         tasks.spawn(services.pubs.keep_connected(dial_scheduler))
+    await _remember_audience(opened, config)
+
+
+async def _remember_audience(opened: OpenHome, config: Config) -> None:
     if opened.home is not None:
         await audience.remember(opened.store, opened.home, config)
 

@@ -55,6 +55,16 @@ def heads(db: sqlite3.Connection) -> dict[str, Head]:
     return {sys.intern(key): Head(*rest) for key, *rest in rows}
 
 
+def heads_of(db: sqlite3.Connection, author: str) -> dict[str, Head]:
+    """As `heads`, for one author's feeds in every format."""
+    # In a key, only "/" or ":" can follow the author, and both sort before ";".
+    rows = db.execute(
+        "SELECT key, sequence, head, first FROM feeds WHERE key >= ? AND key < ? AND sequence > 0",
+        (author, author + ";"),
+    )
+    return {sys.intern(key): Head(*rest) for key, *rest in rows}
+
+
 def head(db: sqlite3.Connection, feed: str) -> Head:
     row = db.execute(
         "SELECT sequence, head, first FROM feeds WHERE key = ? AND sequence > 0", (feed,)

@@ -34,6 +34,11 @@ class MissingPast:
         logs = [log for log in tails if (among is None or log in among) and self._may_lack(log)]
         return await self.store.read(self._describe, logs) if logs else []
 
+    def is_possible(self, db: sqlite3.Connection, log: str) -> bool:
+        """By the store alone. If so, it remains to be seen whether the log is fetched."""
+        has_window = db.execute("SELECT 1 FROM feeds WHERE key = ? AND keep", (log,)).fetchone()
+        return not has_window and bool(self._describe(db, [log]))
+
     def _may_lack(self, log: str) -> bool:
         holdings = self.holdings
         return (

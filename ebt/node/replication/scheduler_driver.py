@@ -53,10 +53,19 @@ async def load_scheduler(
     ebt: Ebt,
     scope: Scope,
     members_of: str | None,
+    *,
+    only_own: bool,
 ) -> tuple[Scheduler, OwnContacts]:
-    state = await store.read(_load, members_of)
-    for feed, floor in (await store.read(trimming.floors)).items():
-        ebt.set_floor(feed, floor)
+    """With `only_own` it fetches nothing. It then knows whom we shun, if the node may sign."""
+    state = SchedulerState({}, {}, [], [], set(), {}, members_of, None)
+    if only_own and not store.writable:
+        return Scheduler(ebt, state, scope, now()), OwnContacts(identity, committer, {}, {})
+    if only_own:
+        state, scope = await store.read(_with_own_relations, state, identity.id), Scope(0, ())
+    else:
+        state = await store.read(_load, members_of)
+        for feed, floor in (await store.read(trimming.floors)).items():
+            ebt.set_floor(feed, floor)
     if members_of and store.writable and members_of not in await store.read(kept_members.watched):
         committer.submit_quietly(partial(kept_members.watch, feed=members_of))
     own_contacts = await OwnContacts.load(
@@ -164,7 +173,8 @@ class SchedulerDriver:
             scheduler.lift_kept_block(contact, now())
 
     def warnings(self) -> list[str]:
-        evicted = self._scheduler.evicted.keys() - self._driver.state.holdings.wanted.keys()
+        wanted = self._driver.state.holdings.wanted
+        evicted = [feed for feed in self._scheduler.evicted if feed not in wanted]
         kept_out = f"the disk budget keeps out {len(evicted):,} of the feeds; raise disk_budget"
         return [kept_out] if evicted else []
 
@@ -212,6 +222,18 @@ class SchedulerDriver:
             self._emit(AuthorsReviewed(reviewed))
         if authors := scheduler.withholding.take_no_longer_imported():
             self._committer.submit_quietly(partial(imported.remove, authors=authors))
+
+
+def _with_own_relations(
+    db: sqlite3.Connection, state: SchedulerState, own_id: str
+) -> SchedulerState:
+    """Adds the follows and blocks of this node, and of the feed that names its members."""
+    authors = {own_id, state.members_of or own_id}
+    return state._replace(
+        edges={author: Edges.of(indexes.edges_of(db, author)) for author in authors},
+        kept_blocks=[block for author in authors for block in kept_blocks.load(db, author)],
+        kept_list=kept_members.load(db, state.members_of) if state.members_of else None,
+    )
 
 
 def _load(db: sqlite3.Connection, members_of: str | None) -> SchedulerState:

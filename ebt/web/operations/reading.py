@@ -82,9 +82,7 @@ async def read(
         on_closed=on_closed,
     )
     if log is not None and (start or 1) == 1 and not live:
-        for sentence in await call.services.missing_past.of_log(
-            ids.log_key(call.feed_id(feed), log)
-        ):
+        for sentence in await call.services.missing_past_of(ids.log_key(call.feed_id(feed), log)):
             call.notice(f"Note: {sentence}.")
     async for item in items:
         yield item
