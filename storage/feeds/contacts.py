@@ -66,7 +66,7 @@ def _content(me: Identity, contact: str, private: bool, **relations: bool) -> Co
 
 def _edge(db: sqlite3.Connection, me: Identity, contact: str, private: bool) -> int | None:
     if private:
-        return private_contacts.edges(db, me).get(contact)
+        return private_contacts.edge(db, me, contact)
     return indexes.edge(db, me.id, contact)
 
 

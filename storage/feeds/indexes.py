@@ -41,6 +41,8 @@ class Indexed:
     logs: list[str] = field(default_factory=list)
     # What is stored of these changes as blocks arrive, so no check compares them.
     trims: list[SignedTrim] = field(default_factory=list, compare=False, kw_only=True)
+    # They were signed just now, and are all grants or revocations, so none is a private contact.
+    only_about_keys: bool = field(default=False, compare=False, kw_only=True)
     name: str | None = None
     # The hashes of the blobs that it names, as an ordered set.
     blobs: dict[bytes, None] = field(default_factory=dict)

@@ -21,6 +21,12 @@ def edges(db: sqlite3.Connection, identity: Identity) -> dict[str, int]:
     return indexed(db) | read_feed(db, identity, indexed_to(db))
 
 
+def edge(db: sqlite3.Connection, identity: Identity, contact: str) -> int | None:
+    """As `edges`, for one contact."""
+    row = db.execute("SELECT edge FROM private_contacts WHERE contact = ?", (contact,)).fetchone()
+    return read_feed(db, identity, indexed_to(db)).get(contact, row and row[0])
+
+
 def indexed(db: sqlite3.Connection) -> dict[str, int]:
     """As `edges`, by the index alone."""
     return dict(db.execute("SELECT contact, edge FROM private_contacts"))
@@ -51,8 +57,12 @@ def indexed_to(db: sqlite3.Connection) -> int:
 def catch_up(db: sqlite3.Connection, identity: Identity) -> None:
     found = read_feed(db, identity, indexed_to(db))
     db.executemany("INSERT OR REPLACE INTO private_contacts VALUES (?, ?)", found.items())
-    head = reading.head(db, identity.id).sequence
-    meta.put(db, _INDEXED_TO, head)
+    pass_over(db, identity)
+
+
+def pass_over(db: sqlite3.Connection, identity: Identity) -> None:
+    """All that has been signed since `catch_up` is known to be no contact message."""
+    meta.put(db, _INDEXED_TO, reading.head(db, identity.id).sequence)
 
 
 def blocked(db: sqlite3.Connection) -> list[str]:

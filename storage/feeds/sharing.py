@@ -8,11 +8,11 @@ An epoch's blocks are consecutive, from the sequence that its grants name. `chan
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import TypeVar
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.storage.feeds import contacts, indexes, readers, reading, signing
+from ebt_node.storage.feeds import contacts, indexes, private_contacts, readers, reading, signing
 from ebt_node.storage.feeds.readers import OwnLog
 from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.feeds.writing import Appended
@@ -71,10 +71,10 @@ def unshare(
 
 
 def share_by_default(
-    db: sqlite3.Connection, me: Identity, log: str, defaults: Iterable[str], now_ms: int
+    db: sqlite3.Connection, me: Identity, log: str, defaults: Collection[str], now_ms: int
 ) -> list[Appended]:
     """The setting `readers` applies once, to a log of which nothing has been said."""
-    if readers.own_log(db, log) is not None:
+    if not defaults or readers.own_log(db, log) is not None:
         return []
     welcome = {feed for feed in defaults if not readers.removed_at(db, log, feed)}
     feeds = sorted(welcome - contacts.blocked_among(db, me, welcome))
@@ -167,10 +167,17 @@ def _grants(
 def _publish(
     db: sqlite3.Connection, me: Identity, statements: Sequence[Grant | Revocation], now_ms: int
 ) -> list[Appended]:
+    if not statements:
+        return []
     first = reading.head(db, me.id).sequence + 1
     contents = [said.content(sequence) for sequence, said in enumerate(statements, first)]
+    private_contacts.catch_up(db, me)
     outcomes = signing.publish(db, me, contents, now_ms).outcomes
     readers.catch_up(db, me)
+    # There may be thousands, and the search for private contacts would decrypt each.
+    private_contacts.pass_over(db, me)
+    for appended in outcomes:
+        appended.indexed.only_about_keys = True
     return outcomes
 
 

@@ -46,7 +46,8 @@ class OwnContacts:
 
     def hear(self, appended: Appended) -> dict[str, int]:
         """Take in new messages of the own feed. Returns the edges that they bear on."""
-        boxed = [record.body for record in appended.added if record.content is None]
+        records = () if appended.indexed.only_about_keys else appended.added
+        boxed = [record.body for record in records if record.content is None]
         private = private_contacts.read(self._identity, boxed)
         before, head = appended.added[0].first - 1, appended.head.sequence
         if private or before // MAX_UNINDEXED != head // MAX_UNINDEXED:

@@ -20,7 +20,6 @@ from ebt_node.storage.archive.outputs import Kind, check_output, writing_to
 from ebt_node.storage.db.store import Store, to_the_end
 from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats.records import EMPTY, Head
-from ebt_node.storage.keys import ids
 from ebt_node.storage.progress import ReportProgress
 
 PAGE_RECORDS = 1000
@@ -65,6 +64,8 @@ async def export(
 
 async def check_target(store: Store, path: Path) -> None:
     """An archive may replace another only if the node could write all of that one again."""
+    if not await worker.run(lambda _: check_output(path, may_replace=Kind.ARCHIVE)):
+        return
     heads, windows = await store.read(reading.heads), await store.read(reading.requests)
 
     def refuse(feed: str, sequence: int) -> NoReturn:
@@ -76,8 +77,6 @@ async def check_target(store: Store, path: Path) -> None:
     def read_ends(tick: ReportProgress) -> dict[str, tuple[int, bytes]]:
         """Where each feed's last record starts in that archive, and its hash."""
         ends: dict[str, tuple[int, bytes]] = {}
-        if not check_output(path, may_replace=Kind.ARCHIVE):
-            return ends
         for found in ndjson.read_archive(path.absolute()):
             tick(0, 1)
             if isinstance(found, ndjson.Found):
@@ -101,13 +100,16 @@ async def check_target(store: Store, path: Path) -> None:
 
 async def choose(store: Store, authors: Sequence[str]) -> dict[str, Head]:
     """The feeds and logs of these authors; with none named, all."""
-    heads = await store.read(reading.heads)
-    held = set(map(ids.author_of, heads))
+    return await (store.read(_heads_of, authors) if authors else store.read(reading.heads))
+
+
+def _heads_of(db: sqlite3.Connection, authors: Sequence[str]) -> dict[str, Head]:
+    heads: dict[str, Head] = {}
     for author in authors:
-        if author not in held:
+        if not (its_own := reading.heads_of(db, author)):
             raise NotFoundError(f"nothing of {author} is held; see `ebt-node clock` for what is")
-    chosen = set(authors) or held
-    return {feed: head for feed, head in heads.items() if ids.author_of(feed) in chosen}
+        heads |= its_own
+    return heads
 
 
 async def chunks(store: Store, heads: dict[str, Head]) -> AsyncIterator[tuple[int, bytes]]:

@@ -130,9 +130,12 @@ class Eviction:
 
 def _forget(db: sqlite3.Connection, key: str) -> tuple[list[Truncated], int, int]:
     """Returns what was deleted, and the messages and bytes that went with them."""
-    heads, sizes = reading.heads(db), reading.sizes(db)
-    feeds = [feed for feed in heads | reading.requests(db) if key in (feed, ids.author_of(feed))]
-    if not feeds:
+    # In a key, only "/" or ":" can follow the author, and both sort before ";".
+    rows = db.execute(
+        "SELECT key, bytes FROM feeds WHERE key BETWEEN ? AND ? AND (sequence > 0 OR requested)",
+        (key, key + ";" * ids.is_main_feed(key)),
+    )
+    if not (sizes := dict(rows)):
         raise NotFoundError(f"nothing of {key} is held; see `ebt-node clock` for what is")
-    messages = sum(heads[feed].messages for feed in heads.keys() & feeds)
-    return deletion.forget(db, feeds), messages, sum(sizes.get(feed, 0) for feed in feeds)
+    messages = sum(reading.head(db, feed).messages for feed in sizes)
+    return deletion.forget(db, sizes), messages, sum(sizes.values())
