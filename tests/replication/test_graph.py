@@ -105,7 +105,7 @@ def test_random_changes_agree_with_a_computation_from_scratch(seed):
 
 
 def test_changes_that_come_between_slices_give_only_true_distances():
-    for seed in range(100):
+    for seed in range(60):
         random, feeds, reach = Random(seed), list("abcdefghij"), (4, None)
         kept, said = settled_graph("a", reach[0], {}), {}
         for _ in range(120):

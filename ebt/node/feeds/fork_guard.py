@@ -154,7 +154,7 @@ class ForkGuard:
         for key, kind in overridden.items():
             if key in self._holds and self._holds[key].kind is kind:
                 self._set(key, None)
-                self._save()
+        self._save()
 
     async def level_with(self, peer: str) -> None:
         """A sync has ended, so a peer that said nothing of an own feed has none of it."""
