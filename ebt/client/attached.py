@@ -240,7 +240,9 @@ class AttachedNode:
             last = await self._client.call(attachments.append_files, body)
         else:
             last = await self._client.call(publishing.append_entries, log, forms, *options)
-        return replace(last, value=values[-1])
+        return Entry(
+            last.author, last.log, last.sequence, last.timestamp, values[-1], last.attachments
+        )
 
     async def share(
         self, log: str, *feeds: str, from_now: bool = False, force: bool = False

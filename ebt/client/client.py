@@ -25,6 +25,8 @@ from ebt_node.web.operation import AnyOperation, Operation
 MAX_CALLS_AT_ONCE = 64
 MAX_IDLE_CONNECTIONS = 64
 
+_ENCODER = json.JSONEncoder(allow_nan=False)
+
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
 Callbacks = Mapping[str, Callable[..., object]]
@@ -58,9 +60,8 @@ class Client:
         **keywords: Params.kwargs,
     ) -> Result:
         async with self._turns[operation.name]:
-            given = operation.bind(*arguments, **keywords)
-            results: list[Result] = [result async for result in self.run(operation, given)]
-        return results[0]
+            result: Result = await self._call(operation, operation.bind(*arguments, **keywords))
+        return result
 
     def stream(
         self,
@@ -69,37 +70,16 @@ class Client:
         *arguments: Params.args,
         **keywords: Params.kwargs,
     ) -> AsyncGenerator[Result]:
-        return self.run(operation, operation.bind(*arguments, **keywords))
+        return self._events(operation, operation.bind(*arguments, **keywords))
 
     async def run(self, operation: AnyOperation, given: Mapping[str, Any]) -> AsyncGenerator[Any]:
         """As `Operation.run`, but on the running node."""
-        operation.check(given)
-        callbacks = {name: given[name] for name in operation.callbacks if given.get(name)}
-        if self._notice is not None:
-            callbacks[home_socket.NOTICE] = self._notice
-        # A stream is sent as events even with no callbacks, so that it can end in an error.
-        has_events = bool(callbacks) or operation.streams
-        connection = await self._send(self._request(operation, given, callbacks, has_events))
-        uploading = None
-        try:
-            if operation.body is not None and operation.body.is_upload:
-                uploading = asyncio.create_task(connection.upload(given[operation.body.name]))
-            body = await self._receive(connection)
-            if has_events and connection.status == 200:
-                async with aclosing(self._events(connection, body, operation, callbacks)) as items:
-                    async for item in items:
-                        yield item
-                return
-            pieces = [body]
-            while pieces[-1]:
-                pieces.append(await self._receive(connection))
-            yield _result(operation, connection.status, b"".join(pieces))
-        finally:
-            if uploading is not None:
-                # The node may have answered before the body's end, so no request can follow it.
-                connection.is_reusable = False
-                uploading.cancel()
-            self._release(connection)
+        if not operation.streams:
+            yield await self._call(operation, given)
+            return
+        async with aclosing(self._events(operation, given)) as items:
+            async for item in items:
+                yield item
 
     def close(self) -> None:
         """Calls that are under way raise StorageError, as they do when a `Node` closes."""
@@ -108,8 +88,60 @@ class Client:
             connection.close()
         self._idle.clear()
 
+    async def _call(self, operation: AnyOperation, given: Mapping[str, Any]) -> Any:
+        if self._callbacks(operation, given):
+            (result,) = [result async for result in self._events(operation, given)]
+            return result
+        connection = await self._start(operation, given, None)
+        try:
+            return await self._whole(connection, await self._receive(connection), operation)
+        finally:
+            self._release(connection)
+
+    async def _events(
+        self, operation: AnyOperation, given: Mapping[str, Any]
+    ) -> AsyncGenerator[Any]:
+        """Calls the callbacks, and yields the results. A stream so sent can end in an error."""
+        callbacks = self._callbacks(operation, given)
+        connection = await self._start(operation, given, callbacks)
+        try:
+            body = await self._receive(connection)
+            if connection.status != 200:
+                yield await self._whole(connection, body, operation)
+                return
+            events = msgpack.Unpacker(max_buffer_size=home_socket.MAX_BODY_BYTES)
+            decode, is_raw = decoder(operation.result), operation.result is bytes
+            while body:
+                events.feed(body)
+                for name, payload in events:
+                    if name == home_socket.RESULT:
+                        yield payload if is_raw else decode(loads(payload))
+                    elif name == home_socket.ERROR:
+                        raise error_codes.from_json(loads(payload))
+                    else:
+                        kinds = operation.callbacks.get(name, [str])
+                        arguments = zip(kinds, loads(payload), strict=True)
+                        callbacks[name](*[decoder(kind)(form) for kind, form in arguments])
+                body = await self._receive(connection)
+        finally:
+            self._release(connection)
+
+    def _callbacks(self, operation: AnyOperation, given: Mapping[str, Any]) -> Callbacks:
+        found = {name: given[name] for name in operation.callbacks if given.get(name) is not None}
+        return found if self._notice is None else found | {home_socket.NOTICE: self._notice}
+
+    async def _start(
+        self, operation: AnyOperation, given: Mapping[str, Any], callbacks: Callbacks | None
+    ) -> Connection:
+        """Send the request. Unless `callbacks` is None, it asks for its answer as events."""
+        operation.check(given)
+        connection = await self._send(self._request(operation, given, callbacks))
+        if operation.body is not None and operation.body.is_upload:
+            connection.upload(given[operation.body.name])
+        return connection
+
     def _request(
-        self, operation: AnyOperation, given: Mapping[str, Any], callbacks: Callbacks, events: bool
+        self, operation: AnyOperation, given: Mapping[str, Any], callbacks: Callbacks | None
     ) -> bytes:
         fields = {name: given[name] for name in operation.parameters if name in given}
         headers, body = {"Host": "localhost"}, b""
@@ -122,7 +154,7 @@ class Client:
             body, fields = _json(fields), {}
         if body:
             headers["Content-Length"] = str(len(body))
-        if events:
+        if callbacks is not None:
             headers[home_socket.CALLBACKS_HEADER] = " ".join(callbacks)
         if self._caps is not None:
             headers[home_socket.NETWORK_HEADER] = to_base64(parse_caps(self._caps))
@@ -158,26 +190,12 @@ class Client:
             self.check_open()
             raise NodeStoppedError(error_codes.STOPPED) from None
 
-    async def _events(
-        self, connection: Connection, body: bytes, operation: AnyOperation, callbacks: Callbacks
-    ) -> AsyncGenerator[Any]:
-        """Calls the callbacks, and yields the results. `body` is what has been received so far."""
-        events = msgpack.Unpacker(max_buffer_size=home_socket.MAX_BODY_BYTES)
-        decode, is_raw = decoder(operation.result), operation.result is bytes
-        while body:
-            events.feed(body)
-            for name, payload in events:
-                if name == home_socket.RESULT:
-                    yield payload if is_raw else decode(loads(payload))
-                elif name == home_socket.ERROR:
-                    raise error_codes.from_json(loads(payload))
-                else:
-                    arguments = zip(
-                        operation.callbacks.get(name, [str]), loads(payload), strict=True
-                    )
-                    callbacks[name](*[decoder(kind)(form) for kind, form in arguments])
-            await asyncio.sleep(0)  # A socket that always has more would starve other tasks.
-            body = await self._receive(connection)
+    async def _whole(self, connection: Connection, start: bytes, operation: AnyOperation) -> Any:
+        """The result in the body that begins with `start`. Raises the error, if it holds one."""
+        pieces = [start]
+        while not connection.is_complete:
+            pieces.append(await self._receive(connection))
+        return _result(operation, connection.status, b"".join(pieces))
 
     def _release(self, connection: Connection) -> None:
         self._busy.discard(connection)
@@ -193,7 +211,7 @@ class Client:
 
 def _json(value: object) -> bytes:
     try:
-        return json.dumps(value, allow_nan=False).encode()
+        return _ENCODER.encode(value).encode()
     except (TypeError, ValueError, RecursionError):
         return canonical.compact(value)  # It raises the error that the node itself would.
 

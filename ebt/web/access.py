@@ -4,10 +4,10 @@ import asyncio
 import ipaddress
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from ebt_node.config.settings import Config
@@ -26,6 +26,8 @@ SESSION_SECONDS = 7 * 24 * 3600
 MAX_SECRETS = 256
 SIGN_IN_PATH = "/signin"
 REVOKED = "the token was revoked; ask the node's owner for another"
+
+Result = TypeVar("Result")
 
 # By the role that the route needs.
 _REFUSALS = {
@@ -97,6 +99,8 @@ class Access:
         self._tokens = tokens
         self._only_loopback = is_loopback(host)
         self._names = {name.lower() for name in (host, *config.http_hosts)}
+        # Clients send the same few Hosts, and parsing one costs more than all other checks.
+        self.is_own_host = lru_cache(16)(self._is_own_host)
         self.origins = frozenset(config.http_origins)
         self.codes = ExpiringSecrets(CODE_SECONDS, time.time)
         self.sessions = ExpiringSecrets(SESSION_SECONDS, time.time)
@@ -113,14 +117,13 @@ class Access:
             return Caller(Role.READ_ONLY if token.read_only else Role.READ_WRITE, token)
         return Caller(Role.DASHBOARD) if self.sessions.holds(bearer) else None
 
-    @asynccontextmanager
-    async def until_revoked(self, token: Token) -> AsyncIterator[None]:
-        """Cancels the block when the token is revoked, and then raises UnauthorizedError."""
+    async def until_revoked(self, token: Token, work: Awaitable[Result]) -> Result:
+        """Cancels the work when the token is revoked, and then raises UnauthorizedError."""
         deadline = asyncio.timeout(None)
         try:
             async with deadline:
                 with self._tokens.watching(token, lambda: deadline.reschedule(0)):
-                    yield
+                    return await work
         except TimeoutError:
             if deadline.expired():
                 raise UnauthorizedError(REVOKED) from None
@@ -129,7 +132,7 @@ class Access:
     def is_revoked(self, caller: Caller) -> bool:
         return caller.token is not None and not self._tokens.holds(caller.token)
 
-    def is_own_host(self, header: str) -> bool:
+    def _is_own_host(self, header: str) -> bool:
         """Refuses DNS rebinding, in which a web page points its own name at this machine."""
         try:
             name = urlsplit(f"//{header}").hostname or ""

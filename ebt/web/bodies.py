@@ -13,8 +13,8 @@ from ebt_node.errors import InvalidInputError, NodeStoppedError
 from ebt_node.node.node import Node, services_of
 from ebt_node.web import error_codes
 from ebt_node.web.access import Access
-from ebt_node.web.long_polls import LongPolls
-from ebt_node.web.operation import AnyOperation
+from ebt_node.web.operation import AnyOperation, Call
+from ebt_node.web.roles import Role
 
 MAX_JSON_BYTES = 16 << 20
 MAX_UPLOAD_BYTES = 64 << 30
@@ -23,7 +23,8 @@ _CHUNK_BYTES = 256 << 10
 
 NODE = web.AppKey("node", Node)
 ACCESS = web.AppKey("access", Access)
-POLLS = web.AppKey("polls", LongPolls)
+# What an operation is given, by the role of its caller.
+CALLS = web.AppKey("calls", dict[Role, Call])
 
 
 @asynccontextmanager

@@ -33,6 +33,6 @@ def preflight() -> web.Response:
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
     response.headers[hdrs.VARY] = hdrs.ORIGIN
-    if (origin := request.headers.get(hdrs.ORIGIN, "")) in request.app[ACCESS].origins:
+    if (origin := request.headers.get(hdrs.ORIGIN)) and origin in request.app[ACCESS].origins:
         response.headers[hdrs.ACCESS_CONTROL_ALLOW_ORIGIN] = origin
         response.headers[hdrs.ACCESS_CONTROL_EXPOSE_HEADERS] = _EXPOSED

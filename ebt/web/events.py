@@ -15,9 +15,9 @@ from ebt_node.storage.feeds.changes import Wanted
 from ebt_node.storage.formats.messages import Message
 from ebt_node.web import error_codes, json_codec
 from ebt_node.web.access import REVOKED, Caller
-from ebt_node.web.bodies import ACCESS, NODE
+from ebt_node.web.bodies import ACCESS, CALLS
 from ebt_node.web.error_codes import TooManyError
-from ebt_node.web.middleware import TOKEN_PROTOCOL, caller_of
+from ebt_node.web.middleware import CALLER, TOKEN_PROTOCOL
 from ebt_node.web.operation import EVENTS, AnyOperation, Call, Needs, operation
 from ebt_node.web.operations import every_operation
 from ebt_node.web.operations.pages import START, Authors, LogPattern
@@ -74,7 +74,7 @@ async def handle(request: web.Request) -> web.StreamResponse:
         max_msg_size=1024,
     )
     # A browser hides why a handshake failed, so a plain GET gets every other refusal first.
-    caller, sockets, tasks = caller_of(request), request.app[SOCKETS], Tasks()
+    caller, sockets, tasks = CALLER.get(), request.app[SOCKETS], Tasks()
     streams = await _streams(request, caller)
     if len(sockets) >= MAX_SOCKETS:
         raise TooManyError(f"{MAX_SOCKETS} WebSockets are open; close one")
@@ -104,7 +104,7 @@ async def close_all(app: web.Application) -> None:
 
 
 async def _streams(request: web.Request, caller: Caller) -> list[Events]:
-    call = Call(request.app[NODE], role=caller.role)
+    call = request.app[CALLS][caller.role]
     given, streams = query_arguments(events, request), []
     for name, offered in live_streams().items():
         given.pop(name, None)

@@ -1,5 +1,7 @@
 """What every HTTP request passes: the checks before it, and the one shape of its errors."""
 
+from contextvars import ContextVar
+
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
@@ -8,7 +10,7 @@ from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.node import services_of
 from ebt_node.node.runtime import log
 from ebt_node.web import cors, error_codes, home_socket, json_codec
-from ebt_node.web.access import SIGN_IN_PATH, Caller
+from ebt_node.web.access import SIGN_IN_PATH, Access, Caller
 from ebt_node.web.bodies import ACCESS, CUT_SHORT, NODE
 from ebt_node.web.error_codes import ForbiddenError, UnauthorizedError
 from ebt_node.web.operation import CURSOR_HEADER
@@ -22,6 +24,8 @@ TOKEN_PROTOCOL = "bearer"
 
 # The least role of each route.
 ROLES = web.AppKey("roles", dict[web.AbstractRoute, Role])
+# Who sent the request, once it is admitted. aiohttp gives each request a context of its own.
+CALLER = ContextVar[Caller]("caller")
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -90,14 +94,14 @@ async def sign_in(request: web.Request) -> web.Response:
     return json_response({"session": access.sessions.issue()})
 
 
-def caller_of(request: web.Request) -> Caller:
+def _caller_of(request: web.Request, access: Access) -> Caller:
     scheme, _, bearer = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     if not scheme:
         scheme, _, bearer = request.headers.get(hdrs.SEC_WEBSOCKET_PROTOCOL, "").partition(",")
         is_bearer = scheme.strip() == TOKEN_PROTOCOL
     else:
         is_bearer = scheme.lower() == "bearer"
-    caller = request.app[ACCESS].caller(bearer.strip()) if is_bearer else None
+    caller = access.caller(bearer.strip()) if is_bearer else None
     if caller is None:
         raise UnauthorizedError(
             "send `Authorization: Bearer TOKEN`, with a token from `ebt-node token create` or the"
@@ -107,29 +111,30 @@ def caller_of(request: web.Request) -> Caller:
 
 
 async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
-    access, path = request.app[ACCESS], request.path
-    is_foreign = _check_host_and_origin(request)
+    app, path = request.app, request.path
+    access = app[ACCESS]
+    is_foreign = _check_host_and_origin(request, access)
     if is_foreign and cors.is_preflight(request):
         return cors.preflight()
     if is_foreign and path == SIGN_IN_PATH:
         raise ForbiddenError(_NO_SESSIONS)
     if path in OPEN_PATHS or path.startswith(ASSETS_PATH):
         return await handler(request)
-    caller = caller_of(request)
+    caller = _caller_of(request, access)
     if is_foreign and caller.role is Role.DASHBOARD:
         raise ForbiddenError(_NO_SESSIONS)
     if (unknown := request.match_info.http_exception) is not None:
         raise unknown
-    caller.check(request.app[ROLES].get(request.match_info.route, Role.READ_WRITE))
+    caller.check(app[ROLES].get(request.match_info.route, Role.READ_WRITE))
+    CALLER.set(caller)
     if caller.token is None:
         return await handler(request)
-    async with access.until_revoked(caller.token):
-        return await handler(request)
+    return await access.until_revoked(caller.token, handler(request))
 
 
-def _check_host_and_origin(request: web.Request) -> bool:
+def _check_host_and_origin(request: web.Request, access: Access) -> bool:
     """Returns whether the request is from a page of another origin, which is then a listed one."""
-    access, headers = request.app[ACCESS], request.headers
+    headers = request.headers
     host, origin = headers.get(hdrs.HOST, "localhost"), headers.get(hdrs.ORIGIN)
     if not access.is_own_host(host):
         raise ForbiddenError("that Host is not this node; add it to `http_hosts`")
@@ -143,9 +148,10 @@ def _check_host_and_origin(request: web.Request) -> bool:
 
 
 def _check_network(request: web.Request) -> None:
-    caps = request.headers.get(home_socket.NETWORK_HEADER)
+    if (caps := request.headers.get(home_socket.NETWORK_HEADER)) is None:
+        return
     own = services_of(request.app[NODE]).present_config().caps
-    if caps is not None and parse_caps(caps) != parse_caps(own):
+    if parse_caps(caps) != parse_caps(own):
         raise InvalidInputError(
             "the running node is on another network; leave --caps out, or restart `serve` with it"
         )

@@ -133,6 +133,10 @@ class Parameter:
     def is_upload(self) -> bool:
         return bool(schema.bare(self.kind) == IO[bytes])
 
+    @cached_property
+    def fits(self) -> schema.Test:
+        return (lambda file: True) if self.is_upload else schema.test_of(self.kind)
+
 
 @dataclass(frozen=True)
 class Operation(Generic[Params, Result]):
@@ -153,7 +157,7 @@ class Operation(Generic[Params, Result]):
         if self.role < Role.READ_WRITE and (self.needs is Needs.WRITER or self.method != "GET"):
             raise TypeError(f"{self.name} may change the node, so it needs a token that may write")
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.function.__name__
 
@@ -162,11 +166,11 @@ class Operation(Generic[Params, Result]):
         """Whether it is a route of the HTTP API."""
         return self.route not in (SOCKET_ONLY, EVENTS)
 
-    @property
+    @cached_property
     def method(self) -> str:
         return self.route.split()[0] if self.is_public else "POST"
 
-    @property
+    @cached_property
     def path(self) -> str:
         return self.route.split()[1] if self.is_public else f"/socket/{self.name}"
 
@@ -207,39 +211,49 @@ class Operation(Generic[Params, Result]):
 
     def bind(self, *arguments: Params.args, **keywords: Params.kwargs) -> dict[str, Any]:
         """The arguments of a call, by the names that a request gives them."""
-        given = dict(zip(self._names, arguments, strict=False)) | keywords
-        return {self._names[argument]: value for argument, value in given.items()}
+        given = dict(zip(self._names.values(), arguments, strict=False))
+        for argument, value in keywords.items():
+            given[self._names[argument]] = value
+        return given
 
     def check(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Refuse what does not fit the signature. Returns the function's keywords."""
         keywords = {}
         for name, value in given.items():
-            if name in self.callbacks:
+            if (parameter := self.parameters.get(name)) is not None:
+                if not parameter.fits(value):
+                    raise schema.misfit(parameter.kind, value, name)
+                keywords[parameter.argument] = value
+            elif name in self.callbacks:
                 if value is not None and not callable(value):
                     raise InvalidInputError(f"{name} must be a function; leave it out otherwise")
                 keywords[name] = value
-            elif name not in self.parameters:
+            else:
                 known = ", ".join(self.parameters) or "none"
                 raise InvalidInputError(f"there is no parameter {name[:40]!r}; this takes {known}")
-        for name, parameter in self.parameters.items():
-            if name in given:
-                if not parameter.is_upload:
-                    schema.check(parameter.kind, given[name], name)
-                keywords[parameter.argument] = given[name]
-            elif parameter.required:
+        for name in self._required:
+            if name not in given:
                 raise InvalidInputError(f"the parameter {name} is missing; add it")
         return keywords
 
-    async def run(self, call: Call, given: Mapping[str, Any]) -> AsyncGenerator[Any]:
-        """Check the arguments, then yield the one result or each item of the stream."""
+    def start(self, call: Call, given: Mapping[str, Any]) -> Any:
+        """Check the arguments, and give the function's coroutine or its stream."""
         function: Callable[..., Any] = self.function
-        started = function(call, **self.check(given))
+        return function(call, **self.check(given))
+
+    async def run(self, call: Call, given: Mapping[str, Any]) -> AsyncGenerator[Any]:
+        """As `start`, but it yields the one result or each item of the stream."""
+        started = self.start(call, given)
         if self.streams:
             async with aclosing(started):
                 async for item in started:
                     yield item
         else:
             yield await started
+
+    @cached_property
+    def _required(self) -> list[str]:
+        return [name for name, parameter in self.parameters.items() if parameter.required]
 
     @cached_property
     def _types(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import socket
 import struct
-from contextlib import AsyncExitStack, aclosing
+from contextlib import aclosing
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -15,55 +15,55 @@ from aiohttp.typedefs import Handler
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.encoding import canonical
 from ebt_node.web import callbacks, home_socket, json_codec, schema
-from ebt_node.web.bodies import ACCESS, NODE, POLLS, upload
-from ebt_node.web.middleware import caller_of
+from ebt_node.web.bodies import CALLS, upload
+from ebt_node.web.middleware import CALLER
 from ebt_node.web.operation import CURSOR_HEADER, WARNING_HEADER, AnyOperation, Call, Page
 from ebt_node.web.roles import Role
 
 
 def handler_of(operation: AnyOperation, *, on_socket: bool = False) -> Handler:
+    body = operation.body
+
     async def handle(request: web.Request) -> web.StreamResponse:
-        role = Role.OWNER if on_socket else caller_of(request).role
-        app = request.app
-        call = Call(app[NODE], access=app[ACCESS], role=role, polls=app[POLLS])
-        async with AsyncExitStack() as stack:
-            given = await _arguments(operation, request, stack, on_socket)
-            if on_socket and home_socket.CALLBACKS_HEADER in request.headers:
-                return await callbacks.answer(operation, call, given, request)
-            if operation.streams:
-                return await _streamed(operation, call, given, request)
-            items = await stack.enter_async_context(aclosing(operation.run(call, given)))
-            return _whole(await anext(items), request, on_socket)
+        given = query_arguments(operation, request)
+        if body is not None and body.is_upload:
+            async with upload(request, operation) as file:
+                return await answer(request, given | {body.name: file})
+        if body is not None:
+            given[body.name] = _json(await request.read())
+        elif (on_socket or request.method != "GET") and (text := await request.read()):
+            given |= _fields(text)
+        return await answer(request, given)
+
+    async def answer(request: web.Request, given: dict[str, Any]) -> web.StreamResponse:
+        call = request.app[CALLS][Role.OWNER if on_socket else CALLER.get().role]
+        if on_socket and home_socket.CALLBACKS_HEADER in request.headers:
+            return await callbacks.answer(operation, call, given, request)
+        if operation.streams:
+            return await _streamed(operation, call, given, request)
+        return _whole(await operation.start(call, given), request, on_socket)
 
     return handle
 
 
 def query_arguments(operation: AnyOperation, request: web.Request) -> dict[str, Any]:
-    kinds = {name: parameter.kind for name, parameter in operation.parameters.items()}
-    query = request.query
-    return {name: schema.from_query(kinds.get(name, str), query.getall(name)) for name in query}
+    given, query, known = {}, request.query, operation.parameters
+    for name in query:
+        kind = known[name].kind if name in known else str
+        given[name] = schema.from_query(kind, query.getall(name))
+    return given
 
 
-async def _arguments(
-    operation: AnyOperation, request: web.Request, stack: AsyncExitStack, on_socket: bool
-) -> dict[str, Any]:
-    given, body = query_arguments(operation, request), operation.body
-    if body is not None and body.is_upload:
-        return given | {body.name: await stack.enter_async_context(upload(request, operation))}
-    if body is not None:
-        return given | {body.name: await _json(request)}
-    if (request.method == "GET" and not on_socket) or not await request.read():
-        return given
-    fields = await _json(request)
-    if not isinstance(fields, dict):
+def _fields(body: bytes) -> dict[str, Any]:
+    if not isinstance(fields := _json(body), dict):
         raise InvalidInputError("the body must be a JSON object, with a field for each parameter")
-    return given | fields
+    return fields
 
 
-async def _json(request: web.Request) -> Any:
+def _json(body: bytes) -> Any:
     """Whatever the Content-Type says, since curl's default is not JSON."""
     try:
-        return canonical.loads_unrounded((await request.read()).removeprefix(b"\xef\xbb\xbf"))
+        return canonical.loads_unrounded(body.removeprefix(b"\xef\xbb\xbf"))
     except InvalidInputError as error:
         raise InvalidInputError(f"the body: {error}") from None
 

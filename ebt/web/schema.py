@@ -4,7 +4,7 @@ import re
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
-from functools import cache
+from functools import reduce
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -23,6 +23,8 @@ _NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?([eE][-+]?[0-9]{1,3})?")
 # A query turns each + that was not escaped into a space. No id holds a space.
 _ID_WITH_SPACES = re.compile(r"[@%&][A-Za-z0-9+/ ]{43}=\.(ed25519|sha256)(\?file=[0-9a-f]{32})?")
 
+Test = Callable[[Any], bool]
+
 
 @dataclass(frozen=True, slots=True)
 class Between:
@@ -39,13 +41,13 @@ def bare(kind: Any) -> Any:
     return get_args(kind)[0] if get_origin(kind) is Annotated else kind
 
 
-def check(kind: Any, value: object, name: str) -> None:
-    if not _test_of(kind)(value):
-        raise InvalidInputError(f"{name} must be {_in_words(kind)}, not {reprlib.repr(value)}")
+def misfit(kind: Any, value: object, name: str) -> InvalidInputError:
+    """The error for a value that fails `test_of(kind)`."""
+    return InvalidInputError(f"{name} must be {_in_words(kind)}, not {reprlib.repr(value)}")
 
 
 def from_query(kind: Any, texts: list[str]) -> object:
-    """The value that a query's texts stand for. What fits no type is left for `check` to refuse."""
+    """The value that a query's texts stand for. What fits no type is left to fail its test."""
     kind = bare(_choices(bare(kind))[0])
     if get_origin(kind) is list:
         return [from_query(get_args(kind)[0], [text]) for text in texts]
@@ -114,31 +116,35 @@ def _range(kind: Any) -> Between | None:
     return next((n for n in getattr(kind, "__metadata__", ()) if isinstance(n, Between)), None)
 
 
-@cache
-def _test_of(kind: Any) -> Callable[[Any], bool]:
+def test_of(kind: Any) -> Test:
     """A function that says whether a value is of this type. It runs on every call's arguments."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Annotated:
-        fits, within = _test_of(bare(kind)), _range(kind)
+        fits, within = test_of(bare(kind)), _range(kind)
         if within is None:
             return fits
         return lambda value: fits(value) and (value is None or value in within)
     if origin in (Union, UnionType):
-        choices = list(map(_test_of, arguments))
-        return lambda value: any(fits(value) for fits in choices)
+        return reduce(_either, map(test_of, arguments))
     if origin is Literal:
         return lambda value: value in arguments
+    if origin is list and arguments[0] is Any:
+        return lambda value: isinstance(value, list)
     if origin is list:
-        item = _test_of(arguments[0])
+        item = test_of(arguments[0])
         return lambda value: isinstance(value, list) and all(map(item, value))
     if origin is dict:
-        item = _test_of(arguments[1])
+        item = test_of(arguments[1])
         return lambda value: isinstance(value, dict) and all(map(item, value.values()))
     if kind is float:  # NaN fails the comparison too.
         return lambda value: type(value) in (int, float) and abs(value) < 2**63
     if kind is str:
         return lambda value: isinstance(value, str)
     return lambda value: kind is Any or type(value) is kind
+
+
+def _either(first: Test, second: Test) -> Test:
+    return lambda value: first(value) or second(value)
 
 
 def _in_words(kind: Any) -> str:

@@ -17,8 +17,10 @@ from ebt_node.node.runtime import log
 from ebt_node.storage.files.home import Home
 from ebt_node.web import api, home_socket
 from ebt_node.web.access import Access, load_token
-from ebt_node.web.bodies import ACCESS, NODE, POLLS
+from ebt_node.web.bodies import ACCESS, CALLS, NODE
 from ebt_node.web.long_polls import LongPolls
+from ebt_node.web.operation import Call
+from ebt_node.web.roles import Role
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8009
 # How long a request under way may take to finish, once the node is told to stop.
@@ -38,11 +40,12 @@ async def serving(node: Node, home: Home, http: str | None) -> AsyncIterator[str
     await services.tokens.load()
     access = Access(load_token(home.token), services.tokens, host, services.config)
     polls = LongPolls()
+    calls = {role: Call(node, access=access, role=role, polls=polls) for role in Role}
     async with AsyncExitStack() as stack:
 
         async def start(app: web.Application, listener: socket.socket) -> None:
             stack.enter_context(listener)
-            app[NODE], app[ACCESS], app[POLLS] = node, access, polls
+            app[NODE], app[ACCESS], app[CALLS] = node, access, calls
             runner = web.AppRunner(
                 app,
                 access_log=None,

@@ -87,7 +87,7 @@ def _parse(text: bytes | str) -> tuple[Any, bool]:
 def _parse_slowly(text: bytes | str, integer: type[int | float]) -> Any:
     try:
         decoded = text if isinstance(text, str) else str(text, "utf-8")
-        return json.loads(decoded, parse_int=integer, parse_constant=_refuse_constant)
+        return _DECODERS[integer].decode(decoded)
     except UnicodeDecodeError as error:
         raise InvalidInputError(f"not JSON: invalid UTF-8 at byte {error.start + 1}") from None
     except json.JSONDecodeError as error:
@@ -101,6 +101,13 @@ def _parse_slowly(text: bytes | str, integer: type[int | float]) -> Any:
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
+
+
+# `json.loads` would make one for each call, which costs more than parsing a short text.
+_DECODERS = {
+    integer: json.JSONDecoder(parse_int=integer, parse_constant=_refuse_constant)
+    for integer in (int, float)
+}
 
 
 def too_deep() -> InvalidInputError:

@@ -5,6 +5,7 @@ import io
 import os
 import signal
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from unittest.mock import Mock
 
 import aiohttp
 import psutil
@@ -77,6 +78,28 @@ async def test_calls_in_a_row_share_one_connection_and_closing_frees_it(ann, tmp
             return unix_sockets() == before
 
         await eventually(is_freed)
+
+
+async def test_calls_in_a_row_do_not_register_their_socket_again(attached, monkeypatch):
+    loop = asyncio.get_running_loop()
+    monkeypatch.setattr(loop, "add_reader", spy := Mock(wraps=loop.add_reader))
+    for number in range(5):
+        await attached.append("log", number)
+    assert spy.call_count == 0
+
+
+async def test_a_stream_that_is_not_read_stays_in_its_socket_and_then_goes_on(
+    ann, attached, monkeypatch
+):
+    loop, is_unwatched = asyncio.get_running_loop(), asyncio.Event()
+    remove_reader = loop.remove_reader
+    monkeypatch.setattr(loop, "remove_reader", lambda fd: (remove_reader(fd), is_unwatched.set()))
+    await ann.append("log", "first")
+    live = attached.read("me", log="log", live=True)
+    await anext(live)
+    await ann.append("log", "second")
+    await asyncio.wait_for(is_unwatched.wait(), PATIENCE_SECONDS)
+    assert (await anext(live)).value == "second"
 
 
 async def test_closing_frees_the_sockets_of_iterators_that_are_still_held(ann, tmp_path):

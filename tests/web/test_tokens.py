@@ -106,6 +106,15 @@ async def test_a_read_only_token_neither_fetches_a_blob_nor_keeps_one(api, stran
     assert digest in blobs.carried and await digest_of(b"at bob") not in blobs.sizes
 
 
+async def test_each_request_on_one_connection_has_the_role_of_its_own_token(api):
+    reader, owner = await api.node.create_token(read_only=True), api.home.token.read_text()
+    query = {"id": blob_id(await digest_of(b"nowhere")), "timeout": 0.001}
+    async with aiohttp.ClientSession(api.url, connector=aiohttp.TCPConnector(limit=1)) as client:
+        for token in (owner, reader, owner, reader):
+            async with client.get("/api/blob", params=query, headers=bearer(token)) as response:
+                assert ("read-only" in await response.text()) == (token == reader)
+
+
 async def test_revoking_ends_what_is_open_under_that_token_alone(api, stranger):
     token, other = await api.node.create_token(), await api.node.create_token()
     socket = await stranger.ws_connect("/api/events", protocols=["bearer", token])
