@@ -1,4 +1,4 @@
-"""The box stream: an encrypted byte stream in frames of at most 4 KiB, with no I/O.
+"""The box stream: an encrypted byte stream in frames, with no I/O.
 
 A frame is a boxed header (the body's length and tag), then the body's ciphertext. The header
 uses the direction's nonce and the body the next one.
@@ -12,6 +12,8 @@ from nacl.exceptions import CryptoError
 from ebt_node.errors import ProtocolError
 
 MAX_FRAME_BYTES = 4096
+# Two ebt-nodes may agree on all that the length field holds, which halves the cost of a byte.
+LARGE_FRAME_BYTES = 0xFFFF
 HEADER_BYTES = 34
 _TAG_BYTES = 16
 _NONCE_BYTES = 24
@@ -23,6 +25,7 @@ class _Direction:
     """The key and the running nonce of one direction."""
 
     def __init__(self, key: bytes, nonce: bytes) -> None:
+        self.max_frame_bytes = MAX_FRAME_BYTES
         self._key = key
         self._counter = int.from_bytes(nonce)
 
@@ -37,14 +40,14 @@ class Boxer(_Direction):
 
     def seal(self, plain: bytes) -> bytes:
         """Frames cost the same however little they hold, so pass all that is waiting at once."""
-        parts = []
-        for start in range(0, len(plain), MAX_FRAME_BYTES):
-            body = plain[start : start + MAX_FRAME_BYTES]
+        parts: list[bytes | memoryview] = []
+        for start in range(0, len(plain), self.max_frame_bytes):
+            body = plain[start : start + self.max_frame_bytes]
             header_nonce = self._next_nonce()
             boxed = crypto_secretbox_easy(body, self._next_nonce(), self._key)
             header = len(body).to_bytes(2) + boxed[:_TAG_BYTES]
             parts.append(crypto_secretbox_easy(header, header_nonce, self._key))
-            parts.append(boxed[_TAG_BYTES:])
+            parts.append(memoryview(boxed)[_TAG_BYTES:])
         return b"".join(parts)
 
     def goodbye(self) -> bytes:
@@ -61,14 +64,17 @@ class Unboxer(_Direction):
         self._expected = HEADER_BYTES
         self._tag = b""  # Set between a header and its body.
 
+    @property
+    def unfinished_bytes(self) -> int:
+        return len(self._rest)
+
     def feed(self, data: bytes) -> Iterator[bytes]:
         """Yield the body of each frame that `data` completes, up to the first damaged one."""
-        data = self._rest + data
-        start = 0
-        while not self.ended and (end := start + self._expected) <= len(data):
+        unread, start = memoryview(self._rest + data), 0
+        while not self.ended and (end := start + self._expected) <= len(unread):
             try:
                 plain = crypto_secretbox_open_easy(
-                    self._tag + data[start:end], self._next_nonce(), self._key
+                    self._tag + unread[start:end], self._next_nonce(), self._key
                 )
             except CryptoError:
                 raise ProtocolError("data from the peer was damaged or forged on the way") from None
@@ -78,14 +84,14 @@ class Unboxer(_Direction):
                 yield plain
             else:
                 self._read_header(plain)
-        self._rest = b"" if self.ended else data[start:]
+        self._rest = b"" if self.ended else bytes(unread[start:])
 
     def _read_header(self, header: bytes) -> None:
         length = int.from_bytes(header[:2])
         if header == _GOODBYE:
             self.ended = True
-        elif length > MAX_FRAME_BYTES:
+        elif length > self.max_frame_bytes:
             raise ProtocolError(
-                f"the peer sent a frame of {length} bytes; the limit is {MAX_FRAME_BYTES}"
+                f"the peer sent a frame of {length} bytes; the limit is {self.max_frame_bytes}"
             )
         self._tag, self._expected = header[2:], length

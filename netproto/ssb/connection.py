@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Coroutine, Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 from ebt_node.errors import NetworkError
@@ -11,12 +12,16 @@ from ebt_node.netproto.cpu import Result
 from ebt_node.netproto.sockets import set_option
 from ebt_node.netproto.ssb import handshake
 from ebt_node.netproto.ssb.address import feed_id
+from ebt_node.netproto.ssb.boxstream import LARGE_FRAME_BYTES
 from ebt_node.netproto.ssb.calls import CallHandler, Calls, StreamHandler
 from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.netproto.ssb.muxrpc_socket import MuxrpcSocket
 from ebt_node.netproto.ssb.stream import Stream
 
 __all__ = ["CallHandler", "Connection", "StreamHandler"]
+
+# The callee accepts large frames from then on, and answers with their size.
+LARGE_FRAMES = "ebtNode.largeFrames"
 
 _CLIENT_BYTES = handshake.HELLO_BYTES + handshake.CLIENT_PROOF_BYTES
 _SERVER_BYTES = handshake.HELLO_BYTES + handshake.SERVER_PROOF_BYTES
@@ -96,6 +101,17 @@ class Connection:
     ) -> Stream:
         """Read the stream to its end, or end it: unread packets hold up the whole connection."""
         return self._calls.open(name, args, kind)
+
+    async def accept_large_frames(self, _: list[Any]) -> int:
+        """The handler of `LARGE_FRAMES`."""
+        self._socket.unboxer.max_frame_bytes = LARGE_FRAME_BYTES
+        return LARGE_FRAME_BYTES
+
+    async def offer_large_frames(self) -> None:
+        """Send large frames from now on, if the peer agrees."""
+        with suppress(NetworkError):
+            if await self.call(LARGE_FRAMES) == LARGE_FRAME_BYTES:
+                self._socket.boxer.max_frame_bytes = LARGE_FRAME_BYTES
 
     def close(self, error: NetworkError | None = None) -> None:
         """Send what is queued, and say goodbye. `error` is for our side; the peer is not told."""

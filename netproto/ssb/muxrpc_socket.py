@@ -36,9 +36,9 @@ class MuxrpcSocket(PeerSocket):
         super().__init__(transport, check_seconds)
         self.limits = limits
         self.budget = Budget(limits.max_buffered_bytes)  # Its own, until it shares one.
-        boxer = Boxer(session.send_key, session.send_nonce)
-        self.outbox = Outbox(transport, boxer, self.cpu, limits.outbox_bytes, self._on_room)
-        self._unboxer = Unboxer(session.receive_key, session.receive_nonce)
+        self.boxer = Boxer(session.send_key, session.send_nonce)
+        self.outbox = Outbox(transport, self.boxer, self.cpu, limits.outbox_bytes, self._on_room)
+        self.unboxer = Unboxer(session.receive_key, session.receive_nonce)
         self._decoder = muxrpc.Decoder(limits.max_packet_bytes)
         self._unread_bytes = 0
         self._served_bytes = 0  # Held by handlers and readers on the peer's behalf.
@@ -57,8 +57,9 @@ class MuxrpcSocket(PeerSocket):
 
     @property
     def held_bytes(self) -> int:
-        incoming = self._decoder.unfinished_bytes + self._unread_bytes + self._served_bytes
-        return super().held_bytes + incoming + self.outbox.size
+        unfinished = self.unboxer.unfinished_bytes + self._decoder.unfinished_bytes
+        incoming = super().held_bytes + unfinished + self._unread_bytes + self._served_bytes
+        return incoming + self.outbox.size
 
     def send(self, number: int, flags: int, bodies: Iterable[bytes]) -> int:
         """Queue packets, and return their size."""
@@ -124,12 +125,12 @@ class MuxrpcSocket(PeerSocket):
         frames: list[bytes] = []
         try:
             try:
-                frames.extend(self._unboxer.feed(data))
+                frames.extend(self.unboxer.feed(data))
             finally:  # What came before a damaged frame still counts.
                 self._dispatch(b"".join(frames))
         except ProtocolError as error:
             self.close(error)
-        if self._decoder.ended or self._unboxer.ended:
+        if self._decoder.ended or self.unboxer.ended:
             self.close()
 
     def _dispatch(self, plain: bytes) -> None:

@@ -1,6 +1,5 @@
 """Forgetting feeds, keeping to a disk budget, and living through a full disk."""
 
-
 import pytest
 
 from ebt_node import InvalidInputError, NotFoundError, StorageError

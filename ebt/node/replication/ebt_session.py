@@ -22,7 +22,7 @@ from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
 
 # One turn of the sender reads this much, from at most this many feeds.
-SEND_BYTES = 128 << 10
+SEND_BYTES = 256 << 10
 SEND_FEEDS = 256
 # A turn needs no read if the runs of its first so many feeds were stored just now.
 RECENT_FEEDS = 8
@@ -64,6 +64,8 @@ class EbtSession(Session):
             else ClassicCodec(ids.is_feed_id, classic.peek)
         )
         self._kind = BodyKind.BINARY if link.native else BodyKind.JSON
+        # Only once much is being sent, so that a quiet connection pays nothing for it.
+        self._may_offer_large_frames = link.native
 
     def end(self, reason: str) -> None:
         self.stream.end(reason)
@@ -102,6 +104,9 @@ class EbtSession(Session):
             if all(spans):
                 self._write_runs(reads, spans)
                 return
+        if self._may_offer_large_frames and self.peer.connection.bytes_out >= SEND_BYTES:
+            self._may_offer_large_frames = False
+            self.peer.tasks.spawn(self.peer.connection.offer_large_frames())
         spans = await self._read(reads)
         if not all(spans):  # A trim may have been committed a moment ago, which is no damage.
             await self._ingest.flush()

@@ -7,6 +7,7 @@ from typing import Any
 
 from ebt_node.errors import NetworkError, ProtocolError, RemoteError, StorageError
 from ebt_node.netproto.ebt import classic, native
+from ebt_node.netproto.ssb.connection import LARGE_FRAMES
 from ebt_node.netproto.ssb.stream import Packet, Stream
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.recent import RecentRuns
@@ -57,6 +58,7 @@ class EbtStreams:
 
         peer.streams[native.METHOD] = answer_native
         peer.streams[classic.METHOD] = answer_classic
+        peer.calls[LARGE_FRAMES] = peer.connection.accept_large_frames
         peer.calls["ebt.clock"] = partial(self._answer_clock, peer)
         if peer.connection.dialled:
             peer.tasks.spawn(self._offer(peer))
