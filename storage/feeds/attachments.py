@@ -22,7 +22,9 @@ def attached(records: Sequence[Record]) -> list[tuple[int, bytes]]:
     """The blobs of one feed's records, each with the last sequence of its block."""
     if not records or format_of(records[0].feed) is not logs.LOGS:
         return []
-    return [(record.last, digest) for record in records for digest in logs.blobs_of(record.body)]
+    return [
+        (one.last, digest) for one in logs.with_blobs(records) for digest in logs.blobs_of(one.body)
+    ]
 
 
 def index(db: sqlite3.Connection, row: int, records: Sequence[Record]) -> list[bytes]:

@@ -34,7 +34,7 @@ from ebt_node.storage.keys import ids
 ID_PREFIX_BYTES = 6
 # Each statement gives the GIL up and takes it back, which costs more than a row does.
 ROWS_A_STATEMENT = 32
-_LAST = attrgetter("last")
+_LAST, _BODY = attrgetter("last"), attrgetter("body")
 
 
 @dataclass(slots=True)
@@ -233,25 +233,27 @@ def _insert(
 
 def _insert_rows(db: sqlite3.Connection, row: int, new: Sequence[Record], now_ms: int) -> int:
     """Returns the size of their bodies."""
-    is_main, size = ids.is_main_feed(new[0].feed), 0
+    is_main = ids.is_main_feed(new[0].feed)
     for start in range(0, len(new), ROWS_A_STATEMENT):
         some = new[start : start + ROWS_A_STATEMENT]
-        values: list[object] = []
+        values: list[object] = [row, now_ms]
         for _, first, last, digest, _, body, sealed, _ in some:
-            prefix = id_prefix(digest) if is_main else None
-            values += row, last, last - first + 1, now_ms, int(sealed), prefix, crc32(body), body
-            size += len(body)
-        db.execute(_insert_records(len(some)), values)
-    return size
+            values += last, last - first + 1, 1 if sealed else 0, crc32(body), body
+            if is_main:
+                values.append(id_prefix(digest))
+        db.execute(_insert_records(len(some), is_main), values)
+    return sum(map(len, map(_BODY, new)))
 
 
 @cache
-def _insert_records(count: int) -> str:
+def _insert_records(count: int, is_main: bool) -> str:
+    """Binding is most of a small row's cost, so what the rows share is bound once."""
+    row = f"(?1, ?2, ?, ?, ?, ?, ?, {'?' if is_main else 'NULL'})"
     # A failure undoes the whole transaction, so OR FAIL spares SQLite a journal for the statement.
     return (
         "INSERT OR FAIL INTO records"
-        " (feed, sequence, entries, received, sealed, id_prefix, checksum, body) VALUES "
-    ) + ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?)"] * count)
+        " (feed, received, sequence, entries, sealed, checksum, body, id_prefix) VALUES "
+    ) + ", ".join([row] * count)
 
 
 def _keep_last(db: sqlite3.Connection, feed: str, held: Head, keep: int) -> Head:

@@ -1,5 +1,6 @@
 """The entries field of a private log's block. docs/formats.md is the specification."""
 
+import re
 import struct
 import threading
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ MAX_BLOBS = 0xFFFF
 # msgpack never uses this byte, so no public block's entries start with it.
 _MARKER = 0xC1
 _START = struct.Struct(f">B{EPOCH_BYTES}s{NONCE_BYTES}sH")  # Marker, epoch, nonce, count of blobs.
+# Matches the start of such a field if that count is zero.
+NAMES_NO_BLOB = re.compile(rb"\xc1.{%d}\0\0" % (EPOCH_BYTES + NONCE_BYTES), re.DOTALL)
 _HASH_BYTES = 32
 _TAG_BYTES = 16
 _AS_IS, _ZSTD = b"\x00", b"\x01"
@@ -98,11 +101,6 @@ def read_envelope(block: bytes, start: int, end: int) -> Envelope | None:
         return None
     blobs = [block[at : at + _HASH_BYTES] for at in range(blobs_at, ciphertext_at, _HASH_BYTES)]
     return Envelope(epoch, nonce, blobs, ciphertext_at)
-
-
-def names_no_blob(block: bytes, start: int) -> bool:
-    """Whether the field is an envelope with no blob. Each block that is stored is asked this."""
-    return block[start] == _MARKER and block.startswith(b"\0\0", start + _START.size - 2)
 
 
 def decrypt(block: bytes, envelope: Envelope, end: int, key: bytes) -> bytes | None:

@@ -56,7 +56,7 @@ class _Logs(FeedFormat):
 
     def check(self, feed: str, bodies: Sequence[bytes]) -> Checked:
         chain, error = _read_chain(feed, bodies)
-        starts = [0, *accumulate(len(record.body) for record in chain)]
+        starts = [0, *accumulate(map(len, bodies[: len(chain)]))]
         valid = _seal(chain, starts)
         if valid == len(chain):
             return Checked(chain, error)
@@ -150,10 +150,14 @@ def entries(body: bytes, key: bytes | None, *, reverse: bool = False) -> Iterato
         yield Entry(author, name or "", first + index, timestamp, value, files)
 
 
+def with_blobs(records: Sequence[Record]) -> list[Record]:
+    """Those of one log's blocks that may name a blob. All that is stored is sifted by this."""
+    at, plain = _entries_at(records[0].body), encryption.NAMES_NO_BLOB.match
+    return [record for record in records if not plain(record.body, at)]
+
+
 def blobs_of(body: bytes) -> list[bytes]:
     """The hashes of the blobs that travel with a block. It takes no key to find them."""
-    if encryption.names_no_blob(body, _entries_at(body)):
-        return []
     if (envelope := envelope_of(body)) is not None:
         return envelope.blobs if len(envelope.blobs) <= attachments.MAX_PIECES else []
     if not body.endswith(attachments.MARK, 0, -_SIGNATURE_BYTES):
@@ -242,7 +246,8 @@ def _read(body: bytes, feed: str, label: bytes, *, sealed: bool = False) -> Reco
     if not body.startswith(label):
         raise InvalidMessageError("a block belongs to another log")
     first, count, _, previous = _header(body, len(label))
-    return Record(feed, first, first + count - 1, sha256(body).digest(), previous, body, sealed)
+    fields = feed, first, first + count - 1, sha256(body).digest(), previous, body, sealed, None
+    return tuple.__new__(Record, fields)  # Half the cost of `Record(...)`, for each block received.
 
 
 def _header(body: bytes, offset: int) -> tuple[int, int, int, bytes | None]:
