@@ -2,9 +2,8 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
+from hashlib import blake2b
 from typing import NamedTuple
-
-from nacl.bindings import crypto_generichash_blake2b_salt_personal as blake2b
 
 from ebt_node.errors import InvalidInputError, PublishRefusedError
 from ebt_node.storage.feeds import readers, reading, sharing, signing, writing
@@ -14,7 +13,7 @@ from ebt_node.storage.feeds.signing import Signed
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.formats import attachments, encryption, logs, values
 from ebt_node.storage.formats.attachments import AttachedFile
-from ebt_node.storage.formats.records import Head
+from ebt_node.storage.formats.records import EMPTY, Head
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 
@@ -36,14 +35,13 @@ class Batch(NamedTuple):
 def append(
     db: sqlite3.Connection, me: Identity, batch: Batch, defaults: Sequence[str], now_ms: int
 ) -> Signed:
-    """`defaults` are the readers of a new log. The result's body is the last value's block.
+    """`defaults` are the readers of a new log. Gives the last value's block, and its timestamp.
 
-    It is empty for a retry of an append that has been trimmed since.
+    The block is empty for a retry of an append that has been trimmed since.
     """
     log, new = ids.log_key(me.id, batch.name), batch.values
     readers.catch_up(db, me)
-    head, last = reading.head(db, log), reading.head_record(db, log)
-    known = readers.own_log(db, log)
+    head, last, known = _state_of(db, log)
     is_new = not head.sequence and sharing.is_new(db, log)
     is_public = batch.public if is_new else sharing.is_public(known, last)
     if batch.public and not is_public:
@@ -55,7 +53,7 @@ def append(
             f"your feed announces the log {batch.name!r} as public; add --public if anyone may read"
             " it, or append to another"
         )
-    if any((file.key is None) != is_public for file in batch.files):
+    if batch.files and any((file.key is None) != is_public for file in batch.files):
         raise PublishRefusedError(f"another append began the log {batch.name!r}; do this one again")
     if batch.expect is not None:
         if batch.expect < head.first:
@@ -63,7 +61,7 @@ def append(
         done, block = _already_appended(db, me, batch, head, batch.expect)
         if block is not None and done == len(new):
             _check_same_files(me, batch, block, batch.expect + done - 1)
-            return Signed([], [(block.body, block.received)])
+            return Signed([], [(block.body, int(logs.LOGS.timestamp(block.body)))])
         new = new[done:]
     if is_new:
         id, outcomes = _begin_log(db, me, log, is_public, defaults, now_ms)
@@ -83,8 +81,8 @@ def append(
         new,
         now_ms,
         epoch,
-        blobs=attachments.pieces_of(batch.files),
-        trailer=attachments.encode(batch.files),
+        blobs=attachments.pieces_of(batch.files) if batch.files else (),
+        trailer=attachments.encode(batch.files) if batch.files else b"",
     )
     if batch.expect is not None:
         row = log, _fingerprint(me, batch), now_ms
@@ -102,6 +100,23 @@ def will_be_public(db: sqlite3.Connection, me: Identity, batch: Batch) -> bool:
 def files_in(me: Identity, name: str, block: bytes) -> list[AttachedFile]:
     """Those attached to a block of an own log."""
     return logs.files_in(block, _payload(me, name, block))
+
+
+def _state_of(db: sqlite3.Connection, log: str) -> tuple[Head, bytes | None, OwnLog | None]:
+    """A log's head, its last block if that is held, and what the main feed says of it.
+
+    It is one statement, since each costs a twentieth of an append.
+    """
+    sequence, id, first, checksum, block, is_known, private, epoch = db.execute(
+        "SELECT feeds.sequence, head, first, checksum, body, log NOT NULL, private, epoch"
+        " FROM (SELECT 1) LEFT JOIN feeds ON key = ?1 LEFT JOIN own_logs ON log = ?1"
+        " LEFT JOIN records ON feed = feeds.id AND records.sequence = feeds.sequence",
+        (log,),
+    ).fetchone()
+    if checksum is not None and not reading.is_intact(block, checksum):
+        raise reading.DamagedRecordError(log, sequence)
+    known = OwnLog(None if private is None else bool(private), epoch) if is_known else None
+    return Head(sequence, id, first) if sequence else EMPTY, block, known
 
 
 def _check_same_files(me: Identity, batch: Batch, block: Stored, sequence: int) -> None:
@@ -145,11 +160,11 @@ def _begin_log(
 
 
 def _usable_epoch(
-    db: sqlite3.Connection, log: str, known: OwnLog | None, last: Stored | None, force: bool
+    db: sqlite3.Connection, log: str, known: OwnLog | None, last: bytes | None, force: bool
 ) -> bytes | None:
     """None if a new one must begin."""
     epoch = known.epoch if known else None
-    envelope = logs.envelope_of(last.body) if last else None
+    envelope = logs.envelope_of(last) if last else None
     if last is None or (envelope is not None and envelope.epoch == epoch):
         return epoch
     # If so, the log has come back further than the main feed, whose rest may hold a revocation.
@@ -198,7 +213,7 @@ def _fingerprint(me: Identity, batch: Batch) -> bytes:
     files = [[file.name, file.digest] for file in batch.files]
     said = [values.pack([batch.name, batch.expect, len(batch.values), files])]
     said += map(values.pack, batch.values)
-    return blake2b(b"".join(said), key=me.seed, person=b"ebt-node append")
+    return blake2b(b"".join(said), digest_size=32, key=me.seed, person=b"ebt-node append").digest()
 
 
 def _held(

@@ -136,11 +136,14 @@ def announcements(db: sqlite3.Connection, author: str) -> dict[str, Announcement
 
 def catch_up(db: sqlite3.Connection, identity: Identity) -> None:
     """Index what the own feed has gained. Whatever it says of a log ends that log's epoch."""
-    head = reading.head(db, identity.id).sequence
-    if head != _indexed_to(db):
+    head, indexed_to = db.execute(
+        "SELECT (SELECT sequence FROM feeds WHERE key = ?), (SELECT value FROM meta WHERE key = ?)",
+        (identity.id, _INDEXED_TO),
+    ).fetchone()
+    if (head or 0) != (indexed_to or 0):
         for sequence, said in _unindexed(db, identity):
             _index(db, sequence, said)
-        meta.put(db, _INDEXED_TO, head)
+        meta.put(db, _INDEXED_TO, head or 0)
 
 
 def write_in(db: sqlite3.Connection, log: str, epoch: bytes) -> None:

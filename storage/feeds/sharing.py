@@ -14,7 +14,6 @@ from typing import TypeVar
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.feeds import contacts, indexes, private_contacts, readers, reading, signing
 from ebt_node.storage.feeds.readers import OwnLog
-from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.formats import encryption, grants, logs
 from ebt_node.storage.formats.grants import Grant, Revocation
@@ -100,18 +99,19 @@ def is_new(db: sqlite3.Connection, log: str) -> bool:
     return not reading.head(db, log).sequence and not indexes.is_announced(db, log)
 
 
-def is_public(known: OwnLog | None, last: Stored | None) -> bool:
+def is_public(known: OwnLog | None, last: bytes | None) -> bool:
     """Whether an own log, with this last block, began as public. Any sign of privacy wins."""
     if known is not None and known.private:
         return False
     if last is not None:
-        return logs.envelope_of(last.body) is None
+        return logs.envelope_of(last) is None
     return known is not None and known.private is False
 
 
 def is_log_public(db: sqlite3.Connection, log: str) -> bool:
     """As `is_public`. While the index is behind, a log with no block held counts as private."""
-    return is_public(readers.own_log(db, log), reading.head_record(db, log))
+    last = reading.head_record(db, log)
+    return is_public(readers.own_log(db, log), last.body if last else None)
 
 
 def _refuse_if_public(db: sqlite3.Connection, me: Identity, log: str) -> None:

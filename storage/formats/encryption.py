@@ -99,7 +99,8 @@ def read_envelope(block: bytes, start: int, end: int) -> Envelope | None:
     ciphertext_at = blobs_at + count * _HASH_BYTES
     if end - ciphertext_at <= _TAG_BYTES:
         return None
-    blobs = [block[at : at + _HASH_BYTES] for at in range(blobs_at, ciphertext_at, _HASH_BYTES)]
+    places = range(blobs_at, ciphertext_at, _HASH_BYTES)
+    blobs = [block[at : at + _HASH_BYTES] for at in places] if count else []
     return Envelope(epoch, nonce, blobs, ciphertext_at)
 
 

@@ -1,5 +1,7 @@
 """The lake that each release wrote. See tests/compatibility."""
 
+import shutil
+
 import pytest
 
 from ebt_node import Node, pipeline
@@ -21,6 +23,9 @@ async def test_a_lake_is_read_added_to_and_loaded(release, tmp_path, spark):
     )
     assert (old.unread, old.counts["rejected"]) == ({}, 0)
     assert min(old.counts["added"], old.counts["duplicates"]) > 0
+    # The new home has the owner's key, which opens the private logs.
+    (tmp_path / "new").mkdir()
+    shutil.copy(tmp_path / "home" / "secret", tmp_path / "new")
     pipeline.load(spark, lake, tmp_path / "new")
     async with Node(tmp_path / "new") as node:
         loaded = await records_of(node)

@@ -60,13 +60,13 @@ class OwnLogs:
             last = signed.outcomes[-1].head.sequence
         else:
             last = batch.expect + len(batch.values) - 1
-        block, stored_at = signed.bodies[0]
-        if not block:
-            return Entry(me.id, batch.name, last, stored_at, batch.values[-1])
-        self._is_public[log] = logs.envelope_of(block) is None
+        block, timestamp = signed.bodies[0]
+        if block and log not in self._is_public:
+            self._is_public[log] = logs.envelope_of(block) is None
+        if not (block and batch.files):
+            return Entry(me.id, batch.name, last, timestamp, batch.values[-1])
         # After a retry, these are the files of the first try.
-        files = appending.files_in(me, batch.name, block) if batch.files else ()
-        timestamp, attached = int(logs.LOGS.timestamp(block)), tuple([f.describe() for f in files])
+        attached = tuple([file.describe() for file in appending.files_in(me, batch.name, block)])
         return Entry(me.id, batch.name, last, timestamp, batch.values[-1], attached)
 
     async def append_with(self, batch: Batch, store_files: StoreFiles) -> Entry:

@@ -95,7 +95,7 @@ class ReceiptReports:
         known, is_new = readers.own_log(db, log), not reading.head(db, log).sequence
         granted = shared.get(log, set(self.default_readers if is_new and not known else ()))
         closed = [feed for feed in feeds if feed not in granted and feed not in blocked]
-        if closed and not sharing.is_public(known, reading.head_record(db, log)):
+        if closed and not sharing.is_log_public(db, log):
             yield (
                 f"{listed(closed)} cannot read the private log {name!r}, so no receipt will come"
                 " from there; `share` the log with it" + ", or begin it with --public" * is_new
