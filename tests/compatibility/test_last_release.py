@@ -1,7 +1,9 @@
 """The last release's own code, taken from the repository's history, beside this version."""
 
 import io
+import json
 import os
+import random
 import subprocess
 import sys
 import tarfile
@@ -109,7 +111,9 @@ def test_a_log_of_the_release_stays_public(homes, old):
 def test_a_relay_of_the_release_carries_a_private_log_unharmed(homes, old):
     device, reader = homes("device"), homes("reader")
     device.run("share", "sensor", reader.id)
-    device.run("append", "sensor", "--file", "-", input='"a secret reading"\n' * 500)
+    # They are enough for the device to offer large frames, which the release does not know.
+    readings = [random.Random(number).randbytes(2000).hex() for number in range(500)]
+    device.run("append", "sensor", "--file", "-", input="\n".join(map(json.dumps, readings)))
     device.run("append", "sensor", 7)
     old.run("request", device.id, "--log", "sensor")
     relay = old.serve()
@@ -120,7 +124,7 @@ def test_a_relay_of_the_release_carries_a_private_log_unharmed(homes, old):
         [entry["value"] for entry in home.json("read", device.id, "--log", "sensor")]
         for home in (reader, old)
     )
-    assert at_reader == ["a secret reading"] * 500 + [7]
+    assert at_reader == [*readings, 7]
     assert at_relay == [{"$undecodable": True}] * 501
     assert old.one("verify")["ok"]
 

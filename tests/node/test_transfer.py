@@ -6,6 +6,7 @@ import zlib
 
 import pytest
 
+from ebt_node.netproto.ssb import boxstream
 from ebt_node.node.node import services_of
 from ebt_node.node.replication import in_flight
 from ebt_node.storage.archive.ndjson import archive_line
@@ -106,3 +107,20 @@ async def test_a_live_message_overtakes_a_first_sync_on_the_same_connection(node
     await holds(bob, f"{ann.id}/bulk", 200)
     arrived = [change.message async for change in bob.changes()]
     assert arrived.index(live) < len(arrived) - 1
+
+
+async def test_only_a_large_transfer_goes_in_large_frames(nodes, monkeypatch):
+    ann, bob = await nodes.several(2)
+    sizes, box = [], boxstream.crypto_secretbox_easy
+    monkeypatch.setattr(
+        boxstream, "crypto_secretbox_easy", lambda *args: sizes.append(len(args[0])) or box(*args)
+    )
+    await ann.append("bulk", bytes(100_000), public=True)
+    await bob.request(ann.id, log="bulk")
+    await bob.sync(ann.address)
+    assert max(sizes) == boxstream.MAX_FRAME_BYTES
+    for number in range(40):
+        await ann.append("bulk", bytes([number]) * 300_000)
+    await bob.sync(ann.address)
+    assert max(sizes) == boxstream.LARGE_FRAME_BYTES
+    assert [entry.value[-1] async for entry in bob.read(ann.id, log="bulk")] == [0, *range(40)]
