@@ -20,6 +20,7 @@ The sides:
   Valkey    XADD and XREAD, with `appendfsync always` on the primary and on its replica. A replica
             catches up by a snapshot, and is done when that is on its disk.
   floor     One signature and one synced `sqlite3` insert on one thread, and nothing else.
+  HTTP with no append is `GET /healthz`: what aiohttp's client and server cost by themselves.
 
 The peers neither sign nor encrypt. Their writer and their reader are clients in this process.
 """
@@ -121,6 +122,20 @@ class Http(Served):
             yield append
 
 
+class RoundTrip(Served):
+    name = "HTTP with no append"
+
+    @asynccontextmanager
+    async def appender(self, served, node):
+        async with aiohttp.ClientSession(served.http, raise_for_status=True) as session:
+
+            async def ask(value):
+                async with session.get("/healthz") as response:
+                    return await response.json()
+
+            yield ask
+
+
 class Attached(Served):
     name = "ebt-node, attached"
 
@@ -203,7 +218,7 @@ def _catch_up_part(title, batch):
     return Part(title, partial(catch_up, batch), (Library(),), columns, DEFAULTS, ("rate",))
 
 
-_WRITERS = Library(), Attached(), Http(), Floor()
+_WRITERS = Library(), Attached(), Http(), Floor(), RoundTrip()
 PARTS = {
     "appends": Part("single appends", appends, _WRITERS, ("appends", "cpu"), SYNCED, ("appends",)),
     "live": Part("append to replica", live, (Library(),), ("p50", "p99"), SYNCED, ("p50", "p99")),

@@ -30,7 +30,7 @@ def test_a_peer_without_its_client_is_left_out_with_a_notice(monkeypatch, capsys
     native.main(["appends", *LEAST])
     printed = capsys.readouterr().out
     assert "Left out: NATS, defaults, since the Python package nats-py is not installed." in printed
-    ours = ["ebt-node", "ebt-node, attached", "ebt-node, by HTTP", "floor"]
+    ours = ["ebt-node", "ebt-node, attached", "ebt-node, by HTTP", "floor", "HTTP with no append"]
     assert names_in(printed) == ["single appends", *ours]
 
 
