@@ -62,6 +62,8 @@ def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any)
     Port 0 picks a free port. Each flag overrides the same setting in the home's config.toml.
     SIGHUP reloads `allow`, `members_of` and `connect` from that file.
     """
+    import uvloop  # Its turns cost less than asyncio's, and a request takes several.
+
     hung_up = asyncio.Event()
     signal.signal(signal.SIGHUP, lambda *_: hung_up.set())  # Until the loop takes it over.
     flags["logging"] = _given({"level": log_level, "format": log_format})
@@ -73,8 +75,9 @@ def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any)
             " stop that process, or use another home"
         )
     _allow_more_open_files()
+    _fill_standard_streams()
     with logging_to_stderr(reloader.started_with.logging), suppress(asyncio.CancelledError):
-        asyncio.run(_serve(app, given, reloader, hung_up))
+        uvloop.run(_serve(app, given, reloader, hung_up))
 
 
 @command()
@@ -146,6 +149,13 @@ def _allow_more_open_files() -> None:
         most = OPEN_FILES if hard == resource.RLIM_INFINITY else hard
         if 0 <= soft < most:
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+
+
+def _fill_standard_streams() -> None:
+    """If one was closed, a socket would get its number, and libuv aborts on closing that."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
 
 
 def next_steps(feed: str, addresses: list[Address], members_of: str | None) -> list[str]:

@@ -149,3 +149,9 @@ def test_a_command_leaves_logging_as_it_found_it(caplog):
         logging.getLogger("ebt_node").warning("unheard")
     logging.getLogger("ebt_node").warning("heard")
     assert caplog.messages == ["heard"]
+
+
+def test_it_stops_cleanly_though_it_was_started_with_no_standard_input(homes):
+    served = homes("ann").serve(preexec_fn=lambda: os.close(0))
+    served.process.terminate()
+    assert served.process.wait(PATIENCE_SECONDS) == 0
