@@ -62,6 +62,8 @@ class ConnectionPool:
         # The time of the event being handled, and its effects so far.
         self.now = 0.0
         self.effects: list[Effect] = []
+        # A moment on the grid of the rounds that topics share. None until there are two topics.
+        self.grid_origin: float | None = None
         self.up: dict[Peer, ConnectionState] = {}
         self.timers: Timers[Peer] = Timers()
         self._dialling: dict[Peer, _Dialling] = {}

@@ -1,6 +1,7 @@
 """A node's part in one topic: as a member with views, or as a visitor that only sends."""
 
 from collections.abc import Collection, Iterable
+from math import floor, log2
 
 from ebt_node.membership.connection_pool import ConnectionPool
 from ebt_node.membership.discovery import (
@@ -46,7 +47,13 @@ class RoundSchedule:
         pool, settings = self._pool, self._pool.settings
         wait = min(self._interval, settings.timeout) if waiting else self._interval
         self._interval = min(self._interval * SLOWDOWN, settings.max_interval)
-        return pool.now + wait * pool.random.uniform(1 - JITTER, 1 + JITTER)
+        due = pool.now + wait * pool.random.uniform(1 - JITTER, 1 + JITTER)
+        if pool.grid_origin is None:
+            return due
+        # Rounds that fall together share a wake-up, a ping and a packet to each peer, which cost
+        # far more than a round does. With powers of two, the rounds of all speeds meet.
+        grain = 2.0 ** floor(log2(wait * JITTER / 2))
+        return due - (due - pool.grid_origin) % grain
 
 
 class Overlay:

@@ -16,6 +16,7 @@ ping or a shuffle. Times are seconds on any clock that never goes back.
 """
 
 from collections.abc import Collection, Iterable
+from itertools import islice
 from math import inf
 from random import Random
 
@@ -48,6 +49,8 @@ SWARM = "ebt-node/swarm"
 # For this node, and as many again that it only sends to; and for each peer.
 MAX_TOPICS = 1024
 MAX_SEEDS = 64
+# Any more that are due wait for the next call, so that the rest of the node gets a turn.
+MAX_ROUNDS_AT_ONCE = 64
 
 
 class Membership:
@@ -101,6 +104,7 @@ class Membership:
         if overlay is None:
             _check_topic(topic, self._overlays)
             self._end_visit(topic)
+            self._share_rounds()
             overlay = self._overlays[topic] = Overlay(topic, self._pool, self._discovery)
             self._pool.tell_all(Topics(self._pool.me.address, (topic,)))
             overlay.start()
@@ -124,6 +128,7 @@ class Membership:
         is_new = topic not in self._visits
         if is_new:
             _check_topic(topic, self._visits)
+            self._share_rounds()
             self._visits[topic] = Visit(topic, self._pool, self._discovery)
         visit = self._visits[topic]
         visit.ends_at = now + self._pool.settings.visit_ttl
@@ -173,7 +178,7 @@ class Membership:
         self._pool.now = now
         for peer in self._pool.expire():
             self._lose(peer, failed=True)
-        for topic in self._rounds.due(now):
+        for topic in islice(self._rounds.due(now), MAX_ROUNDS_AT_ONCE):
             if topic in self._visits and self._visits[topic].ends_at <= now:
                 self._end_visit(topic)
             else:
@@ -305,6 +310,12 @@ class Membership:
         if visit is not None:
             visit.end()
             self._rounds.cancel(topic)
+
+    def _share_rounds(self) -> None:
+        """Call this as a topic is added. Nodes that start together do not keep in step."""
+        pool = self._pool
+        if pool.grid_origin is None and (self._overlays or self._visits):
+            pool.grid_origin = pool.now + pool.random.uniform(0, pool.settings.max_interval)
 
     def _is_seed(self, topic: str, peer: Peer) -> bool:
         return topic in self._overlays and peer in self._overlays[topic].seeds

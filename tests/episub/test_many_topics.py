@@ -42,6 +42,17 @@ def test_one_list_of_a_peers_topics_serves_the_probes_of_all():
     assert 3 <= len(me.sent(GetTopics)) <= 8
 
 
+def test_the_rounds_of_many_topics_share_wake_ups_and_keep_their_pace(monkeypatch):
+    me = member_of_all()
+    rounds, times = calls_to(monkeypatch, Overlay, "round"), set()
+    while me.now < 420:
+        before = len(rounds)
+        me.wait(me.node.next_deadline() - me.now)
+        times.update([me.now] * (len(rounds) - before))
+    assert 9 * len(TOPICS) <= len(rounds) <= 12 * len(TOPICS)
+    assert len(times) <= 300 / 2 + 1
+
+
 def test_the_cache_keeps_each_topics_messages_apart():
     cache = Cache(ttl=10)
     for number in range(6):
