@@ -171,12 +171,13 @@ class Scores(Generic[Peer]):
 
         record.behaviour = decayed(record.behaviour, self._settings.behaviour_half_life)
         for topic, counters in list(record.topics.items()):
-            scoring = self._settings.of_topic(topic)
-            counters.first = decayed(counters.first, scoring.first_half_life)
-            counters.delivered = decayed(counters.delivered, scoring.quota_half_life)
-            counters.failure = decayed(counters.failure, scoring.failure_half_life)
-            counters.invalid = decayed(counters.invalid, scoring.invalid_half_life)
-            if counters == _BLANK:
+            if counters.first or counters.delivered or counters.failure or counters.invalid:
+                scoring = self._settings.of_topic(topic)
+                counters.first = decayed(counters.first, scoring.first_half_life)
+                counters.delivered = decayed(counters.delivered, scoring.quota_half_life)
+                counters.failure = decayed(counters.failure, scoring.failure_half_life)
+                counters.invalid = decayed(counters.invalid, scoring.invalid_half_life)
+            if counters.grafted is None and counters == _BLANK:
                 del record.topics[topic]
 
     def _store(self, peer: Peer, record: ScoreRecord) -> None:

@@ -7,6 +7,7 @@ addresses mean the machine of whoever says them, and are replaced by the host th
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import IntEnum
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 from ebt_node.errors import InvalidInputError, NetworkError
@@ -17,6 +18,7 @@ from ebt_node.netproto.ssb.address import Address, parse_address
 MAX_RECALLED_NAMES = 4096
 MAX_ADDRESSES_TRIED = 3
 # A gateway passes what is sent here on to the IPv4 address in the last 32 bits (RFC 6052).
+MAX_CACHED = 1024
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 HostAddress = Address | Multiaddr
@@ -56,16 +58,10 @@ class AddressFilter:
 
     def address(self, peer: str, text: str | None, speaker: str) -> str | None:
         """The same for the SSB address of `peer`, which must hold that peer's key."""
-        if text is None:
-            return None
-        try:
-            address = parse_address(text)
-        except InvalidInputError:
-            return None
-        if address.id != peer or address.seed is not None:
+        if text is None or (address := _address_of(peer, text)) is None:
             return None
         host = self.host(address.host, speaker)
-        return None if host is None else str(replace(address, host=host))
+        return None if host is None else _text_at(address, host)
 
     async def resolve(
         self, addresses: Sequence[HostAddress], nearest: Reach | None
@@ -105,6 +101,24 @@ class AddressFilter:
         return min(reach, self._nearest_for_strangers)
 
 
+# Peers name the same few addresses in the upkeep of every topic, so these answers are kept.
+
+
+@lru_cache(MAX_CACHED)
+def _address_of(peer: str, text: str) -> Address | None:
+    try:
+        address = parse_address(text)
+    except InvalidInputError:
+        return None
+    return address if address.id == peer and address.seed is None else None
+
+
+@lru_cache(MAX_CACHED)
+def _text_at(address: Address, host: str) -> str:
+    return str(replace(address, host=host))
+
+
+@lru_cache(MAX_CACHED)
 def _ip(host: str) -> IPv4Address | IPv6Address | None:
     try:
         ip = ip_address(host)
@@ -113,6 +127,7 @@ def _ip(host: str) -> IPv4Address | IPv6Address | None:
     return ip.ipv4_mapped or ip if isinstance(ip, IPv6Address) else ip
 
 
+@lru_cache(MAX_CACHED)
 def _reach(ip: IPv4Address | IPv6Address | None) -> Reach:
     if isinstance(ip, IPv6Address):
         inner = IPv4Address(ip.packed[-4:]) if ip in _NAT64 else ip.sixtofour
