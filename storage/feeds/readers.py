@@ -21,6 +21,8 @@ from ebt_node.storage.keys import box, ids
 from ebt_node.storage.keys.identity import Identity
 
 _INDEXED_TO = "readers_indexed_to"
+# With a log's key, the row of `meta` that says how many readers it has.
+_COUNT_OF = "readers:"
 # A message that says anything of readers has one of these in its body.
 _SIGNS = (box.BOXED_END, b'"contact"', indexes.LOG_ANNOUNCEMENT.encode())
 _REMOVE = (
@@ -68,6 +70,8 @@ def of_log(db: sqlite3.Connection, log: str) -> list[str]:
 
 
 def count(db: sqlite3.Connection, log: str) -> int:
+    if (known := meta.get(db, _COUNT_OF + log)) is not None:
+        return int(known)
     return int(db.execute("SELECT count(*) FROM log_readers WHERE log = ?", (log,)).fetchone()[0])
 
 
@@ -155,6 +159,7 @@ def reset(db: sqlite3.Connection) -> None:
     """An own feed or log may have lost its end. So index anew, and write in no old epoch."""
     for table in ("own_logs", "log_readers", "log_epochs"):
         db.execute(f"DELETE FROM {table}")
+    db.execute("DELETE FROM meta WHERE key GLOB ?", (_COUNT_OF + "*",))
     meta.delete(db, _INDEXED_TO)
 
 
@@ -215,13 +220,14 @@ def _index(db: sqlite3.Connection, sequence: int, said: _Said) -> None:
             db.executemany(add_epoch, [(log, said.epoch, 1)] if said.epoch else [])
         case Grant():
             db.executemany(add_epoch, [(log, epoch.id, start) for epoch, start in said.epochs])
-            db.executemany(
-                "INSERT INTO log_readers VALUES (?, ?, ?)"
-                " ON CONFLICT DO UPDATE SET from_start = max(from_start, excluded.from_start)",
-                [(log, reader, not said.from_now) for reader in said.readers],
-            )
+            rows, before = [(log, reader) for reader in said.readers], count(db, log)
+            added = db.executemany("INSERT OR IGNORE INTO log_readers VALUES (?, ?, 0)", rows)
+            meta.put(db, _COUNT_OF + log, before + added.rowcount)
+            query = "UPDATE log_readers SET from_start = 1 WHERE log = ? AND reader = ?"
+            db.executemany(query, [] if said.from_now else rows)
             forget_removals(db, log, said.readers)
         case Revocation():
-            rows = [(log, reader) for reader in said.readers]
-            db.executemany("DELETE FROM log_readers WHERE log = ? AND reader = ?", rows)
+            rows, before = [(log, reader) for reader in said.readers], count(db, log)
+            gone = db.executemany("DELETE FROM log_readers WHERE log = ? AND reader = ?", rows)
+            meta.put(db, _COUNT_OF + log, before - gone.rowcount)
             db.executemany(_REMOVE, [(*row, sequence) for row in rows])

@@ -14,7 +14,7 @@ from ebt_node.node.node import services_of
 from ebt_node.replication import scheduler
 from ebt_node.replication.core import Ebt
 from ebt_node.storage.db import database, meta
-from ebt_node.storage.feeds import private_contacts, publish_locks, reading
+from ebt_node.storage.feeds import private_contacts, publish_locks, readers, reading
 from ebt_node.storage.feeds.publish_locks import HoldReason, PublishLock
 from ebt_node.storage.keys.identity import Identity
 from tests.support.counting import calls_to
@@ -148,7 +148,7 @@ def test_holds_that_were_stored_in_one_row_outlive_a_change(tmp_path):
 
 
 async def test_the_grants_of_a_share_are_not_searched_for_private_contacts(nodes, monkeypatch):
-    ann, (foe, *readers) = await nodes.start(), strangers(61)
+    ann, (foe, *feeds) = await nodes.start(), strangers(61)
     await ann.block(foe, private=True)
     await services_of(ann).committer.flush()
     opened, contents = [], private_contacts.contents
@@ -158,10 +158,25 @@ async def test_the_grants_of_a_share_are_not_searched_for_private_contacts(nodes
         return contents(identity, bodies)
 
     monkeypatch.setattr(private_contacts, "contents", counted)
-    await ann.share("news", *readers[1:])
-    await ann.share("news", readers[0])
+    await ann.share("news", *feeds[1:])
+    await ann.share("news", feeds[0])
     assert opened == [] and len((await ann.logs())[0].readers) == 60
     assert await services_of(ann).opened.store.read(private_contacts.blocked) == [foe]
+
+
+async def test_the_readers_of_a_log_are_counted_as_they_change(nodes):
+    ann, feeds = await nodes.start(), strangers(20)
+    store, log, statements = services_of(ann).opened.store, f"{ann.id}/news", []
+    await ann.share("news", *feeds[:10], from_now=True)
+    await store.maintain(lambda db: db.set_trace_callback(statements.append))
+    await ann.share("news", *feeds[5:])
+    await ann.unshare("news", *feeds[:3])
+    await ann.block(feeds[-1])
+    await ann.append("news", 1)
+    assert await store.read(readers.count, log) == len((await ann.logs())[0].readers) == 16
+    assert not [text for text in statements if "count(*) FROM log_readers" in text]
+    await store.write(readers.reset)
+    assert await store.read(readers.count, log) == 0
 
 
 async def test_forgetting_or_exporting_one_feed_reads_no_others_head(nodes, monkeypatch, tmp_path):
