@@ -11,7 +11,7 @@ from ebt_node.errors import EbtError, HomeBusyError, StorageError
 from ebt_node.storage.db import meta
 from ebt_node.storage.db.database import OutdatedStoreError
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import publish_locks, reading, watermark
+from ebt_node.storage.feeds import message_ids, publish_locks, reading, watermark
 from ebt_node.storage.files import atomic_write
 from ebt_node.storage.files.home import Home, HomeLock
 from ebt_node.storage.keys.identity import Identity, read_secret, write_secret
@@ -127,6 +127,19 @@ async def _migrate(home: Home, wait: float) -> bool:
     except StorageError:
         return False
     return True
+
+
+async def index_ids_if_free(opened: OpenHome) -> None:
+    """For a command that only reads. Or else each `get` would search all that the index lacks."""
+    if opened.home is None or not await opened.store.read(message_ids.is_behind):
+        return
+    with suppress(HomeBusyError, StorageError):
+        async with locked(opened.home, wait=0):
+            store = await Store.open(opened.home.store)
+            try:
+                await store.write(message_ids.catch_up)
+            finally:
+                await store.close()
 
 
 def restore_secret(home: Home, secret: Identity) -> None:

@@ -34,7 +34,7 @@ from ebt_node.node.feeds.change_reader import Change, PrivateMessage, feed_filte
 from ebt_node.node.feeds.forks import Fork
 from ebt_node.node.feeds.notices import Notices, OnClosed, OnGap
 from ebt_node.node.feeds.publisher import Content
-from ebt_node.node.home import open_home, open_home_readonly
+from ebt_node.node.home import index_ids_if_free, open_home, open_home_readonly
 from ebt_node.node.invites.codes import InviteCode
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.node.invites.redeem import Joined
@@ -387,6 +387,8 @@ class Node:
 
     async def get(self, id: str) -> Message:
         """The message with this id. Raises NotFoundError if it is not held."""
+        if self._readonly and self._only_own:
+            await index_ids_if_free(self._services.opened)
         return await self._services.reader.get(id)
 
     async def clock(self) -> dict[str, int]:

@@ -7,9 +7,9 @@ import pytest
 from ebt_node.cli import extents, names
 from ebt_node.cli.app import App
 from ebt_node.cli.output import Output
-from ebt_node.storage.feeds import edges, indexes, publish_locks, receipts
+from ebt_node.storage.feeds import edges, indexes, message_ids, publish_locks, receipts
 from ebt_node.storage.feeds import reading as stored
-from ebt_node.storage.files.home import Home
+from ebt_node.storage.files.home import Home, HomeLock
 from ebt_node.storage.keys.identity import Identity
 from ebt_node.web.operations import every_operation, network, publishing, reading, sharing
 from tests.support.counting import calls_to
@@ -51,6 +51,18 @@ def test_signing_and_reading_load_nothing_of_other_feeds(app, scans):
 def test_whoami_loads_nothing_of_the_own_feeds_either(app, scans, monkeypatch):
     scans += calls_to(monkeypatch, stored, "heads_of"), calls_to(monkeypatch, publish_locks, "load")
     assert app.call(reading.whoami).id.startswith("@") and not any(scans)
+
+
+def test_get_indexes_the_ids_once_unless_the_home_is_busy(app, monkeypatch):
+    messages = app.call(publishing.publish_many, [post(number) for number in range(5)])
+    app.release()
+    monkeypatch.setattr(message_ids, "MAX_UNINDEXED", 2)
+    indexings, lock = calls_to(monkeypatch, message_ids, "catch_up"), HomeLock(app.home)
+    lock.acquire()
+    assert app.call(reading.get, messages[0].id) == messages[0] and not indexings
+    lock.release()
+    assert [app.call(reading.get, one.id) for one in messages] == messages
+    assert len(indexings) == 1
 
 
 def test_names_are_fetched_singly_until_many_have_been_shown(app, scans):
