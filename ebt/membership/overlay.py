@@ -53,7 +53,7 @@ class RoundSchedule:
         # Rounds that fall together share a wake-up, a ping and a packet to each peer, which cost
         # far more than a round does. With powers of two, the rounds of all speeds meet.
         grain = 2.0 ** floor(log2(wait * JITTER / 2))
-        return due - (due - pool.grid_origin) % grain
+        return pool.grid_origin + floor((due - pool.grid_origin) / grain) * grain
 
 
 class Overlay:
