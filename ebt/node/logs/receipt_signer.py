@@ -69,9 +69,11 @@ class ReceiptSigner:
         await self._work.close()
 
     def on_stored(self, event: Stored) -> None:
-        """A main feed may bring the key to blocks that are held already."""
-        for run in event.runs if self._book.logs else ():
-            self.review(self._book.logs_of(run.feed) or [run.feed])
+        """A private message may bring the key to blocks that are held already."""
+        for run in event.runs if self._book.logs_asked_of(self._identity.id) else ():
+            logs = self._book.logs_of(run.feed)
+            may_grant = logs and any(record.content is None for record in run.added)
+            self.review(logs if may_grant else [run.feed])
 
     def on_asked(self, event: Asked) -> None:
         self.review(event.readers)

@@ -79,7 +79,7 @@ class Retention:
         self._work = Worklist(self._run, PAUSE_SECONDS)
         # The logs whose next entries wait only to grow old, each with the time.
         self._ageing: dict[str, float] = {}
-        self._alarm = Alarm(lambda: self._work.add(self._ageing))
+        self._alarm = Alarm(self._on_alarm)
 
     async def start(self) -> None:
         """A full or damaged store must still open, so that it can be put right."""
@@ -131,6 +131,16 @@ class Retention:
             self._rules[log] = rule
             self._work.add([log])
 
+    def _on_alarm(self) -> None:
+        at = now_ms()
+        self._work.add(log for log, due_ms in self._ageing.items() if due_ms <= at)
+        if later := [due_ms for due_ms in self._ageing.values() if due_ms > at]:
+            self._wake_at(min(later))
+
+    def _wake_at(self, due_ms: float) -> None:
+        seconds = math.ceil((due_ms - now_ms()) / 1000)
+        self._alarm.set(now() + min(seconds, LONGEST_WAIT_SECONDS))
+
     async def _run(self, logs: list[str]) -> None:
         """A read comes first, since most of the time there is nothing to commit."""
         found = await self._store.read(_due, logs)
@@ -138,9 +148,7 @@ class Retention:
             self._ageing.pop(log, None)
             if due.next_ms is not None:
                 self._ageing[log] = due.next_ms
-        if self._ageing:
-            seconds = (min(self._ageing.values()) - now_ms()) / 1000
-            self._alarm.set(now() + min(math.ceil(seconds), LONGEST_WAIT_SECONDS))
+                self._wake_at(due.next_ms)
         if ripe := [log for log, due in found.items() if due.first]:
             # The rule may have changed since the read, so it is judged again.
             await self._trimmer.drop(
