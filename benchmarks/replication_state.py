@@ -35,7 +35,8 @@ class Hub:
     def serve(self):
         ebt = self.ebt
         for link in map(ebt.links.get, ebt.take_woken()):
-            ebt.take_frames(link)
+            while link.has_notes() or link.frames:
+                ebt.take_frames(link)
             for read in ebt.take_reads(link, 256):
                 ebt.sending(link, Run(*read, [b""]))
         ebt.next_deadline()
@@ -46,6 +47,7 @@ class Hub:
             # As from a codec, each note brings a number of its own.
             notes = {feed: Note(int(str(HELD)), True) for feed in self.feeds}
             self.ebt.on_control(link, Notes(notes), 0)
+            self.serve()
             self.ebt.on_control(link, Digest(0, (0,)), 0)
             self.serve()
 

@@ -8,19 +8,20 @@ The protocols are policies over this state: they turn frames into calls, and ans
 Sets are dicts, so that every choice depends on the order of events alone.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from heapq import heapify, heappop, heappush
 from itertools import count, islice
+from operator import countOf
 from random import Random
-from types import MappingProxyType
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 Peer = TypeVar("Peer", bound=Hashable)
 Item = TypeVar("Item", bound=Hashable)
 
-_NOBODY: Mapping[Any, None] = MappingProxyType({})
+# The eager links of a key. One alone is in a tuple, which takes a quarter of the room of a dict.
+_Eager = dict[Peer, None] | tuple[Peer]
 
 
 @dataclass(slots=True)
@@ -38,20 +39,22 @@ class Missing(Generic[Peer]):
 class Plumtree(Generic[Key, Peer, Item]):
     def __init__(self) -> None:
         # No table keeps an empty entry, so an idle key costs nothing.
-        self._eager: dict[Key, dict[Peer, None]] = {}
+        self._eager: dict[Key, _Eager[Peer]] = {}
+        # The last tuple made. The keys that are grafted to one peer in a row all share it.
+        self._alone: tuple[Peer] | None = None
         self._lazy: dict[Key, dict[Peer, None]] = {}
         self._missing: dict[tuple[Key, Item], Missing[Peer]] = {}
         # Entries whose time no longer matches their item's deadline are skipped when they surface.
         self._timers: list[tuple[float, int, tuple[Key, Item]]] = []
         self._tickets = count()
 
-    # Links. The collections returned are live: copy one before changing links while iterating.
+    # Links. A collection that is returned holds only until the key's links change.
 
     def eager(self, key: Key) -> Collection[Peer]:
-        return self._eager.get(key, _NOBODY)
+        return self._eager.get(key, ())
 
     def lazy(self, key: Key) -> Collection[Peer]:
-        return self._lazy.get(key, _NOBODY)
+        return self._lazy.get(key, ())
 
     def keys(self) -> list[Key]:
         """The keys that have any link."""
@@ -64,10 +67,18 @@ class Plumtree(Generic[Key, Peer, Item]):
 
     def graft(self, key: Key, peer: Peer) -> bool:
         """Make a link eager. True if it was not."""
-        if peer in self.eager(key):
+        peers = self._eager.get(key)
+        if peers is None:
+            if self._alone is None or peer not in self._alone:
+                self._alone = (peer,)
+            self._eager[key] = self._alone
+        elif peer in peers:
             return False
+        elif isinstance(peers, tuple):
+            self._eager[key] = {peers[0]: None, peer: None}
+        else:
+            peers[peer] = None
         _discard(self._lazy, key, peer)
-        self._eager.setdefault(key, {})[peer] = None
         return True
 
     def prune(self, key: Key, peer: Peer) -> bool:
@@ -89,8 +100,11 @@ class Plumtree(Generic[Key, Peer, Item]):
         for key, item in [slot for slot, gap in self._missing.items() if peer in gap.announcers]:
             self.retract(key, item, peer)
         orphaned = [key for key, peers in self._eager.items() if peer in peers]
-        for key in orphaned:
-            _discard(self._eager, key, peer)
+        if len(orphaned) == len(self._eager) == countOf(self._eager.values(), (peer,)):
+            self._eager.clear()
+        else:
+            for key in orphaned:
+                _discard(self._eager, key, peer)
         return orphaned
 
     def grow(
@@ -201,11 +215,14 @@ class Plumtree(Generic[Key, Peer, Item]):
         return missing is not None and missing.deadline == timer[0]
 
 
-def _discard(table: dict[Key, dict[Peer, None]], key: Key, peer: Peer) -> bool:
+def _discard(
+    table: dict[Key, dict[Peer, None]] | dict[Key, _Eager[Peer]], key: Key, peer: Peer
+) -> bool:
     peers = table.get(key)
     if peers is None or peer not in peers:
         return False
-    del peers[peer]
-    if not peers:
+    if isinstance(peers, tuple) or len(peers) == 1:
         del table[key]
+    else:
+        del peers[peer]
     return True

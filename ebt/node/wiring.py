@@ -5,7 +5,7 @@ order. What an earlier service must learn from a later one, it learns by an even
 """
 
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -102,6 +102,7 @@ from ebt_node.node.runtime import Tasks
 from ebt_node.node.tokens import Tokens
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
+from ebt_node.replication.heads import Heads
 from ebt_node.replication.receipt_book import ReceiptBook
 from ebt_node.replication.receipt_exchange import ReceiptExchange
 from ebt_node.replication.scheduler import Scope
@@ -114,6 +115,7 @@ from ebt_node.storage.feeds import forks, indexes, publish_locks, reading
 from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.feeds.retention import rules
 from ebt_node.storage.files import space
+from ebt_node.storage.formats.records import Head
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.verifiers import Verifiers
 from ebt_node.storage.network import invites
@@ -229,7 +231,7 @@ async def build(
     spare_bytes = partial(space.spare_bytes, home.path if home else None, config.disk_reserve)
 
     # The EBT machine, with what it holds, and the scheduler that tells it what to fetch.
-    heads = partial(reading.heads_of, author=own_id) if only_own else reading.heads
+    heads = partial(reading.heads_of, author=own_id) if only_own else _all_heads
     ebt = Ebt(own_id, await load(heads, {}), config.replication, ids.author_of)
     scope, members_of = Scope(config.hops, config.logs), config.members_feed(own_id)
     scheduler, own_contacts = await load_scheduler(
@@ -436,7 +438,7 @@ async def build(
         stack.push_async_callback(pubsub.close)
 
     # `status`, which gathers the warnings of the others.
-    warners: list[HasWarnings] = [guard, ingest, scheduling, gater, tcp, libp2p, blobs]
+    warners: list[HasWarnings] = [guard, ingest, scheduling, gater, manager, tcp, libp2p, blobs]
     warners += [pubsub] if pubsub else []
     status = StatusReporter(
         opened, ebt, manager, book, dial_scheduler.errors, warners, reports.warnings, missing_past
@@ -482,7 +484,7 @@ async def build(
     events.on(
         SsbConnected, fork_detector.on_connected, backfiller.on_connected, histories.on_connected
     )
-    events.on(SsbConnected, ebt_streams.on_connected, blobs.on_connected)
+    events.on(SsbConnected, sessions.on_connected, ebt_streams.on_connected, blobs.on_connected)
     events.on(SsbDisconnected, fork_detector.on_disconnected, histories.on_disconnected)
     events.on(SsbDisconnected, sessions.on_disconnected, blobs.on_disconnected)
     events.on(GuestArrived, invite_host.on_guest)
@@ -590,6 +592,10 @@ async def up_to_date(services: Services) -> AsyncIterator[Services]:
     else:
         async with AsyncExitStack() as stack:
             yield await build(services.opened, services.config, stack)
+
+
+def _all_heads(db: sqlite3.Connection) -> Mapping[str, Head]:
+    return Heads(reading.each_head(db), ids.author_of)
 
 
 def _topic_settings(config: Config) -> "TopicSettings":

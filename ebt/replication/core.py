@@ -6,11 +6,13 @@ The rules that it keeps:
 - Whoever sends -1 forgets the feed on that link, and so names it again when it next shares it.
   A -1 is therefore never answered. One from an earlier connection is only presumed to hold.
 - The side that answered the dial speaks first.
+- No call writes more than a frame of notes, so a large clock leaves a frame at a time.
 
 After any call, the driver serves each peer of `take_woken` with `take_frames`, `take_reads` and
 `sending`, carries out `take_requests`, and sets one timer for `next_deadline`.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 
 from ebt_node.errors import ProtocolError
@@ -21,6 +23,7 @@ from ebt_node.replication.outbox import Read
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.skipping import SkipCheck, sample
 from ebt_node.replication.state import EbtState, OwnClaims
+from ebt_node.replication.tables import FeedMap, FeedSet, take_first
 from ebt_node.replication.tails import Backfill, Gap
 from ebt_node.storage.formats.records import Head
 
@@ -60,7 +63,7 @@ class Ebt(EbtState):
             self._reshare(feed, self.links.values(), now)
 
     def unwant(self, feed: str, now: float) -> None:
-        if self.holdings.wanted.pop(feed, None) is not None:
+        if self.holdings.wanted.discard(feed):
             self.holdings.windows.pop(feed, None)
             self.fetching.release(feed)
             self._reshare(feed, self.links.values(), now)
@@ -75,7 +78,7 @@ class Ebt(EbtState):
 
     def reconsider_gaps(self, feed: str) -> None:
         """The driver has learnt something that may change what it `decided`."""
-        for link in self.links.values():
+        for link in self.audience.of(feed):
             if feed in link.gaps:
                 self.tails.review(link, feed)
 
@@ -123,7 +126,7 @@ class Ebt(EbtState):
     def ask_again(self, feed: str) -> set[str]:
         """Have peers restate what we only remember them to hold. Returns those yet to do so."""
         unsure = set()
-        for link in self.links.values():
+        for link in self.audience.of(feed):
             # What the peer has stated on this connection is answered, or its answer is queued.
             is_skipped = feed in link.clock and feed not in link.told and feed not in link.notes
             if is_skipped and not link.has_declined(feed):
@@ -143,8 +146,11 @@ class Ebt(EbtState):
         if head.sequence < before.sequence:
             self._reshare(feed, self.links.values(), now)
             return
-        self.fetching.grew(feed, before, now)
-        for link in self.links.values():
+        self.fetching.grew(feed, head, now)
+        for link in self.audience.of(feed):
+            # We may have reached the start of a peer's tail.
+            if link.firsts and link.firsts.get(feed, 0) > before.sequence + 1:
+                self.fetching.consider(link, feed, now)
             if link.opened and self.shares(link, feed):
                 self.outbox.spread(link, feed)
                 if head.first != before.first:
@@ -155,7 +161,7 @@ class Ebt(EbtState):
     def dropped(self, feed: str, head: Head, now: float) -> None:
         """Part or all of a feed was deleted. Any refusal had to do with the copy that is gone."""
         is_trim = 0 < head.sequence == self.holdings.head(feed).sequence and head.first > 1
-        for link in self.links.values():
+        for link in self.audience.of(feed):
             if not (is_trim and link.refused.get(feed) == OTHER_BRANCH):
                 self.readmit(link, feed)
         self.stored(feed, head, now)
@@ -165,7 +171,7 @@ class Ebt(EbtState):
         link, feed = request.link, request.feed
         if is_lacking and feed in link.clock and link.firsts.get(feed, 1) < request.before:
             link.firsts[feed] = request.before
-            link.unsaved[feed] = None
+            link.unsaved.add(feed)
         self.tails.done(request)
 
     def decided(self, gap: Gap, now: float, *, restart: bool = False) -> None:
@@ -194,7 +200,7 @@ class Ebt(EbtState):
     def connect(
         self,
         peer: str,
-        clock: dict[str, int],
+        clock: Mapping[str, int],
         now: float,
         *,
         dialled: bool,
@@ -209,9 +215,21 @@ class Ebt(EbtState):
         says where its copies of logs started, if not at 1.
         """
         self.disconnect(peer, now)
-        burst, refused = self._settings.max_notes_burst, dict.fromkeys(forked, OTHER_BRANCH)
-        link = self.links[peer] = Link(peer, native, clock, skip_nothing, refused, burst, now)
-        link.presumed = {feed: None for feed, sequence in clock.items() if sequence == DECLINED}
+        numbers = self.holdings.numbers
+        remembered = FeedMap(numbers, clock)
+        link = self.links[peer] = Link(
+            peer,
+            native,
+            remembered,
+            unsaved=FeedSet(numbers),
+            presumed=FeedSet(numbers, remembered.feeds_with(DECLINED)),
+            told=FeedSet(numbers),
+            skip_nothing=skip_nothing,
+            refused=dict.fromkeys(forked, OTHER_BRANCH),
+            notes_allowed=self._settings.max_notes_burst,
+            allowed_at=now,
+        )
+        self.audience.add(link)
         link.firsts = dict(firsts or {})
         link.first_claims = self._past_claims.pop(peer, {})
         own_id = self.holdings.own_id
@@ -226,6 +244,7 @@ class Ebt(EbtState):
         if (link := self.links.get(peer)) is not None:
             self.fetching.remove_peer(link, now)
             self.outbox.remove_peer(peer)
+            self.audience.remove(link)
             self._probed.pop(peer, None)
             del self.links[peer]
             self._own_claims.lose(peer)
@@ -264,6 +283,7 @@ class Ebt(EbtState):
         """The peer has said, outside its EBT stream, that it holds a feed up to here."""
         link.learn(feed, sequence)
         self._restated(link, feed)
+        self.audience.include(link, feed)
 
     def on_timer(self, now: float) -> None:
         self.fetching.on_timer(now)
@@ -293,17 +313,19 @@ class Ebt(EbtState):
         return claims
 
     def take_frames(self, link: Link) -> list[Frame]:
-        """Everything but messages. The driver sends these first."""
+        """Everything but messages, which the driver sends first. If more is left, it is woken."""
         if not link.opened or link.ended:
             return []
-        frames, link.frames = link.frames, []
-        if link.declines:
-            frames += self.outbox.in_frames(dict.fromkeys(link.declines))
-            link.declines = {}
-        if link.notes:
-            link.asked += any(self._asks_something(link, feed) for feed in link.notes)
-            frames += self.outbox.in_frames(self._take_notes(link))
-        if link.level_owed is not None and self.is_level(link):
+        frames: list[Frame] = []
+        if link.opening is not None:
+            frames += self._take_opening(link, link.opening)
+        if link.opening is None:
+            frames += link.frames
+            link.frames.clear()
+            frames += self._take_later_notes(link)
+        if link.has_notes():
+            self.outbox.woken[link.peer] = None
+        elif link.level_owed is not None and self.is_level(link):
             gaps = self.fetching.gaps(link)[:MAX_SHORTFALLS_NAMED]
             unreadable = [feed for feed in link.unreadable if feed in link.refused]
             frames.append(
@@ -331,37 +353,71 @@ class Ebt(EbtState):
         link.level_at = None
 
     def _open(self, link: Link, now: float) -> None:
-        """Queue the opening notes: all that we share, less what the peer is known to agree on."""
-        link.opened = True
-        for feed in [feed for feed in link.clock if not self.shares(link, feed)]:
-            link.forget(feed)
-        never_skipped = (self.holdings.own_id, link.peer)
-        skipped = {}
-        for feed in self.holdings.feeds():
-            if feed in link.notes or link.has_declined(feed) or not self.shares(link, feed):
-                continue
-            head, theirs = self.holdings.head(feed), link.clock.get(feed)
-            if (
-                link.skip_nothing
-                or feed in never_skipped
-                or theirs not in (head.sequence, DECLINED)
-            ):
+        """Begin the opening notes: all that we share, less what the peer is known to agree on."""
+        wanted = self.holdings.wanted
+        link.opened, link.opening = True, deque(wanted.by_value() + wanted.others())
+        rechecked = sample(list(link.presumed), self._settings.declines_rechecked, now)
+        for feed in (self.holdings.own_id, link.peer, *rechecked):  # These are never skipped.
+            if self.shares(link, feed) and not link.has_declined(feed):
                 self._name(link, feed)
-            elif theirs != DECLINED:
-                skipped[feed] = head
-                if head.first > 1:
-                    skipped[feed] = head._replace(first=min(head.first, link.firsts.get(feed, 1)))
-                    self.tails.review(link, feed)
-        for feed in sample(list(link.presumed), self._settings.declines_rechecked, now):
-            self._name(link, feed)
-        # A feed that was declined and is shared after all gets both, so the peer names it again.
-        later = {feed: link.notes.pop(feed) for feed in link.declines if feed in link.notes}
-        opening = dict.fromkeys(link.declines) | self._take_notes(link)
-        link.declines, link.notes = {}, later
-        for frame in self.outbox.in_frames(opening):
-            self.outbox.queue_frame(link, frame)
         if link.native:
-            link.skip_check = SkipCheck(skipped)
+            link.skip_check = SkipCheck()
+        self.outbox.woken[link.peer] = None
+
+    def _take_opening(self, link: Link, feeds: deque[str]) -> list[Frame]:
+        """The next frame of it, which may be none. Its last one is followed by the digest."""
+        size = self._settings.notes_per_frame
+        notes: dict[str, Note | None] = dict.fromkeys(take_first(link.declines, size))
+        for _ in range(min(len(feeds), size - len(notes))):
+            self._name_or_skip(link, feed := feeds.popleft())
+            # One that was declined and is shared after all gets both, so the peer names it again.
+            if feed in link.notes and feed not in notes and feed not in link.declines:
+                notes[feed] = self._note(link, feed, restate=link.notes.pop(feed))
+        if feeds or link.declines:
+            return [Notes(notes, more=True)] if notes else []
+        link.opening, link.notes = None, dict(link.notes.items())  # A dict does not shrink.
+        if link.heard and link.skip_check is not None:
+            return [Notes(notes), link.skip_check.start()]
+        return [Notes(notes)]
+
+    def _name_or_skip(self, link: Link, feed: str) -> None:
+        if feed in link.notes or feed in link.told:
+            return
+        if not self.shares(link, feed):
+            self.audience.include(link, feed)
+            link.forget(feed)
+            return
+        head, theirs = self.holdings.head(feed), link.clock.get(feed)
+        if theirs == DECLINED and link.has_declined(feed):
+            return
+        if link.skip_nothing or theirs not in (head.sequence, DECLINED):
+            self._name(link, feed)
+        elif theirs != DECLINED:
+            if head.first > 1:
+                head = head._replace(first=min(head.first, link.firsts.get(feed, 1)))
+                self.tails.review(link, feed)
+            if link.skip_check is not None:
+                link.skip_check.skip(feed, head)
+
+    def _take_later_notes(self, link: Link) -> list[Frame]:
+        """Refusals go first, since a feed may have been declined and then shared again."""
+        frames, size = list[Frame](), self._settings.notes_per_frame
+        if link.doubtful:
+            for feed in link.doubtful[:size]:
+                if feed not in link.told and self.shares(link, feed):
+                    self._name(link, feed)
+            del link.doubtful[:size]
+        if link.declines:
+            frames.append(Notes(dict.fromkeys(take_first(link.declines, size))))
+        if link.notes and not link.declines:
+            due, notes, asks = take_first(link.notes, size), dict[str, Note | None](), False
+            for feed in self.holdings.by_priority(due) if len(due) > 1 else due:
+                notes[feed] = note = self._note(link, feed, restate=due[feed])
+                # Whether it may give the peer work. An acknowledgement does not.
+                asks = asks or due[feed] or note.sequence > link.clock.get(feed, 0)
+            link.asked += asks
+            frames.append(Notes(notes))
+        return frames
 
     def _on_notes(self, link: Link, frame: Notes, now: float) -> list[str]:
         diverged = []
@@ -381,7 +437,7 @@ class Ebt(EbtState):
                 self.tails.due[link.peer] = None
             if not link.opened:
                 self._open(link, now)
-            if link.skip_check is not None:
+            elif link.skip_check is not None and link.opening is None:
                 self.outbox.queue_frame(link, link.skip_check.start())
         return diverged
 
@@ -396,6 +452,7 @@ class Ebt(EbtState):
                 self._note_out_of_reach(link, feed, link.clock.get(feed, 0))
             self._drop(link, feed, now)
             link.learn(feed, DECLINED)
+            self.audience.exclude(link, feed)
             return False
         ours = self.holdings.head(feed)
         # It is behind, though we took it to be further on: we may have announced nothing.
@@ -437,9 +494,9 @@ class Ebt(EbtState):
         finer, doubtful = link.skip_check.compare(digest)
         if finer is not None:
             self.outbox.queue_frame(link, finer)
-        for feed in doubtful:
-            if feed not in link.told and self.shares(link, feed):
-                self._name(link, feed)
+        if doubtful:
+            link.doubtful = doubtful
+            self.outbox.woken[link.peer] = None
         if link.skip_check.done:
             link.skip_check = None
 
@@ -454,17 +511,9 @@ class Ebt(EbtState):
         self.fetching.adopt(link, feed)
         self.outbox.queue_note(link, feed)
 
-    def _asks_something(self, link: Link, feed: str) -> bool:
-        """Whether a waiting note may give the peer work. An acknowledgement does not."""
-        return link.notes[feed] or self.holdings.head(feed).sequence > link.clock.get(feed, 0)
-
-    def _take_notes(self, link: Link) -> dict[str, Note | None]:
-        pending, link.notes = link.notes, {}
-        asks = self.fetching.sources.asks
-        return {
-            feed: self.outbox.note_for(link, feed, asks(feed, link.peer) if pending[feed] else None)
-            for feed in self.holdings.by_priority(pending)
-        }
+    def _note(self, link: Link, feed: str, *, restate: bool) -> Note:
+        eager = self.fetching.sources.asks(feed, link.peer) if restate else None
+        return self.outbox.note_for(link, feed, eager)
 
     def _reshare(self, feed: str, links: Iterable[Link], now: float) -> None:
         """Tell peers where we now stand on a feed."""
@@ -483,13 +532,14 @@ class Ebt(EbtState):
                 self.outbox.queue_decline(link, feed)
 
     def _review_tails(self, feed: str) -> None:
-        for link in self.links.values():
+        for link in self.audience.of(feed):
             if link.opened and self.shares(link, feed):
                 self.tails.review(link, feed)
 
     def _drop(self, link: Link, feed: str, now: float) -> None:
         self.outbox.stop_pushing(link, feed)
         self.fetching.dismiss(link, feed, now)
+        self.audience.include(link, feed)
         link.forget(feed)
         self._restated(link, feed)
 

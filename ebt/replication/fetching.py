@@ -1,16 +1,23 @@
 """The receiving half of EBT: which offers count, which runs are taken, and how far we are."""
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 from ebt_node.netproto.ebt.frames import Run
+from ebt_node.replication.audience import Audience
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.intake import Intake
 from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.outbox import Outbox
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.sources import Sources
-from ebt_node.storage.formats.records import Head
+from ebt_node.replication.tables import FeedMap
+from ebt_node.storage.formats.records import MAX_SEQUENCE, Head
+
+# So many feeds may wait to be counted again, which bounds what a call of `progress` costs.
+MAX_UNCOUNTED = 1000
 
 
 class Progress(NamedTuple):
@@ -25,10 +32,16 @@ class Fetching:
     """Turns what peers say and send into offers for `Sources`, and into runs to store."""
 
     def __init__(
-        self, holdings: Holdings, links: Mapping[str, Link], outbox: Outbox, settings: Settings
+        self,
+        holdings: Holdings,
+        links: Mapping[str, Link],
+        audience: Audience,
+        outbox: Outbox,
+        settings: Settings,
     ) -> None:
         self._holdings = holdings
         self._links = links
+        self._audience = audience
         self._outbox = outbox
         self._intake = Intake()
         self.sources = Sources(
@@ -42,8 +55,10 @@ class Fetching:
         self._start = holdings.messages
         # What peers had offered when they left, so that a broken sync does not read as done.
         self._left_behind: dict[str, tuple[int, str]] = {}
+        # Changes to that which are yet to be made, in order. Each step yields its feed.
+        self._untidy: deque[Iterator[str]] = deque()
         # How many messages each feed lacks. Only the feeds that changed are counted again.
-        self._lacking: dict[str, int] = {}
+        self._lacking = FeedMap(holdings.numbers)
         self._lacking_in_all = 0
         self._changed: dict[str, None] = {}
 
@@ -57,7 +72,7 @@ class Fetching:
 
         Any other peer must offer first, since replacing a wrongly guessed source costs duplicates.
         """
-        if self._fetches(feed) and self._holdings.author_of(feed) == link.peer:
+        if self._holdings.author_of(feed) == link.peer and self._fetches(feed):
             self.sources.adopt(feed, link.peer)
 
     def consider(self, link: Link, feed: str, now: float) -> None:
@@ -75,8 +90,9 @@ class Fetching:
         self._changed[feed] = None
         if self.sources.is_idle() and not self._left_behind:
             self._start = self._holdings.messages
-        from_author = self._holdings.author_of(feed) == link.peer
-        self.sources.offer(feed, link.peer, now, from_author=from_author)
+        author = self._holdings.author_of(feed)
+        is_own = author == self._holdings.own_id
+        self.sources.offer(feed, link.peer, now, from_author=author == link.peer, is_own=is_own)
 
     def gaps(self, link: Link) -> list[str]:
         """The logs of which the peer has more, but not the part that we need next."""
@@ -86,14 +102,20 @@ class Fetching:
     def heard(self, link: Link, feed: str, now: float) -> None:
         """The peer sent a note. A source that takes its offer back loses its turn at once."""
         had_offered = link.peer in self.sources.offers(feed)
+        is_ahead = link.clock[feed] > self._holdings.head(feed).sequence
+        if not (had_offered or is_ahead or feed in link.skips or feed in link.restarts):
+            return  # Most notes only acknowledge.
         self.consider(link, feed, now)
         if had_offered and link.peer not in self.sources.offers(feed):
             self.sources.pass_on(feed, link.peer, now)
+        self._limit_uncounted()
 
     def accept(self, link: Link, run: Run, now: float) -> bool:
         """True if the run is new and follows what we hold, so that it should be stored."""
         feed = run.feed
-        link.learn(feed, max(run.last, link.clock.get(feed, DECLINED)))
+        if run.last > link.clock.get(feed, DECLINED):
+            link.learn(feed, run.last)
+            self._audience.include(link, feed)
         if not self._fetches(feed):
             if self.paused:
                 self.consider(link, feed, now)
@@ -123,17 +145,15 @@ class Fetching:
             if (source := self.sources.of(feed)) is not None:
                 self._outbox.queue_note(self._links[source], feed)
 
-    def grew(self, feed: str, before: Head, now: float) -> None:
-        self.recount(feed)
-        left = self._left_behind.get(feed)
-        if left is not None and left[0] <= self._holdings.head(feed).sequence:
-            del self._left_behind[feed]
-        for peer in list(self.sources.offers(feed)):
-            self.consider(self._links[peer], feed, now)
-        for link in self._links.values():
-            # We may have reached the start of a peer's tail.
-            if link.firsts and link.firsts.get(feed, 0) > before.sequence + 1:
-                self.consider(link, feed, now)
+    def grew(self, feed: str, head: Head, now: float) -> None:
+        if (left := self._left_behind.get(feed)) is not None:
+            self._changed[feed] = None
+            if left[0] <= head.sequence:
+                del self._left_behind[feed]
+        if offers := self.sources.offers(feed):
+            for peer in list(offers):
+                self.consider(self._links[peer], feed, now)
+            self._limit_uncounted()
 
     def dismiss(self, link: Link, feed: str, now: float) -> None:
         self.recount(feed)
@@ -146,19 +166,14 @@ class Fetching:
 
     def remove_peer(self, link: Link, now: float) -> None:
         is_trusted = not link.ended and link.peer not in self.sources.suspects
-        for feed in self.sources.offered_by(link.peer):
-            self._changed[feed] = None
-            if is_trusted:
-                offer = (link.clock[feed], link.peer)
-                self._left_behind[feed] = max(offer, self._left_behind.get(feed, offer))
+        offered = self.sources.offered_by(link.peer)
         self._put_off.discard(link.peer)
         self.sources.remove_peer(link.peer, now)
+        self._tidy(self._leave_behind(link, offered, is_trusted=is_trusted))
 
     def returned(self, peer: str) -> None:
         """The peer is back, and its new notes stand for what it had offered."""
-        for feed in [feed for feed, left in self._left_behind.items() if left[1] == peer]:
-            self.recount(feed)
-            del self._left_behind[feed]
+        self._tidy(self._take_back(peer))
 
     def pause(self) -> None:
         self.paused = True
@@ -174,16 +189,15 @@ class Fetching:
             self._consider_everyone(feed, now)
 
     def on_timer(self, now: float) -> None:
-        self.sources.on_timer(now, self._intake.has_feed)
+        self.sources.on_timer(now, self._intake)
+        self._tidy()
+
+    def next_deadline(self) -> float | None:
+        return 0.0 if self._untidy else self.sources.next_deadline()
 
     def progress(self) -> Progress:
         """Each missing message counts once, however many peers offer it, eager or lazy."""
-        for feed in self._changed:
-            self._lacking_in_all -= self._lacking.pop(feed, 0)
-            if lacking := self.count_lacking(feed):
-                self._lacking[feed] = lacking
-                self._lacking_in_all += lacking
-        self._changed.clear()
+        self._count_changed()
         current = self._holdings.messages
         lacking = self._lacking_in_all + sum(self.beyond_gaps().values())
         return Progress(min(self._start, current), current, current + lacking)
@@ -191,7 +205,7 @@ class Fetching:
     def lacking(self) -> dict[str, int]:
         """How many messages are still to come, for each feed that is behind."""
         self.progress()
-        return self.beyond_gaps() | self._lacking
+        return self.beyond_gaps() | dict(self._lacking)
 
     def recount(self, feed: str) -> None:
         """What is held, wanted or offered of a feed is changing."""
@@ -210,13 +224,54 @@ class Fetching:
 
     def count_lacking(self, feed: str) -> int:
         """Counted afresh, where `progress` keeps a running total."""
-        offers = [self._links[peer].clock[feed] for peer in self.sources.offers(feed)]
-        target = max([self._left_behind.get(feed, (0,))[0], *offers])
-        held = self._holdings.head(feed).sequence
+        offers, left = self.sources.offers(feed), self._left_behind.get(feed)
+        if not (offers or left):
+            return 0
+        target, first = left[0] if left else 0, MAX_SEQUENCE if offers else 1
+        for peer in offers:
+            link = self._links[peer]
+            target, first = max(target, link.clock[feed]), min(first, link.firsts.get(feed, 1))
         # What lies before the first entry on offer is not coming.
-        firsts = [self._links[peer].firsts.get(feed, 1) for peer in self.sources.offers(feed)]
-        lacking = target - max(held, min(firsts, default=1) - 1)
+        lacking = target - max(self._holdings.head(feed).sequence, first - 1)
         return max(0, min(lacking, self._holdings.windows.get(feed, lacking)))
+
+    def _tidy(self, *more: Iterator[str]) -> None:
+        """Do a turn's share of what peers' comings and goings mean for the count."""
+        self._untidy += more
+        left = MAX_UNCOUNTED
+        while self._untidy and left:
+            feeds = list(islice(self._untidy[0], left))
+            self._changed |= dict.fromkeys(feeds)
+            if left := left - len(feeds):
+                self._untidy.popleft()
+        self._limit_uncounted()
+
+    def _leave_behind(self, link: Link, offered: list[str], *, is_trusted: bool) -> Iterator[str]:
+        for feed in offered:
+            offer = (link.clock[feed], link.peer)
+            is_wanted = feed in self._holdings.wanted
+            if is_trusted and is_wanted and offer[0] > self._holdings.head(feed).sequence:
+                self._left_behind[feed] = max(offer, self._left_behind.get(feed, offer))
+            yield feed
+
+    def _take_back(self, peer: str) -> Iterator[str]:
+        for feed in [feed for feed, left in self._left_behind.items() if left[1] == peer]:
+            self._left_behind.pop(feed, None)
+            yield feed
+
+    def _limit_uncounted(self) -> None:
+        if len(self._changed) > MAX_UNCOUNTED:
+            self._count_changed()
+
+    def _count_changed(self) -> None:
+        for feed in self._changed:
+            self._lacking_in_all -= self._lacking.get(feed, 0)
+            if lacking := self.count_lacking(feed):
+                self._lacking[feed] = lacking
+                self._lacking_in_all += lacking
+            else:
+                self._lacking.discard(feed)
+        self._changed.clear()
 
     def _lead(self, peer: str, feed: str) -> int:
         lead = self._links[peer].clock[feed] - self._holdings.head(feed).sequence
@@ -250,6 +305,6 @@ class Fetching:
         )
 
     def _consider_everyone(self, feed: str, now: float) -> None:
-        for link in self._links.values():
+        for link in self._audience.of(feed):
             if link.opened and not link.ended:
                 self.consider(link, feed, now)

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Container, Iterable, Mapping
 
+from ebt_node.replication.heads import Heads
 from ebt_node.replication.members import Members
-from ebt_node.storage.formats.records import EMPTY, Head
+from ebt_node.replication.tables import FeedMap
+from ebt_node.storage.formats.records import Head
 
 _UNWANTED = 1 << 30
 
@@ -21,11 +23,10 @@ class Holdings:
         self.own_id = own_id
         self.author_of = author_of
         self._serve_unwanted = serve_unwanted
-        # What is durable. A feed that was never begun has no entry.
-        self.heads = {feed: head for feed, head in heads.items() if head.sequence}
-        self.messages = sum(head.messages for head in heads.values())
+        self.heads = heads if isinstance(heads, Heads) else Heads(heads.items(), author_of)
+        self.head, self.numbers = self.heads.of, self.heads.numbers
         # The feeds that we fetch, each with its priority: the lowest is asked for first.
-        self.wanted: dict[str, int] = {}
+        self.wanted = FeedMap(self.numbers)
         # The logs of which we want only the last so many entries.
         self.windows: dict[str, int] = {}
         # For each log, the entries before this were dropped on purpose, and are not wanted back.
@@ -40,8 +41,9 @@ class Holdings:
         for feed in self.heads:
             self._index(feed)
 
-    def head(self, feed: str) -> Head:
-        return self.heads.get(feed, EMPTY)
+    @property
+    def messages(self) -> int:
+        return self.heads.messages
 
     def wanted_from(self, feed: str) -> int:
         """The first entry of a log that we would like to hold."""
@@ -60,11 +62,9 @@ class Holdings:
         self._index(feed)
 
     def set_head(self, feed: str, head: Head) -> None:
-        if feed not in self.heads:
+        if head.sequence and feed not in self.heads.sequences:
             self._index(feed)
-        self.messages += head.messages - self.heads.pop(feed, EMPTY).messages
-        if head.sequence:
-            self.heads[feed] = head
+        self.heads.set(feed, head)
 
     def set_block(self, author: str, peer: str, blocking: bool) -> bool:
         """True if that changed anything."""
@@ -92,7 +92,7 @@ class Holdings:
 
         A feed is not shared with a peer that its author blocks, nor at all if we block its author.
         """
-        if feed not in self.wanted and not (self._serve_unwanted and feed in self.heads):
+        if feed not in self.wanted and not (self._serve_unwanted and feed in self.heads.sequences):
             return False
         if not (self.blockers or self.withheld):
             return True
@@ -104,8 +104,9 @@ class Holdings:
     def holds_any_of(self, author: str) -> bool:
         return author in self.heads or any(log in self.heads for log in self._logs.get(author, ()))
 
-    def feeds(self) -> Iterable[str]:
-        return self.wanted | self.heads
+    def feeds(self) -> list[str]:
+        """All that are wanted or held."""
+        return [*self.wanted, *filter(self.heads.sequences.__contains__, self.wanted.others())]
 
     def feeds_of(self, author: str) -> list[str]:
         return [author, *self._logs.get(author, ())]

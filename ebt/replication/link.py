@@ -1,13 +1,14 @@
 """What we know of one connected peer. An idle feed costs a link one number, and no object.
 
-Sets of feeds are dicts, which take less than half the room and keep their order.
+A table that may hold every feed is one of `tables.py`. Other sets are dicts, to keep their order.
 """
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 
 from ebt_node.netproto.ebt.frames import ID_BYTES, Frame, Level, Note
 from ebt_node.replication.skipping import SkipCheck
+from ebt_node.replication.tables import FeedMap, FeedSet
 
 # In a clock: the peer does not replicate the feed, or not with us.
 DECLINED = -1
@@ -23,7 +24,13 @@ class Link:
     # The peer is an ebt-node: it carries logs, and understands news, digests and probes.
     native: bool
     # What the peer is known to hold, by its own word. This alone outlives the connection.
-    clock: dict[str, int]
+    clock: FeedMap
+    # Entries of `clock` that differ from the stored copy.
+    unsaved: FeedSet
+    # Feeds that it declined on an earlier connection, and that nobody has named on this one.
+    presumed: FeedSet
+    # Feeds for which the peer has had a note since either side last declined them.
+    told: FeedSet
     # Our opening notes name every feed, whatever the clock says.
     skip_nothing: bool
     # Feeds that are not shared on this link, though no block forbids it, each with the cause.
@@ -32,22 +39,23 @@ class Link:
     notes_allowed: float
     allowed_at: float
 
-    # We have queued our opening notes, and heard all of the peer's.
+    # Its place in the sets of `audience.py`.
+    bit: int = 0
+
+    # We have begun our opening notes, and heard all of the peer's.
     opened: bool = False
     heard: bool = False
+    # The feeds that our opening is yet to name or skip. None before it, and once it has left.
+    opening: deque[str] | None = None
     skip_check: SkipCheck | None = None
     # Why the driver must end the connection.
     ended: str | None = None
 
-    # Entries of `clock` that differ from the stored copy.
-    unsaved: dict[str, None] = field(default_factory=dict)
     # Where the peer's copy of a log starts, if not at 1, and how much it wants, if not all.
     firsts: dict[str, int] = field(default_factory=dict)
     windows: dict[str, int] = field(default_factory=dict)
     # How far we have sent a feed, while that is beyond `clock`.
     sent: dict[str, int] = field(default_factory=dict)
-    # Feeds that it declined on an earlier connection, and that nobody has named on this one.
-    presumed: dict[str, None] = field(default_factory=dict)
     # Our own feeds, and any that we asked about again, whose entry in `clock` is only remembered.
     dated: dict[str, None] = field(default_factory=dict)
     # For each of our own feeds, the first sequence that the peer has stated since we started.
@@ -63,14 +71,14 @@ class Link:
     # Logs that wait for a request of `tails.py`, and those whose request the driver has.
     tails: dict[str, None] = field(default_factory=dict)
     requests: dict[str, None] = field(default_factory=dict)
-    # Feeds for which the peer has had a note since either side last declined them.
-    told: dict[str, None] = field(default_factory=dict)
 
     # Waiting to go out, in this order. A note is written as it leaves, so the newest wins.
     frames: list[Frame] = field(default_factory=list)
     declines: dict[str, None] = field(default_factory=dict)
     # True: state the link's mode, which makes the peer resume from our sequence. False: news.
     notes: dict[str, bool] = field(default_factory=dict)
+    # Skipped feeds that a digest has put in doubt, to be named unless they have been meanwhile.
+    doubtful: list[str] = field(default_factory=list)
     live: OrderedDict[str, None] = field(default_factory=OrderedDict)
     backlog: OrderedDict[str, None] = field(default_factory=OrderedDict)
 
@@ -87,16 +95,15 @@ class Link:
     def learn(self, feed: str, sequence: int) -> None:
         if self.clock.get(feed) != sequence:
             self.clock[feed] = sequence
-            self.unsaved[feed] = None
-        if self.sent.get(feed, sequence + 1) <= sequence:
+            self.unsaved.add(feed)
+        if self.sent and self.sent.get(feed, sequence + 1) <= sequence:
             del self.sent[feed]
 
     def learn_note(self, feed: str, note: Note, held: int) -> None:
         """The stated sequence replaces ours even if lower: that is how lost data is recovered."""
-        # Peers that are level with us share our int, which is larger than its slot in the clock.
-        self.learn(feed, held if held == note.sequence else note.sequence)
+        self.learn(feed, note.sequence)
         if note.first > 1 or feed in self.firsts or feed in self.dated:
-            self.unsaved[feed] = None
+            self.unsaved.add(feed)
         self.dated.pop(feed, None)
         if note.eager is not None:
             self.sent.pop(feed, None)
@@ -108,9 +115,11 @@ class Link:
             self.bare_heads.pop(feed, None)
 
     def forget(self, feed: str) -> None:
-        if self.clock.pop(feed, None) is not None:
-            self.unsaved[feed] = None
-        for table in (self.firsts, self.windows, self.sent, self.presumed, self.told, self.notes):
+        if self.clock.discard(feed):
+            self.unsaved.add(feed)
+        self.presumed.discard(feed)
+        self.told.discard(feed)
+        for table in (self.firsts, self.windows, self.sent, self.notes):
             table.pop(feed, None)
         for logs in (self.dated, self.gaps, self.skips, self.restarts, self.bare_heads, self.tails):
             logs.pop(feed, None)
@@ -118,24 +127,27 @@ class Link:
 
     def has_declined(self, feed: str) -> bool:
         """Whether the peer sent -1 on this connection, and we have not asked again since."""
-        is_fresh = feed not in self.presumed and feed not in self.told
-        return is_fresh and self.clock.get(feed) == DECLINED
+        is_declined = self.clock.get(feed) == DECLINED
+        return is_declined and feed not in self.presumed and feed not in self.told
 
     def has_answered(self, probe: int) -> bool:
         """Whether the peer has said that it is level, to this probe or to a later one."""
         return self.level_at is not None and self.level_at >= probe
 
-    def take_unsaved(self) -> dict[str, int | None]:
-        """The entries of `clock` that have changed since the last call. None is one that went."""
-        unsaved, self.unsaved = self.unsaved, {}
-        return {feed: self.clock.get(feed) for feed in unsaved}
+    def take_unsaved(self, limit: int) -> dict[str, int | None]:
+        """Some entries of `clock` that have changed since last taken. None is one that went."""
+        return {feed: self.clock.get(feed) for feed in self.unsaved.take(limit)}
 
     def unqueue(self, feed: str) -> None:
         self.live.pop(feed, None)
         self.backlog.pop(feed, None)
 
     def has_output(self) -> bool:
-        return bool(self.frames or self.declines or self.notes or self.live or self.backlog)
+        return bool(self.live or self.backlog or self.frames) or self.has_notes()
+
+    def has_notes(self) -> bool:
+        """Whether any note waits, or may. No message leaves before those."""
+        return bool(self.notes or self.declines or self.doubtful) or self.opening is not None
 
 
 def _set_unless_default(table: dict[str, int], feed: str, value: int, default: int) -> None:

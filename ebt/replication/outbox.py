@@ -8,8 +8,9 @@ from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
-from ebt_node.netproto.ebt.frames import ANY_START, HEAD_BYTES, Frame, Note, Notes, Run
+from ebt_node.netproto.ebt.frames import ANY_START, HEAD_BYTES, Frame, Note, Run
 from ebt_node.plumtree import Plumtree
+from ebt_node.replication.audience import Audience
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import DECLINED, Link
 
@@ -23,9 +24,9 @@ class Read(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, holdings: Holdings, notes_per_frame: int) -> None:
+    def __init__(self, holdings: Holdings, audience: Audience) -> None:
         self._holdings = holdings
-        self._notes_per_frame = notes_per_frame
+        self._audience = audience
         # A feed's eager links are the peers that asked us to push it.
         self._tree: Plumtree[str, str, None] = Plumtree()
         # The peers that have new output.
@@ -44,7 +45,8 @@ class Outbox:
     def queue_note(self, link: Link, feed: str, *, news_only: bool = False) -> None:
         restate = not (news_only and link.native and feed in link.told)
         link.notes[feed] = restate or link.notes.get(feed, False)
-        link.presumed.pop(feed, None)
+        link.presumed.discard(feed)
+        self._audience.include(link, feed)
         self.woken[link.peer] = None
 
     def queue_decline(self, link: Link, feed: str) -> None:
@@ -101,24 +103,16 @@ class Outbox:
             self.queue_note(link, feed, news_only=True)
 
     def note_for(self, link: Link, feed: str, eager: bool | None) -> Note:
-        link.told[feed] = None
+        link.told.add(feed)
         head = self._holdings.head(feed)
         keep = self._holdings.windows.get(feed, ANY_START if feed in link.skips else 0)
         id = head.id if head.first > head.sequence else head.id[:HEAD_BYTES]
         return Note(head.sequence, eager, id, head.first, keep)
 
-    def in_frames(self, notes: dict[str, Note | None]) -> list[Frame]:
-        """Always at least one frame, and none over the limit."""
-        size = self._notes_per_frame
-        if len(notes) <= size:
-            return [Notes(notes)]
-        items = iter(notes.items())
-        starts = range(0, len(notes), size)
-        return [Notes(dict(islice(items, size)), start + size < len(notes)) for start in starts]
-
     def reads(self, link: Link, limit: int) -> list[Read]:
         reads: list[Read] = []
-        while link.opened and not reads and (link.live or link.backlog):
+        is_their_turn = link.opened and not link.has_notes()
+        while is_their_turn and not reads and (link.live or link.backlog):
             for feed in list(islice(link.live or link.backlog, limit)):
                 if read := self._next_read(link, feed):
                     reads.append(read)

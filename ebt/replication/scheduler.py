@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.members import Replay
+from ebt_node.replication.tables import FeedMap
 from ebt_node.replication.withholding import Withholding
 from ebt_node.storage.feeds.edges import Edges
 from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW
@@ -65,7 +66,8 @@ class Scheduler:
         self._kept: dict[str, dict[str, KeptBlock]] = {}
         # Each author's logs that are announced or requested.
         self._logs: dict[str, dict[str, None]] = {}
-        self._requests_by_author = Counter(map(ids.author_of, state.requests))
+        logs = list(filterfalse(ids.is_main_feed, state.requests))
+        self._logs_requested = Counter(map(ids.author_of, logs))
         self._members = ebt.holdings.members
         self._members.start_over(state.members_of)
         self._changed_members: list[str] = []
@@ -76,17 +78,17 @@ class Scheduler:
         self._replay: Replay | None = None
         self.graph = FollowGraph(self._own_id, scope.hops, state.edges, state.members_of)
         self.withholding = Withholding(ebt, state.imported)
-        self.requests = state.requests
+        self.requests = FeedMap(ebt.holdings.numbers, state.requests)
         # An evicted feed is left alone, unless it comes nearer than it was when it was dropped.
         self.evicted = state.evicted
         self._own_contacts_changed = False
         self._keep(state.kept_blocks, now)
-        self._note_logs([*state.announced_logs, *state.requests])
+        self._note_logs([*state.announced_logs, *logs])
         for author, edges in state.edges.items():
             if blocked := edges.of_kind(BLOCK):
                 self._apply_blocks(author, dict.fromkeys(blocked, BLOCK), now)
         self._load_members(state.kept_list, now)
-        self._review_later([self._own_id, *self._requests_by_author])
+        self._review_later([self._own_id, *map(ids.author_of, state.requests)])
 
     def start(self, now: float) -> None:
         self._reviewed = {}
@@ -192,8 +194,9 @@ class Scheduler:
         for feed in feeds:
             author = ids.author_of(feed)
             before = self.priority(author), author in self.evicted
-            self._requests_by_author[author] += (keep is not None) - (feed in self.requests)
-            self.requests.pop(feed, None)
+            if feed != author:
+                self._logs_requested[author] += (keep is not None) - (feed in self.requests)
+            self.requests.discard(feed)
             self.evicted.pop(feed, None)
             self.evicted.pop(author, None)
             if keep is not None:
@@ -235,7 +238,7 @@ class Scheduler:
             return None
         distance = self.graph.distances.get(author, -1)
         # Whoever fetches a log needs the main feed too, which says whom the author blocks.
-        if self._requests_by_author[author]:
+        if author in self.requests or self._logs_requested[author]:
             return 0 if distance == 0 else _REQUESTED_PRIORITY
         return distance if distance >= 0 else None
 

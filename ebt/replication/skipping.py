@@ -26,20 +26,33 @@ def sample(feeds: list[str], size: int, now: float) -> list[str]:
 class SkipCheck:
     """One connection's exchange of digests over the feeds that the openings left out."""
 
-    def __init__(self, skipped: dict[str, Head]) -> None:
-        # As they were when our opening notes were written. Each `first` is the lower of ours and
-        # the peer's, so the digests differ once either side has gained a past that both lacked.
-        self._skipped = skipped
+    def __init__(self) -> None:
+        # The hash of each feed that was skipped, and the XOR of them all.
+        self._skipped: dict[str, int] = {}
+        self._sum = 0
         self._ours: Digest | None = None
         self.done = False
 
+    def skip(self, feed: str, head: Head) -> None:
+        """Our opening leaves this feed out.
+
+        `first` is the lower of ours and the peer's, so the digests differ once either side has
+        gained a past that both lacked.
+        """
+        summary = blake2b(b"%b %d %b" % (feed.encode(), head.sequence, head.id), digest_size=8)
+        if head.first > 1:
+            summary.update(b" %d" % head.first)
+        self._skipped[feed] = number = int.from_bytes(summary.digest())
+        self._sum ^= number
+
     def leave_out(self, feed: str) -> None:
         """The peer's opening notes named this feed."""
-        self._skipped.pop(feed, None)
+        self._sum ^= self._skipped.pop(feed, 0)
 
     def start(self) -> Digest:
         """Our first digest, once both openings are known."""
-        return self._digest(1)
+        self._ours = Digest(len(self._skipped), (self._sum,))
+        return self._ours
 
     def compare(self, theirs: Digest) -> tuple[Digest | None, list[str]]:
         """The finer digest to send, if any, and the feeds to name."""
@@ -58,11 +71,7 @@ class SkipCheck:
 
     def _digest(self, size: int) -> Digest:
         buckets = [0] * size
-        for feed, head in self._skipped.items():
-            name = feed.encode()
-            summary = blake2b(b"%b %d %b" % (name, head.sequence, head.id), digest_size=8)
-            if head.first > 1:
-                summary.update(b" %d" % head.first)
-            buckets[crc32(name) % size] ^= int.from_bytes(summary.digest())
+        for feed, number in self._skipped.items():
+            buckets[crc32(feed.encode()) % size] ^= number
         self._ours = Digest(len(self._skipped), tuple(buckets))
         return self._ours

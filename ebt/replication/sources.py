@@ -7,20 +7,26 @@ Anyone can make new keys, so an author, or a peer that has delivered, is asked b
 A source that is delivering other feeds has not stalled: it gives way only to a peer that owes us
 fewer feeds, which spreads a long sync over all who can serve it.
 A source that delivers, but slowly, gives way to a peer that beats it in a trial (`trials.py`).
+A feed that its source alone offers has no timer until a rival comes (`sole_offers.py`).
 """
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import islice
 from math import inf
 
 from ebt_node.netproto.ebt.frames import Run
 from ebt_node.plumtree import Missing, Plumtree
+from ebt_node.replication.intake import Intake
 from ebt_node.replication.settings import Settings
+from ebt_node.replication.sole_offers import SoleOffers
 from ebt_node.replication.trials import Trials
 
 MAX_DOUBLINGS = 4
 # A busy source gets one more timeout for each so many feeds that it owes, to spare the timers.
 FEEDS_PER_TIMEOUT = 1000
+# More timers than this that have run out wait for the next call.
+TIMERS_A_TURN = 1000
 
 
 class Sources:
@@ -38,10 +44,14 @@ class Sources:
         self._lead = lead
         self._trials = Trials(settings.timeout, tell, self._idle_rivals, self._lead_of_rival)
         self._tree: Plumtree[str, str, None] = Plumtree()
+        self._sole = SoleOffers(settings.timeout)
+        # Each peer's offers in the tree, which has all but the sole ones.
         self._offer_counts: Counter[str] = Counter()
         # Peers that stalled and have not delivered since. Their new offers start one rank down.
         self.suspects: set[str] = set()
-        # The feeds whose source has offered more than we hold, and how many each peer owes.
+        # Those of them that stalled on no feed in particular, so that any delivery clears them.
+        self._silent: set[str] = set()
+        # The tree's feeds whose source has offered more than we hold, and how many each peer owes.
         self._debtors: dict[str, str] = {}
         self._debts: Counter[str] = Counter()
         self._delivered_at: dict[str, float] = {}
@@ -49,29 +59,35 @@ class Sources:
         self._proven: set[str] = set()
 
     def of(self, feed: str) -> str | None:
-        return next(iter(self._tree.eager(feed)), None)
+        for source in self._tree.eager(feed):
+            return source
+        return None
 
     def asks(self, feed: str, peer: str) -> bool:
         """Whether we want the peer to push the feed, as its source or in a trial."""
         return peer in self._tree.eager(feed) or peer == self._trials.challenger(feed)
 
     def offers(self, feed: str) -> Collection[str]:
+        if self._sole.by_peer:
+            for source in self._tree.eager(feed):
+                if feed in self._sole.by_peer.get(source, ()):
+                    return (source,)
         missing = self._tree.missing(feed, None)
         return missing.announcers if missing else ()
 
     def offers_anything(self, peer: str) -> bool:
-        return self._offer_counts[peer] > 0
+        return peer in self._sole.by_peer or self._offer_counts.get(peer, 0) > 0
 
     def feeds_owed(self, peer: str) -> int:
         """Of how many feeds the peer is the source, and has offered more than we hold."""
-        return self._debts[peer]
+        return self._debts[peer] + len(self._sole.of(peer))
 
     def is_idle(self) -> bool:
-        return not self._tree.all_missing()
+        return not (self._sole.by_peer or self._tree.all_missing())
 
     def offered_by(self, peer: str) -> list[str]:
-        missing = self._tree.all_missing() if self.offers_anything(peer) else ()
-        return [feed for feed, _ in missing if peer in self.offers(feed)]
+        missing = self._tree.all_missing() if self._offer_counts[peer] else ()
+        return [*self._sole.of(peer), *(feed for feed, _ in missing if peer in self.offers(feed))]
 
     def feeds_in_use(self) -> list[str]:
         return self._tree.keys()
@@ -81,14 +97,23 @@ class Sources:
         if not self._tree.eager(feed):
             self._tree.graft(feed, peer)
 
-    def offer(self, feed: str, peer: str, now: float, *, from_author: bool) -> None:
-        if peer in self.offers(feed):
+    def offer(self, feed: str, peer: str, now: float, *, from_author: bool, is_own: bool) -> None:
+        """A claim to more of an own feed holds up publishing, so that is always timed by itself."""
+        offers = self.offers(feed)
+        if peer in offers:
             return
-        self._offer_counts[peer] += 1
-        missing = self._tree.announce(feed, None, peer, inf, int(peer in self.suspects))
-        source = self.of(feed)
         if from_author:
             self._proven.add(peer)
+        source = self.of(feed)
+        if not (offers or is_own or self._trials.challenger(feed)) and source in (None, peer):
+            if source is None and self._tree.graft(feed, peer):
+                self._tell(peer, feed)
+            self._sole.add(feed, peer, now)
+            return
+        if source is not None and feed in self._sole.of(source):
+            self._announce(feed, source, self._sole.deadline_of(source))
+            self._sole.remove(feed, source)
+        missing = self._announce(feed, peer, inf)
         outranks = source not in self._proven and peer not in self.suspects
         if from_author and (outranks or source not in missing.announcers):
             self._switch(feed, peer, now)  # Nobody has a message before its author.
@@ -97,7 +122,7 @@ class Sources:
 
     def retract(self, feed: str, peer: str, now: float) -> None:
         """The peer has nothing more for us. It stays the source, if it is."""
-        if peer in self.offers(feed):
+        if not self._sole.remove(feed, peer) and peer in self.offers(feed):
             self._offer_counts[peer] -= 1
             self._tree.retract(feed, None, peer)
             if not self._has_rival(feed):
@@ -120,6 +145,8 @@ class Sources:
 
     def release(self, feed: str) -> None:
         """We no longer fetch this feed."""
+        for peer in self._tree.eager(feed):
+            self._sole.remove(feed, peer)
         self._offer_counts.subtract(list(self.offers(feed)))
         self._tree.arrived(feed, None)
         self._account(feed)
@@ -130,10 +157,13 @@ class Sources:
 
     def remove_peer(self, peer: str, now: float) -> None:
         self._offer_counts.pop(peer, None)
-        self.suspects.discard(peer)
+        self._acquit(peer)
+        self._sole.remove_peer(peer)
         self._trials.remove_peer(peer)
-        for feed in self._tree.remove_peer(peer):
-            self._review(feed, now, restart=False)
+        orphaned = self._tree.remove_peer(peer)
+        for feed in orphaned if self._debtors or self._tree.all_missing() else ():
+            if feed in self._debtors or self._tree.missing(feed, None):
+                self._review(feed, now, restart=False)
         for feed in self._trials.feeds_measured():
             if not self._has_rival(feed):
                 self._trials.stop_measuring(feed)
@@ -146,8 +176,9 @@ class Sources:
         feed = run.feed
         self._delivered_at[peer] = now
         self._proven.add(peer)
-        if not self.offers_anything(peer):
-            self.suspects.discard(peer)
+        self._sole.restart(peer, now)
+        if peer in self.suspects and (peer in self._silent or not self.offers_anything(peer)):
+            self._acquit(peer)
         is_contested = self._has_rival(feed) or peer == self._trials.challenger(feed)
         if is_contested and self._trials.stored(peer, run, now, disk_is_idle=disk_is_idle):
             self._switch(feed, peer, now)
@@ -156,7 +187,7 @@ class Sources:
         if missing is None:
             return
         if missing.announcers.get(peer):
-            self.suspects.discard(peer)
+            self._acquit(peer)
             self._tree.announce(feed, None, peer, now, rank=0)
         self._tree.progressed(feed, None, now + self._patience(feed, missing))
 
@@ -164,24 +195,42 @@ class Sources:
         """A run brought nothing new, since the feed had `reached` its end or more."""
         self._trials.duplicated(peer, run, reached, now)
 
-    def on_timer(self, now: float, is_being_stored: Callable[[str], bool]) -> None:
-        for feed, _ in list(self._tree.overdue(now)):
-            if is_being_stored(feed):
-                self._review(feed, now, restart=True)  # The delay is ours.
+    def on_timer(self, now: float, intake: Intake) -> None:
+        """While a run is being stored the delay is ours, and the timer starts again."""
+        for feed, _ in list(islice(self._tree.overdue(now), TIMERS_A_TURN)):
+            if intake.has_feed(feed):
+                self._review(feed, now, restart=True)
             else:
                 self._give_up_on_source(feed, now)
+        for peer in self._sole.overdue(now):
+            if intake.has_sender(peer):
+                self._sole.restart(peer, now)
+            elif peer not in self.suspects:
+                self.suspects.add(peer)
+                self._silent.add(peer)
         self._trials.on_timer(now)
 
     def next_deadline(self) -> float | None:
-        stall_at, deadline = self._tree.next_deadline(), self._trials.next_deadline()
+        stall_at = self._tree.next_deadline()
+        deadline = min(self._trials.next_deadline(), self._sole.next_deadline())
         if stall_at is not None and stall_at < deadline:
             return stall_at
         return None if deadline == inf else deadline
 
+    def _announce(self, feed: str, peer: str, deadline: float) -> Missing[str]:
+        self._offer_counts[peer] += 1
+        return self._tree.announce(feed, None, peer, deadline, int(peer in self.suspects))
+
+    def _acquit(self, peer: str) -> None:
+        self.suspects.discard(peer)
+        self._silent.discard(peer)
+
     def _has_rival(self, feed: str) -> bool:
         """Whether a peer other than the source offers the feed."""
-        offers = self.offers(feed)
-        return bool(offers) and (len(offers) > 1 or self.of(feed) not in offers)
+        missing = self._tree.missing(feed, None)
+        if missing is None:
+            return False
+        return len(missing.announcers) > 1 or self.of(feed) not in missing.announcers
 
     def _idle_rivals(self, feed: str) -> Iterator[str]:
         """A peer that is busy with other feeds for us could not show its speed."""
@@ -207,6 +256,7 @@ class Sources:
             if self._share_out(feed, source, now):
                 return
             self.suspects.add(source)
+            self._silent.discard(source)
             self._tree.announce(feed, None, source, inf, missing.announcers[source] + 1)
             if len(missing.announcers) == 1:
                 return
@@ -238,19 +288,19 @@ class Sources:
 
         False if the source has sent nothing at all, or if only suspects could help.
         """
-        timeout, debts = self._settings.timeout, self._debts
+        timeout, owed = self._settings.timeout, self.feeds_owed
         if now - self._delivered_at.get(source, -inf) >= timeout:
             return False
         others = (
             peer for peer in self.offers(feed) if peer != source and peer not in self.suspects
         )
-        helper = min(others, key=debts.__getitem__, default=None)
+        helper = min(others, key=owed, default=None)
         if helper is None:
             return False
-        if debts[helper] < debts[source]:
+        if owed(helper) < owed(source):
             self._switch(feed, helper, now)
         else:
-            timeouts = min(1 + debts[source] // FEEDS_PER_TIMEOUT, 2**MAX_DOUBLINGS)
+            timeouts = min(1 + owed(source) // FEEDS_PER_TIMEOUT, 2**MAX_DOUBLINGS)
             self._tree.wait_until(feed, None, now + timeout * timeouts)
         return True
 

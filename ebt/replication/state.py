@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ebt_node.replication.audience import Audience
 from ebt_node.replication.fetching import Fetching
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import Link
@@ -34,8 +35,9 @@ class EbtState:
     def __init__(self, holdings: Holdings, settings: Settings) -> None:
         self.holdings = holdings
         self.links: dict[str, Link] = {}
-        self.outbox = Outbox(holdings, settings.notes_per_frame)
-        self.fetching = Fetching(holdings, self.links, self.outbox, settings)
+        self.audience = Audience(self.links)
+        self.outbox = Outbox(holdings, self.audience)
+        self.fetching = Fetching(holdings, self.links, self.audience, self.outbox, settings)
         self.tails = Tails(holdings, self.links, settings.timeout)
         # Why nothing is being fetched, while the store cannot be written.
         self.pause_cause: str | None = None
@@ -66,5 +68,5 @@ class EbtState:
         )
 
     def next_deadline(self) -> float | None:
-        stall, turn = self.fetching.sources.next_deadline(), self.tails.next_deadline()
+        stall, turn = self.fetching.next_deadline(), self.tails.next_deadline()
         return stall if turn is None else turn if stall is None else min(stall, turn)

@@ -28,7 +28,7 @@ class Withholding:
     def start(self, now: float) -> None:
         """Call this once it is known what is fetched, and before any peer connects."""
         holdings = self._holdings
-        unwanted = (holdings.author_of(f) for f in holdings.heads if f not in holdings.wanted)
+        unwanted = (holdings.author_of(f) for f in holdings.wanted.others() if f in holdings.heads)
         for author in {a for a in unwanted if a not in holdings.wanted} - self._imported:
             self._ebt.withhold(author, True, now)
 
@@ -66,7 +66,7 @@ class Withholding:
             self._on_outdated(feed, now)
 
     def resume(self, now: float) -> None:
-        for author in self._holdings.withheld & self._holdings.wanted.keys():
+        for author in [one for one in self._holdings.withheld if one in self._holdings.wanted]:
             self.review(author, now)
 
     def _on_outdated(self, feed: str, now: float) -> None:

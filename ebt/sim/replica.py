@@ -25,6 +25,8 @@ TRUNK, FORGED = b"trunk", b"forged"
 READ_SECONDS = 0.001
 WRITE_SECONDS = 0.002
 CALL_SECONDS = 0.1
+# Between two frames of notes.
+NOTES_SECONDS = 0.001
 # One turn of the sender takes this many feeds, and this many messages of each.
 TURN_FEEDS = 16
 TURN_MESSAGES = 10
@@ -229,6 +231,9 @@ class Replica:
                 self._reading.add(link)
                 runs = [(read, self._read(read)) for read in reads]
                 self._later(self.read_seconds, partial(self._send_runs, link, runs))
+            elif link.has_notes() and link.opened:
+                self._reading.add(link)
+                self._later(NOTES_SECONDS, partial(self._send_runs, link, []))
 
     def _read(self, read: Read) -> Run | None:
         if read.feed in self.unreadable:
@@ -292,7 +297,7 @@ class Replica:
     def _save(self, link: Link) -> None:
         clock = self.disk.clocks.setdefault(link.peer, {})
         firsts = self.disk.firsts.setdefault(link.peer, {})
-        for feed, sequence in link.take_unsaved().items():
+        for feed, sequence in link.take_unsaved(len(link.unsaved)).items():
             firsts.pop(feed, None)
             if feed in link.firsts:
                 firsts[feed] = link.firsts[feed]

@@ -10,6 +10,8 @@ from typing import Self
 from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW, UNFOLLOW
 
 KINDS = FOLLOW, BLOCK, UNFOLLOW
+# Most authors neither block nor unfollow, and share this. It is never changed.
+_NONE: list[str] = []
 
 
 class Edges(Mapping[str, int]):
@@ -19,7 +21,7 @@ class Edges(Mapping[str, int]):
 
     def __init__(self, *contacts: Iterable[str]) -> None:
         """Takes nothing, or the contacts for each of `KINDS`."""
-        self._contacts = tuple(map(sorted, contacts or ([] for _ in KINDS)))
+        self._contacts = [sorted(some) or _NONE for some in contacts] or [_NONE] * len(KINDS)
 
     @classmethod
     def of(cls, edges: Mapping[str, int]) -> Self:
@@ -47,7 +49,9 @@ class Edges(Mapping[str, int]):
             contacts = self._contacts[KINDS.index(old)]
             del contacts[bisect_left(contacts, contact)]
         if kind is not None:
-            insort(self._contacts[KINDS.index(kind)], contact)
+            if (contacts := self._contacts[KINDS.index(kind)]) is _NONE:
+                contacts = self._contacts[KINDS.index(kind)] = []
+            insort(contacts, contact)
         return old
 
     def _find(self, contact: str) -> int | None:

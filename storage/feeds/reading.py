@@ -50,9 +50,13 @@ _SELECT_STORED = (
 
 
 def heads(db: sqlite3.Connection) -> dict[str, Head]:
-    """What is held of each feed and log that is not empty."""
+    return dict(each_head(db))
+
+
+def each_head(db: sqlite3.Connection) -> Iterator[tuple[str, Head]]:
+    """What is held of each feed and log that is not empty. Lazy."""
     rows = db.execute("SELECT key, sequence, head, first FROM feeds WHERE sequence > 0")
-    return {sys.intern(key): Head(*rest) for key, *rest in rows}
+    return ((sys.intern(key), Head(*rest)) for key, *rest in rows)
 
 
 def heads_of(db: sqlite3.Connection, author: str) -> dict[str, Head]:

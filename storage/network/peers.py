@@ -3,7 +3,8 @@
 import json
 import sqlite3
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import filterfalse
 from typing import NamedTuple
 
 from ebt_node.storage.db import meta
@@ -19,6 +20,12 @@ MAX_ERROR_CHARACTERS = 300
 # An error that repeats is written again only after this long.
 REPEAT_SECONDS = 600
 _CONFIGURED = "configured_addresses"
+# The entries of `{peer: {feed: value}}`, and the same with the rows of their peers and feeds.
+_ENTRIES = "json_each(?) AS clock CROSS JOIN json_each(clock.value) AS entry"
+_ROWS = (
+    "json_each(?) AS clock CROSS JOIN peers ON peers.key = clock.key"
+    " CROSS JOIN json_each(clock.value) AS entry CROSS JOIN feeds ON feeds.key = entry.key"
+)
 
 
 class KnownPeer(NamedTuple):
@@ -166,8 +173,49 @@ def last_errors(db: sqlite3.Connection, feed: str) -> dict[str, tuple[str, float
 
 
 def record(db: sqlite3.Connection, updates: list[PeerUpdate]) -> None:
-    for update in updates:
-        _record(db, update)
+    """At most one update for each peer.
+
+    All go into each statement at once, as JSON. A statement for each row would wait for the GIL
+    as many times, and a busy node's commits would wait behind it.
+    """
+    db.execute(
+        "INSERT INTO peers (key, last_seen, last_level, last_full_clock)"
+        " SELECT key, json_extract(value, '$[0]'), json_extract(value, '$[1]'),"
+        " json_extract(value, '$[2]') FROM json_each(?) WHERE true"
+        " ON CONFLICT (key) DO UPDATE SET last_seen = excluded.last_seen,"
+        " last_level = coalesce(excluded.last_level, last_level),"
+        " last_full_clock = coalesce(excluded.last_full_clock, last_full_clock)",
+        [json.dumps({one.peer: [one.seen, one.level, one.full_clock] for one in updates})],
+    )
+    clocks = [json.dumps({one.peer: one.clock for one in updates})]
+    firsts = [json.dumps({one.peer: one.firsts for one in updates})]
+    # A feed with no row is one of which we hold nothing. A peer that is ahead is never skipped,
+    # so its claim need not be kept.
+    add_feeds = f"INSERT OR IGNORE INTO feeds (key) SELECT entry.key FROM {_ENTRIES}"
+    db.execute(f"{add_feeds} WHERE entry.value <= 0", clocks)
+    db.execute(add_feeds, firsts)
+    db.execute(
+        f"DELETE FROM peer_clocks WHERE (peer, feed) IN (SELECT peers.id, feeds.id FROM {_ROWS}"
+        " WHERE entry.value IS NULL)",
+        clocks,
+    )
+    db.execute(
+        f"INSERT OR REPLACE INTO peer_clocks SELECT peers.id, feeds.id, entry.value FROM {_ROWS}"
+        " WHERE entry.value IS NOT NULL",
+        clocks,
+    )
+    db.execute(
+        f"DELETE FROM peer_tails WHERE (feed, peer) IN (SELECT feeds.id, peers.id FROM {_ROWS})",
+        [json.dumps({one.peer: dict.fromkeys(_logs_in(one.clock)) for one in updates})],
+    )
+    db.execute(
+        f"INSERT OR REPLACE INTO peer_tails SELECT feeds.id, peers.id, entry.value FROM {_ROWS}",
+        firsts,
+    )
+
+
+def forget_old_visitors(db: sqlite3.Connection) -> None:
+    """Apply the limits on what is remembered. It counts every clock, so call it seldom."""
     stale = db.execute(
         "SELECT id FROM peers WHERE address IS NULL ORDER BY last_seen DESC LIMIT -1 OFFSET ?",
         (MAX_REMEMBERED_VISITORS,),
@@ -175,8 +223,7 @@ def record(db: sqlite3.Connection, updates: list[PeerUpdate]) -> None:
     db.executemany("DELETE FROM peer_clocks WHERE peer = ?", stale)
     db.executemany("DELETE FROM peer_tails WHERE peer = ?", stale)
     db.executemany("DELETE FROM peers WHERE id = ?", stale)
-    if any(update.clock for update in updates):
-        _trim_clocks(db)
+    _trim_clocks(db)
 
 
 def _trim_clocks(db: sqlite3.Connection) -> None:
@@ -195,35 +242,5 @@ def _trim_clocks(db: sqlite3.Connection) -> None:
         excess -= db.execute("DELETE FROM peer_clocks WHERE peer = ?", visitor).rowcount
 
 
-def _record(db: sqlite3.Connection, update: PeerUpdate) -> None:
-    db.execute("INSERT OR IGNORE INTO peers (key) VALUES (?)", (update.peer,))
-    (row,) = db.execute("SELECT id FROM peers WHERE key = ?", (update.peer,)).fetchone()
-    db.execute(
-        "UPDATE peers SET last_seen = ?, last_level = coalesce(?, last_level),"
-        " last_full_clock = coalesce(?, last_full_clock) WHERE id = ?",
-        (update.seen, update.level, update.full_clock, row),
-    )
-    clock = update.clock.items()
-    db.executemany(
-        "INSERT OR IGNORE INTO feeds (key) VALUES (?)",
-        [(feed,) for feed, sequence in clock if sequence is not None and sequence <= 0]
-        + [(feed,) for feed in update.firsts],
-    )
-    db.executemany(
-        "DELETE FROM peer_clocks WHERE peer = ? AND feed = (SELECT id FROM feeds WHERE key = ?)",
-        [(row, feed) for feed, sequence in clock if sequence is None],
-    )
-    # A feed with no row is one of which we hold nothing. A peer that is ahead is never skipped,
-    # so its claim need not be kept.
-    db.executemany(
-        "INSERT OR REPLACE INTO peer_clocks SELECT ?, id, ? FROM feeds WHERE key = ?",
-        [(row, sequence, feed) for feed, sequence in clock if sequence is not None],
-    )
-    db.executemany(
-        "DELETE FROM peer_tails WHERE peer = ? AND feed = (SELECT id FROM feeds WHERE key = ?)",
-        [(row, feed) for feed, _ in clock if not ids.is_main_feed(feed)],
-    )
-    db.executemany(
-        "INSERT OR REPLACE INTO peer_tails SELECT id, ?, ? FROM feeds WHERE key = ?",
-        [(row, first, feed) for feed, first in update.firsts.items()],
-    )
+def _logs_in(feeds: Iterable[str]) -> Iterable[str]:
+    return filterfalse(ids.is_main_feed, feeds)

@@ -28,7 +28,7 @@ def app(tmp_path):
 
 @pytest.fixture
 def scans(app, monkeypatch):
-    of_all = (stored, "heads"), (edges, "load"), (receipts, "highest"), (indexes, "names")
+    of_all = (stored, "each_head"), (edges, "load"), (receipts, "highest"), (indexes, "names")
     return [calls_to(monkeypatch, *function) for function in of_all]
 
 

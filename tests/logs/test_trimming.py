@@ -16,6 +16,8 @@ from ebt_node import (
     Trimmed,
 )
 from ebt_node.node.node import services_of
+from ebt_node.node.replication import copies
+from ebt_node.node.replication.clocks import PeerClocks
 from ebt_node.pipeline import store_reader
 from ebt_node.web.overview import feeds
 from tests.support import damage
@@ -108,10 +110,14 @@ async def test_the_dashboard_and_the_pipeline_see_an_emptied_log(nodes, ann):
         assert [found.last for _, found in store_reader.past_damage(db, 4, 100)] == [7]
 
 
-async def test_a_connected_peer_counts_by_what_it_holds_now(nodes, ann):
+@pytest.mark.parametrize("answers", [True, False])
+async def test_a_connected_peer_counts_by_what_it_holds_now(nodes, ann, monkeypatch, answers):
     bob = await fetching(nodes, ann)
     await bob.sync(ann.address)
     await bob.request(ann.id, log=LOG, keep=1)
+    if not answers:
+        monkeypatch.setattr(copies, "ANSWER_SECONDS", 0.01)
+        monkeypatch.setattr(PeerClocks, "recall", lambda *_: asyncio.Event().wait())
     await ann.connect(bob.address)
     with pytest.raises(InvalidInputError, match="only copy"):
         await ann.trim(LOG, before=3)

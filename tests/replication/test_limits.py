@@ -1,8 +1,5 @@
 """Each setting just below and just above its limit, and peers that lie, stall or flood."""
 
-import gc
-import sys
-
 import pytest
 
 from ebt_node.errors import InvalidInputError, ProtocolError
@@ -10,6 +7,7 @@ from ebt_node.netproto.ebt.frames import Notes, Probe, Run
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.settings import Settings
 from ebt_node.storage.formats.records import Head
+from tests.support.counting import lines_run
 from tests.support.ebt_net import LATENCY, Net, eager, held, lazy, source
 
 
@@ -48,7 +46,9 @@ def test_grace(lag, expected):
 @pytest.mark.parametrize(("feeds", "sizes"), [(0, [0]), (4, [4]), (5, [4, 1]), (8, [4, 4])])
 def test_notes_per_frame(feeds, sizes):
     ebt = Ebt("ann", {f"f{n}": Head(1) for n in range(feeds)}, Settings(notes_per_frame=4))
-    frames = ebt.take_frames(ebt.connect("bob", {}, 0, dialled=False, native=True))
+    link = ebt.connect("bob", {}, 0, dialled=False, native=True)
+    frames = [frame for _ in sizes for frame in ebt.take_frames(link)]
+    assert not ebt.has_work(link)
     assert [len(frame.notes) for frame in frames] == sizes
     assert [frame.more for frame in frames] == [True] * (len(sizes) - 1) + [False]
 
@@ -219,7 +219,7 @@ def test_a_staller_that_delivers_after_all_is_trusted_again():
 
 
 def test_no_step_does_more_work_because_there_are_more_feeds():
-    def lines_run(feeds):
+    def cost(feeds):
         names = [f"f{n}" for n in range(feeds)]
         net = Net()
         ann = net.node("ann", **dict.fromkeys(names, 1))
@@ -227,17 +227,8 @@ def test_no_step_does_more_work_because_there_are_more_feeds():
         net.puppet("cat", ann, **dict.fromkeys(names, eager(1)))
         net.run(0.1)
         ann.ebt.fetching.progress()
-        events = 0
 
-        def count(*event):
-            nonlocal events
-            events += 1
-            return count
-
-        before = sys.gettrace()
-        gc.disable()  # A collection would run other code's callbacks, which would be counted.
-        sys.settrace(count)
-        try:
+        def steps():
             bob.messages(ann, "f0", 2, 2)
             net.run(0.1)
             ann.follow("new")
@@ -246,9 +237,7 @@ def test_no_step_does_more_work_because_there_are_more_feeds():
             ann.block("f3")
             ann.wake(net.network.clock.now)
             ann.ebt.fetching.progress()
-        finally:
-            sys.settrace(before)
-            gc.enable()
-        return events
 
-    assert lines_run(10) == lines_run(500)
+        return lines_run(steps)
+
+    assert cost(10) == cost(500)

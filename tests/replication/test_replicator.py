@@ -194,7 +194,7 @@ async def test_a_source_that_stalls_gives_way_after_the_timeout():
     claimant(bob, "eve", {"notes": {"ann": [1000, False]}})
     await sync(bob, App("cat", feeds={"ann": [1, 2]}))
     assert bob.feeds["ann"] == [1, 2]
-    assert {"notes": {"bob": [0, False], "ann": [0, False]}} in bob.sent
+    assert {"notes": {"ann": [0, False]}} in bob.sent
 
 
 async def test_a_feed_that_cannot_be_read_is_declined():

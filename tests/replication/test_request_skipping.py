@@ -163,7 +163,9 @@ def test_a_digest_is_the_documented_sum():
         int(blake2b(text, digest_size=8).hexdigest(), 16)
         for text in (b"one 12 id of 12", b"two 3 id of 3")
     )
-    check = SkipCheck(heads)
+    check = SkipCheck()
+    for feed, head in heads.items():
+        check.skip(feed, head)
     assert check.start() == Digest(2, (one ^ two,))
     buckets = [0] * 5
     buckets[crc32(b"one") % 5] ^= one

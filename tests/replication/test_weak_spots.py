@@ -206,11 +206,12 @@ def test_13_a_peer_that_never_reads_makes_us_hold_one_entry_a_feed(net):
     ebt.want("one", 0)
     ebt.want("two", 0)
     link = ebt.connect("eve", {}, 0, dialled=False, native=False)
+    ebt.take_frames(link)
     ebt.on_control(link, Notes({"one": eager(0), "two": lazy(0), "unknown": lazy(1)}), 0)
     for sequence in range(1, 1000):
         for feed in ("one", "two"):
             ebt.stored(feed, ebt.holdings.head(feed)._replace(sequence=sequence), 0)
-    assert (len(link.frames), list(link.live), list(link.notes)) == (1, ["one"], ["two"])
+    assert (link.frames, list(link.live), list(link.notes)) == ([], ["one"], ["two"])
     assert "unknown" not in link.clock
 
 

@@ -286,6 +286,7 @@ async def test_only_the_latest_visitors_clocks_are_kept(nodes, monkeypatch, limi
         for name in names:
             sighting = peers.PeerUpdate(name, {ANN.id: 0, SENSOR: 0}, ord(name[-1]), None, None, {})
             peers.record(db, [sighting])
+        peers.forget_old_visitors(db)
         return sorted(peers.holders(db, ANN.id))
 
     store = services_of(await nodes.start()).opened.store

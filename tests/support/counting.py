@@ -1,4 +1,7 @@
-"""Counts calls, for the tests that pin how work grows."""
+"""Counts calls and lines, for the tests that pin how work grows."""
+
+import gc
+import sys
 
 
 def calls_to(monkeypatch, owner, name):
@@ -11,3 +14,23 @@ def calls_to(monkeypatch, owner, name):
 
     monkeypatch.setattr(owner, name, counted)
     return calls
+
+
+def lines_run(work):
+    """How many lines, calls and returns of Python the call takes."""
+    events = 0
+
+    def count(*event):
+        nonlocal events
+        events += 1
+        return count
+
+    before = sys.gettrace()
+    gc.disable()  # A collection would run other code's callbacks, which would be counted.
+    sys.settrace(count)
+    try:
+        work()
+    finally:
+        sys.settrace(before)
+        gc.enable()
+    return events

@@ -30,7 +30,7 @@ class MissingPast:
         return await self.store.read(self._describe, [log]) if self._may_lack(log) else []
 
     async def of_all(self, among: Container[str] | None = None) -> list[str]:
-        tails = (log for log, head in self.holdings.heads.items() if head.first > 1)
+        tails = self.holdings.heads.firsts
         logs = [log for log in tails if (among is None or log in among) and self._may_lack(log)]
         return await self.store.read(self._describe, logs) if logs else []
 

@@ -105,7 +105,7 @@ class Eviction:
     async def _evict(self) -> None:
         try:
             while self._is_over():
-                own_id, wanted = self._holdings.own_id, dict(self._holdings.wanted)
+                own_id, wanted = self._holdings.own_id, self._holdings.wanted.copy()
                 evict = partial(eviction.evict, budget=self._budget, own_id=own_id, wanted=wanted)
                 if (await self._committer.submit(evict, self._report)).dropped:
                     await self._release_space()

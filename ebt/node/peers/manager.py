@@ -95,6 +95,15 @@ class ConnectionManager:
         ssb_peers = (peer for peer in self.peers.values() if isinstance(peer, SsbPeer))
         return self._past_traffic.plus(*map(Peer.traffic, ssb_peers))
 
+    def warnings(self) -> list[str]:
+        most = self._limits.max_connections
+        ssb_peers = (peer for peer in self.peers.values() if isinstance(peer, SsbPeer))
+        if sum(not peer.connection.dialled for peer in ssb_peers) < most:
+            return []
+        return [
+            f"{most:,} peers have dialled in, so more are refused; raise limits.max_connections"
+        ]
+
     @asynccontextmanager
     async def connection_to(
         self,

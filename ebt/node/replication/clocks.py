@@ -1,11 +1,12 @@
 """Keeps each peer's clock across connections, which is what lets a reconnect skip requests."""
 
 import asyncio
+import sqlite3
 import time
-from functools import partial
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from ebt_node.node.runtime import Tasks, log
+from ebt_node.node.runtime import Tasks, log, now
 from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.db.committer import Committer
@@ -14,6 +15,8 @@ from ebt_node.storage.network import peers
 
 # A crash loses at most this much of what peers have said that they hold.
 SAVE_SECONDS = 30.0
+# Open links are saved about this many entries to a commit, so that no live message waits long.
+ENTRIES_A_COMMIT = 1000
 # How often a peer is asked again about what cannot be checked by a digest.
 FULL_CLOCK_SECONDS = 24 * 3600
 
@@ -40,24 +43,34 @@ class PeerClocks:
         self._saving: asyncio.Future[None] | None = None
         # When each open link began with a full exchange of clocks.
         self._asked_in_full: dict[str, float] = {}
+        self._forget_visitors_at = 0.0
 
     async def recall(self, peer: str, native: bool) -> Recalled:
         if self._saving is not None and not self._saving.done():
             await asyncio.wait([self._saving])
         clock, last_full, forked, firsts = await self._store.read(peers.saved_clock, peer)
-        now = time.time()
         self._asked_in_full.pop(peer, None)
-        if last_full is not None and 0 <= now - last_full < FULL_CLOCK_SECONDS:
+        if last_full is not None and 0 <= time.time() - last_full < FULL_CLOCK_SECONDS:
             return Recalled(clock, False, forked, firsts)
-        self._asked_in_full[peer] = now
+        self._asked_in_full[peer] = time.time()
         held = {feed: sequence for feed, sequence in clock.items() if sequence != DECLINED}
         return Recalled(held, not native, forked, firsts)
 
-    def save(self, links: list[Link], *, leaving: bool = False) -> None:
-        updates = [self._update_for(link, leaving) for link in links]
-        if updates:
-            self._saving = self._committer.submit(partial(peers.record, updates=updates))
-            self._saving.add_done_callback(_report_failure)
+    def save_leaving(self, link: Link) -> None:
+        self._submit([[update] for update in self._updates_for(link, leaving=True)])
+
+    async def save_open_links(self) -> None:
+        batch: list[peers.PeerUpdate] = []
+        size = 0
+        for link in [link for link in self._ebt.links.values() if link.unsaved]:
+            for update in self._updates_for(link, leaving=False):
+                batch.append(update)
+                size += len(update.clock)
+                if size >= ENTRIES_A_COMMIT:
+                    await asyncio.wait([self._submit([batch])])
+                    batch, size = [], 0
+        if batch:
+            await asyncio.wait([self._submit([batch])])
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -65,15 +78,34 @@ class PeerClocks:
     async def _save_now_and_then(self) -> None:
         while True:
             await asyncio.sleep(SAVE_SECONDS)
-            self.save([link for link in self._ebt.links.values() if link.unsaved])
+            await self.save_open_links()
 
-    def _update_for(self, link: Link, leaving: bool) -> peers.PeerUpdate:
-        now = time.time()
-        changes = link.take_unsaved()
-        firsts = {feed: link.firsts[feed] for feed in changes if feed in link.firsts}
-        level = now if self._ebt.is_level(link) else None
-        full = self._asked_in_full.pop(link.peer, None) if level or leaving else None
-        return peers.PeerUpdate(link.peer, changes, now, level, full if level else None, firsts)
+    def _submit(self, batches: list[list[peers.PeerUpdate]]) -> asyncio.Future[None]:
+        if is_due := now() >= self._forget_visitors_at:
+            self._forget_visitors_at = now() + SAVE_SECONDS
+
+        def save(db: sqlite3.Connection) -> None:
+            for batch in batches:
+                peers.record(db, batch)
+            if is_due:
+                peers.forget_old_visitors(db)
+
+        self._saving = self._committer.submit(save)
+        self._saving.add_done_callback(_report_failure)
+        return self._saving
+
+    def _updates_for(self, link: Link, *, leaving: bool) -> Iterator[peers.PeerUpdate]:
+        """Each is taken from the link only when it is asked for. All but the last are full."""
+        while self._ebt.links.get(link.peer) is link:
+            changes, seen = link.take_unsaved(ENTRIES_A_COMMIT), time.time()
+            firsts = {feed: link.firsts[feed] for feed in changes.keys() & link.firsts.keys()}
+            if link.unsaved and (leaving or len(changes) == ENTRIES_A_COMMIT):
+                yield peers.PeerUpdate(link.peer, changes, seen, None, None, firsts)
+                continue
+            level = seen if self._ebt.is_level(link) else None
+            full = self._asked_in_full.pop(link.peer, None) if level or leaving else None
+            yield peers.PeerUpdate(link.peer, changes, seen, level, full if level else None, firsts)
+            return
 
 
 def _report_failure(saving: asyncio.Future[None]) -> None:

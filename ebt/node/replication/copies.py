@@ -28,10 +28,14 @@ class Copies:
         with self.driver.refreshing_claims(log):
             await self.driver.changed.within(
                 ANSWER_SECONDS,
-                lambda: all(self._has_spoken(one, log) for one in connected.values()),
+                lambda: (
+                    not self.sessions.expected()
+                    and all(self._has_spoken(one, log) for one in connected.values())
+                ),
             )
         await self.committer.flush()  # The clock of a peer that has just left is being saved.
         held = await self.store.read(peers.ranges_held, log)
+        held |= dict.fromkeys(self.sessions.expected(), (1, 0))
         for peer, session in connected.items():
             link = session.link
             last = link.clock.get(log, 0) if self._has_spoken(session, log) else 0

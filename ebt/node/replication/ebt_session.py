@@ -1,5 +1,6 @@
 """One replication stream: packets in to the EBT machine, and its output back out."""
 
+import asyncio
 from dataclasses import dataclass
 
 from ebt_node.errors import NetworkError, StorageError
@@ -16,6 +17,7 @@ from ebt_node.node.replication.sessions import Session
 from ebt_node.node.runtime import log, now
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Read
+from ebt_node.replication.turns import decoded, in_turns
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats import classic
@@ -78,7 +80,12 @@ class EbtSession(Session):
             if self.stopped:
                 return
             self.activity += 1
-            self._ingest.take(self.peer, self.link, self._codec.decode(bodies))
+            for number, frames in enumerate(in_turns(decoded(bodies, self._codec.decode))):
+                if number:
+                    await asyncio.sleep(0)
+                    if self.stopped:
+                        return
+                self._ingest.take(self.peer, self.link, frames)
             self.stream.count_kept(DECLINE_BYTES * len(self.link.declines))
 
     async def send(self) -> None:

@@ -16,7 +16,7 @@ from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.ebt_session import EbtSession
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.sessions import Sessions
-from ebt_node.node.runtime import log
+from ebt_node.node.runtime import Pace, log
 from ebt_node.storage.db.store import Store
 
 
@@ -100,12 +100,13 @@ class EbtStreams:
             stream.end()
 
     async def _answer_clock(self, peer: SsbPeer, _: list[Any]) -> dict[str, int]:
-        holdings = self._holdings
-        return {
-            feed: head.sequence
-            for feed, head in holdings.heads.items()
-            if holdings.author_of(feed) == feed and holdings.may_share(feed, peer.id)
-        }
+        holdings, clock, pace = self._holdings, {}, Pace()
+        for feed in list(holdings.heads):
+            if holdings.author_of(feed) == feed and holdings.may_share(feed, peer.id):
+                clock[feed] = holdings.head(feed).sequence
+            if pace.is_due():
+                await pace.pause()
+        return clock
 
 
 def _drop(peer: SsbPeer, error: Exception) -> None:

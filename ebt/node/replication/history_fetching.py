@@ -63,6 +63,7 @@ class HistorySession(Session):
                         assert isinstance(frame, Notes), "a classic link is given no other frame"
                         for feed, note in frame.notes.items():
                             self._review(feed, note)
+                await asyncio.sleep(0)  # It is woken at once while there are more notes.
                 await self._woken.wait()
             self.peer.connection.close(NetworkError(link.ended))
         finally:

@@ -30,6 +30,8 @@ from ebt_node.storage.formats.registry import check_runs
 from ebt_node.storage.keys.verifiers import Verifiers
 
 BATCH_BYTES = 128 << 10
+# What a run costs in objects on its way to the disk, besides its bodies.
+RUN_BYTES = 2048
 RETRY_SECONDS = (1, 2, 4, 8, 15)
 # The disk's free space is looked at again after this much has been stored.
 ALLOWANCE_BYTES = 256 << 10
@@ -260,7 +262,7 @@ def _batches(peer: SsbPeer, runs: list[Run]) -> Iterator[_Batch]:
     batch = _Batch(peer)
     for run in runs:
         batch.runs.append(run)
-        batch.size += sum(map(len, run.bodies)) + len(run.feed)
+        batch.size += sum(map(len, run.bodies)) + RUN_BYTES
         if batch.size >= BATCH_BYTES:
             yield batch
             batch = _Batch(peer)

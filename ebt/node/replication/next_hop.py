@@ -30,7 +30,7 @@ class NextHop:
     async def wait(self, feed: str, sequence: int, count: int, timeout: float | None) -> list[str]:
         await self.committer.flush()  # The clock of a peer that has just left is being saved.
         remembered = await self.store.read(peers.holders_of, feed, sequence)
-        # What each peer last said: the end of its copy if that includes the sequence, or else 0.
+        # The end of each peer's copy as it last said, for those whose copy includes the sequence.
         ends = {peer: end for peer, end in remembered.items() if peer not in self.sessions.by_peer}
         holders = partial(self._holders, feed, sequence, ends)
         asking = asyncio.create_task(self._ask_classic_peers(feed))
@@ -47,13 +47,19 @@ class NextHop:
         return found
 
     def _holders(self, feed: str, sequence: int, ends: dict[str, int]) -> list[str]:
-        for peer, session in self.sessions.by_peer.items():
-            link = session.link
+        # This runs after every step, so it passes over the peers that never held the feed.
+        sharing = [link.peer for link in self.driver.state.audience.of(feed)]
+        for session in filter(
+            None, map(self.sessions.by_peer.get, dict.fromkeys([*sharing, *ends]))
+        ):
+            peer, link = session.peer.id, session.link
             if link.heard and feed not in link.dated:
                 last = link.clock.get(feed, 0)
                 holds = link.firsts.get(feed, 1) <= sequence <= last
                 # A copy that is being searched for a fork may be of another history.
                 ends[peer] = last if holds and not self.forks.is_busy(session.peer) else 0
+                if not ends[peer]:
+                    del ends[peer]
         # So may one of an own feed that is longer than ours, until we have fetched the rest.
         holdings = self.driver.state.holdings
         longest = holdings.head(feed).sequence if feed.startswith(holdings.own_id) else math.inf

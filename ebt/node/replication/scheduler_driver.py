@@ -72,10 +72,11 @@ async def load_scheduler(
         store, committer, identity, state.edges.get(identity.id, {})
     )
     state.edges[identity.id] = Edges.of(own_contacts.edges())
-    scheduler = Scheduler(ebt, state, scope, now())
+    # Nothing else uses the machine yet, and these two go through every feed.
+    scheduler = await asyncio.to_thread(Scheduler, ebt, state, scope, now())
     while scheduler.advance(now()):
         await asyncio.sleep(0)
-    scheduler.start(now())
+    await asyncio.to_thread(scheduler.start, now())
     return scheduler, own_contacts
 
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from ebt_node.errors import NetworkError
 from ebt_node.node.events import Emit, Event
 from ebt_node.node.peers.peer import PeerFailed
-from ebt_node.node.peers.ssb import SsbDisconnected, SsbPeer
+from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
 from ebt_node.node.replication.classic_calls import ClassicCalls
 from ebt_node.node.replication.clocks import PeerClocks, Recalled
 from ebt_node.node.replication.driver import EbtDriver
@@ -69,6 +69,11 @@ class Sessions:
         self._clocks = clocks
         self._emit = emit
         self.by_peer: dict[str, Session] = {}
+        self._dialled: set[SsbPeer] = set()
+
+    def expected(self) -> list[str]:
+        """The peers that we have dialled to replicate with, and that are yet to answer."""
+        return [peer.id for peer in self._dialled if peer.may_replicate.is_set()]
 
     async def recall(self, peer_id: str, *, native: bool) -> Recalled:
         """The peer's clock, as any session that is still open with it leaves it."""
@@ -87,6 +92,7 @@ class Sessions:
     ) -> Iterator[Kind]:
         """A NetworkError in the block ends the session, and is kept as the peer's `error`."""
         self._supersede(peer.id)
+        self._dialled.discard(peer)
         with self._driver.step() as ebt:
             link = ebt.connect(
                 peer.id,
@@ -113,13 +119,19 @@ class Sessions:
 
     def fail(self, peer: SsbPeer, cause: str) -> None:
         """The peer stays connected, and does not replicate."""
+        self._dialled.discard(peer)
         if not peer.connection.closed:
             with self._driver.step():
                 peer.error = cause
             self._emit(PeerFailed(peer.id, None, cause))
 
-    def on_disconnected(self, _: SsbDisconnected) -> None:
+    def on_connected(self, event: SsbConnected) -> None:
+        if event.peer.connection.dialled:
+            self._dialled.add(event.peer)
+
+    def on_disconnected(self, event: SsbDisconnected) -> None:
         """A sync may be waiting for a session that will now never open, so it looks again."""
+        self._dialled.discard(event.peer)
         self._driver.changed.notify()
 
     def _supersede(self, peer_id: str) -> None:
@@ -130,5 +142,5 @@ class Sessions:
     def _stop(self, session: Session) -> None:
         if not session.stopped:
             del self.by_peer[session.peer.id]
-            self._clocks.save([session.link], leaving=True)
+            self._clocks.save_leaving(session.link)
             self._driver.disconnect(session.peer.id)

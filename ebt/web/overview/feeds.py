@@ -63,9 +63,9 @@ async def page(
 ) -> FeedList:
     """The sorting has a thread of its own, so that it holds up neither peers nor the store."""
     sizes, names = await store.read(reading.sizes), await store.read(indexes.names)
-    heads, wanted = dict(ebt.holdings.heads), dict(ebt.holdings.wanted)
+    heads, wanted = ebt.holdings.heads.copy(), ebt.holdings.wanted.copy()
     lags, distances = ebt.fetching.lacking(), dict(graph.distances)
-    every = wanted | heads
+    every = {*wanted, *heads}
     forked, words = set(forks), query.search.strip().casefold()
 
     def hops(feed: str) -> int:
@@ -82,7 +82,7 @@ async def page(
     keys: dict[Order, Callable[[str], Any]] = {
         "hops": lambda feed: (hops(feed), *by_name(feed)),
         "name": by_name,
-        "sequence": lambda feed: -heads.get(feed, EMPTY).sequence,
+        "sequence": lambda feed: -heads.of(feed).sequence,
         "lag": lambda feed: -lags.get(feed, 0),
         "bytes": lambda feed: -sizes.get(feed, 0),
     }

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from dataclasses import dataclass
 from itertools import chain, compress
-from operator import contains, countOf
+from operator import contains
 
 from ebt_node.replication.link import DECLINED
 from ebt_node.replication.state import EbtState
@@ -48,7 +48,7 @@ async def of_all_feeds(ebt: EbtState) -> list[FeedLinks]:
         await asyncio.sleep(0)
     found = []
     for peer, link in list(ebt.links.items()):
-        shared = len(link.clock) - countOf(link.clock.values(), DECLINED)
+        shared = len(link.clock) - len(list(link.clock.feeds_with(DECLINED)))
         lazy = max(0, shared - inward[peer] - outward[peer] + both[peer])
         found.append(FeedLinks(peer, inward[peer], outward[peer], lazy))
         await asyncio.sleep(0)
