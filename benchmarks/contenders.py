@@ -4,6 +4,7 @@ Each sender is restarted after it is filled, which keeps that cost out of its fi
 """
 
 import asyncio
+import json
 import math
 import shutil
 import sys
@@ -22,6 +23,10 @@ POST = {"type": "post", "text": "x" * 170}
 
 def ebt_node(folder):
     return Child(sys.executable, Path(__file__).with_name("worker.py"), folder)
+
+
+def watched(folder, **options):
+    return Child(sys.executable, "-m", "benchmarks.watched", folder, json.dumps(options))
 
 
 def hypercore(folder):

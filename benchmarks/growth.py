@@ -9,7 +9,6 @@ import argparse
 import asyncio
 import gc
 import resource
-import selectors
 import shutil
 import subprocess
 import sys
@@ -23,6 +22,7 @@ from statistics import median
 from typing import NamedTuple
 
 from benchmarks.report import heading, machine, row
+from benchmarks.watched import Turns
 from ebt_node import Node
 from ebt_node.node.node import services_of
 from ebt_node.storage.db import database
@@ -37,22 +37,6 @@ TOPIC_NODES = 4
 # By then, a topic's rounds of upkeep have slowed down to one in `max_interval`.
 CALM_SECONDS = 80
 IDLE_SECONDS = 30
-
-
-class Turns(selectors.DefaultSelector):
-    """The loop's selector. What lies between two of its calls is one turn."""
-
-    def __init__(self):
-        super().__init__()
-        self.longest = self._began = (0.0, 0.0)
-
-    def select(self, timeout=None):
-        spent = time.thread_time() - self._began[0], time.monotonic() - self._began[1]
-        self.longest = tuple(map(max, self.longest, spent))
-        try:
-            return super().select(timeout)
-        finally:
-            self._began = time.thread_time(), time.monotonic()
 
 
 class Cost(NamedTuple):

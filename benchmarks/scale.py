@@ -18,22 +18,19 @@ from benchmarks.contenders import (
     live_delays,
     medians,
     percentile,
+    watched,
 )
 from benchmarks.report import heading, machine, row
 from ebt_node import Node
 
 IDLE_SECONDS = 65  # Longer than every periodic task's interval.
+# So that the receiver's peak is the node's, and not that of one long line of JSON.
+REQUESTS_A_CALL = 1000
+STAGES = ("first sync", "start", "reconnect")
 
 
 async def messages(arena):
-    await _sizes(arena, (100, 1000), (100, 10_000))
-
-
-async def feeds(arena):
-    await _sizes(arena, (10_000, 1), (100_000, 1))
-
-
-async def _sizes(arena, *shapes):
+    shapes = (100, 1000), (100, 10_000)
     heading("feeds × messages", "µs a message", "receiver peak, MiB", "start-up, ms")
     results = await medians(3, *(partial(arena.ebt_node_classic, *shape) for shape in shapes))
     for (feeds, each), figures in zip(shapes, results, strict=True):
@@ -46,6 +43,45 @@ async def _start_up_ms(home):
     started = time.monotonic()
     async with ebt_node(home):
         return (time.monotonic() - started) * 1000
+
+
+async def feeds(arena, sizes=(10_000, 100_000), runs=3):
+    """A first sync of feeds with one message each. Then both nodes start again, and reconnect."""
+    results = await medians(runs, *(partial(_many_feeds, arena, size) for size in sizes))
+    heading("feeds", *sizes, "ratio")
+    for name in results[0]:
+        figures = [figures[name] for figures in results]
+        row(name, *figures, figures[-1] / figures[0] if name.startswith("µs") else "")
+
+
+async def _many_feeds(arena, size):
+    source, authors = await arena.classic_feeds(size, 1)
+    homes = shutil.copytree(source, arena.fresh()), arena.fresh()
+    async with watched(homes[0]) as sender, watched(homes[1]) as receiver:
+        for start in range(0, size, REQUESTS_A_CALL):
+            await receiver.call("request_many", feeds=authors[start : start + REQUESTS_A_CALL])
+        before = [await node.call("cost") for node in (sender, receiver)]
+        result = await receiver.call("sync", address=sender.address)
+        synced = [await node.call("cost") for node in (sender, receiver)]
+        assert result["received"] == size
+    async with watched(homes[0]) as sender, watched(homes[1]) as receiver:
+        started = [await node.call("cost") for node in (sender, receiver)]
+        again = await receiver.call("sync", address=sender.address)
+        reconnected = [await node.call("cost") for node in (sender, receiver)]
+    for home in homes:
+        shutil.rmtree(home)
+    figures = {
+        "µs a message": result["seconds"] / size * 1e6,
+        "µs of the sender's CPU": (synced[0]["cpu_s"] - before[0]["cpu_s"]) / size * 1e6,
+        "µs of the receiver's CPU": (synced[1]["cpu_s"] - before[1]["cpu_s"]) / size * 1e6,
+        "receiver's peak, MiB": synced[1]["peak_rss_mb"],
+        "sender's peak, MiB": synced[0]["peak_rss_mb"],
+        "reconnect, ms": again["seconds"] * 1000,
+    }
+    for stage, costs in zip(STAGES, (synced, started, reconnected), strict=True):
+        for key, clock in ("stall_cpu_ms", "CPU"), ("stall_ms", "wall time"):
+            figures[f"{stage}: longest turn, ms of {clock}"] = max(cost[key] for cost in costs)
+    return figures
 
 
 async def reconnect(arena):

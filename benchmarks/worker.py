@@ -139,12 +139,12 @@ class Commands:
         pass
 
 
-async def main(home):
+async def main(home, kind=Commands, **options):
     requests = asyncio.StreamReader(limit=1 << 30)
     protocol = asyncio.StreamReaderProtocol(requests)
     await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
-    async with Node(home, listen="127.0.0.1:0") as node, AsyncExitStack() as stack:
-        commands = Commands(node, home, stack)
+    async with Node(home, listen="127.0.0.1:0", **options) as node, AsyncExitStack() as stack:
+        commands = kind(node, home, stack)
         print(json.dumps({"id": node.id, "address": node.address}), flush=True)
         async for line in requests:
             fields = json.loads(line)
