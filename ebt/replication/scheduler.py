@@ -25,7 +25,7 @@ from ebt_node.storage.keys import ids
 
 # What was asked for by hand is fetched as early as what we follow.
 _REQUESTED_PRIORITY = 1
-# How many feeds one slice looks at. That takes a few milliseconds.
+# How many feeds one slice looks at, with few peers. That takes a few milliseconds.
 FEEDS_A_SLICE = 500
 
 
@@ -99,7 +99,7 @@ class Scheduler:
         due, graph = self._due, self.graph
         if not graph.is_settled:
             self._review_later(graph.settle(FEEDS_A_SLICE))
-        left = FEEDS_A_SLICE
+        left = self._ebt.slice_of(FEEDS_A_SLICE)
         while due and left:
             feed, _ = due.popitem(last=False)
             author, left = ids.author_of(feed), left - 1

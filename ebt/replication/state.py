@@ -1,6 +1,7 @@
 """What the EBT machine knows. Code that only looks at the machine is given this type."""
 
 from dataclasses import dataclass, field
+from math import ceil
 
 from ebt_node.replication.audience import Audience
 from ebt_node.replication.fetching import Fetching
@@ -66,6 +67,10 @@ class EbtState:
             and (link.native or self.holdings.author_of(feed) == feed)
             and not link.ended
         )
+
+    def slice_of(self, feeds: int) -> int:
+        """How many of so many feeds to take in one turn, if each is looked at on every link."""
+        return ceil(feeds / (1 + len(self.links) // 8))
 
     def next_deadline(self) -> float | None:
         stall, turn = self.fetching.next_deadline(), self.tails.next_deadline()

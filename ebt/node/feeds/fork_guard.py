@@ -387,7 +387,8 @@ class ForkGuard:
     def _review_due(self) -> None:
         """Once holds are left over, only the alarm goes on, or the steps of a turn would add up."""
         if not self._is_behind:
-            self._review([self._due.popitem()[0] for _ in range(min(len(self._due), HOLDS_A_TURN))])
+            count = min(len(self._due), self._ebt.slice_of(HOLDS_A_TURN))
+            self._review([self._due.popitem()[0] for _ in range(count)])
             if self._due:
                 self._is_behind = True
                 self._alarm.set(now())
