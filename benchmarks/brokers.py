@@ -87,6 +87,7 @@ class Broker:
                 for at in range(0, count, BATCH):
                     values = [os.urandom(ENTRY_BYTES) for _ in range(min(BATCH, count - at))]
                     await self.append_many(source, values)
+            os.sync()  # Or the disk would write it out during another side's turn.
         target = arena.fresh()
         async with self.source(self._filled[count]) as source, self.replica(target, source) as copy:
             before, start, held = [usage(source.pid), usage(copy.pid)], time.monotonic(), 0
