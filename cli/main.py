@@ -1,5 +1,7 @@
 """The `ebt-node` command: finds a command by its name, and turns each failure into one line."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -13,6 +15,8 @@ from ebt_node.cli import signals
 from ebt_node.cli.command import common_options
 from ebt_node.cli.output import safe
 from ebt_node.errors import EbtError
+
+OBJECTS_A_COLLECTION = 20_000
 
 # The heading in the help, the module under `ebt_node.cli`, and the commands that it declares.
 # A module loads only when one of its commands runs, or for the help.
@@ -83,6 +87,9 @@ def root() -> None:
 
 
 def main() -> NoReturn:
+    # A fifth of a short command's time would go to collecting garbage as it loads and as it ends.
+    gc.set_threshold(OBJECTS_A_COLLECTION)
+    atexit.register(gc.freeze)
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  It is None if closed.
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
