@@ -15,7 +15,7 @@ SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick uvloop lowest lint install dev clean FORCE
+.PHONY: demo test quick lowest lint install dev clean FORCE
 
 demo: install
 	@$(BIN)/ebt-node demo $(ARGS)
@@ -23,17 +23,14 @@ demo: install
 test: lint
 	$(if $(CI),.ci/system-packages)
 	$(PYTEST) $(ARGS)
-	$(if $(ARGS),,$(MAKE) --no-print-directory uvloop lowest)
+	$(if $(ARGS),,$(MAKE) --no-print-directory lowest)
 
 quick: dev
 	$(PYTEST) -m '$(QUICK)' $(ARGS)
 
-uvloop: dev
-	$(PYTEST) -m '$(QUICK)' --loop uvloop $(ARGS)
-
 # These come first on the path, so they hide the pinned versions from tests and commands alike.
 lowest: dev $(LOWEST)/installed
-	PYTHONPATH=$(abspath $(LOWEST)) $(PYTEST) -m '$(QUICK)' --lowest-bounds $(ARGS)
+	PYTHONPATH=$(abspath $(LOWEST)) $(PYTEST) -m '$(QUICK)' --lowest-bounds --loop uvloop $(ARGS)
 	$(if $(ARGS),,PYTHONPATH=$(abspath $(LOWEST)) $(BIN)/pytest --quiet $(SPARK_CHECK))
 
 lint: dev

@@ -1,15 +1,28 @@
 """The real `ebt-node` command and a real `serve`, for tests. See the `homes` fixture."""
 
+import atexit
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 PATIENCE_SECONDS = 120
 COMMAND = str(Path(sys.executable).with_name("ebt-node"))
+
+
+@cache
+def forked_command():
+    """Stands in for `COMMAND`, where a test gives it only arguments and input."""
+    folder, script = tempfile.TemporaryDirectory(), Path(__file__).with_name("fork_server.py")
+    path, pipes = f"{folder.name}/socket", dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    server = subprocess.Popen([sys.executable, "-P", script, "serve", path], **pipes)
+    atexit.register(lambda: (server.communicate(), folder.cleanup()))
+    assert server.stdout.readline() == b"ready\n"
+    return [sys.executable, "-I", "-S", script, "run", path]
 
 
 class CommandHome:
@@ -27,8 +40,9 @@ class CommandHome:
 
     def run(self, *arguments, input=b"", status=0, **options):
         """The finished process, with its output as text. It must not have crashed."""
+        is_plain = not (self.prefix or options) and sum(len(str(a)) for a in arguments) < 50_000
         done = subprocess.run(
-            self._command(arguments),
+            self._command(arguments, forked_command() if is_plain else [COMMAND]),
             input=input.encode() if isinstance(input, str) else input,
             capture_output=True,
             timeout=PATIENCE_SECONDS,
@@ -57,7 +71,7 @@ class CommandHome:
     def start(self, *arguments, **options):
         """A process with pipes, which is killed at the end of the test if it still runs."""
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = subprocess.Popen(self._command(arguments), **pipes | options)
+        process = subprocess.Popen(self._command(arguments, [COMMAND]), **pipes | options)
         self._stack.enter_context(process)
         self._stack.callback(process.kill)
         return process
@@ -73,8 +87,8 @@ class CommandHome:
         self._stack.callback(served.stop)
         return served
 
-    def _command(self, arguments):
-        return [*self.prefix, COMMAND, "--home", str(self.path), *map(str, arguments)]
+    def _command(self, arguments, program):
+        return [*self.prefix, *program, "--home", str(self.path), *map(str, arguments)]
 
 
 class Served:
