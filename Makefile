@@ -2,14 +2,16 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-version-check \
-	-c constraints.txt
+	--no-compile -c constraints.txt
 # mypy and import-linter can follow only a strict editable install: a link for each source file.
 EDITABLE := --config-settings editable_mode=strict --editable
-PYTEST := $(BIN)/pytest --quiet --numprocesses 3 --dist loadgroup
+PYTEST := $(BIN)/pytest --quiet --numprocesses 4 --dist loadgroup
 QUICK := not slow and not interop and not spark
 # These pass data through pandas, pyarrow and deltalake, and draw a report, in half a minute.
 SPARK_CHECK := $(addprefix tests/pipeline/,test_lake.py test_old_lakes.py test_report.py)
 LOWEST := .venv/lowest
+# Protocol logic in the simulator uses no event loop and no dependency.
+SIMULATED := $(addprefix --ignore=tests/,membership replication episub/test_simulated.py)
 SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
 
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
@@ -30,7 +32,8 @@ quick: dev
 
 # These come first on the path, so they hide the pinned versions from tests and commands alike.
 lowest: dev $(LOWEST)/installed
-	PYTHONPATH=$(abspath $(LOWEST)) $(PYTEST) -m '$(QUICK)' --lowest-bounds --loop uvloop $(ARGS)
+	PYTHONPATH=$(abspath $(LOWEST)) $(PYTEST) -m '$(QUICK)' --lowest-bounds --loop uvloop \
+		$(SIMULATED) $(ARGS)
 	$(if $(ARGS),,PYTHONPATH=$(abspath $(LOWEST)) $(BIN)/pytest --quiet $(SPARK_CHECK))
 
 lint: dev

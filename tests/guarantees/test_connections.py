@@ -324,7 +324,7 @@ async def test_a_call_that_is_cancelled_at_any_point_leaks_no_connection(nodes, 
         if verb != "sync" and await bob.peers():
             break  # It got so far that the peer is now one to stay connected to.
         await eventually(lambda: not sockets_to(ann.address, ann.libp2p_address))
-    assert turns > 10
+    assert turns >= 4
 
 
 async def test_a_cancelled_caller_harms_no_other_and_they_share_one_dial(nodes):

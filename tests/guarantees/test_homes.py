@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import shutil
+import re
 import subprocess
 import sys
 import threading
@@ -162,7 +163,8 @@ asyncio.run(main())
 
 
 def leftovers(folder):
-    ours = (thread for thread in threading.enumerate() if not thread.name.startswith("asyncio"))
+    loops_own = re.compile(r"asyncio_\d+|ThreadPoolExecutor-\d+_\d+")  # Its default executor.
+    ours = (thread for thread in threading.enumerate() if not loops_own.fullmatch(thread.name))
     files = [file.path for file in psutil.Process().open_files() if str(folder) in file.path]
     return set(ours), asyncio.all_tasks(), files
 

@@ -103,6 +103,8 @@ class ScriptedPeer(asyncio.Transport):
         self.connection = Connection(
             self, session, TransportLimits(**limits), remote_host="127.0.0.1", dialled=False
         )
+        # Or a slow moment of the machine would count as its work, and make its input wait.
+        self.protocol.cpu.close()
         if start:
             self.connection.start(calls or {}, streams or {})
 
