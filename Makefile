@@ -10,7 +10,7 @@ QUICK := not slow and not interop and not spark
 # These pass data through pandas, pyarrow and deltalake, and draw a report, in half a minute.
 SPARK_CHECK := $(addprefix tests/pipeline/,test_lake.py test_old_lakes.py test_report.py)
 LOWEST := .venv/lowest
-# Protocol logic in the simulator uses no event loop and no dependency.
+# These mostly test protocol logic, which uses no event loop and no dependency.
 SIMULATED := $(addprefix --ignore=tests/,membership replication episub/test_simulated.py)
 SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
 
