@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 import os
-import shutil
 import re
+import shutil
 import subprocess
 import sys
 import threading
