@@ -11,7 +11,7 @@ QUICK := not slow and not interop and not spark
 SPARK_CHECK := $(addprefix tests/pipeline/,test_lake.py test_old_lakes.py test_report.py)
 LOWEST := .venv/lowest
 # These mostly test protocol logic, which uses no event loop and no dependency.
-SIMULATED := $(addprefix --ignore=tests/,membership replication episub/test_simulated.py)
+SIMULATED := $(addprefix --ignore=tests/,broadcast membership replication sim episub/test_simulated.py)
 SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
 
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -163,8 +162,8 @@ asyncio.run(main())
 
 
 def leftovers(folder):
-    loops_own = re.compile(r"asyncio_\d+|ThreadPoolExecutor-\d+_\d+")  # Its default executor.
-    ours = (thread for thread in threading.enumerate() if not loops_own.fullmatch(thread.name))
+    loops = "asyncio", "uvloop"  # Their default executors stay.
+    ours = (thread for thread in threading.enumerate() if not thread.name.startswith(loops))
     files = [file.path for file in psutil.Process().open_files() if str(folder) in file.path]
     return set(ours), asyncio.all_tasks(), files
 
