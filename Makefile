@@ -7,11 +7,10 @@ INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-
 EDITABLE := --config-settings editable_mode=strict --editable
 PYTEST := $(BIN)/pytest --quiet --numprocesses 4 --dist loadgroup
 QUICK := not slow and not interop and not spark
-# These pass data through pandas, pyarrow and deltalake, and draw a report, in half a minute.
-SPARK_CHECK := $(addprefix tests/pipeline/,test_lake.py test_old_lakes.py test_report.py)
 LOWEST := .venv/lowest
-# These mostly test protocol logic, which uses no event loop and no dependency.
-SIMULATED := $(addprefix --ignore=tests/,broadcast membership replication sim episub/test_simulated.py)
+# These test our own rules, through the same use of the loop and the dependencies as the rest.
+RULES := $(addprefix --ignore=tests/,broadcast episub/test_simulated.py fuzz members membership \
+	receipts replication safety sim)
 SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
 
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
@@ -32,9 +31,8 @@ quick: dev
 
 # These come first on the path, so they hide the pinned versions from tests and commands alike.
 lowest: dev $(LOWEST)/installed
-	PYTHONPATH=$(abspath $(LOWEST)) $(PYTEST) -m '$(QUICK)' --lowest-bounds --loop uvloop \
-		$(SIMULATED) $(ARGS)
-	$(if $(ARGS),,PYTHONPATH=$(abspath $(LOWEST)) $(BIN)/pytest --quiet $(SPARK_CHECK))
+	PYTHONPATH=$(abspath $(LOWEST)) $(PYTEST) -m 'lowest or $(QUICK)' --lowest-bounds \
+		--loop uvloop $(RULES) $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

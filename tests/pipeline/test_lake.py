@@ -9,7 +9,7 @@ from ebt_node import InvalidInputError, StorageError, pipeline
 from ebt_node.pipeline.lake import Commit, Lake
 from tests.pipeline.corpus import bodies, table
 
-pytestmark = pytest.mark.spark
+pytestmark = [pytest.mark.spark, pytest.mark.lowest]
 MANUAL = Path(__file__).parents[2] / "docs" / "pipeline.md"
 
 

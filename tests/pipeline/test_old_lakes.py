@@ -7,7 +7,7 @@ import pytest
 from ebt_node import Node, pipeline
 from tests.support.generations import FRIEND, OWNER, RELEASES, records_of, unpack
 
-pytestmark = pytest.mark.spark
+pytestmark = [pytest.mark.spark, pytest.mark.lowest]
 
 
 @pytest.mark.parametrize("release", RELEASES)

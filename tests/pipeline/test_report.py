@@ -5,7 +5,7 @@ import pytest
 from ebt_node import pipeline
 from tests.pipeline.corpus import MARKUP
 
-pytestmark = pytest.mark.spark
+pytestmark = [pytest.mark.spark, pytest.mark.lowest]
 
 
 class Page(HTMLParser):
