@@ -1,6 +1,7 @@
 """No connection is kept while dead, leaked, or dialled for ever, and no good address is lost."""
 
 import asyncio
+import itertools
 import re
 import socket
 from dataclasses import replace
@@ -312,7 +313,9 @@ async def test_a_call_that_is_cancelled_at_any_point_leaks_no_connection(nodes, 
     code = await ann.create_invite(1000)
     target = {"libp2p": ann.libp2p_address, "use_invite": code}.get(verb, ann.address)
     call = getattr(bob, verb.replace("libp2p", "connect"))
-    for turns in range(0, 10**6, 2):
+    # uvloop may need only ten turns for the whole call, so none of the first is passed over.
+    cancelled = 0
+    for turns in itertools.chain(range(12), itertools.count(12, 2)):
         calling = asyncio.create_task(call(target))
         for _ in range(turns):
             await asyncio.sleep(0)
@@ -324,7 +327,8 @@ async def test_a_call_that_is_cancelled_at_any_point_leaks_no_connection(nodes, 
         if verb != "sync" and await bob.peers():
             break  # It got so far that the peer is now one to stay connected to.
         await eventually(lambda: not sockets_to(ann.address, ann.libp2p_address))
-    assert turns >= 4
+        cancelled += 1
+    assert cancelled >= 6
 
 
 async def test_a_cancelled_caller_harms_no_other_and_they_share_one_dial(nodes):

@@ -59,7 +59,7 @@ async def test_the_write_ahead_log_of_a_quiet_node_stops_growing(nodes, monkeypa
             await ann.publish(post(number))
         await eventually(lambda before=before: len(rewinds) > before)
         sizes.append(wal.stat().st_size)
-    assert sizes[-1] < 2 * sizes[0]
+    assert sizes[-1] < 1.25 * sizes[0]
 
 
 async def test_a_rewind_that_fails_strands_no_change(store, monkeypatch):
