@@ -9,12 +9,32 @@ import contextlib
 import os
 import re
 import sqlite3
+from collections.abc import Mapping
 from pathlib import Path
 
 from ebt_node.storage.feeds import publish_locks
 
 # The key's id, the length of its main feed, and that of all its feeds and logs together.
 _LINE = re.compile(r"(\S+) ([0-9]{20}) ([0-9]{20})\n")
+
+
+class Watermark:
+    """Keeps the line up to date as own feeds change, one at a time. With no path it writes none."""
+
+    def __init__(self, path: Path | None, own_id: str, heads: Mapping[str, int]) -> None:
+        self._path, self._own_id = path, own_id
+        self._heads = dict(heads)
+        self._in_all = sum(heads.values())
+        self._write()
+
+    def move(self, feed: str, sequence: int) -> None:
+        self._in_all += sequence - self._heads.get(feed, 0)
+        self._heads[feed] = sequence
+        self._write()
+
+    def _write(self) -> None:
+        if self._path is not None:
+            write(self._path, self._own_id, self._heads.get(self._own_id, 0), self._in_all)
 
 
 def write(path: Path, own_id: str, main: int, in_all: int) -> None:

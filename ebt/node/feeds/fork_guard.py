@@ -9,47 +9,26 @@ from itertools import filterfalse
 from pathlib import Path
 
 from ebt_node.errors import PublishRefusedError
+from ebt_node.node.feeds import hold_refusals
 from ebt_node.node.feeds.events import Dropped, Forked, Stored
 from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.runtime import Alarm, Pace, Signal, log, now
 from ebt_node.replication.link import Link
 from ebt_node.replication.state import EbtState, OwnClaims
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.feeds import publish_locks, watermark
+from ebt_node.storage.feeds import publish_locks
 from ebt_node.storage.feeds.publish_locks import HoldReason, PublishLock
+from ebt_node.storage.feeds.watermark import Watermark
 from ebt_node.storage.feeds.writing import Appended
 from ebt_node.storage.keys import ids
 
 # How long a publish waits while a peer claims more of our feed. Anyone can make such a claim.
 CLAIM_SECONDS = 5.0
 MAX_ECHOES = 1_000
-MAX_PEERS_NAMED = 8
 MAX_HOLDS_NAMED = 5
 # How many holds are looked at before the rest of the node gets a turn.
 HOLDS_A_TURN = 500
 
-_REFUSALS = {
-    HoldReason.BEHIND: (
-        "{what} may be longer elsewhere, and signing now could fork it; sync with a peer that"
-        " holds it first, or use --force if you are sure that nothing is missing"
-    ),
-    HoldReason.ELSEWHERE: (
-        "another device has been signing {what} with this key; stop that device and sync,"
-        " then use --force once to go on here"
-    ),
-    HoldReason.FORKED: (
-        "{what} has forked: this key has signed another history too; see `ebt-node forks`,"
-        " stop the other device, then use --force once to go on with the branch held here"
-    ),
-}
-_SHORT = (
-    "{what} reaches sequence {known} elsewhere and {head} here, and signing now would fork it;"
-    " sync with a peer that holds the rest, or use --force if you are sure that none does"
-)
-_UNHEARD = (
-    "{what} may be longer at {peers}, and signing now could fork it; sync with a peer that holds"
-    " it and with each one named here, or use --force if you are sure that nothing is missing"
-)
 _MORE = "publishing is held for {more:,} more of your logs; see `ebt-node explain me --log NAME`"
 
 
@@ -79,7 +58,6 @@ class ForkGuard:
         self._committer = committer
         self._forks = forks
         self._own_id = ebt.holdings.own_id
-        self._mark = mark
         self._changed = Signal()
         # The own feeds that have been signed here since the node started.
         self._signed: set[str] = set()
@@ -99,10 +77,7 @@ class ForkGuard:
         # How long each own feed has been at most, while this node has run.
         heads, own_feeds = ebt.holdings.heads, ebt.holdings.feeds_of(self._own_id)
         self._reached = {feed: heads[feed].sequence for feed in own_feeds if feed in heads}
-        # What the watermark says: the sum of the own heads, kept up one feed at a time.
-        self._marked: dict[str, int] = {}
-        self._marked_in_all = 0
-        self._write_mark(self._reached)
+        self._mark = Watermark(mark, self._own_id, self._reached)
 
     def is_held(self, feed: str) -> bool:
         return feed in self._holds
@@ -118,13 +93,8 @@ class ForkGuard:
         """Why a feed must not be signed now, in words for the owner."""
         for key in self._guards_of(feed):
             if (held := self._holds.get(key)) is not None:
-                name, head = ids.split_key(key)[1], self._head(key)
-                known = max([held.floor, *self._claims(key).values()])
-                unheard, text = self._unheard(held), _REFUSALS[held.kind]
-                if held.kind is HoldReason.BEHIND:
-                    text = _SHORT if known > head else _UNHEARD if unheard else text
-                what = "your feed" if name is None else f"your log {name!r}"
-                return text.format(what=what, known=known, head=head, peers=_listed(unheard))
+                known, unheard = max([held.floor, *self._claims(key).values()]), self._unheard(held)
+                return hold_refusals.refusal(key, held.kind, self._head(key), known, unheard)
         return None
 
     async def wait_until_signable(
@@ -203,7 +173,7 @@ class ForkGuard:
             if not event.signed_here:
                 self._on_received(run)
             self._reached[run.feed] = max(run.head.sequence, self._reached.get(run.feed, 0))
-            self._write_mark([run.feed])
+            self._mark.move(run.feed, self._head(run.feed))
             if run.feed in self._holds:
                 self._due[run.feed] = None
             if run.indexed.pubs and run.feed == self._own_id:
@@ -219,7 +189,7 @@ class ForkGuard:
             if ids.author_of(feed) == self._own_id:
                 if had > head.sequence:
                     self.place(feed, HoldReason.BEHIND, had)
-                self._write_mark([feed])
+                self._mark.move(feed, self._head(feed))
 
     def on_forked(self, event: Forked) -> None:
         if event.feed.startswith(self._own_id):
@@ -318,14 +288,6 @@ class ForkGuard:
         if more := len(feeds) - len(named):
             return [*warnings, _MORE.format(more=more)]
         return warnings
-
-    def _write_mark(self, changed: Iterable[str]) -> None:
-        """Bring the watermark up to date with these own feeds."""
-        for feed in changed:
-            self._marked_in_all += self._head(feed) - self._marked.get(feed, 0)
-            self._marked[feed] = self._head(feed)
-        if self._mark is not None:
-            watermark.write(self._mark, self._own_id, self._head(self._own_id), self._marked_in_all)
 
     def _guards_of(self, feed: str) -> list[str]:
         """The feeds whose holds stop `feed`. A log's first block signs the main feed too."""
@@ -452,8 +414,3 @@ class ForkGuard:
         """They are saved again once something else has been stored."""
         if saving.exception() is not None:
             self._failed.update(feeds)
-
-
-def _listed(peers: list[str]) -> str:
-    more = len(peers) - MAX_PEERS_NAMED
-    return ", ".join(peers[:MAX_PEERS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
