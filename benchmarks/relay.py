@@ -12,7 +12,6 @@ headquarters holds their first entries.
 
 import argparse
 import asyncio
-import resource
 import tempfile
 import time
 from contextlib import AsyncExitStack, suppress
@@ -21,6 +20,7 @@ from pathlib import Path
 from benchmarks.contenders import percentile, watched
 from benchmarks.report import heading, machine, row
 from benchmarks.worker import now_ms, reading
+from ebt_node.cli.commands.serve import allow_more_open_files
 from ebt_node.config.settings import Config
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.ebt import native
@@ -219,9 +219,7 @@ def main(words=None):
     chosen = parser.parse_args(words)
     if min(chosen.devices, chosen.seconds) < 1:
         parser.error("there must be at least one device, and one second")
-    # As `serve` does. The relay's process inherits it.
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    allow_more_open_files()  # The relay's process inherits it.
     print(machine())
     with tempfile.TemporaryDirectory(prefix="ebt-node-bench-") as folder:
         figures = asyncio.run(measure(Path(folder), chosen.devices, chosen.seconds))

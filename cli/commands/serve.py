@@ -74,7 +74,7 @@ def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any)
             f"the home {app.home.path} is being served by {HomeLock(app.home).describe_holder()};"
             " stop that process, or use another home"
         )
-    _allow_more_open_files()
+    allow_more_open_files()
     _fill_standard_streams()
     with logging_to_stderr(reloader.started_with.logging), suppress(asyncio.CancelledError):
         uvloop.run(_serve(app, given, reloader, hung_up))
@@ -140,7 +140,7 @@ async def _reload_on(hung_up: asyncio.Event, reloader: Reloader, node: Node) -> 
         await reloader.reload(node)
 
 
-def _allow_more_open_files() -> None:
+def allow_more_open_files() -> None:
     """The usual 1,024 are fewer than strangers may take, and then the store could open none."""
     with suppress(ImportError, ValueError, OSError):
         import resource

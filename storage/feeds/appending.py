@@ -115,7 +115,7 @@ def _state_of(db: sqlite3.Connection, log: str) -> tuple[Head, bytes | None, Own
     ).fetchone()
     if checksum is not None and not reading.is_intact(block, checksum):
         raise reading.DamagedRecordError(log, sequence)
-    known = OwnLog(None if private is None else bool(private), epoch) if is_known else None
+    known = OwnLog.of_row(private, epoch) if is_known else None
     return Head(sequence, id, first) if sequence else EMPTY, block, known
 
 

@@ -114,9 +114,8 @@ def hold_missing_logs(db: sqlite3.Connection, own_id: str) -> None:
 
 def own_heads(db: sqlite3.Connection, own_id: str) -> dict[str, int]:
     """How long each own feed is, in every format."""
-    # In a key, only "/" or ":" can follow the author, and both sort before ";".
-    query = "SELECT key, CAST(sequence AS INTEGER) FROM feeds WHERE key >= ? AND key < ?"
-    rows = db.execute(query, (own_id, own_id + ";"))
+    query = "SELECT key, CAST(sequence AS INTEGER) FROM feeds WHERE key BETWEEN ? AND ?"
+    rows = db.execute(query, ids.key_range(own_id))
     return {feed: sequence for feed, sequence in rows if sequence > 0}
 
 

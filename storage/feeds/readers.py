@@ -9,7 +9,7 @@ import sqlite3
 from binascii import a2b_base64
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ebt_node.storage.db import meta
 from ebt_node.storage.encoding import canonical
@@ -39,6 +39,10 @@ class OwnLog(NamedTuple):
     # The epoch to write in. It was begun by this store, and its readers have not changed unseen.
     epoch: bytes | None
 
+    @classmethod
+    def of_row(cls, private: int | None, epoch: bytes | None) -> Self:
+        return cls(None if private is None else bool(private), epoch)
+
 
 class Announcement(NamedTuple):
     """A log has begun. A private one names its first epoch."""
@@ -61,7 +65,7 @@ _Said = Announcement | Grant | Revocation | _Blocked
 def own_log(db: sqlite3.Connection, log: str) -> OwnLog | None:
     """None if the log has been neither announced nor shared."""
     row = db.execute("SELECT private, epoch FROM own_logs WHERE log = ?", (log,)).fetchone()
-    return row and OwnLog(None if row[0] is None else bool(row[0]), row[1])
+    return row and OwnLog.of_row(*row)
 
 
 def of_log(db: sqlite3.Connection, log: str) -> list[str]:

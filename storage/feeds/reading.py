@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ebt_node.errors import StorageError
 from ebt_node.storage.formats.records import EMPTY, MAX_SEQUENCE, Head
 from ebt_node.storage.formats.registry import is_registered
+from ebt_node.storage.keys import ids
 
 # What one query returns at most, give or take a record.
 PAGE_BYTES = 256 << 10
@@ -61,10 +62,9 @@ def each_head(db: sqlite3.Connection) -> Iterator[tuple[str, Head]]:
 
 def heads_of(db: sqlite3.Connection, author: str) -> dict[str, Head]:
     """As `heads`, for one author's feeds in every format."""
-    # In a key, only "/" or ":" can follow the author, and both sort before ";".
     rows = db.execute(
-        "SELECT key, sequence, head, first FROM feeds WHERE key >= ? AND key < ? AND sequence > 0",
-        (author, author + ";"),
+        "SELECT key, sequence, head, first FROM feeds WHERE key BETWEEN ? AND ? AND sequence > 0",
+        ids.key_range(author),
     )
     return {sys.intern(key): Head(*rest) for key, *rest in rows}
 

@@ -20,13 +20,12 @@ KEY_BYTES = 32
 NONCE_BYTES = 24
 # What a block's entries may expand to, which is no more than a public block could hold.
 MAX_PLAIN_BYTES = 4 * 1024 * 1024
-MAX_BLOBS = 0xFFFF
 
 # msgpack never uses this byte, so no public block's entries start with it.
 _MARKER = 0xC1
 _START = struct.Struct(f">B{EPOCH_BYTES}s{NONCE_BYTES}sH")  # Marker, epoch, nonce, count of blobs.
 # Matches the start of such a field if that count is zero.
-NAMES_NO_BLOB = re.compile(rb"\xc1.{%d}\0\0" % (EPOCH_BYTES + NONCE_BYTES), re.DOTALL)
+NAMES_NO_BLOB = re.compile(rb"%c.{%d}\0\0" % (_MARKER, EPOCH_BYTES + NONCE_BYTES), re.DOTALL)
 _HASH_BYTES = 32
 _TAG_BYTES = 16
 _AS_IS, _ZSTD = b"\x00", b"\x01"

@@ -23,7 +23,7 @@ from ebt_node.storage.formats.records import Checked, Record, check_follows, not
 from ebt_node.storage.formats.values import MAX_ENTRY_BYTES as MAX_ENTRY_BYTES
 from ebt_node.storage.formats.values import pack, split, unpack
 from ebt_node.storage.keys import ids
-from ebt_node.storage.keys.identity import Identity
+from ebt_node.storage.keys.identity import SIGNATURE_BYTES, Identity
 from ebt_node.storage.keys.signatures import verifies
 
 MAX_BLOCK_BYTES = 4 * 1024 * 1024
@@ -39,7 +39,6 @@ _DOMAIN = b"ebt-node log block 1\n"
 _NAME_AT = 34
 _HEADER = struct.Struct(">QIQ32s")  # First sequence, entry count, timestamp, previous id.
 _NO_PREVIOUS = bytes(32)
-_SIGNATURE_BYTES = 64
 
 
 class UnsealedError(InvalidMessageError):
@@ -108,7 +107,7 @@ def create_block(
         raise InvalidInputError("a block's sequence or timestamp is out of range; check the clock")
     label = _label_of(feed)
     header = label + _HEADER.pack(first, len(values), timestamp, previous or _NO_PREVIOUS)
-    room, packed = MAX_BLOCK_BYTES - len(header) - _SIGNATURE_BYTES, bytearray()
+    room, packed = MAX_BLOCK_BYTES - len(header) - SIGNATURE_BYTES, bytearray()
     for value in values:
         packed += pack(value)
         _check_fits(len(packed) + len(trailer), room)
@@ -123,12 +122,12 @@ def create_block(
 
 def envelope_of(body: bytes) -> Envelope | None:
     """What a well-formed block says in the clear if it is private, and None if it is public."""
-    return encryption.read_envelope(body, _entries_at(body), len(body) - _SIGNATURE_BYTES)
+    return encryption.read_envelope(body, _entries_at(body), len(body) - SIGNATURE_BYTES)
 
 
 def payload_of(body: bytes, key: bytes | None) -> bytes | None:
     """A well-formed block's entries field, decrypted if need be. None if that fails."""
-    envelope, end = envelope_of(body), len(body) - _SIGNATURE_BYTES
+    envelope, end = envelope_of(body), len(body) - SIGNATURE_BYTES
     if envelope is None:
         return body[_entries_at(body) : end]
     return None if key is None else encryption.decrypt(body, envelope, end, key)
@@ -160,9 +159,9 @@ def blobs_of(body: bytes) -> list[bytes]:
     """The hashes of the blobs that travel with a block. It takes no key to find them."""
     if (envelope := envelope_of(body)) is not None:
         return envelope.blobs if len(envelope.blobs) <= attachments.MAX_PIECES else []
-    if not body.endswith(attachments.MARK, 0, -_SIGNATURE_BYTES):
+    if not body.endswith(attachments.MARK, 0, -SIGNATURE_BYTES):
         return []
-    return attachments.pieces_of(files_in(body, body[_entries_at(body) : -_SIGNATURE_BYTES]))
+    return attachments.pieces_of(files_in(body, body[_entries_at(body) : -SIGNATURE_BYTES]))
 
 
 def files_in(body: bytes, payload: bytes) -> list[AttachedFile]:
@@ -238,8 +237,8 @@ def _seal(chain: list[Record], starts: list[int]) -> int:
 
 
 def _signature_verifies(body: bytes) -> bool:
-    digest = sha256(memoryview(body)[:-_SIGNATURE_BYTES]).digest()
-    return verifies(body[1:33], body[-_SIGNATURE_BYTES:], _DOMAIN + digest)
+    digest = sha256(memoryview(body)[:-SIGNATURE_BYTES]).digest()
+    return verifies(body[1:33], body[-SIGNATURE_BYTES:], _DOMAIN + digest)
 
 
 def _read(body: bytes, feed: str, label: bytes, *, sealed: bool = False) -> Record:
@@ -254,7 +253,7 @@ def _header(body: bytes, offset: int) -> tuple[int, int, int, bytes | None]:
     size = len(body)
     if size > MAX_BLOCK_BYTES:
         raise InvalidMessageError(f"a block is over the limit of {MAX_BLOCK_BYTES} bytes")
-    payload_bytes = size - offset - _HEADER.size - _SIGNATURE_BYTES
+    payload_bytes = size - offset - _HEADER.size - SIGNATURE_BYTES
     if payload_bytes < 1:
         raise InvalidMessageError("a block is cut short")
     first, count, timestamp, previous = _HEADER.unpack_from(body, offset)

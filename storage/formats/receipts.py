@@ -7,14 +7,13 @@ from typing import NamedTuple
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.storage.encoding.canonical import MAX_SAFE_INTEGER
 from ebt_node.storage.keys import ids
-from ebt_node.storage.keys.identity import Identity
+from ebt_node.storage.keys.identity import SIGNATURE_BYTES, Identity
 from ebt_node.storage.keys.signatures import Claim
 
 _VERSION = 1
 _DOMAIN = b"ebt-node receipt 1\n"
 # Version, reader, author, first and last sequence, and the last block's id. The log's name follows.
 _HEADER = struct.Struct(">B32s32sQQ32s")
-_SIGNATURE_BYTES = 64
 
 
 class Receipt(NamedTuple):
@@ -48,12 +47,12 @@ def create(reader: Identity, log: str, first: int, last: int, block: bytes) -> R
 
 def parse(body: bytes) -> Receipt:
     """The signature is not checked: see `claim_of`."""
-    if len(body) <= _HEADER.size + _SIGNATURE_BYTES or body[0] != _VERSION:
+    if len(body) <= _HEADER.size + SIGNATURE_BYTES or body[0] != _VERSION:
         raise InvalidMessageError("not a receipt, or one of a newer version")
     _, reader, author, first, last, block = _HEADER.unpack_from(body)
     if not 1 <= first <= last <= MAX_SAFE_INTEGER:
         raise InvalidMessageError("a receipt's range is impossible")
-    name = body[_HEADER.size : -_SIGNATURE_BYTES].decode(errors="surrogateescape")
+    name = body[_HEADER.size : -SIGNATURE_BYTES].decode(errors="surrogateescape")
     try:
         log = ids.log_key(ids.feed_id(author), name)
     except InvalidInputError:
@@ -63,5 +62,5 @@ def parse(body: bytes) -> Receipt:
 
 def claim_of(receipt: Receipt) -> Claim:
     """The key, the signature and the data that must verify."""
-    unsigned, signature = receipt.body[:-_SIGNATURE_BYTES], receipt.body[-_SIGNATURE_BYTES:]
+    unsigned, signature = receipt.body[:-SIGNATURE_BYTES], receipt.body[-SIGNATURE_BYTES:]
     return ids.public_key(receipt.reader), signature, _DOMAIN + unsigned

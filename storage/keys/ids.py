@@ -141,6 +141,11 @@ def is_log(key: str) -> bool:
     return key.startswith("/", _FEED_ID_LENGTH)
 
 
+def key_range(author: str) -> tuple[str, str]:
+    """The keys of an author's feeds, in every format, sort between these, and no others do."""
+    return author, author + ";"  # Only "/" or ":" can follow the author, and both sort before it.
+
+
 def _match_key(value: object) -> re.Match[str] | None:
     found = _FEED_KEY.fullmatch(value) if isinstance(value, str) else None
     return None if found is None or (found[3] and _name_fault(found[3])) else found

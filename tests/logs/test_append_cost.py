@@ -6,6 +6,7 @@ from statistics import median
 from ebt_node.node.node import services_of
 from ebt_node.storage.db import committer, database
 from ebt_node.storage.db.connection_thread import ConnectionThread
+from tests.support.counting import calls_to
 
 WAL_FRAME_BYTES = 24 + database.PAGE_BYTES
 
@@ -50,8 +51,7 @@ async def test_a_live_entry_visits_one_thread_at_each_end(nodes, monkeypatch):
     reader = asyncio.create_task(read())
     await append_and_read("second")
     await bob.caught_up(ann.id)
-    hops, start = [], ConnectionThread.start
-    monkeypatch.setattr(ConnectionThread, "start", lambda *job: hops.append(start(*job)))
+    hops = calls_to(monkeypatch, ConnectionThread, "start")
     for number in range(10):
         await append_and_read(number)
     reader.cancel()

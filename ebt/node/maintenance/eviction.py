@@ -130,10 +130,9 @@ class Eviction:
 
 def _forget(db: sqlite3.Connection, key: str) -> tuple[list[Truncated], int, int]:
     """Returns what was deleted, and the messages and bytes that went with them."""
-    # In a key, only "/" or ":" can follow the author, and both sort before ";".
     rows = db.execute(
         "SELECT key, bytes FROM feeds WHERE key BETWEEN ? AND ? AND (sequence > 0 OR requested)",
-        (key, key + ";" * ids.is_main_feed(key)),
+        ids.key_range(key) if ids.is_main_feed(key) else (key, key),
     )
     if not (sizes := dict(rows)):
         raise NotFoundError(f"nothing of {key} is held; see `ebt-node clock` for what is")

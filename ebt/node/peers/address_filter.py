@@ -17,8 +17,8 @@ from ebt_node.netproto.ssb.address import Address, parse_address
 
 MAX_RECALLED_NAMES = 4096
 MAX_ADDRESSES_TRIED = 3
-# A gateway passes what is sent here on to the IPv4 address in the last 32 bits (RFC 6052).
 MAX_CACHED = 1024
+# A gateway passes what is sent here on to the IPv4 address in the last 32 bits (RFC 6052).
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 HostAddress = Address | Multiaddr

@@ -57,9 +57,10 @@ class NextHop:
                 last = link.clock.get(feed, 0)
                 holds = link.firsts.get(feed, 1) <= sequence <= last
                 # A copy that is being searched for a fork may be of another history.
-                ends[peer] = last if holds and not self.forks.is_busy(session.peer) else 0
-                if not ends[peer]:
-                    del ends[peer]
+                if holds and not self.forks.is_busy(session.peer):
+                    ends[peer] = last
+                else:
+                    ends.pop(peer, None)
         # So may one of an own feed that is longer than ours, until we have fetched the rest.
         holdings = self.driver.state.holdings
         longest = holdings.head(feed).sequence if feed.startswith(holdings.own_id) else math.inf

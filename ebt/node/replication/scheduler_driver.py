@@ -180,15 +180,13 @@ class SchedulerDriver:
         return [kept_out] if evicted else []
 
     def on_stored(self, event: Stored) -> None:
-        """This runs for every commit, so it does without the generator of `step`."""
-        with self._driver.step():
+        with self.step() as scheduler:
             at = now()
             for run in event.runs:
                 if run.added or run.skipped:
                     is_own = run.feed == self._own_id
                     said = self._own_contacts.hear(run) if is_own else run.indexed.edges
-                    self._scheduler.stored(run, said, at, signed_here=event.signed_here)
-            self._after_step(at)
+                    scheduler.stored(run, said, at, signed_here=event.signed_here)
 
     def on_dropped(self, event: Dropped) -> None:
         with self._driver.step() as ebt, self.step() as scheduler:
