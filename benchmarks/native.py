@@ -41,7 +41,7 @@ import aiohttp
 from benchmarks.brokers import Nats, Valkey
 from benchmarks.contenders import WARM_UP, Arena, ebt_node, medians, pause, percentiles
 from benchmarks.report import heading, machine, plot_bars, row
-from benchmarks.worker import ENTRY_BYTES, now_ms, usage
+from benchmarks.worker import ENTRY_BYTES, ON_UVLOOP, now_ms, run, usage
 from ebt_node import Node
 from ebt_node.storage.keys.identity import Identity
 from tests.support.commands import Homes
@@ -280,11 +280,14 @@ def main(arguments=None):
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the entry counts")
     parser.add_argument("--peers", default="", metavar="TEXT", help="only those so named")
+    parser.add_argument("--uvloop", action="store_true", help="for the library and every client")
     parser.add_argument("--plot", metavar="FILE", help="draw the figures that have a ratio")
     options = parser.parse_args(arguments)
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"{unknown.pop()!r} is none of {', '.join(PARTS)}")
-    drawn = asyncio.run(measure(options))
+    if options.uvloop:
+        os.environ[ON_UVLOOP] = "1"
+    drawn = run(measure(options))
     if options.plot:
         plot_bars(
             "Beside NATS JetStream and Valkey; ratios are to the dark bar", drawn, options.plot

@@ -16,10 +16,18 @@ from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 
+import uvloop
+
 from ebt_node import Node
 from ebt_node.storage.keys.identity import Identity, write_secret
 
 ENTRY_BYTES = 500
+# A variable of the environment, so that it reaches every process of a benchmark.
+ON_UVLOOP = "BENCHMARK_ON_UVLOOP"
+
+
+def run(work):
+    return uvloop.run(work) if os.environ.get(ON_UVLOOP) else asyncio.run(work)
 
 
 def reading(number):
@@ -153,4 +161,4 @@ async def main(home, kind=Commands, **options):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1]))
+    run(main(sys.argv[1]))

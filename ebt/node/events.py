@@ -33,17 +33,19 @@ class EventBus:
         self._handlers.setdefault(kind, []).extend(handlers)
 
     def emit(self, event: Event) -> None:
-        self._queue.append(event)
-        if len(self._queue) > 1:
+        queue = self._queue
+        queue.append(event)
+        if len(queue) > 1:
             return
         failures = []
-        while self._queue:
+        while queue:
+            event = queue[0]
             # One handler's fault must not keep the others from learning of a commit.
-            for handler in self._handlers.get(type(self._queue[0]), ()):
+            for handler in self._handlers.get(type(event), ()):
                 try:
-                    handler(self._queue[0])
+                    handler(event)
                 except Exception as error:
                     failures.append(error)
-            self._queue.popleft()
+            queue.popleft()
         if failures:
             raise failures[0]

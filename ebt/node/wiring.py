@@ -84,7 +84,7 @@ from ebt_node.node.replication.backfill import Backfiller
 from ebt_node.node.replication.catch_up import CatchUp
 from ebt_node.node.replication.clocks import PeerClocks
 from ebt_node.node.replication.copies import Copies
-from ebt_node.node.replication.driver import EbtDriver, Stepped
+from ebt_node.node.replication.driver import EbtDriver, OwnFeedsClaimed, TailsDue
 from ebt_node.node.replication.ebt_session import FeedServed
 from ebt_node.node.replication.ebt_streams import EbtStreams
 from ebt_node.node.replication.fork_detection import ForkDetector
@@ -114,6 +114,7 @@ from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import forks, indexes, publish_locks, reading
 from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.feeds.retention import rules
+from ebt_node.storage.feeds.watermark import Watermark
 from ebt_node.storage.files import space
 from ebt_node.storage.formats.records import Head
 from ebt_node.storage.keys import ids
@@ -226,6 +227,9 @@ async def build(
     # The disk: one committer writes it, and a pool of threads checks signatures for it.
     verifiers = Verifiers()
     stack.callback(verifiers.shutdown, cancel_futures=True)
+    own_heads: dict[str, int] = await load(partial(publish_locks.own_heads, own_id=own_id), {})
+    watermark = Watermark(home.watermark if home and store.writable else None, own_id, own_heads)
+    stack.callback(watermark.close)
     committer = Committer(store, on_commit=partial(emit, Committed()))
     stack.push_async_callback(committer.close)
     spare_bytes = partial(space.spare_bytes, home.path if home else None, config.disk_reserve)
@@ -259,8 +263,9 @@ async def build(
     chosen = [parse_addresses(text)[0].id for text in (*config.connect, *config.join)]
     witnesses = Witnesses(own_id, [*chosen, *book], await store.read(indexes.pubs_named_by, own_id))
     holds: dict[str, publish_locks.PublishLock] = await load(publish_locks.load, {})
-    watermark = home.watermark if home is not None and store.writable else None
-    guard = ForkGuard(ebt, driver.ask_again, committer, witnesses, forked_at, holds, watermark)
+    guard = ForkGuard(
+        ebt, driver.ask_again, driver.changed, committer, witnesses, forked_at, holds, watermark
+    )
     stack.callback(guard.close)
     publisher = Publisher(identity, committer, guard, emit)
     trimmer = Trimmer(store, committer, emit, lambda: collector.sweep())
@@ -473,8 +478,8 @@ async def build(
     events.on(FeedServed, role.on_served)
     events.on(Evicted, scheduling.on_evicted)
     events.on(Forked, guard.on_forked)
-    events.on(Stepped, lambda step: guard.review_claims(step.own_claims))
-    events.on(Stepped, tail_requests.on_stepped)
+    events.on(OwnFeedsClaimed, lambda event: guard.review_claims(event.claims))
+    events.on(TailsDue, tail_requests.on_due)
     events.on(ContactsChanged, manager.enforce_gater, lambda _: guard.review_witnesses())
     events.on(AuthorsReviewed, blobs.on_reviewed)
     events.on(AllowListChanged, manager.enforce_gater, lambda _: guard.review_witnesses())

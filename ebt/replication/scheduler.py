@@ -94,6 +94,12 @@ class Scheduler:
         self._reviewed = {}
         self.withholding.start(now)
 
+    def has_work(self) -> bool:
+        """Whether `advance` or any `take_…` has something to do. A live message leaves none."""
+        news = self._reviewed or self._changed_members or self._own_contacts_changed
+        is_due = self._due or not self.graph.is_settled
+        return bool(is_due or news or self.withholding.no_longer_imported)
+
     def advance(self, now: float) -> bool:
         """Do a slice of what the inputs have left to do. True if there is more."""
         due, graph = self._due, self.graph

@@ -18,11 +18,11 @@ class Withholding:
         self._ebt = ebt
         self._holdings = ebt.holdings
         self._imported = imported
-        self._no_longer_imported: set[str] = set()
+        self.no_longer_imported: set[str] = set()
 
     def take_no_longer_imported(self) -> set[str]:
         """The authors to take off the stored list."""
-        authors, self._no_longer_imported = self._no_longer_imported, set()
+        authors, self.no_longer_imported = self.no_longer_imported, set()
         return authors
 
     def start(self, now: float) -> None:
@@ -41,7 +41,7 @@ class Withholding:
 
     def on_imported(self, author: str, now: float) -> None:
         self._imported.add(author)
-        self._no_longer_imported.discard(author)
+        self.no_longer_imported.discard(author)
         self.review(author, now)
 
     def hear(
@@ -78,4 +78,4 @@ class Withholding:
     def _forget_import(self, author: str) -> None:
         if author in self._imported:
             self._imported.remove(author)
-            self._no_longer_imported.add(author)
+            self.no_longer_imported.add(author)

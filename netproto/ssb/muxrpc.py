@@ -24,7 +24,7 @@ MAX_QUOTED_CHARS = 300  # Of a peer's text, in an error of ours.
 STREAM = 8
 END = 4
 _KIND_BITS = 3
-_PIECE_BYTES = 64 << 10
+_PIECE_BYTES = 32 << 10
 _HEADER = struct.Struct(">BIi")
 HEADER_BYTES = _HEADER.size
 GOODBYE = bytes(HEADER_BYTES)
@@ -121,14 +121,16 @@ class Decoder:
             run = Run(number, flags, [])
             start = self._extend(run, data, start)
             yield run
-        self._rest += data[start:]
+        if start < len(data):
+            self._keep(data[start:])
 
     def _keep(self, data: bytes) -> None:
-        self._rest += data
-        if len(self._rest) >= _PIECE_BYTES:
-            self._pieces.append(bytes(self._rest))
-            self._piece_bytes += len(self._rest)
-            self._rest.clear()
+        if len(self._rest) + len(data) < _PIECE_BYTES:
+            self._rest += data
+            return
+        self._pieces += bytes(self._rest), data
+        self._piece_bytes += len(self._rest) + len(data)
+        self._rest.clear()
 
     def _check(self, flags: int, length: int) -> None:
         if length > self._max_packet_bytes:

@@ -10,12 +10,19 @@ from ebt_node.storage.feeds import readers, reading, sharing, signing, writing
 from ebt_node.storage.feeds.readers import Announcement, OwnLog
 from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.feeds.signing import Signed
-from ebt_node.storage.feeds.writing import Appended
+from ebt_node.storage.feeds.writing import Appended, FeedRow
 from ebt_node.storage.formats import attachments, encryption, logs, values
 from ebt_node.storage.formats.attachments import AttachedFile
 from ebt_node.storage.formats.records import EMPTY, Head
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
+
+_STATE = (
+    f"SELECT {readers.IS_BEHIND}, feeds.id, feeds.sequence, head, first, keep, checksum, body,"
+    " log NOT NULL, private, epoch"
+    " FROM (SELECT 1) LEFT JOIN feeds ON key = ?2 LEFT JOIN own_logs ON log = ?2"
+    " LEFT JOIN records ON feed = feeds.id AND records.sequence = feeds.sequence"
+)
 
 
 class Batch(NamedTuple):
@@ -40,8 +47,8 @@ def append(
     The block is empty for a retry of an append that has been trimmed since.
     """
     log, new = ids.log_key(me.id, batch.name), batch.values
-    readers.catch_up(db, me)
-    head, last, known = _state_of(db, log)
+    row, last, known = _state_of(db, me, log)
+    head = row.head if row else EMPTY
     is_new = not head.sequence and sharing.is_new(db, log)
     is_public = batch.public if is_new else sharing.is_public(known, last)
     if batch.public and not is_public:
@@ -85,9 +92,10 @@ def append(
         trailer=attachments.encode(batch.files) if batch.files else b"",
     )
     if batch.expect is not None:
-        row = log, _fingerprint(me, batch), now_ms
-        db.execute("INSERT OR REPLACE INTO last_appends VALUES (?, ?, ?)", row)
-    return Signed([*outcomes, writing.append(db, [record], now_ms)], [(record.body, now_ms)])
+        retry = log, _fingerprint(me, batch), now_ms
+        db.execute("INSERT OR REPLACE INTO last_appends VALUES (?, ?, ?)", retry)
+    outcomes.append(writing.extend(db, row or writing.feed_row(db, log), [record], now_ms))
+    return Signed(outcomes, [(record.body, now_ms)])
 
 
 def will_be_public(db: sqlite3.Connection, me: Identity, batch: Batch) -> bool:
@@ -102,21 +110,24 @@ def files_in(me: Identity, name: str, block: bytes) -> list[AttachedFile]:
     return logs.files_in(block, _payload(me, name, block))
 
 
-def _state_of(db: sqlite3.Connection, log: str) -> tuple[Head, bytes | None, OwnLog | None]:
-    """A log's head, its last block if that is held, and what the main feed says of it.
+def _state_of(
+    db: sqlite3.Connection, me: Identity, log: str
+) -> tuple[FeedRow | None, bytes | None, OwnLog | None]:
+    """A log's row, its last block if that is held, and what the main feed says of it.
 
     It is one statement, since each costs a twentieth of an append.
     """
-    sequence, id, first, checksum, block, is_known, private, epoch = db.execute(
-        "SELECT feeds.sequence, head, first, checksum, body, log NOT NULL, private, epoch"
-        " FROM (SELECT 1) LEFT JOIN feeds ON key = ?1 LEFT JOIN own_logs ON log = ?1"
-        " LEFT JOIN records ON feed = feeds.id AND records.sequence = feeds.sequence",
-        (log,),
-    ).fetchone()
+    is_behind, row, sequence, id, first, keep, checksum, block, is_known, private, epoch = (
+        db.execute(_STATE, (me.id, log)).fetchone()
+    )
+    if is_behind:
+        readers.catch_up(db, me)
+        return _state_of(db, me, log)
     if checksum is not None and not reading.is_intact(block, checksum):
         raise reading.DamagedRecordError(log, sequence)
     known = OwnLog.of_row(private, epoch) if is_known else None
-    return Head(sequence, id, first) if sequence else EMPTY, block, known
+    head = Head(sequence, id, first) if sequence else EMPTY
+    return None if row is None else FeedRow(row, head, keep), block, known
 
 
 def _check_same_files(me: Identity, batch: Batch, block: Stored, sequence: int) -> None:

@@ -23,6 +23,9 @@ from ebt_node.storage.keys.identity import Identity
 _INDEXED_TO = "readers_indexed_to"
 # With a log's key, the row of `meta` that says how many readers it has.
 _COUNT_OF = "readers:"
+_OWN_HEAD = "coalesce((SELECT sequence FROM feeds WHERE key = ?1), 0)"
+# SQL for whether `catch_up` has work to do. Its first parameter is the own id.
+IS_BEHIND = f"{_OWN_HEAD} != coalesce((SELECT value FROM meta WHERE key = '{_INDEXED_TO}'), 0)"
 # A message that says anything of readers has one of these in its body.
 _SIGNS = (box.BOXED_END, b'"contact"', indexes.LOG_ANNOUNCEMENT.encode())
 _REMOVE = (
@@ -144,14 +147,11 @@ def announcements(db: sqlite3.Connection, author: str) -> dict[str, Announcement
 
 def catch_up(db: sqlite3.Connection, identity: Identity) -> None:
     """Index what the own feed has gained. Whatever it says of a log ends that log's epoch."""
-    head, indexed_to = db.execute(
-        "SELECT (SELECT sequence FROM feeds WHERE key = ?), (SELECT value FROM meta WHERE key = ?)",
-        (identity.id, _INDEXED_TO),
-    ).fetchone()
-    if (head or 0) != (indexed_to or 0):
+    head, is_behind = db.execute(f"SELECT {_OWN_HEAD}, {IS_BEHIND}", (identity.id,)).fetchone()
+    if is_behind:
         for sequence, said in _unindexed(db, identity):
             _index(db, sequence, said)
-        meta.put(db, _INDEXED_TO, head or 0)
+        meta.put(db, _INDEXED_TO, head)
 
 
 def write_in(db: sqlite3.Connection, log: str, epoch: bytes) -> None:

@@ -5,7 +5,6 @@ old copy in its place. The line is written after each commit and never synced, s
 microseconds and is never ahead of a sound store.
 """
 
-import contextlib
 import os
 import re
 import sqlite3
@@ -19,12 +18,17 @@ _LINE = re.compile(r"(\S+) ([0-9]{20}) ([0-9]{20})\n")
 
 
 class Watermark:
-    """Keeps the line up to date as own feeds change, one at a time. With no path it writes none."""
+    """Keeps the line up to date as own feeds change. With no path it writes none.
+
+    Give it lower numbers only after a publish lock is committed, or a loss would be hidden.
+    """
 
     def __init__(self, path: Path | None, own_id: str, heads: Mapping[str, int]) -> None:
         self._path, self._own_id = path, own_id
         self._heads = dict(heads)
         self._in_all = sum(heads.values())
+        # It stays open, since opening it for each commit would cost a twentieth of an append.
+        self._file: int | None = None
         self._write()
 
     def move(self, feed: str, sequence: int) -> None:
@@ -32,20 +36,22 @@ class Watermark:
         self._heads[feed] = sequence
         self._write()
 
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
     def _write(self) -> None:
-        if self._path is not None:
-            write(self._path, self._own_id, self._heads.get(self._own_id, 0), self._in_all)
-
-
-def write(path: Path, own_id: str, main: int, in_all: int) -> None:
-    """Write lower numbers only after a publish lock is committed, or a loss would be hidden."""
-    line = f"{own_id} {main:020} {in_all:020}\n"
-    with contextlib.suppress(OSError):  # It is a second line of defence, and may lag.
-        file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+        if self._path is None:
+            return
+        line = f"{self._own_id} {self._heads.get(self._own_id, 0):020} {self._in_all:020}\n"
         try:
-            os.write(file, line.encode())
-        finally:
-            os.close(file)
+            if self._file is None:
+                self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+            os.lseek(self._file, 0, os.SEEK_SET)
+            os.write(self._file, line.encode())
+        except OSError:  # It is a second line of defence, and may lag.
+            pass
 
 
 def hold_if_below(db: sqlite3.Connection, path: Path, own_id: str) -> None:

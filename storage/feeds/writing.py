@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from operator import attrgetter
+from typing import NamedTuple
 from zlib import crc32
 
 from ebt_node.storage.db import meta
@@ -33,8 +34,20 @@ from ebt_node.storage.keys import ids
 
 ID_PREFIX_BYTES = 6
 # Each statement gives the GIL up and takes it back, which costs more than a row does.
-ROWS_A_STATEMENT = 32
-_LAST, _BODY = attrgetter("last"), attrgetter("body")
+ROWS_A_STATEMENT = 256
+_SMALL_BYTES = 4096
+_LAST = attrgetter("last")
+# Shared by all runs of logs, which say nothing to the indexes.
+_NOTHING_INDEXED = indexes.Indexed()
+
+
+class FeedRow(NamedTuple):
+    """A feed's row in `feeds`."""
+
+    id: int
+    head: Head
+    # How many of its last entries to keep, or 0 for all.
+    keep: int
 
 
 @dataclass(slots=True)
@@ -80,12 +93,13 @@ def append(
     block. With `restart`, so may one that does, and it then loses them.
     """
     feed = records[0].feed
-    row, held, keep = _feed_row(db, feed)
-    start, may_skip = records[0], keep or restart or (as_tail and not held.messages)
+    row = feed_row(db, feed)
+    held, start = row.head, records[0]
+    may_skip = row.keep or restart or (as_tail and not held.messages)
     if may_skip and not ids.is_main_feed(feed):
         if start.first > held.sequence + 1:
             held = skip_to(db, feed, Cut(start.first - 1, start.previous or b""))
-            appended = _insert(db, row, held, keep, records, now_ms)
+            appended = extend(db, row._replace(head=held), records, now_ms)
             appended.skipped = True
             return appended
         if not held.sequence:
@@ -94,7 +108,7 @@ def append(
     known = bisect_right(records, held.sequence, key=_LAST)
     new = records[known:]
     if new and new[0].first == held.sequence + 1 and new[0].previous == (held.id or None):
-        appended = _insert(db, row, held, keep, new, now_ms)
+        appended = extend(db, row, new, now_ms)
         appended.duplicates = known
         return appended
     if not new and _is_held(db, records[-1], held):
@@ -110,9 +124,21 @@ def append(
     return Appended(feed, held, duplicates=known, fork=proof)
 
 
+def extend(db: sqlite3.Connection, row: FeedRow, new: Sequence[Record], now_ms: int) -> Appended:
+    """Add a run that is known to follow the feed's head."""
+    feed = new[0].feed
+    head = Head(new[-1].last, new[-1].id, row.head.first)
+    _set_head(db, row.id, head, _insert_rows(db, row.id, new, now_ms))
+    if ids.is_main_feed(feed):
+        return Appended(feed, head, new, now_ms, indexed=indexes.update(db, row.id, new))
+    attached = attachments.index(db, row.id, new)
+    head = _keep_last(db, feed, head, row.keep) if row.keep else head
+    return Appended(feed, head, new, now_ms, indexed=_NOTHING_INDEXED, attached=attached)
+
+
 def skip_to(db: sqlite3.Connection, log: str, cut: Cut, *, for_good: bool = False) -> Head:
     """Move a log's head forward to a block that is not held, and drop all that is."""
-    row, held, _ = _feed_row(db, log)
+    row, held, _ = feed_row(db, log)
     if held.messages or gaps.has_any(db, log):  # Or else no reader has begun it.
         gaps.mark_skipped(db, log, cut.sequence)
     trimming.delete_records(db, log, before=held.sequence + 1)
@@ -125,7 +151,7 @@ def skip_to(db: sqlite3.Connection, log: str, cut: Cut, *, for_good: bool = Fals
 def prepend(db: sqlite3.Connection, records: Sequence[Record], now_ms: int) -> Appended:
     """Add a run that is known to end just before a log's first block, as far as its window goes."""
     log = records[0].feed
-    row, held, keep = _feed_row(db, log)
+    row, held, keep = feed_row(db, log)
     past = [record for record in records if not keep or record.last > held.sequence - keep]
     if not past:
         return Appended(log, held, duplicates=len(records))
@@ -143,7 +169,7 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
     """
     new_heads = {}
     for feed in feeds:
-        row, held, _ = _feed_row(db, feed)
+        row, held, _ = feed_row(db, feed)
         if keep is not None and held.first > 1 and _asks_for_more(db, feed, keep):
             trimming.want_again(db, feed)
         window = 0 if receipts.overrides_keep(db, feed, keep or 0) else keep or 0
@@ -159,7 +185,7 @@ def request(db: sqlite3.Connection, feeds: Iterable[str], keep: int | None) -> d
 
 def truncate(db: sqlite3.Connection, feed: str, last_good: int) -> Head:
     """Delete all after `last_good`, a sealed record's last sequence or 0, and reindex."""
-    row, _, _ = _feed_row(db, feed)
+    row, _, _ = feed_row(db, feed)
     kept_members.before_shortening(db, feed)
     private_blocks = []
     if feed == meta.owner(db):
@@ -215,34 +241,21 @@ def _is_held(db: sqlite3.Connection, record: Record, held: Head) -> bool:
     return stored is not None and stored.body == record.body
 
 
-def _insert(
-    db: sqlite3.Connection, row: int, held: Head, keep: int, new: Sequence[Record], now_ms: int
-) -> Appended:
-    feed = new[0].feed
-    head = Head(new[-1].last, new[-1].id, held.first)
-    appended = Appended(feed, head, new, now_ms)
-    _set_head(db, row, head, _insert_rows(db, row, new, now_ms))
-    if ids.is_main_feed(feed):
-        appended.indexed = indexes.update(db, row, new)
-    else:
-        appended.attached = attachments.index(db, row, new)
-    if keep:
-        appended.head = _keep_last(db, feed, head, keep)
-    return appended
-
-
 def _insert_rows(db: sqlite3.Connection, row: int, new: Sequence[Record], now_ms: int) -> int:
     """Returns the size of their bodies."""
-    is_main = ids.is_main_feed(new[0].feed)
+    is_main, size = ids.is_main_feed(new[0].feed), 0
     for start in range(0, len(new), ROWS_A_STATEMENT):
         some = new[start : start + ROWS_A_STATEMENT]
         values: list[object] = [row, now_ms]
         for _, first, last, digest, _, body, sealed, _ in some:
-            values += last, last - first + 1, 1 if sealed else 0, crc32(body), body
+            # For `bytes` or a bool, sqlite3 looks for an adapter. A small copy costs less.
+            blob = bytearray(body) if len(body) < _SMALL_BYTES else body
+            values += last, last - first + 1, 1 if sealed else 0, crc32(body), blob
+            size += len(body)
             if is_main:
                 values.append(id_prefix(digest))
         db.execute(_insert_records(len(some), is_main), values)
-    return sum(map(len, map(_BODY, new)))
+    return size
 
 
 @cache
@@ -270,10 +283,12 @@ def _set_head(db: sqlite3.Connection, row: int, head: Head, added_bytes: int) ->
     )
 
 
-def _feed_row(db: sqlite3.Connection, feed: str) -> tuple[int, Head, int]:
+def feed_row(db: sqlite3.Connection, feed: str) -> FeedRow:
+    """It is made if there is none."""
     query = "SELECT id, sequence, head, first, keep FROM feeds WHERE key = ?"
     found = db.execute(query, (feed,)).fetchone()
     if found is None:
-        return db.execute("INSERT INTO feeds (key) VALUES (?)", (feed,)).lastrowid or 0, EMPTY, 0
+        made = db.execute("INSERT INTO feeds (key) VALUES (?)", (feed,))
+        return FeedRow(made.lastrowid or 0, EMPTY, 0)
     row, sequence, head_id, first, keep = found
-    return row, Head(sequence, head_id, first) if sequence else EMPTY, keep
+    return FeedRow(row, Head(sequence, head_id, first) if sequence else EMPTY, keep)

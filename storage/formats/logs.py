@@ -6,7 +6,7 @@ for the blocks before it, as far back as SEAL_WINDOW.
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import sha256
 from itertools import accumulate
@@ -54,9 +54,21 @@ class _Logs(FeedFormat):
         return key.format is None and key.name is not None
 
     def check(self, feed: str, bodies: Sequence[bytes]) -> Checked:
-        chain, error = _read_chain(feed, bodies)
+        if not bodies:
+            return Checked([])
+        # The last block's signature is nearly always tried, so it is hashed once for both uses.
+        signed, last_id = _hashes(bodies[-1])
+        chain, error = _read_chain(
+            feed, bodies, [*[sha256(b).digest() for b in bodies[:-1]], last_id]
+        )
         starts = [0, *accumulate(map(len, bodies[: len(chain)]))]
-        valid = _seal(chain, starts)
+
+        def is_signed(at: int) -> bool:
+            return _verifies(
+                bodies[at], signed if at == len(bodies) - 1 else _hashes(bodies[at])[0]
+            )
+
+        valid = _seal(chain, starts, is_signed)
         if valid == len(chain):
             return Checked(chain, error)
         cause = not_covered(chain[valid].first)
@@ -66,10 +78,11 @@ class _Logs(FeedFormat):
 
     def parse(self, body: bytes) -> Record:
         label = _label_in(body)
-        return _read(body, _feed_of(label), label)
+        return _read(body, _feed_of(label), len(label), sha256(body).digest())
 
     def verify(self, body: bytes) -> Record:
-        return self.parse(body)._replace(sealed=_signature_verifies(body))
+        label, (signed, id) = _label_in(body), _hashes(body)
+        return _read(body, _feed_of(label), len(label), id)._replace(sealed=_verifies(body, signed))
 
     def decode(self, body: bytes, received: int, reverse: bool) -> Iterator[Entry]:
         return entries(body, None, reverse=reverse)
@@ -116,8 +129,9 @@ def create_block(
         field = encryption.encrypt(header, field, len(values), epoch, blobs)
         _check_fits(len(field), room)
     unsigned = header + field
-    body = unsigned + identity.sign(_DOMAIN + sha256(unsigned).digest())
-    return _read(body, feed, label, sealed=True)
+    hashed = sha256(unsigned)
+    hashed.update(signature := identity.sign(_DOMAIN + hashed.digest()))
+    return _read(unsigned + signature, feed, len(label), hashed.digest(), True)
 
 
 def envelope_of(body: bytes) -> Envelope | None:
@@ -202,23 +216,26 @@ def _entries_at(body: bytes) -> int:
 
 
 def _read_chain(
-    feed: str, bodies: Sequence[bytes]
+    feed: str, bodies: Sequence[bytes], block_ids: Sequence[bytes]
 ) -> tuple[list[Record], InvalidMessageError | None]:
     """The well-formed blocks that follow one another, before any signature is checked."""
     chain: list[Record] = []
     try:
         label = _label_of(feed)
-        for body in bodies:
-            record = _read(body, feed, label)
-            if chain:
-                check_follows(record, chain[-1].last, chain[-1].id)
-            chain.append(record)
+        offset, before = len(label), None
+        for body, id in zip(bodies, block_ids, strict=True):
+            if not body.startswith(label):
+                raise InvalidMessageError("a block belongs to another log")
+            record = _read(body, feed, offset, id)
+            if before is not None:
+                check_follows(record, before.last, before.id)
+            chain.append(before := record)
     except InvalidMessageError as error:
         return chain, error
     return chain, None
 
 
-def _seal(chain: list[Record], starts: list[int]) -> int:
+def _seal(chain: list[Record], starts: list[int], is_signed: Callable[[int], bool]) -> int:
     """Mark the blocks whose signatures were checked, and count the valid ones at the start.
 
     The farthest signature that could cover the first open block is tried first, so an honest run
@@ -228,7 +245,7 @@ def _seal(chain: list[Record], starts: list[int]) -> int:
     while valid < len(chain):
         reach = bisect_right(starts, starts[valid] + SEAL_WINDOW, hi=len(chain))
         candidates = reversed(range(tried, reach))
-        seal = next((at for at in candidates if _signature_verifies(chain[at].body)), None)
+        seal = next(filter(is_signed, candidates), None)
         if seal is None:
             break
         chain[seal] = chain[seal]._replace(sealed=True)
@@ -236,16 +253,21 @@ def _seal(chain: list[Record], starts: list[int]) -> int:
     return valid
 
 
-def _signature_verifies(body: bytes) -> bool:
-    digest = sha256(memoryview(body)[:-SIGNATURE_BYTES]).digest()
-    return verifies(body[1:33], body[-SIGNATURE_BYTES:], _DOMAIN + digest)
+def _hashes(body: bytes) -> tuple[bytes, bytes]:
+    """The hash that a block's signature covers, and its id."""
+    hashed = sha256(memoryview(body)[:-SIGNATURE_BYTES])
+    signed = hashed.digest()
+    hashed.update(body[-SIGNATURE_BYTES:])
+    return signed, hashed.digest()
 
 
-def _read(body: bytes, feed: str, label: bytes, *, sealed: bool = False) -> Record:
-    if not body.startswith(label):
-        raise InvalidMessageError("a block belongs to another log")
-    first, count, _, previous = _header(body, len(label))
-    fields = feed, first, first + count - 1, sha256(body).digest(), previous, body, sealed, None
+def _verifies(body: bytes, signed: bytes) -> bool:
+    return verifies(body[1:33], body[-SIGNATURE_BYTES:], _DOMAIN + signed)
+
+
+def _read(body: bytes, feed: str, offset: int, id: bytes, sealed: bool = False) -> Record:
+    first, count, _, previous = _header(body, offset)
+    fields = feed, first, first + count - 1, id, previous, body, sealed, None
     return tuple.__new__(Record, fields)  # Half the cost of `Record(...)`, for each block received.
 
 

@@ -11,7 +11,7 @@ from tests.support.counting import calls_to
 WAL_FRAME_BYTES = 24 + database.PAGE_BYTES
 
 
-async def test_an_append_is_five_statements_and_four_pages(nodes, monkeypatch):
+async def test_an_append_is_three_statements_and_four_pages(nodes, monkeypatch):
     monkeypatch.setattr(committer, "COMMITS_A_REWIND", 1000)
     ann, wal = await nodes.start("ann"), nodes.folder / "ann" / "store.sqlite-wal"
     await ann.append("sensor", 0)
@@ -25,7 +25,7 @@ async def test_an_append_is_five_statements_and_four_pages(nodes, monkeypatch):
         await ann.append("sensor", number)
         pages.append((wal.stat().st_size - before) / WAL_FRAME_BYTES)
     verbs = [statement.split()[0] for statement in statements]
-    assert verbs == ["BEGIN", "SELECT", "SELECT", "SELECT", "INSERT", "UPDATE", "COMMIT"] * 9
+    assert verbs == ["BEGIN", "SELECT", "INSERT", "UPDATE", "COMMIT"] * 9
     assert median(pages) == 4
 
 

@@ -132,8 +132,9 @@ class Collector:
                 log.warning("the attachments of trimmed entries are not deleted yet: %s", error)
 
     def on_stored(self, event: Stored) -> None:
-        if not self._is_in_use and any(run.attached for run in event.runs):
-            self._begin_sweeping()
+        for run in event.runs:
+            if run.attached:
+                self._begin_sweeping()
 
     def on_committed(self, _: Committed) -> None:
         self._may_have_released.set()

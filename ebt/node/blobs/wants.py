@@ -144,9 +144,9 @@ class Wants:
         if run.attached:
             self.attached.on_stored(run.feed, run.attached)
             self.stale.set()
-        if self._near is None or not self._is_near(run.feed):
+        if not run.indexed.blobs or self._near is None or not self._is_near(run.feed):
             return
-        if run.indexed.blobs and len(self._fresh) < MAX_NAMED:
+        if len(self._fresh) < MAX_NAMED:
             self._fresh |= dict.fromkeys(run.indexed.blobs)
             self.stale.set()
 

@@ -143,9 +143,11 @@ class ChangeReader:
         return now.at(now.arrival, now.sequence)
 
     def on_stored(self, event: Stored) -> None:
-        if any(run.added or run.skipped for run in event.runs):
-            self._arrivals += 1
-            self._arrived.notify()
+        for run in event.runs:
+            if run.added or run.skipped:
+                self._arrivals += 1
+                self._arrived.notify()
+                return
 
     def close(self) -> None:
         """End the live reads."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from itertools import filterfalse
-from pathlib import Path
 
 from ebt_node.errors import PublishRefusedError
 from ebt_node.node.feeds import hold_refusals
@@ -43,22 +42,23 @@ class ForkGuard:
         self,
         ebt: EbtState,
         ask_again: Callable[[str], set[str]],
+        changed: Signal,
         committer: Committer,
         witnesses: Witnesses,
         forks: Mapping[str, int],
         holds: dict[str, PublishLock],
-        mark: Path | None,
+        watermark: Watermark,
     ) -> None:
         """`ask_again` has peers restate what they hold of a feed, and returns those yet to do so.
 
-        `mark` is the watermark's file, if this node writes one.
+        `changed` fires after each step of the EBT machine.
         """
         self._ebt = ebt
         self._ask_again = ask_again
         self._committer = committer
         self._forks = forks
         self._own_id = ebt.holdings.own_id
-        self._changed = Signal()
+        self._changed = changed
         # The own feeds that have been signed here since the node started.
         self._signed: set[str] = set()
         self._repairs = 0
@@ -77,7 +77,7 @@ class ForkGuard:
         # How long each own feed has been at most, while this node has run.
         heads, own_feeds = ebt.holdings.heads, ebt.holdings.feeds_of(self._own_id)
         self._reached = {feed: heads[feed].sequence for feed in own_feeds if feed in heads}
-        self._mark = Watermark(mark, self._own_id, self._reached)
+        self._mark = watermark
 
     def is_held(self, feed: str) -> bool:
         return feed in self._holds
@@ -173,7 +173,7 @@ class ForkGuard:
             if not event.signed_here:
                 self._on_received(run)
             self._reached[run.feed] = max(run.head.sequence, self._reached.get(run.feed, 0))
-            self._mark.move(run.feed, self._head(run.feed))
+            self._mark.move(run.feed, run.head.sequence)
             if run.feed in self._holds:
                 self._due[run.feed] = None
             if run.indexed.pubs and run.feed == self._own_id:
@@ -207,17 +207,16 @@ class ForkGuard:
             self._due = dict.fromkeys(self._holds)
             self._review_due()
 
-    def review_claims(self, claims: OwnClaims | None) -> None:
-        """The EBT machine has taken a step, in which peers may have spoken of own feeds.
+    def review_claims(self, claims: OwnClaims) -> None:
+        """Peers have spoken of own feeds.
 
         No delivery will prove a claim that is out of reach, so it counts if its peer is trusted.
         """
-        if claims is not None:
-            for (peer, feed), claim in claims.out_of_reach.items():
-                if self._witnesses.is_trusted(peer) and feed not in self._forks:
-                    self.found_behind(feed, HoldReason.BEHIND, claim)
-            if self._holds:
-                self._hear(claims)
+        for (peer, feed), claim in claims.out_of_reach.items():
+            if self._witnesses.is_trusted(peer) and feed not in self._forks:
+                self.found_behind(feed, HoldReason.BEHIND, claim)
+        if self._holds:
+            self._hear(claims)
         if self._due:
             self._review_due()
         self._changed.notify()
@@ -275,6 +274,8 @@ class ForkGuard:
                 news.append(feed)
         for warning in self._describe(news):
             log.warning("%s", warning)
+        if self._due:
+            self._alarm.set(now())
         self._save()
 
     def _describe(self, feeds: Collection[str]) -> list[str]:

@@ -35,7 +35,7 @@ def repair_file(path: Path, home: Home, found: Findings, *, is_copy: bool) -> st
                 meta.renew_store_id(db)
         if own_id is not None and not is_copy:
             heads = publish_locks.own_heads(db, own_id)
-            watermark.write(home.watermark, own_id, heads.get(own_id, 0), sum(heads.values()))
+            watermark.Watermark(home.watermark, own_id, heads).close()
     return rescued
 
 

@@ -5,35 +5,39 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from ebt_node.node.events import Emit, Event
 from ebt_node.node.runtime import Alarm, Signal, count_down, now
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.state import EbtState, OwnClaims
 
+Machine = TypeVar("Machine")
+
 
 @dataclass(frozen=True, slots=True)
-class Stepped(Event):
-    """The machine has taken some input, so what peers claim to hold may have changed."""
+class OwnFeedsClaimed(Event):
+    """What peers claim to hold of our own feeds has changed."""
 
-    # None if that has not changed for our own feeds.
-    own_claims: OwnClaims | None
-
-
-_STEPPED = Stepped(None)
+    claims: OwnClaims
 
 
-class _Step:
+@dataclass(frozen=True, slots=True)
+class TailsDue(Event):
+    """The machine may have requests about the tails of logs, for `take_requests`."""
+
+
+class Step(Generic[Machine]):
     """Runs `after` when the outermost block ends. A generator would slow each live message."""
 
-    def __init__(self, ebt: Ebt, after: Callable[[], None]) -> None:
-        self._ebt = ebt
+    def __init__(self, machine: Machine, after: Callable[[], None]) -> None:
+        self._machine = machine
         self._after = after
         self._depth = 0
 
-    def __enter__(self) -> Ebt:
+    def __enter__(self) -> Machine:
         self._depth += 1
-        return self._ebt
+        return self._machine
 
     def __exit__(self, *_: object) -> None:
         self._depth -= 1
@@ -51,14 +55,14 @@ class EbtDriver:
         self._ebt = ebt
         self._emit = emit
         self._alarm = Alarm(self._on_alarm)
-        self._step = _Step(ebt, self._after_step)
+        self._step = Step(ebt, self._after_step)
         self._wakers: dict[str, asyncio.Event] = {}
         self._refreshed: Counter[str] = Counter()
         self.state: EbtState = ebt
         # Fires after each step. Whatever else a sync waits for is changed in a step too.
         self.changed = Signal()
 
-    def step(self) -> _Step:
+    def step(self) -> Step[Ebt]:
         """Nothing in the block may wait. Steps may nest, and then count as one."""
         return self._step
 
@@ -75,7 +79,7 @@ class EbtDriver:
     def ask_again(self, feed: str) -> set[str]:
         """Have peers restate their head of a feed, and return those that are yet to answer.
 
-        It is the one input that is no step. So it emits no `Stepped`, whose handlers may call it.
+        It is the one input that is no step. So it emits no event, and any handler may call it.
         """
         unsure = self._ebt.ask_again(feed)
         self._wake()
@@ -98,8 +102,10 @@ class EbtDriver:
         for feed in self._refreshed:
             self._ebt.ask_again(feed)
         self._wake()
-        own_claims = self._ebt.take_own_claims()
-        self._emit(_STEPPED if own_claims is None else Stepped(own_claims))
+        if claims := self._ebt.take_own_claims():
+            self._emit(OwnFeedsClaimed(claims))
+        if self._ebt.tails.due and not self._ebt.fetching.paused:
+            self._emit(TailsDue())
         self.changed.notify()
 
     def _wake(self) -> None:

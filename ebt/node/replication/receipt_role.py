@@ -89,7 +89,8 @@ class ReceiptRole:
 
     def on_stored(self, event: Stored) -> None:
         """A main feed may bring a grant."""
-        self._recheck(run.feed for run in event.runs)
+        if self._carried is not None:
+            self._recheck(run.feed for run in event.runs)
 
     def on_dropped(self, event: Dropped) -> None:
         self._recheck(ids.author_of(one.feed) for one in event.feeds)

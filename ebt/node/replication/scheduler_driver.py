@@ -18,7 +18,7 @@ from ebt_node.node.feeds.events import (
     Stored,
 )
 from ebt_node.node.feeds.own_contacts import OwnContacts
-from ebt_node.node.replication.driver import EbtDriver
+from ebt_node.node.replication.driver import EbtDriver, Step
 from ebt_node.node.runtime import Alarm, log, now
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.scheduler import Scheduler, SchedulerState, Scope
@@ -97,14 +97,12 @@ class SchedulerDriver:
         self._committer = committer
         self._emit = emit
         self._own_id = driver.state.holdings.own_id
-        self._alarm = Alarm(self._go_on)
+        self._alarm = Alarm(partial(self._after_step, is_alarm=True))
+        self._step = Step(scheduler, self._after_step)
 
-    @contextmanager
-    def step(self) -> Iterator[Scheduler]:
-        """As the EBT driver's, since the scheduler passes what it decides on to that machine."""
-        with self._driver.step():
-            yield self._scheduler
-            self._after_step(now())
+    def step(self) -> Step[Scheduler]:
+        """It ends with a step of the EBT machine, to which the scheduler passes what it decides."""
+        return self._step
 
     async def request(self, feeds: list[str], keep: int | None, *, stop: bool) -> None:
         if keep is not None:
@@ -204,12 +202,13 @@ class SchedulerDriver:
     def close(self) -> None:
         self._alarm.stop()
 
-    def _go_on(self) -> None:
+    def _after_step(self, *, is_alarm: bool = False) -> None:
         with self._driver.step():
-            self._after_step(now(), is_alarm=True)
+            if is_alarm or self._scheduler.has_work():
+                self._carry_out(is_alarm)
 
-    def _after_step(self, at: float, *, is_alarm: bool = False) -> None:
-        scheduler = self._scheduler
+    def _carry_out(self, is_alarm: bool) -> None:
+        scheduler, at = self._scheduler, now()
         # Once work is left over, only the alarm does it, or many steps in one turn would add up.
         if (is_alarm or not self._driver.state.is_choosing) and scheduler.advance(at):
             self._alarm.set(at)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ebt_node.node.feeds.known_receipts import ReceiptsStored
 from ebt_node.node.replication.backfill import Backfiller
-from ebt_node.node.replication.driver import EbtDriver, Stepped
+from ebt_node.node.replication.driver import EbtDriver, TailsDue
 from ebt_node.node.replication.restarts import Restarts
 from ebt_node.node.replication.sessions import Sessions
 from ebt_node.node.runtime import now
@@ -26,10 +26,7 @@ class TailRequests:
             for log in {receipt.log for receipt in event.receipts}:
                 ebt.reconsider_gaps(log)
 
-    def on_stepped(self, _: Stepped) -> None:
-        state = self.driver.state
-        if not state.tails.due or state.fetching.paused:
-            return
+    def on_due(self, _: TailsDue) -> None:
         with self.driver.step() as ebt:
             for request in ebt.take_requests(now()):
                 peer = self.sessions.by_peer[request.link.peer].peer
