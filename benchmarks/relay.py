@@ -1,25 +1,29 @@
 """One relay with a fleet online: `python -m benchmarks.relay [--devices N] [--seconds S]`.
 
-The relay and headquarters are whole nodes, each with its own process, set up as in docs/fleet.md.
+The relay is `ebt-node serve`, and headquarters is an app on the library, as in docs/fleet.md.
 Each device appends one reading a second to a private log. Headquarters reads them all with
 `changes`, and signs receipts, which the relay carries back.
 
 The devices share this process, so they are lean. Each has its own key and TCP connection, signs and
-encrypts its own blocks, and drives the real EBT machine and exchange of receipts. They have no
-store, and check no signature. They are enrolled already: each holds headquarters' feed, and
-headquarters holds their first entries.
+encrypts its own blocks beforehand, and drives the real EBT machine and exchange of receipts. They
+have no store, and check no signature. They are enrolled already: each holds headquarters' feed, and
+headquarters holds their first entries. An entry's delay counts from when it was due to be appended.
+
+Every process runs on uvloop, as `serve` does.
 """
 
 import argparse
 import asyncio
+import os
 import tempfile
 import time
+from collections import deque
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from benchmarks.contenders import percentile, watched
 from benchmarks.report import heading, machine, row
-from benchmarks.worker import now_ms, reading
+from benchmarks.worker import ON_UVLOOP, reading, run, usage
 from ebt_node.cli.commands.serve import allow_more_open_files
 from ebt_node.config.settings import Config
 from ebt_node.errors import NetworkError
@@ -43,6 +47,7 @@ from ebt_node.storage.formats.grants import Grant
 from ebt_node.storage.formats.records import Head
 from ebt_node.storage.keys import box, ids
 from ebt_node.storage.keys.identity import Identity
+from tests.support.commands import Homes
 
 LOG = "sensor"
 # What docs/fleet.md sets for a relay of a large fleet.
@@ -71,16 +76,27 @@ class Device:
         ):
             head = self._ebt.holdings.head(me.id)
             self._hold(classic.create(me, head.id or None, head.sequence + 1, content, timestamp()))
+        self._prepared = deque()
+        self.prepare([0])
         self.append()
 
     def archive(self):
         held = self._bodies.items()
         return b"".join(ndjson.archive_line(feed, body, 1) for feed, all in held for body in all)
 
+    def prepare(self, times_ms):
+        """Sign an entry for each of these times, which count from the start of the trial."""
+        sequence, id, _ = self._ebt.holdings.head(self.log)
+        for first, due_ms in enumerate(times_ms, sequence + 1):
+            values = [reading(first) | {"due_ms": due_ms}]
+            block = logs.create_block(
+                self.me, LOG, id or None, first, values, timestamp(), self._epoch
+            )
+            self._prepared.append(block)
+            id = block.id
+
     def append(self):
-        head, value = self._ebt.holdings.head(self.log), reading(0) | {"at_ms": now_ms()}
-        place = head.id or None, head.sequence + 1
-        self._hold(logs.create_block(self.me, LOG, *place, [value], timestamp(), self._epoch))
+        self._hold(self._prepared.popleft())
 
     def unreceipted(self):
         receipt = self._book.get(self.log, self._hq)
@@ -146,9 +162,8 @@ class Device:
                 self._changed.notify()
 
 
-async def append_for(devices, seconds):
+async def append_for(devices, seconds, began):
     """Each appends once a second, at its own moment of that second."""
-    began = time.monotonic()
     for turn, device in enumerate(devices * seconds):
         await asyncio.sleep(began + turn / len(devices) - time.monotonic())
         device.append()
@@ -158,9 +173,15 @@ async def append_for(devices, seconds):
 async def measure(folder, count, seconds):
     async with AsyncExitStack() as stack:
         hq = await stack.enter_async_context(watched(folder / "hq", members_of="me", logs="*"))
-        limits = {"limits": {"max_connections": max(MAX_CONNECTIONS, count + 1)}}
-        relay = watched(folder / "relay", members_of=hq.id, logs="*", settings=limits)
-        await stack.enter_async_context(relay)
+        home = stack.enter_context(Homes(folder))("relay")
+        home.path.mkdir(0o700)
+        limit = max(MAX_CONNECTIONS, count + 1)
+        (home.path / "config.toml").write_text(f"[limits]\nmax_connections = {limit}\n")
+        relay = home.serve("--members-of", hq.id, "--logs", "*")
+
+        async def costs():
+            return usage(relay.process.pid), await hq.call("stats")
+
         changed = Signal()
         devices = [Device(hq.id, changed) for _ in range(count)]
         archive = folder / "enrolled.ndjson"
@@ -171,7 +192,7 @@ async def measure(folder, count, seconds):
         await hq.call("sync", address=relay.address)
         await hq.call("start_reading", log=LOG)
 
-        empty = await relay.call("cost")
+        empty, _ = await costs()
         for start in range(0, count, CONNECTING_AT_ONCE):
             some = devices[start : start + CONNECTING_AT_ONCE]
             for device in some:
@@ -179,12 +200,15 @@ async def measure(folder, count, seconds):
             for device in some:
                 assert await changed.within(DRAIN_SECONDS, device.is_settled), "it got no receipt"
 
-        before = [await node.call("cost") for node in (relay, hq)]
-        devices_cpu = time.process_time()
-        took = await append_for(devices, seconds)
+        for number, device in enumerate(devices):
+            device.prepare((second + number / count) * 1000 for second in range(seconds))
+            await asyncio.sleep(0)
+        before = await costs()
+        devices_cpu, began = time.process_time(), time.monotonic()
+        took = await append_for(devices, seconds, began)
         delays = (await hq.call("delays"))["delays"]
         backlog, devices_cpu = count * seconds - len(delays), time.process_time() - devices_cpu
-        after = [await node.call("cost") for node in (relay, hq)]
+        after = await costs()
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
                 for device in devices:
@@ -198,15 +222,14 @@ async def measure(folder, count, seconds):
             "keeps up": "yes" if backlog <= count and len(delays) == count * seconds else "no",
             "entries not yet read at the last append": backlog,
             "entries that never got a receipt": sum(device.unreceipted() for device in devices),
-            "append to reader, p50 in ms": percentile(delays, 0.5),
-            "append to reader, p99 in ms": percentile(delays, 0.99),
+            "append to reader, p50 in ms": percentile(delays, 0.5) - began * 1000,
+            "append to reader, p99 in ms": percentile(delays, 0.99) - began * 1000,
             "relay, % of a core": relay_cpu / took * 100,
             "relay, µs of CPU for an entry and its receipt": relay_cpu / count / seconds * 1e6,
             "relay, ms of CPU for a first connection": (before[0]["cpu_s"] - empty["cpu_s"])
             / count
             * 1000,
             "relay, peak MiB": after[0]["peak_rss_mb"],
-            "relay, longest turn in ms of CPU": after[0]["stall_cpu_ms"],
             "headquarters, % of a core": hq_cpu / took * 100,
             "all the devices, % of a core": devices_cpu / took * 100,
         }
@@ -220,9 +243,10 @@ def main(words=None):
     if min(chosen.devices, chosen.seconds) < 1:
         parser.error("there must be at least one device, and one second")
     allow_more_open_files()  # The relay's process inherits it.
+    os.environ[ON_UVLOOP] = "1"
     print(machine())
     with tempfile.TemporaryDirectory(prefix="ebt-node-bench-") as folder:
-        figures = asyncio.run(measure(Path(folder), chosen.devices, chosen.seconds))
+        figures = run(measure(Path(folder), chosen.devices, chosen.seconds))
     heading(f"{chosen.devices:,} devices for {chosen.seconds:,} s", "")
     for name, figure in figures.items():
         row(name, figure)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import selectors
 import sys
 import time
@@ -49,11 +50,11 @@ class Commands(worker.Commands):
         await self.node.disconnect(peer)
 
     async def start_reading(self, log):
-        """Note how old each new entry of the logs with this name is when it is read."""
+        """Note when each new entry of the logs with this name is read, less when it was due."""
 
         async def read(cursor):
             async for change in self.node.changes(cursor, log=log, live=True):
-                self._delays.append(worker.now_ms() - change.message.value["at_ms"])
+                self._delays.append(worker.now_ms() - change.message.value["due_ms"])
 
         self._delays = []
         cursor = await services_of(self.node).change_reader.latest_cursor()
@@ -68,9 +69,12 @@ class Commands(worker.Commands):
 
 
 def main(home, options):
+    work = worker.main(home, Commands, **json.loads(options))
+    if os.environ.get(worker.ON_UVLOOP):  # It has no selector, so no turn is timed.
+        return worker.run(work)
     Commands.turns = turns = Turns()
     with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(turns)) as runner:
-        runner.run(worker.main(home, Commands, **json.loads(options)))
+        runner.run(work)
 
 
 if __name__ == "__main__":

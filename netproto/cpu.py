@@ -100,7 +100,9 @@ class CpuAccount:
     def turn(self) -> asyncio.Future[None] | None:
         """None if more work may start now; otherwise a place in the connection's queue for it."""
         turns = self._turns
-        if self._closed or not (self.must_yield or turns.has_waiters or turns.is_taken):
+        if self._closed:
+            return None
+        if not (turns.has_waiters or turns.is_taken) and (not self.must_yield or self._renews()):
             return None
         waiter = turns.join()
         self._offer_turn()
@@ -113,6 +115,14 @@ class CpuAccount:
         self._turns.wake_all()
         if self._timer is not None:
             self._timer.cancel()
+
+    def _renews(self) -> bool:
+        """A slice that took long to use up is followed by the next, since yielding has a cost."""
+        now = time.monotonic()
+        is_light = self.used < 2 * TIME_SLICE and now - self._settled_at >= ACTIVE_SECONDS
+        if is_light and not self.debt and self._timer is None:
+            self.used, self._settled_at = 0, now
+        return not self.used
 
     def _offer_turn(self) -> None:
         if self._turns.is_taken or self._timer is not None or not self._turns.has_waiters:

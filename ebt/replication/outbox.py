@@ -5,7 +5,7 @@ is all. Notes go before messages, and live messages before a backlog.
 """
 
 from collections.abc import Collection
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from ebt_node.netproto.ebt.frames import ANY_START, HEAD_BYTES, Frame, Note, Run
@@ -113,7 +113,9 @@ class Outbox:
         reads: list[Read] = []
         is_their_turn = link.opened and not link.has_notes()
         while is_their_turn and not reads and (link.live or link.backlog):
-            for feed in list(islice(link.live or link.backlog, limit)):
+            # On a link that always has live messages, the backlog still gets half of each turn.
+            live = islice(link.live, (limit + 1) // 2 if link.backlog else limit)
+            for feed in list(islice(chain(live, link.backlog), limit)):
                 if read := self._next_read(link, feed):
                     reads.append(read)
                 else:

@@ -70,6 +70,10 @@ class Committer:
         """For a change that nobody waits for, and whose loss does no harm."""
         self.submit(change, then).add_done_callback(asyncio.Future.exception)
 
+    def is_last_in_queue(self, outcome: asyncio.Future[Any]) -> bool:
+        """If so, its change has not begun, and may take on more work without upsetting the order."""
+        return bool(self._waiting) and self._waiting[-1].outcome is outcome
+
     async def flush(self) -> None:
         """Wait for what is queued now."""
         if self._is_busy:

@@ -127,6 +127,18 @@ def test_many_tasks_of_one_connection_start_in_order_and_hold_nobody_up(machine)
     assert worst < 3 * TIME_SLICE
 
 
+def test_a_connection_with_little_work_never_yields(machine):
+    async def main():
+        account, turns = CpuAccount(machine.scheduler), []
+        for _ in range(50):
+            await asyncio.sleep(0.05)
+            account.run(machine.spend, "ann", 0.5 * MS)
+            turns.append(account.turn())
+        return turns
+
+    assert machine.run(main()) == [None] * 50
+
+
 def test_closing_an_account_ends_every_wait(machine):
     async def main():
         account = CpuAccount(machine.scheduler)

@@ -1,6 +1,7 @@
 """The latest small run of the busiest feeds, so that a live message is passed on with no read."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ebt_node.node.feeds.events import Dropped, Stored
@@ -8,8 +9,10 @@ from ebt_node.replication.outbox import Read
 from ebt_node.storage.feeds.reading import Span
 from ebt_node.storage.feeds.writing import Appended
 
-MAX_FEEDS = 256
+MAX_BYTES = 4 << 20
 MAX_RUN_BYTES = 16 << 10
+# What a run costs in objects, besides its bodies.
+RUN_BYTES = 512
 
 
 class RecentRun(NamedTuple):
@@ -18,6 +21,7 @@ class RecentRun(NamedTuple):
     span: Span
     # When it was stored, in milliseconds since 1970.
     received: int
+    size: int
 
 
 class RecentRuns:
@@ -25,31 +29,44 @@ class RecentRuns:
 
     def __init__(self) -> None:
         self._runs: OrderedDict[str, RecentRun] = OrderedDict()
+        self._bytes = 0
 
     def on_stored(self, event: Stored) -> None:
         for run in event.runs:
             if run.skipped:
-                self._runs.pop(run.feed, None)
+                self._forget(run.feed)
             if run.added and not run.is_past:
                 self._remember(run)
 
     def on_dropped(self, event: Dropped) -> None:
         for truncated in event.feeds:
-            self._runs.pop(truncated.feed, None)
+            self._forget(truncated.feed)
 
     def starting_at(self, feed: str, start: int) -> RecentRun | None:
         run = self._runs.get(feed)
         return run if run and run.span.first == start else None
 
-    def span_for(self, read: Read) -> Span | None:
-        run = self.starting_at(read.feed, read.start)
-        return run.span if run and run.span.last <= read.end else None
+    def spans(self, reads: Iterable[Read], budget: int) -> list[Span]:
+        """As `reading.spans`, but it stops at the first read that is not of a recent run."""
+        found = []
+        for feed, start, end in reads:
+            run = self.starting_at(feed, start)
+            if run is None or run.span.last > end or budget <= 0:
+                break
+            found.append(run.span)
+            budget -= run.size
+        return found
 
     def _remember(self, appended: Appended) -> None:
-        self._runs.pop(appended.feed, None)
+        self._forget(appended.feed)
         bodies = [record.body for record in appended.added]
-        if sum(map(len, bodies)) <= MAX_RUN_BYTES:
+        if (size := RUN_BYTES + sum(map(len, bodies))) <= MAX_RUN_BYTES:
             span = Span(appended.added[0].first, appended.added[-1].last, bodies)
-            self._runs[appended.feed] = RecentRun(span, appended.received)
-            if len(self._runs) > MAX_FEEDS:
-                self._runs.popitem(last=False)
+            self._runs[appended.feed] = RecentRun(span, appended.received, size)
+            self._bytes += size
+            while self._bytes > MAX_BYTES:
+                self._forget(next(iter(self._runs)))
+
+    def _forget(self, feed: str) -> None:
+        if run := self._runs.pop(feed, None):
+            self._bytes -= run.size

@@ -4,11 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 
 from ebt_node.errors import StorageError
-from ebt_node.node.runtime import Signal, Tasks, log
+from ebt_node.node.runtime import Signal, Tasks, log, now
+
+# A pause is at least so many times as long as the round before it. A busy fleet then costs a tenth
+# of the node's time, and each round does more for each log.
+PAUSE_FACTOR = 9
+MAX_PAUSE_SECONDS = 5.0
 
 
 class Worklist:
-    """Passes the logs that were added to `work`, at once, and then at most once every `pause`."""
+    """Passes the logs that were added to `work`, at once, and then after each `pause` or more."""
 
     def __init__(self, work: Callable[[list[str]], Awaitable[object]], pause: float) -> None:
         self._work = work
@@ -45,8 +50,12 @@ class Worklist:
 
     async def _run(self) -> None:
         try:
-            while self._waiting and await self._one_round():
-                await self._changed.within(self._pause, lambda: self._awaited > self._begun)
+            while self._waiting:
+                began = now()
+                if not await self._one_round():
+                    break
+                pause = max(self._pause, min(PAUSE_FACTOR * (now() - began), MAX_PAUSE_SECONDS))
+                await self._changed.within(pause, lambda: self._awaited > self._begun)
         finally:
             self._is_running = False
 

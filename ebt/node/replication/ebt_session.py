@@ -1,6 +1,7 @@
 """One replication stream: packets in to the EBT machine, and its output back out."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ebt_node.errors import NetworkError, StorageError
@@ -26,8 +27,6 @@ from ebt_node.storage.keys import ids
 # One turn of the sender reads this much, from at most this many feeds.
 SEND_BYTES = 256 << 10
 SEND_FEEDS = 256
-# A turn needs no read if the runs of its first so many feeds were stored just now.
-RECENT_FEEDS = 8
 # What it costs to owe the peer a refusal of a feed that it made up.
 DECLINE_BYTES = 256
 
@@ -107,9 +106,11 @@ class EbtSession(Session):
                 self._write(frame)
             self.stream.count_kept(DECLINE_BYTES * len(self.link.declines))
             reads = ebt.take_reads(self.link, SEND_FEEDS)
-            spans = [self._recent.span_for(read) for read in reads[:RECENT_FEEDS]]
-            if all(spans):
-                self._write_runs(reads, spans)
+            if not reads:
+                self.stream.flush()
+                return
+            if recent := self._recent.spans(reads, SEND_BYTES):
+                self._write_runs(reads, recent)
                 return
         if self._may_offer_large_frames and self.peer.connection.bytes_out >= SEND_BYTES:
             self._may_offer_large_frames = False
@@ -127,7 +128,7 @@ class EbtSession(Session):
             # One damaged feed must not take the others of its turn with it.
             return await self._read(reads[:1]) if len(reads) > 1 else [None]
 
-    def _write_runs(self, reads: list[Read], spans: list[reading.Span | None]) -> None:
+    def _write_runs(self, reads: list[Read], spans: Sequence[reading.Span | None]) -> None:
         own_id = self._driver.state.holdings.own_id
         with self._driver.step() as ebt:
             for read, span in zip(reads, spans, strict=False):
@@ -141,8 +142,7 @@ class EbtSession(Session):
                     self.activity += 1
                     if self.link.native and not run.feed.startswith((own_id, self.peer.id)):
                         self._emit(FeedServed(self.peer, run.feed))
-            if reads:
-                self.stream.flush()
+            self.stream.flush()
 
     def _write(self, frame: Frame) -> None:
         self.stream.send(self._codec.encode(frame), self._kind)

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -49,10 +49,17 @@ class _Batch:
     sender: SsbPeer
     runs: list[Run] = field(default_factory=list)
     size: int = 0
+    # One for each run, once they are checked.
+    verdicts: Sequence[Checked] = ()
+    # The logs whose runs may take the place of what is held.
+    restarts: Container[str] = ()
 
     @property
     def peer(self) -> str:
         return self.sender.id
+
+
+_Outcomes = list[tuple[_Batch, Appended]]
 
 
 class Ingest:
@@ -87,6 +94,8 @@ class Ingest:
         self._may_be_short = True
         self._in_flight = InFlight()
         self._checking: deque[tuple[_Batch, asyncio.Future[list[Checked]]]] = deque()
+        # The last job that was given to the committer, with its batches, until it is settled.
+        self._job: tuple[asyncio.Future[_Outcomes], list[_Batch]] | None = None
         self._tasks = Tasks()
         self._failures = 0
 
@@ -133,7 +142,7 @@ class Ingest:
             return await self._committer.submit(change, stored)
         except StorageError as error:
             if self._driver.state.pause_cause is None:
-                self._pause(_Batch(sender), error)
+                self._pause([], error)
             raise
         finally:
             self._in_flight.remove(sender.id, size)
@@ -164,6 +173,8 @@ class Ingest:
             checking.add_done_callback(self._commit_checked)
 
     def _is_behind_another(self, batch: _Batch) -> bool:
+        if not self._checking:
+            return False
         feeds = {run.feed for run in batch.runs}
         return any(run.feed in feeds for earlier, _ in self._checking for run in earlier.runs)
 
@@ -171,25 +182,41 @@ class Ingest:
         while self._checking and self._checking[0][1].done():
             batch, checking = self._checking.popleft()
             if error := checking.exception():
-                self._settle(batch, error)
+                self._settle([batch], error)
             else:
                 self._commit(batch, checking.result())
 
     def _commit(self, batch: _Batch, verdicts: list[Checked]) -> None:
+        """Batches that wait for the same commit share one job, and so one `Stored`."""
         if not self._take_room(batch.size):
-            asyncio.get_running_loop().call_soon(self._settle, batch, StorageError(NO_ROOM))
+            asyncio.get_running_loop().call_soon(self._settle, [batch], StorageError(NO_ROOM))
             return
+        batch.verdicts = verdicts
+        if (link := self._driver.state.links.get(batch.peer)) and link.restarts:
+            batch.restarts = {run.feed for run in batch.runs if run.feed in link.restarts}
+        if self._job is not None and self._committer.is_last_in_queue(self._job[0]):
+            self._job[1].append(batch)
+            return
+        batches = [batch]
+        outcome = self._committer.submit(
+            partial(self._receive, batches), partial(self._stored, batches)
+        )
+        outcome.add_done_callback(lambda done: self._settle(batches, done.exception()))
+        self._job = outcome, batches
 
-        link = self._driver.state.links.get(batch.peer)
-        restarts = {run.feed for run in batch.runs if link and run.feed in link.restarts}
-
-        def store(db: sqlite3.Connection) -> list[Appended]:
-            receive = partial(receiving.receive, db, now_ms=now_ms(), honours=self._honours)
-            runs = (checked.records for checked in verdicts if checked.records)
-            return [receive(run, peer=batch.peer, restart=run[0].feed in restarts) for run in runs]
-
-        outcome = self._committer.submit(store, partial(self._stored, batch, verdicts))
-        outcome.add_done_callback(lambda done: self._settle(batch, done.exception()))
+    def _receive(self, batches: list[_Batch], db: sqlite3.Connection) -> _Outcomes:
+        at, honours = now_ms(), self._honours
+        return [
+            (
+                batch,
+                receiving.receive(
+                    db, run, at, honours, peer=batch.peer, restart=run[0].feed in batch.restarts
+                ),
+            )
+            for batch in batches
+            for run, _ in batch.verdicts
+            if run
+        ]
 
     async def _keep_margin(self) -> None:
         with suppress(StorageError):  # The next commit finds out whether there is room.
@@ -205,37 +232,43 @@ class Ingest:
         self._allowance -= size
         return True
 
-    def _stored(self, batch: _Batch, verdicts: list[Checked], outcomes: list[Appended]) -> None:
+    def _stored(self, batches: list[_Batch], outcomes: _Outcomes) -> None:
         self._failures = 0
         with self._driver.step():
-            for appended in outcomes:
+            for batch, appended in outcomes:
                 if added := appended.added:
                     batch.sender.received += added[-1].last - added[0].first + 1
                 if appended.fork is not None or appended.diverges:
                     self._forks.on_other_branch(batch.sender, appended.feed)
-            for run, (records, error) in zip(batch.runs, verdicts, strict=True):
-                if error is not None or (records[0].first, records[-1].last) != (
-                    run.first,
-                    run.last,
-                ):
-                    cause = str(error or "a run is not what its label says")
-                    self._forks.refuse(batch.peer, run.feed, cause)
-            self._emit(Stored(outcomes))
+            for batch in batches:
+                self._refuse_unsound(batch)
+            self._emit(Stored([appended for _, appended in outcomes]))
 
-    def _settle(self, batch: _Batch, error: BaseException | None) -> None:
+    def _refuse_unsound(self, batch: _Batch) -> None:
+        for run, (records, error) in zip(batch.runs, batch.verdicts, strict=True):
+            if error is not None or records[0].first != run.first or records[-1].last != run.last:
+                cause = str(error or "a run is not what its label says")
+                self._forks.refuse(batch.peer, run.feed, cause)
+
+    def _settle(self, batches: list[_Batch], error: BaseException | None) -> None:
+        if self._job is not None and self._job[1] is batches:
+            self._job = None
         with self._driver.step() as ebt:
             if error is not None and ebt.pause_cause is None:
-                self._pause(batch, error)
-            for run in batch.runs:
-                ebt.settled(batch.peer, run, now())
-        self._in_flight.remove(batch.peer, batch.size)
+                self._pause([run for batch in batches for run in batch.runs], error)
+            at = now()
+            for batch in batches:
+                for run in batch.runs:
+                    ebt.settled(batch.peer, run, at)
+        for batch in batches:
+            self._in_flight.remove(batch.peer, batch.size)
 
-    def _pause(self, batch: _Batch, error: BaseException) -> None:
+    def _pause(self, lost: list[Run], error: BaseException) -> None:
         """The fault is ours, so no peer is blamed, and none is asked for what we cannot keep."""
         unexpected = None if isinstance(error, StorageError) else error
         log.error("fetching is paused: %s", error, exc_info=unexpected)
         with self._driver.step() as ebt, self._scheduling.step() as scheduler:
-            behind = {*ebt.fetching.lacking(), *(run.feed for run in batch.runs)}
+            behind = {*ebt.fetching.lacking(), *(run.feed for run in lost)}
             ebt.pause(str(error))
             scheduler.withholding.pause(behind, now())
         self._tasks.spawn(self._resume_when_writable())
