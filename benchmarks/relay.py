@@ -33,6 +33,7 @@ from ebt_node.netproto.ebt.frames import Run
 from ebt_node.netproto.ssb import transport
 from ebt_node.netproto.ssb.address import parse_address, parse_caps
 from ebt_node.netproto.ssb.stream import BodyKind
+from ebt_node.node.replication import clocks
 from ebt_node.node.runtime import Signal
 from ebt_node.node.runtime import now_ms as timestamp
 from ebt_node.replication.core import Ebt
@@ -53,6 +54,8 @@ LOG = "sensor"
 # What docs/fleet.md sets for a relay of a large fleet.
 MAX_CONNECTIONS = 2000
 CONNECTING_AT_ONCE = 4
+# Between the first connections and the trial, so that the relay has saved each device's clock.
+REST_SECONDS = 1.5 * clocks.SAVE_SECONDS
 # After the last append, entries and receipts get this long to arrive.
 DRAIN_SECONDS = 60
 
@@ -170,7 +173,7 @@ async def append_for(devices, seconds, began):
     return max(time.monotonic() - began, seconds)
 
 
-async def measure(folder, count, seconds):
+async def measure(folder, count, seconds, rest):
     async with AsyncExitStack() as stack:
         hq = await stack.enter_async_context(watched(folder / "hq", members_of="me", logs="*"))
         home = stack.enter_context(Homes(folder))("relay")
@@ -203,6 +206,7 @@ async def measure(folder, count, seconds):
         for number, device in enumerate(devices):
             device.prepare((second + number / count) * 1000 for second in range(seconds))
             await asyncio.sleep(0)
+        await asyncio.sleep(rest)
         before = await costs()
         devices_cpu, began = time.process_time(), time.monotonic()
         took = await append_for(devices, seconds, began)
@@ -239,6 +243,7 @@ def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--devices", type=int, default=1000, metavar="N")
     parser.add_argument("--seconds", type=int, default=60, metavar="S")
+    parser.add_argument("--rest", type=float, default=REST_SECONDS, metavar="S")
     chosen = parser.parse_args(words)
     if min(chosen.devices, chosen.seconds) < 1:
         parser.error("there must be at least one device, and one second")
@@ -246,7 +251,7 @@ def main(words=None):
     os.environ[ON_UVLOOP] = "1"
     print(machine())
     with tempfile.TemporaryDirectory(prefix="ebt-node-bench-") as folder:
-        figures = run(measure(Path(folder), chosen.devices, chosen.seconds))
+        figures = run(measure(Path(folder), chosen.devices, chosen.seconds, chosen.rest))
     heading(f"{chosen.devices:,} devices for {chosen.seconds:,} s", "")
     for name, figure in figures.items():
         row(name, figure)

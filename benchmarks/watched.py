@@ -71,7 +71,8 @@ class Commands(worker.Commands):
 def main(home, options):
     work = worker.main(home, Commands, **json.loads(options))
     if os.environ.get(worker.ON_UVLOOP):  # It has no selector, so no turn is timed.
-        return worker.run(work)
+        worker.run(work)
+        return
     Commands.turns = turns = Turns()
     with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(turns)) as runner:
         runner.run(work)

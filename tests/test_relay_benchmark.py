@@ -7,7 +7,7 @@ from benchmarks import relay
 
 @pytest.mark.slow
 def test_every_entry_is_read_and_every_receipt_comes_back(capsys):
-    relay.main(["--devices", "3", "--seconds", "1"])
+    relay.main(["--devices", "3", "--seconds", "1", "--rest", "0"])
     printed = capsys.readouterr().out
     assert "| keeps up | yes |" in printed
     assert "| entries that never got a receipt | 0 |" in printed

@@ -19,7 +19,7 @@ class Settings:
     # How many of the feeds that a peer once declined are named again in each opening. No digest
     # covers them, and a crash can leave each side believing that the other declined.
     declines_rechecked: int = 4
-    notes_per_frame: int = 4096
+    notes_per_frame: int = 1024
     # A peer may send this many notes at once, and this many a second after that.
     max_notes_burst: int = 2_000_000
     max_notes_per_second: int = 50_000

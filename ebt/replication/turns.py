@@ -5,7 +5,9 @@ from itertools import islice
 
 from ebt_node.netproto.ebt.frames import Frame, Notes
 
-NOTES_A_TURN = 1000
+NOTES_A_TURN = 500
+# Any other frame counts as so many notes.
+NOTES_A_RUN = 2
 # A packet of this size may hold hundreds of notes.
 LARGE_PACKET_BYTES = 32 << 10
 
@@ -31,6 +33,10 @@ def in_turns(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
                 turn, left, room = [], left - room, NOTES_A_TURN
             room -= left
             turn.append(frame if left == len(frame.notes) else Notes(dict(notes), frame.more))
-        else:
-            turn.append(frame)
+            continue
+        if room < NOTES_A_RUN:
+            yield turn
+            turn, room = [], NOTES_A_TURN
+        room -= NOTES_A_RUN
+        turn.append(frame)
     yield turn

@@ -15,6 +15,8 @@ from ebt_node.storage.db.store import Store
 # The write-ahead log is rewound in the first lull of this length after so many commits.
 LULL_SECONDS = 0.004
 COMMITS_A_REWIND = 32
+# The results of one commit are reported in one turn of the loop, which more would hold up.
+MAX_JOBS = 500
 
 Result = TypeVar("Result")
 
@@ -71,7 +73,7 @@ class Committer:
         self.submit(change, then).add_done_callback(asyncio.Future.exception)
 
     def is_last_in_queue(self, outcome: asyncio.Future[Any]) -> bool:
-        """If so, its change has not begun, and may take on more work without upsetting the order."""
+        """If so, its change has not begun, and more work can join it in good order."""
         return bool(self._waiting) and self._waiting[-1].outcome is outcome
 
     async def flush(self) -> None:
@@ -91,7 +93,8 @@ class Committer:
         if self._retries:
             self._commit(self._retries.pop())
         elif self._waiting:
-            jobs, self._waiting = self._waiting, []
+            jobs = self._waiting[:MAX_JOBS]
+            del self._waiting[:MAX_JOBS]
             self._commit(jobs)
         else:
             self._is_busy = False

@@ -26,7 +26,7 @@ CLAIM_SECONDS = 5.0
 MAX_ECHOES = 1_000
 MAX_HOLDS_NAMED = 5
 # How many holds are looked at before the rest of the node gets a turn.
-HOLDS_A_TURN = 500
+HOLDS_A_TURN = 250
 
 _MORE = "publishing is held for {more:,} more of your logs; see `ebt-node explain me --log NAME`"
 

@@ -9,7 +9,7 @@ from ebt_node.node.runtime import Signal, Tasks, log, now
 # A pause is at least so many times as long as the round before it. A busy fleet then costs a tenth
 # of the node's time, and each round does more for each log.
 PAUSE_FACTOR = 9
-MAX_PAUSE_SECONDS = 5.0
+MAX_PAUSE_SECONDS = 10.0
 
 
 class Worklist:

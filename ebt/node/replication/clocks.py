@@ -57,20 +57,21 @@ class PeerClocks:
         return Recalled(held, not native, forked, firsts)
 
     def save_leaving(self, link: Link) -> None:
-        self._submit([[update] for update in self._updates_for(link, leaving=True)])
+        self._submit([self._update(link, link.clock.of_each(link.unsaved), is_last=True)])
+        self._asked_in_full.pop(link.peer, None)
 
     async def save_open_links(self) -> None:
         batch: list[peers.PeerUpdate] = []
         size = 0
         for link in [link for link in self._ebt.links.values() if link.unsaved]:
-            for update in self._updates_for(link, leaving=False):
+            for update in self._updates_for(link):
                 batch.append(update)
                 size += len(update.clock)
                 if size >= ENTRIES_A_COMMIT:
-                    await asyncio.wait([self._submit([batch])])
+                    await asyncio.wait([self._submit(batch)])
                     batch, size = [], 0
         if batch:
-            await asyncio.wait([self._submit([batch])])
+            await asyncio.wait([self._submit(batch)])
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -80,13 +81,12 @@ class PeerClocks:
             await asyncio.sleep(SAVE_SECONDS)
             await self.save_open_links()
 
-    def _submit(self, batches: list[list[peers.PeerUpdate]]) -> asyncio.Future[None]:
+    def _submit(self, batch: list[peers.PeerUpdate]) -> asyncio.Future[None]:
         if is_due := now() >= self._forget_visitors_at:
             self._forget_visitors_at = now() + SAVE_SECONDS
 
         def save(db: sqlite3.Connection) -> None:
-            for batch in batches:
-                peers.record(db, batch)
+            peers.record(db, batch)
             if is_due:
                 peers.forget_old_visitors(db)
 
@@ -94,18 +94,24 @@ class PeerClocks:
         self._saving.add_done_callback(_report_failure)
         return self._saving
 
-    def _updates_for(self, link: Link, *, leaving: bool) -> Iterator[peers.PeerUpdate]:
+    def _updates_for(self, link: Link) -> Iterator[peers.PeerUpdate]:
         """Each is taken from the link only when it is asked for. All but the last are full."""
-        while self._ebt.links.get(link.peer) is link:
-            changes, seen = link.take_unsaved(ENTRIES_A_COMMIT), time.time()
-            firsts = {feed: link.firsts[feed] for feed in changes.keys() & link.firsts.keys()}
-            if link.unsaved and (leaving or len(changes) == ENTRIES_A_COMMIT):
-                yield peers.PeerUpdate(link.peer, changes, seen, None, None, firsts)
-                continue
-            level = seen if self._ebt.is_level(link) else None
-            full = self._asked_in_full.pop(link.peer, None) if level or leaving else None
-            yield peers.PeerUpdate(link.peer, changes, seen, level, full if level else None, firsts)
-            return
+        is_last = False
+        while not is_last and self._ebt.links.get(link.peer) is link:
+            changes = link.take_unsaved(ENTRIES_A_COMMIT)
+            is_last = not link.unsaved
+            yield self._update(link, changes, is_last=is_last)
+
+    def _update(
+        self, link: Link, changes: dict[str, int | None], *, is_last: bool
+    ) -> peers.PeerUpdate:
+        """A peer counts as level only once all of its clock is saved."""
+        seen = time.time()
+        firsts = {feed: link.firsts[feed] for feed in changes.keys() & link.firsts.keys()}
+        if not (is_last and self._ebt.is_level(link)):
+            return peers.PeerUpdate(link.peer, changes, seen, None, None, firsts)
+        full = self._asked_in_full.pop(link.peer, None)
+        return peers.PeerUpdate(link.peer, changes, seen, seen, full, firsts)
 
 
 def _report_failure(saving: asyncio.Future[None]) -> None:

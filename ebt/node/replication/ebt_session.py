@@ -97,6 +97,8 @@ class EbtSession(Session):
             if self._driver.state.has_work(self.link):
                 await self._send_turn()
                 await self.stream.drain()
+                if self.link.has_notes():  # A large clock leaves one frame in each loop turn.
+                    await asyncio.sleep(0)
             else:
                 await self._woken.wait()
 
