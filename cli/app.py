@@ -14,7 +14,6 @@ from contextlib import AsyncExitStack, aclosing, suppress
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ebt_node.cli import signals
-from ebt_node.cli.extents import needs_everything
 from ebt_node.cli.names import Names
 from ebt_node.cli.output import Output, safe
 from ebt_node.client.client import Client
@@ -121,7 +120,7 @@ class App:
         prints = operation.needs is Needs.READER or operation.streams
         self.only_prints = prints and self.only_prints is not False
         deadline = time.monotonic() + TURN_SECONDS
-        writable, everything = operation.needs is Needs.WRITER, needs_everything(operation, given)
+        writable, everything = operation.needs is Needs.WRITER, operation.needs_all_feeds(given)
         if (
             operation.needs is Needs.SERVER
             or (writable and not self._writable)

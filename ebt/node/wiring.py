@@ -37,6 +37,7 @@ from ebt_node.node.feeds.events import (
 )
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.feeds.forks import KnownForks
+from ebt_node.node.feeds.holds import Holds
 from ebt_node.node.feeds.known_receipts import (
     Asked,
     KnownReceipts,
@@ -262,10 +263,8 @@ async def build(
     book = await AddressBook.load(store, committer, emit)
     chosen = [parse_addresses(text)[0].id for text in (*config.connect, *config.join)]
     witnesses = Witnesses(own_id, [*chosen, *book], await store.read(indexes.pubs_named_by, own_id))
-    holds: dict[str, publish_locks.PublishLock] = await load(publish_locks.load, {})
-    guard = ForkGuard(
-        ebt, driver.ask_again, driver.changed, committer, witnesses, forked_at, holds, watermark
-    )
+    holds = Holds(committer, await load(publish_locks.load, {}))
+    guard = ForkGuard(ebt, driver.ask_again, driver.changed, witnesses, forked_at, holds, watermark)
     stack.callback(guard.close)
     publisher = Publisher(identity, committer, guard, emit)
     trimmer = Trimmer(store, committer, emit, lambda: collector.sweep())

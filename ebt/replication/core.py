@@ -12,18 +12,17 @@ After any call, the driver serves each peer of `take_woken` with `take_frames`, 
 `sending`, carries out `take_requests`, and sets one timer for `next_deadline`.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 
 from ebt_node.errors import ProtocolError
 from ebt_node.netproto.ebt.frames import HEAD_BYTES, Digest, Frame, Level, Note, Notes, Probe, Run
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import DECLINED, OTHER_BRANCH, Link
+from ebt_node.replication.note_writer import NoteWriter
 from ebt_node.replication.outbox import Read
 from ebt_node.replication.settings import Settings
-from ebt_node.replication.skipping import SkipCheck, sample
 from ebt_node.replication.state import EbtState, OwnClaims
-from ebt_node.replication.tables import FeedMap, FeedSet, take_first
+from ebt_node.replication.tables import FeedMap, FeedSet
 from ebt_node.replication.tails import Backfill, Gap
 from ebt_node.storage.formats.records import Head
 
@@ -44,6 +43,7 @@ class Ebt(EbtState):
         """A feed whose author is not itself is a named log, which only native links carry."""
         super().__init__(Holdings(own_id, heads, author_of, settings.serve_unwanted), settings)
         self._settings = settings
+        self._notes = NoteWriter(self, settings)
         # The links whose probe waits for an answer.
         self._probed: dict[str, Link] = {}
         # The `first_claims` of the peers that left last.
@@ -134,7 +134,7 @@ class Ebt(EbtState):
             if feed in link.dated:
                 unsure.add(link.peer)
                 if link.heard and feed not in link.told and self.shares(link, feed):
-                    self._name(link, feed)
+                    self._notes.name(link, feed)
         return unsure
 
     # What the store reports.
@@ -237,7 +237,7 @@ class Ebt(EbtState):
         if self.holdings.blocks(own_id, peer):
             self._end(link, "we block this peer", now)
         elif not dialled:
-            self._open(link, now)
+            self._notes.open(link, now)
         return link
 
     def disconnect(self, peer: str, now: float) -> None:
@@ -316,13 +316,7 @@ class Ebt(EbtState):
         """Everything but messages, which the driver sends first. If more is left, it is woken."""
         if not link.opened or link.ended:
             return []
-        frames: list[Frame] = []
-        if link.opening is not None:
-            frames += self._take_opening(link, link.opening)
-        if link.opening is None:
-            frames += link.frames
-            link.frames.clear()
-            frames += self._take_later_notes(link)
+        frames = self._notes.take(link)
         if link.has_notes():
             self.outbox.woken[link.peer] = None
         elif link.level_owed is not None and self.is_level(link):
@@ -352,73 +346,6 @@ class Ebt(EbtState):
         """The peer may have got new messages since it last said that it was level."""
         link.level_at = None
 
-    def _open(self, link: Link, now: float) -> None:
-        """Begin the opening notes: all that we share, less what the peer is known to agree on."""
-        wanted = self.holdings.wanted
-        link.opened, link.opening = True, deque(wanted.by_value() + wanted.others())
-        rechecked = sample(list(link.presumed), self._settings.declines_rechecked, now)
-        for feed in (self.holdings.own_id, link.peer, *rechecked):  # These are never skipped.
-            if self.shares(link, feed) and not link.has_declined(feed):
-                self._name(link, feed)
-        if link.native:
-            link.skip_check = SkipCheck()
-        self.outbox.woken[link.peer] = None
-
-    def _take_opening(self, link: Link, feeds: deque[str]) -> list[Frame]:
-        """The next frame of it, which may be none. Its last one is followed by the digest."""
-        size = self._settings.notes_per_frame
-        notes: dict[str, Note | None] = dict.fromkeys(take_first(link.declines, size))
-        for _ in range(min(len(feeds), size - len(notes))):
-            self._name_or_skip(link, feed := feeds.popleft())
-            # One that was declined and is shared after all gets both, so the peer names it again.
-            if feed in link.notes and feed not in notes and feed not in link.declines:
-                notes[feed] = self._note(link, feed, restate=link.notes.pop(feed))
-        if feeds or link.declines:
-            return [Notes(notes, more=True)] if notes else []
-        link.opening, link.notes = None, dict(link.notes.items())  # A dict does not shrink.
-        if link.heard and link.skip_check is not None:
-            return [Notes(notes), link.skip_check.start()]
-        return [Notes(notes)]
-
-    def _name_or_skip(self, link: Link, feed: str) -> None:
-        if feed in link.notes or feed in link.told:
-            return
-        if not self.shares(link, feed):
-            self.audience.include(link, feed)
-            link.forget(feed)
-            return
-        head, theirs = self.holdings.head(feed), link.clock.get(feed)
-        if theirs == DECLINED and link.has_declined(feed):
-            return
-        if link.skip_nothing or theirs not in (head.sequence, DECLINED):
-            self._name(link, feed)
-        elif theirs != DECLINED:
-            if head.first > 1:
-                head = head._replace(first=min(head.first, link.firsts.get(feed, 1)))
-                self.tails.review(link, feed)
-            if link.skip_check is not None:
-                link.skip_check.skip(feed, head)
-
-    def _take_later_notes(self, link: Link) -> list[Frame]:
-        """Refusals go first, since a feed may have been declined and then shared again."""
-        frames, size = list[Frame](), self._settings.notes_per_frame
-        if link.doubtful:
-            for feed in link.doubtful[:size]:
-                if feed not in link.told and self.shares(link, feed):
-                    self._name(link, feed)
-            del link.doubtful[:size]
-        if link.declines:
-            frames.append(Notes(dict.fromkeys(take_first(link.declines, size))))
-        if link.notes and not link.declines:
-            due, notes, asks = take_first(link.notes, size), dict[str, Note | None](), False
-            for feed in self.holdings.by_priority(due) if len(due) > 1 else due:
-                notes[feed] = note = self._note(link, feed, restate=due[feed])
-                # Whether it may give the peer work. An acknowledgement does not.
-                asks = asks or due[feed] or note.sequence > link.clock.get(feed, 0)
-            link.asked += asks
-            frames.append(Notes(notes))
-        return frames
-
     def _on_notes(self, link: Link, frame: Notes, now: float) -> list[str]:
         diverged = []
         for feed, note in frame.notes.items():
@@ -436,7 +363,7 @@ class Ebt(EbtState):
             if link.tails:
                 self.tails.due[link.peer] = None
             if not link.opened:
-                self._open(link, now)
+                self._notes.open(link, now)
             elif link.skip_check is not None and link.opening is None:
                 self.outbox.queue_frame(link, link.skip_check.start())
         return diverged
@@ -472,7 +399,7 @@ class Ebt(EbtState):
         if ours.first > 1 or note.first > 1 or link.tails:
             self.tails.review(link, feed)
         if feed not in link.told:
-            self._name(link, feed)
+            self._notes.name(link, feed)
         elif fell_behind and not link.native and not note.eager:
             self.outbox.queue_note(link, feed)
         head = note.head[:HEAD_BYTES]
@@ -507,14 +434,6 @@ class Ebt(EbtState):
         if link.notes_allowed < 0:
             raise ProtocolError(f"the peer sent over {burst} notes at more than {rate} a second")
 
-    def _name(self, link: Link, feed: str) -> None:
-        self.fetching.adopt(link, feed)
-        self.outbox.queue_note(link, feed)
-
-    def _note(self, link: Link, feed: str, *, restate: bool) -> Note:
-        eager = self.fetching.sources.asks(feed, link.peer) if restate else None
-        return self.outbox.note_for(link, feed, eager)
-
     def _reshare(self, feed: str, links: Iterable[Link], now: float) -> None:
         """Tell peers where we now stand on a feed."""
         self.fetching.recount(feed)
@@ -526,7 +445,7 @@ class Ebt(EbtState):
                     self.outbox.keep_pushing(link, feed)
                     self.tails.review(link, feed)
                 if link.opened or link.clock.get(feed) == DECLINED:
-                    self._name(link, feed)
+                    self._notes.name(link, feed)
             elif not link.ended and (in_play or feed in link.clock):
                 self._drop(link, feed, now)
                 self.outbox.queue_decline(link, feed)

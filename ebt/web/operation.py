@@ -15,6 +15,9 @@ parameter is marked `BODY`, or is an `Upload`, it is the whole body and the othe
 A route needs a token that may write, unless it names another `role`. Give a lower one only to a GET
 that changes nothing, sets off no traffic with peers, and gives out no key, setting or invite.
 
+One that uses the store and the own feeds, and never asks which other feeds are held or fetched, is
+`only_own`. With no `serve` running, its command then loads nothing of those.
+
 One that takes a local path must be `SOCKET_ONLY`, so that only the home's owner can call it.
 A parameter named `on_…` is a callback. Callers on the home's socket may give it, and HTTP has none.
 
@@ -67,6 +70,8 @@ Force = Annotated[bool, "Sign even though the own feed may be longer elsewhere."
 Log = Annotated[str | None, "The name of one of the feed's logs."]
 # Gets how much is done, and the total.
 OnProgress = Callable[[int, int], object] | None
+# It may depend on the arguments.
+OnlyOwn = bool | Callable[[Mapping[str, Any]], bool]
 
 
 class Needs(enum.Enum):
@@ -152,6 +157,7 @@ class Operation(Generic[Params, Result]):
     media_type: str
     # How many bytes of its upload it reads, if not all. No more is taken in.
     reads_at_most: Callable[["Services"], int] | None
+    only_own: OnlyOwn
 
     def __post_init__(self) -> None:
         if self.role < Role.READ_WRITE and (self.needs is Needs.WRITER or self.method != "GET"):
@@ -208,6 +214,9 @@ class Operation(Generic[Params, Result]):
         """The type of the result, or of each item of a stream."""
         kind = self._types["return"]
         return get_args(kind)[0] if self.streams else kind
+
+    def needs_all_feeds(self, given: Mapping[str, Any]) -> bool:
+        return not (self.only_own(given) if callable(self.only_own) else self.only_own)
 
     def bind(self, *arguments: Params.args, **keywords: Params.kwargs) -> dict[str, Any]:
         """The arguments of a call, by the names that a request gives them."""
@@ -275,5 +284,8 @@ def operation(
     role: Role = Role.READ_WRITE,
     media_type: str = "application/octet-stream",
     reads_at_most: Callable[["Services"], int] | None = None,
+    only_own: OnlyOwn = False,
 ) -> Callable[[Callable[Concatenate[Call, Params], Item]], Operation[Params, Item]]:
-    return lambda function: Operation(function, route, needs, role, media_type, reads_at_most)
+    return lambda function: Operation(
+        function, route, needs, role, media_type, reads_at_most, only_own
+    )

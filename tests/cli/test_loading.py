@@ -4,14 +4,14 @@ from contextlib import closing
 
 import pytest
 
-from ebt_node.cli import extents, names
+from ebt_node.cli import names
 from ebt_node.cli.app import App
 from ebt_node.cli.output import Output
 from ebt_node.storage.feeds import edges, indexes, message_ids, publish_locks, receipts
 from ebt_node.storage.feeds import reading as stored
 from ebt_node.storage.files.home import Home, HomeLock
 from ebt_node.storage.keys.identity import Identity
-from ebt_node.web.operations import every_operation, network, publishing, reading, sharing
+from ebt_node.web.operations import network, publishing, reading, sharing
 from tests.support.counting import calls_to
 from tests.support.nodes import post
 
@@ -30,10 +30,6 @@ def app(tmp_path):
 def scans(app, monkeypatch):
     of_all = (stored, "each_head"), (edges, "load"), (receipts, "highest"), (indexes, "names")
     return [calls_to(monkeypatch, *function) for function in of_all]
-
-
-def test_each_operation_that_is_listed_exists():
-    assert every_operation().keys() >= extents.ONLY_OWN
 
 
 def test_signing_and_reading_load_nothing_of_other_feeds(app, scans):

@@ -1,20 +1,18 @@
 """Holds publishing while our own feed may be longer elsewhere, since signing would fork it."""
 
-import asyncio
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from itertools import filterfalse
 
 from ebt_node.errors import PublishRefusedError
 from ebt_node.node.feeds import hold_refusals
 from ebt_node.node.feeds.events import Dropped, Forked, Stored
+from ebt_node.node.feeds.holds import Holds
 from ebt_node.node.feeds.witnesses import Witnesses
 from ebt_node.node.runtime import Alarm, Pace, Signal, log, now
 from ebt_node.replication.link import Link
 from ebt_node.replication.state import EbtState, OwnClaims
-from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.feeds import publish_locks
 from ebt_node.storage.feeds.publish_locks import HoldReason, PublishLock
 from ebt_node.storage.feeds.watermark import Watermark
@@ -43,10 +41,9 @@ class ForkGuard:
         ebt: EbtState,
         ask_again: Callable[[str], set[str]],
         changed: Signal,
-        committer: Committer,
         witnesses: Witnesses,
         forks: Mapping[str, int],
-        holds: dict[str, PublishLock],
+        holds: Holds,
         watermark: Watermark,
     ) -> None:
         """`ask_again` has peers restate what they hold of a feed, and returns those yet to do so.
@@ -55,7 +52,6 @@ class ForkGuard:
         """
         self._ebt = ebt
         self._ask_again = ask_again
-        self._committer = committer
         self._forks = forks
         self._own_id = ebt.holdings.own_id
         self._changed = changed
@@ -63,7 +59,7 @@ class ForkGuard:
         self._signed: set[str] = set()
         self._repairs = 0
         self._witnesses = witnesses
-        self._holds = holds
+        self._book, self._holds = holds, holds.by_feed
         # The witnesses that we do not shun.
         self._awaited = self._unshunned()
         # The holds that peers may have confirmed since they were last looked at.
@@ -71,9 +67,6 @@ class ForkGuard:
         # More were due than one turn could take, and the alarm is set for the rest.
         self._is_behind = False
         self._alarm = Alarm(self._on_alarm)
-        # The feeds whose holds differ from the store's, and those that it has failed to take.
-        self._unsaved: set[str] = set()
-        self._failed: set[str] = set()
         # How long each own feed has been at most, while this node has run.
         heads, own_feeds = ebt.holdings.heads, ebt.holdings.feeds_of(self._own_id)
         self._reached = {feed: heads[feed].sequence for feed in own_feeds if feed in heads}
@@ -123,8 +116,8 @@ class ForkGuard:
         self._signed.add(feed)
         for key, kind in overridden.items():
             if key in self._holds and self._holds[key].kind is kind:
-                self._set(key, None)
-        self._save()
+                self._book.put(key, None)
+        self._book.save()
 
     async def level_with(self, peer: str) -> None:
         """A sync has ended, so a peer that said nothing of an own feed has none of it."""
@@ -132,10 +125,10 @@ class ForkGuard:
         stated = link.clock if link is not None and link.heard else ()
         for feed in list(self._holds) if peer in self._awaited else ():
             if (held := self._holds.get(feed)) and peer not in held.heard and feed not in stated:
-                self._set(feed, held._replace(heard=(*held.heard, peer)))
+                self._book.put(feed, held._replace(heard=(*held.heard, peer)))
                 self._due[feed] = None
             if pace.is_due():
-                self._save()
+                self._book.save()
                 await pace.pause()
         self._review_due()
         await self._changed.until(lambda: not self._is_behind)
@@ -179,8 +172,8 @@ class ForkGuard:
             if run.indexed.pubs and run.feed == self._own_id:
                 self._witnesses.add_pubs(run.indexed.pubs)
                 self.review_witnesses()
-        if self._due or self._failed:
-            self._unsaved, self._failed = self._unsaved | self._failed, set()
+        self._book.retry()
+        if self._due:
             self._review_due()
 
     def on_dropped(self, event: Dropped) -> None:
@@ -251,7 +244,7 @@ class ForkGuard:
             self._due[feed] = None
             claim = link.clock.get(feed)
             if claim == 0 or (claim and link.peer in held.echoes):
-                self._set(feed, self._with_echoes(feed, held, {link.peer: claim}))
+                self._book.put(feed, self._with_echoes(feed, held, {link.peer: claim}))
             if claim is not None and feed not in link.told:
                 self._ask_again(feed)
 
@@ -269,14 +262,14 @@ class ForkGuard:
                 if self._ebt.links:
                     held = self._with_echoes(feed, held, self._claims(feed))
                     self._ask_again(feed)
-            self._set(feed, held)
+            self._book.put(feed, held)
             if before is None or before.kind is not held.kind:
                 news.append(feed)
         for warning in self._describe(news):
             log.warning("%s", warning)
         if self._due:
             self._alarm.set(now())
-        self._save()
+        self._book.save()
 
     def _describe(self, feeds: Collection[str]) -> list[str]:
         """The main feed comes first, and then the logs that only the owner can release."""
@@ -355,13 +348,13 @@ class ForkGuard:
             if self._due:
                 self._is_behind = True
                 self._alarm.set(now())
-        self._save()
+        self._book.save()
 
     def _review(self, feeds: Iterable[str]) -> None:
         for feed in feeds:
             if (held := self._holds.get(feed)) is not None and held.kind is HoldReason.BEHIND:
                 self._release_if_confirmed(feed, held)
-        self._save()
+        self._book.save()
 
     def _release_if_confirmed(self, feed: str, held: PublishLock) -> None:
         # With no peer there is no news, and only the loss of a witness can end a hold.
@@ -371,9 +364,9 @@ class ForkGuard:
         if held.confirmed and self._head(feed) >= longest and not self._unheard(held):
             if feed == self._own_id or len(self._holds) <= MAX_HOLDS_NAMED:
                 log.info("peers have confirmed the head of %s, so it may be signed again", feed)
-            self._set(feed, None)
+            self._book.put(feed, None)
         else:
-            self._set(feed, held)
+            self._book.put(feed, held)
 
     def _with_echoes(self, feed: str, held: PublishLock, claims: Mapping[str, int]) -> PublishLock:
         """A peer that had none of the feed has only what we sent it, and so confirms nothing."""
@@ -394,24 +387,3 @@ class ForkGuard:
             confirmed=held.confirmed or confirms,
             heard=(*held.heard, *(peer for peer in self._witnesses.everyone if peer in level)),
         )
-
-    def _set(self, feed: str, held: PublishLock | None) -> None:
-        """The caller ends with `_save`."""
-        if self._holds.get(feed) == held:
-            return
-        if held is None:
-            del self._holds[feed]
-        else:
-            self._holds[feed] = held
-        self._unsaved.add(feed)
-
-    def _save(self) -> None:
-        if self._unsaved:
-            changes, self._unsaved = {feed: self._holds.get(feed) for feed in self._unsaved}, set()
-            saving = self._committer.submit(partial(publish_locks.update, changes=changes))
-            saving.add_done_callback(partial(self._note_failure, changes))
-
-    def _note_failure(self, feeds: Iterable[str], saving: asyncio.Future[None]) -> None:
-        """They are saved again once something else has been stored."""
-        if saving.exception() is not None:
-            self._failed.update(feeds)

@@ -22,7 +22,13 @@ class Imported(NamedTuple):
     problems: list[str]
 
 
-@operation("GET /api/export", Needs.READER, media_type="application/x-ndjson", role=Role.READ_ONLY)
+@operation(
+    "GET /api/export",
+    Needs.READER,
+    media_type="application/x-ndjson",
+    role=Role.READ_ONLY,
+    only_own=True,
+)
 async def export_archive(
     call: Call,
     feed: Annotated[list[Feed] | None, "By default, all that is held."] = None,
@@ -40,7 +46,7 @@ async def export_archive(
         yield chunk
 
 
-@operation(SOCKET_ONLY, Needs.READER)
+@operation(SOCKET_ONLY, Needs.READER, only_own=True)
 async def check_archive_target(call: Call, file: str) -> int:
     """Refuse a path at which an archive would replace what cannot be made again.
 

@@ -44,7 +44,7 @@ async def append_file(
     return Appended(last.log, last.sequence)
 
 
-@operation(SOCKET_ONLY, Needs.WRITER)
+@operation(SOCKET_ONLY, Needs.WRITER, only_own=True)
 async def append_files(call: Call, body: Upload) -> Entry:
     """As `append_entries`, with attachments. `files_body` makes the body."""
     arguments = await asyncio.to_thread(file_stream.Part(body).whole, home_socket.MAX_BODY_BYTES)

@@ -25,7 +25,7 @@ async def explain(call: Call, feed: Feed, log: Log = None) -> Explanation:
     return await call.node.explain(feed, log=log)
 
 
-@operation("GET /api/forks", Needs.READER, role=Role.DASHBOARD)
+@operation("GET /api/forks", Needs.READER, role=Role.DASHBOARD, only_own=True)
 async def forks(call: Call) -> list[Fork]:
     """The feeds whose author has signed two histories, each with the proof."""
     return await call.node.forks()
@@ -47,7 +47,7 @@ async def verify(
     return await call.node.verify(repair=repair, on_progress=on_progress)
 
 
-@operation(SOCKET_ONLY, Needs.READER)
+@operation(SOCKET_ONLY, Needs.READER, only_own=True)
 async def backup(call: Call, file: str, on_progress: OnProgress = None) -> Backup:
     """Copy the store, the blobs and the settings to a file. The secret is not in it."""
     return await call.node.backup(file, on_progress=on_progress)

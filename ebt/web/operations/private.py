@@ -11,7 +11,7 @@ from ebt_node.web.operations.pages import DEFAULT_PAGE_ITEMS, Limit
 After = Annotated[str | None, "The cursor of the last message seen."]
 
 
-@operation("POST /api/private", Needs.WRITER)
+@operation("POST /api/private", Needs.WRITER, only_own=True)
 async def publish_private(
     call: Call,
     to: Annotated[list[Feed], "Up to six readers besides this node."],
@@ -35,7 +35,7 @@ async def private_messages(
     return Page(found, None)
 
 
-@operation(SOCKET_ONLY, Needs.READER)
+@operation(SOCKET_ONLY, Needs.READER, only_own=True)
 async def read_private(
     call: Call, after: After = None, live: bool = False
 ) -> AsyncIterator[PrivateMessage]:

@@ -55,7 +55,7 @@ async def create_invite(
     return Code(str(code), code.classic)
 
 
-@operation("GET /api/invites", Needs.READER)
+@operation("GET /api/invites", Needs.READER, only_own=True)
 async def invites(call: Call) -> list[Invite]:
     """The invites given out, oldest first, without their codes."""
     return await call.node.invites()
@@ -84,7 +84,7 @@ def _blob_and_a_byte(services: "Services") -> int:
     return services.config.pub.max_blob_bytes + 1
 
 
-@operation("POST /api/blobs", Needs.WRITER, reads_at_most=_blob_and_a_byte)
+@operation("POST /api/blobs", Needs.WRITER, reads_at_most=_blob_and_a_byte, only_own=True)
 async def add_blob(call: Call, data: Upload) -> Id:
     """Store the body as a blob."""
     enough = _blob_and_a_byte(call.services)
@@ -103,7 +103,7 @@ async def add_blob(call: Call, data: Upload) -> Id:
     return Id(await call.node.add_blob(await reading))
 
 
-@operation("GET /api/blob", Needs.READER, role=Role.READ_ONLY)
+@operation("GET /api/blob", Needs.READER, role=Role.READ_ONLY, only_own=True)
 async def get_blob(
     call: Call,
     id: BlobId,
@@ -131,7 +131,7 @@ async def get_blob(
         yield piece
 
 
-@operation("GET /api/blobs", Needs.READER, role=Role.READ_ONLY)
+@operation("GET /api/blobs", Needs.READER, role=Role.READ_ONLY, only_own=True)
 async def blobs(call: Call) -> list[BlobInfo]:
     """The blobs held, each with its size and the reason why."""
     return await call.node.blobs()

@@ -31,7 +31,7 @@ class Appended(NamedTuple):
     sequence: int
 
 
-@operation("POST /api/publish", Needs.WRITER)
+@operation("POST /api/publish", Needs.WRITER, only_own=True)
 async def publish(
     call: Call,
     content: Annotated[
@@ -44,7 +44,7 @@ async def publish(
     return await call.node.publish(content, expect=expect, force=force)
 
 
-@operation("POST /api/publish/many", Needs.WRITER)
+@operation("POST /api/publish/many", Needs.WRITER, only_own=True)
 async def publish_many(
     call: Call,
     contents: Annotated[list[Content], BODY],
@@ -55,7 +55,7 @@ async def publish_many(
     return await call.node.publish_many(contents, expect=expect, force=force)
 
 
-@operation("POST /api/append", Needs.WRITER)
+@operation("POST /api/append", Needs.WRITER, only_own=True)
 async def append(
     call: Call,
     log: OwnLog,
@@ -89,7 +89,7 @@ async def append_entries(
     return Entry(last.author, last.log, last.sequence, last.timestamp, None)
 
 
-@operation("POST /api/follow", Needs.WRITER)
+@operation("POST /api/follow", Needs.WRITER, only_own=True)
 async def follow(call: Call, feed: Feed, private: Private = False, force: Force = False) -> Message:
     """Follow a feed, and fetch it."""
     message = await call.node.follow(feed, private=private, force=force)

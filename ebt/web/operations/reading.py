@@ -1,6 +1,6 @@
 """Reading what the node holds."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Annotated, NamedTuple
 
 from ebt_node.errors import GapError, PrivateLogError
@@ -23,7 +23,7 @@ class Cursor(NamedTuple):
     cursor: str
 
 
-@operation("GET /api/whoami", Needs.READER, role=Role.READ_ONLY)
+@operation("GET /api/whoami", Needs.READER, role=Role.READ_ONLY, only_own=True)
 async def whoami(call: Call) -> Id:
     """This node's feed id."""
     return Id(call.node.id)
@@ -35,13 +35,13 @@ async def init(call: Call) -> Id:
     return Id(call.node.id)
 
 
-@operation("GET /api/clock", Needs.READER, role=Role.READ_ONLY)
+@operation("GET /api/clock", Needs.READER, role=Role.READ_ONLY, only_own=True)
 async def clock(call: Call) -> dict[str, int]:
     """The head of every feed held, and of every log, as `FEED/NAME`."""
     return await call.node.clock()
 
 
-@operation("GET /api/names", Needs.READER, role=Role.DASHBOARD)
+@operation("GET /api/names", Needs.READER, role=Role.DASHBOARD, only_own=True)
 async def names(
     call: Call, feed: Annotated[list[Feed] | None, "By default, all that have one."] = None
 ) -> dict[str, str]:
@@ -51,13 +51,18 @@ async def names(
     return await call.services.opened.store.read(listing.names, list(map(call.feed_id, feed)))
 
 
-@operation("GET /api/message", Needs.READER, role=Role.READ_ONLY)
+@operation("GET /api/message", Needs.READER, role=Role.READ_ONLY, only_own=True)
 async def get(call: Call, id: Annotated[str, "The message's id."]) -> Message:
     """One message, by its id."""
     return await call.node.get(id)
 
 
-@operation(SOCKET_ONLY, Needs.READER)
+def _is_not_a_live_log(given: Mapping[str, object]) -> bool:
+    """A live read of a log must know whether its first entries are still to be fetched."""
+    return not (given.get("live") and given.get("log"))
+
+
+@operation(SOCKET_ONLY, Needs.READER, only_own=_is_not_a_live_log)
 async def read(
     call: Call,
     feed: Feed,
@@ -88,7 +93,7 @@ async def read(
         yield item
 
 
-@operation(SOCKET_ONLY, Needs.READER)
+@operation(SOCKET_ONLY, Needs.READER, only_own=True)
 async def read_changes(
     call: Call,
     after: str | None = None,

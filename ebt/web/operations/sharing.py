@@ -12,7 +12,7 @@ from ebt_node.web.roles import Role
 OwnLog = Annotated[str, "The name of one of this identity's logs."]
 
 
-@operation("POST /api/share", Needs.WRITER)
+@operation("POST /api/share", Needs.WRITER, only_own=True)
 async def share(
     call: Call,
     log: OwnLog,
@@ -25,7 +25,7 @@ async def share(
     await say_if_misnamed(call, log)
 
 
-@operation("POST /api/unshare", Needs.WRITER)
+@operation("POST /api/unshare", Needs.WRITER, only_own=True)
 async def unshare(call: Call, log: OwnLog, feeds: list[Feed], force: Force = False) -> None:
     """Close a private log's later entries to feeds."""
     key, given = ids.log_key(call.node.id, log), set(map(call.feed_id, feeds))
@@ -39,7 +39,7 @@ async def unshare(call: Call, log: OwnLog, feeds: list[Feed], force: Force = Fal
         )
 
 
-@operation("GET /api/logs", Needs.READER, role=Role.READ_ONLY)
+@operation("GET /api/logs", Needs.READER, role=Role.READ_ONLY, only_own=True)
 async def logs(
     call: Call, feed: Annotated[Feed | None, "By default, those of every author."] = None
 ) -> list[LogInfo]:
