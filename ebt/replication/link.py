@@ -81,6 +81,8 @@ class Link:
     doubtful: list[str] = field(default_factory=list)
     live: OrderedDict[str, None] = field(default_factory=OrderedDict)
     backlog: OrderedDict[str, None] = field(default_factory=OrderedDict)
+    # Live messages have gone before the backlog, so its turn is next.
+    is_backlog_due: bool = False
 
     # Counts what we have sent that may give the peer more to do. A probe carries the count, so
     # the answer shows whether it is still true.

@@ -1,11 +1,11 @@
 """What waits to go to each peer. The driver pulls it when the socket has room.
 
 Nothing here holds a message. A slow peer makes the driver read the store more slowly, and that
-is all. Notes go before messages, and live messages before a backlog.
+is all. Notes go before messages. Live messages go before a backlog, but never twice in a row.
 """
 
 from collections.abc import Collection
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 from ebt_node.netproto.ebt.frames import ANY_START, HEAD_BYTES, Frame, Note, Run
@@ -113,9 +113,9 @@ class Outbox:
         reads: list[Read] = []
         is_their_turn = link.opened and not link.has_notes()
         while is_their_turn and not reads and (link.live or link.backlog):
-            # On a link that always has live messages, the backlog still gets half of each turn.
-            live = islice(link.live, (limit + 1) // 2 if link.backlog else limit)
-            for feed in list(islice(chain(live, link.backlog), limit)):
+            is_live = bool(link.live) and not link.is_backlog_due
+            link.is_backlog_due = is_live and bool(link.backlog)
+            for feed in list(islice(link.live if is_live else link.backlog, limit)):
                 if read := self._next_read(link, feed):
                     reads.append(read)
                 else:

@@ -101,7 +101,7 @@ class Committer:
             if self._closed:
                 self._idle.set()
             elif self._lull is None and self.commits - self._rewound_at >= COMMITS_A_REWIND:
-                self._lull = self._loop.call_later(LULL_SECONDS, self._rewind, self.commits)
+                self._await_lull()
 
     def _commit(self, jobs: list[_Job]) -> None:
         try:
@@ -130,9 +130,16 @@ class Committer:
             self._is_reporting = False
             self._commit_next()
 
+    def _await_lull(self) -> None:
+        self._lull = self._loop.call_later(LULL_SECONDS, self._rewind, self.commits)
+
     def _rewind(self, commits_before: int) -> None:
         self._lull = None
-        if self.commits == commits_before and not self._is_busy:
+        if self._is_busy:
+            return
+        if self.commits != commits_before:
+            self._await_lull()
+        else:
             self._rewound_at = self.commits
             # If it fails, what was committed simply stays in the write-ahead log.
             self._store.start(database.rewind_wal, lambda *_: None)

@@ -243,9 +243,11 @@ def _is_held(db: sqlite3.Connection, record: Record, held: Head) -> bool:
 
 def _insert_rows(db: sqlite3.Connection, row: int, new: Sequence[Record], now_ms: int) -> int:
     """Returns the size of their bodies."""
-    is_main, size = ids.is_main_feed(new[0].feed), 0
-    for start in range(0, len(new), ROWS_A_STATEMENT):
-        some = new[start : start + ROWS_A_STATEMENT]
+    is_main, size, start = ids.is_main_feed(new[0].feed), 0, 0
+    while left := len(new) - start:
+        # Only powers of two, so that the few statements stay compiled.
+        some = new[start : start + min(1 << left.bit_length() - 1, ROWS_A_STATEMENT)]
+        start += len(some)
         values: list[object] = [row, now_ms]
         for _, first, last, digest, _, body, sealed, _ in some:
             # For `bytes` or a bool, sqlite3 looks for an adapter. A small copy costs less.

@@ -7,8 +7,9 @@ import pytest
 
 from ebt_node import StorageError
 from ebt_node.storage.db import database, meta
-from ebt_node.storage.db.committer import COMMITS_A_REWIND, Committer
+from ebt_node.storage.db.committer import COMMITS_A_REWIND, MAX_JOBS, Committer
 from ebt_node.storage.db.store import Store
+from tests.support.counting import calls_to
 from tests.support.nodes import PATIENCE_SECONDS, eventually, post
 
 
@@ -85,3 +86,19 @@ async def test_closing_stores_what_is_queued_and_what_its_callbacks_queue(store)
     assert await store.read(meta.get, "second") == 2
     with pytest.raises(StorageError, match="closed"):
         await committer.submit(setting("third", 3))
+
+
+async def test_a_long_queue_is_committed_in_parts_and_in_order(store):
+    committer, order = Committer(store), []
+    numbers = range(2 * MAX_JOBS + 1)
+    await asyncio.gather(*(committer.submit(lambda _, n=n: n, order.append) for n in numbers))
+    assert (committer.commits, order) == (3, list(numbers))
+
+
+async def test_the_write_ahead_log_is_rewound_after_a_burst_that_outlasts_the_lull(
+    store, monkeypatch
+):
+    committer, rewinds = Committer(store), calls_to(monkeypatch, database, "rewind_wal")
+    for _ in range(COMMITS_A_REWIND + 2):
+        await committer.submit(setting("key", 1))
+    await eventually(lambda: rewinds)

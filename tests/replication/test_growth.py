@@ -259,3 +259,19 @@ def test_a_main_feed_is_named_before_its_log_whichever_was_wanted_first():
         ebt.want(feed, 0)
     (frame,) = ebt.take_frames(ebt.connect("bob", {}, 0, dialled=False, native=True))
     assert list(frame.notes) == ["ann", "ann/log"]
+
+
+def test_a_link_that_always_has_live_messages_still_sends_its_backlog():
+    busy = names(8)
+    ebt = machine([*busy, "old"], sequence=1)
+    link = opened(ebt, "hq", dict.fromkeys(busy, eager(1)) | {"old": eager(0)})
+    for feed in busy:
+        ebt.stored(feed, Head(2), 0)
+    taken = [[read.feed for read in ebt.take_reads(link, 2)] for _ in range(4)]
+    assert taken == [["f0", "f1"], ["old"]] * 2
+
+
+def test_many_runs_are_taken_in_turns_too():
+    runs = [Run(feed, 1, 1, [b""]) for feed in names(turns.NOTES_A_TURN)]
+    cut = list(turns.in_turns(runs))
+    assert len(cut) == turns.NOTES_A_RUN and [run for turn in cut for run in turn] == runs

@@ -31,6 +31,7 @@ def test_a_map_and_a_set_that_share_their_numbers(model, changes):
         assert table.get(feed) == model.get(feed)
         assert (feed in table) == (feed in members) == (feed in model)
     assert [model[feed] for feed in table.by_value()] == sorted(model.values())
+    assert table.of_each(FeedSet(numbers, FEEDS)) == {feed: model.get(feed) for feed in FEEDS}
     assert sorted([*table, *table.others()]) == sorted(numbers.feeds)
     assert [*members.take(1), *members.take(9), *members] == list(table)
 

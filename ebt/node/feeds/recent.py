@@ -11,7 +11,7 @@ from ebt_node.storage.feeds.writing import Appended
 
 MAX_BYTES = 4 << 20
 MAX_RUN_BYTES = 16 << 10
-# What a run costs in objects, besides its bodies.
+# What this cache spends on a run, besides its bodies.
 RUN_BYTES = 512
 
 

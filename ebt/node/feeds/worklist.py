@@ -6,18 +6,20 @@ from collections.abc import Awaitable, Callable, Iterable
 from ebt_node.errors import StorageError
 from ebt_node.node.runtime import Signal, Tasks, log, now
 
-# A pause is at least so many times as long as the round before it. A busy fleet then costs a tenth
-# of the node's time, and each round does more for each log.
+# Where a pause may grow, it is so many times as long as the round before it. A busy fleet then
+# costs a tenth of the node's time, and each round does more for each log.
 PAUSE_FACTOR = 9
-MAX_PAUSE_SECONDS = 10.0
 
 
 class Worklist:
-    """Passes the logs that were added to `work`, at once, and then after each `pause` or more."""
+    """Passes the logs that were added to `work`, at once, and then after each pause."""
 
-    def __init__(self, work: Callable[[list[str]], Awaitable[object]], pause: float) -> None:
+    def __init__(
+        self, work: Callable[[list[str]], Awaitable[object]], pause: float, longest_pause: float = 0
+    ) -> None:
         self._work = work
         self._pause = pause
+        self._longest_pause = longest_pause
         self._waiting: dict[str, None] = {}
         self._tasks = Tasks()
         self._changed = Signal()
@@ -54,7 +56,7 @@ class Worklist:
                 began = now()
                 if not await self._one_round():
                     break
-                pause = max(self._pause, min(PAUSE_FACTOR * (now() - began), MAX_PAUSE_SECONDS))
+                pause = max(self._pause, min(PAUSE_FACTOR * (now() - began), self._longest_pause))
                 await self._changed.within(pause, lambda: self._awaited > self._begun)
         finally:
             self._is_running = False

@@ -21,6 +21,7 @@ from ebt_node.storage.keys.identity import Identity
 
 # All that arrives within this time shares one commit, and one signature for each log.
 PAUSE_SECONDS = 0.05
+LONGEST_PAUSE_SECONDS = 10.0
 # One read decrypts about this much, so that other readers of the store get their turn.
 SCAN_BYTES = 1 << 20
 # What looking at a log is counted as, however little of it is new.
@@ -48,7 +49,7 @@ class ReceiptSigner:
         self._store = store
         self._blob_store = blob_store
         self._budget = disk_budget
-        self._work = Worklist(self._sign, PAUSE_SECONDS)
+        self._work = Worklist(self._sign, PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
         self._scans: dict[str, Scan] = {}
         self._lacking_blobs: set[str] = set()
         # The bytes that promises protect, once they have been counted.

@@ -96,11 +96,11 @@ class PeerClocks:
 
     def _updates_for(self, link: Link) -> Iterator[peers.PeerUpdate]:
         """Each is taken from the link only when it is asked for. All but the last are full."""
-        is_last = False
-        while not is_last and self._ebt.links.get(link.peer) is link:
-            changes = link.take_unsaved(ENTRIES_A_COMMIT)
-            is_last = not link.unsaved
-            yield self._update(link, changes, is_last=is_last)
+        # What changes meanwhile may have to wait, or a busy link would keep the others unsaved.
+        for _ in range(0, len(link.unsaved), ENTRIES_A_COMMIT):
+            if self._ebt.links.get(link.peer) is link:
+                changes = link.take_unsaved(ENTRIES_A_COMMIT)
+                yield self._update(link, changes, is_last=not link.unsaved)
 
     def _update(
         self, link: Link, changes: dict[str, int | None], *, is_last: bool

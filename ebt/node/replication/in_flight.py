@@ -7,7 +7,7 @@ from ebt_node.node.runtime import Signal
 # For all peers together. Above it, sockets are not read.
 MAX_BYTES_IN_FLIGHT = 3 << 20
 # This much from each peer always passes, and at once: a live message overtakes a first sync.
-LIVE_BYTES = 8 << 10
+LIVE_BYTES = 16 << 10
 
 
 class InFlight:

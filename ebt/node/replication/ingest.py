@@ -106,7 +106,7 @@ class Ingest:
         await self._in_flight.room_for(peer.id, sum(map(len, bodies)))
 
     def take(self, peer: SsbPeer, link: Link, frames: Iterable[Frame]) -> None:
-        """Call `room_for` first. The runs before a malformed frame are still stored."""
+        """Call `room_for` first. If a frame breaks the protocol, the runs before it are stored."""
         at, accepted = now(), []
         with self._driver.step() as ebt:
             try:
@@ -196,13 +196,25 @@ class Ingest:
             batch.restarts = {run.feed for run in batch.runs if run.feed in link.restarts}
         if self._job is not None and self._committer.is_last_in_queue(self._job[0]):
             self._job[1].append(batch)
-            return
-        batches = [batch]
+        else:
+            self._start_job([batch])
+
+    def _start_job(self, batches: list[_Batch]) -> None:
         outcome = self._committer.submit(
             partial(self._receive, batches), partial(self._stored, batches)
         )
-        outcome.add_done_callback(lambda done: self._settle(batches, done.exception()))
+        outcome.add_done_callback(partial(self._job_ended, batches))
         self._job = outcome, batches
+
+    def _job_ended(self, batches: list[_Batch], outcome: asyncio.Future[_Outcomes]) -> None:
+        if self._job is not None and self._job[0] is outcome:
+            self._job = None
+        if (error := outcome.exception()) is not None and len(batches) > 1:
+            for batch in batches:  # One peer's batch may be at fault, and must cost no other.
+                self._start_job([batch])
+            self._job = None
+        else:
+            self._settle(batches, error)
 
     def _receive(self, batches: list[_Batch], db: sqlite3.Connection) -> _Outcomes:
         at, honours = now_ms(), self._honours
@@ -251,8 +263,6 @@ class Ingest:
                 self._forks.refuse(batch.peer, run.feed, cause)
 
     def _settle(self, batches: list[_Batch], error: BaseException | None) -> None:
-        if self._job is not None and self._job[1] is batches:
-            self._job = None
         with self._driver.step() as ebt:
             if error is not None and ebt.pause_cause is None:
                 self._pause([run for batch in batches for run in batch.runs], error)
