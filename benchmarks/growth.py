@@ -118,8 +118,7 @@ async def crowded_home(trial):
 
 async def settled(node):
     """Wait until the node has worked out which feeds to fetch."""
-    services = services_of(node)
-    await services.driver.changed.until(lambda: not services.ebt.is_choosing)
+    await services_of(node).scheduling.settle()
 
 
 async def requests(trial):

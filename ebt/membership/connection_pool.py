@@ -218,6 +218,7 @@ class ConnectionPool:
                 connection.pings.clear()
                 connection.measuring.clear()
                 connection.topics.clear()
+                connection.topics_asked = "", -inf
                 connection.silent = True
                 self._check_after(peer, self.now)
                 yield peer

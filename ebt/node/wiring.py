@@ -403,7 +403,7 @@ async def build(
     )
 
     # Maintenance.
-    eviction = Eviction(config.disk_budget, store, committer, holdings, emit)
+    eviction = Eviction(config.disk_budget, store, committer, holdings, scheduling.settle, emit)
     stack.push_async_callback(eviction.close)
     fsck = Fsck(opened, committer, guard, blob_store, emit)
     new_import = partial(
@@ -556,6 +556,7 @@ async def go_online(
 ) -> None:
     """Make room, listen, dial the chosen peers, and then look for others."""
     opened, config, dial_scheduler = services.opened, services.config, services.dial_scheduler
+    services.guard.start()
     await services.collector.start()
     if services.pubsub is None:
         await services.retention.start()

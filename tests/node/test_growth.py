@@ -2,19 +2,20 @@
 
 import asyncio
 import json
+import re
 from contextlib import closing
 from random import Random
 
 import pytest
 
-from ebt_node import PublishRefusedError
+from ebt_node import Node, PublishRefusedError
 from ebt_node.node.feeds import fork_guard
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.node import services_of
 from ebt_node.replication import scheduler
 from ebt_node.replication.core import Ebt
 from ebt_node.storage.db import database, meta
-from ebt_node.storage.feeds import private_contacts, publish_locks, readers, reading
+from ebt_node.storage.feeds import eviction, private_contacts, publish_locks, readers, reading
 from ebt_node.storage.feeds.publish_locks import HoldReason, PublishLock
 from ebt_node.storage.keys.identity import Identity
 from tests.support.counting import calls_to
@@ -188,3 +189,49 @@ async def test_forgetting_or_exporting_one_feed_reads_no_others_head(nodes, monk
     assert (await bob.forget(ann.id, log="log-1")).feeds == [f"{ann.id}/log-1"]
     assert len((await bob.forget(ann.id)).feeds) == len(LOGS)
     assert scans == []
+
+
+async def test_a_hold_waits_for_a_witness_whom_the_fetched_messages_unblock(nodes):
+    ann, (pub, witness) = await nodes.start("ann"), await nodes.several(2)
+    await ann.block(witness.id)
+    await ann.backup(nodes.folder / "backup")
+    await ann.unblock(witness.id)
+    await pub.follow(ann.id)
+    await ann.sync(pub.address)
+    await nodes.stop(ann)
+    home = nodes.folder / "restored"
+    await Node(home, secret=nodes.folder / "ann" / "secret").restore(nodes.folder / "backup")
+    async with Node(home, connect=[witness.address], redial=False) as ann:
+        await ann.sync(pub.address)
+        with pytest.raises(PublishRefusedError, match=re.escape(witness.id)):
+            await ann.publish(post())
+
+
+async def test_a_confirmed_hold_ends_once_its_last_witness_is_no_longer_dialled(nodes):
+    ann, (pub, gone) = await nodes.start("ann"), await nodes.several(2)
+    await ann.publish(post())
+    await pub.follow(ann.id)
+    await ann.sync(pub.address)
+    home, secret = nodes.folder / "restored", nodes.folder / "ann" / "secret"
+    async with Node(home, secret=secret, connect=[gone.address], redial=False) as again:
+        await again.sync(pub.address)
+        with pytest.raises(PublishRefusedError):
+            await again.publish(post())
+    async with Node(home) as again:
+        assert (await again.status()).warnings == []
+        assert (await again.publish(post())).sequence == 2
+
+
+async def test_the_disk_budget_drops_nothing_until_the_wanted_feeds_are_known(nodes, monkeypatch):
+    ann, feeds = await nodes.start(settings={"disk_budget": 10_000}), strangers(100)
+    monkeypatch.setattr(scheduler, "FEEDS_A_SLICE", 1)
+    seen, evict = [], eviction.evict
+
+    def noting(db, *, wanted, **options):
+        seen.append(len(wanted))
+        return evict(db, wanted=wanted, **options)
+
+    monkeypatch.setattr(eviction, "evict", noting)
+    await ann.publish_many(follows(feeds))
+    await services_of(ann).eviction.settle()
+    assert seen == [1 + len(feeds)]

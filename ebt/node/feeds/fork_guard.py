@@ -60,17 +60,21 @@ class ForkGuard:
         self._repairs = 0
         self._witnesses = witnesses
         self._book, self._holds = holds, holds.by_feed
-        # The witnesses that we do not shun.
+        # The witnesses that we did not shun when `review_witnesses` last looked.
         self._awaited = self._unshunned()
         # The holds that peers may have confirmed since they were last looked at.
         self._due = self._confirmed()
         # More were due than one turn could take, and the alarm is set for the rest.
-        self._is_behind = False
+        self._has_leftovers = False
         self._alarm = Alarm(self._on_alarm)
         # How long each own feed has been at most, while this node has run.
         heads, own_feeds = ebt.holdings.heads, ebt.holdings.feeds_of(self._own_id)
         self._reached = {feed: heads[feed].sequence for feed in own_feeds if feed in heads}
         self._mark = watermark
+
+    def start(self) -> None:
+        """A hold may have waited only for a peer that is no longer dialled."""
+        self._review_due()
 
     def is_held(self, feed: str) -> bool:
         return feed in self._holds
@@ -103,7 +107,7 @@ class ForkGuard:
             await self._changed.until(lambda: not self._repairs)
         if not self._holds:
             return {}
-        if self._is_behind:
+        if self._due:
             self._review(self._due.keys() & {self._own_id, feed})
         guards = [self._own_id, feed] if with_main else self._guards_of(feed)
         held = {key: self._holds[key].kind for key in guards if key in self._holds}
@@ -131,7 +135,7 @@ class ForkGuard:
                 self._book.save()
                 await pace.pause()
         self._review_due()
-        await self._changed.until(lambda: not self._is_behind)
+        await self._changed.until(lambda: not self._has_leftovers)
 
     def place(self, feed: str, kind: HoldReason, floor: int = 0) -> None:
         """Hold a feed. `floor` is a sequence that it is known to have reached."""
@@ -333,20 +337,21 @@ class ForkGuard:
         return list(filterfalse(self._ebt.holdings.is_shunned, self._witnesses.everyone))
 
     def _unheard(self, held: PublishLock) -> list[str]:
-        return [peer for peer in self._awaited if peer not in held.heard]
+        """Not from `_awaited`, since the run that is being reported may have unblocked one."""
+        return [peer for peer in self._unshunned() if peer not in held.heard]
 
     def _on_alarm(self) -> None:
-        self._is_behind = False
+        self._has_leftovers = False
         self._review_due()
         self._changed.notify()
 
     def _review_due(self) -> None:
         """Once holds are left over, only the alarm goes on, or the steps of a turn would add up."""
-        if not self._is_behind:
+        if not self._has_leftovers:
             count = min(len(self._due), self._ebt.slice_of(HOLDS_A_TURN))
             self._review([self._due.popitem()[0] for _ in range(count)])
             if self._due:
-                self._is_behind = True
+                self._has_leftovers = True
                 self._alarm.set(now())
         self._book.save()
 

@@ -1,6 +1,7 @@
 """Deletes feeds from a running node: those that the owner forgets, and those over the budget."""
 
 import sqlite3
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -36,13 +37,20 @@ class Eviction:
     """Keeps the records within `disk_budget`, by dropping the farthest feeds and no own one."""
 
     def __init__(
-        self, budget: int, store: Store, committer: Committer, holdings: Holdings, emit: Emit
+        self,
+        budget: int,
+        store: Store,
+        committer: Committer,
+        holdings: Holdings,
+        until_chosen: Callable[[], Awaitable[None]],
+        emit: Emit,
     ) -> None:
-        """A `budget` of 0 is no limit."""
+        """A `budget` of 0 is no limit. `until_chosen` waits until the wanted feeds are known."""
         self._budget = budget
         self._store = store
         self._committer = committer
         self._holdings = holdings
+        self._until_chosen = until_chosen
         self._emit = emit
         self._tasks = Tasks()
         # Never less than the truth: it misses deletions until the next count.
@@ -105,6 +113,7 @@ class Eviction:
     async def _evict(self) -> None:
         try:
             while self._is_over():
+                await self._until_chosen()
                 own_id, wanted = self._holdings.own_id, self._holdings.wanted.copy()
                 evict = partial(eviction.evict, budget=self._budget, own_id=own_id, wanted=wanted)
                 if (await self._committer.submit(evict, self._report)).dropped:

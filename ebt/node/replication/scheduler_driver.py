@@ -171,6 +171,10 @@ class SchedulerDriver:
         with self.step() as scheduler:
             scheduler.lift_kept_block(contact, now())
 
+    async def settle(self) -> None:
+        """Wait until the scheduler has worked out which feeds are wanted."""
+        await self._driver.changed.until(lambda: not self._driver.state.is_choosing)
+
     def warnings(self) -> list[str]:
         wanted = self._driver.state.holdings.wanted
         evicted = [feed for feed in self._scheduler.evicted if feed not in wanted]
