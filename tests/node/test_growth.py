@@ -133,7 +133,7 @@ async def test_a_hold_that_waits_its_turn_is_not_confirmed_by_an_echo(nodes, mon
     empty = await nodes.start(logs="*")
     await empty.request(ann.id)
     with monkeypatch.context() as patch:
-        patch.setattr(fork_guard, "HOLDS_A_TURN", 0)
+        patch.setattr(ForkGuard, "_review_due", lambda guard: None)
         await empty.sync(ann.address)
     assert head(empty, f"{ann.id}/{LOGS[0]}") == 1
     await ann.sync(empty.address)
