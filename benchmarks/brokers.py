@@ -54,9 +54,6 @@ async def running(folder, ready, *command):
 class Broker:
     """The work that is the same for both. A subclass speaks to its own kind of server."""
 
-    def __init__(self):
-        self._filled = {}
-
     def lacks(self):
         """What must be installed first, if anything."""
         if shutil.which(self.program) is None:
@@ -80,23 +77,25 @@ class Broker:
             yield self.appender(source), partial(arrivals, await self.reader(replica))
 
     async def catch_up(self, arena, count, batch):
-        """Each entry is stored alone however it was appended, so `batch` makes no difference."""
-        if count not in self._filled:
-            self._filled[count] = arena.fresh()
-            async with self.source(self._filled[count], is_synced=False) as source:
-                for at in range(0, count, BATCH):
-                    values = [os.urandom(ENTRY_BYTES) for _ in range(min(BATCH, count - at))]
-                    await self.append_many(source, values)
-            os.sync()  # Or the disk would write it out during another side's turn.
-        target = arena.fresh()
-        async with self.source(self._filled[count]) as source, self.replica(target, source) as copy:
+        """Each entry is stored alone however it was appended, so `batch` makes no difference.
+
+        Each run fills a source of its own, since NATS serves an odd one at under half its rate.
+        """
+        filled, target = arena.fresh(), arena.fresh()
+        async with self.source(filled, is_synced=False) as source:
+            for at in range(0, count, BATCH):
+                values = [os.urandom(ENTRY_BYTES) for _ in range(min(BATCH, count - at))]
+                await self.append_many(source, values)
+        os.sync()  # Or the disk would write it out during the timed part.
+        async with self.source(filled) as source, self.replica(target, source) as copy:
             before, start, held = [usage(source.pid), usage(copy.pid)], time.monotonic(), 0
             await self.follow(copy, source)
             while held < count and not (held and time.monotonic() - start > CATCH_UP_SECONDS):
                 await asyncio.sleep(POLL_SECONDS)
                 held = await self.held(copy)
             seconds, after = time.monotonic() - start, [usage(source.pid), usage(copy.pid)]
-        shutil.rmtree(target)
+        for folder in (filled, target):
+            shutil.rmtree(folder)
         return sync_figures(held, seconds, before, after)
 
 
@@ -106,7 +105,6 @@ class Nats(Broker):
     program, module, package = "nats-server", "nats", "nats-py"
 
     def __init__(self, *, is_synced):
-        super().__init__()
         self.name = "NATS, sync always" if is_synced else "NATS, defaults"
         self._is_synced = is_synced
 

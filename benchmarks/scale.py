@@ -95,19 +95,22 @@ async def reconnect(arena):
             row(step, result.bytes_in + result.bytes_out)
 
 
-async def tail(arena):
+async def tail(arena, growths=(1_000_000, 100_000, 100_000)):
     """A peer that keeps the last 100 entries of a log which starts at a million, and grows."""
     heading("log length", "entries fetched", "seconds", "bytes on disk")
     home = arena.fresh()
     async with ebt_node(arena.fresh()) as author:
-        length = 0
-        for growth in (1_000_000, 100_000, 100_000):
-            await author.call("create", count=1, blocks=growth, batch=100)
+        async with Node(home) as reader:
+            reader_id, length = reader.id, 0
+        for growth in growths:
+            await author.call(
+                "create_shared", count=growth, batch=100, values="random", reader=reader_id
+            )
             length += growth
             async with Node(home) as reader:
-                await reader.request(author.id, log="log-0", keep=100)
+                await reader.request(author.id, log="log", keep=100)
                 result = await reader.sync(author.address)
-                held = [entry.sequence async for entry in reader.read(author.id, log="log-0")]
+                held = [entry.sequence async for entry in reader.read(author.id, log="log")]
             assert held == list(range(length - 99, length + 1))
             row(length, result.received, result.seconds, disk_bytes(home))
 

@@ -9,7 +9,7 @@ from ebt_node.replication.outbox import Read
 from ebt_node.storage.feeds.reading import Span
 from ebt_node.storage.feeds.writing import Appended
 
-MAX_BYTES = 4 << 20
+MAX_BYTES = 2 << 20
 MAX_RUN_BYTES = 16 << 10
 # What this cache spends on a run, besides its bodies.
 RUN_BYTES = 512

@@ -3,7 +3,9 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from ebt_node.node.runtime import Tasks, log, now
@@ -57,7 +59,8 @@ class PeerClocks:
         return Recalled(held, not native, forked, firsts)
 
     def save_leaving(self, link: Link) -> None:
-        self._submit([self._update(link, link.clock.of_each(link.unsaved), is_last=True)])
+        update = self._update(link, link.clock.of_each(link.unsaved), is_last=True)
+        self._submit(partial(_record_in_parts, update=update))
         self._asked_in_full.pop(link.peer, None)
 
     async def save_open_links(self) -> None:
@@ -68,10 +71,10 @@ class PeerClocks:
                 batch.append(update)
                 size += len(update.clock)
                 if size >= ENTRIES_A_COMMIT:
-                    await asyncio.wait([self._submit(batch)])
+                    await asyncio.wait([self._submit(partial(peers.record, updates=batch))])
                     batch, size = [], 0
         if batch:
-            await asyncio.wait([self._submit(batch)])
+            await asyncio.wait([self._submit(partial(peers.record, updates=batch))])
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -81,12 +84,12 @@ class PeerClocks:
             await asyncio.sleep(SAVE_SECONDS)
             await self.save_open_links()
 
-    def _submit(self, batch: list[peers.PeerUpdate]) -> asyncio.Future[None]:
+    def _submit(self, record: Callable[[sqlite3.Connection], None]) -> asyncio.Future[None]:
         if is_due := now() >= self._forget_visitors_at:
             self._forget_visitors_at = now() + SAVE_SECONDS
 
         def save(db: sqlite3.Connection) -> None:
-            peers.record(db, batch)
+            record(db)
             if is_due:
                 peers.forget_old_visitors(db)
 
@@ -112,6 +115,15 @@ class PeerClocks:
             return peers.PeerUpdate(link.peer, changes, seen, None, None, firsts)
         full = self._asked_in_full.pop(link.peer, None)
         return peers.PeerUpdate(link.peer, changes, seen, seen, full, firsts)
+
+
+def _record_in_parts(db: sqlite3.Connection, update: peers.PeerUpdate) -> None:
+    """The JSON of a whole large clock would set the node's peak of memory."""
+    entries = iter(update.clock.items())
+    for _ in range(0, len(update.clock) or 1, ENTRIES_A_COMMIT):
+        clock = dict(islice(entries, ENTRIES_A_COMMIT))
+        firsts = {feed: update.firsts[feed] for feed in clock.keys() & update.firsts.keys()}
+        peers.record(db, [update._replace(clock=clock, firsts=firsts)])
 
 
 def _report_failure(saving: asyncio.Future[None]) -> None:
