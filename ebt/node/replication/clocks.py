@@ -4,9 +4,8 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ebt_node.node.runtime import Tasks, log, now
 from ebt_node.replication.link import DECLINED, Link
@@ -21,6 +20,8 @@ SAVE_SECONDS = 30.0
 ENTRIES_A_COMMIT = 1000
 # How often a peer is asked again about what cannot be checked by a digest.
 FULL_CLOCK_SECONDS = 24 * 3600
+
+News = TypeVar("News")
 
 
 class Recalled(NamedTuple):
@@ -60,7 +61,7 @@ class PeerClocks:
 
     def save_leaving(self, link: Link) -> None:
         update = self._update(link, link.clock.of_each(link.unsaved), is_last=True)
-        self._submit(partial(_record_in_parts, update=update))
+        self._submit(_record_in_parts, update)
         self._asked_in_full.pop(link.peer, None)
 
     async def save_open_links(self) -> None:
@@ -71,10 +72,10 @@ class PeerClocks:
                 batch.append(update)
                 size += len(update.clock)
                 if size >= ENTRIES_A_COMMIT:
-                    await asyncio.wait([self._submit(partial(peers.record, updates=batch))])
+                    await asyncio.wait([self._submit(peers.record, batch)])
                     batch, size = [], 0
         if batch:
-            await asyncio.wait([self._submit(partial(peers.record, updates=batch))])
+            await asyncio.wait([self._submit(peers.record, batch)])
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -84,12 +85,14 @@ class PeerClocks:
             await asyncio.sleep(SAVE_SECONDS)
             await self.save_open_links()
 
-    def _submit(self, record: Callable[[sqlite3.Connection], None]) -> asyncio.Future[None]:
+    def _submit(
+        self, record: Callable[[sqlite3.Connection, News], None], news: News
+    ) -> asyncio.Future[None]:
         if is_due := now() >= self._forget_visitors_at:
             self._forget_visitors_at = now() + SAVE_SECONDS
 
         def save(db: sqlite3.Connection) -> None:
-            record(db)
+            record(db, news)
             if is_due:
                 peers.forget_old_visitors(db)
 
