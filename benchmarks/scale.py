@@ -95,14 +95,14 @@ async def reconnect(arena):
             row(step, result.bytes_in + result.bytes_out)
 
 
-async def tail(arena, growths=(1_000_000, 100_000, 100_000)):
+async def tail(arena):
     """A peer that keeps the last 100 entries of a log which starts at a million, and grows."""
     heading("log length", "entries fetched", "seconds", "bytes on disk")
     home = arena.fresh()
     async with ebt_node(arena.fresh()) as author:
         async with Node(home) as reader:
             reader_id, length = reader.id, 0
-        for growth in growths:
+        for growth in (1_000_000, 100_000, 100_000):
             await author.call(
                 "create_shared", count=growth, batch=100, values="random", reader=reader_id
             )

@@ -49,7 +49,7 @@ class FeedMap(MutableMapping[str, int]):
         if start:
             for feed in filterfalse(self._by_feed.__contains__, start):
                 numbers.of(feed)
-            # With no loop in Python, a clock of 100,000 feeds takes a third of the time.
+            # No loop in Python, since a clock of 100,000 feeds is built in one turn.
             places = list(map(self._by_feed.__getitem__, start))
             self._values = array("q", [_ABSENT]) * (max(places) + 1)
             deque(map(self._values.__setitem__, places, start.values()), maxlen=0)

@@ -212,23 +212,21 @@ class Ingest:
         if (error := outcome.exception()) is not None and len(batches) > 1:
             for batch in batches:  # One peer's batch may be at fault, and must cost no other.
                 self._start_job([batch])
-            self._job = None
+            self._job = None  # No newcomer joins a retry.
         else:
             self._settle(batches, error)
 
     def _receive(self, batches: list[_Batch], db: sqlite3.Connection) -> _Outcomes:
-        at, honours = now_ms(), self._honours
-        return [
-            (
-                batch,
-                receiving.receive(
-                    db, run, at, honours, peer=batch.peer, restart=run[0].feed in batch.restarts
-                ),
-            )
-            for batch in batches
-            for run, _ in batch.verdicts
-            if run
-        ]
+        at, honours, outcomes = now_ms(), self._honours, _Outcomes()
+        for batch in batches:
+            for run, _ in batch.verdicts:
+                if run:
+                    restart = run[0].feed in batch.restarts
+                    appended = receiving.receive(
+                        db, run, at, honours, peer=batch.peer, restart=restart
+                    )
+                    outcomes.append((batch, appended))
+        return outcomes
 
     async def _keep_margin(self) -> None:
         with suppress(StorageError):  # The next commit finds out whether there is room.
