@@ -8,6 +8,7 @@ EDITABLE := --config-settings editable_mode=strict --editable
 PYTEST := $(BIN)/pytest --quiet --numprocesses 4 --dist loadgroup
 QUICK := not slow and not interop and not spark
 LOWEST := .venv/lowest
+SPARKS := 3.5 4.0 connect
 # These test our own rules, through the same use of the loop and the dependencies as the rest.
 RULES := $(addprefix --ignore=tests/,broadcast episub/test_simulated.py fuzz members membership \
 	receipts replication safety sim)
@@ -16,7 +17,7 @@ SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lowest lint install dev clean FORCE
+.PHONY: demo test quick lowest spark lint install dev clean FORCE
 
 demo: install
 	@$(BIN)/ebt-node demo $(ARGS)
@@ -33,6 +34,17 @@ quick: dev
 lowest: dev $(LOWEST)/installed
 	PYTHONPATH=$(abspath $(LOWEST)) $(PYTEST) -m 'lowest or $(QUICK)' --lowest-bounds \
 		--loop uvloop $(RULES) $(ARGS)
+
+# The pipeline's tests, on each of SPARKS in turn.
+spark: $(addprefix spark-,$(SPARKS))
+
+spark-connect: dev
+	$(BIN)/pytest --quiet -m spark --spark connect $(ARGS)
+
+spark-%: dev
+	test -d .venv/$@ || $(BIN)/uv pip install --quiet --python $(BIN)/python --target .venv/$@ \
+		--compile-bytecode 'pyspark==$*.*'
+	PYTHONPATH=$(abspath .venv/$@) $(BIN)/pytest --quiet -m spark $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .
@@ -58,10 +70,10 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt .venv/sources
-	$(INSTALL) $(EDITABLE) '.[dev,pipeline]'
+	$(INSTALL) $(EDITABLE) '.[dev,connect]'
 	@touch $@ .venv/installed
 
-# PySpark is left out for its size: the pinned version is its lower bound, which a test checks.
+# PySpark is left out for its size. `make spark` tries its older versions.
 $(LOWEST)/installed: pyproject.toml | dev
 	rm -rf $(LOWEST)
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct \

@@ -4,6 +4,7 @@ import signal
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from datetime import datetime
 from functools import wraps
 from pathlib import Path
 from threading import Event
@@ -31,9 +32,22 @@ class _LocalPath(click.Path):
 
 
 _PATH = _LocalPath()
+_AS = click.option(
+    "--as", "as_home", type=_PATH, metavar="HOME", help="Decrypt the logs that this node may read."
+)
+_HONOUR_TRIMS = click.option(
+    "--honour-trims", is_flag=True, help="Also delete what authors have trimmed everywhere."
+)
 _HOPS = click.option(
     "--hops", type=click.IntRange(0), default=2, show_default=True, help="How far from FEED to go."
 )
+
+
+def _time(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise ValueError(f"{text!r} is no time such as 2026-01-31 or 2026-01-31T08:00Z.") from None
 
 
 @click.group()
@@ -47,18 +61,21 @@ def _job(run: Callable[..., None]) -> Callable[..., None]:
 
     @click.option(
         "--lake",
-        type=_PATH,
         default="lake",
         envvar="EBT_NODE_LAKE",
         show_default=True,
         metavar="DIR",
-        help="The folder of Delta tables.",
+        help="The folder of Delta tables, or s3://BUCKET/PREFIX.",
     )
-    @click.option("--master", metavar="URL", help="Spark's master.  [default: local, all cores]")
+    @click.option(
+        "--master",
+        metavar="URL",
+        help="Spark's master, or sc://HOST:PORT.  [default: local, all cores]",
+    )
     @click.option("--conf", multiple=True, metavar="KEY=VALUE", help="A Spark setting. Repeatable.")
     @wraps(run)
     def with_job(
-        app: "App", lake: Path, master: str | None, conf: tuple[str, ...], **own: Any
+        app: "App", lake: str, master: str | None, conf: tuple[str, ...], **own: Any
     ) -> None:
         from ebt_node.cli.pipeline_job import Job
 
@@ -69,20 +86,26 @@ def _job(run: Callable[..., None]) -> Callable[..., None]:
 
 
 @command(group=pipeline)
-@click.argument("sources", nargs=-1, required=True, type=_PATH, metavar="SOURCE...")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@_AS
+@_HONOUR_TRIMS
 @_job
-def ingest(job: "Job", sources: tuple[Path, ...]) -> None:
+def ingest(job: "Job", sources: tuple[str, ...], as_home: Path | None, honour_trims: bool) -> None:
     """Verify archives, folders of them and node homes into the lake."""
     from ebt_node.pipeline import ingesting
     from ebt_node.pipeline.lake import Lake
     from ebt_node.pipeline.sources import checked_paths
 
-    checked_paths(sources, Lake(job.lake).path)
+    checked_paths(sources, Lake(job.lake).place)
+    _check_identity(as_home)
     with job.spark() as spark:
-        done = ingesting.ingest(spark, job.lake, *sources)
+        done = ingesting.ingest(
+            spark, job.lake, *sources, as_home=as_home, honour_trims=honour_trims
+        )
     job.show(done.counts)
     if any(done.counts[name] for name in ("rejected", "forks", "gaps")):
         job.app.out.say("For the causes and places, run `ebt-node pipeline report`.")
+    _explain_closed(job, done.counts["closed"], as_home)
     if done.unread:
         source, cause = min(done.unread.items())
         others = f" and {len(done.unread) - 1:,} more" * (len(done.unread) > 1)
@@ -90,14 +113,27 @@ def ingest(job: "Job", sources: tuple[Path, ...]) -> None:
 
 
 @command(group=pipeline)
-@click.argument("folder", type=_PATH, metavar="HOME")
+@click.argument("node", metavar="HOME")
 @click.option("--once", is_flag=True, help="Stop when the lake is level.")
+@click.option(
+    "--token-file", type=_PATH, metavar="FILE", help="A token of the node, if HOME is its URL."
+)
+@_AS
+@_HONOUR_TRIMS
 @_job
-def stream(job: "Job", folder: Path, once: bool) -> None:
-    """Keep the lake level with a node, until SIGINT or SIGTERM."""
-    from ebt_node.pipeline import store_reader, streaming
+def stream(job: "Job", node: str, once: bool, **options: Any) -> None:
+    """Keep the lake level with a node, until SIGINT or SIGTERM.
 
-    store_reader.store_at(folder)
+    HOME is the node's folder, or the URL of its HTTP API.
+    """
+    from ebt_node.pipeline import stream_sources, streaming
+    from ebt_node.pipeline.lake import Lake
+    from ebt_node.pipeline.parquet import row_count
+
+    lake = Lake(job.lake)
+    _check_identity(options["as_home"])
+    # So the node keeps what arrives while Spark starts.
+    streaming.Checkpoint(lake, stream_sources.source_at(node, options["token_file"]))
     totals = Counter(dict.fromkeys(("read", "added", "duplicates", "rejected"), 0))
     stopping = Event()
 
@@ -107,22 +143,66 @@ def stream(job: "Job", folder: Path, once: bool) -> None:
             job.app.out.result(counts, ", ".join(f"{name} {n:,}" for name, n in counts.items()))
 
     def stop(*_: object) -> None:
-        stopping.set()
+        if not stopping.is_set():
+            stopping.set()
+            raise KeyboardInterrupt
 
-    with job.spark() as spark, ExitStack() as handlers:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            handlers.callback(signal.signal, number, signal.signal(number, stop))
-        try:
-            streaming.stream(
-                spark, job.lake, folder, once=once, on_batch=on_batch, should_stop=stopping.is_set
-            )
-        except Exception:
-            if not stopping.is_set():  # Else the signal has also reached the JVM, and ended it.
-                raise
-    if once and stopping.is_set():
-        raise KeyboardInterrupt  # The lake is not level, so this is no success.
-    if once:
-        job.show(totals)
+    try:
+        with job.spark() as spark, ExitStack() as handlers:
+            for number in (signal.SIGINT, signal.SIGTERM) * (not once):
+                handlers.callback(signal.signal, number, signal.signal(number, stop))
+            options |= {"on_batch": on_batch, "should_stop": stopping.is_set}
+            streaming.stream(spark, job.lake, node, once=once, **options)
+    except BaseException:
+        if stopping.is_set():  # The signal may also have ended the JVM, or broken a call to it.
+            return
+        raise
+    if not once:
+        return
+    whole = {name: row_count(lake.files(name)) for name in ("forks", "gaps", "closed")}
+    job.show({**totals, **whole})
+    _explain_closed(job, whole["closed"], options["as_home"])
+    if totals["lost"]:
+        raise EbtError("all went in but for what the node dropped before it was read")
+
+
+@command(group=pipeline)
+@click.argument("query")
+@click.option("--feed", metavar="FEED", help="Read only this author's messages and entries.")
+@click.option("--log", metavar="NAME", help="Read only the logs with this name.")
+@click.option(
+    "--since", type=_time, metavar="TIME", help="Read only from this time, as 2026-01-31T08:00."
+)
+@click.option("--until", type=_time, metavar="TIME", help="Read only what is earlier than this.")
+@_job
+def sql(job: "Job", query: str, feed: str | None, **narrowing: Any) -> None:
+    """Run Spark SQL over the lake's tables, and print a row a line. Times are in UTC."""
+    from ebt_node.cli.pipeline_job import print_rows
+    from ebt_node.pipeline import querying
+    from ebt_node.pipeline.lake import Lake
+
+    author = feed and _feed(feed, job.app.home.path)
+    Lake.existing(job.lake)
+    with job.spark() as spark:
+        print_rows(job.app.out, querying.sql(spark, job.lake, query, feed=author, **narrowing))
+
+
+@command(group=pipeline)
+@click.argument("feed")
+@click.option("--log", metavar="NAME", help="Only this log, not the feed with all its logs.")
+@_job
+def forget(job: "Job", feed: str, log: str | None) -> None:
+    """Delete a feed from every table and file of the lake, and keep it out."""
+    from ebt_node.pipeline import forgetting
+    from ebt_node.pipeline.lake import Lake
+
+    forgetting.tombstone_for(author := _feed(feed, job.app.home.path), log)
+    Lake.existing(job.lake)
+    with job.spark() as spark:
+        counts = forgetting.forget(spark, job.lake, author, log)
+    job.show(counts)
+    if not counts["messages"]:
+        job.app.out.say("The lake held nothing of it, and will keep it out. Check the name.")
 
 
 @command(group=pipeline)
@@ -141,7 +221,7 @@ def graph(job: "Job", roots: tuple[str, ...], hops: int) -> None:
     with job.spark() as spark:
         counts = follow_graph.graph(spark, job.lake, feeds, hops).counts
     job.show(counts)
-    job.app.out.say(f"The tables `edges` and `hops` are in {lake.path}.")
+    job.app.out.say(f"The tables `edges` and `hops` are in {lake.place}.")
 
 
 @command(group=pipeline)
@@ -224,9 +304,8 @@ def sweep(
         axes.setdefault(name, []).extend(value.strip() for value in values.split(","))
     points = sweeping.checked_points(scenario, axes, seeds, plot)
     lake = Lake(job.lake)
-    plot = lake.check_output(plot or lake.path / "sweep.png")
+    plot = lake.check_output(plot or Path("" if lake.place.on_s3 else lake.place.path, "sweep.png"))
     with job.spark() as spark:
-        lake.folder()
         runs = sweeping.sweep(spark, job.lake, scenario, axes, seeds, plot=plot, metrics=metrics)
         summary = sweeping.summary(runs, points)
     means = [(at, {name: spread.mean for name, spread in of.items()}) for at, of in summary]
@@ -246,10 +325,10 @@ def sweep(
 @_job
 def compact(job: "Job") -> None:
     """Merge the lake's small files. The old ones stay until `clean`."""
-    from ebt_node.pipeline import lake
+    from ebt_node.pipeline import upkeep
 
     with job.progress():
-        counts = lake.compact(job.lake)
+        counts = upkeep.compact(job.lake)
     job.show(counts)
 
 
@@ -264,11 +343,25 @@ def compact(job: "Job") -> None:
 @_job
 def clean(job: "Job", keep_hours: int) -> None:
     """Delete the files that the lake no longer needs."""
-    from ebt_node.pipeline import lake
+    from ebt_node.pipeline import upkeep
 
     with job.progress():
-        counts = lake.clean(job.lake, keep_hours)
+        counts = upkeep.clean(job.lake, keep_hours)
     job.show(counts)
+
+
+def _check_identity(home: Path | None) -> None:
+    from ebt_node.pipeline.keys import Keys
+
+    if home is not None:
+        Keys(home)
+
+
+def _explain_closed(job: "Job", closed: int, as_home: Path | None) -> None:
+    if closed and as_home is None:
+        job.app.out.say("To put private entries in `entries`, add --as with the home of a reader.")
+    elif closed:
+        job.app.out.say("The table `closed` lists the entries that this node has no key to.")
 
 
 def _rounded(figure: float | None) -> str | None:

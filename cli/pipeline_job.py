@@ -7,7 +7,10 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from socketserver import BaseServer
+from tempfile import TemporaryFile
 from threading import Event, Thread
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +18,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from ebt_node.cli.app import App
-from ebt_node.cli.output import count, safe
+from ebt_node.cli.output import Output, count, safe
 from ebt_node.web.operations import archives, reading
 
 if TYPE_CHECKING:
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
     from ebt_node.pipeline.loading import Loaded
 
 POLL_SECONDS = 0.5
+# So many rows of a result share one header, and their columns' widths.
+TABLE_ROWS = 1000
 
 _log = logging.getLogger("ebt_node.pipeline")
 
@@ -55,7 +60,7 @@ class Job:
     """The options that every pipeline command takes, and the Spark session that they describe."""
 
     app: App
-    lake: Path
+    lake: str
     master: str | None
     settings: Mapping[str, str]
 
@@ -86,6 +91,7 @@ class Job:
 
     @contextmanager
     def spark(self) -> Iterator["SparkSession"]:
+        from ebt_node.pipeline.frames import is_connect
         from ebt_node.pipeline.session import spark_session
 
         done, on_interrupt = Event(), signal.getsignal(signal.SIGINT)
@@ -97,7 +103,7 @@ class Job:
             # Spark's own handler calls the JVM in the middle of another call, which breaks both.
             signal.signal(signal.SIGINT, on_interrupt)
             watcher = Thread(target=_watch_tasks, args=(spark, stages, done), daemon=True)
-            if sys.stderr.isatty():
+            if sys.stderr.isatty() and not is_connect(spark):
                 watcher.start()
             try:
                 yield spark
@@ -125,24 +131,51 @@ def load_through(node: App, lake: "Lake", chosen: "DataFrame") -> "Loaded":
     from ebt_node.pipeline import loading
 
     before = node.call(reading.clock)
-    refused: dict[str, str] = {}
-    with lake.workspace() as work:
-        loading.write_archive(chosen, before, work / "archive", refused)
+    with TemporaryFile(dir=node.home.path) as archive:  # That disk must have room for it anyway.
+        refused = loading.write_archive(lake, chosen, before, archive)
         _log.info("The running node is verifying and storing messages")
-        with (work / "archive").open("rb") as archive:
-            done = node.call(archives.import_archive, archive, on_progress=node.out.advance)
+        archive.seek(0)
+        done = node.call(archives.import_archive, archive, on_progress=node.out.advance)
     if done.rejected:
         refused["the feeds named above"] = f"the node rejected {count(done.rejected, 'record')}"
     grown = sum(head > before.get(feed, 0) for feed, head in node.call(reading.clock).items())
     return loading.Loaded({"feeds": grown, "messages": done.imported}, chosen, refused)
 
 
+def print_rows(out: Output, rows: "DataFrame") -> None:
+    """Spark makes the text, so no type is left to Python and no time to this machine's zone."""
+    from pyspark.sql import functions as fn
+
+    if not rows.columns:
+        return
+    if out.as_json:
+        texts = rows.select(fn.to_json(fn.struct("*"), {"ignoreNullFields": "false"}))
+        for (text,) in texts.toLocalIterator():
+            out.json_line(text.encode())
+        return
+    cells = [
+        f"{'base64' if kind == 'binary' else 'string'}(_{place})"
+        for place, (_, kind) in enumerate(rows.dtypes)
+    ]
+    numbered = rows.toDF(*(f"_{place}" for place in range(len(cells))))
+    found, titles = numbered.selectExpr(*cells).toLocalIterator(), list(map(safe, rows.columns))
+    out.table(titles, islice(found, TABLE_ROWS))
+    while some := list(islice(found, TABLE_ROWS)):
+        out.table(titles, some)
+
+
 def _silence_spark() -> None:
     """Py4J and PySpark log each failure that they also raise, Ctrl-C included."""
-    from pyspark.accumulators import AccumulatorTCPServer
+    from pyspark import accumulators
 
     # It would print a stack trace when a signal to the whole group ends the JVM.
-    AccumulatorTCPServer.handle_error = lambda *_: None  # type: ignore[method-assign]
+    for server in vars(accumulators).values():  # Its name differs among Spark's versions.
+        if (
+            isinstance(server, type)
+            and server.__module__ == accumulators.__name__
+            and issubclass(server, BaseServer)
+        ):
+            server.handle_error = lambda *_: None  # type: ignore[method-assign]
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
     logging.getLogger("py4j").setLevel(logging.CRITICAL)

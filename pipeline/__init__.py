@@ -10,32 +10,38 @@ from typing import TYPE_CHECKING, Any
 from ebt_node.pipeline.requirements import require_packages
 
 if TYPE_CHECKING:
-    from ebt_node.pipeline.datasource import register as register
     from ebt_node.pipeline.follow_graph import graph as graph
+    from ebt_node.pipeline.forgetting import forget as forget
     from ebt_node.pipeline.ingesting import ingest as ingest
-    from ebt_node.pipeline.lake import clean as clean
-    from ebt_node.pipeline.lake import compact as compact
-    from ebt_node.pipeline.lake import read_table as read_table
     from ebt_node.pipeline.loading import load as load
+    from ebt_node.pipeline.querying import read_table as read_table
+    from ebt_node.pipeline.querying import sql as sql
     from ebt_node.pipeline.reporting import report as report
+    from ebt_node.pipeline.session import register as register
     from ebt_node.pipeline.session import ship_code as ship_code
     from ebt_node.pipeline.session import spark_session as spark_session
+    from ebt_node.pipeline.sink import write_log as write_log
     from ebt_node.pipeline.streaming import stream as stream
     from ebt_node.pipeline.sweeping import sweep as sweep
+    from ebt_node.pipeline.upkeep import clean as clean
+    from ebt_node.pipeline.upkeep import compact as compact
 
 _MODULES = {
-    "clean": "lake",
-    "compact": "lake",
+    "clean": "upkeep",
+    "compact": "upkeep",
+    "forget": "forgetting",
     "graph": "follow_graph",
     "ingest": "ingesting",
     "load": "loading",
-    "read_table": "lake",
-    "register": "datasource",
+    "read_table": "querying",
+    "register": "session",
     "report": "reporting",
     "ship_code": "session",
     "spark_session": "session",
+    "sql": "querying",
     "stream": "streaming",
     "sweep": "sweeping",
+    "write_log": "sink",
 }
 __all__ = list(_MODULES)
 

@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from ebt_node.pipeline.schemas import TEXT, batches, columns, for_spark, rows_of
+from ebt_node.pipeline.frames import for_spark
+from ebt_node.pipeline.schemas import TEXT, batches, columns, rows_of
 from ebt_node.storage.formats.seals import covered_ids
 
-_LINKS = ("feed", "sequence", "last_sequence", "id", "previous", "size", "sealed")
+LINKS = ("feed", "sequence", "last_sequence", "id", "previous", "size", "sealed")
 _COVERED = columns(id=TEXT)
 
 
 def covered(blocks: DataFrame) -> DataFrame:
     """The ids of the unsealed blocks for which a sealed descendant is near enough to vouch."""
-    links = blocks.select(*_LINKS)
+    links = blocks.select(*LINKS)
     unsealed = links.where(~links.sealed)
     parents = unsealed.selectExpr("id AS previous")
     # The way to the nearest seal leads over unsealed blocks alone, so no other block matters.

@@ -9,12 +9,17 @@ from pyspark.sql import functions as fn
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline import chains
-from ebt_node.pipeline.lake import Lake, Location, write_files
-from ebt_node.pipeline.schemas import NUMBER, TEXT, columns, small_frame
+from ebt_node.pipeline.frames import small_frame
+from ebt_node.pipeline.lake import Lake
+from ebt_node.pipeline.paths import Location
+from ebt_node.pipeline.schemas import NUMBER, TEXT, columns
+from ebt_node.pipeline.work import Work
 from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW
 from ebt_node.storage.keys import ids
 
 DEFAULT_HOPS = 2
+# The columns of `messages` that `edges_in` reads, but for `sequence`.
+EDGE = ("author", "contact", "edge")
 
 _log = logging.getLogger(__name__)
 
@@ -34,17 +39,18 @@ def graph(
 ) -> Graph:
     """Replace the lake's tables `edges` and `hops`."""
     opened, feeds = Lake.existing(lake), checked_roots(roots, hops)
-    _log.info("Reading the follow graph")
-    edges = edges_in(chains.unbroken(opened.read(spark, "messages"))).localCheckpoint()
-    _log.info("Counting hops")
-    distances = hop_distances(edges, feeds, hops)
+    with Work.on(spark, opened) as work:
+        _log.info("Reading the follow graph")
+        messages = opened.read(spark, "messages", *chains.LINK, *EDGE)
+        edges = edges_in(chains.unbroken(messages, chains.faults(messages))).localCheckpoint()
+        _log.info("Counting hops")
+        distances = hop_distances(edges, feeds, hops)
+        work.replace("edges", edges)
+        work.replace("hops", distances)
     counts = {
         "edges": edges.where("state != 'unfollow'").count(),
         "reachable": reachable(distances).count(),
     }
-    with opened.workspace() as work, opened.writing() as commit:
-        for name, rows in (("edges", edges), ("hops", distances)):
-            commit.replace(name, write_files(rows, work / name))
     return Graph(counts, opened.read(spark, "edges"), opened.read(spark, "hops"))
 
 

@@ -1,186 +1,129 @@
-"""Archives and stores into the lake: read, drop what is held or repeated, verify, commit."""
+"""Archives and stores into the lake, and the steps that a stream shares with that."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as fn
 
-from ebt_node.pipeline import block_signatures, chains, sources, validation
-from ebt_node.pipeline.lake import Commit, Lake, Location, read_files, row_count, write_files
-from ebt_node.pipeline.parquet import map_to_files
-from ebt_node.pipeline.schemas import (
-    MESSAGES,
-    NUMBER,
-    TABLES,
-    TEXT,
-    columns,
-    extended,
-    small_frame,
+from ebt_node.pipeline import (
+    admitting,
+    entries,
+    forgetting,
+    frames,
+    source_reader,
+    sources,
+    stretches,
 )
-from ebt_node.pipeline.session import task_count
-from ebt_node.storage.formats.records import not_covered
+from ebt_node.pipeline.keys import Keys
+from ebt_node.pipeline.lake import Lake
+from ebt_node.pipeline.parquet import row_count
+from ebt_node.pipeline.paths import Location
+from ebt_node.pipeline.staging import Staged
+from ebt_node.pipeline.work import OvertakenError, Work
 
-# A long feed is shared out in stretches of this many sequences, and each stays together on disk.
-STRETCH_BITS = 11
-STRETCH = 1 << STRETCH_BITS
+Result = TypeVar("Result")
 
 _log = logging.getLogger(__name__)
-_PARTS = columns(part=NUMBER, source=TEXT, lines_before=NUMBER)
+_TABLES = ("messages", "rejected", "sightings", *entries.DERIVED, *stretches.DERIVED)
 
 
 @dataclass(frozen=True)
 class Ingested:
     """The outcome of `ingest`."""
 
-    # read = added + duplicates + rejected, of this run. forks and gaps are of the whole lake.
+    # read = added + duplicates + rejected + forgotten, of this run. The last is left out if it is
+    # 0. forks, gaps and closed are of the whole lake.
     counts: dict[str, int]
     # The lake's tables, as this run left them.
     messages: DataFrame
     rejected: DataFrame
     forks: DataFrame
     gaps: DataFrame
+    entries: DataFrame
     # Each source that could not be read, or not all of it, with the cause.
     unread: dict[str, str]
 
 
-class Admitted(NamedTuple):
-    """The files of new messages that `admit` staged, and its counts."""
+@dataclass(frozen=True)
+class Intake:
+    """Takes records into a lake, and keeps the tables that follow from them level."""
 
-    files: list[Path]
-    counts: dict[str, int]
+    spark: SparkSession
+    lake: Lake
+    keys: Keys | None = None
+    honour_trims: bool = False
+
+    def take(self, admit: Callable[[Work], dict[str, int]]) -> dict[str, int]:
+        """`admit` reads and commits the records. It is called again if a `forget` overtakes it."""
+        counts = self._run(admit)
+        if self.honour_trims:
+            self._run(forgetting.note_trims)
+        self.catch_up()
+        if not counts["forgotten"]:
+            del counts["forgotten"]
+        return counts | {
+            name: row_count(self.lake.files(name)) for name in ("forks", "gaps", "closed")
+        }
+
+    def catch_up(self) -> None:
+        self._run(self._catch_up)
+
+    def _catch_up(self, work: Work) -> None:
+        stretches.catch_up(work)
+        entries.catch_up(work, self.keys)
+
+    def _run(self, step: Callable[[Work], Result]) -> Result:
+        for name in _TABLES:
+            self.lake[name].create()
+        while True:
+            with suppress(OvertakenError), Work.on(self.spark, self.lake) as work:
+                forgetting.finish(work)
+                return step(work)
 
 
-class _Verdicts(NamedTuple):
-    valid: list[Path]
-    # The hash and cause of each text that failed, if any did.
-    failed: DataFrame | None
+def ingest(
+    spark: SparkSession,
+    lake: Location,
+    *locations: Location,
+    as_home: Location | None = None,
+    honour_trims: bool = False,
+) -> Ingested:
+    """Add what is new and valid in archives, folders of them, and node homes.
 
+    Private logs are decrypted by the grants to the identity of `as_home`.
+    """
+    opened, keys = Lake(lake), None if as_home is None else Keys(as_home)
+    parts, unread = sources.plan(locations, opened.place), dict[str, str]()
 
-def ingest(spark: SparkSession, lake: Location, *locations: Location) -> Ingested:
-    """Add what is new and valid in archives, folders of them, and node homes."""
-    opened = Lake(lake)
-    parts = sources.plan(locations, opened.path)
-    with opened.workspace() as work:
+    def admit(work: Work) -> dict[str, int]:
         _log.info("Reading the sources")
-        records, read = read_sources(spark, parts, work)
-        unread = _unread(records)
-        with opened.writing() as commit:
-            held = opened.files("messages")
-            new, counts = admit(opened, commit, records, read, work)
-            _log.info("Looking for forks and gaps")
-            found = chains.faults(read_files(spark, held + new, MESSAGES))
-            for name, rows in (("forks", found.forks), ("gaps", found.gaps)):
-                files = write_files(rows.coalesce(1), work / name)
-                counts[name] = row_count(files)
-                commit.replace(name, files)
-    messages, rejected, forks, gaps = (
-        opened.read(spark, name) for name in ("messages", "rejected", "forks", "gaps")
-    )
-    return Ingested(counts, messages, rejected, forks, gaps, unread)
+        staged, lines_before, failures = read_sources(work, parts)
+        unread.update(failures)
+        whole = {sources.source_name(part.path) for part in parts} - failures.keys()
+        return admitting.admit(work, staged, lines_before, whole)
 
-
-def admit(lake: Lake, commit: Commit, records: DataFrame, count: int, work: Path) -> Admitted:
-    """Stage the changes for `count` records: source, line, feed, sequence, hash, body, cause."""
-    _log.info("Verifying what is new in %s records", f"{count:,}")
-    readable = records.where("cause IS NULL")
-    valid, failed = _verify(lake, _unknown(lake, readable, count), work)
-    commit.append("messages", valid)
-
-    _log.info("Noting what each source holds")
-    rejected = records.where("cause IS NOT NULL")
-    if failed is not None:
-        rejected = rejected.unionByName(readable.drop("cause").join(failed, "hash"))
-        readable = readable.join(failed, "hash", "left_anti")
-    rejections = rejected.count()
-    commit.append("rejected", _new_rows(lake, "rejected", rejected, work) if rejections else [])
-    commit.append("sightings", _new_rows(lake, "sightings", readable, work))
-    added = row_count(valid)
-    counts = {"read": count, "added": added, "duplicates": count - added - rejections}
-    return Admitted(valid, counts | {"rejected": rejections})
+    counts = Intake(spark, opened, keys, honour_trims).take(admit)
+    tables = (opened.read(spark, name) for name in ("messages", "rejected", "forks", "gaps"))
+    messages, rejected, forks, gaps = tables
+    return Ingested(counts, messages, rejected, forks, gaps, opened.read(spark, "entries"), unread)
 
 
 def read_sources(
-    spark: SparkSession, parts: Sequence[sources.Part], work: Path
-) -> tuple[DataFrame, int]:
-    """The sources are read once, into scratch files, since they may change while the job runs."""
-    size = sum(part.size for part in parts)
-    tasks = min(len(parts), task_count(spark, size, 1 << 20, 4 * sources.PART_BYTES))
-    reader = partial(sources.read_parts, parts)
-    numbers = spark.range(0, len(parts), 1, tasks or 1)
-    files = map_to_files(numbers, reader, work / "read", scratch=True)
-    staged = read_files(spark, files, sources.READ)
-    is_end = staged["hash"].isNull() & staged.cause.isNull()
-
-    lines: dict[int, int] = {}
-    if any(part.start and not part.is_store for part in parts):
-        lines = {
-            end.part: end.line for end in staged.where(is_end).select("part", "line").collect()
-        }
-    places, before = [], 0
-    for number, part in enumerate(parts):
-        before = before + lines.get(number - 1, 0) if part.start else 0
-        places.append((number, sources.source_name(part.path), before))
-    placed = staged.where(~is_end).join(fn.broadcast(small_frame(spark, places, _PARTS)), "part")
-    records = placed.withColumn("line", fn.col("line") + fn.col("lines_before"))
-    return records, row_count(files) - len(parts)
-
-
-def _unread(records: DataFrame) -> dict[str, str]:
-    losses = records.where("unread").groupBy("source").agg(fn.min("cause"))
-    return {row[0]: row[1] for row in losses.collect()}
-
-
-def _unknown(lake: Lake, records: DataFrame, count: int) -> DataFrame:
-    """The texts that the lake lacks, copies side by side. Never by id: a forgery can share one."""
-    tasks = task_count(records.sparkSession, count, *validation.TASK_RECORDS)
-    lacked = _not_in(lake, "messages", records, "hash").select("feed", "sequence", "hash", "body")
-    stretch = fn.floor(fn.col("sequence") / STRETCH)
-    stretches = lacked.withColumn("stretch", stretch).repartition(tasks, "feed", "stretch")
-    # One number that orders a stretch. Spark sorts such a key without looking at the rows.
-    place = (
-        fn.shiftleft(fn.xxhash64("feed", "stretch"), STRETCH_BITS) + fn.col("sequence") % STRETCH
-    )
-    return stretches.sortWithinPartitions(place, "hash").select("feed", "sequence", "body")
-
-
-def _verify(lake: Lake, records: DataFrame, work: Path) -> _Verdicts:
-    spark = records.sparkSession
-    # Valid rows go straight into files that the table can take: `cause` is null throughout them.
-    files = map_to_files(records, validation.check_records, work / "checked", by="verdict")
-    valid, unsealed, invalid = (
-        [file for file in files if file.parent.name == verdict]
-        for verdict in (validation.VALID, validation.UNSEALED, validation.INVALID)
-    )
-    if not unsealed and not invalid:
-        return _Verdicts(valid, None)
-    failed = read_files(spark, invalid, extended(MESSAGES, cause=TEXT)).select("hash", "cause")
-    if unsealed:
-        everything = read_files(spark, lake.files("messages") + valid + unsealed, MESSAGES)
-        covered = block_signatures.covered(everything.where("log IS NOT NULL")).localCheckpoint()
-        doubtful = read_files(spark, unsealed, MESSAGES)
-        vouched = doubtful.join(covered, "id", "left_semi").select(*MESSAGES.names)
-        valid += write_files(vouched, work / "vouched")
-        cause = fn.format_string(not_covered("%d"), "sequence")
-        failed = failed.union(doubtful.join(covered, "id", "left_anti").select("hash", cause))
-    return _Verdicts(valid, failed)
-
-
-def _new_rows(lake: Lake, name: str, rows: DataFrame, work: Path) -> list[Path]:
-    names = TABLES[name].names
-    return write_files(_not_in(lake, name, rows.select(*names), *names).distinct(), work / name)
-
-
-def _not_in(lake: Lake, name: str, rows: DataFrame, *keys: str) -> DataFrame:
-    """The table is first cut down to the matches, so that a small batch never shuffles it."""
-    files = lake.files(name)
-    if not files:
-        return rows
-    held = read_files(rows.sparkSession, files, TABLES[name])
-    held = held.select(*(held[key].alias(f"held_{key}") for key in keys))
-    same = [fn.col(key).eqNullSafe(fn.col(f"held_{key}")) for key in keys]
-    return rows.join(held.join(rows.select(*keys), same, "left_semi"), same, "left_anti")
+    work: Work, parts: Sequence[sources.Part]
+) -> tuple[Staged, dict[int, int], dict[str, str]]:
+    """Also the lines before each part that starts within its file, and what could not be read."""
+    sizes, numbered = [part.size for part in parts], list(enumerate(parts))
+    groups = frames.shared_out(work.spark, numbered, sizes, 1 << 20, 8 * sources.PART_BYTES)
+    read = partial(source_reader.read_parts, work.folder, work.tombstones)
+    done = frames.each_item(work.spark, groups, read)
+    lines = {number: count for one in done for number, count in one.lines.items()}
+    before: dict[int, int] = {}
+    for number, part in numbered:
+        if part.start and not part.is_store:
+            before[number] = before.get(number - 1, 0) + lines[number - 1]
+    unread = {source: cause for one in reversed(done) for source, cause in one.unread.items()}
+    return Staged.joined(one.staged for one in done), before, unread

@@ -3,21 +3,23 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import IO
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
 from ebt_node.pipeline import chains, follow_graph, store_reader, store_writer, validation
-from ebt_node.pipeline.lake import Lake, Location, write_files
-from ebt_node.pipeline.paths import local_path
-from ebt_node.pipeline.schemas import BODY, NUMBER, TEXT, columns, for_spark, small_frame
-from ebt_node.pipeline.session import task_count
+from ebt_node.pipeline.frames import for_spark, read_files, small_frame, task_count, write_files
+from ebt_node.pipeline.lake import Lake
+from ebt_node.pipeline.parquet import File
+from ebt_node.pipeline.paths import Location, local_path
+from ebt_node.pipeline.places import Place
+from ebt_node.pipeline.schemas import BODY, NUMBER, TEXT, Layout, columns
 from ebt_node.storage.archive.ndjson import archive_line
 from ebt_node.storage.files.home import Home
 
 _log = logging.getLogger(__name__)
-_LINK = ("feed", "sequence", "last_sequence", "id", "previous", "sealed")
+_LINK = (*chains.LINK, "sealed")
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def load(
     store_writer.prepare(target)
     held = store_reader.state_of(target)
     chosen = choose(spark, opened, held, feeds, hops)
-    with opened.workspace() as work:
+    with opened.workspace(opened.tombstone_count()) as work:
         written = store_writer.write(target, _write_in_order(chosen, held.heads, trust_lake, work))
     return Loaded({"feeds": written.feeds, "messages": written.messages}, chosen, written.refused)
 
@@ -60,7 +62,9 @@ def choose(
     hops: int,
 ) -> DataFrame:
     _log.info("Choosing unbroken chains")
-    unbroken = chains.unbroken(lake.read(spark, "messages"))
+    files, schema = lake.files("messages"), lake["messages"].layout.schema
+    faults = chains.faults(read_files(spark, files, schema, *chains.LINK))
+    unbroken = chains.unbroken(read_files(spark, files, schema), faults)
     chosen = unbroken.join(fn.broadcast(_blocked(unbroken, held)), "author", "left_anti")
     chosen = chosen.select(*unbroken.columns)
     if roots is None:
@@ -80,18 +84,22 @@ def _blocked(unbroken: DataFrame, held: store_reader.HomeState) -> DataFrame:
 
 
 def write_archive(
-    chosen: DataFrame, heads: Mapping[str, int], archive: Path, refused: dict[str, str]
-) -> None:
-    """For a running node, which takes messages only by import, and verifies them itself."""
-    files = _write_in_order(chosen, heads, trust_lake=True, work=archive.parent)
-    with archive.open("wb") as file:
-        for run in store_writer.runs_in(files, refused):
-            file.writelines(archive_line(record.feed, record.body, 0) for record in run)
+    lake: Lake, chosen: DataFrame, heads: Mapping[str, int], archive: IO[bytes]
+) -> dict[str, str]:
+    """For a running node, which takes messages only by import, and verifies them itself.
+
+    Returns each feed that is written only up to some fault, with the cause.
+    """
+    refused: dict[str, str] = {}
+    with lake.workspace(lake.tombstone_count()) as work:
+        for run in store_writer.runs_in(_write_in_order(chosen, heads, True, work), refused):
+            archive.writelines(archive_line(record.feed, record.body, 0) for record in run)
+    return refused
 
 
 def _write_in_order(
-    chosen: DataFrame, heads: Mapping[str, int], trust_lake: bool, work: Path
-) -> list[Path]:
+    chosen: DataFrame, heads: Mapping[str, int], trust_lake: bool, work: Place
+) -> list[File]:
     """The columns that `store_writer` reads. A range of a long feed is a task like any other."""
     _log.info("Sorting messages" if trust_lake else "Sorting and verifying messages")
     spark = chosen.sparkSession
@@ -107,4 +115,4 @@ def _write_in_order(
         bodies = rows.select("feed", "sequence", "body")
         checked = bodies.mapInArrow(validation.check_records, for_spark(validation.CHECKED))
         rows = checked.selectExpr(*_LINK, BODY, "cause")
-    return write_files(rows, work / "sorted", scratch=True)
+    return write_files(rows, work, Layout(store_writer.SORTED))

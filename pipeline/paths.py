@@ -1,4 +1,4 @@
-"""The paths that jobs are given, which must all be of the local file system."""
+"""Tells the paths that jobs are given from URLs."""
 
 import os
 import re
@@ -12,14 +12,27 @@ Location = str | os.PathLike[str]
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 
 
+def is_on_s3(location: Location) -> bool:
+    return _scheme_of(location) in ("s3", "s3a")
+
+
+def is_http(location: Location) -> bool:
+    return _scheme_of(location) in ("http", "https")
+
+
 def local_path(location: Location) -> Path:
-    """Left alone, `s3://bucket` would be taken for a folder named `s3:`."""
+    """Left alone, `hdfs://host` would be taken for a folder named `hdfs:`."""
     text = os.fspath(location)
     if not text:
         raise InvalidInputError("a path is empty; name a file or a folder")
-    if url := _URL.match(text):  # Only its scheme is quoted, since a URL may hold a password.
+    if scheme := _scheme_of(text):  # Nothing more is quoted, since a URL may hold a password.
         raise InvalidInputError(
-            f"{url[1]}: is the start of a URL, and the pipeline takes only paths;"
-            " mount that storage, and give its folder"
+            f"{scheme}: is the start of a URL, and only a lake or a source to ingest may be one, on"
+            " s3://; mount that storage, and give its folder"
         )
     return Path(os.path.expanduser(text))
+
+
+def _scheme_of(location: Location) -> str | None:
+    url = _URL.match(os.fspath(location))
+    return url[1].lower() if url else None

@@ -13,7 +13,8 @@ from pyspark.sql import functions as fn
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline import report_plots
-from ebt_node.pipeline.lake import Lake, Location
+from ebt_node.pipeline.lake import Lake
+from ebt_node.pipeline.paths import Location
 from ebt_node.storage.files.atomic_write import replacing
 from ebt_node.storage.keys import ids
 

@@ -1,20 +1,27 @@
 """The analyses behind the report. Spark computes them, and the page takes a few rows of each."""
 
 import logging
+import time
 from dataclasses import dataclass
+from functools import partial
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
-from ebt_node.pipeline import chains, coverage, follow_graph, report_page
-from ebt_node.pipeline.lake import Lake, Location
-from ebt_node.pipeline.schemas import is_main_feed
+from ebt_node.pipeline import chains, coverage, follow_graph, frames, report_page
+from ebt_node.pipeline.lake import Lake
+from ebt_node.pipeline.paths import Location
+from ebt_node.pipeline.schemas import MESSAGES
 from ebt_node.storage.feeds.indexes import MAX_NAME_CHARACTERS
+from ebt_node.storage.keys.ids import FEED_ID_PATTERN
 
 MAX_PERIODS = 150
 
 _log = logging.getLogger(__name__)
 _DAY = 86_400
+# The year 2000. A clock that was never set starts in 1970.
+_EARLIEST = 946_684_800
+_READ = (*chains.LINK, *follow_graph.EDGE, "log", "timestamp", "type", "size", "hash")
 _PERIOD_SECONDS = (1, 10, 60, 600, 3600, 6 * 3600, _DAY, 7 * _DAY, 30 * _DAY, 90 * _DAY, 730 * _DAY)
 # What differs between two records that were rejected for the same reason.
 _VARYING = r"%[A-Za-z0-9+/]{43}=\.sha256|(?<=(?:message|sequence|character|byte) )\d+"
@@ -45,13 +52,14 @@ def report(spark: SparkSession, lake: Location, output: Location | None = None) 
     opened = Lake.existing(lake)
     page = None if output is None else report_page.checked_path(opened, output)
     _log.info("Analysing the lake")
-    messages, rejected, sightings = (
-        opened.read(spark, name) for name in ("messages", "rejected", "sightings")
-    )
+    rejected, sightings = opened.read(spark, "rejected"), opened.read(spark, "sightings")
+    read = partial(frames.read_files, spark, opened.files("messages"), MESSAGES)
+    # A block counts as its entries, as on a node.
+    messages = read(*_READ).withColumn("messages", fn.expr("last_sequence - sequence + 1"))
     found = chains.faults(messages)
     edges = follow_graph.edges_in(chains.unbroken(messages, found)).localCheckpoint()
     feeds = messages.groupBy("feed").agg(
-        fn.count("*").alias("messages"),
+        _total(),
         fn.sum("size").alias("bytes"),
         fn.max("last_sequence").alias("head"),
     )
@@ -66,24 +74,24 @@ def report(spark: SparkSession, lake: Location, output: Location | None = None) 
         rejected.selectExpr("'rejected'", "1"),
         sightings.select("source").distinct().selectExpr("'sources'", "1"),
     )
-    held = sightings.join(messages, "hash", "left_semi").groupBy("source").count()
+    held = sightings.join(messages, "hash").groupBy("source").agg(_total())
     tables = {
         "activity": _activity(messages),
-        "types": messages.groupBy(_kind().alias("type")).agg(fn.count("*").alias("messages")),
+        "types": messages.groupBy(_kind().alias("type")).agg(_total()),
         "feeds": feeds,
-        "names": _names(messages),
+        "names": _names(read("author", "sequence", "type", "text")),
         "degrees": _degrees(edges, feeds),
         "forks": found.forks,
         "gaps": found.gaps,
         "causes": rejected.groupBy(fn.regexp_replace("cause", _VARYING, "…").alias("cause")).agg(
             fn.count("*").alias("records"), fn.min(fn.struct("source", "line")).alias("example")
         ),
-        "sources": held.selectExpr("source", "count AS held"),
+        "sources": held.selectExpr("source", "messages AS held"),
         "lacking": coverage.lacking(messages, sightings),
     }
     if page is not None:
         _log.info("Drawing the page")
-        report_page.write(page, opened.path.name, counts, tables)
+        report_page.write(page, opened.place.name, counts, tables)
     return Report(counts, tables)
 
 
@@ -96,14 +104,19 @@ def _totals(first: DataFrame, *others: DataFrame) -> dict[str, int]:
     return {name: sums.get(name, 0) for name in _COUNTS}
 
 
+def _total() -> Column:
+    return fn.sum("messages").alias("messages")
+
+
 def _kind() -> Column:
-    unnamed = fn.when(fn.col("log").isNull(), "(private)").otherwise("(log block)")
+    unnamed = fn.when(fn.col("log").isNull(), "(private)").otherwise("(log entry)")
     return fn.coalesce("type", unnamed)
 
 
 def _activity(messages: DataFrame) -> DataFrame:
     """(start, seconds, messages, authors) a period. Authors claim any date: the wildest are cut."""
-    times = messages.select("author", fn.unix_seconds("timestamp").alias("at")).dropna()
+    times = messages.select("author", "messages", fn.unix_seconds("timestamp").alias("at"))
+    times = times.where(times.at.between(_EARLIEST, int(time.time()) + _DAY))
     [[marks]] = times.agg(fn.percentile_approx("at", [0, 0.01, 0.99, 1])).collect()
     first, low, high, last = marks or [0] * 4
     margin = (high - low) // 2
@@ -113,7 +126,7 @@ def _activity(messages: DataFrame) -> DataFrame:
     periods = times.where(times.at.between(first, last)).groupBy(
         start.alias("start"), fn.lit(seconds).alias("seconds")
     )
-    return periods.agg(fn.count("*").alias("messages"), fn.countDistinct("author").alias("authors"))
+    return periods.agg(_total(), fn.countDistinct("author").alias("authors"))
 
 
 def _names(messages: DataFrame) -> DataFrame:
@@ -128,7 +141,7 @@ def _degrees(edges: DataFrame, feeds: DataFrame) -> DataFrame:
     follow, block = "INT(state = 'follow')", "INT(state = 'block')"
     current = edges.where("state != 'unfollow'")
     ends = (
-        feeds.where(is_main_feed())
+        feeds.where(feeds.feed.rlike(rf"^{FEED_ID_PATTERN}\z"))
         .selectExpr("feed", "0 AS follows", "0 AS followers", "0 AS blockers")
         .union(current.selectExpr("author", follow, "0", "0"))
         .union(current.selectExpr("contact", "0", follow, block))

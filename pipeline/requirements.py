@@ -26,6 +26,30 @@ def require_packages() -> None:
         )
 
 
+def spark_is_at_least(major: int, minor: int) -> bool:
+    import pyspark
+
+    return tuple(map(int, pyspark.__version__.split(".")[:2])) >= (major, minor)
+
+
+def require_spark(major: int, minor: int, feature: str) -> None:
+    import pyspark
+
+    if not spark_is_at_least(major, minor):
+        raise PipelineError(
+            f"{feature} needs Spark {major}.{minor} or later, and this is {pyspark.__version__};"
+            " the other jobs do without it"
+        )
+
+
+def require_connect() -> None:
+    require_spark(4, 0, "Spark Connect")
+    if find_spec("grpc_status") is None:
+        raise PipelineError(
+            "Spark Connect needs grpcio; run `pip install '.[connect]'` in ebt-node's source folder"
+        )
+
+
 def require_java() -> None:
     """Look where Spark's launcher does, which fails with no useful word."""
     home = os.environ.get("JAVA_HOME")

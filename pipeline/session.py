@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shutil
+import socket
 import sys
 import tempfile
 import warnings
@@ -15,25 +16,39 @@ from functools import cache
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
+from urllib.parse import urlsplit
 
 from py4j.protocol import Py4JError, Py4JNetworkError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from ebt_node.pipeline.requirements import PipelineError, require_java
+from ebt_node.errors import EbtError, InvalidInputError
+from ebt_node.pipeline.frames import is_connect
+from ebt_node.pipeline.requirements import (
+    PipelineError,
+    require_connect,
+    require_java,
+    require_spark,
+)
 
 MAX_CAUSE_CHARACTERS = 300
+CONNECT_PORT = 15002
+CONNECT_SECONDS = 10
+SPARK_ERRORS = (PySparkException, Py4JError, ConnectionRefusedError)
 
 _log = logging.getLogger(__name__)
-_SETTINGS = {
+# These are all that a server of Spark Connect lets a session choose.
+_OF_THE_SESSION = {
+    "spark.sql.session.timeZone": "UTC",
+    # A row may be a block of 4 MiB, and the default is to hand Python 10,000 rows at once.
+    "spark.sql.execution.arrow.maxBytesPerBatch": "8m",
+}
+_SETTINGS = _OF_THE_SESSION | {
     "spark.app.name": "ebt-node",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "WARN",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
-    # A row may be a block of 4 MiB, and the default is to read 4,096 rows at once.
-    "spark.sql.parquet.columnarReaderBatchSize": "32",
-    "spark.sql.execution.arrow.maxBytesPerBatch": "8m",
     # The log of a long stream would otherwise fill the driver.
     "spark.sql.ui.retainedExecutions": "10",
     "spark.ui.retainedJobs": "20",
@@ -61,41 +76,105 @@ def spark_session(
 ) -> Iterator[SparkSession]:
     """A session on `master`, by default all local cores. Spark's log is kept only on failure.
 
-    If this thread already has a session, that one is used as it is, and left running.
+    `sc://HOST:PORT` is a server of Spark Connect. If this thread already has a session, that one
+    is used as it is, and left running.
     """
     if running := SparkSession.getActiveSession():
         yield running
         return
+    master = master or os.environ.get("SPARK_REMOTE")
+    start = _connected if master and master.startswith("sc:") else _started
+    with start(master, settings or {}) as spark:
+        yield spark
+
+
+def ship_code(spark: SparkSession) -> None:
+    """Send ebt-node itself to the executors. They must already have its dependencies."""
+    if is_connect(spark):
+        spark.addArtifacts(str(_zipped_code()), pyfile=True)
+    else:
+        spark.sparkContext.addPyFile(str(_zipped_code()))
+
+
+def register(spark: SparkSession) -> None:
+    """Make the format "ebt" known to this session."""
+    require_spark(4, 0, 'the data source "ebt"')
+    from ebt_node.pipeline.datasource import EbtDataSource
+
+    spark.dataSource.register(EbtDataSource)
+
+
+def has_ended(error: Exception) -> bool:
+    """Whether it shows that the JVM is gone."""
+    return isinstance(error, Py4JNetworkError | ConnectionRefusedError)
+
+
+def cause_of(error: Exception) -> str:
+    if has_ended(error):
+        return "its JVM ended, perhaps for lack of memory"
+    return str(error) if isinstance(error, EbtError) else _cause_in(str(error))
+
+
+@contextmanager
+def _connected(url: str | None, settings: Mapping[str, str]) -> Iterator[SparkSession]:
+    require_connect()
+    _check_reachable(url or "")
+    try:
+        spark = (
+            SparkSession.Builder()
+            .remote(url or "")
+            .config(map={**_OF_THE_SESSION, **settings})
+            .getOrCreate()
+        )
+        try:
+            ship_code(spark)
+            yield spark
+        finally:
+            spark.stop()
+    except PySparkException as error:
+        raise PipelineError(f"Spark failed: {cause_of(error)}") from error
+
+
+def _check_reachable(url: str) -> None:
+    """Spark's client would try for ten minutes in silence. The rest of the URL may hold a token."""
+    try:
+        parts = urlsplit(url)
+        place = parts.hostname or "", parts.port or CONNECT_PORT
+        socket.create_connection(place, CONNECT_SECONDS).close()
+    except ValueError:
+        raise InvalidInputError("a URL of Spark Connect is sc://HOST:PORT") from None
+    except OSError as error:
+        raise PipelineError(
+            f"cannot reach Spark Connect at {place[0]}:{place[1]}: {error.strerror or error};"
+            " check --master"
+        ) from None
+
+
+@contextmanager
+def _started(master: str | None, settings: Mapping[str, str]) -> Iterator[SparkSession]:
     require_java()
     _log.info("Starting Spark")
     descriptor, name = tempfile.mkstemp(prefix="ebt-node-spark-", suffix=".log")
     log: Path | None = Path(name)
     try:
         with open(descriptor, "wb") as file, _output_to(file.fileno()):
-            spark = _builder(master, settings or {}).getOrCreate()
+            spark = _builder(master, settings).getOrCreate()
         try:
-            if not re.fullmatch(r"local(\[.*\])?", str(spark.sparkContext.master)):
+            if not _is_embedded(str(spark.sparkContext.master)):
                 ship_code(spark)
             yield spark
         finally:
             # A signal to the whole group ends the JVM too, and that must hide no other outcome.
             with suppress(Py4JError, ConnectionError), warnings.catch_warnings(action="ignore"):
                 spark.stop()
-    except (PySparkException, Py4JError, ConnectionRefusedError) as error:
-        log, text = None, str(error)
-        if "JAVA_GATEWAY_EXITED" in text:  # Only the log says why the JVM would not start.
-            text = Path(name).read_text(errors="replace") or text
-        elif isinstance(error, Py4JNetworkError | ConnectionRefusedError):
-            text = "its JVM ended, perhaps for lack of memory"
-        raise PipelineError(f"Spark failed: {_cause_in(text)} (its log is {name})") from error
+    except SPARK_ERRORS as error:
+        log, cause = None, cause_of(error)
+        if "JAVA_GATEWAY_EXITED" in str(error):  # Only the log says why the JVM would not start.
+            cause = _cause_in(Path(name).read_text(errors="replace") or str(error))
+        raise PipelineError(f"Spark failed: {cause} (its log is {name})") from error
     finally:
         if log:
             log.unlink(missing_ok=True)
-
-
-def ship_code(spark: SparkSession) -> None:
-    """Send ebt-node itself to the executors. They must already have its dependencies."""
-    spark.sparkContext.addPyFile(str(_zipped_code()))
 
 
 def _cause_in(text: str) -> str:
@@ -106,11 +185,8 @@ def _cause_in(text: str) -> str:
     return str(lines[-1])[:MAX_CAUSE_CHARACTERS]
 
 
-def task_count(spark: SparkSession, work: int, least: int, most: int) -> int:
-    """How many tasks share `work`: one a core if each gets `least`, and none gets over `most`."""
-    cores = spark.sparkContext.defaultParallelism
-    waves = -(-work // (most * cores))
-    return max(1, min(waves * cores, work // least))
+def _is_embedded(master: str) -> bool:
+    return re.fullmatch(r"local(\[.*\])?", master) is not None
 
 
 def _builder(master: str | None, settings: Mapping[str, str]) -> SparkSession.Builder:
@@ -122,7 +198,9 @@ def _builder(master: str | None, settings: Mapping[str, str]) -> SparkSession.Bu
         chosen |= _ON_ONE_MACHINE
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         os.environ.setdefault("SPARK_LOCAL_HOSTNAME", "127.0.0.1")
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    python = os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if python == sys.executable and _is_embedded(chosen.get("spark.master", "")):
+        chosen["spark.python.daemon.module"] = f"{__package__}.worker_daemon"
     return SparkSession.Builder().config(map={**chosen, **settings})
 
 

@@ -1,61 +1,31 @@
-"""Cuts archives and stores into parts, and reads each part on an executor.
-
-The node's own reader opens the files, not Spark's. So both take the same formats and give the same
-causes, and no file is skipped for its name or fails the job for its content.
-"""
+"""Finds the files of archives and stores, on a disk or on S3, and cuts them into parts."""
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from hashlib import sha256
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, NamedTuple
 
-import pyarrow as pa
-
-from ebt_node.errors import EbtError, InvalidInputError, InvalidMessageError
+from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.pipeline import store_reader
-from ebt_node.pipeline.paths import local_path
-from ebt_node.pipeline.schemas import (
-    BYTES,
-    FLAG,
-    NUMBER,
-    TEXT,
-    Row,
-    batches,
-    columns,
-    extended,
-    rows_of,
-    storable,
-)
-from ebt_node.storage.archive.ndjson import (
-    Found,
-    Unreadable,
-    parse_line,
-    read_archive,
-    read_records,
-)
+from ebt_node.pipeline.paths import Location, is_on_s3, local_path
+from ebt_node.pipeline.places import Place
+from ebt_node.pipeline.schemas import storable
+from ebt_node.storage.archive.ndjson import Found, parse_line
 from ebt_node.storage.archive.outputs import Kind, kind_of
-from ebt_node.storage.encoding import canonical
 from ebt_node.storage.encoding.json_stream import MAX_RECORD_BYTES
 from ebt_node.storage.feeds import reading
-from ebt_node.storage.files.home import Home
-from ebt_node.storage.formats import classic
-from ebt_node.storage.keys import ids
+from ebt_node.storage.files.home import Home, is_own_name
 
 PART_BYTES = 32 << 20
 
-# A record has a body or a cause. A part ends in a row with neither, whose `line` counts its lines.
-RECORDS = columns(
-    part=NUMBER, line=NUMBER, feed=TEXT, sequence=NUMBER, hash=BYTES, body=BYTES, cause=TEXT
-)
-# `unread` marks a cause that stands for a whole source, or for an unknown number of its records.
-READ = extended(RECORDS, unread=FLAG)
+# A file of a disk is a Path, since Arrow cannot name all that a disk can.
+Source = Path | Place
 
-_CHUNK_BYTES = 64 << 10
-_RECORD_START = b'\n{"'
+_STORE = Home(Path()).store.name
 _SIDE_FILE = re.compile(r"(.+)-(?:wal|shm|journal)")
-_SSB_LOGS = ("flume/log.offset", "db2/log.bipf")
+_SSB_LOGS = {"flume": "log.offset", "db2": "log.bipf"}
 _KINDS_READ = (Kind.ARCHIVE, Kind.BACKUP)
 _TYPICAL_RECORD_BYTES = 700
 
@@ -63,7 +33,7 @@ _TYPICAL_RECORD_BYTES = 700
 class Part(NamedTuple):
     """Bytes of a file or arrivals of a store. With no end it is the whole file."""
 
-    path: Path
+    path: Source
     size: int = 0
     start: int = 0
     end: int | None = None
@@ -72,178 +42,133 @@ class Part(NamedTuple):
     fault: str | None = None
 
 
-def source_name(path: Path) -> str:
-    home = Home(path.parent)
-    return storable(str(home.path if path == home.store else path))
+def source_name(path: Source) -> str:
+    return storable(str(path.parent if path.name == _STORE else path))
 
 
-def plan(sources: Iterable[str | os.PathLike[str]], lake: Path) -> list[Part]:
+def open_file(path: Source) -> IO[bytes]:
+    return path.open("rb") if isinstance(path, Path) else path.open()
+
+
+def plan(sources: Iterable[Location], lake: Place) -> list[Part]:
     """The parts of all the sources, each file once. The lake is skipped if a folder holds it."""
-    seen = {lake}
+    seen: set[Source] = {lake if lake.on_s3 else Path(lake.path)}
     return [part for path in checked_paths(sources, lake) for part in _parts_under(path, seen)]
 
 
-def checked_paths(sources: Iterable[str | os.PathLike[str]], lake: Path) -> list[Path]:
-    paths = [local_path(source) for source in sources]
+def checked_paths(sources: Iterable[Location], lake: Place) -> list[Source]:
+    paths = [Place.at(one) if is_on_s3(one) else local_path(one) for one in sources]
     if not paths:
         raise InvalidInputError("there is nothing to ingest; name an archive, a folder or a home")
     for path in paths:
-        if not os.path.lexists(path):
+        try:
+            exists = _exists(path)
+        except OSError as error:
+            raise InvalidInputError(
+                f"cannot read {path}: {error}; check the AWS_* variables"
+            ) from None
+        if not exists:
             raise InvalidInputError(f"there is no file or folder {path}; check the path")
-        if Path(os.path.realpath(path)) == lake:
+        if str(_real(path)) == str(lake):
             raise InvalidInputError(f"{path} is the lake itself; give --lake another folder")
     return paths
 
 
-def read_parts(
-    parts: Sequence[Part], numbers: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    rows = (row for (number,) in rows_of(numbers) for row in _read(number, parts[number]))
-    return batches(rows, READ, "body")
-
-
-def _parts_under(top: Path, seen: set[Path]) -> Iterator[Part]:
-    waiting = [top]
+def _parts_under(top: Source, seen: set[Source]) -> Iterator[Part]:
+    waiting: list[tuple[Source, int | None]] = [(top, None)]
     while waiting:
-        path = Path(os.path.realpath(waiting.pop()))
-        if path in seen:
+        given, size = waiting.pop()
+        if (path := _real(given)) in seen:
             continue
         seen.add(path)
         try:
-            if path.is_dir():
-                waiting += sorted(_contents(path), reverse=True)
+            if (size := _size_of(path) if size is None else size) is None:
+                waiting += sorted(_contents(path).items(), reverse=True)
             else:
-                yield from _parts_of(path)
+                yield from _parts_of(path, size)
         except OSError as error:
-            yield Part(path, fault=f"cannot read it: {error.strerror}")
+            yield Part(path, fault=f"cannot read it: {error.strerror or error}")
         except EbtError as error:
             yield Part(path, fault=str(error))
 
 
-def _contents(folder: Path) -> Iterable[Path]:
-    """Of a home or an .ssb folder only the messages are read, never its secret or its blobs."""
-    home, entries = Home(folder), list(folder.iterdir())
-    if logs := [folder / log for log in _SSB_LOGS if os.path.lexists(folder / log)]:
-        return logs + list(filter(_holds_messages, entries))  # The rest are its indexes.
-    entries = [path for path in entries if not _is_side_file(path)]
-    if home.store.is_file():
-        return [home.store, *(path for path in entries if not home.owns(path))]
-    return entries
+def _contents(folder: Source) -> Mapping[Source, int | None]:
+    """With the sizes that a listing gives. Never the secret or the blobs of a home or of .ssb."""
+    found: Mapping[Source, int | None]
+    if isinstance(folder, Path):
+        found = dict.fromkeys(folder.iterdir())
+    else:
+        found = {one.place: one.size for one in folder.listing()}
+    names = {path.name for path in found}
+    found = {path: size for path, size in found.items() if not _is_side_file(path)}
+    logs = [folder / name / log for name, log in _SSB_LOGS.items() if name in names]
+    if logs := list(filter(_exists, logs)):  # The rest are its indexes, but for what a user left.
+        return dict.fromkeys([*logs, *filter(_holds_messages, found)])
+    if _STORE in names:
+        return {
+            path: size
+            for path, size in found.items()
+            if path.name == _STORE or not is_own_name(_real(path).name)
+        }
+    return found
 
 
-def _holds_messages(path: Path) -> bool:
-    if not path.is_file() or _is_side_file(path):
-        return False
+def _holds_messages(path: Source) -> bool:
+    if isinstance(path, Place):
+        return path.name == _STORE or path.name.endswith((".ndjson", ".gz"))
     try:
-        return path.name == Home(path.parent).store.name or kind_of(path) in _KINDS_READ
+        return path.is_file() and (path.name == _STORE or kind_of(path) in _KINDS_READ)
     except (OSError, EbtError):
         return True  # Reading it will name the cause.
 
 
-def _is_side_file(path: Path) -> bool:
+def _is_side_file(path: Source) -> bool:
     """SQLite reads these itself, with their store."""
-    side = _SIDE_FILE.fullmatch(str(path))
+    if (side := _SIDE_FILE.fullmatch(path.name)) is None:
+        return False
+    store = path.parent / side[1]
     try:
-        return side is not None and os.path.isfile(side[1]) and store_reader.is_store(Path(side[1]))
+        return (
+            _exists(store)
+            if isinstance(store, Place)
+            else store.is_file() and store_reader.is_store(store)
+        )
     except OSError:
         return False
 
 
-def _parts_of(path: Path) -> list[Part]:
+def _parts_of(path: Source, size: int) -> list[Part]:
+    if isinstance(path, Path) and store_reader.is_store(path):
+        with store_reader.opened(path) as db:
+            spans = store_reader.ranges(0, reading.last_arrival(db)) or [(0, 0)]
+        return [Part(path, (b - a) * _TYPICAL_RECORD_BYTES, a, b, is_store=True) for a, b in spans]
+    if size <= PART_BYTES:
+        return [Part(path, size)]
+    with open_file(path) as file:
+        head = file.readline(MAX_RECORD_BYTES)
+    if not isinstance(parse_line(head), Found):  # Only plain NDJSON can be entered in the middle.
+        return [Part(path, size)]
+    pieces = pairwise([*range(0, size, PART_BYTES), size])
+    return [Part(path, end - start, start, end) for start, end in pieces]
+
+
+def _size_of(path: Source) -> int | None:
+    """None for a folder."""
+    if isinstance(path, Place):
+        if (found := path.find()) is None:
+            raise InvalidInputError("it is gone")
+        return found.size
+    if path.is_dir():
+        return None
     size = path.stat().st_size
     if not path.is_file():
         raise InvalidInputError("it is a pipe, socket or device; save its content to a file")
-    if store_reader.is_store(path):
-        with store_reader.opened(path) as db:
-            spans = store_reader.ranges(0, reading.last_arrival(db))
-        return [Part(path, (b - a) * _TYPICAL_RECORD_BYTES, a, b, is_store=True) for a, b in spans]
-    with path.open("rb") as file:
-        head = file.readline(MAX_RECORD_BYTES)
-    # Only plain NDJSON can be entered in the middle.
-    if size <= PART_BYTES or not isinstance(parse_line(head), Found):
-        return [Part(path, size)]
-    return [Part(path, PART_BYTES, at, at + PART_BYTES) for at in range(0, size, PART_BYTES)]
+    return size
 
 
-def _read(number: int, part: Part) -> Iterator[Row]:
-    lines = 0
-    try:
-        if part.fault:
-            raise InvalidInputError(part.fault)
-        if part.is_store:
-            yield from _stored_rows(number, part)
-        elif part.end is None:
-            yield from _archive_rows(number, read_archive(part.path))
-        else:
-            with part.path.open("rb") as file:
-                piece = _Piece(file, part.start, part.end)
-                yield from _archive_rows(number, read_records(cast(IO[bytes], piece)))
-                lines = piece.lines
-    except (EbtError, OSError) as error:
-        yield number, None, None, None, None, None, storable(str(error)), True
-    yield number, lines, None, None, None, None, None, False
+def _exists(path: Source) -> bool:
+    return os.path.lexists(path) if isinstance(path, Path) else path.find() is not None
 
 
-def _stored_rows(number: int, part: Part) -> Iterator[Row]:
-    with store_reader.opened(part.path) as db:
-        for arrival, item in store_reader.past_damage(db, part.start, part.end or 0):
-            if isinstance(item, reading.Stored):
-                digest = sha256(item.body).digest()
-                yield number, arrival, item.feed, item.first, digest, item.body, None, False
-            else:
-                yield number, arrival, None, None, None, None, str(item), False
-
-
-def _archive_rows(number: int, items: Iterable[Found | Unreadable]) -> Iterator[Row]:
-    for item in items:
-        if isinstance(item, Unreadable):
-            yield number, item.line, None, None, None, None, storable(item.cause), item.uncounted
-        elif cause := _misfiled(item):
-            yield number, item.line, item.feed, item.first, None, None, storable(cause), False
-        else:
-            digest = sha256(item.body).digest()
-            yield number, item.line, item.feed, item.first, digest, item.body, None, False
-
-
-def _misfiled(found: Found) -> str | None:
-    """A wrong key is a fault of one copy, so it must be found before the copies are merged."""
-    if found.claimed_id is None:
-        return None
-    if found.claimed_id == classic.hash_of(canonical.indent(found.body)):
-        return None
-    try:
-        record = classic.check_one(found.body)
-    except InvalidMessageError as error:
-        return str(error)
-    return f"the key is not the message's id, which is {ids.message_id(record.id)}"
-
-
-class _Piece:
-    """The records that start within a range of a file's bytes, as a file of their own."""
-
-    def __init__(self, file: IO[bytes], start: int, end: int) -> None:
-        self._file = file
-        end, start = self._next_record(end), start and self._next_record(start)
-        self._left = end - start
-        self._after_return = False
-        self.lines = 0
-        file.seek(start)
-
-    def read(self, size: int) -> bytes:
-        chunk = self._file.read(min(size, self._left))
-        self._left -= len(chunk)
-        self.lines += chunk.count(b"\n") - (self._after_return and chunk.startswith(b"\n"))
-        if b"\r" in chunk:
-            self.lines += chunk.count(b"\r") - chunk.count(b"\r\n")
-        self._after_return = chunk.endswith(b"\r")
-        return chunk
-
-    def _next_record(self, at: int) -> int:
-        while True:
-            self._file.seek(at)
-            chunk = self._file.read(_CHUNK_BYTES)
-            if (found := chunk.find(_RECORD_START)) >= 0:
-                return at + found + 1
-            if len(chunk) < _CHUNK_BYTES:
-                return at + len(chunk)
-            at += _CHUNK_BYTES - len(_RECORD_START)
+def _real(path: Source) -> Source:
+    return Path(os.path.realpath(path)) if isinstance(path, Path) else path

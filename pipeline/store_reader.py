@@ -1,17 +1,17 @@
 """Reads a node's store by ranges of arrival numbers, beside the node if it is running."""
 
+import logging
 import os
 import sqlite3
-import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.pipeline.paths import local_path
-from ebt_node.storage.db import database, meta, schema
-from ebt_node.storage.feeds import indexes, kept_blocks, private_contacts, reading
+from ebt_node.storage.db import database, schema
+from ebt_node.storage.feeds import indexes, kept_blocks, private_contacts, reading, stream_holds
 from ebt_node.storage.files.home import Home
 from ebt_node.storage.files.locks import refuse_open_store
 from ebt_node.storage.files.streams import SQLITE
@@ -19,11 +19,7 @@ from ebt_node.storage.keys.identity import read_secret
 
 PART_RECORDS = 50_000
 
-Cursor = dict[str, Any]
-
-
-class StoreReplacedError(StorageError):
-    """The store is not the one that a stream's checkpoint was made on, or it went backwards."""
+_log = logging.getLogger(__name__)
 
 
 def store_at(location: str | os.PathLike[str]) -> Path:
@@ -77,45 +73,23 @@ def ranges(after: int, up_to: int) -> list[tuple[int, int]]:
     return [(at, min(at + PART_RECORDS, up_to)) for at in range(after, up_to, PART_RECORDS)]
 
 
-def past_damage(
-    db: sqlite3.Connection, after: int, up_to: int
-) -> Iterator[tuple[int, reading.Stored | reading.DamagedRecordError]]:
-    """As `reading.arrivals`, but a damaged record costs only itself."""
-    while True:
+class Holder:
+    """Asks the node of a store to keep what a stream has yet to read. A backup has no node."""
+
+    def __init__(self, store: Path) -> None:
+        self._home = Home(store.parent)
+        self._is_live = store == self._home.store and self._home.has_run()
+        self._has_warned = False
+
+    def hold(self, stream: str, arrival: int) -> None:
         try:
-            for stored in reading.arrivals(db, after, up_to):
-                after = stored.arrival
-                yield after, stored
-            return
-        except reading.DamagedRecordError as error:
-            query = "SELECT min(arrival) FROM records WHERE arrival > ?"
-            (after,) = db.execute(query, (after,)).fetchone()
-            yield after, error
-
-
-def sealed_from(db: sqlite3.Connection, arrival: int, up_to: int) -> int:
-    """Where a batch may end: never between a block and the signature that vouches for it."""
-    query = "SELECT min(arrival) FROM records WHERE arrival BETWEEN ? AND ? AND sealed"
-    return int(db.execute(query, (arrival, up_to)).fetchone()[0] or up_to)
-
-
-def cursor_at(db: sqlite3.Connection, arrival: int) -> Cursor:
-    return {"store": meta.get(db, "store_id"), "arrival": arrival, "mark": _mark(db, arrival)}
-
-
-def check_cursor(db: sqlite3.Connection, cursor: Cursor) -> None:
-    """An older copy of a store has the same id, and gives the same numbers to other records."""
-    now = cursor_at(db, cursor["arrival"])
-    if (
-        now["store"] != cursor["store"]
-        or now["mark"] not in (None, cursor["mark"])
-        or reading.last_arrival(db) < cursor["arrival"]
-    ):
-        raise StoreReplacedError(
-            "the store was replaced or restored since the stream's checkpoint; use a new checkpoint"
-        )
-
-
-def _mark(db: sqlite3.Connection, arrival: int) -> int | None:
-    stored = next(reading.arrivals(db, arrival - 1, arrival), None)
-    return None if stored is None else zlib.crc32(stored.body)
+            if self._is_live:
+                stream_holds.place(self._home, stream, arrival)
+        except OSError as error:
+            if not self._has_warned:
+                _log.warning(
+                    "The node may drop entries unread, since %s cannot be written: %s",
+                    self._home.stream_holds,
+                    error.strerror,
+                )
+            self._has_warned = True

@@ -9,16 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar
 
-import pyarrow.parquet as pq
-
 from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.node.home import open_home
-from ebt_node.pipeline.lake import row_count
-from ebt_node.pipeline.schemas import Row, rows_of
+from ebt_node.pipeline import parquet
+from ebt_node.pipeline.parquet import File
+from ebt_node.pipeline.schemas import BYTES, FLAG, TABLES, TEXT, Row, extended, rows_of
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import publish_locks, receiving
 from ebt_node.storage.files.home import Home
@@ -29,11 +27,11 @@ from ebt_node.storage.keys import ids
 WAIT_SECONDS = 30
 RUN_BYTES = 1 << 20
 COMMIT_BYTES = 4 << 20
+SORTED = extended(TABLES["stretches"].schema, sealed=FLAG, body=BYTES, cause=TEXT)
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-_READ_ROWS = 64  # A row may be a block of 4 MiB.
 
 
 @dataclass
@@ -57,9 +55,9 @@ def prepare(home: Home) -> None:
     _run(open_once(), Event())
 
 
-def write(home: Home, files: Sequence[Path]) -> Written:
-    """`files` hold feed, sequence, last_sequence, id, previous, sealed, body, cause, in order."""
-    written, total, interrupted = Written(), row_count(files), Event()
+def write(home: Home, files: Sequence[File]) -> Written:
+    """`files` have the columns of SORTED, and are in the order of feed and sequence."""
+    written, total, interrupted = Written(), parquet.row_count(files), Event()
 
     async def write_all() -> None:
         async with open_home(home, wait=WAIT_SECONDS) as opened:
@@ -84,15 +82,9 @@ def _run(work: Coroutine[Any, Any, T], interrupted: Event) -> T:
             interrupted.set()
 
 
-def _rows(files: Sequence[Path]) -> Iterator[Row]:
-    for file in files:
-        with pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
-            yield from rows_of(parquet.iter_batches(_READ_ROWS, use_threads=False))
-
-
-def runs_in(files: Sequence[Path], refused: dict[str, str]) -> Iterator[list[Record]]:
+def runs_in(files: Sequence[File], refused: dict[str, str]) -> Iterator[list[Record]]:
     """Chains that each end on a checked signature. Blocks after a feed's last one are left out."""
-    for feed, of_feed in groupby(_rows(files), itemgetter(0)):
+    for feed, of_feed in groupby(rows_of(parquet.read(files, SORTED.names)), itemgetter(0)):
         run: list[Record] = []
         size = sealed = 0
         try:

@@ -3,20 +3,21 @@
 import logging
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.pipeline import sweep_plot
-from ebt_node.pipeline.lake import Lake, Location, write_files
-from ebt_node.pipeline.schemas import TABLES, Row, batches, for_spark, rows_of
+from ebt_node.pipeline import frames, parquet, sweep_plot
+from ebt_node.pipeline.lake import Lake
+from ebt_node.pipeline.paths import Location
+from ebt_node.pipeline.places import Place
+from ebt_node.pipeline.schemas import TABLES, Row, batches
 from ebt_node.sim import scenarios
 
 MAX_RUNS = 100_000
@@ -60,14 +61,15 @@ def sweep(
     plot = None if plot is None else opened.check_output(plot)
     points = checked_points(scenario, grid, seeds, plot)
     runs, started = len(points) * seeds, time.time_ns() // 1000
-    tasks = min(runs, TASKS_PER_CORE * spark.sparkContext.defaultParallelism)
+    tasks = min(runs, TASKS_PER_CORE * frames.cores(spark))
     _log.info("Simulating %s runs", f"{runs:,}")
-    simulate = partial(_simulate, scenario, points, seeds, started, tasks)
-    rows = spark.range(0, tasks, 1, tasks).mapInArrow(simulate, for_spark(TABLES["sweeps"]))
-    with opened.workspace() as work:
-        files = write_files(rows, work / "sweeps")
-        with opened.writing() as commit:
-            commit.append("sweeps", files)
+    # Runs go to the tasks in turn, so that the slow end of the grid does not fall to one task.
+    shares = [range(task, runs, tasks) for task in range(tasks)]
+    with opened.workspace(opened.tombstone_count()) as folder:
+        simulate = partial(_simulate, folder, scenario, points, seeds, started)
+        files = [file for some in frames.each_item(spark, shares, simulate) for file in some]
+        while not opened["sweeps"].commit(opened["sweeps"].snapshot(), files):
+            pass
     results = opened.read(spark, "sweeps").where(fn.unix_micros("started") == started)
     if plot is not None:
         title = f"{scenario}: mean and range of {seeds} seed{'s' * (seeds > 1)}"
@@ -108,21 +110,15 @@ def summary(results: DataFrame, points: Sequence[Point]) -> list[tuple[Point, di
 
 
 def _simulate(
-    scenario: str,
-    points: Sequence[Point],
-    seeds: int,
-    started: int,
-    tasks: int,
-    numbers: Iterable[pa.RecordBatch],
-) -> Iterator[pa.RecordBatch]:
+    folder: Place, scenario: str, points: Sequence[Point], seeds: int, started: int, runs: range
+) -> list[parquet.File]:
     def row(run: int) -> Row:
         point, seed = points[run // seeds], run % seeds + 1
         results = scenarios.run(scenario, seed=seed, **point)
         return started, scenario, list(point.items()), seed, list(_figures(results))
 
-    # Runs go to the tasks in turn, so that the slow end of the grid does not fall to one task.
-    runs = (run for (task,) in rows_of(numbers) for run in range(task, len(points) * seeds, tasks))
-    return batches(map(row, runs), TABLES["sweeps"])
+    layout = TABLES["sweeps"]
+    return parquet.write(batches(map(row, runs), layout.schema), folder, layout)
 
 
 def _figures(results: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:

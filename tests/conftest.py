@@ -6,8 +6,14 @@ import pytest
 import uvloop
 from hypothesis import HealthCheck, settings
 
+from tests.support import s3
 from tests.support.commands import Homes
 from tests.support.nodes import Nodes
+
+pytest_plugins = ["tests.support.spark"]
+
+# Before any JVM starts, since its workers keep the environment that it had.
+os.environ |= s3.VARIABLES
 
 settings.register_profile(
     "seeded",
@@ -24,6 +30,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--loop", choices=("asyncio", "uvloop"), default="asyncio")
+    parser.addoption("--spark", choices=("embedded", "connect"), default="embedded")
     parser.addoption(
         "--lowest-bounds", action="store_true", help="Expect each dependency at its lower bound."
     )
@@ -46,6 +53,7 @@ def pytest_collection_modifyitems(items):
 def no_real_home(tmp_path, monkeypatch):
     """No test may touch the home of whoever runs it."""
     monkeypatch.setitem(os.environ, "EBT_NODE_HOME", str(tmp_path / "default-home"))
+    monkeypatch.setitem(os.environ, "XDG_STATE_HOME", str(tmp_path / "state"))
 
 
 @pytest.fixture

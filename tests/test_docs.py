@@ -4,17 +4,13 @@ import os
 import re
 import subprocess
 import sys
-from itertools import pairwise
-from pathlib import Path
+from itertools import pairwise, takewhile
 
 import pytest
 
-from tests.support.commands import COMMAND
+from tests.support.manual import FENCED, ROOT, WITH_THE_COMMAND, blocks_around, run_in
 
-ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-WITH_THE_COMMAND = {"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
-FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
 def examples():
@@ -52,19 +48,6 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
-def blocks_around(page, serve):
-    """A page's commands before the one that serves, and those after it."""
-    blocks = [code for _, code in FENCED.findall((ROOT / "docs" / page).read_text())]
-    at = blocks.index(f"ebt-node {serve}\n")
-    return blocks[:at], blocks[at + 1 :]
-
-
-def run_in(folder, script, **variables):
-    environment = os.environ | variables | WITH_THE_COMMAND
-    command = ["bash", "-euo", "pipefail", "-c", "".join(script)]
-    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
-
-
 @pytest.mark.slow
 def test_the_tutorial_works_as_written(homes, tmp_path):
     ann, (before, after) = homes("ann"), blocks_around("tutorial.md", "--home ann serve")
@@ -79,6 +62,7 @@ def test_the_fleet_guide_works_as_written(homes, tmp_path):
     hq, (before, after) = homes("hq"), blocks_around("fleet.md", serve)
     run_in(tmp_path, before)
     relay = homes("relay").serve("--members-of", hq.id, "--logs", "*")
+    after = takewhile(lambda code: "LAKE" not in code, after)  # The pipeline's tests run the rest.
     output = run_in(tmp_path, after, HQ=hq.id, RELAY=relay.address)
     assert "the relay cannot read it" in output and "the relay refuses it" in output
 

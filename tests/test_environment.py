@@ -24,4 +24,6 @@ def test_a_dependency_has_a_lower_bound_and_is_at_it_when_asked(line, pytestconf
     needed = Requirement(line)
     (bound,) = [Version(one.version) for one in needed.specifier if one.operator in (">=", "==")]
     installed = Version(version(needed.name))
-    assert installed == bound if pytestconfig.getoption("lowest_bounds") else installed >= bound
+    # `make spark` tries the older PySparks, which are too large to fetch for every run.
+    is_lowest = pytestconfig.getoption("lowest_bounds") and needed.name != "pyspark"
+    assert installed == bound if is_lowest else installed >= bound

@@ -13,7 +13,7 @@ Over HTTP, a GET takes its parameters from the query and a POST from a JSON obje
 parameter is marked `BODY`, or is an `Upload`, it is the whole body and the others are in the query.
 
 A route needs a token that may write, unless it names another `role`. Give a lower one only to a GET
-that changes nothing, sets off no traffic with peers, and gives out no key, setting or invite.
+that changes no data, sets off no traffic with peers, and gives out no key, setting or invite.
 
 One that uses the store and the own feeds, and never asks which other feeds are held or fetched, is
 `only_own`. With no `serve` running, its command then loads nothing of those.

@@ -82,6 +82,8 @@ def describe(kind: Any, named: dict[str, Any]) -> dict[str, Any]:
         return {"type": "array", "items": describe(arguments[0], named)}
     if kind in _SCALARS:
         return {"type": _SCALARS[kind][0]}
+    if kind is bytes:
+        return {"type": "string", "contentEncoding": "base64"}
     if kind is Any or kind is object:
         return {}
     if kind.__name__ not in named:

@@ -17,6 +17,9 @@ from ebt_node.storage.formats.records import EMPTY, Head
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 
+# How the refusal starts when `expect` does not fit, and so none of the values went in.
+MISPLACED = "expected to append at sequence"
+
 _STATE = (
     f"SELECT {readers.IS_BEHIND}, feeds.id, feeds.sequence, head, first, keep, checksum, body,"
     " log NOT NULL, private, epoch"
@@ -200,7 +203,7 @@ def _already_appended(
         done, block = done + 1, stored
     if done < len(batch.values) and expect + done != head.sequence + 1:
         raise PublishRefusedError(
-            f"expected to append at sequence {expect + done}, but the next is {head.sequence + 1};"
+            f"{MISPLACED} {expect + done}, but the next is {head.sequence + 1};"
             " read your log to see what is there"
         )
     return done, block

@@ -4,10 +4,12 @@ import sqlite3
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ebt_node.storage.feeds import reading, receipts, trimming
+from ebt_node.storage.feeds import reading, receipts, stream_holds, trimming
 from ebt_node.storage.formats.registry import format_of
 
 DAY_MS = 86_400_000
+# Nothing tells the node when a stream has read on, so a rule that waits for one looks again.
+STREAM_WAIT_MS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +70,8 @@ def due(db: sqlite3.Connection, log: str, now_ms: int) -> Due:
             if (expires := format_of(log).timestamp(block.body) + rule.days * DAY_MS) > now_ms:
                 before, next_ms = block.first, expires
                 break
+    if (spared := stream_holds.spare_unread(db, log, before)) < before:
+        before, next_ms = spared, now_ms + STREAM_WAIT_MS
     first = trimming.first_after(db, log, before)
     if first <= head.first:
         return Due(None, next_ms)

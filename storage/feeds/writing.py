@@ -25,6 +25,7 @@ from ebt_node.storage.feeds import (
     readers,
     reading,
     receipts,
+    stream_holds,
     trimming,
 )
 from ebt_node.storage.feeds.trimming import Cut
@@ -275,7 +276,8 @@ def _keep_last(db: sqlite3.Connection, feed: str, held: Head, keep: int) -> Head
     """Drop the blocks that hold none of the last `keep` entries."""
     if held.messages <= keep:
         return held
-    return trimming.drop_front(db, feed, held.sequence - keep + 1, for_good=False)
+    before = stream_holds.spare_unread(db, feed, held.sequence - keep + 1)
+    return trimming.drop_front(db, feed, before, for_good=False)
 
 
 def _set_head(db: sqlite3.Connection, row: int, head: Head, added_bytes: int) -> None:

@@ -15,7 +15,7 @@ from ebt_node.errors import HomeBusyError, InvalidInputError, StorageError
 from ebt_node.storage.files.locks import is_locked
 
 _OWN_NAMES = re.compile(
-    r"secret|signed|config\.toml|tokens?|socket|blobs|lock(\.holder)?"
+    r"secret|signed|config\.toml|tokens?|socket|blobs|stream-holds|lock(\.holder)?"
     r"|store\.sqlite(-wal|-shm|-journal)?|(replaced|restored|damaged|rescued)-[0-9]{8}-.*"
     # An `.ssb` folder has a secret too, and keeps its settings and messages in these.
     r"|config|flume|db2"
@@ -73,6 +73,10 @@ class Home:
         return self.path / "blobs"
 
     @property
+    def stream_holds(self) -> Path:
+        return self.path / "stream-holds"
+
+    @property
     def socket(self) -> Path:
         return self.path / "socket"
 
@@ -105,11 +109,16 @@ class Home:
         """Whether `path` is, or would be, one of the home's own files."""
         folder, path = Path(os.path.realpath(self.path)), Path(os.path.realpath(path))
         inside = path.relative_to(folder).parts if path.is_relative_to(folder) else ()
-        return bool(inside and _OWN_NAMES.fullmatch(inside[0]))
+        return bool(inside) and is_own_name(inside[0])
 
     def has_writer(self) -> bool:
         """Whether some process, this one too, holds the home's lock. It writes nothing."""
         return is_locked(self.lock)
+
+
+def is_own_name(name: str) -> bool:
+    """Whether a home keeps a file or a folder of its own under this name."""
+    return _OWN_NAMES.fullmatch(name) is not None
 
 
 def home_that_owns(path: Path) -> Path | None:

@@ -18,15 +18,15 @@ import pyarrow.parquet as pq
 from ebt_node import Node, pipeline
 from ebt_node.node.node import services_of
 from ebt_node.pipeline.lake import Lake
-from ebt_node.pipeline.schemas import TABLES
+from ebt_node.pipeline.parquet import row_count
 from ebt_node.storage.archive import ndjson
 from ebt_node.storage.keys.identity import write_secret
 from ebt_node.storage.network import invites
-from tests.pipeline.corpus import QUICK_SPARK
 from tests.support import generations
 from tests.support.generations import BLOB, FOE, FORKER, FRIEND, GUEST, OWNER
 from tests.support.nodes import post
 from tests.support.signed import posts
+from tests.support.spark import QUICK_SPARK
 
 CONFIG = 'hops = 3\ndisk_budget = "1 GB"\n\n[pub]\nblob_hops = 2\n'
 
@@ -91,34 +91,34 @@ async def fill_home(folder):
 
 
 def fill_lake(folder):
-    faults, lake = folder / "faults.ndjson", Lake(folder / "lake")
+    faults, lake = folder / "faults.ndjson", folder / "lake"
     forked, gapped = posts(1, FORKER, "another"), posts(3, FOE)[::2]
     faults.write_bytes(lines(forked + gapped) + b"not JSON\n")
     with pipeline.spark_session("local[1]", QUICK_SPARK) as spark:
-        pipeline.ingest(spark, lake.path, folder / "archive.ndjson", faults)
-        pipeline.graph(spark, lake.path, [OWNER.id])
+        pipeline.ingest(spark, lake, folder / "archive.ndjson", faults, as_home=folder / "home")
+        pipeline.forget(spark, lake, GUEST.id)
+        pipeline.graph(spark, lake, [OWNER.id])
     for name in ("_locks", "_work"):
-        shutil.rmtree(lake.path / name, ignore_errors=True)
-    for name in filter(lake.has, TABLES):
-        hide_folder(lake, name, str(folder))
-    return {
-        name: sum(pq.read_metadata(file).num_rows for file in lake.files(name))
-        for name in filter(lake.has, TABLES)
-    }
+        shutil.rmtree(lake / name, ignore_errors=True)
+    tables = [table for table in Lake(lake).tables.values() if table.exists()]
+    for table in tables:
+        hide_folder(Path(table.place.path), str(folder))
+    return {table.name: row_count(table.snapshot().files) for table in tables}
 
 
-def hide_folder(lake, name, folder):
+def hide_folder(table, folder):
     """A table names its sources, and its log its own place, by full paths of this machine."""
-    for file in lake.files(name):
-        table = pq.read_table(file)
-        if "source" in table.column_names:
-            sources = [source.replace(folder, "") for source in table["source"].to_pylist()]
-            place = table.column_names.index("source")
-            pq.write_table(table.set_column(place, "source", pa.array(sources)), file)
-    for commit in (lake.path / name / "_delta_log").glob("*.json"):
+    for file in table.glob("*.parquet"):
+        rows = pq.read_table(file)
+        if "source" in rows.column_names:
+            sources = [source.replace(folder, "") for source in rows["source"].to_pylist()]
+            place = rows.column_names.index("source")
+            pq.write_table(rows.set_column(place, "source", pa.array(sources)), file)
+    for commit in (table / "_delta_log").glob("*.json"):
         actions = list(map(json.loads, commit.read_text().replace(folder, "").splitlines()))
         for added in (action["add"] for action in actions if "add" in action):
-            added["size"] = (lake.path / name / added["path"]).stat().st_size
+            if (table / added["path"]).exists():
+                added["size"] = (table / added["path"]).stat().st_size
         commit.write_text("".join(f"{json.dumps(action)}\n" for action in actions))
 
 

@@ -32,8 +32,8 @@ _TABLES = {
 
 def present():
     lines = {*_library(), *_commands(), *_routes(), *_settings(Config, "", ())}
-    for table, schema in TABLES.items():
-        lines |= {f"lake {table}.{column.name}: {column.type}" for column in schema}
+    for table, layout in TABLES.items():
+        lines |= {f"lake {table}.{column.name}: {column.type}" for column in layout.schema}
     return lines
 
 

@@ -13,14 +13,12 @@ from click.testing import CliRunner
 
 from ebt_node import EbtError, InvalidInputError, Node, pipeline
 from ebt_node.cli.main import root
-from tests.pipeline import conftest
-from tests.pipeline.corpus import QUICK_SPARK, bodies, chain, lines, person, posts, save
+from tests.pipeline.corpus import bodies, chain, lines, person, posts, save
 from tests.support.commands import eventually
+from tests.support.spark import QUICK_FLAGS, needs_spark, own_jvm
 
 ANN, BOB = chain(person("ann"), posts(3)), chain(person("bob"), posts(2))
 TINY = "broadcast", "--nodes", "5", "--messages", "1"
-
-spark = conftest.spark
 
 
 def run_here(*words):
@@ -76,6 +74,7 @@ def test_load_leaves_out_whom_the_home_blocks(lake, homes, served, flags):
 
 
 @pytest.mark.spark
+@needs_spark(4, 0)
 def test_a_misspelt_option_of_the_data_source_is_refused(spark, homes):
     home = homes("home")
     home.run("publish", "hello")
@@ -88,9 +87,9 @@ def test_a_misspelt_option_of_the_data_source_is_refused(spark, homes):
 @pytest.mark.parametrize(
     "words",
     [
-        "ingest . --lake s3://bucket/x",
         "ingest . --lake hdfs:/x",
-        "ingest s3a://bucket/x",
+        "ingest gs://bucket/x",
+        "stream s3://bucket/home",
         "stream dbfs:/x",
         "sweep --lake dbfs:/x",
         "load gs://bucket/home",
@@ -141,11 +140,11 @@ def test_a_signal_stops_a_job_in_silence_and_leaves_no_work(homes, tmp_path, num
     scratch.mkdir()
     job = homes("home").start(
         *("pipeline", "ingest", save(tmp_path / "archive", ANN), "--lake", lake),
-        *(f"--conf={name}={value}" for name, value in QUICK_SPARK.items()),
-        env=os.environ | {"TMPDIR": str(scratch)},
+        *QUICK_FLAGS,
+        env=own_jvm() | {"TMPDIR": str(scratch)},
         start_new_session=True,
     )
     eventually(lambda: list(lake.glob("_work/*/lock")))
     os.killpg(job.pid, number)  # As a terminal and systemd do, so the JVM gets it too.
     assert (job.communicate(), job.returncode) == ((b"", b""), -number)
-    assert not [*lake.glob("_work/*"), *lake.glob("messages/*"), *scratch.glob("*.log")]
+    assert not [*lake.glob("_work/*"), *lake.glob("messages/*.parquet"), *scratch.glob("*.log")]

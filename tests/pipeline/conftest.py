@@ -1,16 +1,7 @@
 import pytest
 
 from ebt_node import pipeline
-from tests.pipeline.corpus import QUICK_SPARK, Planted
-from tests.support.programs import need
-
-
-@pytest.fixture(scope="session")
-def spark():
-    """The one JVM of all the tests that need no cluster and kill nothing."""
-    need("java", package="default-jre-headless")
-    with pipeline.spark_session("local[2]", QUICK_SPARK) as session:
-        yield session
+from tests.pipeline.corpus import Planted
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,13 @@ from contextlib import closing
 from hashlib import sha256
 
 import pyarrow as pa
+import pyarrow.parquet as pq
+from click.testing import CliRunner
 from deltalake import DeltaTable, QueryBuilder
 
 from ebt_node import Node
+from ebt_node.cli.main import root
+from ebt_node.pipeline.places import Place
 from ebt_node.storage.archive.ndjson import archive_line
 from ebt_node.storage.db import database
 from ebt_node.storage.feeds import reading
@@ -18,12 +22,6 @@ from ebt_node.storage.formats import classic, logs
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 
-QUICK_SPARK = {
-    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-    "spark.sql.shuffle.partitions": "2",
-    # Compiling a query takes longer than running it on so few rows.
-    "spark.sql.codegen.wholeStage": "false",
-}
 MARKUP = "<script>alert(1)</script>"
 START_MS = 1_700_000_000_000
 
@@ -50,11 +48,11 @@ def chain(author, contents, after=None):
     return records
 
 
-def log_chain(author, name, batches, after=None, badly_signed=()):
+def log_chain(author, name, batches, after=None, badly_signed=(), at=START_MS):
     records = []
     for index, values in enumerate(batches):
         previous, first = (after.id, after.last + 1) if after else (None, 1)
-        after = logs.create_block(author, name, previous, first, values, START_MS)
+        after = logs.create_block(author, name, previous, first, values, at)
         if index in badly_signed:
             after = logs.LOGS.parse(after.body[:-64] + author.sign(b"something else"))
         records.append(after)
@@ -68,6 +66,12 @@ def lines(records):
 def save(path, records):
     path.write_bytes(b"".join(lines(records)))
     return path
+
+
+def run_here(*arguments):
+    """In this process, so on the shared JVM."""
+    words = ["pipeline", *map(str, arguments)]
+    return CliRunner().invoke(root, words, catch_exceptions=False).stdout
 
 
 def on_node(home, work):
@@ -87,8 +91,24 @@ def stored(home):
 
 def table(lake, name="messages"):
     """A table's rows, without Spark."""
-    found = QueryBuilder().register("t", DeltaTable(lake / name)).execute("SELECT * FROM t")
+    found = QueryBuilder().register("t", delta(lake, name)).execute("SELECT * FROM t")
     return pa.table(found.read_all()).to_pylist()
+
+
+def delta(lake, name="messages"):
+    return DeltaTable(f"{lake}/{name}", storage_options={"AWS_ALLOW_HTTP": "true"})
+
+
+def text_of_every_file(lake):
+    """Of all the Parquet under a lake, whether or not some table names it, but for Delta's own."""
+    places = [one.place for one in Place.at(lake).listing(recursive=True)]
+    files = [
+        one for one in places if one.name.endswith(".parquet") and "_delta_log" not in one.path
+    ]
+    return {
+        str(file): str(pq.read_table(file.path, filesystem=file.filesystem).to_pylist())
+        for file in files
+    }
 
 
 def bodies(lake):

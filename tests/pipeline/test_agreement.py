@@ -9,7 +9,8 @@ import pytest
 
 from ebt_node import pipeline
 from ebt_node.pipeline import follow_graph
-from ebt_node.pipeline.schemas import TABLES, small_frame
+from ebt_node.pipeline.frames import small_frame
+from ebt_node.pipeline.schemas import TABLES
 from ebt_node.storage.db import database
 from ebt_node.storage.feeds import forks, indexes
 from ebt_node.storage.feeds.edges import load as load_edges
@@ -88,6 +89,9 @@ def test_verdicts_forks_and_loaded_chains_are_the_nodes(spark, tmp_path):
     valid = [[record for record in feed if is_valid([record], feed)] for feed in feeds]
     assert [len(feed) for feed in valid[-2:]] == [3, 2]
 
+    # Some come first, so that the forks and gaps of the rest are found beside what is held.
+    early = [record for record in records if rng.random() < 0.5]
+    pipeline.ingest(spark, folder / "lake", save(folder / "early", early))
     counts = pipeline.ingest(spark, folder / "lake", archive).counts
     assert bodies(folder / "lake") == sorted({record.body for feed in valid for record in feed})
     assert counts["rejected"] == len(records) - sum(map(len, valid))
@@ -105,6 +109,11 @@ def test_verdicts_forks_and_loaded_chains_are_the_nodes(spark, tmp_path):
         # Unless it is exact, the node's answer depends on which two records it meets.
         assert (sequence, exact) in splits[feed]
         assert not exact or sequence == min(splits[feed])[0]
+
+    gaps = table(folder / "lake", "gaps")
+    missing = {(row["feed"], at) for row in gaps for at in range(row["first"], row["last"] + 1)}
+    held = {(r.feed, at) for feed in valid for r in feed for at in range(r.first, r.last + 1)}
+    assert missing == {(feed, at) for feed, last in held for at in range(1, last)} - held
 
     assert pipeline.load(spark, folder / "lake", folder / "loaded").refused == {}
     on_node(folder / "imported", lambda node: node.import_archive(archive))
@@ -130,7 +139,9 @@ def test_hop_distances_are_the_nodes(spark, hops):
         for author in feeds
     }
     rows = [(author, *edge, 1) for author in said for edge in said[author].items()]
-    found = follow_graph.hop_distances(small_frame(spark, rows, TABLES["edges"]), feeds, hops)
+    found = follow_graph.hop_distances(
+        small_frame(spark, rows, TABLES["edges"].schema), feeds, hops
+    )
     edges = {
         author: {contact: getattr(indexes, state.upper()) for contact, state in own.items()}
         for author, own in said.items()

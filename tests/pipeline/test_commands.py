@@ -1,35 +1,44 @@
 """The commands. A test pays for a JVM of its own only to see it fail or die, or for a cluster."""
 
 import json
-import os
-import signal
+import shlex
 import site
 import subprocess
 import sys
+from pathlib import Path
 
-import psutil
 import pytest
-from click.testing import CliRunner
 
 from ebt_node import EbtError
-from ebt_node.cli.main import root
-from tests.pipeline.corpus import QUICK_SPARK, bodies, stored
-from tests.support.commands import eventually
+from tests.pipeline.corpus import bodies, run_here, stored, table
+from tests.support.manual import blocks_of, run_in
+from tests.support.spark import QUICK_FLAGS, QUICK_SPARK, needs_spark, own_jvm, spark_program
 
 pytestmark = pytest.mark.spark
-QUICK = [f"--conf={name}={value}" for name, value in QUICK_SPARK.items()]
 
 
-def run_here(*arguments):
-    """In this process, so on the shared JVM."""
-    words = ["pipeline", *map(str, arguments)]
-    return CliRunner().invoke(root, words, catch_exceptions=False).stdout
+@needs_spark(4, 0)
+def test_each_job_runs_through_spark_connect(master, planted, homes, tmp_path):
+    """So does `stream`, in the test of the fleet guide."""
+    lake, ann, home = tmp_path / "lake", planted.people[0].id, homes("ann")
+
+    def job(*words):
+        return home.json("pipeline", *words, "--lake", lake, *master)
+
+    assert job("ingest", planted.archives) == [planted.ingested.counts]
+    assert job("graph", "--from", f" '{ann}' ") == [{"edges": 5, "reachable": 4}]
+    assert job("load", tmp_path / "new")[0]["feeds"] == 8
+    assert job("report", "--output", tmp_path / "report.html")[0]["forks"] == 2
+    assert job("sweep", "--grid=nodes=5", "--grid=messages=1", "--seeds=1")[0]["runs"] == 1
+    assert job("forget", ann, "--log", "sensor") == [{"messages": 4, "entries": 8}]
+    assert len(table(lake, "entries")) == 3
 
 
-def test_graph_prints_its_counts(spark, planted, tmp_path):
-    lake, ann = planted.copy_of_lake(tmp_path), planted.people[0].id
-    printed = run_here("graph", "--from", f" '{ann}' ", "--lake", lake, "--json")
-    assert json.loads(printed) == {"edges": 5, "reachable": 4}
+@needs_spark(4, 0)
+def test_a_server_of_spark_connect_that_is_not_there_is_refused_at_once(homes, tmp_path):
+    words = "pipeline", "ingest", __file__, "--master", "sc://127.0.0.1:1/;token=secret"
+    line = homes("ann").fails(*words, cwd=tmp_path)
+    assert "cannot reach Spark Connect at 127.0.0.1:1" in line and "secret" not in line
 
 
 def test_load_goes_through_a_running_node(spark, planted, homes):
@@ -46,6 +55,15 @@ def test_load_goes_through_a_running_node(spark, planted, homes):
         ("ingest missing.ndjson", "no file or folder missing.ndjson"),
         ("ingest . --lake .", "is the lake itself"),
         ("stream .", "no node's store"),
+        ("stream http://127.0.0.1:1", "needs --token-file"),
+        ("stream http://me:secret@127.0.0.1:1 --token-file t", "give the token in --token-file"),
+        ("stream http://127.0.0.1:1 --token-file t", "cannot read t"),
+        ("stream . --token-file t", "is for a node's URL"),
+        ("ingest . --as nobody", "no secret in"),
+        ("ingest . --lake s3://key:secret@bucket/x", "s3://BUCKET/PREFIX"),
+        ("ingest . --lake s3://bucket/x", "cannot use the lake s3://bucket/x"),
+        ("sql SELECT", "there is no lake"),
+        ("forget ann", "not a feed id"),
         ("report", "there is no lake"),
         ("compact", "there is no lake"),
         ("load home", "there is no lake"),
@@ -74,7 +92,7 @@ def test_without_java_one_line_says_how_to_install_it(homes, tmp_path):
 
 def test_a_failure_of_spark_is_one_line_with_its_cause(homes, tmp_path):
     words = "pipeline", "ingest", __file__, "--master", "nonsense"
-    line = homes("ann").fails(*words, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path)})
+    line = homes("ann").fails(*words, cwd=tmp_path, env=own_jvm() | {"TMPDIR": str(tmp_path)})
     [log] = tmp_path.glob("ebt-node-spark-*.log")
     assert "Master must" in line and str(log) in line
 
@@ -89,47 +107,40 @@ def test_without_pyspark_one_line_says_how_to_install_it():
 
 
 @pytest.mark.timeout(600)
-def test_a_stream_that_is_killed_and_restarted_leaves_the_lake_equal(spark, homes, tmp_path):
-    home, lake = homes("ann"), tmp_path / "lake"
-    home.serve()
-    home.run("publish", "before")
-    words = "pipeline", "stream", home.path, "--lake", lake, "--json", *QUICK
-    scratch = f"--conf=spark.local.dir={tmp_path}"  # A killed job cannot tidy up.
-    stream = home.start(*words, scratch, env=os.environ | {"TMPDIR": str(tmp_path)})
-    assert json.loads(stream.stdout.readline())["added"] == 1
-
-    home.run("publish", "--file", "-", input='{"type": "post"}\n' * 50)
-    eventually(lambda: os.listdir(lake / "_work"))  # It is in the middle of a batch.
-    family = [psutil.Process(stream.pid), *psutil.Process(stream.pid).children()]
-    for process in family:
-        process.send_signal(signal.SIGKILL)
-    assert stream.stderr.read() == b""
-    home.run("append", "sensor", "1")
-
-    run_here("stream", home.path, "--lake", lake, "--once")
-    assert len(stored(home.path)) == 53
-    assert bodies(lake) == sorted(one.body for one in stored(home.path))
-    assert not os.listdir(lake / "_work")
-
-
-@pytest.mark.timeout(600)
-def test_a_cluster_of_processes_gets_our_code_shipped(planted, homes, tmp_path):
-    # With -S the executors' Python has our dependencies, but does not find ebt-node itself.
-    python = tmp_path / "python"
+def test_the_spark_submit_recipe_runs_on_a_cluster_of_processes(planted, tmp_path):
+    # The executors' Python lacks ebt-node, which is shipped, and PyNaCl, which the archive brings.
+    packages, bare, python = Path(site.getsitepackages()[0]), tmp_path / "bare", tmp_path / "python"
+    bare.mkdir()
+    for package in packages.iterdir():
+        if package.name != "nacl":
+            (bare / package.name).symlink_to(package)
     python.write_text(
-        f'#!/bin/sh\nexport PYTHONPATH="$PYTHONPATH:{site.getsitepackages()[0]}"\n'
-        f'exec "{sys.executable}" -S "$@"\n'
+        f'#!/bin/sh\nexport PYTHONPATH="$PYTHONPATH:{bare}"\nexec "{sys.executable}" -S "$@"\n'
     )
     python.chmod(0o700)
-    assert subprocess.run([python, "-c", "import ebt_node"], capture_output=True).returncode
+    for name in ("ebt_node", "nacl"):
+        assert subprocess.run([python, "-c", f"import {name}"], capture_output=True).returncode
 
+    [recipe] = [code for code in blocks_of("pipeline.md") if "spark-submit" in code]
     java = QUICK_SPARK["spark.driver.defaultJavaOptions"]
-    job = homes("ann").start(
-        *("pipeline", "ingest", planted.archives, "--lake", tmp_path / "lake", "--json", *QUICK),
-        *("--master", "local-cluster[2,1,1024]", f"--conf=spark.executor.extraJavaOptions={java}"),
-        env=os.environ | {"PYSPARK_PYTHON": str(python)},
-    )
-    printed, complaints = job.communicate()
-    assert complaints == b""
+    loopback = [f"--conf=spark.driver.{name}=127.0.0.1" for name in ("host", "bindAddress")]
+    flags = [*QUICK_FLAGS, *loopback, f"--conf=spark.executor.extraJavaOptions={java}"]
+    for place, ours in {
+        "/opt/ebt-node/bin/python": sys.executable,
+        "PYSPARK_PYTHON=python3": f"PYSPARK_PYTHON={python}",
+        "spark://HOST:7077": shlex.join(["local-cluster[1,2,1024]", *flags]),
+        "/data/archives": shlex.quote(str(planted.archives)),
+        "/data/lake": "lake --json",
+    }.items():
+        assert place in recipe
+        recipe = recipe.replace(place, ours)
+    submit = Path(spark_program("spark-submit"))
+    stand_ins = f"""
+        unset ${{!SPARK_CONN*}}
+        pip() {{ mkdir deps && cp -r {packages / "nacl"} deps; }}
+        spark-submit() {{ {submit} "$@" 2> log; }}
+    """
+    variables = dict.fromkeys(("SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME"), "127.0.0.1")
+    printed = run_in(tmp_path, [stand_ins, recipe], SPARK_HOME=str(submit.parents[1]), **variables)
     assert json.loads(printed) == planted.ingested.counts
     assert bodies(tmp_path / "lake") == bodies(planted.lake)

@@ -2,14 +2,12 @@ import asyncio
 import gzip
 import json
 import struct
-from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
 
 import pyarrow.parquet as pq
 import pytest
 
 from ebt_node import Node, pipeline
-from ebt_node.pipeline import chains, ingesting, sources, validation
+from ebt_node.pipeline import admitting, frames, sources, stretches
 from ebt_node.storage.keys import ids
 from tests.pipeline.corpus import (
     bodies,
@@ -34,6 +32,7 @@ def test_the_planted_corpus_gives_exactly_the_planted_counts(planted):
         "rejected": len(planted.bad),
         "forks": 2,
         "gaps": 4,
+        "closed": 0,
     }
     assert bodies(planted.lake) == sorted(record.body for record in planted.valid)
 
@@ -70,27 +69,36 @@ def test_the_columns_are_typed(planted):
 
 
 def test_a_second_ingest_verifies_and_adds_only_what_is_new(spark, planted, tmp_path, monkeypatch):
-    lake, check, checked = (
-        planted.copy_of_lake(tmp_path),
-        validation.check_records,
-        tmp_path / "seen",
-    )
+    lake, verify, chosen = planted.copy_of_lake(tmp_path), admitting._verify, []
 
-    def noting(batches):
-        for batch in batches:
-            with checked.open("ab") as file:
-                file.write(b"".join(body.hex().encode() + b"\n" for body in batch[2].to_pylist()))
-            yield from check([batch])
+    def noting(work, picks, messages):
+        chosen.extend(int.from_bytes(pick.bitmap).bit_count() for pick in picks)
+        return verify(work, picks, messages)
 
-    monkeypatch.setattr(validation, "check_records", noting)
-    more = save(tmp_path / "more", planted.eve)
+    monkeypatch.setattr(admitting, "_verify", noting)
+    more = save(tmp_path / "more", planted.eve * 2)
     counts = pipeline.ingest(spark, lake, planted.archives, more).counts
     assert (counts["added"], counts["rejected"], counts["gaps"]) == (3, len(planted.bad), 2)
-    verified = set(map(bytes.fromhex, checked.read_text().split()))
-    assert verified & set(bodies(lake)) == {planted.eve[at].body for at in (3, 4, 8)}
+    # Once each: Eve's three, two forgeries, and the block that nothing vouches for.
+    assert sum(chosen) == 6
     assert len(table(lake, "rejected")) == len(planted.bad)
+    assert len(table(lake, "forks")) == 2
     sightings = tuples(table(lake, "sightings"), "source", "hash")
     assert len(sightings) == len(set(sightings))
+
+
+def test_new_messages_are_added_without_reading_the_old(spark, planted, tmp_path):
+    lake, (ann, _, _, _, eve, *_) = planted.copy_of_lake(tmp_path), planted.people
+    for name in ("messages", "sightings", "entries", "rejected"):
+        for file in (lake / name).glob("*.parquet"):
+            file.write_bytes(b"reading this would fail")
+    later = chain(ann, posts(3), after=planted.ann[-1])
+    log = log_chain(ann, "sensor", [[1]], after=planted.sensor[-1])
+    new = [later[0], later[2], *log, *planted.eve[3:5]]
+    done = pipeline.ingest(spark, lake, save(tmp_path / "~new", new))
+    assert (done.counts["added"], done.counts["forks"]) == (5, 2)
+    gaps = tuples(table(lake, "gaps"), "feed", "first", "last")
+    assert {(ann.id, 32, 32), (eve.id, 9, 9)} < set(gaps) and len(gaps) == 4
 
 
 def flume_log(records):
@@ -128,7 +136,7 @@ async def test_no_source_fails_the_job_or_vanishes(spark, tmp_path, monkeypatch)
     (folder / "loop").symlink_to(folder)
     (folder / "dangling").symlink_to(folder / "gone")
     monkeypatch.setattr(sources, "PART_BYTES", 3000)
-    monkeypatch.setattr(ingesting, "task_count", lambda *_: 2)
+    monkeypatch.setattr(frames, "task_count", lambda *_: 2)
 
     async with Node(folder / "running") as node:
         await node.import_archive(folder / "_under")
@@ -143,26 +151,16 @@ async def test_no_source_fails_the_job_or_vanishes(spark, tmp_path, monkeypatch)
     assert rejected["late"]["line"] == 23
 
 
-def test_a_job_that_dies_leaves_the_lake_as_it_was(spark, planted, tmp_path, monkeypatch):
+def test_the_next_job_finishes_for_one_that_died(spark, planted, tmp_path, monkeypatch):
     def die(_):
         raise KeyboardInterrupt
 
-    lake = planted.copy_of_lake(tmp_path)
-    before = sorted(path for path in lake.rglob("*") if path.is_file())
-    monkeypatch.setattr(chains, "faults", die)
-    with pytest.raises(KeyboardInterrupt):
-        pipeline.ingest(spark, lake, save(tmp_path / "more", planted.eve))
-    assert sorted(path for path in lake.rglob("*") if path.is_file()) == before
-
-
-def test_two_ingests_at_once_add_no_row_twice(spark, tmp_path, monkeypatch):
-    feed, lake = chain(person("a"), posts(30)), tmp_path / "lake"
-    archives = save(tmp_path / "one", feed[:20]), save(tmp_path / "two", feed[10:])
-    read, both_have_read = ingesting.read_sources, Barrier(2)
-    monkeypatch.setattr(
-        ingesting, "read_sources", lambda *given: (read(*given), both_have_read.wait())[0]
-    )
-    with ThreadPoolExecutor(2) as threads:
-        done = list(threads.map(lambda path: pipeline.ingest(spark, lake, path), archives))
-    assert sorted(one.counts["added"] for one in done) == [10, 20]
-    assert bodies(lake) == sorted(record.body for record in feed)
+    lake, log = planted.copy_of_lake(tmp_path), log_chain(person("new"), "x", [["late"]])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(stretches, "catch_up", die)
+        pipeline.ingest(spark, lake, save(tmp_path / "more", planted.eve + log))
+    assert len(table(lake, "gaps")) == 4 and not any((lake / "_work").iterdir())
+    # The source has now forgotten Eve, and so no longer counts as holding her.
+    assert pipeline.ingest(spark, lake, save(tmp_path / "more", log)).counts["gaps"] == 2
+    assert [row["value"] for row in table(lake, "entries") if row["log"] == "x"] == ['"late"']
+    assert [row["source"] for row in table(lake, "sightings")].count(str(tmp_path / "more")) == 1

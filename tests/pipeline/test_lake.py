@@ -3,11 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import duckdb
 import pytest
 
-from ebt_node import InvalidInputError, StorageError, pipeline
-from ebt_node.pipeline.lake import Commit, Lake
-from tests.pipeline.corpus import bodies, table
+from ebt_node import InvalidInputError, pipeline
+from ebt_node.pipeline.lake import Lake
+from tests.pipeline.corpus import delta, table
 
 pytestmark = [pytest.mark.spark, pytest.mark.lowest]
 MANUAL = Path(__file__).parents[2] / "docs" / "pipeline.md"
@@ -22,6 +23,13 @@ def test_the_manuals_example_reads_the_lake_with_deltalake_alone(planted, tmp_pa
     assert printed.splitlines()[0] == b"post %d" % count
 
 
+def test_duckdb_reads_the_entries(planted):
+    entries, cat = delta(planted.lake, "entries").to_pyarrow_dataset(), planted.people[2].id
+    query = "SELECT count(*), sum(value::INT) FROM entries WHERE author = ? AND value != '2'"
+    found = duckdb.connect().register("entries", entries).execute(query, [cat]).fetchall()
+    assert found == [(3, 3)]
+
+
 def test_compacting_and_cleaning_keep_every_row(spark, planted, tmp_path):
     lake = planted.copy_of_lake(tmp_path)
     before = table(lake)
@@ -29,29 +37,21 @@ def test_compacting_and_cleaning_keep_every_row(spark, planted, tmp_path):
     (lake / "messages" / "never-committed.parquet").write_bytes(b"half a file")
 
     counts = pipeline.compact(lake)
-    assert counts["files_after"] == 5 < counts["files_before"]
+    assert len(Lake(lake).files("messages")) == 1 and counts["files_after"] < counts["files_before"]
     assert pipeline.clean(lake)["files_removed"] == 0
     assert pipeline.clean(lake, keep_hours=0)["files_removed"] > 2
-    assert len(list(lake.rglob("*.parquet"))) == 5
+    assert len(list(lake.rglob("*.parquet"))) == counts["files_after"]
     assert not any((lake / "_work").iterdir())
     assert sorted(table(lake), key=str) == sorted(before, key=str)
     assert len(pipeline.read_table(spark, lake).collect()) == len(before)
+    # The tables that follow from `messages` have nothing to do for the merged file.
+    opened = Lake(lake)
+    opened["stretches"].snapshot()
+    news = opened.news_for("stretches")
+    assert (news.files, news.is_only_new) == ([], True)
 
 
-def test_a_writer_that_slips_past_the_lock_is_refused_by_delta(planted, tmp_path):
-    lake = Lake(planted.copy_of_lake(tmp_path))
-    first, second = Commit(lake), Commit(lake)
-    for name, commit in (("one", first), ("two", second)):
-        (tmp_path / name).write_bytes(lake.files("messages")[0].read_bytes())
-        commit.append("messages", [tmp_path / name])
-    first.publish()
-    after_first = bodies(lake.path)
-    with pytest.raises(StorageError, match="cannot use the lake"), lake.storage_errors():
-        second.publish()
-    assert bodies(lake.path) == after_first
-
-
-@pytest.mark.parametrize("name", ["a[1]", "a{1}", "a*", "a?", "a%20b", "a\\b", "a|b", "s3://a"])
+@pytest.mark.parametrize("name", ["a[1]", "a{1}", "a*", "a?", "a%20b", "a\\b", "a|b", "s3://ab/#"])
 def test_a_path_that_would_be_misread_is_refused(name):
     with pytest.raises(InvalidInputError, match="folder"):
         Lake(name)

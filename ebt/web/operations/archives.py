@@ -1,13 +1,18 @@
-"""Feeds in and out as NDJSON."""
+"""Feeds in and out as they were signed: as NDJSON, and as pages of records."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from ebt_node.config.audience import Audience, output_mode
 from ebt_node.node.maintenance import archive_export
+from ebt_node.storage.db.database import storage_errors
+from ebt_node.storage.feeds import record_pages, stream_holds
+from ebt_node.storage.feeds.record_pages import PAGE_RECORDS, RecordPage
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Needs, OnProgress, Upload, operation
 from ebt_node.web.roles import Role
+from ebt_node.web.schema import Between
 
 MAX_PROBLEMS = 100
 
@@ -44,6 +49,22 @@ async def export_archive(
         if on_progress is not None:
             on_progress(done, max(done, total))
         yield chunk
+
+
+@operation("GET /api/records", Needs.READER, role=Role.READ_ONLY, only_own=True)
+async def records(
+    call: Call,
+    after: Annotated[str | None, "The cursor of the last page. By default, the start."] = None,
+    stream: Annotated[str | None, "Keep what follows `after` for the stream of this name."] = None,
+    limit: Annotated[int, "About the most records.", Between(0, PAGE_RECORDS)] = PAGE_RECORDS,
+) -> RecordPage:
+    """A page of signed messages and blocks, in the order that they were stored."""
+    opened = call.services.opened
+    start, restarted = await opened.store.read(record_pages.resume, after)
+    if stream is not None and opened.home is not None:
+        with storage_errors(opened.home.stream_holds):
+            await asyncio.to_thread(stream_holds.place, opened.home, stream, start.arrival)
+    return await opened.store.read(record_pages.page, start, restarted, limit)
 
 
 @operation(SOCKET_ONLY, Needs.READER, only_own=True)

@@ -1,0 +1,29 @@
+"""Runs the commands that the docs show."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from tests.support.commands import COMMAND
+
+ROOT = Path(__file__).resolve().parents[2]
+WITH_THE_COMMAND = {"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
+def blocks_of(page):
+    return [code for _, code in FENCED.findall((ROOT / "docs" / page).read_text())]
+
+
+def blocks_around(page, serve):
+    """A page's commands before the one that serves, and those after it."""
+    blocks = blocks_of(page)
+    at = blocks.index(f"ebt-node {serve}\n")
+    return blocks[:at], blocks[at + 1 :]
+
+
+def run_in(folder, script, **variables):
+    environment = os.environ | variables | WITH_THE_COMMAND
+    command = ["bash", "-euo", "pipefail", "-c", "".join(script)]
+    return subprocess.check_output(command, cwd=folder, env=environment, text=True)
