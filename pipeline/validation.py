@@ -63,10 +63,11 @@ def message_row(record: Record) -> Row:
 
 def _check_some(rows: Sequence[Row]) -> list[Row]:
     runs = check_runs([(feed, [body]) for feed, _, body in rows])
-    return [_checked(*row, run.records) for row, run in zip(rows, runs, strict=True)]
+    return [_checked(row, run.records) for row, run in zip(rows, runs, strict=True)]
 
 
-def _checked(feed: str, sequence: int, body: bytes, verified: Sequence[Record]) -> Row:
+def _checked(row: Row, verified: Sequence[Record]) -> Row:
+    feed, sequence, body = row
     try:
         # If it failed, this gives the cause, or a block that a descendant may vouch for.
         record = verified[0] if verified else format_of(feed).verify(body)
