@@ -1,7 +1,8 @@
 """The pipeline's CPU time and memory, beside a plain process pool that only verifies.
 
 Run it as `python -m benchmarks.pipeline`. With `--through`, the largest corpus goes on from the
-lake into a node, which must pass `verify` and serve the JavaScript SSB peer.
+lake into a node, which must pass `verify` and serve the JavaScript SSB peer. With `--growth`, it
+measures instead what 1,000 more messages cost in a lake of each size.
 """
 
 import argparse
@@ -24,7 +25,7 @@ from statistics import median
 import psutil
 
 from ebt_node import Node
-from ebt_node.storage.archive.ndjson import parse_line
+from ebt_node.storage.archive.ndjson import archive_line, parse_line
 from ebt_node.storage.formats import classic
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
@@ -81,6 +82,23 @@ def make_archive(path, size):
         file.writelines(lines)
 
 
+def make_continuation(path, lake):
+    """The next 1,000 messages: half of the longest feed, and one of each of the others."""
+    from deltalake import DeltaTable  # Here, so that the pool does not pay for loading it.
+
+    rows = DeltaTable(lake / "stretches").to_pyarrow_dataset().to_table().to_pylist()
+    heads = {row["feed"]: (row["last_sequence"], ids.message_hash(row["id"])) for row in rows}
+    with path.open("wb") as file:
+        for number, count in enumerate(feed_lengths(1000)):
+            last, previous = heads[author(number).id]
+            for sequence in range(last + 1, last + count + 1):
+                # Their times lie among those of the lake, which therefore rule out no file.
+                content, time_ms = {"type": "post"}, 1_600_000_000_000 + number * 10**11 // 500
+                record = classic.create(author(number), previous, sequence, content, time_ms)
+                previous = record.id
+                file.write(archive_line(record.feed, record.body, 0))
+
+
 def verify_range(path, start):
     """Parse the lines that start in this range, and check each signature and id."""
     good = 0
@@ -104,6 +122,20 @@ def family_of(process):
     with suppress(psutil.Error):
         return [process, *process.children(recursive=True)]
     return []
+
+
+def run_warm(lakes, more):
+    """The CPU seconds of the last of several ingests in one session, which has then started up."""
+    from ebt_node import pipeline
+
+    def used():
+        return sum(sum(process.cpu_times()[:2]) for process in family_of(psutil.Process()))
+
+    with pipeline.spark_session() as spark:
+        for lake in lakes:
+            before = used()
+            assert pipeline.ingest(spark, lake, more).counts["added"] == 1000
+        print(json.dumps(used() - before))
 
 
 def measure(*command):
@@ -151,11 +183,31 @@ class Trial:
 
     @property
     def archive(self):
-        return self.folder / f"{self.size}.ndjson"
+        if not (path := self.folder / f"{self.size}.ndjson").exists():
+            make_archive(path, self.size)
+        return path
+
+    def fill(self):
+        self.ingest()
+        make_continuation(self.folder / f"{self.size}-more", self.folder / "lake")
+        shutil.rmtree(self.folder / f"{self.size}-lake", ignore_errors=True)
+        (self.folder / "lake").rename(self.folder / f"{self.size}-lake")
+
+    def add_more(self):
+        """The wall and CPU seconds of the command, and the CPU seconds in a running session."""
+        more = self.folder / f"{self.size}-more"
+        lakes = [self.folder / name for name in ("lake", "lake-1", "lake-2", "lake-3")]
+        for lake in lakes:
+            shutil.rmtree(lake, ignore_errors=True)
+            shutil.copytree(self.folder / f"{self.size}-lake", lake, copy_function=os.link)
+        wall, cpu, *_ = self.job({"added": 1000, "forks": 0, "gaps": 0}, "ingest", more)
+        return (
+            wall,
+            cpu,
+            measure(sys.executable, "-m", __spec__.name, "--warm", more, *lakes[1:])[0],
+        )
 
     def into_the_lake(self, runs):
-        if not self.archive.exists():
-            make_archive(self.archive, self.size)
         # They take turns, so that a change in the machine's speed meets both.
         sides = zip(*[(self.pool(), self.ingest()) for _ in range(runs)], strict=True)
         pool, ingest = ([*map(median, zip(*side, strict=True))] for side in sides)
@@ -191,6 +243,21 @@ class Trial:
         return costs
 
 
+def growth(sizes, runs, folder, flags):
+    trials = [Trial(size, folder, flags) for size in sorted(sizes)]
+    for trial in trials:
+        trial.fill()
+    rounds = [[trial.add_more() for trial in trials] for _ in range(runs)]
+    print(
+        "| messages in the lake | wall s | CPU s | CPU s in a running session |\n"
+        + "|---" * 4
+        + "|"
+    )
+    for trial, costs in zip(trials, zip(*rounds, strict=True), strict=True):
+        cells = (f"{median(cost):.1f}" for cost in zip(*costs, strict=True))
+        print(f"| {trial.size:,} |", " | ".join(cells), "|")
+
+
 def main(sizes, runs, through, folder, flags):
     print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
     trials = [Trial(size, folder, flags) for size in sorted(sizes)]
@@ -202,20 +269,28 @@ def main(sizes, runs, through, folder, flags):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--sizes", type=int, nargs="+")
     parser.add_argument("--runs", type=int, default=3, help="of the pool and of ingest")
     parser.add_argument("--through", action="store_true", help="go on into a node")
+    parser.add_argument("--growth", action="store_true", help="add to lakes of these sizes")
     parser.add_argument("--folder", type=Path, help="keep the files here, and reuse the archives")
     parser.add_argument("--conf", action="append", default=[], help="a Spark setting")
     parser.add_argument("--pool", help=argparse.SUPPRESS)
+    parser.add_argument("--warm", nargs="+", help=argparse.SUPPRESS)
     given = parser.parse_args()
+    given.sizes = given.sizes or ([300_000, 3_000_000] if given.growth else [100_000, 1_000_000])
     if any(size <= 0 or size % (2 * SMALL_FEEDS) for size in given.sizes):
         parser.error(f"each size must be a multiple of {2 * SMALL_FEEDS}")
     if given.pool:
         run_pool(given.pool)
+    elif given.warm:
+        run_warm(given.warm[1:], given.warm[0])
     else:
         with tempfile.TemporaryDirectory() as scratch:
             folder = given.folder or Path(scratch)
             folder.mkdir(parents=True, exist_ok=True)
             flags = [f"--conf={one}" for one in given.conf]
-            main(given.sizes, given.runs, given.through, folder, flags)
+            if given.growth:
+                growth(given.sizes, given.runs, folder, flags)
+            else:
+                main(given.sizes, given.runs, given.through, folder, flags)

@@ -107,9 +107,7 @@ def ingest(job: "Job", sources: tuple[str, ...], as_home: Path | None, honour_tr
         job.app.out.say("For the causes and places, run `ebt-node pipeline report`.")
     _explain_closed(job, done.counts["closed"], as_home)
     if done.unread:
-        source, cause = min(done.unread.items())
-        others = f" and {len(done.unread) - 1:,} more" * (len(done.unread) > 1)
-        raise EbtError(f"all went in but for what cannot be read of {source}{others}: {cause}")
+        raise EbtError(f"all went in but for what cannot be read of {_first_of(done.unread)}")
 
 
 @command(group=pipeline)
@@ -128,12 +126,11 @@ def stream(job: "Job", node: str, once: bool, **options: Any) -> None:
     """
     from ebt_node.pipeline import stream_sources, streaming
     from ebt_node.pipeline.lake import Lake
-    from ebt_node.pipeline.parquet import row_count
 
     lake = Lake(job.lake)
     _check_identity(options["as_home"])
     # So the node keeps what arrives while Spark starts.
-    streaming.Checkpoint(lake, stream_sources.source_at(node, options["token_file"]))
+    streaming.Checkpoint(lake, stream_sources.source_at(node, options["token_file"])).hold()
     totals = Counter(dict.fromkeys(("read", "added", "duplicates", "rejected"), 0))
     stopping = Event()
 
@@ -149,7 +146,7 @@ def stream(job: "Job", node: str, once: bool, **options: Any) -> None:
 
     try:
         with job.spark() as spark, ExitStack() as handlers:
-            for number in (signal.SIGINT, signal.SIGTERM) * (not once):
+            for number in () if once else (signal.SIGINT, signal.SIGTERM):
                 handlers.callback(signal.signal, number, signal.signal(number, stop))
             options |= {"on_batch": on_batch, "should_stop": stopping.is_set}
             streaming.stream(spark, job.lake, node, once=once, **options)
@@ -159,7 +156,7 @@ def stream(job: "Job", node: str, once: bool, **options: Any) -> None:
         raise
     if not once:
         return
-    whole = {name: row_count(lake.files(name)) for name in ("forks", "gaps", "closed")}
+    whole = lake.totals()
     job.show({**totals, **whole})
     _explain_closed(job, whole["closed"], options["as_home"])
     if totals["lost"]:
@@ -269,9 +266,7 @@ def load(job: "Job", folder: Path, roots: tuple[str, ...], hops: int, trust_lake
             done = loading.load(spark, job.lake, folder, feeds, hops, trust_lake=trust_lake)
     job.show(done.counts)
     if done.refused:
-        feed, cause = min(done.refused.items())
-        others = f" and {len(done.refused) - 1:,} more" * (len(done.refused) > 1)
-        raise EbtError(f"all is loaded but for part of {feed}{others}: {cause}")
+        raise EbtError(f"all is loaded but for part of {_first_of(done.refused)}")
 
 
 @command(group=pipeline)
@@ -348,6 +343,12 @@ def clean(job: "Job", keep_hours: int) -> None:
     with job.progress():
         counts = upkeep.clean(job.lake, keep_hours)
     job.show(counts)
+
+
+def _first_of(causes: dict[str, str]) -> str:
+    name, cause = min(causes.items())
+    others = f" and {len(causes) - 1:,} more" * (len(causes) > 1)
+    return f"{name}{others}: {cause}"
 
 
 def _check_identity(home: Path | None) -> None:

@@ -144,13 +144,10 @@ def load_through(node: App, lake: "Lake", chosen: "DataFrame") -> "Loaded":
 
 def print_rows(out: Output, rows: "DataFrame") -> None:
     """Spark makes the text, so no type is left to Python and no time to this machine's zone."""
-    from pyspark.sql import functions as fn
+    from ebt_node.pipeline.frames import json_texts
 
-    if not rows.columns:
-        return
     if out.as_json:
-        texts = rows.select(fn.to_json(fn.struct("*"), {"ignoreNullFields": "false"}))
-        for (text,) in texts.toLocalIterator():
+        for text in json_texts(rows):
             out.json_line(text.encode())
         return
     cells = [

@@ -23,7 +23,9 @@ from ebt_node.pipeline.work import KEYS, Work
 from ebt_node.storage.formats.records import not_covered
 
 _log = logging.getLogger(__name__)
-_FAILED = columns(hash=BYTES, cause=TEXT)
+_FAILED = columns(hash=BYTES, feed=TEXT, sequence=NUMBER, cause=TEXT)
+# Records are copies if they agree in these. A damaged store may file a sound text in a wrong place.
+_COPY = ["hash", "feed", "sequence"]
 
 
 class _Chosen(NamedTuple):
@@ -62,9 +64,9 @@ def admit(
     bad = frames.read_files(work.spark, staged.unreadable, staging.UNREADABLE)
     rejections = parquet.row_count(staged.unreadable)
     if failed is not None:
-        forged = seen.join(failed, "hash").drop("hash")
+        forged = seen.join(failed, _COPY).drop("hash")
         bad, rejections = bad.unionByName(forged), rejections + forged.count()
-        seen = seen.join(failed, "hash", "anti")
+        seen = seen.join(failed, _COPY, "anti")
     if rejections:
         _note_rejected(work, bad, lines_before, rejected)
     duplicates = staged.count() - staged.forgotten - added - rejections
@@ -79,11 +81,12 @@ def _choose(work: Work, staged: Staged, messages: Snapshot) -> list[_Chosen]:
     if not (files := list(staged.records.values())):
         return []
     read = partial(frames.read_files, work.spark, files, staging.RECORDS)
-    copies, held = read("hash", "position"), parquet.overlapping(messages.files, files)
+    copies, held = read(*_COPY, "position"), parquet.overlapping(messages.files, files)
     if held and stretches.may_hold(work, messages, read("feed", "sequence")):
-        hashes = work.read("messages", held, "hash")
+        hashes = work.read("messages", held, *_COPY)
         copies = copies.union(_cut_down(hashes, copies, files).withColumn("position", fn.lit(-1)))
-    firsts = copies.groupBy("hash").agg(fn.min("position").alias("at")).where("at >= 0")
+    same = copies.groupBy("hash", fn.xxhash64("feed", "sequence"))
+    firsts = same.agg(fn.min("position").alias("at")).where("at >= 0")
     bitmaps = firsts.groupBy(fn.expr(f"at DIV {FILE_ROWS}")).agg(
         fn.expr(f"bitmap_construct_agg(at % {FILE_ROWS})")
     )
@@ -100,7 +103,7 @@ def _cut_down(held: DataFrame, new: DataFrame, files: Sequence[File]) -> DataFra
 def _verify(
     work: Work, chosen: Sequence[_Chosen], messages: Snapshot
 ) -> tuple[list[File], DataFrame | None]:
-    """Files for `messages`, and the hash and cause of each text that failed, if any did."""
+    """Files for `messages`, and the rows of _FAILED, if there are any."""
     counts = [int.from_bytes(one.bitmap).bit_count() for one in chosen]
     groups = frames.shared_out(work.spark, chosen, counts, *validation.TASK_RECORDS)
     results = frames.each_item(work.spark, groups, partial(_verify_files, work.folder))
@@ -114,7 +117,7 @@ def _verify(
     covered = block_signatures.covered(frames.among(links, doubtful, ["feed"])).localCheckpoint()
     valid += work.write("messages", doubtful.join(covered, "id", "semi"))
     cause = fn.format_string(not_covered("%d"), "sequence")
-    return valid, failed.union(doubtful.join(covered, "id", "anti").select("hash", cause))
+    return valid, failed.union(doubtful.join(covered, "id", "anti").select(*_COPY, cause))
 
 
 def _verify_files(folder: Place, chosen: Sequence[_Chosen]) -> _Verdicts:
@@ -162,4 +165,4 @@ def _note_sightings(
     if earlier := [file for file in base.files if file.may_hold_any("source", names)]:
         before = work.read("sightings", earlier).where(fn.col("source").isin(names))
         gone = frames.among(before, seen, keys, "anti")
-        work.delete("sightings", gone, lambda file: file.may_hold_any("source", names))
+        work.delete("sightings", lambda _: gone, lambda file: file.may_hold_any("source", names))

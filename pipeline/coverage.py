@@ -25,10 +25,11 @@ def lacking(messages: DataFrame, sightings: DataFrame) -> DataFrame:
         fn.min("sequence").alias("first"),
         fn.max("last_sequence").alias("last"),
     )
-    bounds = feeds.selectExpr(
-        "feed",
-        "stack(2, 0L, 0L, 0L, first, 1L, total + 1, last, 0L) AS (messages, rank, before, after)",
-    ).crossJoin(sightings.select("source").distinct())
+    starts = feeds.selectExpr(
+        "feed", "0L AS messages", "0L AS rank", "0L AS before", "first AS after"
+    )
+    ends = feeds.selectExpr("feed", "1L", "total + 1", "last", "0L")
+    bounds = starts.union(ends).crossJoin(sightings.select("source").distinct())
     held = sightings.join(ranked, "hash").drop("hash").unionByName(bounds)
     in_source = Window.partitionBy("source", "feed").orderBy("rank")
     return held.select(

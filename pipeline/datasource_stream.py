@@ -29,7 +29,6 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self._batch_rows = batch_rows
         self._fails_on_loss = fails_on_loss
         self._stop_at = MAX_SEQUENCE
-        self._holder = store_reader.Holder(selection.store)
 
     def initialOffset(self) -> Offset:  # noqa: N802
         with self._snapshot() as db:
@@ -47,7 +46,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         with self._snapshot() as db:
             cursor, stream = _cursor(db, start), start.get("stream") or uuid.uuid4().hex
             if "stream" in start:
-                self._holder.hold(stream, cursor.arrival)
+                store_reader.hold(self._selection.store, stream, cursor.arrival)
             end = min(reading.last_arrival(db), self._stop_at)
             if isinstance(limit, ReadMaxRows) and cursor.arrival + limit.max_rows < end:
                 end = _sealed_from(db, cursor.arrival + limit.max_rows, end)

@@ -26,36 +26,43 @@ from ebt_node.pipeline.work import Work
 from ebt_node.storage.formats import logs, values
 from ebt_node.storage.keys import ids
 
-DERIVED = ("closed", "entries")
+ENTRY_TABLES = ("closed", "entries")
 
 _log = logging.getLogger(__name__)
-_EPOCH = columns(author=TEXT, log=TEXT, epoch=BYTES)
+_LOG_AND_EPOCH = columns(author=TEXT, log=TEXT, epoch=BYTES)
 
 
 def catch_up(work: Work, keys: Keys | None) -> None:
-    _add_new_blocks(work, keys)
+    while not _add_new_blocks(work, keys):
+        # The other job may have had the key to what this one has just put in `closed`.
+        work.delete("closed", lambda _: work.lake.read(work.spark, "entries", "id"))
     while keys is not None and not _open_closed(work, keys):
         pass
 
 
-def _add_new_blocks(work: Work, keys: Keys | None) -> None:
-    bases = {name: work.lake[name].snapshot() for name in DERIVED}
-    if (news := work.lake.news_for(*DERIVED)) is None:
-        return
-    closed, opened = list[File](), list[File]()
+def _add_new_blocks(work: Work, keys: Keys | None) -> bool:
+    """False if another job got in the way."""
+    closed, entries = (work.lake[name].snapshot() for name in ENTRY_TABLES)
+    if (news := work.lake.news_for(*ENTRY_TABLES)) is None:
+        return True
+    if news.has_removals:
+        work.delete_orphans()  # If it finds any, the commits below fail, and all is done again.
+    waiting, opened = list[File](), list[File]()
     if files := [file for file in news.files if file.may_hold("log", None, None)]:
         _log.info("Reading the entries of logs")
         blocks = _blocks(work, files)
-        for name in () if news.is_only_new else DERIVED:
-            blocks = _not_in(work, name, bases[name].files, blocks)
-        closed, opened = _decoded(work, blocks, keys.find(work, _epochs(blocks)) if keys else {})
-    work.add("closed", closed, bases["closed"], news.marks)
-    work.add("entries", opened, bases["entries"], news.marks)
+        if news.has_removals or not news.tables_agree:
+            blocks = _not_in(work, "closed", closed.files, blocks)
+            blocks = _not_in(work, "entries", entries.files, blocks)
+        waiting, opened = _decoded(work, blocks, keys.find(work, _epochs(blocks)) if keys else {})
+    return work.commit("closed", closed, waiting, marks=news.marks) and work.commit(
+        "entries", entries, opened, marks=news.marks
+    )
 
 
 def _open_closed(work: Work, keys: Keys) -> bool:
     """False if another job got in the way."""
-    closed, entries = (work.lake[name].snapshot() for name in DERIVED)
+    closed, entries = (work.lake[name].snapshot() for name in ENTRY_TABLES)
     if not closed.files:
         return True
     waiting = work.read("closed", closed.files, "author", "log", "epoch").distinct().collect()
@@ -64,10 +71,12 @@ def _open_closed(work: Work, keys: Keys) -> bool:
         return True
     _log.info("Opening entries that were closed")
     openable = [(*ids.split_key(log), epoch) for log, epoch in found]
-    epochs = frames.small_frame(work.spark, openable, _EPOCH)
-    rows = work.read("closed", closed.files, *_EPOCH.names, "id")
+    epochs = frames.small_frame(work.spark, openable, _LOG_AND_EPOCH)
+    rows = work.read("closed", closed.files, *_LOG_AND_EPOCH.names, "id")
     near = parquet.overlapping(work.lake.files("messages"), closed.files, ["author", "timestamp"])
-    blocks = frames.among(_blocks(work, near), frames.among(rows, epochs, _EPOCH.names), ["id"])
+    blocks = frames.among(
+        _blocks(work, near), frames.among(rows, epochs, _LOG_AND_EPOCH.names), ["id"]
+    )
     _, opened = _decoded(work, _not_in(work, "entries", entries.files, blocks), found)
     work.add("entries", opened, entries)
     old, new = work.without("closed", closed.files, epochs)
@@ -76,7 +85,7 @@ def _open_closed(work: Work, keys: Keys) -> bool:
 
 def _blocks(work: Work, messages: Sequence[File]) -> DataFrame:
     rows = work.read("messages", messages, "feed", "id", "block")
-    return rows.where("substring(feed, 54, 1) = '/'")  # As `ids.is_log`.
+    return rows.where(rows.feed.rlike(f"^{ids.FEED_ID_PATTERN}/"))
 
 
 def _not_in(work: Work, name: str, files: Sequence[File], blocks: DataFrame) -> DataFrame:

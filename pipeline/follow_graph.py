@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.pipeline import chains
+from ebt_node.pipeline import chains, erasing
 from ebt_node.pipeline.frames import small_frame
 from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.paths import Location
@@ -39,7 +39,8 @@ def graph(
 ) -> Graph:
     """Replace the lake's tables `edges` and `hops`."""
     opened, feeds = Lake.existing(lake), checked_roots(roots, hops)
-    with Work.on(spark, opened) as work:
+
+    def write(work: Work) -> dict[str, int]:
         _log.info("Reading the follow graph")
         messages = opened.read(spark, "messages", *chains.LINK, *EDGE)
         edges = edges_in(chains.unbroken(messages, chains.faults(messages))).localCheckpoint()
@@ -47,10 +48,10 @@ def graph(
         distances = hop_distances(edges, feeds, hops)
         work.replace("edges", edges)
         work.replace("hops", distances)
-    counts = {
-        "edges": edges.where("state != 'unfollow'").count(),
-        "reachable": reachable(distances).count(),
-    }
+        current = edges.where("state != 'unfollow'")
+        return {"edges": current.count(), "reachable": reachable(distances).count()}
+
+    counts = erasing.run(spark, opened, write)
     return Graph(counts, opened.read(spark, "edges"), opened.read(spark, "hops"))
 
 

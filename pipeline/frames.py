@@ -136,6 +136,12 @@ def small_frame(spark: SparkSession, rows: Iterable[Row], schema: pa.Schema) -> 
     return spark.createDataFrame(data, for_spark(schema))
 
 
+def json_texts(rows: DataFrame) -> Iterator[str]:
+    """An object for each row, a partition at a time. Spark makes it, so any type will do."""
+    texts = rows.select(fn.to_json(fn.struct("*"), {"ignoreNullFields": "false"}))
+    return (text for (text,) in texts.toLocalIterator())
+
+
 def among(rows: DataFrame, others: DataFrame, keys: Sequence[str], how: str = "semi") -> DataFrame:
     """The rows that have their `keys` in common with one of `others`; with "anti", the rest."""
     theirs = others.select(*(fn.col(key).alias(f"their_{key}") for key in keys))

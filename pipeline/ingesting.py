@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -12,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from ebt_node.pipeline import (
     admitting,
     entries,
+    erasing,
     forgetting,
     frames,
     source_reader,
@@ -20,15 +20,14 @@ from ebt_node.pipeline import (
 )
 from ebt_node.pipeline.keys import Keys
 from ebt_node.pipeline.lake import Lake
-from ebt_node.pipeline.parquet import row_count
 from ebt_node.pipeline.paths import Location
 from ebt_node.pipeline.staging import Staged
-from ebt_node.pipeline.work import OvertakenError, Work
+from ebt_node.pipeline.work import Work
 
 Result = TypeVar("Result")
 
 _log = logging.getLogger(__name__)
-_TABLES = ("messages", "rejected", "sightings", *entries.DERIVED, *stretches.DERIVED)
+_TABLES = ("messages", "rejected", "sightings", *entries.ENTRY_TABLES, *stretches.CHAIN_TABLES)
 
 
 @dataclass(frozen=True)
@@ -65,9 +64,7 @@ class Intake:
         self.catch_up()
         if not counts["forgotten"]:
             del counts["forgotten"]
-        return counts | {
-            name: row_count(self.lake.files(name)) for name in ("forks", "gaps", "closed")
-        }
+        return counts | self.lake.totals()
 
     def catch_up(self) -> None:
         self._run(self._catch_up)
@@ -79,10 +76,7 @@ class Intake:
     def _run(self, step: Callable[[Work], Result]) -> Result:
         for name in _TABLES:
             self.lake[name].create()
-        while True:
-            with suppress(OvertakenError), Work.on(self.spark, self.lake) as work:
-                forgetting.finish(work)
-                return step(work)
+        return erasing.run(self.spark, self.lake, step)
 
 
 def ingest(

@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
 from ebt_node.pipeline import frames
-from ebt_node.pipeline.parquet import File, row_count
+from ebt_node.pipeline.parquet import File, apart_from, row_count
 from ebt_node.pipeline.paths import Location, local_path
 from ebt_node.pipeline.places import Place
 from ebt_node.pipeline.schemas import TABLES
@@ -31,8 +32,10 @@ class News(NamedTuple):
 
     messages: Snapshot
     files: Sequence[File]
-    # Nothing else has changed. If false, these files may hold rows that were taken in before.
-    is_only_new: bool
+    # Rows may have been deleted too, and `files` may then hold rows that were taken in before.
+    has_removals: bool
+    # If false, a job was killed or is under way, and one of the tables has some of this already.
+    tables_agree: bool
     # What its next commit must carry.
     marks: dict[str, int]
 
@@ -69,24 +72,37 @@ class Lake:
     def read(self, spark: SparkSession, name: str, *columns: str) -> DataFrame:
         return frames.read_files(spark, self.files(name), TABLES[name].schema, *columns)
 
-    def tombstone_count(self) -> int:
-        return row_count(self.files("forgotten"))
+    def totals(self) -> dict[str, int]:
+        return {name: row_count(self.files(name)) for name in ("forks", "gaps", "closed")}
+
+    def generation(self) -> int:
+        """A number that changes whenever the table `forgotten` does, and is 0 while it is empty."""
+        names = " ".join(sorted(file.place.name for file in self.files("forgotten")))
+        return int.from_bytes(sha256(names.encode()).digest()[:7]) if names else 0
 
     def progress_mark(self) -> str:
         """The mark by which a derived table says what version of `messages` it is level with."""
         return f"messages/{self['messages'].id()}"
 
+    def reached_by(self, name: str) -> Snapshot | None:
+        """What that table, in its last snapshot, had taken in of `messages`. None if unknown."""
+        if (version := self[name].mark(self.progress_mark())) is not None:
+            return self["messages"].at(version)
+        return None if self[name].latest.files else Snapshot(0, ())
+
     def news_for(self, *names: str) -> News | None:
         """As of those tables' last snapshots. None if they are level."""
-        table, mark = self["messages"], self.progress_mark()
-        latest, reached = table.snapshot(), {self[name].mark(mark) for name in names}
-        if reached == {latest.version}:
+        latest = self["messages"].snapshot()
+        reached = [then for name in names if (then := self.reached_by(name)) is not None]
+        versions, is_known = {then.version for then in reached}, len(reached) == len(names)
+        if is_known and versions == {latest.version}:
             return None
-        then = None if None in reached else table.at(min(at or 0 for at in reached))
-        before = {file.place for file in then.files} if then else set()
-        files = [file for file in latest.files if file.place not in before]
-        is_only_new = len(reached) == 1 and len(latest.files) == len(before) + len(files)
-        return News(latest, files, then is not None and is_only_new, {mark: latest.version})
+        before = min(reached, key=lambda then: then.version).files if is_known else ()
+        has_removals = not is_known or any(then.places() - latest.places() for then in reached)
+        marks = {self.progress_mark(): latest.version}
+        return News(
+            latest, apart_from(latest.files, before), has_removals, len(versions) == 1, marks
+        )
 
     def check_output(self, location: Location) -> Path:
         """Where a page or a plot may go, which is never in place of data."""
@@ -99,12 +115,13 @@ class Lake:
         return path
 
     @contextmanager
-    def workspace(self, tombstones: int) -> Iterator[Place]:
+    def workspace(self, generation: int | None = None) -> Iterator[Place]:
         """A job's own folder, inside the lake so that every executor can reach it.
 
-        Its name has the number of tombstones that the job knows, and so shows what it may hold.
+        Its name starts with the job's `generation`, and so shows which tombstones the job knows.
         """
-        folder = self.place / "_work" / f"{tombstones}-{uuid.uuid4().hex}"
+        generation = self.generation() if generation is None else generation
+        folder = self.place / "_work" / f"{generation}-{uuid.uuid4().hex}"
         with ExitStack() as stack:
             if not self.place.on_s3:
                 with storage_errors(self.place), self._listing_lock():

@@ -8,7 +8,7 @@ from typing import IO
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
-from ebt_node.pipeline import chains, follow_graph, store_reader, store_writer, validation
+from ebt_node.pipeline import chains, erasing, follow_graph, store_reader, store_writer, validation
 from ebt_node.pipeline.frames import for_spark, read_files, small_frame, task_count, write_files
 from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.parquet import File
@@ -49,7 +49,7 @@ def load(
     store_writer.prepare(target)
     held = store_reader.state_of(target)
     chosen = choose(spark, opened, held, feeds, hops)
-    with opened.workspace(opened.tombstone_count()) as work:
+    with opened.workspace() as work:
         written = store_writer.write(target, _write_in_order(chosen, held.heads, trust_lake, work))
     return Loaded({"feeds": written.feeds, "messages": written.messages}, chosen, written.refused)
 
@@ -61,6 +61,7 @@ def choose(
     roots: Sequence[str] | None,
     hops: int,
 ) -> DataFrame:
+    erasing.finish(spark, lake)
     _log.info("Choosing unbroken chains")
     files, schema = lake.files("messages"), lake["messages"].layout.schema
     faults = chains.faults(read_files(spark, files, schema, *chains.LINK))
@@ -91,7 +92,7 @@ def write_archive(
     Returns each feed that is written only up to some fault, with the cause.
     """
     refused: dict[str, str] = {}
-    with lake.workspace(lake.tombstone_count()) as work:
+    with lake.workspace() as work:
         for run in store_writer.runs_in(_write_in_order(chosen, heads, True, work), refused):
             archive.writelines(archive_line(record.feed, record.body, 0) for record in run)
     return refused

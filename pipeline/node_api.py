@@ -1,8 +1,10 @@
 """Calls the HTTP API of a node on another host. Only the driver does, so only it has the token."""
 
 import json
+import os
 import re
 import urllib.request
+from contextlib import suppress
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
@@ -10,7 +12,7 @@ from urllib.parse import urlencode, urlsplit
 
 from ebt_node import pasted
 from ebt_node.errors import EbtError, InvalidInputError, NetworkError
-from ebt_node.pipeline.paths import Location, local_path
+from ebt_node.pipeline.paths import Location, is_http, local_path
 from ebt_node.storage.files.text_files import read_text
 from ebt_node.web import error_codes, json_codec
 
@@ -25,14 +27,10 @@ _TRY_LATER = (408, 429, 500, 502, 503, 504)
 class NodeApi:
     """Raises NetworkError for a failure that may pass, and the node's own error for a refusal."""
 
-    def __init__(self, url: str, token_file: Location | None) -> None:
-        self.url = _checked_url(url)
-        if token_file is None:
-            raise InvalidInputError(
-                "a node's URL needs --token-file; save what `ebt-node token create` prints there"
-            )
+    def __init__(self, url: str, token_file: Location) -> None:
+        self.url = url
         self._token_file = token_file
-        self._token()
+        self._token = _read_token(token_file)
 
     def get(self, path: str, **query: str | int | None) -> Any:
         given = {name: value for name, value in query.items() if value is not None}
@@ -41,16 +39,11 @@ class NodeApi:
     def post(self, path: str, **fields: object) -> Any:
         return self._call(path, json.dumps(fields).encode())
 
-    def _token(self) -> str:
-        """Read for each call, so that it can be replaced under a running stream."""
-        token = pasted.unwrap(read_text(local_path(self._token_file), _MAX_TOKEN_CHARACTERS))
-        if not _TOKEN.fullmatch(token):
-            raise InvalidInputError(f"{self._token_file} is not a token; save one in it, alone")
-        return token
-
     def _call(self, target: str, body: bytes | None) -> Any:
+        with suppress(InvalidInputError):  # It may be replaced under a running stream.
+            self._token = _read_token(self._token_file)
         request = urllib.request.Request(self.url + target, body)
-        request.add_unredirected_header("Authorization", f"Bearer {self._token()}")
+        request.add_unredirected_header("Authorization", f"Bearer {self._token}")
         try:
             try:
                 with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as response:
@@ -86,6 +79,33 @@ class NodeApi:
         except (ValueError, LookupError, TypeError):
             return self.not_a_node()
         return self.not_a_node() if status == 404 else error_codes.from_json(form)
+
+
+def api_at(node: Location, token_file: Location | None) -> NodeApi | None:
+    """None if `node` is a path."""
+    if not is_http(node):
+        if token_file is not None:
+            raise InvalidInputError("a token is for a node's URL, which starts with http")
+        return None
+    url = _checked_url(os.fspath(node))
+    if token_file is None:
+        raise InvalidInputError(
+            "a node's URL needs --token-file; save what `ebt-node token create` prints there"
+        )
+    return NodeApi(url, token_file)
+
+
+def _read_token(file: Location) -> str:
+    if not os.path.lexists(
+        path := local_path(file)
+    ):  # It may be the token itself, so is not quoted.
+        raise InvalidInputError(
+            "there is no such file as --token-file names; save the token in one"
+        )
+    token = pasted.unwrap(read_text(path, _MAX_TOKEN_CHARACTERS))
+    if not _TOKEN.fullmatch(token):
+        raise InvalidInputError(f"{path} is not a token; save one in it, alone")
+    return token
 
 
 def _checked_url(url: str) -> str:

@@ -140,6 +140,11 @@ def read(files: Iterable[File], names: Sequence[str]) -> Iterator[pa.RecordBatch
             yield from parquet.iter_batches(step, columns=list(names), use_threads=False)
 
 
+def apart_from(files: Iterable[File], others: Iterable[File]) -> list[File]:
+    places = {other.place for other in others}
+    return [file for file in files if file.place not in places]
+
+
 def row_count(files: Iterable[File]) -> int:
     return sum(file.rows for file in files)
 

@@ -9,19 +9,19 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.pipeline import entries, frames
+from ebt_node.pipeline import entries, erasing, frames
 from ebt_node.pipeline.ingesting import Intake
 from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.paths import Location
-from ebt_node.pipeline.schemas import TABLES
+from ebt_node.pipeline.schemas import TABLES, UNIX_EPOCH
 from ebt_node.storage.keys import ids
 
 # A column, and the least and the greatest text or time that is wanted. None leaves an end open.
 Range = tuple[str, str | int | None, str | int | None]
 
-_MADE_ON_FIRST_USE = (*entries.DERIVED, "stretches")
-_NARROWED = ("messages", *entries.DERIVED)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MADE_ON_FIRST_USE = (*entries.ENTRY_TABLES, "stretches")
+_NARROWED = ("messages", *entries.ENTRY_TABLES)
+_ONLY_LOOKS = re.compile(r"\s*(DESC|DESCRIBE|EXPLAIN)\s", re.IGNORECASE)
 
 
 def read_table(
@@ -58,18 +58,21 @@ def sql(
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> DataFrame:
-    """Spark SQL. Each table that it names becomes a temporary view, narrowed as by `read_table`."""
+    """A query. Each table that it names becomes a temporary view, narrowed as by `read_table`."""
     opened, ranges = Lake.existing(lake), ranges_for(feed, log, since, until)
     for name in TABLES.keys() & set(re.findall(r"\w+", query.lower())):
-        rows = _table(spark, opened, name, ranges if name in _NARROWED else ())
-        # Spark would let an INSERT write through a plain view, past Delta's log.
-        rows.where("true").createOrReplaceTempView(name)
+        _table(spark, opened, name, ranges if name in _NARROWED else ()).createOrReplaceTempView(
+            name
+        )
+    # Only a query can stand in brackets. An INSERT could overwrite the lake, past Delta's log.
+    bracketed = "(" + query.strip().rstrip(";") + "\n)"
     try:
-        return spark.sql(query)
+        return spark.sql(query if _ONLY_LOOKS.match(query) else bracketed)
     except (AnalysisException, ParseException) as error:
         cause = str(error).strip().partition("\n")[0].partition(" SQLSTATE")[0].rstrip(".;")
-        tables = f"; the tables are {', '.join(TABLES)}" * ("TABLE_OR_VIEW_NOT_FOUND" in cause)
-        raise InvalidInputError(f"the query is refused: {cause}{tables}") from None
+        if isinstance(error, ParseException) or "TABLE_OR_VIEW_NOT_FOUND" in cause:
+            cause += f"; give one SELECT over the tables {', '.join(TABLES)}"
+        raise InvalidInputError(f"the query is refused: {cause}") from None
 
 
 def ranges_for(
@@ -88,6 +91,7 @@ def ranges_for(
 
 
 def _table(spark: SparkSession, lake: Lake, name: str, ranges: Sequence[Range]) -> DataFrame:
+    erasing.finish(spark, lake)
     if name in _MADE_ON_FIRST_USE and lake["messages"].exists() and not lake[name].exists():
         Intake(spark, lake).catch_up()  # The lake is older than this table.
     files = [file for file in lake.files(name) if all(file.may_hold(*one) for one in ranges)]
@@ -103,4 +107,4 @@ def _literal(value: str | int) -> Column:
 
 
 def _micros(time: datetime) -> int:
-    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    return (time.replace(tzinfo=time.tzinfo or UTC) - UNIX_EPOCH) // timedelta(microseconds=1)

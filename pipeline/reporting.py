@@ -8,7 +8,7 @@ from functools import partial
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as fn
 
-from ebt_node.pipeline import chains, coverage, follow_graph, frames, report_page
+from ebt_node.pipeline import chains, coverage, erasing, follow_graph, frames, report_page
 from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.paths import Location
 from ebt_node.pipeline.schemas import MESSAGES
@@ -51,6 +51,7 @@ def report(spark: SparkSession, lake: Location, output: Location | None = None) 
     """Analyse the lake, and write the page to `output` if one is given."""
     opened = Lake.existing(lake)
     page = None if output is None else report_page.checked_path(opened, output)
+    erasing.finish(spark, opened)
     _log.info("Analysing the lake")
     rejected, sightings = opened.read(spark, "rejected"), opened.read(spark, "sightings")
     read = partial(frames.read_files, spark, opened.files("messages"), MESSAGES)

@@ -1,6 +1,7 @@
 """The columns of the lake's tables, and rows as Arrow batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ Item = TypeVar("Item")
 Row = tuple[Any, ...]
 TEXT, NUMBER, BYTES, FLAG = pa.string(), pa.int64(), pa.binary(), pa.bool_()
 TIME = pa.timestamp("us", "UTC")
+UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 # 1970 to 2261, which every tool that reads the lake can hold.
 _MAX_MILLISECONDS = 9_214_646_400_000

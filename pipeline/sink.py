@@ -5,7 +5,6 @@ block is appended, its sequence is saved too. Given that as `expect`, the node n
 """
 
 import json
-import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,14 +17,20 @@ from typing import Any, NamedTuple, Protocol
 import platformdirs
 from filelock import FileLock
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as fn
 from pyspark.sql.streaming.query import StreamingQuery
 
 from ebt_node import BlockingNode
 from ebt_node.client.connection import is_served
-from ebt_node.errors import InvalidInputError, PublishRefusedError
-from ebt_node.pipeline.node_api import NodeApi
-from ebt_node.pipeline.paths import Location, is_http, local_path
+from ebt_node.errors import (
+    EbtError,
+    InvalidInputError,
+    NetworkError,
+    PublishRefusedError,
+    StorageError,
+)
+from ebt_node.pipeline.frames import json_texts
+from ebt_node.pipeline.node_api import NodeApi, api_at
+from ebt_node.pipeline.paths import Location, local_path
 from ebt_node.storage.feeds.appending import MISPLACED
 from ebt_node.storage.files.atomic_write import put_in_place, replacing, temp_file_beside
 from ebt_node.storage.files.home import Home
@@ -56,8 +61,8 @@ class _Target(NamedTuple):
     def opened(self) -> Iterator[_Log]:
         if isinstance(self.node, BlockingNode):
             yield _OwnLog(self.node, self)
-        elif is_http(self.node):
-            yield _RemoteLog(NodeApi(os.fspath(self.node), self.token_file), self)
+        elif api := api_at(self.node, self.token_file):
+            yield _RemoteLog(api, self)
         else:
             home = Home.at(local_path(self.node))
             home.check_store()
@@ -77,15 +82,19 @@ def write_log(
     checkpoint: Location | None = None,
     token_file: Location | None = None,
     public: bool = False,
+    once: bool = False,
 ) -> int | StreamingQuery:
     """Append each row to `log`, as an object with a key for each column.
 
     `node` is a home, the URL of a node's API, or an open BlockingNode. For a batch this returns
     the number of rows. For a stream, which needs a `checkpoint` folder, it returns the query.
+    With `once`, that ends when it has written what is available.
     """
     target = _Target(node, log, public, token_file)
     with target.opened() as opened:  # A mistake is refused before anything runs.
         name = sha256(opened.key.encode()).hexdigest()[:16]
+    if repeated := [name for name in frame.columns if frame.columns.count(name) > 1]:
+        raise InvalidInputError(f"two columns are called {repeated[0]!r}; rename or drop one")
     if checkpoint is None and frame.isStreaming:
         raise InvalidInputError("a stream needs `checkpoint`, a folder for how far it has come")
     top = platformdirs.user_state_path("ebt-node") if checkpoint is None else local_path(checkpoint)
@@ -94,6 +103,7 @@ def write_log(
     if not frame.isStreaming:
         return _write_batch(target, folder, frame, remember=checkpoint is not None)
     writer = frame.writeStream.option("checkpointLocation", f"file:{folder / 'spark'}")
+    writer = writer.trigger(availableNow=True) if once else writer
     return writer.foreachBatch(partial(_write_micro_batch, target, folder)).start()
 
 
@@ -112,7 +122,8 @@ def _write_batch(target: _Target, folder: Path, frame: DataFrame, *, remember: b
 def _write_micro_batch(target: _Target, folder: Path, frame: DataFrame, number: int) -> None:
     """Spark gives a batch again, with its number, if it did not see that batch end."""
     with FileLock(folder / "lock"), temp_file_beside(folder / "rows") as rows:
-        _save_rows(frame, rows)  # Even if it has been, since Spark's state needs every row read.
+        # A repeated batch is read too, since Spark saves a query's state as the rows are read.
+        _save_rows(frame, rows)
         write = _Write(folder / "spark" / f"batch-{number}")
         write.begin(rows)
         write.finish(target)
@@ -121,10 +132,9 @@ def _write_micro_batch(target: _Target, folder: Path, frame: DataFrame, number: 
 
 def _save_rows(frame: DataFrame, path: Path) -> tuple[int, str]:
     """A JSON object a line. Returns their number, and a hash that their order does not change."""
-    texts = frame.select(fn.to_json(fn.struct("*"), {"ignoreNullFields": "false"}))
     count = total = 0
     with path.open("wb") as file:
-        for count, (text,) in enumerate(texts.toLocalIterator(), 1):
+        for count, text in enumerate(json_texts(frame), 1):
             try:
                 values.pack(json.loads(text))
             except InvalidInputError as error:
@@ -142,7 +152,7 @@ class _Write:
         self._rows, self._progress = folder / "rows", folder / "progress"
 
     def begin(self, rows: Path) -> None:
-        """Unless it has begun."""
+        """Take these rows, unless an earlier try has left its own."""
         if not self._progress.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             put_in_place(rows, self._rows)
@@ -155,25 +165,47 @@ class _Write:
         with self._rows.open("rb") as file, target.opened() as log:
             blocks = enumerate(logs.batches(map(json.loads, file)))
             for number, batch in islice(blocks, done, None):
-                expect = self._append(log, batch, number, expect or log.last() + 1) + len(batch)
+                if expect is None or not self._send_again(log, batch, expect):
+                    self._send(log, batch, number)
+                expect = None
         self._rows.unlink()
 
-    def _append(self, log: _Log, batch: Sequence[Any], number: int, expect: int) -> int:
-        """Returns where the block went. If other values have its place, it has not gone in."""
+    def _send(self, log: _Log, batch: Sequence[Any], number: int) -> None:
         while True:
-            self._save(number, expect)
+            self._save(number, expect := log.last() + 1)
             try:
-                log.append(batch, expect)
-            except PublishRefusedError as error:
-                if MISPLACED not in str(error):
-                    raise
-                expect = log.last() + 1
-            else:
-                return expect
+                if _append(log, batch, expect):
+                    return
+            except (NetworkError, StorageError):
+                raise
+            except EbtError:  # It was refused, and so is surely not in the log.
+                self._save(number, None)
+                raise
+
+    def _send_again(self, log: _Log, batch: Sequence[Any], expect: int) -> bool:
+        """An earlier try may or may not have put the block there."""
+        try:
+            return _append(log, batch, expect)
+        except PublishRefusedError as error:
+            raise PublishRefusedError(
+                f"cannot go on with an unfinished write: {error}. To write all its rows again,"
+                f" delete {self.folder}"
+            ) from None
 
     def _save(self, done: int, expect: int | None) -> None:
         with replacing(self._progress) as file:
             file.write(json.dumps([done, expect]).encode())
+
+
+def _append(log: _Log, batch: Sequence[Any], expect: int) -> bool:
+    """False if another writer's values have that place."""
+    try:
+        log.append(batch, expect)
+    except PublishRefusedError as error:
+        if MISPLACED not in str(error):
+            raise
+        return False
+    return True
 
 
 class _OwnLog:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -12,7 +13,7 @@ from ebt_node.pipeline import store_reader
 from ebt_node.pipeline.paths import Location, is_on_s3, local_path
 from ebt_node.pipeline.places import Place
 from ebt_node.pipeline.schemas import storable
-from ebt_node.storage.archive.ndjson import Found, parse_line
+from ebt_node.storage.archive.ndjson import Found, parse_line, read_archive
 from ebt_node.storage.archive.outputs import Kind, kind_of
 from ebt_node.storage.encoding.json_stream import MAX_RECORD_BYTES
 from ebt_node.storage.feeds import reading
@@ -114,10 +115,13 @@ def _contents(folder: Source) -> Mapping[Source, int | None]:
 
 
 def _holds_messages(path: Source) -> bool:
-    if isinstance(path, Place):
-        return path.name == _STORE or path.name.endswith((".ndjson", ".gz"))
     try:
-        return path.is_file() and (path.name == _STORE or kind_of(path) in _KINDS_READ)
+        if isinstance(path, Path):
+            return path.is_file() and (path.name == _STORE or kind_of(path) in _KINDS_READ)
+        if _size_of(path) is not None:
+            with path.open() as file, suppress(InvalidInputError):
+                return any(isinstance(record, Found) for record in read_archive(file))
+        return path.name == _STORE
     except (OSError, EbtError):
         return True  # Reading it will name the cause.
 

@@ -34,7 +34,7 @@ from ebt_node.storage.keys import ids
 
 # A file has no more rows than one of Spark's bitmaps has bits.
 FILE_ROWS = 32_768
-FILE_BYTES = 8 << 20
+BODY_BYTES = 8 << 20
 
 # `line` counts from the start of the part.
 WHERE = columns(source=TEXT, part=NUMBER, line=NUMBER, feed=TEXT, sequence=NUMBER)
@@ -90,7 +90,7 @@ class Stager:
             return
         self._rows.append((source, part, line, feed, sequence, time, sha256(body).digest(), body))
         self._bytes += len(body)
-        if self._bytes >= FILE_BYTES or len(self._rows) == FILE_ROWS:
+        if self._bytes >= BODY_BYTES or len(self._rows) == FILE_ROWS:
             self._write()
 
     def reject(

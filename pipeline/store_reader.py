@@ -1,6 +1,5 @@
 """Reads a node's store by ranges of arrival numbers, beside the node if it is running."""
 
-import logging
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -18,8 +17,6 @@ from ebt_node.storage.files.streams import SQLITE
 from ebt_node.storage.keys.identity import read_secret
 
 PART_RECORDS = 50_000
-
-_log = logging.getLogger(__name__)
 
 
 def store_at(location: str | os.PathLike[str]) -> Path:
@@ -73,23 +70,8 @@ def ranges(after: int, up_to: int) -> list[tuple[int, int]]:
     return [(at, min(at + PART_RECORDS, up_to)) for at in range(after, up_to, PART_RECORDS)]
 
 
-class Holder:
-    """Asks the node of a store to keep what a stream has yet to read. A backup has no node."""
-
-    def __init__(self, store: Path) -> None:
-        self._home = Home(store.parent)
-        self._is_live = store == self._home.store and self._home.has_run()
-        self._has_warned = False
-
-    def hold(self, stream: str, arrival: int) -> None:
-        try:
-            if self._is_live:
-                stream_holds.place(self._home, stream, arrival)
-        except OSError as error:
-            if not self._has_warned:
-                _log.warning(
-                    "The node may drop entries unread, since %s cannot be written: %s",
-                    self._home.stream_holds,
-                    error.strerror,
-                )
-            self._has_warned = True
+def hold(store: Path, stream: str, arrival: int) -> bool:
+    """Have a store's node keep what a stream has yet to read. A backup drops nothing anyway."""
+    home = Home(store.parent)
+    is_live = store == home.store and home.has_run()
+    return not is_live or stream_holds.place(home, stream, arrival)

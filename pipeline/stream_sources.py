@@ -1,12 +1,10 @@
 """Where a stream gets its pages of records: from a store on this host, or from a node's API."""
 
-import os
 from typing import Protocol
 
-from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline import sources, store_reader
-from ebt_node.pipeline.node_api import NodeApi
-from ebt_node.pipeline.paths import Location, is_http
+from ebt_node.pipeline.node_api import NodeApi, api_at
+from ebt_node.pipeline.paths import Location
 from ebt_node.storage.db import database
 from ebt_node.storage.feeds import record_pages
 from ebt_node.storage.feeds.record_pages import PAGE_RECORDS, RecordPage
@@ -24,27 +22,19 @@ class StreamSource(Protocol):
 
 
 def source_at(node: Location, token_file: Location | None) -> StreamSource:
-    if is_http(node):
-        return _Remote(NodeApi(os.fspath(node), token_file))
-    if token_file is not None:
-        raise InvalidInputError(
-            "a token is for a node's URL, which starts with http:// or https://"
-        )
-    return _Local(node)
+    return _Remote(api) if (api := api_at(node, token_file)) else _Local(node)
 
 
 class _Local:
     def __init__(self, home: Location) -> None:
         self._store = store_reader.store_at(home)
-        self._holder = store_reader.Holder(self._store)
         self.name = sources.source_name(self._store)
 
     def page(self, after: str | None, stream: str | None, limit: int = PAGE_RECORDS) -> RecordPage:
         with store_reader.opened(self._store) as db, database.snapshot(db):
             start, restarted = record_pages.resume(db, after)
-            if stream is not None:
-                self._holder.hold(stream, start.arrival)
-            return record_pages.page(db, start, restarted, limit)
+            kept = stream is not None and store_reader.hold(self._store, stream, start.arrival)
+            return record_pages.page(db, start, restarted, limit)._replace(kept=kept)
 
 
 class _Remote:

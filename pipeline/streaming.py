@@ -47,15 +47,18 @@ class Checkpoint:
     """
 
     def __init__(self, lake: Lake, source: StreamSource) -> None:
-        """From here on, the node keeps what is still to be read."""
         self._lake = lake
+        self._source = source
         self.name = sha256(f"{lake.place} {source.name}".encode()).hexdigest()[:16]
         self._place = lake.place / "_streams" / f"{self.name}.json"
-        saved = self._load()
-        page = source.page(saved, self.name, 0)
-        self.cursor = saved or page.cursor
-        if saved is None:  # It says which gaps the node had before, and so are no loss.
-            self.save(self.cursor)
+        self.cursor = self._load()
+
+    def hold(self) -> bool:
+        """Have the node keep all that follows, and nothing before. False if it does not."""
+        page = self._source.page(self.cursor, self.name, 0)
+        if self.cursor is None:  # The first says which gaps the node had already, and are no loss.
+            self.save(page.cursor)
+        return page.kept
 
     def save(self, cursor: str) -> None:
         with storage_errors(self._lake.place):
@@ -122,6 +125,11 @@ class _Follower:
         self._intake = intake
         self._source = source
         self._checkpoint = Checkpoint(intake.lake, source)
+        if not self._checkpoint.hold():
+            _log.warning(
+                "The node may drop entries before they are read, since it has too many streams or"
+                " cannot write its folder stream-holds"
+            )
         self._unmerged = 0
         # The first step runs even with no records, to finish what a killed job has left undone.
         self._has_begun = False
@@ -146,6 +154,8 @@ class _Follower:
             _log.warning("The node dropped %s up to %s before the stream had read it", feed, last)
         if read[-1].cursor != checkpoint.cursor:
             checkpoint.save(read[-1].cursor)
+        with suppress(NetworkError):  # The batch is in, and must be told of.
+            checkpoint.hold()
         self._unmerged += 1
         self._has_begun, self.is_level = True, not read[-1].more
         if lost:

@@ -65,7 +65,7 @@ def sweep(
     _log.info("Simulating %s runs", f"{runs:,}")
     # Runs go to the tasks in turn, so that the slow end of the grid does not fall to one task.
     shares = [range(task, runs, tasks) for task in range(tasks)]
-    with opened.workspace(opened.tombstone_count()) as folder:
+    with opened.workspace() as folder:
         simulate = partial(_simulate, folder, scenario, points, seeds, started)
         files = [file for some in frames.each_item(spark, shares, simulate) for file in some]
         while not opened["sweeps"].commit(opened["sweeps"].snapshot(), files):

@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -19,16 +19,15 @@ from deltalake.transaction import AddAction, RemoveAction
 from ebt_node.errors import InvalidInputError, StorageError
 from ebt_node.pipeline.parquet import FULL, Bounds, File
 from ebt_node.pipeline.places import Place
-from ebt_node.pipeline.schemas import TABLES, TIME, values_of
+from ebt_node.pipeline.schemas import TABLES, TIME, UNIX_EPOCH, values_of
 
 # The mark of a commit after which files that no commit had named are deleted.
-SWEPT = "swept"
+CLEANED = "cleaned"
 
 _COPIES_AT_ONCE = 16
 # A reader that lists files and reads them whole would misread a table that has any other.
 _HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "variantType"}
 _SETTINGS = {"delta.checkpointInterval": "20"}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Snapshot(NamedTuple):
@@ -36,6 +35,9 @@ class Snapshot(NamedTuple):
 
     version: int
     files: Sequence[File]
+
+    def places(self) -> set[Place]:
+        return {file.place for file in self.files}
 
 
 class Table:
@@ -46,8 +48,8 @@ class Table:
         self.place = lake / name
         self.layout = TABLES[name]
         self._delta: DeltaTable | None = None
-        self._latest = self._before = Snapshot(-1, ())
-        # The copies in the table's folder that no commit names yet, by original and last sweep.
+        self.latest = self._before = Snapshot(-1, ())
+        # The copies in the table's folder that no commit names yet, by original and last cleaning.
         self._copies: dict[tuple[Place, int | None], File] = {}
 
     def exists(self) -> bool:
@@ -58,8 +60,8 @@ class Table:
                     self._delta = self._open()
         return self._delta is not None
 
-    def create(self) -> DeltaTable:
-        """Unless it is there."""
+    def create(self) -> None:
+        """Make the table, unless it is there."""
         if not self.exists():
             with self.storage_errors():
                 self.place.make_folder()
@@ -76,24 +78,22 @@ class Table:
                         raise
                 self._sync_commit(0)
                 self._delta = self._open()
-        assert self._delta is not None
-        return self._delta
 
     def snapshot(self) -> Snapshot:
         """What the last commit names. The folder may hold more, so it is never listed."""
         if not self.exists():
             return Snapshot(0, ())
-        delta = self.create()
+        delta = self._made()
         with self.storage_errors():
             delta.update_incremental()
-            if delta.version() != self._latest.version:
+            if delta.version() != self.latest.version:
                 self._check_readable(delta)
-                self._before, self._latest = self._latest, self._snapshot_of(delta)
-        return self._latest
+                self._before, self.latest = self.latest, self._snapshot_of(delta)
+        return self.latest
 
     def at(self, version: int) -> Snapshot | None:
         """None if the log no longer goes back that far."""
-        for known in (self._latest, self._before):
+        for known in (self.latest, self._before):
             if known.version == version:
                 return known
         with suppress(DeltaError):
@@ -102,7 +102,7 @@ class Table:
 
     def id(self) -> str:
         """It changes if the table is deleted and made again."""
-        return str(self.create().metadata().id)
+        return str(self._made().metadata().id)
 
     def mark(self, name: str) -> int | None:
         """A number that some commit has left, as of the last snapshot."""
@@ -119,7 +119,7 @@ class Table:
         changes_rows: bool = True,
     ) -> bool:
         """False if another commit has come since `base`. `add` are files of a job's own folder."""
-        delta, now = self.create(), time.time_ns() // 10**6
+        delta, now = self._made(), time.time_ns() // 10**6
         if delta.version() != base.version:
             return False
         with self.storage_errors():
@@ -138,7 +138,7 @@ class Table:
                 if (latest := self.snapshot()).version == base.version:
                     raise
                 # S3 also refuses a commit that it has taken, if it is sent again for a lost answer.
-                if not {one.place for one in copies.values()} & {one.place for one in latest.files}:
+                if not {one.place for one in copies.values()} & latest.places():
                     self._copies |= copies
                     return False
             self._sync_commit(base.version + 1)
@@ -153,7 +153,7 @@ class Table:
     def expired(self, keep_hours: int) -> list[Place]:
         """The files that no commit has named for that long."""
         with self.storage_errors():
-            names = self.create().vacuum(
+            names = self._made().vacuum(
                 keep_hours, dry_run=True, enforce_retention_duration=False, full=True
             )
         return [self.place / name for name in names]
@@ -162,6 +162,11 @@ class Table:
     def storage_errors(self) -> Iterator[None]:
         with storage_errors(self.place.parent):
             yield
+
+    def _made(self) -> DeltaTable:
+        self.create()
+        assert self._delta is not None
+        return self._delta
 
     def _open(self, version: int | None = None) -> DeltaTable:
         return DeltaTable(str(self.place), version, self._options())
@@ -187,7 +192,7 @@ class Table:
             )
 
     def _snapshot_of(self, delta: DeltaTable) -> Snapshot:
-        known = {file.place.path: file for file in self._latest.files}
+        known = {file.place.path: file for file in self.latest.files}
         actions = pa.table(delta.get_add_actions(flatten=True))
         values = {name: values_of(actions[name]) for name in actions.column_names}
         files = []
@@ -213,11 +218,11 @@ class Table:
         return File(place, action["size_bytes"], rows, bounds)
 
     def _copy_in(self, files: Sequence[File]) -> dict[tuple[Place, int | None], File]:
-        """A copy from before a sweep may be deleted at any time, so it is never used again."""
-        swept = self.mark(SWEPT)
+        """A copy from before a cleaning may be deleted at any time, so it is never used again."""
+        cleaned = self.mark(CLEANED)
 
         def copy(file: File) -> File:
-            if (made := self._copies.pop((file.place, swept), None)) is not None:
+            if (made := self._copies.pop((file.place, cleaned), None)) is not None:
                 return made
             ending = FULL if file.place.name.endswith(FULL) else ".parquet"
             file.place.copy_to(target := self.place / f"{uuid.uuid4().hex}{ending}")
@@ -225,7 +230,7 @@ class Table:
 
         with ThreadPoolExecutor(_COPIES_AT_ONCE) as threads:
             copies = zip(files, threads.map(copy, files), strict=True)
-            return {(file.place, swept): made for file, made in copies}
+            return {(file.place, cleaned): made for file, made in copies}
 
     def _added(self, file: File, now: int, changes_rows: bool) -> AddAction:
         lows, highs = {}, {}
@@ -260,5 +265,5 @@ def storage_errors(lake: Place) -> Iterator[None]:
 
 
 def _time_text(milliseconds: int) -> str:
-    time = _EPOCH + timedelta(milliseconds=milliseconds)
+    time = UNIX_EPOCH + timedelta(milliseconds=milliseconds)
     return time.isoformat(timespec="milliseconds").replace("+00:00", "Z")

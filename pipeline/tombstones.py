@@ -23,6 +23,12 @@ class Tombstone(NamedTuple):
         is_older = self.until is None or (time is not None and time < self.until)
         return last is not None and last < self.before and is_older
 
+    def includes(self, other: "Tombstone") -> bool:
+        """Whether it covers all that `other`, of the same author, does."""
+        limits = (self.before, other.before), (self.until, other.until)
+        is_as_far = all(own is None or (its is not None and own >= its) for own, its in limits)
+        return self.log in (None, other.log) and is_as_far
+
 
 class Tombstones:
     """All of a lake's. Executors get them too."""
@@ -37,6 +43,16 @@ class Tombstones:
     @classmethod
     def read(cls, files: Sequence[File]) -> "Tombstones":
         return cls(map(Tombstone._make, rows_of(parquet.read(files, Tombstone._fields))))
+
+    def plus(self, stones: Iterable[Tombstone]) -> set[Tombstone]:
+        """These and those, less each that another includes."""
+        by_author = Tombstones([*self.stones, *stones])._by_author.values()
+        return {
+            stone
+            for its in by_author
+            for stone in its
+            if not any(other != stone and other.includes(stone) for other in its)
+        }
 
     def cover(self, author: str, log: str | None, last: int | None, time: int | None) -> bool:
         stones = self._by_author.get(author, ())

@@ -9,28 +9,28 @@ from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.parquet import FULL, File
 from ebt_node.pipeline.paths import Location
 from ebt_node.pipeline.places import Place
-from ebt_node.pipeline.table import SWEPT, Table, storage_errors
+from ebt_node.pipeline.table import CLEANED, Snapshot, Table, storage_errors
 
 KEEP_HOURS = 168
 # So much goes into one commit, and a file of this size is left alone.
-MERGE_BYTES = 128 << 20
+COMMIT_BYTES = 128 << 20
 
-# Each job replaces the others whole.
-_GROWING = ("messages", "entries", "closed", "rejected", "sightings", "forgotten", "sweeps")
-_DERIVED = ("entries", "closed", "stretches", "forgotten")
+# The other tables are written whole each time, and so gather no small files.
+_GROWING = ("messages", "entries", "closed", "rejected", "sightings", "sweeps")
+_FOLLOWING_MESSAGES = ("entries", "closed", "forks", "gaps", "stretches", "forgotten")
 
 
 def compact(lake: Location) -> dict[str, int]:
     """Merge small files, such as a stream leaves, and sort them. The old stay until `clean`."""
     opened = Lake.existing(lake)
     before = sum(len(opened.files(name)) for name in opened.tables)
-    merge_files(opened, MERGE_BYTES)
+    merge_files(opened, COMMIT_BYTES)
     after = sum(len(opened.files(name)) for name in opened.tables)
     return {"files_before": before, "files_after": after}
 
 
 def merge_files(lake: Lake, up_to_bytes: int) -> None:
-    with lake.workspace(lake.tombstone_count()) as folder, storage_errors(lake.place):
+    with lake.workspace() as folder, storage_errors(lake.place):
         for table in map(lake.tables.__getitem__, _GROWING):
             for files in _groups(table, up_to_bytes):
                 _merge(lake, table, files, folder)
@@ -44,11 +44,11 @@ def clean(lake: Location, keep_hours: int = KEEP_HOURS) -> dict[str, int]:
     opened.remove_abandoned_work(time.time() - 3600 * keep_hours)
     with storage_errors(opened.place):
         tables = [table for table in opened.tables.values() if table.exists()]
-        sizes = [size for table in tables for size in sweep(table, keep_hours)]
+        sizes = [size for table in tables for size in delete_unused(table, keep_hours)]
     return {"files_removed": len(sizes), "bytes_freed": sum(sizes)}
 
 
-def sweep(table: Table, keep_hours: int) -> list[int]:
+def delete_unused(table: Table, keep_hours: int) -> list[int]:
     """Returns the sizes of the files that it deleted.
 
     A running job may be about to commit one of them. The mark that is left first fails that
@@ -62,8 +62,8 @@ def sweep(table: Table, keep_hours: int) -> list[int]:
     doomed = found.keys() & table.expired(keep_hours) if keep_hours else set(found)
     while True:
         base = table.snapshot()
-        doomed -= {file.place for file in base.files}
-        if not doomed or table.commit(base, marks={SWEPT: base.version}):
+        doomed -= base.places()
+        if not doomed or table.commit(base, marks={CLEANED: base.version}):
             break
     for place in doomed:
         place.delete()
@@ -83,7 +83,7 @@ def _groups(table: Table, up_to_bytes: int) -> Iterator[list[File]]:
     group, size = list[File](), 0
     for file in sorted(loose, key=_start):
         group.append(file)
-        if (size := size + file.size) >= MERGE_BYTES:
+        if (size := size + file.size) >= COMMIT_BYTES:
             yield group
             group, size = [], 0
     if len(group) > 1 or any(table.layout.bounded and not file.bounds for file in group):
@@ -98,18 +98,17 @@ def _merge(lake: Lake, table: Table, old: Sequence[File], folder: Place) -> None
     new = parquet.write(parquet.read(old, table.layout.schema.names), folder, table.layout)
     while True:
         base = table.snapshot()
-        if not {file.place for file in old} <= {file.place for file in base.files}:
+        if parquet.apart_from(old, base.files):
             return  # Another job has rewritten some of them.
         if table.commit(base, new, old, changes_rows=False):
             break
     if table.name == "messages":
-        _carry_marks(lake, base.version)
+        _carry_marks(lake, base)
 
 
-def _carry_marks(lake: Lake, version: int) -> None:
+def _carry_marks(lake: Lake, before: Snapshot) -> None:
     """A table that was level before a merge is level after it, and need not look at its files."""
-    mark = lake.progress_mark()
-    for table in map(lake.tables.__getitem__, _DERIVED):
-        base = table.snapshot()
-        if table.mark(mark) == version:
-            table.commit(base, marks={mark: version + 1})
+    for name in _FOLLOWING_MESSAGES:
+        base, reached = lake[name].snapshot(), lake.reached_by(name)
+        if reached is not None and reached.places() == before.places():
+            lake[name].commit(base, marks={lake.progress_mark(): before.version + 1})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -20,7 +20,6 @@ from ebt_node.pipeline.tombstones import Tombstones
 KEYS = {
     "messages": ("hash",),
     "entries": ("id", "sequence"),
-    "closed": ("id", "sequence"),
     "rejected": TABLES["rejected"].schema.names,
     "sightings": ("source", "hash"),
 }
@@ -37,15 +36,16 @@ class Work:
     spark: SparkSession
     lake: Lake
     folder: Place
-    # The files of the table `forgotten`, as the job began.
-    forgotten: Sequence[File]
+    # The lake's, and its table `forgotten`, as the job began.
+    generation: int
+    forgotten: Snapshot
 
     @classmethod
     @contextmanager
     def on(cls, spark: SparkSession, lake: Lake) -> Iterator["Work"]:
-        forgotten = lake.files("forgotten")
-        with lake.workspace(parquet.row_count(forgotten)) as folder:
-            work = cls(spark, lake, folder, forgotten)
+        generation, forgotten = lake.generation(), lake["forgotten"].snapshot()
+        with lake.workspace(generation) as folder:
+            work = cls(spark, lake, folder, generation, forgotten)
             try:
                 yield work
             except Exception:
@@ -55,10 +55,10 @@ class Work:
     @cached_property
     def tombstones(self) -> Tombstones:
         with self.lake["forgotten"].storage_errors():
-            return Tombstones.read(self.forgotten)
+            return Tombstones.read(self.forgotten.files)
 
     def check_tombstones(self) -> None:
-        if self.lake.tombstone_count() != parquet.row_count(self.forgotten):
+        if self.lake.generation() != self.generation:
             raise OvertakenError("a feed was forgotten while this job ran; run it again")
 
     def read(self, name: str, files: Sequence[File], *columns: str) -> DataFrame:
@@ -84,19 +84,11 @@ class Work:
         self.check_tombstones()
         return self.lake[name].commit(base, add, remove, marks)
 
-    def add(
-        self,
-        name: str,
-        files: Sequence[File],
-        base: Snapshot,
-        marks: Mapping[str, int] | None = None,
-    ) -> int:
+    def add(self, name: str, files: Sequence[File], base: Snapshot) -> int:
         """Commit rows that `base` lacks, less any that are added meanwhile. Returns how many."""
-        table, marks = self.lake[name], dict(marks or {})
-        while (files or marks) and not self.commit(name, base, files, marks=marks):
-            known, base = {file.place for file in base.files}, table.snapshot()
-            files = self.not_in(name, files, [one for one in base.files if one.place not in known])
-            marks = {mark: at for mark, at in marks.items() if at > (table.mark(mark) or -1)}
+        while files and not self.commit(name, base, files):
+            known, base = base, self.lake[name].snapshot()
+            files = self.not_in(name, files, parquet.apart_from(base.files, known.files))
         return parquet.row_count(files)
 
     def not_in(self, name: str, files: Sequence[File], others: Sequence[File]) -> Sequence[File]:
@@ -104,14 +96,28 @@ class Work:
         if not (near := parquet.overlapping(others, files)):
             return files
         old, new = self.without(name, files, self.read(name, near, *KEYS[name]))
-        return [file for file in files if file not in old] + new
+        return parquet.apart_from(files, old) + new
 
-    def delete(self, name: str, unwanted: DataFrame, may_hold: Callable[[File], bool]) -> None:
-        while True:
-            base = self.lake[name].snapshot()
-            old, new = self.without(name, list(filter(may_hold, base.files)), unwanted)
+    def delete(
+        self,
+        name: str,
+        unwanted: Callable[[Sequence[File]], DataFrame],
+        may_hold: Callable[[File], bool] = lambda _: True,
+    ) -> None:
+        """`unwanted` is given the files to search, and returns the keys of the rows that go."""
+        while files := list(filter(may_hold, (base := self.lake[name].snapshot()).files)):
+            old, new = self.without(name, files, unwanted(files))
             if not old or self.commit(name, base, new, old):
                 return
+
+    def delete_orphans(self) -> None:
+        """Delete what other tables hold of rows that have gone from `messages`."""
+        for name, key in {"entries": "id", "closed": "id", "sightings": "hash"}.items():
+            self.delete(name, partial(self._orphans, name, key))
+
+    def _orphans(self, name: str, key: str, files: Sequence[File]) -> DataFrame:
+        held = self.lake.read(self.spark, "messages", key)
+        return frames.among(self.read(name, files, key), held, [key], "anti")
 
     def replace(self, name: str, rows: DataFrame) -> None:
         files = self.write(name, rows)
@@ -122,8 +128,6 @@ class Work:
         self, name: str, files: Sequence[File], unwanted: DataFrame
     ) -> tuple[list[File], list[File]]:
         """Those of `files` that hold an unwanted row, and new files with the rest of their rows."""
-        if not files:
-            return [], []
         keys = unwanted.columns
         found = frames.among(self.read(name, files, *keys, frames.FILE), unwanted, keys)
         counts = dict(map(tuple, found.groupBy(frames.FILE).count().collect()))

@@ -69,6 +69,8 @@ class RecordPage(NamedTuple):
     more: bool
     # The given cursor was of another store, or from before a restore, so this is the first page.
     restarted: bool
+    # The node keeps what follows the given cursor, for the stream that was named.
+    kept: bool = False
 
 
 def page(db: sqlite3.Connection, start: Cursor, restarted: bool, limit: int) -> RecordPage:
@@ -109,12 +111,16 @@ def moved(db: sqlite3.Connection, cursor: Cursor, arrival: int) -> Cursor:
 
 
 def fits(db: sqlite3.Connection, cursor: Cursor) -> bool:
-    """An older copy of a store has the same id, and gives the same numbers to later records."""
+    """An older copy of a store has the same id, and gives the same numbers to later records.
+
+    So the last record that is left at or before the cursor must have been there when it was made.
+    """
     if cursor.store != meta.get(db, "store_id") or cursor.arrival > reading.last_arrival(db):
         return False
     arrival, mark, received = _last_record(db, cursor.arrival)
-    is_later = 0 < cursor.received < received
-    return not is_later and (arrival != cursor.arrival or mark == cursor.mark)
+    if cursor.received and received > cursor.received:
+        return False
+    return arrival != cursor.arrival or mark == cursor.mark
 
 
 def lost_between(db: sqlite3.Connection, start: Cursor, end: int) -> list[Lost]:

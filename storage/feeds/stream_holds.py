@@ -23,31 +23,35 @@ _RENEW_SECONDS = 60
 _NAME = re.compile(r"[A-Za-z0-9][\w-]{0,63}", re.ASCII)
 
 
-def place(home: Home, name: str, arrival: int) -> None:
-    """Keep the records after `arrival` for the stream with this name. Raises OSError."""
+def place(home: Home, name: str, arrival: int) -> bool:
+    """Keep the records after `arrival` for the stream with this name.
+
+    False if there are too many holds, or the home cannot be written. A stream can do without.
+    """
     if not _NAME.fullmatch(name):
-        raise InvalidInputError(
-            "a stream's name has 1 to 64 letters, digits, dashes or underscores"
-        )
+        raise InvalidInputError("a stream's name is 1 to 64 letters, digits, dashes or underscores")
     if _holds(home, _RENEW_SECONDS).get(name) == arrival:
-        return
+        return True
     holds = _holds(home, LAPSE_SECONDS)
     if name not in holds and len(holds) >= MAX_HOLDS:
-        raise InvalidInputError(
-            f"the node keeps records for {MAX_HOLDS} streams, the limit; wait a day for those that"
-            f" have ended, or delete their files from its folder {home.stream_holds.name}"
-        )
-    home.stream_holds.mkdir(exist_ok=True)
-    for file in home.stream_holds.iterdir():
-        with suppress(FileNotFoundError):
+        return False
+    try:
+        home.stream_holds.mkdir(exist_ok=True)
+        for file in home.stream_holds.iterdir():
             if _NAME.fullmatch(file.name) and _age(file) > LAPSE_SECONDS:
-                file.unlink()
-    with replacing(home.stream_holds / name) as hold:
-        hold.write(b"%d" % arrival)
+                file.unlink(missing_ok=True)
+        with replacing(home.stream_holds / name) as hold:
+            hold.write(b"%d" % arrival)
+    except OSError:
+        return False
+    return True
 
 
 def spare_unread(db: sqlite3.Connection, log: str, before: int) -> int:
-    """Where to trim a log in place of `before`, so that it keeps what a stream has yet to read."""
+    """Where to trim a log in place of `before`, so that it keeps what a stream has yet to read.
+
+    That is at its first block that arrived after the lowest hold, unless the log is too large.
+    """
     _, _, store = db.execute("PRAGMA database_list").fetchone()
     holds = _holds(Home(Path(store).parent), LAPSE_SECONDS) if store else {}
     if not holds:

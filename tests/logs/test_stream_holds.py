@@ -87,11 +87,11 @@ def test_holds_are_limited_and_their_names_are_no_paths(tmp_path):
     home = Home(tmp_path)
     for number in range(stream_holds.MAX_HOLDS):
         stream_holds.place(home, str(number), 0)
-    for name, cause in {"one-more": "the limit", "../secret": "letters, digits"}.items():
-        with pytest.raises(InvalidInputError, match=cause):
-            stream_holds.place(home, name, 0)
+    with pytest.raises(InvalidInputError, match="letters, digits"):
+        stream_holds.place(home, "../secret", 0)
+    assert not stream_holds.place(home, "one-more", 0)
     os.utime(home.stream_holds / "0", (0, 0))
-    stream_holds.place(home, "one-more", 0)
+    assert stream_holds.place(home, "one-more", 0)
     assert len(os.listdir(home.stream_holds)) == stream_holds.MAX_HOLDS
 
 

@@ -57,7 +57,7 @@ def test_load_goes_through_a_running_node(spark, planted, homes):
         ("stream .", "no node's store"),
         ("stream http://127.0.0.1:1", "needs --token-file"),
         ("stream http://me:secret@127.0.0.1:1 --token-file t", "give the token in --token-file"),
-        ("stream http://127.0.0.1:1 --token-file t", "cannot read t"),
+        ("stream http://127.0.0.1:1 --token-file t", "no such file as --token-file"),
         ("stream . --token-file t", "is for a node's URL"),
         ("ingest . --as nobody", "no secret in"),
         ("ingest . --lake s3://key:secret@bucket/x", "s3://BUCKET/PREFIX"),

@@ -7,9 +7,11 @@ import pytest
 from pyspark import cloudpickle
 
 from ebt_node import InvalidInputError, pipeline
+from ebt_node.pipeline.ingesting import Intake
 from ebt_node.pipeline.keys import Keys
+from ebt_node.pipeline.lake import Lake
 from ebt_node.storage.keys.identity import read_secret
-from tests.pipeline.corpus import START_MS, run_here, table, text_of_every_file, tuples
+from tests.pipeline.corpus import START_MS, delta, run_here, save, table, text_of_every_file, tuples
 
 pytestmark = pytest.mark.spark
 
@@ -69,15 +71,26 @@ def test_sql_prints_a_row_a_line_and_text_stays_text(spark, planted):
     ("query", "cause"),
     [
         ("SELEC 1", "Syntax error"),
-        ("SELECT * FROM entry", "the tables are messages, entries"),
+        ("SELECT * FROM entry", "over the tables messages, entries"),
         ("SELECT valu FROM entries", "`value`"),
-        ("INSERT OVERWRITE gaps VALUES ('x', 1, 1)", "not allowed"),
+        ("INSERT OVERWRITE gaps VALUES ('x', 1, 1)", "give one SELECT"),
+        ("WITH x AS (SELECT 1) INSERT OVERWRITE DIRECTORY 'x' USING csv SELECT 1", "one SELECT"),
     ],
 )
 def test_a_bad_query_is_refused_in_one_line(spark, planted, query, cause):
     with pytest.raises(InvalidInputError, match=cause) as raised:
         pipeline.sql(spark, planted.lake, query)
     assert "\n" not in str(raised.value) and len(table(planted.lake, "gaps")) == 4
+
+
+def test_rows_that_another_tool_deletes_take_their_entries_along(spark, planted, tmp_path):
+    lake, log = planted.copy_of_lake(tmp_path), save(tmp_path / "log", planted.sensor[2:])
+    delta(lake).delete("log = 'sensor'")
+    Intake(spark, Lake(lake)).catch_up()
+    assert pipeline.ingest(spark, lake, log).counts["added"] == 2
+    sequences = "WITH own AS (FROM entries SELECT * WHERE log = 'sensor') SELECT sequence FROM own"
+    assert sorted(row[0] for row in pipeline.sql(spark, lake, sequences).collect()) == [5, 6, 7, 8]
+    assert len({row["hash"] for row in table(lake, "sightings")}) == len(table(lake))
 
 
 def test_a_narrowed_table_reads_no_file_that_cannot_match(spark, planted):

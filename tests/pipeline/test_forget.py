@@ -1,7 +1,8 @@
 import pytest
 
 from ebt_node import pipeline
-from ebt_node.pipeline import admitting, forgetting
+from ebt_node.pipeline import admitting, erasing, stretches
+from ebt_node.pipeline.lake import Lake
 from ebt_node.storage.formats.trims import Trim
 from ebt_node.storage.keys import ids
 from tests.pipeline.corpus import (
@@ -31,10 +32,11 @@ def test_a_forgotten_feed_is_in_no_file_and_stays_out(spark, planted, tmp_path, 
         next(lake.glob("messages/*.parquet"))
     )
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(forgetting.upkeep, "sweep", die)
+        patch.setattr(erasing, "_delete_rows", die)
         pipeline.forget(spark, lake, ann)
 
-    # The next job finishes it.
+    # The next job finishes it, and uses nothing of her.
+    assert pipeline.graph(spark, lake, planted.people[1].id).counts["edges"] == 2
     counts = pipeline.ingest(spark, lake, planted.archives).counts
     others = [record for record in planted.valid if not record.feed.startswith(ann)]
     assert (counts["added"], counts["duplicates"]) == (0, len(others))
@@ -61,9 +63,38 @@ def test_a_job_that_a_forget_overtakes_adds_nothing_of_it(spark, on_s3, tmp_path
     assert not any("ann's" in text for text in text_of_every_file(on_s3).values())
 
 
+def test_a_fork_that_a_killed_job_noted_goes_though_another_job_erases_too(
+    spark, tmp_path, monkeypatch
+):
+    lake, ann, replace, erase = tmp_path / "lake", person("ann"), stretches._replace, erasing._erase
+
+    def dying(work, name, *given):
+        if name == "gaps":
+            raise KeyboardInterrupt
+        return replace(work, name, *given)
+
+    def outrun(work):
+        """The other job deletes a file that this one was about to read."""
+        monkeypatch.undo()
+        files = work.lake.files("messages")
+        erasing.finish(spark, Lake(lake))
+        work.read("messages", files).collect()
+        erase(work)
+
+    pipeline.ingest(spark, lake, save(tmp_path / "bob", chain(person("bob"), posts(1))))
+    forked = save(tmp_path / "ann", chain(ann, posts(1)) + chain(ann, posts(1, "other")))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(stretches, "_replace", dying)
+        pipeline.ingest(spark, lake, forked)
+    assert len(table(lake, "forks")) == 1
+    monkeypatch.setattr(erasing, "_erase", outrun)
+    assert pipeline.forget(spark, lake, ann.id) == {"messages": 2, "entries": 0}
+    assert (table(lake, "forks"), len(table(lake, "sightings"))) == ([], 1)
+
+
 def test_signed_trims_are_honoured_only_on_request_and_as_a_node_would(spark, tmp_path):
     lake, ann, bob, late = tmp_path / "lake", person("ann"), person("bob"), START_MS + 10**9
-    old = log_chain(ann, "old", [["gone", "gone"], ["gone"], ["kept"]])
+    old = log_chain(ann, "old", [["gone"], ["gone"], ["kept", "kept"]])
     # The clock ran ahead for these. The trim names the one's block, and overshoots the other.
     named, ahead = (
         log_chain(ann, name, [["gone" * (name == "named")], [1]], at=late)
@@ -80,8 +111,10 @@ def test_signed_trims_are_honoured_only_on_request_and_as_a_node_would(spark, tm
 
     assert pipeline.ingest(spark, lake, archive).entries.count() == 8
     pipeline.ingest(spark, lake, save(tmp_path / "nothing", []), honour_trims=True)
-    assert pipeline.ingest(spark, lake, archive).counts["forgotten"] == 3
-    kept = [("ahead", 1), ("ahead", 2), ("named", 2), ("old", 4)]
+    generation = Lake(lake).generation()
+    assert pipeline.ingest(spark, lake, archive, honour_trims=True).counts["forgotten"] == 3
+    assert Lake(lake).generation() == generation  # The same trims are not carried out twice.
+    kept = [("ahead", 1), ("ahead", 2), ("named", 2), ("old", 3), ("old", 4)]
     assert tuples(table(lake, "entries"), "log", "sequence") == kept
     assert not any("gone" in text for text in text_of_every_file(lake).values())
     assert {ids.split_key(row["feed"])[1] for row in table(lake, "gaps")} == {"old", "named"}

@@ -1,7 +1,9 @@
 import asyncio
 import gzip
 import json
+import sqlite3
 import struct
+from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,6 +16,7 @@ from tests.pipeline.corpus import (
     chain,
     lines,
     log_chain,
+    on_node,
     person,
     posts,
     save,
@@ -99,6 +102,15 @@ def test_new_messages_are_added_without_reading_the_old(spark, planted, tmp_path
     assert (done.counts["added"], done.counts["forks"]) == (5, 2)
     gaps = tuples(table(lake, "gaps"), "feed", "first", "last")
     assert {(ann.id, 32, 32), (eve.id, 9, 9)} < set(gaps) and len(gaps) == 4
+
+
+def test_a_copy_that_a_store_has_misfiled_costs_no_other(spark, tmp_path):
+    archive = save(tmp_path / "later", chain(person("a"), posts(1)))
+    on_node(tmp_path / "home", lambda node: node.import_archive(archive))
+    with closing(sqlite3.connect(tmp_path / "home" / "store.sqlite")) as db, db:
+        db.execute("UPDATE records SET sequence = 7")
+    counts = pipeline.ingest(spark, tmp_path / "lake", tmp_path / "home", archive).counts
+    assert (counts["added"], counts["rejected"]) == (1, 1)
 
 
 def flume_log(records):

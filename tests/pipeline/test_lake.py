@@ -36,10 +36,12 @@ def test_compacting_and_cleaning_keep_every_row(spark, planted, tmp_path):
     (lake / "_work" / "of-a-killed-job").mkdir()
     (lake / "messages" / "never-committed.parquet").write_bytes(b"half a file")
 
+    (lake / "messages" / "of-a-killed-job.parquet").touch()
+    assert pipeline.clean(lake, keep_hours=0)["files_removed"] == 2
     counts = pipeline.compact(lake)
     assert len(Lake(lake).files("messages")) == 1 and counts["files_after"] < counts["files_before"]
     assert pipeline.clean(lake)["files_removed"] == 0
-    assert pipeline.clean(lake, keep_hours=0)["files_removed"] > 2
+    assert pipeline.clean(lake, keep_hours=0)["files_removed"] >= 2
     assert len(list(lake.rglob("*.parquet"))) == counts["files_after"]
     assert not any((lake / "_work").iterdir())
     assert sorted(table(lake), key=str) == sorted(before, key=str)
@@ -48,7 +50,7 @@ def test_compacting_and_cleaning_keep_every_row(spark, planted, tmp_path):
     opened = Lake(lake)
     opened["stretches"].snapshot()
     news = opened.news_for("stretches")
-    assert (news.files, news.is_only_new) == ([], True)
+    assert (news.files, news.has_removals) == ([], False)
 
 
 @pytest.mark.parametrize("name", ["a[1]", "a{1}", "a*", "a?", "a%20b", "a\\b", "a|b", "s3://ab/#"])

@@ -59,7 +59,17 @@ def test_rows_reach_a_node_by_its_home_or_its_url(spark, homes, tmp_path):
     pipeline.write_log(rows, served.http, "out", token_file=token)
     with pytest.raises(InvalidInputError, match=r"row 2: .*over the limit"):
         pipeline.write_log(spark.range(2).selectExpr("repeat('x', id * 2e6)"), home.path, "out")
+    with pytest.raises(InvalidInputError, match="two columns are called 'id'"):
+        pipeline.write_log(spark.sql("SELECT 1 AS id, 2 AS id"), home.path, "out")
     assert values_in(home) == [expected] * 3
+
+    # A write that was refused leaves no claim on a sequence, which may be trimmed by its next try.
+    with pytest.raises(InvalidInputError, match="private for good"):
+        pipeline.write_log(rows, home.path, "out", public=True)
+    home.run("append", "out", "1")
+    home.run("trim", "out", "--before", "5", "--force")
+    pipeline.write_log(rows, home.path, "out")
+    assert values_in(home) == [expected]
 
 
 def test_a_micro_batch_that_spark_repeats_is_written_once(spark, homes, tmp_path):
@@ -76,4 +86,5 @@ def test_a_micro_batch_that_spark_repeats_is_written_once(spark, homes, tmp_path
         query.stop()
         for commit in checkpoint.glob("*/spark/commits/*"):  # As if it had died just before this.
             commit.unlink()
+    pipeline.write_log(rows, home.path, "out", checkpoint=checkpoint, once=True).awaitTermination()
     assert [value["n"] for value in values_in(home)] == [0, 1]

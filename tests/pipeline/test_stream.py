@@ -85,6 +85,7 @@ def test_no_fault_of_a_node_or_a_batch_goes_unsaid(spark, tmp_path, monkeypatch,
     shutil.copy(home / "store.sqlite", tmp_path / "copy")
     on_node(home, lambda node: node.publish(post("only in the lake")))
     pipeline.stream(spark, lake, home, once=True, on_batch=batches.append)
+    assert [hold.read_text() for hold in (home / "stream-holds").iterdir()] == ["2"]
     assert "Trying again in 0 s: the disk is busy" in caplog.text
 
     shutil.copy(tmp_path / "copy", home / "store.sqlite")

@@ -1,4 +1,4 @@
-"""Commits, statistics and sweeps, on a disk and on S3. They need no Spark."""
+"""Commits, statistics and cleaning, on a disk and on S3. They need no Spark."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime

@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 
 from ebt_node.config.audience import Audience, output_mode
 from ebt_node.node.maintenance import archive_export
-from ebt_node.storage.db.database import storage_errors
 from ebt_node.storage.feeds import record_pages, stream_holds
 from ebt_node.storage.feeds.record_pages import PAGE_RECORDS, RecordPage
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Needs, OnProgress, Upload, operation
@@ -61,10 +60,11 @@ async def records(
     """A page of signed messages and blocks, in the order that they were stored."""
     opened = call.services.opened
     start, restarted = await opened.store.read(record_pages.resume, after)
-    if stream is not None and opened.home is not None:
-        with storage_errors(opened.home.stream_holds):
-            await asyncio.to_thread(stream_holds.place, opened.home, stream, start.arrival)
-    return await opened.store.read(record_pages.page, start, restarted, limit)
+    page = await opened.store.read(record_pages.page, start, restarted, limit)
+    if stream is None or opened.home is None:
+        return page
+    kept = await asyncio.to_thread(stream_holds.place, opened.home, stream, start.arrival)
+    return page._replace(kept=kept)
 
 
 @operation(SOCKET_ONLY, Needs.READER, only_own=True)
