@@ -28,9 +28,8 @@ from ebt_node.storage.feeds.record_pages import Cursor, RecordPage
 
 POLL_SECONDS = 1.0
 BATCH_PAGES = 32
-# Each batch leaves small files. After this many batches they are merged, up to this size.
+# After this many batches, the small files that they have left are merged.
 MERGE_BATCHES = 50
-MERGE_BYTES = 2 << 20
 # The pause doubles after each failure in a row. A node that is away is awaited for good.
 MAX_PAUSE_SECONDS = 60
 MAX_FAILURES, MAX_FAILURES_ONCE = 10, 4
@@ -139,7 +138,7 @@ class _Follower:
         """Copy one batch, and give its counts. None if there was nothing to tell."""
         checkpoint = self._checkpoint
         if self._unmerged >= MERGE_BATCHES:
-            upkeep.merge_files(self._intake.lake, MERGE_BYTES)
+            upkeep.tidy(self._intake.lake)
             self._unmerged = 0
         first = self._source.page(checkpoint.cursor, checkpoint.name)
         if first.cursor == checkpoint.cursor and self._has_begun:

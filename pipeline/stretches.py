@@ -56,8 +56,9 @@ def may_hold(work: Work, messages: Snapshot, places: DataFrame) -> bool:
     if table.mark(work.lake.progress_mark()) != messages.version:
         return True
     held = work.read("stretches", files, "feed", "sequence", "last_sequence")
-    spans = held.toDF("feed", "first", "last")
-    return not places.join(spans, "feed").where("sequence BETWEEN first AND last").isEmpty()
+    # One span for each feed, since a feed may have as many stretches as it has new records.
+    spans = places.groupBy("feed").agg(fn.expr("min(sequence) low"), fn.expr("max(sequence) high"))
+    return not held.join(spans, "feed").where("sequence <= high AND last_sequence >= low").isEmpty()
 
 
 def _replace(work: Work, name: str, base: Snapshot, files: Sequence[File], news: News) -> bool:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from deltalake import CommitProperties, DeltaTable, Transaction
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
@@ -27,7 +27,9 @@ CLEANED = "cleaned"
 _COPIES_AT_ONCE = 16
 # A reader that lists files and reads them whole would misread a table that has any other.
 _HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck", "variantType"}
-_SETTINGS = {"delta.checkpointInterval": "20"}
+# A stream commits every few seconds, and a commit takes longer the longer the log is.
+_SETTINGS = {"delta.checkpointInterval": "20", "delta.logRetentionDuration": "interval 2 days"}
+_AFTER_A_COMMIT = PostCommitHookProperties(cleanup_expired_logs=False)
 
 
 class Snapshot(NamedTuple):
@@ -47,6 +49,7 @@ class Table:
         self.name = name
         self.place = lake / name
         self.layout = TABLES[name]
+        self._log = self.place / "_delta_log"
         self._delta: DeltaTable | None = None
         self.latest = self._before = Snapshot(-1, ())
         # The copies in the table's folder that no commit names yet, by original and last cleaning.
@@ -55,8 +58,7 @@ class Table:
     def exists(self) -> bool:
         if self._delta is None:
             with self.storage_errors():
-                log = (self.place / "_delta_log").listing()
-                if any(one.place.name.endswith(".json") for one in log):
+                if self._commit_file(0).find() or (self._log / "_last_checkpoint").find():
                     self._delta = self._open()
         return self._delta is not None
 
@@ -76,7 +78,7 @@ class Table:
                 except DeltaError:
                     if not self.exists():  # Else another job has just made it.
                         raise
-                self._sync_commit(0)
+                self._commit_file(0).sync()
                 self._delta = self._open()
 
     def snapshot(self) -> Snapshot:
@@ -85,8 +87,10 @@ class Table:
             return Snapshot(0, ())
         delta = self._made()
         with self.storage_errors():
-            delta.update_incremental()
-            if delta.version() != self.latest.version:
+            # Two looks cost less than listing the log, which loses its oldest commits first.
+            version = self.latest.version
+            if self._commit_file(version + 1).find() or not self._commit_file(version).find():
+                delta.update_incremental()
                 self._check_readable(delta)
                 self._before, self.latest = self.latest, self._snapshot_of(delta)
         return self.latest
@@ -120,7 +124,7 @@ class Table:
     ) -> bool:
         """False if another commit has come since `base`. `add` are files of a job's own folder."""
         delta, now = self._made(), time.time_ns() // 10**6
-        if delta.version() != base.version:
+        if self.snapshot().version != base.version:
             return False
         with self.storage_errors():
             copies = self._copy_in(add)
@@ -132,7 +136,11 @@ class Table:
             terms = CommitProperties(max_commit_retries=0, app_transactions=left)
             try:
                 delta.create_write_transaction(
-                    actions, "append", delta.schema(), commit_properties=terms
+                    actions,
+                    "append",
+                    delta.schema(),
+                    commit_properties=terms,
+                    post_commithook_properties=_AFTER_A_COMMIT,
                 )
             except CommitFailedError:
                 if (latest := self.snapshot()).version == base.version:
@@ -141,7 +149,7 @@ class Table:
                 if not {one.place for one in copies.values()} & latest.places():
                     self._copies |= copies
                     return False
-            self._sync_commit(base.version + 1)
+            self._commit_file(base.version + 1).sync()
         return True
 
     def discard_copies(self) -> None:
@@ -149,6 +157,12 @@ class Table:
         with self.storage_errors():
             while self._copies:
                 self._copies.popitem()[1].place.delete()
+
+    def shorten_log(self) -> None:
+        """Delete the commits that are older than the table's setting keeps."""
+        with self.storage_errors():
+            self.snapshot()
+            self._made().cleanup_metadata()
 
     def expired(self, keep_hours: int) -> list[Place]:
         """The files that no commit has named for that long."""
@@ -250,8 +264,8 @@ class Table:
     def _path(self, file: File) -> str:
         return file.place.path.removeprefix(f"{self.place.path}/")
 
-    def _sync_commit(self, version: int) -> None:
-        (self.place / "_delta_log" / f"{version:020}.json").sync()
+    def _commit_file(self, version: int) -> Place:
+        return self._log / f"{version:020}.json"
 
 
 @contextmanager

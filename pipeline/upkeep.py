@@ -9,15 +9,18 @@ from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.parquet import FULL, File
 from ebt_node.pipeline.paths import Location
 from ebt_node.pipeline.places import Place
+from ebt_node.pipeline.stretches import CHAIN_TABLES
 from ebt_node.pipeline.table import CLEANED, Snapshot, Table, storage_errors
 
 KEEP_HOURS = 168
+# A stream merges the files that are smaller than this.
+STREAM_FILE_BYTES = 2 << 20
 # So much goes into one commit, and a file of this size is left alone.
 COMMIT_BYTES = 128 << 20
 
 # The other tables are written whole each time, and so gather no small files.
 _GROWING = ("messages", "entries", "closed", "rejected", "sightings", "sweeps")
-_FOLLOWING_MESSAGES = ("entries", "closed", "forks", "gaps", "stretches", "forgotten")
+_FOLLOWING_MESSAGES = ("entries", "closed", *CHAIN_TABLES, "forgotten")
 
 
 def compact(lake: Location) -> dict[str, int]:
@@ -27,6 +30,15 @@ def compact(lake: Location) -> dict[str, int]:
     merge_files(opened, COMMIT_BYTES)
     after = sum(len(opened.files(name)) for name in opened.tables)
     return {"files_before": before, "files_after": after}
+
+
+def tidy(lake: Lake) -> None:
+    """What a stream does now and then, since each of its batches leaves files and commits."""
+    merge_files(lake, STREAM_FILE_BYTES)
+    with storage_errors(lake.place):
+        for name in CHAIN_TABLES:  # A batch writes these whole.
+            delete_unused(lake[name], keep_hours=1)
+    _shorten_logs(lake)
 
 
 def merge_files(lake: Lake, up_to_bytes: int) -> None:
@@ -45,6 +57,7 @@ def clean(lake: Location, keep_hours: int = KEEP_HOURS) -> dict[str, int]:
     with storage_errors(opened.place):
         tables = [table for table in opened.tables.values() if table.exists()]
         sizes = [size for table in tables for size in delete_unused(table, keep_hours)]
+    _shorten_logs(opened)
     return {"files_removed": len(sizes), "bytes_freed": sum(sizes)}
 
 
@@ -68,6 +81,12 @@ def delete_unused(table: Table, keep_hours: int) -> list[int]:
     for place in doomed:
         place.delete()
     return [found[place] for place in doomed]
+
+
+def _shorten_logs(lake: Lake) -> None:
+    for table in lake.tables.values():
+        if table.exists():
+            table.shorten_log()
 
 
 def _is_data(place: Place, table: Table) -> bool:

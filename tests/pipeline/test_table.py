@@ -1,5 +1,6 @@
 """Commits, statistics and cleaning, on a disk and on S3. They need no Spark."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -68,6 +69,21 @@ def test_cleaning_under_a_job_never_has_it_commit_a_deleted_file(tmp_path, monke
         assert not entries.commit(entries.snapshot(), files)
         assert entries.commit(entries.snapshot(), files)
     assert len(table(tmp_path, "entries")) == 1
+
+
+def test_a_job_that_slept_while_the_log_was_shortened_misses_no_commit(tmp_path):
+    sleeper, lake = Lake(tmp_path), Lake(tmp_path)
+    lake["entries"].create()
+    asleep = sleeper["entries"].snapshot()
+    for hour in range(21):
+        lake["entries"].commit(lake["entries"].snapshot(), entry_files(lake, [(1, hour)]))
+    for file in tmp_path.glob("entries/_delta_log/*"):
+        os.utime(file, (0, 0))
+    pipeline.clean(tmp_path)
+    assert len(list(tmp_path.glob("entries/_delta_log/*.json"))) < 5
+    assert not sleeper["entries"].commit(asleep, entry_files(sleeper, [(2, 0)]))
+    assert len(sleeper.files("entries")) == len(Lake(tmp_path).files("entries")) == 21
+    assert sleeper["entries"].at(1) is None
 
 
 def test_a_query_by_feed_or_time_skips_most_files(anywhere, monkeypatch):
