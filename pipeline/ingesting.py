@@ -1,8 +1,8 @@
 """Archives and stores into the lake, and the steps that a stream shares with that."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
@@ -20,14 +20,16 @@ from ebt_node.pipeline import (
 )
 from ebt_node.pipeline.keys import Keys
 from ebt_node.pipeline.lake import Lake
+from ebt_node.pipeline.parquet import File
 from ebt_node.pipeline.paths import Location
+from ebt_node.pipeline.schemas import TABLES
 from ebt_node.pipeline.staging import Staged
 from ebt_node.pipeline.work import Work
 
 Result = TypeVar("Result")
 
 _log = logging.getLogger(__name__)
-_TABLES = ("messages", "rejected", "sightings", *entries.ENTRY_TABLES, *stretches.CHAIN_TABLES)
+_WRITTEN = ("messages", "rejected", "sightings", *entries.ENTRY_TABLES, *stretches.CHAIN_TABLES)
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,35 @@ class Ingested:
     # read = added + duplicates + rejected + forgotten, of this run. The last is left out if it is
     # 0. forks, gaps and closed are of the whole lake.
     counts: dict[str, int]
-    # The lake's tables, as this run left them.
-    messages: DataFrame
-    rejected: DataFrame
-    forks: DataFrame
-    gaps: DataFrame
-    entries: DataFrame
     # Each source that could not be read, or not all of it, with the cause.
     unread: dict[str, str]
+    _spark: SparkSession = field(repr=False)
+    _files: Mapping[str, Sequence[File]] = field(repr=False)
+
+    # The lake's tables, as this run left them. They are made on demand, which looks at every file.
+
+    @property
+    def messages(self) -> DataFrame:
+        return self._table("messages")
+
+    @property
+    def entries(self) -> DataFrame:
+        return self._table("entries")
+
+    @property
+    def rejected(self) -> DataFrame:
+        return self._table("rejected")
+
+    @property
+    def forks(self) -> DataFrame:
+        return self._table("forks")
+
+    @property
+    def gaps(self) -> DataFrame:
+        return self._table("gaps")
+
+    def _table(self, name: str) -> DataFrame:
+        return frames.read_files(self._spark, self._files[name], TABLES[name].schema)
 
 
 @dataclass(frozen=True)
@@ -74,7 +97,7 @@ class Intake:
         entries.catch_up(work, self.keys)
 
     def _run(self, step: Callable[[Work], Result]) -> Result:
-        for name in _TABLES:
+        for name in _WRITTEN:
             self.lake[name].create()
         return erasing.run(self.spark, self.lake, step)
 
@@ -101,9 +124,7 @@ def ingest(
         return admitting.admit(work, staged, lines_before, whole)
 
     counts = Intake(spark, opened, keys, honour_trims).take(admit)
-    tables = (opened.read(spark, name) for name in ("messages", "rejected", "forks", "gaps"))
-    messages, rejected, forks, gaps = tables
-    return Ingested(counts, messages, rejected, forks, gaps, opened.read(spark, "entries"), unread)
+    return Ingested(counts, unread, spark, {name: opened.files(name) for name in _WRITTEN})
 
 
 def read_sources(

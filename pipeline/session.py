@@ -37,9 +37,11 @@ CONNECT_SECONDS = 10
 SPARK_ERRORS = (PySparkException, Py4JError, ConnectionRefusedError)
 
 _log = logging.getLogger(__name__)
-# These are all that a server of Spark Connect lets a session choose.
+# A server of Spark Connect lets a session choose only settings such as these.
 _OF_THE_SESSION = {
     "spark.sql.session.timeZone": "UTC",
+    # Spark is given files, not folders, and would start a task to look at each.
+    "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
     # A row may be a block of 4 MiB, and the default is to hand Python 10,000 rows at once.
     "spark.sql.execution.arrow.maxBytesPerBatch": "8m",
 }
