@@ -3,6 +3,8 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-pip-version-check \
 	--no-compile -c constraints.txt
+# For the large environment of the tests, which takes pip twice as long.
+UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # mypy and import-linter can follow only a strict editable install: a link for each source file.
 EDITABLE := --config-settings editable_mode=strict --editable
 PYTEST := $(BIN)/pytest --quiet --numprocesses 4 --dist loadgroup
@@ -42,8 +44,7 @@ spark-connect: dev
 	$(BIN)/pytest --quiet -m spark --spark connect $(ARGS)
 
 spark-%: dev
-	test -d .venv/$@ || $(BIN)/uv pip install --quiet --python $(BIN)/python --target .venv/$@ \
-		--compile-bytecode 'pyspark==$*.*'
+	test -d .venv/$@ || $(UV_INSTALL) --target .venv/$@ --compile-bytecode 'pyspark==$*.*'
 	PYTHONPATH=$(abspath .venv/$@) $(BIN)/pytest --quiet -m spark $(ARGS)
 
 lint: dev
@@ -70,7 +71,8 @@ $(BIN)/python:
 	@touch $@
 
 .venv/installed-dev: pyproject.toml constraints.txt .venv/sources
-	$(INSTALL) $(EDITABLE) '.[dev,connect]'
+	$(INSTALL) uv
+	$(UV_INSTALL) -c constraints.txt --reinstall-package ebt-node $(EDITABLE) '.[dev,connect]'
 	@touch $@ .venv/installed
 
 # PySpark is left out for its size. `make spark` tries its older versions.
@@ -78,6 +80,5 @@ $(LOWEST)/installed: pyproject.toml | dev
 	rm -rf $(LOWEST)
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct \
 		--extra pipeline --no-emit-package pyspark --output-file $(LOWEST)/bounds.txt pyproject.toml
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target $(LOWEST) \
-		--requirements $(LOWEST)/bounds.txt
+	$(UV_INSTALL) --no-deps --target $(LOWEST) --requirements $(LOWEST)/bounds.txt
 	@touch $@
