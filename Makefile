@@ -19,15 +19,19 @@ SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick lowest spark lint install dev clean FORCE
+.PHONY: demo test packages quick lowest spark lint install dev clean FORCE
 
 demo: install
 	@$(BIN)/ebt-node demo $(ARGS)
 
-test: lint
-	$(if $(CI),.ci/system-packages)
+# Each of the first steps uses one core, so they run side by side.
+test:
+	$(MAKE) --no-print-directory --jobs lint $(if $(CI),packages) $(if $(ARGS),,$(LOWEST)/installed)
 	$(PYTEST) $(ARGS)
 	$(if $(ARGS),,$(MAKE) --no-print-directory lowest)
+
+packages:
+	.ci/system-packages
 
 quick: dev
 	$(PYTEST) -m '$(QUICK)' $(ARGS)

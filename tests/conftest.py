@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import signal
 
@@ -47,6 +48,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("spark"):
             item.add_marker(pytest.mark.xdist_group("spark"))
+
+
+def pytest_collection_finish():
+    """Or each full collection of garbage would walk all the modules that the tests have loaded."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -19,6 +19,7 @@ from ebt_node.node.node import services_of
 from ebt_node.node.replication import copies
 from ebt_node.node.replication.clocks import PeerClocks
 from ebt_node.pipeline import store_reader
+from ebt_node.storage.feeds import record_pages
 from ebt_node.web.overview import feeds
 from tests.support import damage
 from tests.support.nodes import collect
@@ -98,7 +99,7 @@ async def test_a_receipt_counts_as_a_copy_though_its_reader_was_never_met(nodes,
 async def test_the_dashboard_and_the_pipeline_see_an_emptied_log(nodes, ann):
     store, services = damage.store_of(nodes, "ann"), services_of(ann)
     with store_reader.opened(store) as db:
-        cursor = store_reader.cursor_at(db, 4)
+        cursor = record_pages.moved(db, record_pages.beginning(db), 4)
     await ann.trim(LOG, before=7, force=True)
     query = feeds.Query("/" + LOG, "name", False, 0, 10)
     listed = await feeds.page(services.opened.store, services.ebt, services.graph, [], query)
@@ -106,8 +107,9 @@ async def test_the_dashboard_and_the_pipeline_see_an_emptied_log(nodes, ann):
     assert (row.sequence, row.lag, row.bytes, row.received) == (6, 0, 0, None)
     await grow(ann, 7)
     with store_reader.opened(store) as db:
-        store_reader.check_cursor(db, cursor)
-        assert [found.last for _, found in store_reader.past_damage(db, 4, 100)] == [7]
+        assert record_pages.fits(db, cursor)
+        page = record_pages.page(db, cursor, False, 100)
+    assert ([one.sequence for one in page.records], page.lost) == ([7], [(key(ann), 6)])
 
 
 @pytest.mark.parametrize("answers", [True, False])

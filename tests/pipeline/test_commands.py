@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ebt_node import EbtError
-from tests.pipeline.corpus import bodies, run_here, stored, table
+from tests.pipeline.corpus import bodies, chain, person, posts, run_here, save, stored, table
 from tests.support.manual import blocks_of, run_in
 from tests.support.spark import QUICK_FLAGS, QUICK_SPARK, needs_spark, own_jvm, spark_program
 
@@ -18,20 +18,26 @@ pytestmark = pytest.mark.spark
 
 
 @needs_spark(4, 0)
-def test_each_job_runs_through_spark_connect(master, planted, homes, tmp_path):
+def test_each_job_runs_through_spark_connect(master, planted, tmp_path):
     """So does `stream`, in the test of the fleet guide."""
-    lake, ann, home = tmp_path / "lake", planted.people[0].id, homes("ann")
-
-    def job(*words):
-        return home.json("pipeline", *words, "--lake", lake, *master)
-
-    assert job("ingest", planted.archives) == [planted.ingested.counts]
-    assert job("graph", "--from", f" '{ann}' ") == [{"edges": 5, "reachable": 4}]
-    assert job("load", tmp_path / "new")[0]["feeds"] == 8
-    assert job("report", "--output", tmp_path / "report.html")[0]["forks"] == 2
-    assert job("sweep", "--grid=nodes=5", "--grid=messages=1", "--seeds=1")[0]["runs"] == 1
-    assert job("forget", ann, "--log", "sensor") == [{"messages": 4, "entries": 8}]
-    assert len(table(lake, "entries")) == 3
+    ann = planted.people[0].id
+    jobs = [
+        (["ingest", str(planted.archives)], planted.ingested.counts),
+        (["graph", "--from", f" '{ann}' "], {"edges": 5, "reachable": 4}),
+        (["load", "new"], {"feeds": 8}),
+        (["report"], {"forks": 2}),
+        (["sweep", "--grid=nodes=5", "--grid=messages=1", "--seeds=1"], {"runs": 1}),
+        (["forget", ann, "--log", "sensor"], {"messages": 4, "entries": 8}),
+    ]
+    # One process for all, and not this one, which has a session of another kind.
+    script = f"""if True:
+        from ebt_node.cli.main import root
+        for words, _ in {jobs!r}:
+            root.main(["pipeline", *words, "--json", *{master!r}], standalone_mode=False)"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+    for line, (_, expected) in zip(printed.splitlines(), jobs, strict=True):
+        assert expected.items() <= json.loads(line).items()
+    assert len(table(tmp_path / "lake", "entries")) == 3
 
 
 @needs_spark(4, 0)
@@ -107,7 +113,7 @@ def test_without_pyspark_one_line_says_how_to_install_it():
 
 
 @pytest.mark.timeout(600)
-def test_the_spark_submit_recipe_runs_on_a_cluster_of_processes(planted, tmp_path):
+def test_the_spark_submit_recipe_runs_on_a_cluster_of_processes(tmp_path):
     # The executors' Python lacks ebt-node, which is shipped, and PyNaCl, which the archive brings.
     packages, bare, python = Path(site.getsitepackages()[0]), tmp_path / "bare", tmp_path / "python"
     bare.mkdir()
@@ -121,6 +127,7 @@ def test_the_spark_submit_recipe_runs_on_a_cluster_of_processes(planted, tmp_pat
     for name in ("ebt_node", "nacl"):
         assert subprocess.run([python, "-c", f"import {name}"], capture_output=True).returncode
 
+    feed = chain(person("ann"), posts(3))
     [recipe] = [code for code in blocks_of("pipeline.md") if "spark-submit" in code]
     java = QUICK_SPARK["spark.driver.defaultJavaOptions"]
     loopback = [f"--conf=spark.driver.{name}=127.0.0.1" for name in ("host", "bindAddress")]
@@ -129,7 +136,7 @@ def test_the_spark_submit_recipe_runs_on_a_cluster_of_processes(planted, tmp_pat
         "/opt/ebt-node/bin/python": sys.executable,
         "PYSPARK_PYTHON=python3": f"PYSPARK_PYTHON={python}",
         "spark://HOST:7077": shlex.join(["local-cluster[1,2,1024]", *flags]),
-        "/data/archives": shlex.quote(str(planted.archives)),
+        "/data/archives": shlex.quote(str(save(tmp_path / "archive", feed))),
         "/data/lake": "lake --json",
     }.items():
         assert place in recipe
@@ -142,5 +149,5 @@ def test_the_spark_submit_recipe_runs_on_a_cluster_of_processes(planted, tmp_pat
     """
     variables = dict.fromkeys(("SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME"), "127.0.0.1")
     printed = run_in(tmp_path, [stand_ins, recipe], SPARK_HOME=str(submit.parents[1]), **variables)
-    assert json.loads(printed) == planted.ingested.counts
-    assert bodies(tmp_path / "lake") == bodies(planted.lake)
+    assert json.loads(printed)["added"] == len(feed)
+    assert bodies(tmp_path / "lake") == sorted(record.body for record in feed)

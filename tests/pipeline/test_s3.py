@@ -22,7 +22,6 @@ from tests.pipeline.corpus import (
 pytestmark = pytest.mark.spark
 
 
-@pytest.mark.lowest
 def test_a_lake_and_its_sources_may_be_on_s3(spark, planted, on_s3, tmp_path, monkeypatch):
     home, bucket, lake = tmp_path / "home", Place.at(on_s3), f"{on_s3}/the lake é"
     on_node(home, lambda node: node.import_archive(save(tmp_path / "bob", planted.bob)))

@@ -2,10 +2,11 @@
 
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
-from tests.support.commands import COMMAND
+from tests.support.commands import COMMAND, forked_command
 
 ROOT = Path(__file__).resolve().parents[2]
 WITH_THE_COMMAND = {"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -25,5 +26,6 @@ def blocks_around(page, serve):
 
 def run_in(folder, script, **variables):
     environment = os.environ | variables | WITH_THE_COMMAND
-    command = ["bash", "-euo", "pipefail", "-c", "".join(script)]
+    stand_in = f'ebt-node() {{ {shlex.join(map(str, forked_command()))} "$@"; }}\n'
+    command = ["bash", "-euo", "pipefail", "-c", "".join([stand_in, *script])]
     return subprocess.check_output(command, cwd=folder, env=environment, text=True)
