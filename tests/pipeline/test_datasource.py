@@ -17,11 +17,8 @@ def test_the_data_source_reads_a_store(spark, planted, tmp_path):
     everything = spark.read.format("ebt").load(str(home))
     # A filter on a DataFrame must not stick to it.
     assert everything.where("sequence > 28").union(everything).count() == 2 + len(records)
-    in_lake = pipeline.read_table(spark, planted.lake).where(f"author = '{ann}'").collect()
-    rows = everything.drop("arrival", "received", "sealed").collect()
-    assert {tuple(row) for row in rows} == {
-        tuple(value for name, value in row.asDict().items() if name != "sealed") for row in in_lake
-    }
+    in_lake = pipeline.read_table(spark, planted.lake, feed=ann).drop("sealed")
+    assert sorted(everything.select(*in_lake.columns).collect()) == sorted(in_lake.collect())
 
     some = spark.read.format("ebt").options(**{"feed": ann, "from": 3, "to": 5}).load(str(home))
     assert [row.sequence for row in some.collect()] == [3, 4, 5]
