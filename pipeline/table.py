@@ -63,7 +63,13 @@ class Table:
         return self._delta is not None
 
     def create(self) -> None:
-        """Make the table, unless it is there."""
+        """Make the table ready for commits, whether it is new or of an earlier release."""
+        delta, setting = self._made(), self._statistics_setting()
+        if not setting.keys() <= delta.metadata().configuration.keys():
+            with self.storage_errors():
+                delta.alter.set_table_properties(setting)
+
+    def _made(self) -> DeltaTable:
         if not self.exists():
             with self.storage_errors():
                 self.place.make_folder()
@@ -71,7 +77,7 @@ class Table:
                     DeltaTable.create(
                         str(self.place),
                         self.layout.schema,
-                        configuration=_SETTINGS,
+                        configuration=_SETTINGS | self._statistics_setting(),
                         storage_options=self._options(),
                         commit_properties=CommitProperties(max_commit_retries=0),
                     )
@@ -80,6 +86,8 @@ class Table:
                         raise
                 self._commit_file(0).sync()
                 self._delta = self._open()
+        assert self._delta is not None
+        return self._delta
 
     def snapshot(self) -> Snapshot:
         """What the last commit names. The folder may hold more, so it is never listed."""
@@ -123,6 +131,7 @@ class Table:
         changes_rows: bool = True,
     ) -> bool:
         """False if another commit has come since `base`. `add` are files of a job's own folder."""
+        self.create()
         delta, now = self._made(), time.time_ns() // 10**6
         if self.snapshot().version != base.version:
             return False
@@ -177,10 +186,11 @@ class Table:
         with storage_errors(self.place.parent):
             yield
 
-    def _made(self) -> DeltaTable:
-        self.create()
-        assert self._delta is not None
-        return self._delta
+    def _statistics_setting(self) -> dict[str, str]:
+        """Without it, `deltalake` gives the other columns null bounds, which Arrow 22 misreads."""
+        if not self.layout.bounded:
+            return {"delta.dataSkippingNumIndexedCols": "0"}
+        return {"delta.dataSkippingStatsColumns": ",".join(self.layout.bounded)}
 
     def _open(self, version: int | None = None) -> DeltaTable:
         return DeltaTable(str(self.place), version, self._options())

@@ -2,10 +2,12 @@
 
 import shutil
 
+import pyarrow.compute as pc
 import pytest
 
 from ebt_node import Node, pipeline
 from ebt_node.pipeline.lake import Lake
+from tests.pipeline.corpus import delta
 from tests.support.generations import FRIEND, OWNER, RELEASES, records_of, unpack
 
 pytestmark = [pytest.mark.spark, pytest.mark.lowest]
@@ -23,6 +25,8 @@ async def test_a_lake_is_read_added_to_and_loaded(release, tmp_path, spark):
     assert pipeline.sql(spark, lake, sensor).first()[0] == len(expected["records"][SENSOR])
     pipeline.compact(lake)
     assert all(file.bounds for file in Lake(lake).files("messages"))
+    # Another reader can filter by a column that has no statistics.
+    assert delta(lake).to_pyarrow_dataset().count_rows(pc.field("size") > 0) == rows["messages"]
     counts = pipeline.ingest(spark, lake, tmp_path / "archive.ndjson").counts
     assert counts["duplicates"] == counts["read"] > 0
     assert (counts["forks"], counts["gaps"]) == (rows["forks"], rows["gaps"])
