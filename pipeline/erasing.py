@@ -21,7 +21,7 @@ from ebt_node.pipeline.schemas import TABLES, Row, rows_of
 from ebt_node.pipeline.session import SPARK_ERRORS, has_ended
 from ebt_node.pipeline.table import storage_errors
 from ebt_node.pipeline.tombstones import Tombstones
-from ebt_node.pipeline.work import OvertakenError, Work
+from ebt_node.pipeline.work import DEPENDENTS, OvertakenError, Work
 from ebt_node.storage.keys import ids
 
 # Two jobs may erase at once, and the faster then deletes files that the slower is reading.
@@ -40,7 +40,6 @@ _JUDGED_BY = {
     "edges": ("author",),
     "hops": ("root", "feed"),
 }
-_FOLLOWING_MESSAGES = ("entries", "closed", "sightings")
 
 
 class _Sifted(NamedTuple):
@@ -83,16 +82,13 @@ def _erase(work: Work) -> None:
     _log.info("Deleting what is forgotten")
     for name in _JUDGED_BY:
         _delete_rows(work, name)
-    for name in _FOLLOWING_MESSAGES:
-        while not work.commit(name, work.lake[name].snapshot()):
-            pass
+    for name in DEPENDENTS:
+        work.commit_marks(name, {})
     work.delete_orphans()
     stretches.catch_up(work)
     with storage_errors(work.lake.place):
         _delete_files(work)
-    messages = work.lake["messages"]
-    while not work.commit("messages", messages.snapshot(), marks={_ERASED: work.generation}):
-        pass
+    work.commit_marks("messages", {_ERASED: work.generation})
 
 
 def _delete_rows(work: Work, name: str) -> None:
@@ -137,5 +133,5 @@ def _delete_files(work: Work) -> None:
     for folder in folders:
         if not folder.name.startswith(f"{work.generation}-"):
             folder.delete()
-    for name in (*_JUDGED_BY, *_FOLLOWING_MESSAGES, *stretches.CHAIN_TABLES):
+    for name in (*_JUDGED_BY, *DEPENDENTS, *stretches.CHAIN_TABLES):
         upkeep.delete_unused(work.lake[name], keep_hours=0)

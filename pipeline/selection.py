@@ -47,7 +47,7 @@ class Selection:
 
 
 def partitions_of(after: int, up_to: int) -> list[InputPartition]:
-    return [InputPartition(span) for span in store_reader.ranges(after, up_to) or [(after, after)]]
+    return [InputPartition(span) for span in store_reader.ranges(after, up_to)]
 
 
 def _row(stored: reading.Stored) -> Row:

@@ -107,11 +107,13 @@ def _contents(folder: Source) -> Mapping[Source, int | None]:
         return dict.fromkeys([*logs, *filter(_holds_messages, found)])
     if _STORE in names:
         return {
-            path: size
-            for path, size in found.items()
-            if path.name == _STORE or not is_own_name(_real(path).name)
+            path: size for path, size in found.items() if path.name == _STORE or not _is_own(path)
         }
     return found
+
+
+def _is_own(path: Source) -> bool:
+    return Home(path.parent).owns(path) if isinstance(path, Path) else is_own_name(path.name)
 
 
 def _holds_messages(path: Source) -> bool:
@@ -144,7 +146,7 @@ def _is_side_file(path: Source) -> bool:
 def _parts_of(path: Source, size: int) -> list[Part]:
     if isinstance(path, Path) and store_reader.is_store(path):
         with store_reader.opened(path) as db:
-            spans = store_reader.ranges(0, reading.last_arrival(db)) or [(0, 0)]
+            spans = store_reader.ranges(0, reading.last_arrival(db))
         return [Part(path, (b - a) * _TYPICAL_RECORD_BYTES, a, b, is_store=True) for a, b in spans]
     if size <= PART_BYTES:
         return [Part(path, size)]

@@ -67,7 +67,9 @@ def state_of(home: Home) -> HomeState:
 
 
 def ranges(after: int, up_to: int) -> list[tuple[int, int]]:
-    return [(at, min(at + PART_RECORDS, up_to)) for at in range(after, up_to, PART_RECORDS)]
+    """There is always one, though it may be empty."""
+    starts = range(after, up_to, PART_RECORDS)
+    return [(at, min(at + PART_RECORDS, up_to)) for at in starts] or [(after, after)]
 
 
 def hold(store: Path, stream: str, arrival: int) -> bool:

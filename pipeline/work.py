@@ -23,6 +23,8 @@ KEYS = {
     "rejected": TABLES["rejected"].schema.names,
     "sightings": ("source", "hash"),
 }
+# The tables whose rows stand on one of `messages`, with the column that names it.
+DEPENDENTS = {"entries": "id", "closed": "id", "sightings": "hash"}
 
 
 class OvertakenError(StorageError):
@@ -84,6 +86,11 @@ class Work:
         self.check_tombstones()
         return self.lake[name].commit(base, add, remove, marks)
 
+    def commit_marks(self, name: str, marks: Mapping[str, int]) -> None:
+        """Even with none, it fails the commits that other jobs have prepared."""
+        while not self.commit(name, self.lake[name].snapshot(), marks=marks):
+            pass
+
     def add(self, name: str, files: Sequence[File], base: Snapshot) -> int:
         """Commit rows that `base` lacks, less any that are added meanwhile. Returns how many."""
         while files and not self.commit(name, base, files):
@@ -112,7 +119,7 @@ class Work:
 
     def delete_orphans(self) -> None:
         """Delete what other tables hold of rows that have gone from `messages`."""
-        for name, key in {"entries": "id", "closed": "id", "sightings": "hash"}.items():
+        for name, key in DEPENDENTS.items():
             self.delete(name, partial(self._orphans, name, key))
 
     def _orphans(self, name: str, key: str, files: Sequence[File]) -> DataFrame:
