@@ -30,7 +30,7 @@ SUBJECTS = (
     ("Logs", "commands.retention", "retain"),
     ("Logs", "commands.trimming", "trim"),
     ("Read", "commands.reading", "read changes get clock"),
-    ("Peers", "commands.network", "sync connect disconnect peers status"),
+    ("Peers", "commands.network", "sync connect disconnect peers rooms status"),
     ("Topics", "commands.topics", "subscribe broadcast topics"),
     ("Pub", "commands.migrate", "move-in"),
     ("Pub", "commands.pub", "invite blob pubs"),

@@ -13,7 +13,7 @@ from ebt_node.node.runtime import log
 
 _RELOADED = ("allow", "members_of", "connect")
 # An owner may drop the lists of peers in the same edit that closes the node by one of these.
-_CLOSING = ("caps", "listen", "libp2p")
+_CLOSING = ("caps", "listen", "ws", "libp2p")
 
 
 class Reloader:

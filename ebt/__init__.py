@@ -62,6 +62,7 @@ __all__ = [  # noqa: F405
     "Replicator",
     "Restored",
     "Retained",
+    "RoomInfo",
     "Rule",
     "Status",
     "StorageError",

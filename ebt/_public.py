@@ -29,6 +29,7 @@ from ebt_node.node.pubsub.subscriptions import Subscription as Subscription
 from ebt_node.node.pubsub.subscriptions import TopicEvent as TopicEvent
 from ebt_node.node.pubsub.subscriptions import TopicInfo as TopicInfo
 from ebt_node.node.replication.catch_up import SyncResult as SyncResult
+from ebt_node.node.rooms.attendance import RoomInfo as RoomInfo
 from ebt_node.node.tokens import Token as Token
 from ebt_node.replication.fetching import Progress as Progress
 from ebt_node.replicator import Replicator as Replicator

@@ -5,7 +5,10 @@ from urllib.parse import unquote
 
 # White space, invisible characters, and each kind of quote or bracket that such text arrives in.
 _WRAPPING = " \t\r\n\u00a0\u200b\ufeff\"'`<>‘’“”"
-_INVITE = re.compile(r"ebt-invite[0-9]|\.ed25519~|~shs:[^:;]{44}:", re.IGNORECASE)
+_INVITE = re.compile(
+    r"ebt-invite[0-9]|\.ed25519~(?!shs:)|~shs:[^:;]{44}:|/join\?token=|claim-http-invite",
+    re.IGNORECASE,
+)
 IS_AN_INVITE = "that is an invite, which is a secret; redeem it with `invite use`"
 
 

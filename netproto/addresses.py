@@ -1,11 +1,18 @@
 """Reads a peer's addresses, whichever transports they are for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr, is_multiaddr
 from ebt_node.netproto.ssb import address as ssb
+from ebt_node.netproto.ssb import room_links
+from ebt_node.netproto.ssb.room_address import (
+    RoomAddress,
+    SsbAddress,
+    TunnelAddress,
+    parse_ssb_alternative,
+)
 
 
 class PeerAddress(Protocol):
@@ -22,9 +29,9 @@ Addresses = tuple[PeerAddress, ...]
 AddressParser = Callable[[str], PeerAddress | None]
 
 
-def _parse_tcp(text: str) -> ssb.Address | None:
-    address = ssb.parse_alternative(text)
-    if address is not None and address.seed is not None:
+def _parse_ssb(text: str) -> SsbAddress | None:
+    address = parse_ssb_alternative(text)
+    if address is not None and not isinstance(address, RoomAddress) and address.seed is not None:
         raise InvalidInputError("that is an invite, not an address; redeem it with `invite use`")
     return address
 
@@ -37,11 +44,14 @@ def _parse_multiaddr(text: str) -> Multiaddr | None:
 
 
 # `register_transport` adds to these.
-PARSERS: list[AddressParser] = [_parse_multiaddr, _parse_tcp]
+PARSERS: list[AddressParser] = [_parse_multiaddr, _parse_ssb]
 
 
 def parse_addresses(text: str) -> Addresses:
     """Each alternative that some transport can dial. The others are passed over."""
+    room_links.refuse_as_address(text)
+    if room := room_links.parse_open_invite(text):
+        return room
     found = dict.fromkeys(filter(None, map(parse_one, ssb.alternatives(text))))
     if len({address.id for address in found}) > 1:
         raise InvalidInputError("the parts of that address name different peers; give one peer's")
@@ -52,7 +62,29 @@ def parse_ssb_addresses(text: str) -> Addresses:
     """The same, for a peer with which feeds are to be exchanged."""
     if is_multiaddr(text):
         raise InvalidInputError("libp2p carries only topics; give the peer's net: address")
-    return parse_addresses(text)
+    addresses = parse_addresses(text)
+    if is_only_room(addresses):
+        raise InvalidInputError(
+            "that is a room's invite, and a room holds no feeds; give it to `invite use`,"
+            " and then `serve`"
+        )
+    return addresses
+
+
+def is_only_room(addresses: Sequence[PeerAddress]) -> bool:
+    """Whether the peer is to be dialled as a room, and for nothing else."""
+    return bool(addresses) and all(isinstance(address, RoomAddress) for address in addresses)
+
+
+def direct_ones(addresses: Sequence[PeerAddress]) -> Addresses:
+    """Those that lead to the peer itself, through no room."""
+    return tuple(one for one in addresses if not isinstance(one, RoomAddress | TunnelAddress))
+
+
+def ranked(addresses: Addresses) -> Addresses:
+    """The order in which to dial them: tunnels last. A peer is not dialled as a mere room too."""
+    tunnels = (one for one in addresses if isinstance(one, TunnelAddress))
+    return (*direct_ones(addresses), *tunnels) or addresses
 
 
 def parse_one(text: str) -> PeerAddress | None:

@@ -8,10 +8,11 @@ import ipaddress
 import logging
 import os
 import socket
+import ssl
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from ebt_node.errors import InvalidInputError, NetworkError
 
@@ -174,10 +175,21 @@ class Greeting(asyncio.Protocol, ABC, Generic[Connection]):
             self.on_done(outcome)
 
 
-def tcp_opener(host: str, port: int, seconds: float, family: int = 0) -> Opener:
-    async def open_tcp(protocol: asyncio.Protocol) -> None:
+class Tls(NamedTuple):
+    context: ssl.SSLContext
+    # The name that the server's certificate must have.
+    name: str
+
+
+def tcp_opener(
+    host: str, port: int, seconds: float, family: int = 0, tls: Tls | None = None
+) -> Callable[[asyncio.BaseProtocol], Awaitable[None]]:
+    async def open_tcp(protocol: asyncio.BaseProtocol) -> None:
         sock = await _open_socket(await look_up(host, port, family), seconds)
-        await asyncio.get_running_loop().create_connection(lambda: protocol, sock=sock)
+        context, name = tls or (None, None)
+        await asyncio.get_running_loop().create_connection(
+            lambda: protocol, sock=sock, ssl=context, server_hostname=name
+        )
 
     return open_tcp
 
@@ -200,7 +212,7 @@ async def connect(
     except ConnectionRefusedError:
         cause = "the connection was refused; check the port, and that the peer is running"
     except OSError as error:
-        cause = _describe(error)
+        cause = describe(error)
     except NetworkError as error:
         cause = str(error)
     raise NetworkError(f"cannot connect to {place}: {cause}")
@@ -287,7 +299,7 @@ class Listener(Generic[Connection]):
 
     async def serve(self, host: str, port: int) -> None:
         """Port 0 picks a free one. The host "::" takes IPv4 as well, where the system can."""
-        sock = await _bind(host, port)
+        sock = await bind(host, port)
         self.port = sock.getsockname()[1]
         loop = asyncio.get_running_loop()
         self._server = await loop.create_server(self.new_protocol, sock=sock, start_serving=False)
@@ -363,7 +375,7 @@ class Listener(Generic[Connection]):
         self._on_connection(outcome)
 
 
-async def _bind(host: str, port: int) -> socket.socket:
+async def bind(host: str, port: int) -> socket.socket:
     try:
         family, place = (await look_up(host, port))[0]
         both = host == "::" and socket.has_dualstack_ipv6()
@@ -371,12 +383,19 @@ async def _bind(host: str, port: int) -> socket.socket:
     except (socket.gaierror, UnicodeError):
         cause = "the host is unknown; give an address of this machine"
     except OSError as error:
-        cause = _LISTEN_CURES.get(error.errno or 0) or _describe(error)
+        cause = _LISTEN_CURES.get(error.errno or 0) or describe(error)
     raise NetworkError(f"cannot listen on {format_host_port(host, port)}: {cause}")
 
 
-def _describe(error: OSError) -> str:
-    return os.strerror(error.errno).lower() if error.errno else str(error)
+def describe(error: OSError) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"its certificate is not trusted ({error.verify_message});"
+            " if it is from an authority of your own, name that one's file in SSL_CERT_FILE"
+        )
+    if isinstance(error, ssl.SSLError):
+        return "it does not speak TLS as expected; check the port, and whether it has TLS at all"
+    return os.strerror(error.errno).lower() if error.errno else str(error) or "it hung up"
 
 
 def set_option(transport: asyncio.Transport, level: int, name: str, value: int) -> None:

@@ -6,10 +6,11 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
-from ebt_node.cli.output import count, size, without_empty
+from ebt_node.cli.output import count, safe, size, without_empty
 from ebt_node.config.settings import split_list
 from ebt_node.errors import HomeBusyError
-from ebt_node.netproto.ssb.address import parse_address
+from ebt_node.netproto.addresses import parse_addresses
+from ebt_node.netproto.ssb.room_links import parse_link
 from ebt_node.node.maintenance.status import PeerInfo
 from ebt_node.replication.fetching import Progress
 from ebt_node.web.operations import network, reading
@@ -49,8 +50,8 @@ def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[s
     if done.unconfirmed:
         unsure = count(done.unconfirmed, "message")
         app.out.note(f"Note: this peer has no way to say whether it stored {unsure}.")
-    if not (app.out.as_json or done.received or done.sent):
-        peer = parse_address(address).id
+    if not (app.out.as_json or done.received or done.sent or parse_link(address)):
+        peer = parse_addresses(address)[0].id
         first: list[object] = []
         app.stream(reading.read, first.append, peer, limit=1)
         # A node with logs need not follow the relay that carries them.
@@ -63,7 +64,10 @@ def sync(app: App, address: str, timeout: float, hops: int | None, logs: tuple[s
 def connect(app: App, address: str) -> None:
     """Have the running node dial a peer, and keep it connected."""
     peer = app.call(network.connect, address=address)
-    app.out.result(peer, f"Connected to {app.name(peer.id)}.")
+    way = f" through the room {app.name(peer.room)}" if peer.room else ""
+    app.out.result(peer, f"Connected to {app.name(peer.id)}{way}.")
+    if not app.out.as_json and any(room.id == peer.id for room in app.call(network.rooms)):
+        app.out.say("It is a room, and this node attends it. See `ebt-node rooms`.")
 
 
 @command()
@@ -89,6 +93,21 @@ def peers(app: App) -> None:
                 app.out.say(f"{app.name(peer.id)}: {peer.error}")
     else:
         app.out.say("No peers. With `ebt-node serve` running, try `ebt-node connect ADDRESS`.")
+
+
+@command()
+def rooms(app: App) -> None:
+    """List the rooms that the running node attends, and who is there."""
+    found = app.call(network.rooms)
+    for room in found:
+        app.out.result(room)
+        app.out.fields({"room": room.id, "address": room.address, "dial you at": room.tunnel})
+        for attendant in room.attendants:
+            app.out.say(f"  {attendant}  {safe(app.bare_name(attendant) or '')}".rstrip())
+        if not room.attendants:
+            app.out.say("  Nobody else is there.")
+    if not found:
+        app.out.say("No rooms. With `ebt-node serve` running, try `ebt-node connect ROOM`.")
 
 
 @command()
@@ -129,4 +148,7 @@ def status(app: App) -> None:
 def _state(peer: PeerInfo) -> str:
     if not peer.connected:
         return "offline"
-    return "failed" if peer.error else "level" if peer.level else "online"
+    if peer.protocol == "room":
+        return "tunnels only"
+    state = "failed" if peer.error else "level" if peer.level else "online"
+    return f"{state}, by room" if peer.room else state

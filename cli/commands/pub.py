@@ -22,7 +22,7 @@ _HELD = "Publishing is held until a peer confirms that your feed is whole"
 @click.group()
 @common_options
 def invite() -> None:
-    """Give out invites, or join a pub with one."""
+    """Give out invites, or join a pub or a room with one."""
 
 
 @command("create", group=invite)
@@ -53,9 +53,14 @@ def create_invite(
 def use_invite(app: App, code: tuple[str, ...]) -> None:
     """Join a pub: it follows you, and you follow it. CODE may be - for stdin.
 
-    A private network's code also brings a new home onto that network, for good.
+    A private network's code also brings a new home onto that network, for good. A room's invite or
+    link has the node attend that room.
     """
     joined = app.call(pub.use_invite, invite=_pasted(code))
+    if joined.room:
+        app.out.result(joined, f"Joined the room {joined.id}.")
+        app.out.say("While `ebt-node serve` runs, `ebt-node rooms` shows who is there.")
+        return
     app.out.result(joined, f"Joined {app.name(joined.id)}.")
     for sentence in joined.notes:
         app.out.note(sentence)

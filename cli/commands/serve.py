@@ -22,6 +22,7 @@ from ebt_node.config.settings import (
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.netproto.ssb.address import Address
+from ebt_node.netproto.ssb.room_address import RoomAddress
 from ebt_node.node.node import Node, services_of
 from ebt_node.node.runtime import Tasks, log
 from ebt_node.storage.files.home import HomeLock
@@ -40,9 +41,12 @@ _LAST_STEP = "`ebt-node dashboard` shows this node in a browser. Ctrl-C stops it
 @click.option(
     "--http", metavar="H:P", help="For apps and the dashboard.  [default: 127.0.0.1:8009]"
 )
+@click.option("--ws", metavar="H:P", help="For peers that come by WebSocket.  [default: nowhere]")
 @click.option("--libp2p", metavar="H:P", help="For libp2p peers.  [default: nowhere]")
 @click.option("--external", metavar="H[:P]", help="The address to give out, if it differs.")
-@click.option("--connect", metavar="ADDRESS", multiple=True, help="Stay connected to this peer.")
+@click.option(
+    "--connect", metavar="ADDRESS", multiple=True, help="Stay connected to this peer or room."
+)
 @click.option("--join", metavar="ADDRESS", multiple=True, help="Join this peer's swarm.")
 @hops_option
 @logs_option
@@ -52,6 +56,7 @@ _LAST_STEP = "`ebt-node dashboard` shows this node in a browser. Ctrl-C stops it
     help="For topics: gossipsub (the default), episub, floodsub, meshsub or randomsub.",
 )
 @click.option("--lan/--no-lan", default=None, help="Find peers on the local network.")
+@click.option("--room/--no-room", default=None, help="Let peers behind NAT meet here.")
 @click.option("--allow", metavar="FEED", multiple=True, help="Talk to these peers alone.")
 @click.option("--members-of", metavar="FEED", help="Talk only to FEED and those it follows.")
 @click.option("--log-level", metavar="LEVEL", help="debug, info (the default), warning or error.")
@@ -60,7 +65,7 @@ def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any)
     """Run the peer until SIGINT or SIGTERM.
 
     Port 0 picks a free port. Each flag overrides the same setting in the home's config.toml.
-    SIGHUP reloads `allow`, `members_of` and `connect` from that file.
+    SIGHUP reloads `allow`, `members_of` and `connect` from that file, and the certificate for wss.
     """
     import uvloop  # Its turns cost less than asyncio's, and a request takes several.
 
@@ -105,8 +110,10 @@ async def _serve(
     node = Node(
         app.home.path,
         listen=settings.listen or DEFAULT_LISTEN,
+        ws=settings.ws,
         libp2p=settings.libp2p,
         lan=settings.lan,
+        room=settings.room,
         wait=TURN_SECONDS,
         settings=given,
     )
@@ -118,10 +125,16 @@ async def _serve(
         if services_of(node).opened.created:
             log.info("Made a new identity, %s, in %s", node.id, app.home.path)
         libp2p = node.libp2p_address if settings.libp2p else None
-        ready = {"id": node.id, "address": node.address, "http": url, "libp2p": libp2p}
+        ws = node.ws_address if settings.ws else None
+        ready = {"id": node.id, "address": node.address, "http": url, "libp2p": libp2p, "ws": ws}
         app.out.result(ready)
         app.out.fields({name: value for name, value in ready.items() if value})
         members_of, addresses = settings.members_feed(node.id), services_of(node).tcp.addresses()
+        if settings.room:
+            app.out.say("")
+            app.out.say(
+                f"Others attend this room with: ebt-node invite use '{RoomAddress(addresses[0])}'"
+            )
         for line in next_steps(node.id, addresses, members_of):
             app.out.say(line)
         log.info("serving at %s, with HTTP at %s", node.address, url)

@@ -184,6 +184,13 @@ class AttachedNode:
         return address
 
     @property
+    def ws_address(self) -> str:
+        """Where peers could dial the node by WebSocket when it was attached."""
+        if (address := self._when_open()[1].ws_address) is None:
+            raise NetworkError("this node takes no WebSockets; start `serve` with --ws")
+        return address
+
+    @property
     def libp2p_address(self) -> str:
         """The multiaddr at which libp2p peers could dial the node when it was attached."""
         if (address := self._when_open()[1].libp2p_address) is None:
@@ -296,6 +303,7 @@ class AttachedNode:
     connect = _calling(Node.connect, network.connect)
     disconnect = _calling(Node.disconnect, network.disconnect)
     peers = _calling(Node.peers, network.peers)
+    rooms = _calling(Node.rooms, network.rooms)
     sync = _calling(Node.sync, network.sync)
     caught_up = _calling(Node.caught_up, network.caught_up)
     status = _calling(Node.status, network.status)

@@ -113,6 +113,11 @@ class BlockingNode:
         return self._node.address
 
     @property
+    def ws_address(self) -> str:
+        """Where SSB peers and browsers can dial this node by WebSocket."""
+        return self._node.ws_address
+
+    @property
     def libp2p_address(self) -> str:
         """The multiaddr at which libp2p peers can dial this node."""
         return self._node.libp2p_address
@@ -145,6 +150,7 @@ class BlockingNode:
     connect = _blocking(Node.connect)
     disconnect = _blocking(Node.disconnect)
     peers = _blocking(Node.peers)
+    rooms = _blocking(Node.rooms)
     sync = _blocking(Node.sync)
     caught_up = _blocking(Node.caught_up)
     held_by = _blocking(Node.held_by)

@@ -16,10 +16,13 @@ from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id, resembles_pee
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, parse_caps, parse_host_port
 from ebt_node.netproto.ssb.blobs import MAX_COMMON_BYTES
 from ebt_node.netproto.ssb.limits import TransportLimits
+from ebt_node.netproto.ssb.ws_address import parse_url
 from ebt_node.replication.settings import Settings
 from ebt_node.storage.keys import ids
 
 DEFAULT_PORT = 8008
+# Where ssb-ws listens, and so where SSB's browser apps look first.
+DEFAULT_WS_PORT = 8989
 MAX_HOPS = 16
 LOG_LEVELS = ("debug", "info", "warning", "error")
 LOG_FORMATS = ("text", "json")
@@ -49,7 +52,7 @@ class Logging:
 
 @dataclass(frozen=True, slots=True)
 class PubSettings:
-    """The `[pub]` table: limits on blobs, and how many other pubs to dial."""
+    """The `[pub]` table: limits on blobs, and how many other pubs and attendants to dial."""
 
     max_blob_bytes: int = MAX_COMMON_BYTES
     # All blobs together. Nothing is fetched past it, and 0 fetches none.
@@ -60,13 +63,16 @@ class PubSettings:
     relay_wants: bool = True
     # Stay connected to this many of the pubs that `pub` messages name.
     dial_pubs: int = 0
-    # Dial them at loopback and private addresses too.
+    # Dial them, and the rooms that links name, at loopback and private addresses too.
     private_pubs: bool = False
+    # Dial up to this many of those who attend our rooms, and whose feeds we fetch.
+    dial_attendants: int = 32
 
     def __post_init__(self) -> None:
         # A blob is checked in memory.
         check_range(self, "max_blob_bytes", low=1, high=256 << 20)
         check_range(self, "dial_pubs", high=64)
+        check_range(self, "dial_attendants", high=256)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +83,14 @@ class Config:
     listen: str | None = None
     http: str | None = None
     libp2p: str | None = None
+    # The same for SSB peers that come by WebSocket. With a certificate's file, that is wss.
+    ws: str | None = None
+    ws_certificate: str | None = None
+    ws_key: str | None = None
+    # The URL to give out for it, such as that of a proxy.
+    ws_external: str | None = None
+    # Let peers find each other here, and tunnel to each other.
+    room: bool = False
     # More names by which the HTTP API may be reached, such as that of a proxy.
     http_hosts: tuple[str, ...] = ()
     # The web apps, such as "https://app.example.org", whose pages may call it with a token.
@@ -111,9 +125,13 @@ class Config:
     topics: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for place in (self.listen, self.http, self.libp2p, self.external):
+        for place in (self.listen, self.http, self.libp2p, self.ws, self.external):
             if place is not None:
                 parse_host_port(place, DEFAULT_PORT)
+        if self.ws_external is not None:
+            self._normalise("ws_external", lambda url: str(parse_url(url)))
+        if self.ws_key is not None and self.ws_certificate is None:
+            raise InvalidInputError("the setting ws_key needs ws_certificate beside it")
         object.__setattr__(self, "http_origins", tuple(map(parse_origin, self.http_origins)))
         parse_caps(self.caps)
         if self.allow is not None:

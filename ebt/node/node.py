@@ -52,6 +52,7 @@ from ebt_node.node.maintenance.status import PeerInfo, Status
 from ebt_node.node.maintenance.verify import Verification, verify_closed
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
 from ebt_node.node.replication.catch_up import SyncResult
+from ebt_node.node.rooms.attendance import RoomInfo
 from ebt_node.node.runtime import Tasks, paced_map
 from ebt_node.node.tokens import Token
 from ebt_node.node.wiring import Services
@@ -81,8 +82,10 @@ class Node:
         home: FilePath | None,
         *,
         listen: str | None = None,
+        ws: str | None = None,
         libp2p: str | None = None,
         lan: bool = False,
+        room: bool = False,
         external: str | None = None,
         caps: str | None = None,
         hops: int | None = None,
@@ -101,8 +104,9 @@ class Node:
     ) -> None:
         """`home` is a folder, made if need be by a writer, or None to keep everything in memory.
 
-        The node is reachable only as `listen`, `libp2p` and `lan` say. The other settings, and
-        any more in `settings`, override those of the home's `config.toml`.
+        The node is reachable only as `listen`, `ws`, `libp2p` and `lan` say, and through the
+        rooms that it connects to. With `room` it is one itself. The other settings, and any more in
+        `settings`, override those of the home's `config.toml`.
 
         `secret` is an SSB secret file to restore. A `readonly` node takes no lock, so it can read
         beside a running one. Without `redial`, the node dials nobody by itself. `wait` is how
@@ -113,7 +117,13 @@ class Node:
         if home is not None and not (isinstance(home, str | os.PathLike) and os.fspath(home)):
             raise InvalidInputError("the home must be a folder's path, or None for memory")
         self._home = None if home is None else Home.at(home)
-        self._reachable_at: dict[str, Any] = {"listen": listen, "libp2p": libp2p, "lan": lan}
+        self._reachable_at: dict[str, Any] = {
+            "listen": listen,
+            "ws": ws,
+            "libp2p": libp2p,
+            "lan": lan,
+            "room": room,
+        }
         named = {
             "external": external,
             "caps": caps,
@@ -415,6 +425,13 @@ class Node:
         return addresses[0]
 
     @property
+    def ws_address(self) -> str:
+        """Where SSB peers and browsers can dial this node by WebSocket."""
+        if not (addresses := self._writable.websocket.addresses()):
+            raise NetworkError('this node takes no WebSockets; open it with ws="HOST:PORT"')
+        return str(addresses[0])
+
+    @property
     def libp2p_address(self) -> str:
         """The multiaddr at which libp2p peers can dial this node."""
         if not (addresses := self._writable.libp2p.addresses()):
@@ -422,8 +439,12 @@ class Node:
         return str(addresses[0])
 
     async def connect(self, address: str) -> PeerInfo:
-        """Dial a peer, and from then on dial it again whenever the connection is lost."""
-        peer = await self._writable.dial_scheduler.connect(parse_addresses(address))
+        """Dial a peer, and from then on dial it again whenever the connection is lost.
+
+        A peer that turns out to be a room is attended. An alias at a room will do as an address.
+        """
+        rooms = self._writable.rooms
+        peer = await rooms.connect(await rooms.addresses_of(address, parse_addresses))
         return self._services.status.describe(peer)
 
     async def disconnect(self, peer: str) -> None:
@@ -436,6 +457,11 @@ class Node:
         async with wiring.up_to_date(self._services) as services:
             return services.status.peers()
 
+    async def rooms(self) -> list[RoomInfo]:
+        """The rooms that this node attends, each with the others who are there."""
+        self._services.status.refuse_if_elsewhere()
+        return self._services.rooms.attendance.describe()
+
     async def sync(
         self,
         address: str,
@@ -447,9 +473,9 @@ class Node:
 
         Fails after `timeout` seconds in which nothing moves, or if a log has a gap.
         """
-        catch_up, addresses = self._writable.catch_up, parse_ssb_addresses(address)
         check_timeout(timeout)
-        return await self._calls.run(catch_up.sync(addresses, timeout, on_progress))
+        addresses = await self._writable.rooms.addresses_of(address, parse_ssb_addresses)
+        return await self._calls.run(self._writable.catch_up.sync(addresses, timeout, on_progress))
 
     async def caught_up(self, peer: str, *, timeout: float = 30) -> None:
         """Wait until this node and a connected peer have nothing more for each other."""
@@ -554,7 +580,8 @@ class Node:
         """Have a pub follow this node, follow it in turn, and stay connected to it.
 
         A private network's code also brings a new node onto that network, for good. A node whose
-        publishing is held first fetches its own feed from the pub.
+        publishing is held first fetches its own feed from the pub. A room's invite makes this node
+        attend that room.
         """
         load = partial(load_config, self._home.config if self._home else None, self._settings)
         return await self._calls.run(self._writable.invite_redeemer.use(invite, load))
@@ -796,10 +823,14 @@ def load_only_own(node: Node) -> None:
 
 
 async def reload(node: Node, config: Config) -> None:
-    """Change whom a running node lets in, and then, since that needs the disk, whom it dials."""
+    """Change whom a running node lets in, and then, since that needs the disk, whom it dials.
+
+    Its certificate is read again too.
+    """
     services = node._writable
     await services.live_settings.set_lists(config)
     await services.dial_scheduler.follow_config(config.connect, node._connect_in_file())
+    services.websocket.load_certificate()
 
 
 async def close(node: Node, error: EbtError | None = None) -> None:

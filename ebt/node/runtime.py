@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
@@ -90,6 +91,23 @@ async def paced_map(function: Callable[[Key], Result], items: Iterable[Key]) -> 
         if pace.is_due():
             await pace.pause()
     return results
+
+
+class RateLimit:
+    """Gives out so many turns a second, after a burst."""
+
+    def __init__(self, per_second: float, burst: int) -> None:
+        self._interval = 1 / per_second
+        self.burst_seconds = burst / per_second
+        self._next_turn = -math.inf
+
+    def take(self, longest_wait: float) -> float | None:
+        """The seconds until the caller's turn. None if that is too long, and then it has none."""
+        turn = max(self._next_turn, now() - self.burst_seconds)
+        if turn > now() + longest_wait:
+            return None
+        self._next_turn = turn + self._interval
+        return max(0, turn - now())
 
 
 class Alarm:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ebt_node.config import audience
 from ebt_node.config.settings import Config
-from ebt_node.netproto.addresses import parse_addresses
+from ebt_node.netproto.addresses import is_only_room, parse_addresses
 from ebt_node.netproto.libp2p.limits import TransportLimits as Libp2pLimits
 from ebt_node.netproto.ssb.address import parse_caps
 from ebt_node.node.blobs.attachments import Attachments
@@ -77,10 +77,17 @@ from ebt_node.node.peers.address_filter import AddressFilter
 from ebt_node.node.peers.dial_scheduler import DialScheduler
 from ebt_node.node.peers.gater import AccessRules, AllowListChanged, Invitations
 from ebt_node.node.peers.libp2p import Libp2pConnected, Libp2pTransport
-from ebt_node.node.peers.manager import ConnectionManager, GuestArrived
+from ebt_node.node.peers.manager import ConnectionManager, GuestArrived, StrangerArrived
 from ebt_node.node.peers.peer import PeerFailed
-from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, Upgrader
+from ebt_node.node.peers.ssb import (
+    CarrierConnected,
+    CarrierDisconnected,
+    SsbConnected,
+    SsbDisconnected,
+    Upgrader,
+)
 from ebt_node.node.peers.tcp import TcpTransport
+from ebt_node.node.peers.websocket import WebSocketTransport
 from ebt_node.node.replication.backfill import Backfiller
 from ebt_node.node.replication.catch_up import CatchUp
 from ebt_node.node.replication.clocks import PeerClocks
@@ -99,6 +106,8 @@ from ebt_node.node.replication.restarts import Restarts
 from ebt_node.node.replication.scheduler_driver import SchedulerDriver, load_scheduler
 from ebt_node.node.replication.sessions import SessionOpened, Sessions
 from ebt_node.node.replication.tail_requests import TailRequests
+from ebt_node.node.rooms.feedless import FoundFeedless
+from ebt_node.node.rooms.service import Rooms
 from ebt_node.node.runtime import Tasks
 from ebt_node.node.tokens import Tokens
 from ebt_node.replication.core import Ebt
@@ -167,6 +176,7 @@ class Services:
     receipt_exchange: ReceiptExchange
     gater: AccessRules
     tcp: TcpTransport
+    websocket: WebSocketTransport
     libp2p: Libp2pTransport
     manager: ConnectionManager
     dial_scheduler: DialScheduler
@@ -178,6 +188,7 @@ class Services:
     invite_host: InviteHost
     invite_redeemer: InviteRedeemer
     pubs: PubDirectory
+    rooms: Rooms
     live_settings: LiveSettings
     # None in a node that can meet no peer.
     pubsub: "PubSub | None"
@@ -261,8 +272,10 @@ async def build(
     known_forks = KnownForks(store, emit, await load(forks.splits, {}))
     forked_at = known_forks.sequences
     book = await AddressBook.load(store, committer, emit)
-    chosen = [parse_addresses(text)[0].id for text in (*config.connect, *config.join)]
-    witnesses = Witnesses(own_id, [*chosen, *book], await store.read(indexes.pubs_named_by, own_id))
+    configured = map(parse_addresses, (*config.connect, *config.join))
+    chosen = [addresses[0].id for addresses in configured if not is_only_room(addresses)]
+    chosen += filter(book.is_listed_as_peer, book)
+    witnesses = Witnesses(own_id, chosen, await store.read(indexes.pubs_named_by, own_id))
     holds = Holds(committer, await load(publish_locks.load, {}))
     guard = ForkGuard(ebt, driver.ask_again, driver.changed, witnesses, forked_at, holds, watermark)
     stack.callback(guard.close)
@@ -310,16 +323,26 @@ async def build(
     topics = _topic_settings(config) if may_meet_peers else None
     invitations = Invitations(await load(invites.keys, set()), await load(invites.invited, set()))
     is_private = config.on_private_network
-    dialled = [*chosen, *book, *(one[0].id for one in (topics.direct if topics else ()))]
+    dialled = [*chosen, *(one[0].id for one in (topics.direct if topics else ()))]
     gater = AccessRules(
-        holdings, graph, invitations, config.allow, dialled, emit, is_private=is_private
+        holdings,
+        graph,
+        invitations,
+        config.allow,
+        dialled,
+        emit,
+        is_private=is_private,
+        is_room=config.room,
     )
     upgrader = Upgrader(identity, parse_caps(config.caps), config.limits, gater)
     tcp = TcpTransport(upgrader, config.listen, config.external)
+    websocket = WebSocketTransport(upgrader, config, home.path if home else None)
     libp2p_limits = topics.table.libp2p if topics else Libp2pLimits()
     libp2p = Libp2pTransport(identity, gater, libp2p_limits, config.libp2p, config.external)
     others = [make(upgrader) for make in transport.REGISTERED]
-    manager = ConnectionManager(own_id, [tcp, libp2p, *others], gater, config.limits, emit)
+    manager = ConnectionManager(
+        own_id, [tcp, websocket, libp2p, *others], gater, config.limits, emit
+    )
     stack.push_async_callback(manager.close)
     address_filter = AddressFilter(dial_private=topics is not None and topics.table.dial_private)
     dial_scheduler = DialScheduler(own_id, manager, book, address_filter)
@@ -373,9 +396,23 @@ async def build(
         receipt_streams.settle,
     )
 
-    # Pubs: those that feeds name, and invites in both directions.
+    # Rooms, the pubs that feeds name, and invites in both directions.
     pubs = PubDirectory(store, holdings, pub)
     live_settings = LiveSettings(config, upgrader, gater, manager, scheduling, pubs)
+    rooms = Rooms(
+        upgrader,
+        manager,
+        dial_scheduler,
+        book,
+        address_filter,
+        gater,
+        holdings,
+        lambda: live_settings.config,
+        emit,
+        may_dial=may_dial,
+    )
+    stack.push_async_callback(rooms.close)
+    manager.add_transport(rooms.transport)
     invite_host = InviteHost(
         identity,
         store,
@@ -385,7 +422,7 @@ async def build(
         graph,
         invitations,
         manager,
-        tcp.addresses,
+        lambda: [*tcp.addresses()[:1], *websocket.addresses()[:1], *rooms.transport.addresses()],
         lambda: live_settings.config,
     )
     stack.push_async_callback(invite_host.close)
@@ -400,6 +437,8 @@ async def build(
         Settling(opened, graph, manager, lambda: live_settings.config, live_settings.set_network),
         catch_up_with=partial(catch_up.caught_up, timeout=INVITE_SYNC_SECONDS),
         request=lambda feeds: scheduling.request(feeds, None, stop=False),
+        join_room=rooms.join,
+        vet=rooms.links.vet_tunnels,
     )
 
     # Maintenance.
@@ -443,7 +482,7 @@ async def build(
 
     # `status`, which gathers the warnings of the others.
     warners: list[HasWarnings] = [guard, ingest, scheduling, gater, manager, tcp, libp2p, blobs]
-    warners += [pubsub] if pubsub else []
+    warners += [rooms.attendance, pubsub] if pubsub else []
     status = StatusReporter(
         opened, ebt, manager, book, dial_scheduler.errors, warners, reports.warnings, missing_past
     )
@@ -491,8 +530,16 @@ async def build(
     events.on(SsbConnected, sessions.on_connected, ebt_streams.on_connected, blobs.on_connected)
     events.on(SsbDisconnected, fork_detector.on_disconnected, histories.on_disconnected)
     events.on(SsbDisconnected, sessions.on_disconnected, blobs.on_disconnected)
+    events.on(CarrierConnected, rooms.on_connected)
+    events.on(CarrierDisconnected, rooms.on_disconnected)
+    events.on(AddressBookChanged, rooms.on_address_book_changed)
+    events.on(AuthorsReviewed, lambda _: rooms.dialler.wake())
+    events.on(FoundFeedless, lambda found: guard.set_dialled(found.peer_id, False))
+    events.on(StrangerArrived, rooms.strangers.on_arrived)
+    for change in (ContactsChanged, AllowListChanged, MembersChanged):
+        events.on(change, rooms.strangers.review)
     events.on(GuestArrived, invite_host.on_guest)
-    events.on(PeerFailed, explainer.on_peer_failed)
+    events.on(PeerFailed, explainer.on_peer_failed, rooms.on_peer_failed)
     events.on(BlobAdded, blobs.on_added, attachments.on_added)
     if pubsub is not None:
         events.on(SsbConnected, pubsub.on_ssb_connected)
@@ -528,6 +575,7 @@ async def build(
         receipt_exchange=exchange,
         gater=gater,
         tcp=tcp,
+        websocket=websocket,
         libp2p=libp2p,
         manager=manager,
         dial_scheduler=dial_scheduler,
@@ -539,6 +587,7 @@ async def build(
         invite_host=invite_host,
         invite_redeemer=invite_redeemer,
         pubs=pubs,
+        rooms=rooms,
         live_settings=live_settings,
         pubsub=pubsub,
         eviction=eviction,
@@ -571,6 +620,7 @@ async def go_online(
     if may_dial:
         await dial_scheduler.follow_config(config.connect, connect_in_file)
         dial_scheduler.resume()
+        services.rooms.start()
     services.pubsub.start()
     if config.lan:
         caps, bound = parse_caps(config.caps), services.tcp.bound

@@ -36,11 +36,16 @@ class Address:
         return feed_id(self.key)
 
     def __str__(self) -> str:
-        return f"net:{self.host}:{self.port}~shs:{base64.b64encode(self.key).decode()}"
+        return f"net:{self.host}:{self.port}{format_key(self.key)}"
 
 
 def feed_id(key: bytes) -> str:
     return f"@{base64.b64encode(key).decode()}.ed25519"
+
+
+def format_key(key: bytes) -> str:
+    """How every SSB address ends."""
+    return f"~shs:{base64.b64encode(key).decode()}"
 
 
 def alternatives(text: str) -> list[str]:
@@ -51,7 +56,8 @@ def alternatives(text: str) -> list[str]:
 def parse_alternative(text: str) -> Address | None:
     """None if it is of another transport than TCP. Errors never quote a key or a seed."""
     if old := _OLD_FORM.fullmatch(text):
-        return _address(old["place"], old["key"], old["seed"])
+        seed = "" if old["seed"] is None else f":{old['seed']}"
+        return _address(old["place"], old["key"] + seed)
     return _parse_net(text.removeprefix("net:")) if text.startswith("net:") else None
 
 
@@ -67,7 +73,7 @@ def parse_address(text: str) -> Address:
     if pasted.is_invite(text) and "~" not in text:
         raise InvalidInputError(pasted.IS_AN_INVITE)
     if "~" in text:
-        raise InvalidInputError(f"the address offers no net: (TCP) transport; {_CURE}")
+        raise InvalidInputError(f"the address offers no transport that will do; {_CURE}")
     if text.startswith("@"):
         raise InvalidInputError(f"that is a feed id, not an address with a host and port; {_CURE}")
     raise InvalidInputError(f"the address lacks net: or the peer's key; {_CURE}")
@@ -86,11 +92,11 @@ def parse_host_port(text: str, default_port: int | None = None) -> tuple[str, in
             raise InvalidInputError(f"{host} has no port; write it as HOST:PORT or [IPV6]:PORT")
         return host, default_port
     host, _, port = text.rpartition(":")
-    return _parse_host(host.strip() or EVERY_INTERFACE), _parse_port(port.strip(), lowest=0)
+    return _parse_host(host.strip() or EVERY_INTERFACE), parse_port(port.strip(), lowest=0)
 
 
 def parse_caps(text: str) -> bytes:
-    return _parse_key(_unwrap(text, "network key"), "the network key")
+    return parse_key(_unwrap(text, "network key"), "the network key")
 
 
 def _unwrap(text: object, what: str) -> str:
@@ -105,20 +111,22 @@ def _parse_net(text: str) -> Address:
     place, found, secrets = text.partition("~shs:")
     if not found:
         raise InvalidInputError(f"the address lacks ~shs: and the peer's key; {_CURE}")
-    key, has_seed, seed = secrets.partition(":")
-    key = key.removeprefix("@").removesuffix(".ed25519")
-    return _address(place, key, seed if has_seed else None)
+    return _address(place, secrets)
 
 
-def _address(place: str, key: str, seed: str | None) -> Address:
+def _address(place: str, secrets: str) -> Address:
     host, found, port = place.rpartition(":")
     if not found:
         raise InvalidInputError(f"the address lacks a port; {_CURE}")
-    return Address(
-        _parse_host(host),
-        _parse_port(port, lowest=1),
-        _parse_key(key, "the key in the address"),
-        None if seed is None else _parse_key(seed, "the seed in the address"),
+    return Address(_parse_host(host), parse_port(port, lowest=1), *parse_key_and_seed(secrets))
+
+
+def parse_key_and_seed(text: str) -> tuple[bytes, bytes | None]:
+    """Read what follows `~shs:`."""
+    key, has_seed, seed = text.partition(":")
+    return (
+        parse_key(key.removeprefix("@").removesuffix(".ed25519"), "the key in the address"),
+        parse_key(seed, "the seed in the address") if has_seed else None,
     )
 
 
@@ -138,7 +146,7 @@ def _is_ipv6(text: str) -> bool:
     return not has_zone or _HOST_NAME.fullmatch(zone) is not None
 
 
-def _parse_port(text: str, lowest: int) -> int:
+def parse_port(text: str, lowest: int) -> int:
     if not (text.isascii() and text.isdecimal() and lowest <= int(text) <= MAX_PORT):
         raise InvalidInputError(
             f"the port {text[:20]!r} is not a number from {lowest} to {MAX_PORT}"
@@ -146,7 +154,7 @@ def _parse_port(text: str, lowest: int) -> int:
     return int(text)
 
 
-def _parse_key(text: str, what: str) -> bytes:
+def parse_key(text: str, what: str) -> bytes:
     if not _KEY.fullmatch(text):
         raise InvalidInputError(
             f"{what} is not 32 bytes in base64; copy all 44 characters, with the final ="

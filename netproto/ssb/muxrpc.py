@@ -227,19 +227,28 @@ def encode_error(message: str) -> bytes:
 
 
 def decode_error(name: str, packet: Packet) -> RemoteError:
-    """The peer's words, as one short line that is safe to print."""
     error = packet.json() if packet.kind is BodyKind.JSON else packet.body.decode(errors="replace")
     # scuttlego calls the field "error".
     message = error.get("message", error.get("error")) if isinstance(error, dict) else error
-    if not isinstance(message, str) or not message:
-        message = "no reason given"
-    line = "".join(char if char.isprintable() else " " for char in message[:MAX_QUOTED_CHARS])
-    return RemoteError(f"the peer answered {name} with an error: {line}")
+    return RemoteError(f"the peer answered {name} with an error: {quote(message)}")
+
+
+def quote(reason: object) -> str:
+    """A peer's words, as one short line that is safe to print."""
+    if not isinstance(reason, str) or not reason:
+        return "no reason given"
+    return "".join(char if char.isprintable() else " " for char in reason[:MAX_QUOTED_CHARS])
 
 
 def unknown_method(name: str) -> str:
     """JavaScript peers look for exactly these words."""
     return f"method:{name[:MAX_QUOTED_CHARS].replace('.', ',')} is not in list of allowed methods"
+
+
+def is_unknown_method(error: Exception) -> bool:
+    """Whether the peer lacks the method that we called, in JavaScript's words or in Go's."""
+    words = "not in list of allowed methods", "no such command"
+    return isinstance(error, RemoteError) and any(one in str(error) for one in words)
 
 
 def _parse_unusual_json(body: bytes) -> Any:

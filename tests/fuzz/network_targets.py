@@ -90,10 +90,14 @@ def invite_or_blob_id(data):
     each(text(data), invites.parse_code, blobs.parse_blob_id)
 
 
-CODE = codes.format_code(PLACE, KEY, codes.Terms(KEY, True, (ANN.id,), ("commands",)))
+CODE = codes.format_code([PLACE], KEY, codes.Terms(KEY, True, (ANN.id,), ("commands",)))
 
 
-@target("logs", CODE, msgpack.packb(["a.example", 1, KEY, True, [KEY], ["commands"], KEY, KEY]))
+@target(
+    "logs",
+    CODE,
+    msgpack.packb([KEY, ["net:a.example:1~shs:^"], True, [KEY], ["commands"], KEY, KEY]),
+)
 def private_invite(data):
     """The checksum would keep the fuzzer from the body, so that is also given bare."""
     each(text(data), codes.parse)

@@ -9,29 +9,20 @@ import sys
 
 import pytest
 
-from ebt_node import EbtError, InvalidInputError, NetworkError
+from ebt_node import EbtError, NetworkError
 from ebt_node.errors import RemoteError
 from ebt_node.netproto.ssb import lan as lan_wire
 from tests.support import commands
 from tests.support.namespaces import Lan
 from tests.support.nodes import collect, eventually, post
-from tests.support.npm import peer_folder
 from tests.support.pub import source, take, visiting
 from tests.support.signed import ANN, BOB
-from tests.support.ssb_peer import Child
+from tests.support.ssb_peer import AppPeer
 from tests.support.ssb_wire import Server, pass_time, raw_server
 
 SEED = base64.b64encode(bytes(32)).decode()
 ROOM_SEED = "SSB+Room+PSK3TLYC2T86EHQCUHBUHASCASE18JBV24="
 KEY = ANN.id[1:45]
-
-
-class AppPeer(Child):
-    """ssb-invite-client with ssb-conn, or with "--room" ssb-room."""
-
-    def __init__(self, folder, *flags):
-        script = peer_folder("ssb-app") / "app-peer.js"
-        super().__init__("node", "--no-deprecation", script, "--dir", folder, *flags)
 
 
 @pytest.fixture
@@ -161,21 +152,12 @@ async def test_an_app_that_redials_with_the_invites_key_replicates(nodes, tmp_pa
 
 
 @pytest.mark.interop
-async def test_a_real_room_is_joined_neither_by_its_invite_nor_by_any_other_seed(nodes, tmp_path):
+async def test_a_real_room_is_not_taken_for_a_pub_though_it_accepts_any_seed(nodes, tmp_path):
     ann = await nodes.start()
     async with AppPeer(tmp_path / "room", "--room") as room:
-        for code in (room.invite, room.invite.replace(ROOM_SEED, SEED)):
-            with pytest.raises(EbtError, match="a room"):
-                await ann.use_invite(code)
+        with pytest.raises(EbtError, match="a room"):
+            await ann.use_invite(room.invite.replace(ROOM_SEED, SEED))
     assert (await ann.clock(), await ann.peers()) == ({}, [])
-
-
-@pytest.mark.parametrize(
-    "code", [f"net:127.0.0.1:1~shs:{KEY}:{ROOM_SEED}", "https://room.example/join?token=abc"]
-)
-async def test_a_rooms_invite_is_known_without_a_dial(nodes, code):
-    with pytest.raises(InvalidInputError, match="for a room"):
-        await (await nodes.start()).use_invite(code)
 
 
 def follow(pub, feed):

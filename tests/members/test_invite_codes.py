@@ -12,7 +12,7 @@ from tests.support.signed import ANN, BOB
 INVITER = Address("hq.example.org", 8008, ANN.public_key)
 SEED, CAPS = bytes(range(32)), bytes(range(32, 64))
 TERMS = codes.Terms(CAPS, True, (BOB.id,), ("commands", "é x"))
-CODE = codes.format_code(INVITER, SEED, TERMS)
+CODE = codes.format_code([INVITER], SEED, TERMS)
 LINES = textwrap.wrap(CODE, 60)
 
 
@@ -74,6 +74,6 @@ def test_a_later_kind_asks_for_an_upgrade():
 
 
 def test_a_code_is_classic_unless_there_is_more_to_tell():
-    plain = codes.format_code(INVITER, SEED, codes.Terms(relays=()))
+    plain = codes.format_code([INVITER], SEED, codes.Terms(relays=()))
     assert plain == plain.classic == CODE.classic
     assert codes.parse(plain) == codes.Code((INVITER,), SEED, None)

@@ -9,6 +9,11 @@ import pytest
 
 from tests.support.programs import need
 
+_MASQUERADE = """table ip router {
+    chain out { type nat hook postrouting priority srcnat; oifname eth0 masquerade; }
+    chain in { type filter hook forward priority 0; iifname eth0 ct state new drop; }
+}"""
+
 
 class Lan(ExitStack):
     """`lan.host("10.9.0.1")` gives the words that run a command on a new host."""
@@ -34,6 +39,21 @@ class Lan(ExitStack):
         _ip("-n", name, "address", "add", f"{address}/24", "dev", "eth0")
         for device in ("lo", "eth0"):
             _ip("-n", name, "link", "set", device, "up")
+        return ["ip", "netns", "exec", name]
+
+    def host_behind_nat(self, address):
+        """Its router has `address`, and passes in only what answers. The host is 192.168.1.2."""
+        need("nft", package="nftables")
+        on_router, name = self.host(address), self._namespace()
+        router = on_router[-1]
+        _ip("-n", name, "link", "add", "eth0", "type", "veth", "peer", "lan0", "netns", router)
+        for place, device, own in ((router, "lan0", "192.168.1.1"), (name, "eth0", "192.168.1.2")):
+            _ip("-n", place, "address", "add", f"{own}/24", "dev", device)
+            _ip("-n", place, "link", "set", device, "up")
+        _ip("-n", name, "link", "set", "lo", "up")
+        _ip("-n", name, "route", "add", "default", "via", "192.168.1.1")
+        _ip(*on_router[1:], "sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
+        _ip(*on_router[1:], "nft", _MASQUERADE)
         return ["ip", "netns", "exec", name]
 
     def _namespace(self):

@@ -79,6 +79,14 @@ class SsbPeer(Child):
         super().__init__("node", "--no-deprecation", script, "--dir", folder, *flags)
 
 
+class AppPeer(Child):
+    """ssb-invite-client and ssb-room-client with ssb-conn, or with "--room" ssb-room."""
+
+    def __init__(self, folder, *flags):
+        script = peer_folder("ssb-app") / "app-peer.js"
+        super().__init__("node", "--no-deprecation", script, "--dir", folder, *flags)
+
+
 def make_corpus(path, feeds, messages, seed="corpus"):
     """Write `feeds` signed feeds of `messages` each as NDJSON. One seed gives one file."""
     options = {"--out": path, "--feeds": feeds, "--messages": messages, "--seed": seed}

@@ -9,20 +9,27 @@ import re
 import struct
 import zlib
 from base64 import b32decode, b32encode
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgpack
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.netproto.interfaces import limited_reach
 from ebt_node.netproto.ssb import invites as classic
-from ebt_node.netproto.ssb.address import MAIN_NETWORK, Address, parse_address
+from ebt_node.netproto.ssb.address import MAIN_NETWORK, MAX_ADDRESS_CHARS, Address
+from ebt_node.netproto.ssb.room_address import PubAddress, TunnelAddress, parse_ssb_alternative
 from ebt_node.storage.keys import ids
 
 MAX_LOGS = 16
 MAX_RELAYS = 8
+MAX_ADDRESSES = 6
 MAX_PASTED_CHARACTERS = 20_000
 
 _PREFIX = "ebt-invite1-"
+# Stands for the inviter's key in an address, which never has this character itself.
+_KEY_MARK = "^"
 _LENGTH, _CHECKSUM = struct.Struct(">H"), struct.Struct(">I")
 # What a mail or a terminal puts between the lines of a long word, and invisible characters.
 _BREAKS = re.compile(r"[\s>\\\u00ad\u200b\ufeff]")
@@ -52,7 +59,7 @@ class Terms:
 class Code:
     """An invite, as its holder reads it."""
 
-    addresses: tuple[Address, ...]
+    addresses: tuple[PubAddress, ...]
     seed: bytes = field(repr=False)
     # None in a classic code, which is used on whatever network its holder is on.
     terms: Terms | None
@@ -66,15 +73,22 @@ class InviteCode(str):
     @property
     def classic(self) -> str:
         code = parse(self)
-        return classic.format_code(code.addresses[0], code.seed)
+        if not isinstance(first := code.addresses[0], Address):
+            raise InvalidInputError("other SSB programs need an invite of a node that takes TCP")
+        return classic.format_code(first, code.seed)
 
 
-def format_code(inviter: Address, seed: bytes, terms: Terms) -> InviteCode:
-    if not (terms.is_private or terms.logs):
-        return InviteCode(classic.format_code(inviter, seed))
+def format_code(addresses: Sequence[PubAddress], seed: bytes, terms: Terms) -> InviteCode:
+    """A classic code holds only the first address, so it is not used if that may be behind NAT."""
+    first = addresses[0]
+    if isinstance(first, Address) and not (terms.is_private or terms.logs):
+        has_tunnel = any(isinstance(one, TunnelAddress) for one in addresses)
+        if not (has_tunnel and limited_reach(first.host)):
+            return InviteCode(classic.format_code(first, seed))
     relays = None if terms.relays is None else list(map(ids.public_key, terms.relays))
+    ways = [_shorten(str(one), first.id) for one in addresses[:MAX_ADDRESSES]]
     # The secrets come last, where a message that quotes the start of its input does not reach.
-    public = inviter.host, inviter.port, inviter.key, terms.has_members, relays, terms.logs
+    public = ids.public_key(first.id), ways, terms.has_members, relays, terms.logs
     body = msgpack.packb([*public, terms.caps, seed])
     data = _LENGTH.pack(len(body)) + body + _CHECKSUM.pack(zlib.crc32(body))
     return InviteCode(_PREFIX + b32encode(data).decode().rstrip("=").lower())
@@ -101,18 +115,17 @@ def read_body(body: bytes) -> Code:
         raise InvalidInputError(_ALTERED) from None
     match fields:
         case [
-            str(host),
-            int(port),
             bytes(key),
+            list(ways),
             bool(has_members),
             list() | None as relays,
             list(logs),
             bytes(caps),
             bytes(seed),
-        ] if _are_sound(Address(host, port, key), [caps, seed, *(relays or ())], logs):
+        ] if _are_sound([key, caps, seed, *(relays or ())], logs):
             named = None if relays is None else tuple(map(ids.feed_id, relays))
             terms = Terms(caps, has_members, named, tuple(logs))
-            return Code((Address(host, port, key),), seed, terms)
+            return Code(_read_addresses(ways, ids.feed_id(key)), seed, terms)
     raise InvalidInputError(_ALTERED)
 
 
@@ -129,13 +142,31 @@ def _checked_body(digits: str, *, has_stray: bool) -> bytes:
     return body
 
 
-def _are_sound(inviter: Address, keys: list[object], logs: list[str]) -> bool:
-    if len(logs) > MAX_LOGS or len(keys) > 2 + MAX_RELAYS:
+def _shorten(address: str, inviter: str) -> str:
+    return address.replace(ids.to_base64(ids.public_key(inviter)), _KEY_MARK)
+
+
+def _read_addresses(ways: list[object], inviter: str) -> tuple[PubAddress, ...]:
+    key, found = ids.to_base64(ids.public_key(inviter)), list[PubAddress]()
+    for way in ways[:MAX_ADDRESSES]:
+        if isinstance(way, str) and len(way) < MAX_ADDRESS_CHARS:
+            with suppress(InvalidInputError):
+                one = parse_ssb_alternative(way.replace(_KEY_MARK, key))
+                if isinstance(one, PubAddress) and one.id == inviter and one.seed is None:
+                    found.append(one)
+    if not found or len(found) != len(ways):
+        raise InvalidInputError(_ALTERED)
+    return tuple(found)
+
+
+def _are_sound(keys: list[object], logs: list[str]) -> bool:
+    if len(logs) > MAX_LOGS or len(keys) > 3 + MAX_RELAYS:
+        return False
+    if not all(isinstance(key, bytes) and len(key) == 32 for key in keys):
         return False
     try:
         for name in logs:
-            ids.log_key(inviter.id, name)
-        is_dialable = parse_address(str(inviter)) == inviter
+            ids.log_key(ids.feed_id(bytes(32)), name)
     except InvalidInputError:
         return False
-    return is_dialable and all(isinstance(key, bytes) and len(key) == 32 for key in keys)
+    return True

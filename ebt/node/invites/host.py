@@ -22,7 +22,8 @@ from ebt_node.errors import (
     StorageError,
 )
 from ebt_node.netproto.ssb import invites as wire
-from ebt_node.netproto.ssb.address import Address, parse_caps
+from ebt_node.netproto.ssb.address import parse_caps
+from ebt_node.netproto.ssb.room_address import PubAddress
 from ebt_node.node.arguments import check_note, whole_number
 from ebt_node.node.feeds.publisher import Publisher
 from ebt_node.node.invites import codes
@@ -64,7 +65,7 @@ class InviteHost:
         graph: FollowGraph,
         invitations: Invitations,
         manager: ConnectionManager,
-        addresses: Callable[[], Sequence[Address]],
+        addresses: Callable[[], Sequence[PubAddress]],
         config: Callable[[], Config],
     ) -> None:
         self._identity = identity
@@ -88,7 +89,8 @@ class InviteHost:
     ) -> InviteCode:
         if not (addresses := self._addresses()):
             raise NetworkError(
-                'an invite needs a node that listens; open it with listen="HOST:PORT"'
+                'an invite needs a node that listens; open it with listen="HOST:PORT",'
+                " or connect it to a room"
             )
         if self._has_members_of_another():
             raise InvalidInputError(
@@ -105,7 +107,7 @@ class InviteHost:
             self._invitations.keys.add(invite.id)
 
         await self._committer.submit(lambda db: invites.add(db, invite, now), added)
-        return codes.format_code(addresses[0], seed, terms)
+        return codes.format_code(addresses, seed, terms)
 
     async def given_out(self) -> list[Invite]:
         return await self._store.read(invites.everything)

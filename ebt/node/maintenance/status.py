@@ -32,7 +32,7 @@ class PeerInfo:
     # Where we dial it. None if it dialled us.
     address: str | None
     connected: bool
-    # "ebt-node", "ssb" or "libp2p", once that is known.
+    # "ebt-node", "ssb" or "libp2p", once that is known. "room" if it is only for tunnels.
     protocol: str | None = None
     # When the connection began, in seconds since 1970.
     since: float | None = None
@@ -45,6 +45,8 @@ class PeerInfo:
     level: bool = False
     # Why it is not connected, not replicating, or cannot become level.
     error: str | None = None
+    # The id of the room that it is connected through. None if the connection is direct.
+    room: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +118,7 @@ class StatusReporter:
                 peer_id,
                 self.book.best(peer_id),
                 connected=False,
-                error=manager.objection(peer_id) or self.dial_errors.get(peer_id),
+                error=self._objection(peer_id) or self.dial_errors.get(peer_id),
             )
             for peer_id in self.book
             if peer_id not in manager.peers
@@ -126,6 +128,8 @@ class StatusReporter:
         link = self.ebt.links.get(peer.id)
         shortfall = next(iter(shortfalls.of_link(self.ebt, link)), None) if link else None
         protocol = None if link is None else "ebt-node" if link.native else "ssb"
+        if not peer.holds_feeds:
+            protocol = "room"
         return PeerInfo(
             id=peer.id,
             address=None if peer.address is None else str(peer.address),
@@ -133,7 +137,8 @@ class StatusReporter:
             protocol=protocol if isinstance(peer, SsbPeer) else "libp2p",
             since=peer.since,
             level=link is not None and self.ebt.is_level(link) and not shortfall,
-            error=peer.error or shortfall,
+            error=peer.error or shortfall if peer.holds_feeds else None,
+            room=peer.through_room,
             **peer.traffic()._asdict(),
         )
 
@@ -143,6 +148,10 @@ class StatusReporter:
                 "another node runs in this home, and only it knows its peers and its progress;"
                 " ask that one, as `ebt-node status` does if it is `serve`"
             )
+
+    def _objection(self, peer_id: str) -> str | None:
+        addresses = tuple(self.book.addresses(peer_id))
+        return self.manager.objection_to(addresses) if addresses else None
 
     async def _gaps(self) -> list[str]:
         """The wanted logs that peers have been seen to hold more of, beyond a gap."""

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Self
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.netproto.addresses import Addresses, PeerAddress, parse_one
+from ebt_node.netproto.addresses import Addresses, PeerAddress, is_only_room, parse_one
 from ebt_node.node.events import Emit, Event
 from ebt_node.storage.db.committer import Committer
 from ebt_node.storage.db.store import Store
@@ -22,6 +22,7 @@ class AddressBookChanged(Event):
     """A peer was put in the address book, or taken out of it."""
 
     peer_id: str
+    # False also for a room that is listed as nothing more.
     is_listed: bool
 
 
@@ -53,6 +54,9 @@ class AddressBook:
 
     def __contains__(self, peer_id: str) -> bool:
         return peer_id in self._texts
+
+    def is_listed_as_peer(self, peer_id: str) -> bool:
+        return peer_id in self and not is_only_room(self.addresses(peer_id))
 
     def best(self, peer_id: str) -> str:
         return self._texts[peer_id][0]
@@ -110,7 +114,7 @@ class AddressBook:
                 self._texts[peer_id] = texts
             else:
                 self._texts.pop(peer_id, None)
-            self._emit(AddressBookChanged(peer_id, bool(texts)))
+            self._emit(AddressBookChanged(peer_id, self.is_listed_as_peer(peer_id)))
 
         await self._committer.submit(write, written)
 

@@ -9,11 +9,13 @@ from dataclasses import replace
 from enum import IntEnum
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+from typing import TypeVar, cast
 
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.sockets import look_up
 from ebt_node.netproto.ssb.address import Address, parse_address
+from ebt_node.netproto.ssb.ws_address import WsAddress
 
 MAX_RECALLED_NAMES = 4096
 MAX_ADDRESSES_TRIED = 3
@@ -21,7 +23,8 @@ MAX_CACHED = 1024
 # A gateway passes what is sent here on to the IPv4 address in the last 32 bits (RFC 6052).
 _NAT64 = IPv6Network("64:ff9b::/96")
 
-HostAddress = Address | Multiaddr
+HostAddress = Address | WsAddress | Multiaddr
+Place = TypeVar("Place", bound=HostAddress)
 
 
 class Reach(IntEnum):
@@ -36,7 +39,8 @@ class Reach(IntEnum):
 class AddressFilter:
     """Keeps others from steering this node into its own machine or network.
 
-    `speaker` is always the IP address of the connected peer that named a host.
+    `speaker` is the IP address of the peer that named a host, or empty if it has none, as in a
+    tunnel. Such a speaker counts as far away.
     """
 
     def __init__(self, *, dial_private: bool = False) -> None:
@@ -46,14 +50,14 @@ class AddressFilter:
 
     def host(self, host: str, speaker: str) -> str | None:
         """What to dial for a host that a peer named, or None for nothing."""
-        ip, standing = _ip(host), self._standing(speaker)
+        ip, standing = _ip(host), self.standing(speaker)
         if ip is None:
             self._names[host] = min(standing, self._names.pop(host, standing))
             if len(self._names) > MAX_RECALLED_NAMES:
                 del self._names[next(iter(self._names))]
             return host
         if ip.is_unspecified or (ip.is_loopback and standing > Reach.MACHINE):
-            return speaker
+            return speaker or None
         return host if host == speaker or _reach(ip) >= standing else None
 
     def address(self, peer: str, text: str | None, speaker: str) -> str | None:
@@ -63,42 +67,56 @@ class AddressFilter:
         host = self.host(address.host, speaker)
         return None if host is None else _text_at(address, host)
 
-    async def resolve(
-        self, addresses: Sequence[HostAddress], nearest: Reach | None
-    ) -> tuple[HostAddress, ...]:
+    async def resolve(self, addresses: Sequence[Place], nearest: Reach | None) -> tuple[Place, ...]:
         """The same addresses by IP, less those nearer than `nearest`. Raises if none is left.
 
         Dial what this returns, since a second lookup could differ. With no `nearest`, each host
         has been through `host`, and a name may lead as near as whoever named it.
         """
-        allowed: list[HostAddress] = []
-        failure = NetworkError(f"{addresses[0].host} is less public than its source may name")
-        for address in addresses:
-            named_by = (
-                self._names.get(address.host, self._nearest_for_strangers)
-                if nearest is None
-                else nearest
-            )
-            is_vetted = nearest is None and _ip(address.host) is not None
-            try:
-                hosts = [place[0] for _, place in await look_up(address.host, address.port)]
-            except (OSError, UnicodeError):
-                failure = NetworkError(f"the host {address.host} is unknown")
-            except NetworkError as error:
-                failure = error
-            else:
-                allowed += (
-                    _at(address, h) for h in hosts if is_vetted or _reach(_ip(h)) >= named_by
-                )
-        if not allowed:
-            raise failure
-        return tuple(dict.fromkeys(allowed))[:MAX_ADDRESSES_TRIED]
+        found = await self._look_up_all(addresses, nearest)
+        by_ip = (cast(Place, _at(address, ip)) for address, ips in found.items() for ip in ips)
+        return tuple(dict.fromkeys(by_ip))[:MAX_ADDRESSES_TRIED]
 
-    def _standing(self, speaker: str) -> Reach:
+    async def passing(self, addresses: Sequence[Place], nearest: Reach) -> list[Place]:
+        """Those that `resolve` would not refuse, as they are."""
+        return list(await self._look_up_all(addresses, nearest))
+
+    async def look_up(self, host: str, nearest: Reach) -> list[str]:
+        """The host's IP addresses, less those nearer than `nearest`. Raises if none is left."""
+        try:
+            ips = [place[0] for _, place in await look_up(host, 0)]
+        except (OSError, UnicodeError):
+            raise NetworkError(f"the host {host} is unknown") from None
+        if not (allowed := [ip for ip in ips if _reach(_ip(ip)) >= nearest]):
+            raise NetworkError(f"{host} is less public than its source may name")
+        return allowed
+
+    async def _look_up_all(
+        self, addresses: Sequence[Place], nearest: Reach | None
+    ) -> dict[Place, list[str]]:
+        found, failures = {}, []
+        for address in addresses:
+            named_by = self._names.get(address.host, self._nearest_for_strangers)
+            vetted_as = named_by if is_name(address.host) else Reach.NEVER
+            try:
+                found[address] = await self.look_up(
+                    address.host, vetted_as if nearest is None else nearest
+                )
+            except NetworkError as error:
+                failures.append(error)
+        if not found:
+            raise failures[-1]
+        return found
+
+    def standing(self, speaker: str) -> Reach:
         """The nearest kind of host that a peer may name."""
         ip = _ip(speaker)
         reach = Reach.PUBLIC if ip is None else _reach(ip) or Reach.PRIVATE
         return min(reach, self._nearest_for_strangers)
+
+
+def is_name(host: str) -> bool:
+    return _ip(host) is None
 
 
 # Peers name the same few addresses in the upkeep of every topic, so these answers are kept.
@@ -143,4 +161,6 @@ def _reach(ip: IPv4Address | IPv6Address | None) -> Reach:
 def _at(address: HostAddress, host: str) -> HostAddress:
     if isinstance(address, Multiaddr):
         return Multiaddr.of(host, address.port, address.peer_id)
+    if isinstance(address, WsAddress):
+        return replace(address, ip=host)
     return replace(address, host=host)

@@ -2,7 +2,8 @@
 
 A peer that the owner chose is kept: it is dialled again for as long as the node runs. A peer that
 we only heard of is dialled once for each time that it is suggested, at a bounded rate, and only at
-addresses that pass the address filter. Both wait out a `Backoff` between tries.
+addresses that pass the address filter. Both wait out a `Backoff` between tries. A peer that is
+connected through a room is still dialled at its direct addresses, in the same way.
 """
 
 import asyncio
@@ -13,21 +14,26 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from ebt_node.errors import EbtError, InvalidInputError, NetworkError, NotFoundError, StorageError
-from ebt_node.netproto.addresses import Addresses, PeerAddress, parse_addresses
+from ebt_node.netproto.addresses import Addresses, PeerAddress, direct_ones, parse_addresses
+from ebt_node.netproto.ssb.room_address import TunnelAddress
 from ebt_node.node.peers.address_book import AddressBook
 from ebt_node.node.peers.address_filter import AddressFilter, HostAddress, Reach
-from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.node.peers.manager import ConnectionManager, Need
 from ebt_node.node.peers.peer import Peer
-from ebt_node.node.runtime import Signal, Tasks, log, now
+from ebt_node.node.runtime import RateLimit, Signal, Tasks, log, now
 
 FIRST_DELAY_SECONDS = 0.25
 MAX_DELAY_SECONDS = 60.0
+# For the direct addresses of a peer that is connected through a room.
+MAX_DIRECT_DELAY_SECONDS = 300.0
 # A connection that lasted this long, and twice the first delay, starts the backoff afresh.
 STABLE_SECONDS = 10.0
 # Others' words cause some dials, so the rate of those is bounded.
 DIALS_PER_SECOND = 16
 DIAL_BURST = 64
 MAX_BACKOFFS = 10_000
+
+Suggestion = tuple[HostAddress, ...] | tuple[TunnelAddress, ...]
 
 
 class Backoff:
@@ -84,7 +90,7 @@ class DialScheduler:
         self._count_by_source: Counter[DiscoverySource] = Counter()
         self._slot_freed = Signal()
         self._backoffs: dict[Addresses, Backoff] = {}
-        self._next_turn = 0.0
+        self._rate = RateLimit(DIALS_PER_SECOND, DIAL_BURST)
         # Why the last dial of a kept peer failed, while it is not connected.
         self.errors: dict[str, str] = {}
 
@@ -141,15 +147,19 @@ class DialScheduler:
 
     # Peers that we only heard of.
 
-    def suggest(self, addresses: tuple[HostAddress, ...], source: DiscoverySource) -> bool:
+    def is_missing(self, peer_id: str) -> bool:
+        return peer_id != self._own_id and self._manager.connected(peer_id) is None
+
+    def suggest(self, addresses: Suggestion, source: DiscoverySource) -> bool:
         """Dial a peer and stay while the connection lasts, if that is due. Says whether it was."""
         peer_id, backoff = addresses[0].id, self._backoffs.get(addresses)
+        is_direct = bool(direct_ones(addresses))
         if (
             not self.has_room_for(source)
             or addresses in self._suggested
             or (backoff is not None and backoff.retry_at > now())
             or peer_id == self._own_id
-            or peer_id in self._manager.peers
+            or self._manager.connected(peer_id, Need.DIRECT if is_direct else Need.PEER)
             or peer_id in self._dismissed
             or self._manager.objection(peer_id, is_chosen=False)
         ):
@@ -167,15 +177,20 @@ class DialScheduler:
 
     @asynccontextmanager
     async def visit(
-        self, addresses: Sequence[HostAddress], nearest: Reach | None, *, in_passing: bool = False
+        self,
+        addresses: Sequence[HostAddress],
+        nearest: Reach | None,
+        *,
+        in_passing: bool = False,
+        direct: bool = False,
     ) -> AsyncIterator[Peer]:
         """A connection to a peer that others named, for a caller with its own plan of retries."""
         allowed: Addresses = tuple(addresses)
-        if self._manager.connected(addresses[0].id) is None:
+        if not self._manager.connected(addresses[0].id, Need.DIRECT if direct else Need.PEER):
             await self._take_turn()
             allowed = await self._filter.resolve(addresses, nearest)
         async with self._manager.connection_to(
-            allowed, is_chosen=False, in_passing=in_passing
+            allowed, is_chosen=False, in_passing=in_passing, direct=direct
         ) as peer:
             yield peer
 
@@ -185,8 +200,8 @@ class DialScheduler:
     async def _stay_connected(self, peer_id: str, first: Addresses) -> None:
         manager, backoff = self._manager, Backoff(FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)
         while addresses := _in_order(first, self._book.addresses(peer_id)):
-            if manager.objection(peer_id) is not None:
-                await manager.changed.until(lambda: manager.objection(peer_id) is None)
+            if manager.objection_to(addresses) is not None:
+                await manager.changed.until(lambda: not manager.objection_to(addresses))
                 backoff = Backoff(FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)
             connected_at = None
             try:
@@ -194,7 +209,7 @@ class DialScheduler:
                     connected_at = now()
                     self.errors.pop(peer_id, None)
                     await self._note_what_worked(peer, addresses)
-                    await manager.changed.until(lambda: peer_id not in manager.peers)
+                    await self._stay(peer_id, direct_ones(addresses))
             except EbtError as error:
                 is_hopeless = isinstance(error, InvalidInputError)
                 if self.errors.get(peer_id) != str(error):
@@ -205,6 +220,25 @@ class DialScheduler:
             backoff.ended(connected_at)
             await asyncio.sleep(backoff.retry_at - now())
         self.errors[peer_id] = "no transport of this node can dial its address"
+
+    async def _stay(self, peer_id: str, direct: Addresses) -> None:
+        """Until no connection is left. Meanwhile a tunnel gives way to any address that works."""
+        manager, backoff = self._manager, Backoff(FIRST_DELAY_SECONDS, MAX_DIRECT_DELAY_SECONDS)
+
+        def is_gone() -> bool:
+            return peer_id not in manager.peers
+
+        def is_tunnelled() -> bool:
+            return bool(direct and manager.peers[peer_id].through_room)
+
+        while True:
+            await manager.changed.until(lambda: is_gone() or is_tunnelled())
+            backoff.ended(None)
+            if await manager.changed.within(backoff.retry_at - now(), is_gone):
+                return
+            with suppress(EbtError):
+                async with manager.connection_to(direct, direct=True) as peer:
+                    await self._note_what_worked(peer, direct)
 
     async def _note_what_worked(self, peer: Peer, addresses: Addresses) -> None:
         worked = peer.address
@@ -227,10 +261,21 @@ class DialScheduler:
         self._dismissed.add(peer_id)
         await self._manager.hang_up(peer_id)
 
-    async def _seek(self, addresses: tuple[HostAddress, ...], source: DiscoverySource) -> None:
+    @asynccontextmanager
+    async def _reach(self, addresses: Suggestion, nearest: Reach | None) -> AsyncIterator[Peer]:
+        """A tunnel through a room that we attend names no host, so there is none to vet."""
+        if hosts := [one for one in addresses if not isinstance(one, TunnelAddress)]:
+            connecting = self.visit(hosts, nearest, direct=True)
+        else:
+            await self._take_turn()
+            connecting = self._manager.connection_to(addresses, is_chosen=False)
+        async with connecting as peer:
+            yield peer
+
+    async def _seek(self, addresses: Suggestion, source: DiscoverySource) -> None:
         connected_at, peers = None, self._manager.peers
         try:
-            async with self.visit(addresses, source.nearest) as peer:
+            async with self._reach(addresses, source.nearest) as peer:
                 connected_at = now()
                 # Two of its addresses may have been suggested. It takes only one slot.
                 if self._slot_of_peer.setdefault(peer.id, addresses) == addresses:
@@ -249,13 +294,10 @@ class DialScheduler:
             self._slot_freed.notify()
 
     async def _take_turn(self) -> None:
-        burst_seconds = DIAL_BURST / DIALS_PER_SECOND
-        turn = max(self._next_turn, now() - burst_seconds)
-        if turn > now() + burst_seconds:
+        if (wait := self._rate.take(self._rate.burst_seconds)) is None:
             raise NetworkError("too many dials are waiting")
-        self._next_turn = turn + 1 / DIALS_PER_SECOND
-        if turn > now():
-            await asyncio.sleep(turn - now())
+        if wait:
+            await asyncio.sleep(wait)
 
 
 def _parse_all(texts: Sequence[str]) -> Addresses:

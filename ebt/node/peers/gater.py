@@ -32,6 +32,12 @@ class Gater(Protocol):
         it at an address that the owner gave.
         """
 
+    def objection_to_room(self, key: str) -> str | None:
+        """The same for a peer that we dial only as a room. It gets nothing, so no list applies."""
+
+    def is_stranger(self, key: str) -> bool:
+        """Whether the key is no member's, but may use our room to reach whoever admits members."""
+
     def is_invite(self, key: str) -> bool:
         """Whether the key is an invite's. Despite an objection, its holder may redeem it."""
 
@@ -65,12 +71,14 @@ class AccessRules:
         emit: Emit,
         *,
         is_private: bool,
+        is_room: bool,
     ) -> None:
         """`dialled` are the ids of the peers that the node is set to dial."""
         self._holdings = holdings
         self._graph = graph
         self._invitations = invitations
         self.is_private = is_private
+        self._is_room = is_room
         self._emit = emit
         self._allow = allow
         self._dialled = set(map(parse_key_name, dialled))
@@ -101,6 +109,15 @@ class AccessRules:
             return None
         return "it is not on the allow list; add it there"
 
+    def objection_to_room(self, key: str) -> str | None:
+        return self.objection(key) if self._holdings.is_shunned(key) else None
+
+    def is_stranger(self, key: str) -> bool:
+        holdings = self._holdings
+        if not self._is_room or holdings.members.feed in (None, holdings.own_id):
+            return False
+        return not holdings.is_shunned(key) and self.objection(key) is not None
+
     def is_invite(self, key: str) -> bool:
         return key in self._invitations.keys
 
@@ -108,7 +125,7 @@ class AccessRules:
         return (
             not self._holdings.is_blocked(key)
             if self.is_invite(key)
-            else self.objection(key) is None
+            else self.objection(key) is None or self.is_stranger(key)
         )
 
     def warnings(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The one table of connections, for every transport.
 
 The rules that it keeps:
-- A peer has at most one connection. Both ends choose the same one of two.
+- A peer has at most one connection. Both ends choose the same one of two, and prefer a direct one.
 - A connection that we dialled lasts only while someone protects it, so none can be leaked.
 - No connection outlasts an objection of the gater, or the silence of its peer.
 
@@ -13,10 +13,11 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from ebt_node.config.settings import parse_key_name
 from ebt_node.errors import NetworkError
-from ebt_node.netproto.addresses import Addresses, PeerAddress
+from ebt_node.netproto.addresses import Addresses, PeerAddress, is_only_room, ranked
 from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.sockets import Turn
 from ebt_node.netproto.ssb.limits import TransportLimits
@@ -36,9 +37,26 @@ CROSSING_SECONDS = 5.0
 CHECK_SECONDS = 2.0
 
 
+class Need(Enum):
+    """What a caller needs of a connection. Any that gives more will do."""
+
+    # It may be to a room that gets nothing else from us.
+    ROOM = auto()
+    # It may run through a room.
+    PEER = auto()
+    DIRECT = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class GuestArrived(Event):
     """Someone has connected with an invite's key. The handler must `register` or close it."""
+
+    peer: SsbPeer
+
+
+@dataclass(frozen=True, slots=True)
+class StrangerArrived(Event):
+    """Someone who is no member has connected to our room. The handler must close it in time."""
 
     peer: SsbPeer
 
@@ -55,7 +73,7 @@ class ConnectionManager:
         emit: Emit,
     ) -> None:
         self._own_id = own_id
-        self._transports = transports
+        self._transports = list(transports)
         self._gater = gater
         self._limits = limits
         self._emit = emit
@@ -66,10 +84,20 @@ class ConnectionManager:
         self._watchers: set[asyncio.Task[None]] = set()
         self._closed = False
         self._past_traffic = Traffic()
-        self._budget = Budget(limits.max_buffered_bytes)
+        self.budget = Budget(limits.max_buffered_bytes)
         self.peers: dict[str, Peer] = {}
         # Fires when a peer comes or goes, and when the gater's answers may have changed.
         self.changed = Signal()
+
+    def add_transport(self, transport: Transport) -> None:
+        """For one that needs the manager itself, as tunnels do. Call it before `listen`."""
+        self._transports.append(transport)
+
+    def transport_for(self, address: PeerAddress) -> Transport:
+        for transport in self._transports:
+            if transport.can_dial(address):
+                return transport
+        raise NetworkError(f"no transport of this node can dial {address}")
 
     async def listen(self) -> None:
         self._tasks.spawn(liveness.drop_silent_peers(self.peers, self._limits.silent_seconds))
@@ -81,14 +109,20 @@ class ConnectionManager:
         every = (address for transport in self._transports for address in transport.addresses())
         return [str(address) for address in every if ids.is_feed_id(address.id)]
 
-    def connected(self, peer_id: str) -> Peer | None:
+    def connected(self, peer_id: str, need: Need = Need.PEER) -> Peer | None:
         peer = self.peers.get(peer_id)
-        return None if peer is None or peer.connection.closed else peer
+        return peer if peer and not peer.connection.closed and _meets(peer, need) else None
 
     def objection(self, peer_id: str, *, is_chosen: bool = True) -> str | None:
         """Why we would not dial this peer. It is chosen if the owner gave its address."""
         key, is_vouched = parse_key_name(peer_id), ids.is_feed_id(peer_id)
         return self._gater.objection(key, is_vouched=is_vouched, is_chosen=is_chosen)
+
+    def objection_to(self, addresses: Addresses, *, is_chosen: bool = True) -> str | None:
+        """The same for the peer at these addresses, which may be those of a mere room."""
+        if is_only_room(addresses):
+            return self._gater.objection_to_room(addresses[0].id)
+        return self.objection(addresses[0].id, is_chosen=is_chosen)
 
     def traffic(self) -> Traffic:
         """With all SSB peers, since the node started."""
@@ -112,22 +146,34 @@ class ConnectionManager:
         is_chosen: bool = True,
         in_passing: bool = False,
         check: bool = False,
+        direct: bool = False,
     ) -> AsyncIterator[Peer]:
         """The connection to a peer, dialled now if there is none, and protected meanwhile.
 
         One that is made `in_passing` exchanges no clocks until `may_replicate` is set. With
         `check`, a connection that is there already must show that it is alive, or is replaced.
+        With `direct`, one through a room does not do.
         """
-        peer_id = addresses[0].id
-        self.protect(peer_id)
-        try:
-            peer = self.connected(peer_id)
+        peer_id, addresses = addresses[0].id, ranked(addresses)
+        need = Need.ROOM if is_only_room(addresses) else Need.DIRECT if direct else Need.PEER
+        is_chosen &= need is not Need.ROOM
+        async with self.protecting(peer_id):
+            peer = self.connected(peer_id, need)
             if peer is None or (check and not await self._is_alive(peer)):
-                peer = await self._tasks.run(self._dial(addresses, is_chosen, instead_of=peer))
+                peer = await self._tasks.run(self._dial(addresses, need, is_chosen, peer))
+            if not _meets(peer, need):  # The dial was shared with a caller that needs less.
+                peer = await self._tasks.run(self._dial(addresses, need, is_chosen, None))
             peer.is_chosen |= is_chosen
-            if not in_passing:
+            if not in_passing and need is not Need.ROOM:
                 peer.may_replicate.set()
             yield peer
+
+    @asynccontextmanager
+    async def protecting(self, peer_id: str) -> AsyncIterator[None]:
+        """As `protect`, for a block. If that was the last protection, it waits for the hang-up."""
+        self.protect(peer_id)
+        try:
+            yield
         finally:
             if (ended := self.unprotect(peer_id)) is not None:
                 await self.changed.until(lambda: self.peers.get(peer_id) is not ended)
@@ -135,15 +181,15 @@ class ConnectionManager:
     @asynccontextmanager
     async def unmanaged_connection(self, addresses: Addresses) -> AsyncIterator[Peer]:
         """A connection that is in no table and serves nothing, as for redeeming an invite."""
-        self._check_may_dial(addresses[0].id, is_chosen=True)
+        self._check_may_dial(addresses, is_chosen=True)
         made: list[Peer] = []
 
         async def attempt(address: PeerAddress, turn: Turn) -> Peer:
-            made.append(await self._transport_for(address).dial(address, turn))
+            made.append(await self.transport_for(address).dial(address, turn))
             return made[-1]
 
         try:
-            yield await self._tasks.run(Dial(attempt, self._tasks).reach(addresses))
+            yield await self._tasks.run(Dial(attempt, self._tasks).reach(ranked(addresses)))
         finally:
             for peer in made:
                 peer.connection.close()
@@ -170,8 +216,8 @@ class ConnectionManager:
 
     def register(self, peer: Peer) -> Peer:
         """Serve a new connection. Returns the one that stays, if the peer has two."""
-        connection, rival = peer.connection, self.connected(peer.id)
-        connection.share(self._budget)
+        connection, rival = peer.connection, self.connected(peer.id, Need.ROOM)
+        connection.share(self.budget)
         is_unwanted = self._closed or (connection.dialled and peer.id not in self._protected)
         stays = not (is_unwanted or (rival and self._old_one_stays(rival, peer)))
         watcher = asyncio.create_task(self._watch(peer, is_served=stays))
@@ -185,7 +231,9 @@ class ConnectionManager:
             if rival.may_replicate.is_set():
                 peer.may_replicate.set()
         self.peers[peer.id] = peer
-        log.info("connected to %s at %s", peer.id, connection.remote_host or "no host")
+        place = connection.remote_host or "no host"
+        way = f"through the room {peer.through_room}" if peer.through_room else f"at {place}"
+        log.info("connected to %s %s", peer.id, way)
         peer.start(self._emit)
         self._hang_up_if_unwelcome(peer)  # It may have been blocked during the handshake.
         self._notify(peer.id)
@@ -200,6 +248,12 @@ class ConnectionManager:
     async def close(self) -> None:
         self._closed = True
         await self._tasks.close()
+        # A goodbye in a tunnel needs the connection to its room.
+        tunnelled = [peer.connection for peer in self.peers.values() if peer.through_room]
+        for connection in tunnelled:
+            connection.close()
+        for connection in tunnelled:
+            await connection.wait_closed()
         for peer in self.peers.values():
             peer.connection.close()
         for transport in self._transports:
@@ -209,8 +263,11 @@ class ConnectionManager:
 
     def _accept(self, peer: Peer) -> None:
         if isinstance(peer, SsbPeer) and self._gater.is_invite(peer.key):
-            peer.connection.share(self._budget)
+            peer.connection.share(self.budget)
             self._emit(GuestArrived(peer))
+        elif isinstance(peer, SsbPeer) and self._gater.is_stranger(peer.key):
+            peer.connection.share(self.budget)
+            self._emit(StrangerArrived(peer))
         else:
             self.register(peer)
 
@@ -219,20 +276,22 @@ class ConnectionManager:
         crossing = 0 if peer.connection.dialled else peer.connected_at + CROSSING_SECONDS - now()
         return await liveness.shows_life_within(peer, max(CHECK_SECONDS, crossing))
 
-    async def _dial(self, addresses: Addresses, is_chosen: bool, instead_of: Peer | None) -> Peer:
+    async def _dial(
+        self, addresses: Addresses, need: Need, is_chosen: bool, instead_of: Peer | None
+    ) -> Peer:
         peer_id = addresses[0].id
-        self._check_may_dial(peer_id, is_chosen=is_chosen)
+        self._check_may_dial(addresses, is_chosen=is_chosen)
         heard = instead_of and instead_of.connection.bytes_in
 
         def existing() -> Peer | None:
             """The connection that failed its check may yet answer, on a slow link."""
-            peer = self.connected(peer_id)
+            peer = self.connected(peer_id, need)
             return (
                 None if peer and peer is instead_of and peer.connection.bytes_in == heard else peer
             )
 
         async def attempt(address: PeerAddress, turn: Turn) -> Peer:
-            peer = await self._transport_for(address).dial(address, turn)
+            peer = await self.transport_for(address).dial(address, turn)
             peer.is_chosen |= is_chosen
             if instead_of is not None:
                 instead_of.connection.abort(NetworkError("it did not answer, and was replaced"))
@@ -248,21 +307,20 @@ class ConnectionManager:
             if dial.is_idle:
                 del self._dials[peer_id]
 
-    def _check_may_dial(self, peer_id: str, *, is_chosen: bool) -> None:
-        if (reason := self.objection(peer_id, is_chosen=is_chosen)) is not None:
-            raise NetworkError(f"will not connect to {peer_id}: {reason}")
-
-    def _transport_for(self, address: PeerAddress) -> Transport:
-        for transport in self._transports:
-            if transport.can_dial(address):
-                return transport
-        raise NetworkError(f"no transport of this node can dial {address}")
+    def _check_may_dial(self, addresses: Addresses, *, is_chosen: bool) -> None:
+        if (reason := self.objection_to(addresses, is_chosen=is_chosen)) is not None:
+            raise NetworkError(f"will not connect to {addresses[0].id}: {reason}")
 
     def _old_one_stays(self, old: Peer, new: Peer) -> bool:
-        """A newer connection wins, since the old may be dead. If two cross, the lower id's does."""
-        if old.connection.dialled == new.connection.dialled:
-            return False
+        """A newer connection wins, since the old may be dead.
+
+        If two cross, a direct one wins over a tunnel, and otherwise the lower id's does.
+        """
         if now() - old.connected_at > CROSSING_SECONDS:
+            return False
+        if (old.through_room is None) != (new.through_room is None):
+            return old.through_room is None
+        if old.connection.dialled == new.connection.dialled:
             return False
         return old.connection.dialled == new.has_higher_id_than(self._own_id)
 
@@ -270,7 +328,9 @@ class ConnectionManager:
         reason = self._gater.objection(
             peer.key, is_vouched=peer.is_vouched, is_chosen=peer.is_chosen
         )
-        if reason is None and isinstance(peer, SsbPeer) and peer.id != peer.key:
+        if peer.is_only_room:
+            reason = self._gater.objection_to_room(peer.key)
+        elif reason is None and isinstance(peer, SsbPeer) and peer.id != peer.key:
             reason = self._gater.objection(peer.id)  # A guest goes by an id of its own.
         if reason is not None:
             peer.connection.abort(NetworkError(reason))  # A goodbye would follow what is queued.
@@ -294,3 +354,9 @@ class ConnectionManager:
         self._notify(peer.id)
         if is_served:
             peer.stop(self._emit)
+
+
+def _meets(peer: Peer, need: Need) -> bool:
+    if need is Need.ROOM:
+        return True
+    return not peer.is_only_room and (need is Need.PEER or peer.through_room is None)

@@ -87,6 +87,12 @@ class Peer(ABC):
         self.is_vouched = is_vouched
         # The owner gave its address.
         self.is_chosen = False
+        # The id of the room whose tunnel carries it. None if it is direct.
+        self.through_room: str | None = None
+        # We dialled it as a room and nothing more, so no service but that of rooms knows of it.
+        self.is_only_room = False
+        # False for such a room, and for any peer once it is known to have no way to replicate.
+        self.holds_feeds = True
         # When it connected: in seconds since 1970, and by the loop's clock.
         self.since, self.connected_at = time.time(), now()
         # Charged to the connection's share of the CPU, and cancelled when it ends.

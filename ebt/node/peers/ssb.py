@@ -22,8 +22,7 @@ from ebt_node.storage.keys.identity import Identity
 
 # An answer that has not come by then is no longer waited for.
 PROBE_SECONDS = 60.0
-# For the manifest. Every other stream that we serve is a duplex.
-_SOURCES = {history.METHOD, blobs.GET, blobs.GET_SLICE, blobs.WANTS}
+_SOURCES = history.METHOD, blobs.GET, blobs.GET_SLICE, blobs.WANTS
 
 
 class SsbPeer(Peer):
@@ -37,6 +36,8 @@ class SsbPeer(Peer):
         # By dotted name.
         self.calls: dict[str, CallHandler] = {"whoami": self._whoami, "manifest": self._manifest}
         self.streams: dict[str, StreamHandler] = {}
+        # For the manifest: the kind of each method that is neither "async" nor "duplex".
+        self.kinds = dict.fromkeys(_SOURCES, "source")
         # Counts work other than messages that a sync takes as progress, such as pieces of a blob.
         self.progress_count = 0
         self._own_id = own_id
@@ -46,10 +47,16 @@ class SsbPeer(Peer):
     def start(self, emit: Emit) -> None:
         self.streams[ping.PING] = ping.answer_pings
         self.connection.start(self.calls, self.streams)
-        emit(SsbConnected(self))
+        if not self.is_only_room:
+            emit(SsbConnected(self))
+        if self.through_room is None:
+            emit(CarrierConnected(self))
 
     def stop(self, emit: Emit) -> None:
-        emit(SsbDisconnected(self))
+        if not self.is_only_room:
+            emit(SsbDisconnected(self))
+        if self.through_room is None:
+            emit(CarrierDisconnected(self))
 
     def try_first_call(self) -> asyncio.Task[Any]:
         """Made ahead of any backlog, this shows whether the peer answers calls at all."""
@@ -80,15 +87,14 @@ class SsbPeer(Peer):
         return {"id": self._own_id}
 
     async def _manifest(self, _: list[Any]) -> dict[str, Any]:
-        kinds = dict.fromkeys(self.calls, "async")
-        kinds |= {name: "source" if name in _SOURCES else "duplex" for name in self.streams}
+        kinds = dict.fromkeys(self.calls, "async") | dict.fromkeys(self.streams, "duplex")
         nested: dict[str, Any] = {}
         for name, kind in sorted(kinds.items()):
             *groups, method = name.split(".")
             place = nested
             for group in groups:
                 place = place.setdefault(group, {})
-            place[method] = kind
+            place[method] = self.kinds.get(name, kind)
         return nested
 
 
@@ -102,6 +108,20 @@ class SsbConnected(Event):
 @dataclass(frozen=True, slots=True)
 class SsbDisconnected(Event):
     """An SSB peer's connection has ended, and its tasks have stopped."""
+
+    peer: SsbPeer
+
+
+@dataclass(frozen=True, slots=True)
+class CarrierConnected(Event):
+    """An SSB connection that may carry tunnels has begun. Tunnels do not nest, so it is in none."""
+
+    peer: SsbPeer
+
+
+@dataclass(frozen=True, slots=True)
+class CarrierDisconnected(Event):
+    """Such a connection has ended."""
 
     peer: SsbPeer
 

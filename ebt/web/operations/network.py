@@ -8,6 +8,7 @@ from ebt_node.config.settings import MAX_HOPS
 from ebt_node.errors import NetworkError
 from ebt_node.node.maintenance.status import PeerInfo, Status
 from ebt_node.node.replication.catch_up import SyncResult
+from ebt_node.node.rooms.attendance import RoomInfo
 from ebt_node.replication.fetching import Progress
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.web import json_codec
@@ -15,25 +16,30 @@ from ebt_node.web.operation import SOCKET_ONLY, Call, Needs, operation
 from ebt_node.web.roles import Role
 from ebt_node.web.schema import Between
 
-Address = Annotated[str, "`net:HOST:PORT~shs:KEY`, or a libp2p multiaddr."]
+Address = Annotated[
+    str, "An SSB address such as `net:HOST:PORT~shs:KEY`, an alias, or a multiaddr."
+]
 
 
 class Addresses(NamedTuple):
     id: str
     # None where the node does not listen.
     address: str | None
+    ws_address: str | None
     libp2p_address: str | None
 
 
 @operation(SOCKET_ONLY, Needs.SERVER)
 async def addresses(call: Call) -> Addresses:
     """Who the node is, and where peers can dial it."""
-    address = libp2p_address = None
+    address = ws_address = libp2p_address = None
     with suppress(NetworkError):
         address = call.node.address
     with suppress(NetworkError):
+        ws_address = call.node.ws_address
+    with suppress(NetworkError):
         libp2p_address = call.node.libp2p_address
-    return Addresses(call.node.id, address, libp2p_address)
+    return Addresses(call.node.id, address, ws_address, libp2p_address)
 
 
 @operation("GET /api/status", Needs.READER, role=Role.DASHBOARD)
@@ -55,6 +61,12 @@ async def stored_status(call: Call) -> Status:
 async def peers(call: Call) -> list[PeerInfo]:
     """The peers that are connected, then those that are being dialled."""
     return await call.node.peers()
+
+
+@operation("GET /api/rooms", Needs.READER, role=Role.DASHBOARD)
+async def rooms(call: Call) -> list[RoomInfo]:
+    """The rooms that the node attends, each with the others who are there."""
+    return await call.node.rooms()
 
 
 @operation("POST /api/connect", Needs.SERVER)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from ebt_node.errors import NotFoundError
 from ebt_node.netproto.interfaces import limited_reach
-from ebt_node.netproto.ssb.address import parse_address
 from ebt_node.netproto.ssb.blobs import blob_id, parse_blob_id
+from ebt_node.netproto.ssb.room_address import PubAddress, TunnelAddress
 from ebt_node.node.blobs.collector import BlobInfo, Collected
 from ebt_node.node.discovery.pubs import KnownPub
+from ebt_node.node.invites import codes
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS, MAX_INVITE_DAYS, MAX_INVITE_USES
 from ebt_node.node.invites.redeem import Joined
 from ebt_node.storage.network.invites import Invite
@@ -48,11 +49,21 @@ async def create_invite(
     code = await call.node.create_invite(uses, days=days or None, note=note, share=share or ())
     for name in share or ():
         await say_if_misnamed(call, name)
-    if reach := limited_reach(parse_address(code.classic).host):
-        call.notice(f"Note: this code works only {reach}; serve with --external HOST for more.")
+    reaches = [_limited_reach(address) for address in codes.parse(code).addresses]
+    if all(reaches):
+        call.notice(
+            f"Note: this code works only {reaches[0]}; for more, serve with --external HOST,"
+            " or connect to a room."
+        )
     if refusal := call.services.guard.refusal(call.node.id):
         call.notice(f"Note: nobody can use it while publishing is held: {refusal}")
     return Code(str(code), code.classic)
+
+
+def _limited_reach(address: PubAddress) -> str | None:
+    if isinstance(address, TunnelAddress):
+        return limited_reach(address.room.place.host) if address.room else None
+    return limited_reach(address.host)
 
 
 @operation("GET /api/invites", Needs.READER, only_own=True)
@@ -69,7 +80,10 @@ async def revoke_invite(call: Call, invite: Annotated[str, "Its id or its code."
 
 @operation("POST /api/invites/use", Needs.WRITER)
 async def use_invite(call: Call, invite: Annotated[str, "The code."]) -> Joined:
-    """Have a pub follow this node, follow it in turn, and stay connected to it."""
+    """Have a pub follow this node, follow it in turn, and stay connected to it.
+
+    A room's invite makes the node attend that room.
+    """
     return await call.node.use_invite(invite)
 
 

@@ -1,0 +1,1 @@
+"""Rooms: attending those of others, reaching peers through them, and being one."""

@@ -1,0 +1,96 @@
+"""Follows the links of rooms 2: claims an invite over HTTP, and resolves an alias.
+
+The owner has seen the host of a web link. Every other host is a stranger's word, and must be as
+public as whoever named it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from ebt_node.errors import InvalidInputError, NetworkError
+from ebt_node.netproto.ssb import room_links
+from ebt_node.netproto.ssb.room_address import PubAddress, RoomAddress, TunnelAddress
+from ebt_node.netproto.ssb.room_links import Link
+from ebt_node.netproto.ssb.ws_address import DirectAddress
+from ebt_node.node.peers.address_filter import AddressFilter, Reach, is_name
+from ebt_node.storage.keys import signatures
+
+
+class _Said(NamedTuple):
+    fields: Mapping[str, object]
+    # The nearest kind of host that these may name.
+    nearest: Reach
+
+
+class RoomLinks:
+    """Turns a link into addresses that have passed the address filter."""
+
+    def __init__(
+        self, own_id: str, address_filter: AddressFilter, private_hosts: Callable[[], bool]
+    ) -> None:
+        """With `private_hosts`, the owner lets any link name a host on its own network."""
+        self._own_id = own_id
+        self._filter = address_filter
+        self._private_hosts = private_hosts
+
+    async def claim(self, invite: Link) -> tuple[RoomAddress, ...]:
+        """Have the room make this node a member."""
+        said = await self._read(invite)
+        post_to = room_links.read_text(said.fields, "postTo")
+        if (invite.url or "").lower().startswith("https:") and not post_to.startswith("https:"):
+            raise NetworkError("the room asks for its invite over plain HTTP, so it was not sent")
+        claim = {"id": self._own_id, "invite": room_links.read_text(said.fields, "invite")}
+        answer = await self._fetch(post_to, said.nearest, claim)
+        return await self._vetted(room_links.read_room(answer.fields), answer.nearest)
+
+    async def resolve(self, link: Link) -> tuple[TunnelAddress, ...]:
+        said = await self._read(link)
+        alias = room_links.read_alias(said.fields)
+        if not signatures.verifies(alias.user_key, alias.signature, alias.signed_text):
+            raise InvalidInputError(
+                f"the alias {alias.name} is not signed by the feed that it names, so it is not used"
+            )
+        rooms = await self._vetted(alias.room, said.nearest)
+        return tuple(TunnelAddress(room.place.key, alias.user_key, room) for room in rooms)
+
+    async def vet_pasted(self, room: Sequence[RoomAddress]) -> tuple[RoomAddress, ...]:
+        """An open invite shows its host, as a web link does."""
+        passed = await self._filter.passing([one.place for one in room], Reach.MACHINE)
+        return tuple(one for one in room if one.place in passed)
+
+    async def vet_tunnels(self, addresses: Sequence[PubAddress]) -> tuple[PubAddress, ...]:
+        """A pub's invite may name rooms on a private network, as it may name the pub itself."""
+        passed, failure = [], None
+        for one in addresses:
+            try:
+                if isinstance(one, TunnelAddress) and one.room is not None:
+                    await self.vet_pasted([one.room])
+                passed.append(one)
+            except NetworkError as error:
+                failure = error
+        if failure and not passed:
+            raise failure
+        return tuple(passed)
+
+    async def _read(self, link: Link) -> _Said:
+        if link.url is not None:
+            return await self._fetch(link.url, Reach.MACHINE)
+        return _Said(link.fields, self._nearest(speaker=""))
+
+    async def _fetch(self, url: str, nearest: Reach, body: object = None) -> _Said:
+        from ebt_node.netproto.ssb import room_http  # aiohttp is slow to load.
+
+        checked = room_http.parse_url(url)
+        hosts = await self._filter.look_up(checked.raw_host or "", nearest)
+        fields = await room_http.exchange(checked, hosts, body)
+        return _Said(fields, max(nearest, *map(self._nearest, hosts)))
+
+    def _nearest(self, speaker: str) -> Reach:
+        return Reach.MACHINE if self._private_hosts() else self._filter.standing(speaker)
+
+    async def _vetted(
+        self, places: Sequence[DirectAddress], nearest: Reach
+    ) -> tuple[RoomAddress, ...]:
+        passed = await self._filter.passing(places, nearest)
+        is_public = nearest is Reach.PUBLIC
+        return tuple(RoomAddress(one, is_public and is_name(one.host)) for one in passed)

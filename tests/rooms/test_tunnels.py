@@ -1,0 +1,250 @@
+"""ebt-nodes that listen nowhere meet in a room of ours, and all that they do crosses it."""
+
+import io
+import logging
+
+import pytest
+
+from ebt_node import InvalidInputError, NetworkError, PublishRefusedError
+from ebt_node.node.node import services_of
+from ebt_node.node.peers import dial, dial_scheduler
+from ebt_node.node.rooms import attendant_dialler
+from tests.support.nodes import collect, eventually, head, holds, is_connected, post
+from tests.support.proxy import proxy_to
+from tests.support.rooms import attendant, invite_of, through, tunnel
+
+NO_DIALLING = {"settings": {"pub": {"dial_attendants": 0}}}
+
+
+@pytest.fixture
+async def room(nodes):
+    return await nodes.start("room", room=True)
+
+
+@pytest.fixture(autouse=True)
+def quick_redials(monkeypatch):
+    monkeypatch.setattr(dial_scheduler, "FIRST_DELAY_SECONDS", 0.02)
+    monkeypatch.setattr(attendant_dialler, "REST_SECONDS", 0.005)
+
+
+async def test_attendants_fetch_the_feeds_that_they_follow_by_themselves(nodes, room):
+    ann, bob, cat = [await attendant(nodes, room) for _ in range(3)]
+    await ann.publish(post("before"))
+    await bob.follow(ann.id)
+    await holds(bob, ann.id, 1)
+    await ann.publish(post("live"))
+    await holds(bob, ann.id, 2)
+    assert through(ann, bob) == through(bob, ann) == room.id
+    assert not is_connected(cat, ann) and not is_connected(cat, bob)
+    assert await room.clock() == {}
+    (seen,) = await ann.rooms()
+    assert (seen.id, seen.address) == (room.id, invite_of(room))
+    assert seen.attendants == sorted([bob.id, cat.id])
+    assert seen.tunnel == ann.address == f"{room.address}~{tunnel(room, ann)}"
+    peers = {peer.id: (peer.protocol, peer.room, peer.error) for peer in await bob.peers()}
+    assert peers == {room.id: ("room", None, None), ann.id: ("ebt-node", room.id, None)}
+
+
+async def test_logs_files_receipts_blobs_and_topics_cross_a_tunnel(nodes, room):
+    ann, bob = await attendant(nodes, room), await attendant(nodes, room, logs="*")
+    picture = bytes(range(256)) * 12_000  # Several times what a tunnel has credit for.
+    await ann.share("sensor", bob.id)
+    entry = await ann.append("sensor", 21.5, attach=[("picture", io.BytesIO(picture))])
+    blob = await bob.add_blob(picture[::-1])
+    await bob.follow(ann.id)
+    assert await ann.held_by(entry, by=bob.id, timeout=30) == [bob.id]
+    (read,) = await collect(bob.read(ann.id, log="sensor"))
+    assert (read.value, await bob.get_blob(read.attachments[0].id)) == (21.5, picture)
+    assert await ann.get_blob(blob) == picture[::-1]
+    async with ann.subscribe("chat") as chat:
+        await bob.broadcast("chat", "hello", min_peers=1)
+        assert (await anext(chat)).data == b"hello"
+
+
+@pytest.mark.parametrize("router", ["episub", "floodsub"])
+async def test_other_routers_cross_it_and_learn_no_address_from_it(nodes, room, router):
+    ann, bob = [await attendant(nodes, room, router=router, listen="127.0.0.1:0") for _ in "ab"]
+    await bob.connect(tunnel(room, ann))
+    async with ann.subscribe("chat") as chat, bob.subscribe("chat"):
+        await bob.broadcast("chat", "hello", min_peers=1)
+        assert (await anext(chat)).data == b"hello"
+    assert through(bob, ann) == room.id
+
+
+async def test_sync_by_a_whole_address_leaves_nothing_open_and_says_goodbye(nodes, room, caplog):
+    caplog.set_level(logging.INFO, "ebt_node")
+    ann, bob = await attendant(nodes, room), await nodes.start(listen=None)
+    await ann.publish_many([post(n) for n in range(30)])
+    await bob.request(ann.id)
+    assert (await bob.sync(ann.address)).received == 30
+    await eventually(lambda: not (is_connected(room, bob) or is_connected(ann, bob)))
+    assert await bob.peers() == [] and f"disconnected from {bob.id}: goodbye" in caplog.text
+    assert "without a goodbye" not in caplog.text and "tunnel ended" not in caplog.text
+
+
+async def test_a_node_that_closes_says_goodbye_through_its_tunnels(nodes, room, caplog):
+    caplog.set_level(logging.INFO, "ebt_node")
+    ann, bob = await attendant(nodes, room), await attendant(nodes, room)
+    await bob.connect(tunnel(room, ann))
+    await nodes.stop(bob)
+    await eventually(lambda: not is_connected(ann, bob))
+    assert caplog.text.count(f"disconnected from {bob.id}: goodbye") == 2
+
+
+async def test_a_dial_that_fails_says_why(nodes, room):
+    ann, bob, pub = await attendant(nodes, room), *await nodes.several(2)
+    for address, cause in {
+        tunnel(room, ann): "address of the room .* is not known",
+        f"{room.address}~{tunnel(room, pub)}": "it is not in the room just now",
+        f"{pub.address}~{tunnel(pub, ann)}": "that peer is no room",
+    }.items():
+        with pytest.raises(NetworkError, match=cause):
+            await bob.sync(address)
+    with pytest.raises(NetworkError, match="is no room"):
+        await bob.use_invite(invite_of(pub))
+    with pytest.raises(InvalidInputError, match="own address"):
+        await ann.sync(ann.address)
+    with pytest.raises(InvalidInputError, match="a room holds no feeds"):
+        await bob.sync(invite_of(room))
+    await eventually(lambda: not services_of(bob).manager.peers)
+    assert await bob.peers() == []
+
+
+async def test_blocks_and_allow_lists_apply_to_the_key_inside(nodes, room):
+    bob, cat, eve = [await attendant(nodes, room) for _ in range(3)]
+    ann = await attendant(nodes, room, allow=[bob.id, cat.id])
+    await bob.connect(ann.address)
+    await cat.connect(ann.address)
+    await ann.block(cat.id)
+    await eventually(lambda: not is_connected(ann, cat))
+    for refused in (cat, eve):
+        with pytest.raises(NetworkError, match="refuses us"):
+            await refused.sync(ann.address)
+    assert through(ann, bob) == room.id
+    await ann.block(room.id)
+    await eventually(lambda: not (is_connected(ann, room) or is_connected(ann, bob)))
+    assert await ann.rooms() == []
+
+
+async def test_a_room_that_is_joined_by_its_invite_is_served_nothing(nodes, room):
+    ann = await nodes.start(listen=None)
+    await ann.publish(post())
+    await room.request(ann.id)
+    joined = await ann.use_invite(invite_of(room))
+    assert (joined.id, joined.room, joined.following) == (room.id, True, False)
+    link = services_of(room).manager.peers[ann.id].connection
+    assert await link.call("manifest") == {
+        "gossip": {"ping": "duplex"},
+        "manifest": "async",
+        "tunnel": {"connect": "duplex"},
+        "whoami": "async",
+    }
+    assert head(ann, ann.id) == 1 and head(room, ann.id) == 0
+    assert (await ann.sync(room.address)).sent == 1  # The owner may still treat it as a peer.
+    assert await eventually(ann.rooms)
+
+
+async def test_a_pub_that_is_a_room_too_replicates_and_is_attended(nodes, room):
+    ann = await nodes.start("ann", listen=None, connect=room.address)
+    await room.follow(ann.id)
+    await ann.publish(post())
+    await holds(room, ann.id, 1)
+    assert [one.address for one in await eventually(ann.rooms)] == [room.address]
+    await ann.disconnect(room.id)
+    assert await ann.rooms() == []
+
+
+async def test_a_room_that_nobody_chose_is_not_attended_and_cannot_open_a_tunnel(nodes, room):
+    ann = await nodes.start()
+    await room.connect(ann.address)
+    link = services_of(room).manager.peers[ann.id].connection
+    with pytest.raises(NetworkError, match="not in list of allowed methods"):
+        await link.open("tunnel.connect", {"target": ann.id, "origin": room.id}).receive()
+    assert await ann.rooms() == []
+
+
+async def test_tunnels_do_not_nest(nodes, room):
+    inner = await nodes.start(listen=None, room=True, connect=invite_of(room))
+    await eventually(inner.rooms)
+    ann, bob = await attendant(nodes, room), await attendant(nodes, room)
+    await ann.connect(inner.address)
+    link = services_of(ann).manager.peers[inner.id].connection
+    assert not {"room", "tunnel"} & set(await link.call("manifest"))
+    with pytest.raises(NetworkError, match="cannot run through another"):
+        await ann.sync(tunnel(inner, bob))
+    with pytest.raises(InvalidInputError, match="cannot run through another"):
+        await ann.sync(f"{inner.address}~{tunnel(inner, bob)}")
+
+
+async def test_no_more_attendants_are_dialled_than_the_limit_and_the_nearest_go_first(nodes, room):
+    near, far, other = [await attendant(nodes, room, **NO_DIALLING) for _ in range(3)]
+    await near.follow(far.id)
+    ann = await nodes.start(settings={"pub": {"dial_attendants": 2}})
+    await ann.follow(near.id)
+    await ann.follow(other.id)
+    await ann.connect(invite_of(room))
+    await holds(ann, near.id, 1)
+    await eventually(
+        lambda: is_connected(ann, other) and far.id in services_of(ann).ebt.holdings.wanted
+    )
+    assert not services_of(ann).dial_scheduler.has_room_for(services_of(ann).rooms.dialler._source)
+    assert not is_connected(ann, far)
+    await nodes.stop(other)
+    await eventually(lambda: is_connected(ann, far))
+
+
+async def test_a_direct_address_is_tried_first_and_later_replaces_a_tunnel(
+    nodes, room, monkeypatch
+):
+    ann = await attendant(nodes, room, listen="127.0.0.1:0")
+    bob = await attendant(nodes, room)
+    assert (await bob.connect(f"{tunnel(room, ann)};{ann.address}")).room is None
+    await bob.disconnect(ann.id)
+    monkeypatch.setattr(dial, "STAGGER_SECONDS", 0.01)
+    cat = await attendant(nodes, room, settings={"limits": {"handshake_seconds": 0.5}})
+    async with proxy_to(ann.address) as proxy:
+        proxy.answering.clear()
+        assert (await cat.connect(f"{proxy.address};{tunnel(room, ann)}")).room == room.id
+        proxy.answering.set()
+        await eventually(lambda: through(cat, ann) == through(ann, cat) == "direct")
+        await cat.request(ann.id)
+        await ann.publish(post())
+        await holds(cat, ann.id, 1)
+    await eventually(lambda: through(cat, ann) == room.id)
+
+
+async def test_a_peer_that_is_found_nearby_replaces_its_tunnel(nodes, room):
+    ann, bob = await attendant(nodes, room, listen="127.0.0.1:0"), await attendant(nodes, room)
+    await bob.follow(ann.id)
+    await eventually(lambda: through(bob, ann))
+    nearby = dial_scheduler.DiscoverySource("the test", 1, 1, 1)
+    assert services_of(bob).dial_scheduler.suggest((services_of(ann).tcp.addresses()[0],), nearby)
+    await eventually(lambda: through(bob, ann) == through(ann, bob) == "direct")
+
+
+async def test_attendants_meet_again_when_the_room_or_one_of_them_restarts(nodes, room):
+    ann, bob = await attendant(nodes, room, "ann"), await attendant(nodes, room, "bob")
+    await bob.connect(tunnel(room, ann))
+    await bob.request(ann.id)
+    await nodes.stop(room)
+    await eventually(lambda: not is_connected(bob, ann))
+    await ann.publish(post())
+    await nodes.start("room", room=True, listen=room.address[4:].partition("~")[0])
+    await holds(bob, ann.id, 1)
+    await nodes.stop(bob)
+    await ann.publish(post())
+    await holds(await nodes.start("bob", listen=None), ann.id, 2)
+
+
+async def test_a_restored_node_does_not_wait_to_hear_from_a_mere_room(nodes, room, tmp_path):
+    ann, bob = await nodes.start("ann"), await attendant(nodes, room)
+    await ann.publish(post())
+    await bob.request(ann.id)
+    await bob.sync(ann.address)
+    await nodes.stop(ann)
+    again = await nodes.start("again", secret=tmp_path / "ann/secret")
+    with pytest.raises(PublishRefusedError):
+        await again.publish(post())
+    await again.connect(invite_of(room))
+    await again.sync(tunnel(room, bob))
+    assert (await again.publish(post())).sequence == 2
