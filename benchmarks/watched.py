@@ -46,6 +46,10 @@ class Commands(worker.Commands):
         heads = {feed: holdings.head(feed) for feed in holdings.feeds_of(self.node.id)}
         return {"heads": {feed: [head.sequence, head.id.hex()] for feed, head in heads.items()}}
 
+    async def ways(self):
+        tunnels = (room.tunnel for room in await self.node.rooms())
+        return {"ws": self.node.ws_address, "tunnel": next(tunnels, None)}
+
     async def disconnect(self, peer):
         await self.node.disconnect(peer)
 

@@ -47,8 +47,8 @@ def test_they_join_by_an_invite_exchange_private_logs_and_outlast_a_restart_of_t
     )
     assert joined["address"] == attended["tunnel"] and values(device, hq, "commands") == ["start"]
     device.run("share", "sensor", hq.id)
-    device.run("append", "sensor", "21.5", "--held-by", hq.id)
-    assert values(hq, device, "sensor") == [21.5]
+    device.run("append", "sensor", "21.5")
+    eventually(lambda: values(hq, device, "sensor") == [21.5])
     assert {peer["id"]: peer["room"] for peer in hq.json("peers")}[device.id] == room.id
 
     served.process.kill()

@@ -134,6 +134,7 @@ async def test_a_room_that_is_joined_by_its_invite_is_served_nothing(nodes, room
     assert (joined.id, joined.room, joined.following) == (room.id, True, False)
     link = services_of(room).manager.peers[ann.id].connection
     assert await link.call("manifest") == {
+        "ebtNode": {"largeFrames": "async"},
         "gossip": {"ping": "duplex"},
         "manifest": "async",
         "tunnel": {"connect": "duplex"},

@@ -9,6 +9,7 @@ from ebt_node.errors import NetworkError, RemoteError
 from ebt_node.netproto.addresses import Addresses, is_only_room
 from ebt_node.netproto.ssb import muxrpc, room_links, rooms
 from ebt_node.netproto.ssb.address import parse_host_port
+from ebt_node.netproto.ssb.connection import LARGE_FRAMES
 from ebt_node.netproto.ssb.stream import Stream
 from ebt_node.node.events import Emit
 from ebt_node.node.peers.address_book import AddressBook, AddressBookChanged
@@ -121,7 +122,9 @@ class Rooms:
         # A guest's id may be made up, and no tunnel to that id could ever be dialled.
         if peer.id == self._own_id or self._gater.is_invite(peer.key):
             return
-        if self._is_room and not peer.is_only_room:
+        if peer.is_only_room:
+            peer.calls[LARGE_FRAMES] = peer.connection.accept_large_frames
+        elif self._is_room:
             self._server.serve(peer)
             peer.streams[rooms.CONNECT] = partial(self._on_tunnel, peer)
         self._review(peer)

@@ -17,6 +17,8 @@ class OpenTunnels:
         self._counts: Counter[SsbPeer] = Counter()
 
     def add(self, peer: SsbPeer, stream: Stream) -> Backlog:
+        if not self._counts[peer]:  # A tunnel's bytes are encrypted twice, so this counts double.
+            peer.tasks.spawn(peer.connection.offer_large_frames())
         self._counts[peer] += 1
         return Backlog(stream, self._budget, is_alone=lambda: self._counts[peer] == 1)
 
