@@ -8,6 +8,7 @@ from itertools import pairwise, takewhile
 
 import pytest
 
+from tests.support.commands import eventually
 from tests.support.manual import FENCED, ROOT, WITH_THE_COMMAND, blocks_around, run_in
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,6 +66,20 @@ def test_the_fleet_guide_works_as_written(homes, tmp_path):
     after = takewhile(lambda code: "LAKE" not in code, after)  # The pipeline's tests run the rest.
     output = run_in(tmp_path, after, HQ=hq.id, RELAY=relay.address)
     assert "the relay cannot read it" in output and "the relay refuses it" in output
+
+
+@pytest.mark.slow
+def test_the_page_on_rooms_works_as_written(homes, tmp_path):
+    ann, (_, (join, sync)) = homes("ann"), blocks_around("rooms.md", "--home room serve --room")
+    room = homes("room").start(
+        "serve", "--room", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
+    )
+    printed = next(line for line in map(bytes.decode, room.stdout) if "invite use" in line)
+    run_in(tmp_path, [join], INVITE=printed.split("'")[1])
+    ann.serve()
+    (attended,) = eventually(lambda: ann.json("rooms"))
+    output = run_in(tmp_path, [sync], ANN=ann.id, ANNS_ADDRESS=attended["tunnel"])
+    assert attended["tunnel"] in output and "hello from behind a NAT" in output
 
 
 def test_every_file_and_folder_that_the_architecture_names_is_there():

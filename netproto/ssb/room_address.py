@@ -90,6 +90,7 @@ def _parse_tunnel(text: str, room: RoomAddress | None) -> TunnelAddress:
     if _TUNNEL in text:
         raise InvalidInputError(NO_NESTING)
     names, found, secrets = text.partition("~shs:")
+    names = names.removesuffix(":0")  # ssb-tunnel numbers the devices that share a key.
     if not found or names.count(":") != 1:
         raise InvalidInputError(f"the tunnel's address is not whole; {_CURE}")
     room_key, target = (

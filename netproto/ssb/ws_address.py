@@ -65,6 +65,8 @@ def parse_direct(text: str) -> DirectAddress | None:
     if not _SCHEME.match(text):
         return tcp.parse_alternative(text)
     url, found, secrets = text.partition("~shs:")
+    if not found and "~" in text:  # Some other handshake than SSB's.
+        return None
     if not found:
         raise InvalidInputError(f"the address lacks ~shs: and the peer's key; {_CURE}")
     return WsAddress(parse_url(url), *tcp.parse_key_and_seed(secrets))

@@ -105,6 +105,7 @@ def test_serve_says_where_it_is_logs_json_and_stops_on_sigint(homes):
         "address": f"net:pub.example:1~shs:{ann.id[1:45]}",
         "http": f"http://127.0.0.1:{int(served.http.rpartition(':')[2])}",
         "libp2p": None,
+        "ws": None,
     }
     assert ann.one("dashboard")["url"].startswith(f"{served.http}/signin?code=")
     assert f"process {served.process.pid}" in ann.fails("serve", "--listen", "127.0.0.1:0")

@@ -1,12 +1,16 @@
 """The parsers of what peers send. Where a cipher would stop the fuzzer, its input is sealed too."""
 
+import asyncio
 import json
 import struct
+from unittest.mock import Mock
+from urllib.parse import urlencode
 
 import msgpack
 from nacl.secret import SecretBox
 
 from ebt_node.netproto import pubsub
+from ebt_node.netproto.addresses import parse_addresses, parse_one
 from ebt_node.netproto.ebt.classic import ClassicCodec, check_arguments
 from ebt_node.netproto.ebt.frames import Digest, Level, Note, Notes, Probe, Run
 from ebt_node.netproto.ebt.native import NativeCodec
@@ -15,10 +19,23 @@ from ebt_node.netproto.libp2p import identify, keys, multistream, noise, protobu
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.signing import Policy, Signer, Verifier
 from ebt_node.netproto.libp2p.upgrade import Upgrade
-from ebt_node.netproto.ssb import address, blobs, history, invites, lan, muxrpc
+from ebt_node.netproto.ssb import (
+    address,
+    blobs,
+    history,
+    invites,
+    lan,
+    muxrpc,
+    room_http,
+    room_links,
+    rooms,
+    tunnel,
+)
 from ebt_node.netproto.ssb.address import MAIN_NETWORK, Address
 from ebt_node.netproto.ssb.boxstream import Boxer, Unboxer
 from ebt_node.netproto.ssb.handshake import ClientHandshake, ServerHandshake
+from ebt_node.netproto.ssb.room_address import RoomAddress
+from ebt_node.netproto.websocket import READ_BYTES, WebSocket
 from ebt_node.node.invites import codes
 from ebt_node.node.replication import fork_detection
 from ebt_node.storage.formats import classic
@@ -27,7 +44,7 @@ from tests.episub.test_codec import EXAMPLES
 from tests.fuzz.storage_targets import BLOB, BLOCKS, POSTS
 from tests.fuzz.target import each, however_split, target, text
 from tests.support.signed import ANN, BOB, SENSOR
-from tests.support.ssb_wire import hello
+from tests.support.ssb_wire import hello, pieces
 
 KEY, NONCE = b"k" * 32, bytes(24)
 PLACE = Address("127.0.0.1", 8008, ANN.public_key)
@@ -102,6 +119,53 @@ def private_invite(data):
     """The checksum would keep the fuzzer from the body, so that is also given bare."""
     each(text(data), codes.parse)
     codes.read_body(data)
+
+
+TUNNEL = f"tunnel:{ANN.id}:{BOB.id}~shs:{BOB.id[1:45]}"
+ALIAS = {"alias": "a", "userId": BOB.id, "roomId": PLACE.id, "multiserverAddress": str(PLACE)}
+ALIAS["signature"] = "A" * 86
+
+
+@target(
+    "rooms",
+    f"public:wss://[::1]:1/a~shs:{ANN.id[1:45]}~{TUNNEL};{TUNNEL}",
+    str(RoomAddress(PLACE)),
+    f"ssb:experimental?action=consume-alias&{urlencode(ALIAS)}",
+    "https://a.example/join?token=a",
+)
+def room_address_or_link(data):
+    """An address that is taken is stored as text, so that text must give the same again."""
+    if (link := room_links.parse_link(text(data))) is not None:
+        each(link.url or "", room_http.parse_url)
+        room_links.read_alias(link.fields)
+    for one in parse_addresses(text(data)):
+        assert parse_one(str(one)) == one
+
+
+@target("rooms", json.dumps([ANN.id]), json.dumps({"type": "left", "id": ANN.id, "credit": 1}))
+def room_news(data):
+    news = muxrpc.Packet(muxrpc.BodyKind.JSON, data).json()
+    assert tunnel.credit_in(news) >= 0
+    assert all(map(ids.is_feed_id, rooms.apply_news({BOB.id}, news, ids.is_feed_id)))
+
+
+UPGRADE = (
+    b"GET / HTTP/1.1\r\nHost: a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+    b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+)
+
+
+@target("rooms", UPGRADE + b"\x82\x82\0\0\0\0hi\x89\x80\0\0\0\0\x88\x80\0\0\0\0")
+def websocket_server(data):
+    socket, websocket = Mock(), WebSocket.server(asyncio.Protocol())
+    socket.is_closing = lambda: socket.close.called or socket.abort.called
+    websocket.connection_made(socket)
+    for piece in filter(None, pieces(data[:READ_BYTES], data[-2:])):
+        if not socket.is_closing():
+            websocket.get_buffer(-1)[: len(piece)] = piece
+            websocket.buffer_updated(len(piece))
+    websocket.write(b"an answer")
+    websocket.write_eof()
 
 
 @target("typed", str(MULTIADDR), "/dns4/a.example/tcp/1", keys.format_peer_id(PEER_ID))

@@ -14,7 +14,7 @@ import traceback
 from collections import Counter
 from pathlib import Path
 
-GROUPS = ("records", "files", "typed", "ssb", "topics", "logs")
+GROUPS = ("records", "files", "typed", "ssb", "topics", "logs", "rooms")
 FOLDER = Path("build/fuzz")
 
 

@@ -170,7 +170,7 @@ async def test_each_alternative_of_an_address_is_tried(nodes, closed, way):
     if way == "invite":
         seed = (await ann.create_invite()).partition("~")[2]
         parts = [f"{part}:{seed}" for part in parts]
-    text = ";".join(["wss://example.org~shs:unused", *parts])
+    text = ";".join(["dht:unused~noauth", *parts])
     bob = await nodes.start(**{"setting": {"connect": text}, "join": {"join": text}}.get(way, {}))
     if way == "sync":
         await bob.request(ann.id)

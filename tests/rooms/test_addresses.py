@@ -38,6 +38,11 @@ def test_a_websockets_port_is_left_out_if_it_is_the_usual_one():
         assert address.port == port and str(address.url).endswith("//a.example")
 
 
+def test_what_other_programs_add_to_an_address_is_passed_over():
+    older = f"tunnel:{ROOM}:{ANN}:0{AT_ANN}"
+    assert [str(one) for one in parse_addresses(f"ws://a.example~noauth;{older}")] == [TUNNEL]
+
+
 def test_an_open_invite_with_several_addresses_is_only_a_room_at_each():
     addresses = parse_addresses(f"{NET};ws://room.example{AT_ROOM}{OPEN}")
     assert len(addresses) == 2 and is_only_room(addresses)

@@ -14,7 +14,7 @@ export const ratesOf = (peer) => meters.get(peer)?.rates;
 function stateOf(peer) {
   if (!peer.connected) return ["offline", "bad"];
   if (peer.error) return ["stopped", "bad"];
-  if (peer.protocol === "libp2p" || !peer.protocol) return ["connected", "good"];
+  if (["libp2p", "room"].includes(peer.protocol) || !peer.protocol) return ["connected", "good"];
   return peer.level ? ["level", "good"] : ["syncing", "busy"];
 }
 
