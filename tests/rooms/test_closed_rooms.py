@@ -65,6 +65,13 @@ async def test_a_device_that_dials_the_room_already_becomes_its_peer_once_it_is_
     assert (await device.status()).warnings == []
 
 
+async def test_a_home_that_has_only_joined_a_room_still_counts_as_new(nodes):
+    room = await nodes.start(room=True)
+    hq, device = await attendant(nodes, room, members_of="me"), await attendant(nodes, room)
+    await device.use_invite(await hq.create_invite())
+    assert (await device.status()).members_of == hq.id and through(device, hq) == room.id
+
+
 async def test_a_stranger_may_tunnel_to_whoever_admits_members_and_do_nothing_else(nodes):
     hq, room = await fleet(nodes)
     member = await nodes.start(listen=None)
