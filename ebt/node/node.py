@@ -50,6 +50,7 @@ from ebt_node.node.maintenance.migrate import MoveResult
 from ebt_node.node.maintenance.restore import Restore, Restored
 from ebt_node.node.maintenance.status import PeerInfo, Status
 from ebt_node.node.maintenance.verify import Verification, verify_closed
+from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, TopicInfo, Validator
 from ebt_node.node.replication.catch_up import SyncResult
 from ebt_node.node.rooms.attendance import RoomInfo
@@ -143,6 +144,7 @@ class Node:
         self._redial = redial and not readonly
         self._wait = wait
         self._only_own = False
+        self._on_own_key: Callable[[SsbPeer], object] | None = None
         self._built: Services | None = None
         # What stops the services. It is None unless the node is open.
         self._stack: AsyncExitStack | None = None
@@ -753,6 +755,8 @@ class Node:
         self._built = await wiring.build(
             opened, config, stack, may_dial=self._redial, only_own=only_own
         )
+        if self._on_own_key is not None:
+            self._built.manager.on_own_key = self._on_own_key
         if not self._readonly:
             in_file = self._connect_in_file() if self._redial else ()
             await wiring.go_online(self._built, stack, in_file, may_dial=self._redial)
@@ -820,6 +824,11 @@ def services_of(node: Node) -> Services:
 def load_only_own(node: Node) -> None:
     """Have a node that is yet to open, and that will meet no peer, load no other feed's state."""
     node._only_own = True
+
+
+def divert_own_key(node: Node, receive: Callable[[SsbPeer], object]) -> None:
+    """Have a node that is yet to open hand over each peer that dials in with the node's key."""
+    node._on_own_key = receive
 
 
 async def reload(node: Node, config: Config) -> None:

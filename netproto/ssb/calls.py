@@ -55,6 +55,7 @@ class Calls:
     def __init__(self, socket: MuxrpcSocket) -> None:
         self.call_handlers: Mapping[str, CallHandler] = {}
         self.stream_handlers: Mapping[str, StreamHandler] = {}
+        self.max_calls = socket.limits.max_calls
         self._socket = socket
         self._limits = socket.limits
         self._last_number = 0
@@ -142,7 +143,7 @@ class Calls:
             self._accept_stream(-run.number, run.packets)
 
     def _accept_call(self, number: int, packet: Packet) -> None:
-        busy = len(self._call_tasks) >= self._limits.max_calls
+        busy = len(self._call_tasks) >= self.max_calls
         request = self._screen(packet, self.call_handlers, busy=busy)
         if isinstance(request, str):
             self._refuse(number, 0, request)

@@ -92,6 +92,10 @@ class Connection:
         self._calls.call_handlers, self._calls.stream_handlers = calls, streams
         self._socket.start()
 
+    def allow_calls(self, count: int) -> None:
+        """Serve so many calls at once, in place of the limit for peers."""
+        self._calls.max_calls = count
+
     async def call(self, name: str, *args: object) -> Any:
         """The peer's answer: bytes, text or parsed JSON. Raises RemoteError if it is an error."""
         return await self._calls.call(name, args)

@@ -99,6 +99,8 @@ class AccessRules:
     def objection(
         self, key: str, *, is_vouched: bool = True, is_chosen: bool = False
     ) -> str | None:
+        if key == self._holdings.own_id:
+            return None
         if self._holdings.is_blocked(key):
             return "you block it; unblock it first"
         if self._holdings.members.feed is not None:

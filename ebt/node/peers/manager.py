@@ -10,7 +10,7 @@ It never dials by itself. The dial scheduler decides when to try again.
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -88,6 +88,8 @@ class ConnectionManager:
         self.peers: dict[str, Peer] = {}
         # Fires when a peer comes or goes, and when the gater's answers may have changed.
         self.changed = Signal()
+        # Takes whoever dials in with our own key, and must `register` or close it.
+        self.on_own_key: Callable[[SsbPeer], object] = self.register
 
     def add_transport(self, transport: Transport) -> None:
         """For one that needs the manager itself, as tunnels do. Call it before `listen`."""
@@ -262,11 +264,14 @@ class ConnectionManager:
             await asyncio.wait(self._watchers)
 
     def _accept(self, peer: Peer) -> None:
-        if isinstance(peer, SsbPeer) and self._gater.is_invite(peer.key):
-            peer.connection.share(self.budget)
+        peer.connection.share(self.budget)
+        if not isinstance(peer, SsbPeer):
+            self.register(peer)
+        elif peer.key == self._own_id:
+            self.on_own_key(peer)
+        elif self._gater.is_invite(peer.key):
             self._emit(GuestArrived(peer))
-        elif isinstance(peer, SsbPeer) and self._gater.is_stranger(peer.key):
-            peer.connection.share(self.budget)
+        elif self._gater.is_stranger(peer.key):
             self._emit(StrangerArrived(peer))
         else:
             self.register(peer)
