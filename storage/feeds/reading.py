@@ -3,7 +3,7 @@
 import sqlite3
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ebt_node.errors import StorageError
@@ -143,6 +143,31 @@ def arrivals(db: sqlite3.Connection, after: int, up_to: int = MAX_SEQUENCE) -> I
 
 def page_of_arrivals(db: sqlite3.Connection, after: int, count: int) -> list[Stored]:
     return _one_page(arrivals(db, after), count)
+
+
+def page_of_messages(
+    db: sqlite3.Connection, among: range, containing: Sequence[bytes], count: int
+) -> list[Stored]:
+    """The first messages of main feeds with these arrival numbers, which may run backwards.
+
+    If `containing` is not empty, SQLite passes over each body that has none of those texts.
+    """
+    has_text = " OR ".join(["instr(body, ?)"] * len(containing)) or "1"
+    rows = db.execute(
+        f"{_SELECT_STORED} WHERE arrival BETWEEN ? AND ? AND id_prefix IS NOT NULL AND ({has_text})"
+        f" ORDER BY arrival {'ASC' if among.step > 0 else 'DESC'}",
+        (*sorted((among[0], among[-1])), *containing),
+    )
+    return _one_page(_checked(rows), count)
+
+
+def page_of_heads(db: sqlite3.Connection, after: str, count: int) -> list[Stored]:
+    """The last message of each main feed, in the order of their ids, from the one after `after`."""
+    query = (
+        f"{_SELECT_STORED} WHERE key > ? AND records.sequence = feeds.sequence"
+        " AND id_prefix IS NOT NULL ORDER BY key"
+    )
+    return _one_page(_checked(db.execute(query, (after,))), count)
 
 
 def spans(

@@ -46,6 +46,12 @@ def seal(content: object, recipients: Sequence[str]) -> str:
 
 def unseal(identity: Identity, boxed: str) -> Any | None:
     """The content, or None unless `boxed` is a sound box1 message for `identity`."""
+    opened = unseal_with_key(identity, boxed)
+    return None if opened is None else opened[0]
+
+
+def unseal_with_key(identity: Identity, boxed: str) -> tuple[Any, bytes] | None:
+    """As `unseal`, and with it the key by which other SSB programs open this one message."""
     if not isinstance(boxed, str) or not boxed.endswith(".box"):
         return None
     try:
@@ -54,7 +60,7 @@ def unseal(identity: Identity, boxed: str) -> Any | None:
         if slot is None:
             return None
         body = data[_SLOTS_AT + slot[0] * _SLOT_BYTES :]
-        return canonical.loads(SecretBox(slot[1:]).decrypt(body, data[:_NONCE_BYTES]))
+        return canonical.loads(SecretBox(slot[1:]).decrypt(body, data[:_NONCE_BYTES])), slot
     except (CryptoError, ValueError):
         return None
 

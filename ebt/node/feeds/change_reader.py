@@ -72,7 +72,8 @@ class ChangeReader:
     def __init__(self, store: Store, keyring: Keyring) -> None:
         self._store = store
         self._keyring = keyring
-        self._arrivals = 0
+        # Counts the commits that have stored something.
+        self.arrivals = 0
         self._arrived = Signal()
         self._closed = False
 
@@ -99,7 +100,7 @@ class ChangeReader:
         reported: set[str] = set()
         pace = Pace()
         while True:
-            arrivals = self._arrivals
+            arrivals = self.arrivals
             try:
                 page = await self._store.read(changes.page, self._keyring, start, wanted)
             except StorageError:
@@ -125,7 +126,7 @@ class ChangeReader:
             if page.is_last:
                 if not live or self._closed:
                     return
-                await self._until_more_than(arrivals)
+                await self.until_more_than(arrivals)
 
     async def private_messages(
         self, identity: Identity, after: str | None, *, live: bool
@@ -145,7 +146,7 @@ class ChangeReader:
     def on_stored(self, event: Stored) -> None:
         for run in event.runs:
             if run.added or run.skipped:
-                self._arrivals += 1
+                self.arrivals += 1
                 self._arrived.notify()
                 return
 
@@ -154,8 +155,8 @@ class ChangeReader:
         self._closed = True
         self._arrived.notify()
 
-    async def _until_more_than(self, arrivals: int) -> None:
+    async def until_more_than(self, arrivals: int) -> None:
         if self._store.writable:
-            await self._arrived.until(lambda: self._closed or self._arrivals > arrivals)
+            await self._arrived.until(lambda: self._closed or self.arrivals > arrivals)
         else:
             await asyncio.sleep(POLL_SECONDS)
