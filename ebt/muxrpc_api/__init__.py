@@ -1,0 +1,1 @@
+"""The calls that ssb-server offers its owner, for scripts on ssb-client."""

@@ -1,0 +1,158 @@
+"""Where a stream's messages come from, a page at a time: one feed, or all in order of arrival.
+
+A position is a sequence or an arrival number. A span is a range of them, which may run backwards.
+"""
+
+import math
+import sqlite3
+from functools import lru_cache
+from itertools import compress
+from typing import NamedTuple, Protocol
+
+from ebt_node.muxrpc_api.shapes import type_of
+from ebt_node.node.runtime import paced_map
+from ebt_node.node.wiring import Services
+from ebt_node.storage.encoding import canonical
+from ebt_node.storage.feeds import reading, stamps
+from ebt_node.storage.feeds.stamps import Stamped
+from ebt_node.storage.keys import box
+
+PAGE_MESSAGES = 250
+# No query looks at more arrival numbers, so none keeps replication from the store for long.
+STRETCH = 1024
+MAX_TYPES_REMEMBERED = 64
+
+
+class Bounds(NamedTuple):
+    """The lowest and the highest sequence or time that is wanted."""
+
+    low: float
+    high: float
+
+
+class Source(Protocol):
+    """What a stream needs in order to send the messages held, and then those that arrive."""
+
+    def last(self, db: sqlite3.Connection) -> int:
+        """The highest position so far."""
+
+    def span(self, after: int, last: int) -> range:
+        """Of the positions between these, those that may be wanted."""
+
+    async def page(self, span: range) -> tuple[list[Stamped], range]:
+        """What is wanted from the start of a span that is not empty, and the rest of that span."""
+
+    async def grown_past(self, position: int) -> int:
+        """Wait for a higher position, and return the highest."""
+
+
+class FeedSource:
+    """One feed, between two sequences."""
+
+    def __init__(self, services: Services, feed: str, sequences: Bounds) -> None:
+        self._store, self._reader = services.opened.store, services.reader
+        self._holdings = services.ebt.holdings
+        self._feed = feed
+        self._sequences = sequences
+
+    def last(self, db: sqlite3.Connection) -> int:
+        return reading.head(db, self._feed).sequence
+
+    def span(self, after: int, last: int) -> range:
+        low, high = (min(max(bound, after), last + 1) for bound in self._sequences)
+        return range(max(math.ceil(low), after + 1), min(math.floor(high), last) + 1)
+
+    async def page(self, span: range) -> tuple[list[Stamped], range]:
+        def read(db: sqlite3.Connection) -> list[Stamped]:
+            query = reading.page if span.step > 0 else reading.page_backwards
+            page = query(db, self._feed, span[0], min(len(span), PAGE_MESSAGES))
+            return stamps.stamped(db, [stored for stored in page if stored.last in span])
+
+        found = await self._store.read(read)
+        return found, span[span.index(found[-1].stored.last) + 1 :] if found else range(0)
+
+    async def grown_past(self, position: int) -> int:
+        with self._reader.watching(self._feed) as grown:
+            while (last := self._holdings.head(self._feed).sequence) <= position:
+                await grown.wait()
+                grown.clear()
+        return last
+
+
+class Stretches:
+    """What searches have learnt of whole stretches, in place of indexes that would slow each write.
+
+    It stays true, since an arrival number is never given to another record.
+    """
+
+    def __init__(self) -> None:
+        self.times: dict[int, tuple[float, float] | None] = {}
+        # For a type, the stretches that have no message of it.
+        self.lacking = lru_cache(MAX_TYPES_REMEMBERED)(lambda _: set[int]())
+
+
+class LogSource:
+    """The messages of all feeds, or those of one type, that arrived between two times."""
+
+    def __init__(
+        self, services: Services, stretches: Stretches, times: Bounds, kind: str | None = None
+    ) -> None:
+        self._store, self._identity = services.opened.store, services.opened.identity
+        self._changes = services.change_reader
+        self._known_times = stretches.times
+        self._times = times
+        self._kind = kind
+        self._texts = [] if kind is None else [b'"type":' + canonical.compact(kind), box.BOXED_END]
+        self._lacking = set[int]() if kind is None else stretches.lacking(kind)
+        # The stretch under way, and how many of its positions are known not to have the type.
+        self._stretch = self._passed = 0
+
+    def last(self, db: sqlite3.Connection) -> int:
+        return reading.last_arrival(db)
+
+    def span(self, after: int, last: int) -> range:
+        return range(after + 1, last + 1)
+
+    async def page(self, span: range) -> tuple[list[Stamped], range]:
+        stretch, place = divmod(span[0] - 1, STRETCH)
+        part = span[: STRETCH - place if span.step > 0 else place + 1]
+        if stretch in self._lacking or await self._is_out_of_time(stretch, part):
+            return [], span[len(part) :]
+        found = await self._store.read(self._read, part)
+        if found:
+            part = part[: part.index(found[-1].stored.arrival) + 1]
+        if self._kind is not None:
+            found = list(compress(found, await paced_map(self._has_type, found)))
+            self._count_passed(stretch, 0 if found else len(part))
+        low, high = self._times
+        return [one for one in found if low <= one.stamp <= high], span[len(part) :]
+
+    async def grown_past(self, position: int) -> int:
+        while True:
+            arrivals = self._changes.arrivals
+            if (last := await self._store.read(self.last)) > position:
+                return last
+            await self._changes.until_more_than(arrivals)
+
+    def _read(self, db: sqlite3.Connection, part: range) -> list[Stamped]:
+        return stamps.stamped(db, reading.page_of_messages(db, part, self._texts, PAGE_MESSAGES))
+
+    def _has_type(self, message: Stamped) -> bool:
+        return type_of(message.stored.body, self._identity) == self._kind
+
+    def _count_passed(self, stretch: int, count: int) -> None:
+        self._passed = count + (self._passed if stretch == self._stretch else 0)
+        self._stretch = stretch
+        if self._passed == STRETCH:
+            self._lacking.add(stretch)
+
+    async def _is_out_of_time(self, stretch: int, part: range) -> bool:
+        """A clock can step back, so no search by halves would be sure to find all."""
+        if self._times.low <= 0 and self._times.high >= canonical.MAX_SAFE_INTEGER:
+            return False
+        if stretch not in self._known_times:
+            if len(part) < STRETCH:
+                return False
+            self._known_times[stretch] = await self._store.read(stamps.extent, min(part), max(part))
+        extent = self._known_times[stretch]
+        return extent is None or extent[1] < self._times.low or extent[0] > self._times.high
