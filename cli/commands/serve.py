@@ -104,6 +104,7 @@ def dashboard(app: App, open_: bool) -> None:
 async def _serve(
     app: App, given: dict[str, Any], reloader: Reloader, hung_up: asyncio.Event
 ) -> None:
+    from ebt_node.muxrpc_api.scripts import Scripts
     from ebt_node.web.server import serving
 
     settings = reloader.started_with
@@ -117,10 +118,11 @@ async def _serve(
         wait=TURN_SECONDS,
         settings=given,
     )
+    scripts = Scripts(node)
     stop, starting = asyncio.Event(), asyncio.current_task()
     _on_stop_signal(starting.cancel if starting else stop.set)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hung_up.set)
-    async with node, serving(node, app.home, settings.http) as url:
+    async with node, scripts.serving(), serving(node, app.home, settings.http) as url:
         _on_stop_signal(stop.set)
         if services_of(node).opened.created:
             log.info("Made a new identity, %s, in %s", node.id, app.home.path)
