@@ -113,7 +113,7 @@ class Blobs:
             self._tasks.spawn(self._keep_wants_current())
             self._tasks.spawn(self._repeat_wants())
             self._tasks.spawn(self._ask_for_attachments())
-        elif self._wants:
+        if self._wants:
             exchange.tell_wants({})
 
     def on_disconnected(self, event: SsbDisconnected) -> None:
