@@ -39,9 +39,7 @@ class OwnerBlobs:
 
     async def want(self, arguments: list[Any]) -> bool:
         (given,) = positional(arguments, 1, "blobs.want(id)")
-        if (digest := decode_id(given)) == await digest_of(b""):
-            await self._node.add_blob(b"")  # No peer offers it, since a size of 0 means "not held".
-        await self._node.get_blob(blob_id(digest), timeout=math.inf)
+        await self._node.get_blob(blob_id(decode_id(given)), timeout=math.inf)
         return True
 
     async def has(self, arguments: list[Any]) -> bool | list[bool]:
