@@ -3,11 +3,14 @@
 from functools import partial
 from typing import Any
 
+from orjson import Fragment
+
 from ebt_node.muxrpc_api import friends, invites, messages
 from ebt_node.muxrpc_api.blobs import OwnerBlobs
 from ebt_node.muxrpc_api.sources import Stretches
 from ebt_node.muxrpc_api.streams import MessageStreams
 from ebt_node.netproto.ssb import blobs, history, ping
+from ebt_node.netproto.ssb.muxrpc import encode_json
 from ebt_node.netproto.ssb.stream import Stream
 from ebt_node.node.blobs.serving import BlobServer
 from ebt_node.node.node import Node, services_of
@@ -59,7 +62,11 @@ class Methods:
         async def send_history(stream: Stream, arguments: list[Any]) -> None:
             await feeds.serve(stream, history.decode_request(arguments))
 
+        async def size(arguments: list[Any]) -> object:
+            # A plain None would be sent as false.
+            return Fragment(encode_json(await files.size(arguments)))
+
         peer.calls[blobs.HAS] = after_adding(self._blobs.has)
-        peer.calls[blobs.SIZE] = after_adding(files.size)
+        peer.calls[blobs.SIZE] = after_adding(size)
         peer.streams[blobs.GET] = peer.streams[blobs.GET_SLICE] = after_adding(files.send)
         peer.streams |= {history.METHOD: send_history, ping.PING: ping.answer_pings}

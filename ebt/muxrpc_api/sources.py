@@ -80,7 +80,7 @@ class FeedSource:
 
 
 class Stretches:
-    """What searches have learnt of whole stretches, in place of indexes that would slow each write.
+    """What searches have learnt of each stretch, in place of indexes that would slow every write.
 
     It stays true, since an arrival number is never given to another record.
     """
@@ -89,6 +89,8 @@ class Stretches:
         self.times: dict[int, tuple[float, float] | None] = {}
         # For a type, the stretches that have no message of it.
         self.lacking = lru_cache(MAX_TYPES_REMEMBERED)(lambda _: set[int]())
+        # A bit for each private message that is not for us, since to find that out is slow.
+        self.closed: dict[int, int] = {}
 
 
 class LogSource:
@@ -99,7 +101,7 @@ class LogSource:
     ) -> None:
         self._store, self._identity = services.opened.store, services.opened.identity
         self._changes = services.change_reader
-        self._known_times = stretches.times
+        self._known_times, self._closed = stretches.times, stretches.closed
         self._times = times
         self._kind = kind
         self._texts = [] if kind is None else [b'"type":' + canonical.compact(kind), box.BOXED_END]
@@ -138,7 +140,12 @@ class LogSource:
         return stamps.stamped(db, reading.page_of_messages(db, part, self._texts, PAGE_MESSAGES))
 
     def _has_type(self, message: Stamped) -> bool:
-        return type_of(message.stored.body, self._identity) == self._kind
+        stretch, place = divmod(message.stored.arrival - 1, STRETCH)
+        if (closed := self._closed.get(stretch, 0)) >> place & 1:
+            return False
+        if (kind := type_of(message.stored.body, self._identity)) is None:
+            self._closed[stretch] = closed | 1 << place
+        return kind == self._kind
 
     def _count_passed(self, stretch: int, count: int) -> None:
         self._passed = count + (self._passed if stretch == self._stretch else 0)
