@@ -96,7 +96,9 @@ async def test_scripts_stay_beside_a_second_device_and_count_for_nothing(pubs, n
 
     assert list(services_of(pub).manager.peers.values()) == [link]
     assert (await pub.status()).warnings == []
-    assert [one.getMessage().split()[0] for one in caplog.records] == ["connected"] * 2
+    assert "another device has been signing" in (await device.status()).warnings[0]
+    logged = [one.getMessage() for one in caplog.records if one.module != "fork_guard"]
+    assert logged == [f"connected to {pub.id} at 127.0.0.1"] * 2  # The two ends of the one link.
 
 
 async def test_a_script_does_not_lift_a_hold_and_a_device_does(pubs, nodes):

@@ -107,6 +107,20 @@ async def test_a_search_reads_no_more_than_it_must(pubs, pages):
     assert [span[0] for span in pages] == [1, 2, 161]
 
 
+async def test_a_private_message_for_others_is_tried_once(pubs, nodes, monkeypatch):
+    pub, ann = await pubs.start(), await nodes.start()
+    await ann.publish_private(post("for bob"), BOB.id)
+    await ann.publish_private(post("for the pub"), pub.id)
+    await pub.follow(ann.id)
+    await pub.sync(ann.address)
+    script = await pubs.script(pub)
+    assert await values(script, "messagesByType", "vote") == []
+    tried, type_of = [], sources.type_of
+    monkeypatch.setattr(sources, "type_of", lambda *given: tried.append(1) or type_of(*given))
+    found = await values(script, "messagesByType", {"type": "post", "private": True})
+    assert texts(found) == ["for the pub"] and len(tried) == 1
+
+
 async def test_streams_wait_for_a_script_that_does_not_read_and_stop_when_it_ends_them(pubs):
     pub = await pubs.start()
     await pub.publish_many([post("x" * 7000)] * 100)

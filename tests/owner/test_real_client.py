@@ -89,6 +89,7 @@ async def test_a_script_and_the_command_line_go_on_as_they_did(homes, nodes, tmp
     assert [one["key"] for one in answers["paged"]] == [message.id for message in messages]
     assert answers["get private"]["content"]["text"] == "for the owner"
     assert len(answers["messagesByType {}"]) == 8
+    assert [one["value"]["sequence"] for one in answers["history"]] == [2, 3, 4]
     assert [one.get("key", one) for one in answers["live type"]] == [
         {"sync": True},
         *["own 1", "own 2", "own 3"],

@@ -97,7 +97,7 @@ async function publish(sbot, say) {
   for (const [stream, old] of Object.values(live)) await stream.take(old)
   live.new = [reader(sbot.createLogStream({ old: false }))]
   live.unmarked = [reader(sbot.createUserStream({ id: sbot.id, live: true, sync: false }))]
-  await sbot.latestSequence(ann)
+  await collect(sbot.createUserStream({ id: ann })) // By now those are open.
 
   const recps = [ann, sbot.id]
   await say('publish', sbot.publish({ type: 'note', z: 1e21, 7: [0.1, -5e-7], a: 'é😀' }))
@@ -137,7 +137,7 @@ async function blobs(sbot, say) {
   await say('blobs.want', wanted)
   await say('blobs.want bad', sbot.blobs.want('nothing'))
   await say('blobs.has', Promise.all([id, UNKNOWN_BLOB, [id, UNKNOWN_BLOB]].map((asked) => sbot.blobs.has(asked))))
-  await say('blobs.size', sbot.blobs.size(id))
+  await say('blobs.size', Promise.all([sbot.blobs.size(id), sbot.blobs.size(UNKNOWN_BLOB)]))
   await say('blobs.get', Buffer.concat(await collect(sbot.blobs.get(id))).equals(Buffer.concat(pieces)))
   await say('blobs.getSlice', String(Buffer.concat(await collect(sbot.blobs.getSlice({ hash: id, start: 69999, end: 70002 })))))
 }
