@@ -181,10 +181,12 @@ async def test_a_wanted_blob_comes_from_a_peer_that_connects_later(pubs, nodes):
     assert [packet.body for packet in await source(script, "blobs.get", id)] == [b"picture"]
 
 
-async def test_an_invite_can_be_redeemed(pubs, nodes):
-    pub, guest = await pubs.start(), await nodes.start()
+@pytest.mark.parametrize("options", [1, {"modern": True}])
+async def test_an_invite_can_be_redeemed(pubs, nodes, options):
+    pub, guest = await pubs.start(ws="127.0.0.1:0"), await nodes.start()
     script = await pubs.script(pub)
-    await guest.use_invite(await script.call("invite.create", 1))
+    joined = await guest.use_invite(await script.call("invite.create", options))
+    assert joined.address == (pub.address if options == 1 else pub.ws_address)
     assert await script.call("friends.isFollowing", {"source": pub.id, "dest": guest.id}) is True
 
 
@@ -202,7 +204,7 @@ REFUSED = [
     ("friends.isFollowing", [{"source": ANN.id}], "dest of friends.isFollowing must be"),
     ("friends.hops", [{"max": -1}], "whole number from 0"),
     ("blobs.want", [{}], "expected a blob id"),
-    ("invite.create", [{"modern": True}], "the option 'modern'"),
+    ("invite.create", [{"modern": True}], "serve with --ws"),
     ("invite.create", [{"external": "no host"}], "host"),
     ("invite.create", [10**9], "at most"),
     ("createLogStream", [{"raw": True}], "the option 'raw'"),

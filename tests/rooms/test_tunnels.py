@@ -126,6 +126,20 @@ async def test_blocks_and_allow_lists_apply_to_the_key_inside(nodes, room):
     assert await ann.rooms() == []
 
 
+async def test_a_room_that_lies_about_who_is_calling_gets_nobody_in(nodes, room):
+    bob, eve = await attendant(nodes, room), await attendant(nodes, room)
+    ann = await attendant(nodes, room, allow=[bob.id])
+    link, claimed = services_of(room).manager.peers[ann.id].connection, []
+    honestly = link.open
+    link.open = lambda name, request: honestly(name, request | {"origin": claimed.pop()})
+    claimed += eve.id, ann.id, bob.id
+    for _ in range(2):
+        with pytest.raises(NetworkError, match="refuses us"):
+            await eve.sync(ann.address)
+    await bob.connect(ann.address)
+    assert not claimed and {peer.id for peer in await ann.peers()} == {room.id, bob.id}
+
+
 async def test_a_room_that_is_joined_by_its_invite_is_served_nothing(nodes, room):
     ann = await nodes.start(listen=None)
     await ann.publish(post())
