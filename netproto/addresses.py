@@ -77,14 +77,11 @@ def is_only_room(addresses: Sequence[PeerAddress]) -> bool:
 
 
 def direct_ones(addresses: Sequence[PeerAddress]) -> Addresses:
-    """Those that lead to the peer itself, through no room."""
-    return tuple(one for one in addresses if not isinstance(one, RoomAddress | TunnelAddress))
+    return tuple(one for one in addresses if not isinstance(one, TunnelAddress))
 
 
-def ranked(addresses: Addresses) -> Addresses:
-    """The order in which to dial them: tunnels last. A peer is not dialled as a mere room too."""
-    tunnels = (one for one in addresses if isinstance(one, TunnelAddress))
-    return (*direct_ones(addresses), *tunnels) or addresses
+def tunnels_last(addresses: Addresses) -> Addresses:
+    return tuple(sorted(addresses, key=lambda one: isinstance(one, TunnelAddress)))
 
 
 def parse_one(text: str) -> PeerAddress | None:

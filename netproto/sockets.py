@@ -11,7 +11,7 @@ import socket
 import ssl
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from ebt_node.errors import InvalidInputError, NetworkError
@@ -59,6 +59,7 @@ class ListenerLimits(Protocol):
     def handshake_seconds(self) -> float: ...
 
 
+Item = TypeVar("Item")
 Connection = TypeVar("Connection", bound=Closable)
 # Opens a byte stream and connects the protocol to it, as `loop.create_connection` does.
 Opener = Callable[[asyncio.Protocol], Awaitable[object]]
@@ -90,6 +91,13 @@ def origin_of(host: str) -> str:
     if ":" not in host:
         return host
     return str(ipaddress.ip_network((host.partition("%")[0], 64), strict=False))
+
+
+def oldest_of_busiest(hosts: Mapping[Item, str]) -> Item:
+    """Whom to drop of these, which come oldest first. Refusing newcomers would let a flood win."""
+    origins = {item: origin_of(host) for item, host in hosts.items()}
+    counts = Counter(origins.values())
+    return max(origins, key=lambda item: counts[origins[item]])
 
 
 class Greeting(asyncio.Protocol, ABC, Generic[Connection]):

@@ -14,7 +14,7 @@ from websockets.uri import parse_uri
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.peer_socket import PeerSocket
 
-MAX_MESSAGE_BYTES = 1 << 20
+MAX_MESSAGE_BYTES = 256 << 10
 SENT_MESSAGE_BYTES = 64 << 10
 # A read full of tiny messages cannot yield to other connections, so a read is short.
 READ_BYTES = 64 << 10
@@ -91,7 +91,9 @@ class WebSocket(asyncio.BufferedProtocol, asyncio.Transport):
             self._greeting_bytes += nbytes
             if data := self._decode(data):
                 self._above.data_received(data)
-        if self._codec.close_expected():
+        # After our own Close the peer has yet to send its own. To close first would reset it.
+        codec = self._codec
+        if codec.eof_sent or codec.close_rcvd is not None or codec.parser_exc is not None:
             self.close()
 
     def eof_received(self) -> None:

@@ -446,7 +446,8 @@ class Node:
         A peer that turns out to be a room is attended. An alias at a room will do as an address.
         """
         rooms = self._writable.rooms
-        peer = await rooms.connect(await rooms.addresses_of(address, parse_addresses))
+        addresses = await self._calls.run(rooms.addresses_of(address, parse_addresses))
+        peer = await rooms.connect(addresses)
         return self._services.status.describe(peer)
 
     async def disconnect(self, peer: str) -> None:
@@ -476,8 +477,9 @@ class Node:
         Fails after `timeout` seconds in which nothing moves, or if a log has a gap.
         """
         check_timeout(timeout)
-        addresses = await self._writable.rooms.addresses_of(address, parse_ssb_addresses)
-        return await self._calls.run(self._writable.catch_up.sync(addresses, timeout, on_progress))
+        services = self._writable
+        addresses = await self._calls.run(services.rooms.addresses_of(address, parse_ssb_addresses))
+        return await self._calls.run(services.catch_up.sync(addresses, timeout, on_progress))
 
     async def caught_up(self, peer: str, *, timeout: float = 30) -> None:
         """Wait until this node and a connected peer have nothing more for each other."""

@@ -438,7 +438,7 @@ async def build(
         catch_up_with=partial(catch_up.caught_up, timeout=INVITE_SYNC_SECONDS),
         request=lambda feeds: scheduling.request(feeds, None, stop=False),
         join_room=rooms.join,
-        vet=rooms.links.vet_tunnels,
+        vet=rooms.links.vet_invite,
     )
 
     # Maintenance.
@@ -539,7 +539,7 @@ async def build(
     for change in (ContactsChanged, AllowListChanged, MembersChanged):
         events.on(change, rooms.strangers.review)
     events.on(GuestArrived, invite_host.on_guest)
-    events.on(PeerFailed, explainer.on_peer_failed, rooms.on_peer_failed)
+    events.on(PeerFailed, explainer.on_peer_failed)
     events.on(BlobAdded, blobs.on_added, attachments.on_added)
     if pubsub is not None:
         events.on(SsbConnected, pubsub.on_ssb_connected)

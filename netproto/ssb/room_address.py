@@ -25,7 +25,7 @@ _CURE = "write it as tunnel:@ROOM.ed25519:@TARGET.ed25519~shs:KEY"
 
 @dataclass(frozen=True, slots=True)
 class RoomAddress:
-    """A peer that we dial only as a room. It is told nothing of our feeds, and served nothing."""
+    """Where a room is. A peer that has no other kind of address is dialled only for tunnels."""
 
     place: DirectAddress
     # A stranger named the host, so no later lookup of it may lead to a private network either.

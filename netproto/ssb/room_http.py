@@ -48,7 +48,7 @@ def parse_url(text: str) -> URL:
         url = URL(text)
         if url.scheme in ("http", "https") and url.raw_host and url.port:
             return url
-    except ValueError:
+    except (ValueError, IndexError):  # yarl raises the second for an empty host.
         pass
     raise InvalidInputError("the room's link is no http:// or https:// URL with a host")
 

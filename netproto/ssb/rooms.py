@@ -15,6 +15,8 @@ LEAVE = "tunnel.leave"
 # Rooms 2. `ATTENDANTS` gives the whole list, and then each change.
 METADATA = "room.metadata"
 ATTENDANTS = "room.attendants"
+# An ebt-node that has dialled a room says that it will serve nothing on this connection.
+ONLY_TUNNELS = "ebtNode.onlyTunnels"
 
 MAX_ATTENDANTS = 100_000
 

@@ -59,7 +59,7 @@ class Backlog:
                 self.credit += sum(credit_in(p.json()) for p in packets if p.kind is BodyKind.JSON)
                 self._add(b"".join([p.body for p in packets if p.kind is not BodyKind.JSON]))
                 if self.held_bytes > MAX_HELD_BYTES:
-                    await self._wait_for_room()
+                    await self._wait_for_reader()
         except NetworkError as error:
             self.error = error
         finally:
@@ -100,7 +100,7 @@ class Backlog:
             self._budget.recount(self)
         self.notify()
 
-    async def _wait_for_room(self) -> None:
+    async def _wait_for_reader(self) -> None:
         while not self.stream.ended:
             with suppress(TimeoutError):
                 async with asyncio.timeout(STALL_SECONDS):

@@ -17,6 +17,7 @@ from ebt_node.netproto import websocket
 from ebt_node.netproto.addresses import parse_addresses
 from ebt_node.netproto.ssb.address import MAIN_NETWORK
 from ebt_node.netproto.ssb.handshake import ClientHandshake
+from ebt_node.netproto.ssb.stream import BodyKind
 from ebt_node.node.node import reload, services_of
 from tests.support.nodes import collect, eventually, holds, is_connected, post
 
@@ -105,6 +106,22 @@ async def test_it_is_dialled_again_after_a_restart_and_the_gater_holds_on_it(nod
         await bob.sync(ann.ws_address)
     with pytest.raises(InvalidInputError, match="own address"):
         await ann.sync(ann.ws_address)
+
+
+async def test_all_that_is_queued_arrives_before_the_goodbye_though_the_peer_still_talks(nodes):
+    ann, bob = await nodes.start(**WS), await nodes.start(listen=None)
+    await bob.connect(ann.ws_address)
+    at_ann, at_bob = services_of(ann).manager.peers[bob.id], services_of(bob).manager.peers[ann.id]
+
+    async def answer_each(stream, _):
+        while await stream.receive():
+            stream.send_json("go on")
+
+    at_ann.streams["chatter"] = answer_each
+    at_bob.connection.open("chatter").send([bytes(1 << 16)] * 200, BodyKind.BINARY)
+    await bob.disconnect(ann.id)
+    await at_ann.connection.wait_closed()
+    assert at_ann.connection.error is None and at_ann.connection.bytes_in > 200 << 16
 
 
 async def test_a_page_may_connect_and_does_not_pass_for_a_program_on_this_machine(nodes):

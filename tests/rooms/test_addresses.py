@@ -3,7 +3,7 @@
 import pytest
 
 from ebt_node import InvalidInputError
-from ebt_node.netproto.addresses import is_only_room, parse_addresses, ranked
+from ebt_node.netproto.addresses import is_only_room, parse_addresses, tunnels_last
 from ebt_node.netproto.ssb import invites
 from ebt_node.storage.keys.identity import Identity
 
@@ -48,11 +48,9 @@ def test_an_open_invite_with_several_addresses_is_only_a_room_at_each():
     assert len(addresses) == 2 and is_only_room(addresses)
 
 
-def test_tunnels_come_last_and_a_peer_is_not_dialled_as_a_mere_room_too():
-    tunnel, direct = parse_addresses(f"{TUNNEL};ws://a.example{AT_ANN}")
-    assert ranked((tunnel, direct)) == (direct, tunnel)
-    (room,), (peer,) = parse_addresses(NET + OPEN), parse_addresses(NET)
-    assert (ranked((room, peer)), ranked((room,))) == ((peer,), (room,))
+def test_tunnels_come_last():
+    tunnel, *direct = parse_addresses(f"{TUNNEL};ws://a.example{AT_ANN};net:a.example:1{AT_ANN}")
+    assert tunnels_last((tunnel, *direct)) == (*direct, tunnel)
 
 
 def test_a_pubs_invite_may_be_for_a_websocket():

@@ -54,7 +54,7 @@ async def test_feeds_cross_ssb_room_whichever_dials_and_whichever_transport(node
             (attended,) = await node.rooms()
             assert (attended.address, app.id in attended.attendants) == (address, True)
             await eventually(
-                lambda node=node: not services_of(node).manager.peers[room.id].holds_feeds
+                lambda node=node: not services_of(node).manager.peers[room.id].carries_feeds
             )
             assert [peer.error for peer in await node.peers()] == [None, None]
             await nodes.stop(node)

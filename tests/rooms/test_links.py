@@ -1,5 +1,6 @@
 """The invites and aliases of rooms 2, against a stand-in for go-ssb-room's web server."""
 
+import asyncio
 import base64
 from types import SimpleNamespace
 from urllib.parse import urlencode
@@ -7,13 +8,15 @@ from urllib.parse import urlencode
 import pytest
 from aiohttp import web
 
-from ebt_node import EbtError, InvalidInputError, NetworkError
+from ebt_node import EbtError, InvalidInputError, NetworkError, StorageError
+from ebt_node.netproto.addresses import parse_addresses
 from ebt_node.netproto.ssb import room_http
+from ebt_node.node.invites import codes
 from ebt_node.node.node import services_of
 from ebt_node.node.peers import address_filter
 from ebt_node.node.peers.address_filter import Reach
 from tests.support.nodes import post
-from tests.support.rooms import attendant, invite_of, through
+from tests.support.rooms import attendant, invite_of, through, tunnel
 
 NEAR = {"settings": {"pub": {"private_pubs": True}}}
 TOKEN = "t0ken+/="
@@ -170,3 +173,46 @@ async def test_an_alias_that_its_feed_did_not_sign_is_not_dialled(nodes, site):
     with pytest.raises(InvalidInputError, match="give it to `connect`"):
         await bob.use_invite(uri("consume-alias", good))
     assert await site.room.peers() == []
+
+
+@pytest.mark.parametrize("link", ["http://[::1", "http://[::1]@", "http://127.0.0.1:99999/"])
+async def test_a_link_that_is_no_url_is_refused(nodes, link):
+    with pytest.raises(InvalidInputError, match="no http:// or https:// URL"):
+        await (await nodes.start()).connect(link)
+
+
+async def test_every_host_of_a_pubs_invite_passes_the_filter(nodes, site, monkeypatch):
+    """Here 127.0.0.2 passes for a host that is never dialled."""
+    reach = address_filter._reach
+    monkeypatch.setattr(
+        address_filter, "_reach", lambda ip: Reach.NEVER if str(ip) == "127.0.0.2" else reach(ip)
+    )
+    ann, pub = await nodes.several(2)
+    key, never = f"~shs:{pub.id[1:45]}", site.room.address.replace(".0.1:", ".0.2:")
+    for address, cause in {
+        f"net:127.0.0.2:1{key}": "less public",
+        f"{never}~{tunnel(site.room, pub)}": "less public",
+        f"{site.url.replace('http', 'ws')}/consume{key}": "less public",
+        tunnel(site.room, pub): "address of the room .* is not known",
+        tunnel(ann, pub): "this node's own room",
+    }.items():
+        code = codes.format_code(parse_addresses(address), bytes(32), codes.Terms(bytes(32)))
+        with pytest.raises(NetworkError, match=cause):
+            await ann.use_invite(code)
+    assert site.asked == []
+
+
+async def test_a_lookup_ends_when_the_node_closes(nodes):
+    ann, accepted = await nodes.start(), asyncio.Queue()
+    async with await asyncio.start_server(
+        lambda *pair: accepted.put_nowait(pair), "127.0.0.1"
+    ) as server:
+        call = asyncio.create_task(
+            ann.connect(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        )
+        reader, writer = await accepted.get()
+        await nodes.stop(ann)
+        with pytest.raises(StorageError, match="closed"):
+            await call
+        assert (await reader.read()).startswith(b"GET /?encoding=json")
+        writer.close()

@@ -2,13 +2,14 @@
 
 import io
 import logging
+import re
 
 import pytest
 
 from ebt_node import InvalidInputError, NetworkError, PublishRefusedError
 from ebt_node.node.node import services_of
-from ebt_node.node.peers import dial, dial_scheduler
-from ebt_node.node.rooms import attendant_dialler
+from ebt_node.node.peers import dial, dial_scheduler, manager
+from ebt_node.node.rooms import attendance, attendant_dialler
 from tests.support.nodes import collect, eventually, head, holds, is_connected, post
 from tests.support.proxy import proxy_to
 from tests.support.rooms import attendant, invite_of, through, tunnel
@@ -263,3 +264,89 @@ async def test_a_restored_node_does_not_wait_to_hear_from_a_mere_room(nodes, roo
     await again.connect(invite_of(room))
     await again.sync(tunnel(room, bob))
     assert (await again.publish(post())).sequence == 2
+
+
+async def test_a_restored_room_waits_for_a_peer_that_has_come_only_for_tunnels(
+    nodes, room, tmp_path
+):
+    ann, stale = await nodes.start("ann", room=True), await nodes.start()
+    for holder in (stale, ann):
+        await room.publish(post())
+        await holder.request(room.id)
+        await holder.sync(room.address)
+    dead_address = ann.address
+    await nodes.stop(room)
+    await nodes.stop(ann)
+    again = await nodes.start(
+        "again", room=True, secret=tmp_path / "room/secret", connect=dead_address
+    )
+    ann = await attendant(nodes, again, "ann", room=True)
+    await eventually(again.rooms)
+    await again.sync(stale.address)
+    with pytest.raises(PublishRefusedError, match=re.escape(ann.id)):
+        await again.publish(post())
+
+
+async def test_a_room_that_wants_an_attendants_feed_dials_it(nodes, room):
+    ann, bob = [await attendant(nodes, room, listen="127.0.0.1:0") for _ in "ab"]
+    await room.request(ann.id, bob.id)
+    for author in (ann, bob):
+        await author.publish(post())
+    assert {peer.protocol for peer in await room.peers()} == {"room"}
+    assert (await room.sync(ann.address)).received == 1
+    await room.connect(bob.address)
+    await holds(room, bob.id, 1)
+    assert await eventually(ann.rooms) and await eventually(bob.rooms)
+
+
+async def test_two_rooms_attend_each_other_unless_a_list_keeps_one_out(nodes, room):
+    other, closed = await nodes.start(room=True), await nodes.start(room=True, allow=[])
+    for one in (other, closed):
+        await one.connect(invite_of(room))
+    await room.connect(invite_of(other))
+    assert [one.id for one in await room.rooms()] == [other.id]
+    with pytest.raises(NetworkError, match="is no room"):
+        await room.connect(invite_of(closed))
+
+
+async def test_a_room_is_not_left_for_a_tunnel_to_it(nodes, room, monkeypatch):
+    monkeypatch.setattr(manager, "CROSSING_SECONDS", -1)
+    second, ann = await nodes.start(room=True), await attendant(nodes, room)
+    await second.connect(invite_of(room))
+    await ann.connect(invite_of(second))
+    await ann.follow(second.id)
+    assert not services_of(ann).dial_scheduler.is_missing(second.id)
+    assert (await second.connect(tunnel(room, ann))).room == room.id
+    await second.disconnect(ann.id)
+
+    async def attends_both():
+        return len(await ann.rooms()) == 2
+
+    await eventually(attends_both)
+
+
+async def test_a_room_that_has_moved_is_found_by_its_new_invite(nodes, room):
+    ann = await nodes.start("ann", listen=None)
+    await ann.connect(room.address)
+    await nodes.stop(ann)
+    await nodes.stop(room)
+    moved = await nodes.start("room", room=True)
+    ann, bob = await nodes.start("ann", listen=None), await attendant(nodes, moved)
+    await ann.sync(bob.address)
+    await ann.use_invite(invite_of(moved))
+    await nodes.stop(ann)
+    await eventually((await nodes.start("ann", listen=None)).rooms)
+
+
+async def test_a_room_gains_no_places_by_ending_its_list(nodes, room, monkeypatch):
+    monkeypatch.setattr(attendance, "RETRY_SECONDS", 0)
+    ann = await attendant(nodes, room, settings={"limits": {"max_connections": 1}})
+    await (await attendant(nodes, room)).connect(tunnel(room, ann))
+    lists, at_room = (
+        services_of(room).rooms._server.roll._watchers,
+        services_of(room).manager.peers[ann.id],
+    )
+    (ended := lists[at_room]).stream.end()
+    await eventually(lambda: lists.get(at_room, ended) is not ended)
+    with pytest.raises(NetworkError, match="or it is full"):
+        await (await attendant(nodes, room)).connect(tunnel(room, ann))

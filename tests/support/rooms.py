@@ -28,7 +28,7 @@ def through(node, other):
     return peer and (peer.through_room or "direct")
 
 
-async def attendant(nodes, room, name=None, **options):
+async def attendant(nodes, room, /, name=None, **options):
     """A node that listens nowhere, and uses the room for tunnels alone."""
     node = await nodes.start(name, **{"listen": None} | options)
     await node.connect(invite_of(room))

@@ -67,7 +67,7 @@ class InviteRedeemer:
     request: Callable[[list[str]], Awaitable[object]]
     # Gives the room that it has joined, or None if the invite is not a room's.
     join_room: Callable[[str], Awaitable[Addresses | None]]
-    # Leaves out the tunnels whose rooms do not pass the address filter.
+    # Leaves out the addresses that do not pass the address filter.
     vet: Callable[[Sequence[PubAddress]], Awaitable[tuple[PubAddress, ...]]]
 
     async def use(self, text: str, load: LoadConfig) -> Joined:

@@ -49,7 +49,7 @@ class Settling:
         present, store = self.present(), self.opened.store
         text, own_id = audience.config_text(self.opened.home), self.opened.identity.id
         has_met_others = await store.read(_has_met_others, own_id)
-        has_peers = any(peer.holds_feeds for peer in self.manager.peers.values())
+        has_peers = any(peer.carries_feeds for peer in self.manager.peers.values())
         is_new = not (has_met_others or has_peers)
         caps = {} if terms.caps == MAIN_NETWORK else {"caps": ids.to_base64(terms.caps)}
         # A flag that the home was last served with shows in no file.

@@ -183,7 +183,7 @@ class Explainer:
         past = sorted(seen, key=lambda peer: (peer not in bearing, -seen[peer]))
         dialled = [peer.id for peer in recalled.known.values() if peer.address is not None]
         connected = filter(ids.is_feed_id, self.manager.peers)
-        rooms = {peer.id for peer in self.manager.peers.values() if not peer.holds_feeds}
+        rooms = {peer.id for peer in self.manager.peers.values() if not peer.carries_feeds}
         shown = dict.fromkeys([*connected, *dialled, *past[:MAX_PAST_PEERS]])
         return [peer for peer in shown if peer not in rooms]
 

@@ -10,7 +10,7 @@ from ebt_node.node.feeds.missing_past import MissingPast
 from ebt_node.node.home import OpenHome
 from ebt_node.node.peers.address_book import AddressBook
 from ebt_node.node.peers.manager import ConnectionManager
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.peer import Need, Peer
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.replication import shortfalls
 from ebt_node.replication.fetching import Progress
@@ -128,7 +128,7 @@ class StatusReporter:
         link = self.ebt.links.get(peer.id)
         shortfall = next(iter(shortfalls.of_link(self.ebt, link)), None) if link else None
         protocol = None if link is None else "ebt-node" if link.native else "ssb"
-        if not peer.holds_feeds:
+        if not peer.carries_feeds:
             protocol = "room"
         return PeerInfo(
             id=peer.id,
@@ -137,7 +137,7 @@ class StatusReporter:
             protocol=protocol if isinstance(peer, SsbPeer) else "libp2p",
             since=peer.since,
             level=link is not None and self.ebt.is_level(link) and not shortfall,
-            error=peer.error or shortfall if peer.holds_feeds else None,
+            error=peer.error or shortfall if peer.carries_feeds else None,
             room=peer.through_room,
             **peer.traffic()._asdict(),
         )
@@ -150,8 +150,7 @@ class StatusReporter:
             )
 
     def _objection(self, peer_id: str) -> str | None:
-        addresses = tuple(self.book.addresses(peer_id))
-        return self.manager.objection_to(addresses) if addresses else None
+        return self.manager.objection_for(peer_id, Need.at(tuple(self.book.addresses(peer_id))))
 
     async def _gaps(self) -> list[str]:
         """The wanted logs that peers have been seen to hold more of, beyond a gap."""

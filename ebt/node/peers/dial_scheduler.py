@@ -12,14 +12,15 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from ebt_node.errors import EbtError, InvalidInputError, NetworkError, NotFoundError, StorageError
 from ebt_node.netproto.addresses import Addresses, PeerAddress, direct_ones, parse_addresses
 from ebt_node.netproto.ssb.room_address import TunnelAddress
 from ebt_node.node.peers.address_book import AddressBook
 from ebt_node.node.peers.address_filter import AddressFilter, HostAddress, Reach
-from ebt_node.node.peers.manager import ConnectionManager, Need
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.node.peers.peer import Need, Peer
 from ebt_node.node.runtime import RateLimit, Signal, Tasks, log, now
 
 FIRST_DELAY_SECONDS = 0.25
@@ -32,6 +33,7 @@ STABLE_SECONDS = 10.0
 DIALS_PER_SECOND = 16
 DIAL_BURST = 64
 MAX_BACKOFFS = 10_000
+_DIRECT_PEER = Need.FEEDS | Need.DIRECT
 
 Suggestion = tuple[HostAddress, ...] | tuple[TunnelAddress, ...]
 
@@ -148,18 +150,19 @@ class DialScheduler:
     # Peers that we only heard of.
 
     def is_missing(self, peer_id: str) -> bool:
-        return peer_id != self._own_id and self._manager.connected(peer_id) is None
+        """Whether it has no connection at all. A tunnel would displace one to a room."""
+        return peer_id != self._own_id and peer_id not in self._manager.peers
 
     def suggest(self, addresses: Suggestion, source: DiscoverySource) -> bool:
         """Dial a peer and stay while the connection lasts, if that is due. Says whether it was."""
         peer_id, backoff = addresses[0].id, self._backoffs.get(addresses)
-        is_direct = bool(direct_ones(addresses))
+        need = _DIRECT_PEER if direct_ones(addresses) else Need.NOTHING
         if (
             not self.has_room_for(source)
             or addresses in self._suggested
             or (backoff is not None and backoff.retry_at > now())
             or peer_id == self._own_id
-            or self._manager.connected(peer_id, Need.DIRECT if is_direct else Need.PEER)
+            or self._manager.connected(peer_id, need)
             or peer_id in self._dismissed
             or self._manager.objection(peer_id, is_chosen=False)
         ):
@@ -182,15 +185,15 @@ class DialScheduler:
         nearest: Reach | None,
         *,
         in_passing: bool = False,
-        direct: bool = False,
+        need: Need = Need.FEEDS,
     ) -> AsyncIterator[Peer]:
         """A connection to a peer that others named, for a caller with its own plan of retries."""
         allowed: Addresses = tuple(addresses)
-        if not self._manager.connected(addresses[0].id, Need.DIRECT if direct else Need.PEER):
+        if not self._manager.connected(addresses[0].id, need):
             await self._take_turn()
             allowed = await self._filter.resolve(addresses, nearest)
         async with self._manager.connection_to(
-            allowed, is_chosen=False, in_passing=in_passing, direct=direct
+            allowed, is_chosen=False, in_passing=in_passing, need=need
         ) as peer:
             yield peer
 
@@ -200,8 +203,9 @@ class DialScheduler:
     async def _stay_connected(self, peer_id: str, first: Addresses) -> None:
         manager, backoff = self._manager, Backoff(FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)
         while addresses := _in_order(first, self._book.addresses(peer_id)):
-            if manager.objection_to(addresses) is not None:
-                await manager.changed.until(lambda: not manager.objection_to(addresses))
+            need = Need.at(addresses)
+            if manager.objection_for(peer_id, need) is not None:
+                await manager.changed.until(lambda: not manager.objection_for(peer_id, need))  # noqa: B023
                 backoff = Backoff(FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)
             connected_at = None
             try:
@@ -209,7 +213,7 @@ class DialScheduler:
                     connected_at = now()
                     self.errors.pop(peer_id, None)
                     await self._note_what_worked(peer, addresses)
-                    await self._stay(peer_id, direct_ones(addresses))
+                    await self._stay(peer_id, need, direct_ones(addresses))
             except EbtError as error:
                 is_hopeless = isinstance(error, InvalidInputError)
                 if self.errors.get(peer_id) != str(error):
@@ -221,23 +225,21 @@ class DialScheduler:
             await asyncio.sleep(backoff.retry_at - now())
         self.errors[peer_id] = "no transport of this node can dial its address"
 
-    async def _stay(self, peer_id: str, direct: Addresses) -> None:
-        """Until no connection is left. Meanwhile a tunnel gives way to any address that works."""
+    async def _stay(self, peer_id: str, need: Need, direct: Addresses) -> None:
+        """While a connection meets the need. A tunnel gives way to a direct address that works."""
         manager, backoff = self._manager, Backoff(FIRST_DELAY_SECONDS, MAX_DIRECT_DELAY_SECONDS)
+        best = need | Need.DIRECT if direct else need
 
-        def is_gone() -> bool:
-            return peer_id not in manager.peers
-
-        def is_tunnelled() -> bool:
-            return bool(direct and manager.peers[peer_id].through_room)
+        def lacks(wanted: Need) -> bool:
+            return peer_id not in manager.peers or not manager.peers[peer_id].meets(wanted)
 
         while True:
-            await manager.changed.until(lambda: is_gone() or is_tunnelled())
-            backoff.ended(None)
-            if await manager.changed.within(backoff.retry_at - now(), is_gone):
+            await manager.changed.until(partial(lacks, best))
+            backoff.ended(None)  # To be in a tunnel is a direct dial's failure.
+            if await manager.changed.within(backoff.retry_at - now(), partial(lacks, need)):
                 return
             with suppress(EbtError):
-                async with manager.connection_to(direct, direct=True) as peer:
+                async with manager.connection_to(direct, need=best) as peer:
                     await self._note_what_worked(peer, direct)
 
     async def _note_what_worked(self, peer: Peer, addresses: Addresses) -> None:
@@ -265,7 +267,7 @@ class DialScheduler:
     async def _reach(self, addresses: Suggestion, nearest: Reach | None) -> AsyncIterator[Peer]:
         """A tunnel through a room that we attend names no host, so there is none to vet."""
         if hosts := [one for one in addresses if not isinstance(one, TunnelAddress)]:
-            connecting = self.visit(hosts, nearest, direct=True)
+            connecting = self.visit(hosts, nearest, need=_DIRECT_PEER)
         else:
             await self._take_turn()
             connecting = self._manager.connection_to(addresses, is_chosen=False)

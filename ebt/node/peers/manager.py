@@ -13,11 +13,11 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from enum import Enum, auto
+from functools import partial
 
 from ebt_node.config.settings import parse_key_name
 from ebt_node.errors import NetworkError
-from ebt_node.netproto.addresses import Addresses, PeerAddress, is_only_room, ranked
+from ebt_node.netproto.addresses import Addresses, PeerAddress, tunnels_last
 from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.sockets import Turn
 from ebt_node.netproto.ssb.limits import TransportLimits
@@ -25,7 +25,7 @@ from ebt_node.node.events import Emit, Event
 from ebt_node.node.peers import liveness
 from ebt_node.node.peers.dial import Dial
 from ebt_node.node.peers.gater import Gater
-from ebt_node.node.peers.peer import Peer, PeerFailed, Traffic
+from ebt_node.node.peers.peer import Need, Peer, PeerFailed, Traffic
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.peers.transport import Transport
 from ebt_node.node.runtime import Signal, Tasks, count_down, log, now
@@ -35,16 +35,6 @@ from ebt_node.storage.keys import ids
 CROSSING_SECONDS = 5.0
 # How long a connection that the owner is about to use gets to show that it is alive.
 CHECK_SECONDS = 2.0
-
-
-class Need(Enum):
-    """What a caller needs of a connection. Any that gives more will do."""
-
-    # It may be to a room that gets nothing else from us.
-    ROOM = auto()
-    # It may run through a room.
-    PEER = auto()
-    DIRECT = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,20 +101,20 @@ class ConnectionManager:
         every = (address for transport in self._transports for address in transport.addresses())
         return [str(address) for address in every if ids.is_feed_id(address.id)]
 
-    def connected(self, peer_id: str, need: Need = Need.PEER) -> Peer | None:
+    def connected(self, peer_id: str, need: Need = Need.FEEDS) -> Peer | None:
         peer = self.peers.get(peer_id)
-        return peer if peer and not peer.connection.closed and _meets(peer, need) else None
+        return peer if peer and not peer.connection.closed and peer.meets(need) else None
 
     def objection(self, peer_id: str, *, is_chosen: bool = True) -> str | None:
         """Why we would not dial this peer. It is chosen if the owner gave its address."""
         key, is_vouched = parse_key_name(peer_id), ids.is_feed_id(peer_id)
         return self._gater.objection(key, is_vouched=is_vouched, is_chosen=is_chosen)
 
-    def objection_to(self, addresses: Addresses, *, is_chosen: bool = True) -> str | None:
-        """The same for the peer at these addresses, which may be those of a mere room."""
-        if is_only_room(addresses):
-            return self._gater.objection_to_room(addresses[0].id)
-        return self.objection(addresses[0].id, is_chosen=is_chosen)
+    def objection_for(self, peer_id: str, need: Need, *, is_chosen: bool = True) -> str | None:
+        """The same for a connection that may be only for tunnels."""
+        if Need.FEEDS in need:
+            return self.objection(peer_id, is_chosen=is_chosen)
+        return self._gater.objection_to_room(peer_id)
 
     def traffic(self) -> Traffic:
         """With all SSB peers, since the node started."""
@@ -148,25 +138,27 @@ class ConnectionManager:
         is_chosen: bool = True,
         in_passing: bool = False,
         check: bool = False,
-        direct: bool = False,
+        need: Need | None = None,
     ) -> AsyncIterator[Peer]:
         """The connection to a peer, dialled now if there is none, and protected meanwhile.
 
         One that is made `in_passing` exchanges no clocks until `may_replicate` is set. With
         `check`, a connection that is there already must show that it is alive, or is replaced.
-        With `direct`, one through a room does not do.
+        `need` is by default what the addresses are for.
         """
-        peer_id, addresses = addresses[0].id, ranked(addresses)
-        need = Need.ROOM if is_only_room(addresses) else Need.DIRECT if direct else Need.PEER
-        is_chosen &= need is not Need.ROOM
+        peer_id, need = addresses[0].id, need or Need.at(addresses)
+        is_chosen &= Need.FEEDS in need
+        dial = partial(self._dial, tunnels_last(addresses), need, is_chosen)
         async with self.protecting(peer_id):
             peer = self.connected(peer_id, need)
             if peer is None or (check and not await self._is_alive(peer)):
-                peer = await self._tasks.run(self._dial(addresses, need, is_chosen, peer))
-            if not _meets(peer, need):  # The dial was shared with a caller that needs less.
-                peer = await self._tasks.run(self._dial(addresses, need, is_chosen, None))
+                peer = await self._tasks.run(dial(instead_of=peer))
+            if not peer.meets(need):  # The dial was shared with a caller that has other needs.
+                peer = await self._tasks.run(dial(instead_of=None))
+            if not peer.meets(need):
+                raise NetworkError(f"another connection with {peer_id} came between; try again")
             peer.is_chosen |= is_chosen
-            if not in_passing and need is not Need.ROOM:
+            if not in_passing and Need.FEEDS in need:
                 peer.may_replicate.set()
             yield peer
 
@@ -183,7 +175,7 @@ class ConnectionManager:
     @asynccontextmanager
     async def unmanaged_connection(self, addresses: Addresses) -> AsyncIterator[Peer]:
         """A connection that is in no table and serves nothing, as for redeeming an invite."""
-        self._check_may_dial(addresses, is_chosen=True)
+        self._check_may_dial(addresses[0].id, Need.at(addresses), is_chosen=True)
         made: list[Peer] = []
 
         async def attempt(address: PeerAddress, turn: Turn) -> Peer:
@@ -191,7 +183,7 @@ class ConnectionManager:
             return made[-1]
 
         try:
-            yield await self._tasks.run(Dial(attempt, self._tasks).reach(ranked(addresses)))
+            yield await self._tasks.run(Dial(attempt, self._tasks).reach(tunnels_last(addresses)))
         finally:
             for peer in made:
                 peer.connection.close()
@@ -218,7 +210,7 @@ class ConnectionManager:
 
     def register(self, peer: Peer) -> Peer:
         """Serve a new connection. Returns the one that stays, if the peer has two."""
-        connection, rival = peer.connection, self.connected(peer.id, Need.ROOM)
+        connection, rival = peer.connection, self.connected(peer.id, Need.NOTHING)
         connection.share(self.budget)
         is_unwanted = self._closed or (connection.dialled and peer.id not in self._protected)
         stays = not (is_unwanted or (rival and self._old_one_stays(rival, peer)))
@@ -240,6 +232,11 @@ class ConnectionManager:
         self._hang_up_if_unwelcome(peer)  # It may have been blocked during the handshake.
         self._notify(peer.id)
         return peer
+
+    def mark_only_tunnels(self, peer: Peer) -> None:
+        """A peer that dialled us has said so. Whoever wants its feeds must dial it."""
+        peer.only_tunnels = True
+        self._notify(peer.id)
 
     def enforce_gater(self, _: Event) -> None:
         """Hang up on each peer that would not be let in now."""
@@ -285,7 +282,7 @@ class ConnectionManager:
         self, addresses: Addresses, need: Need, is_chosen: bool, instead_of: Peer | None
     ) -> Peer:
         peer_id = addresses[0].id
-        self._check_may_dial(addresses, is_chosen=is_chosen)
+        self._check_may_dial(peer_id, need, is_chosen=is_chosen)
         heard = instead_of and instead_of.connection.bytes_in
 
         def existing() -> Peer | None:
@@ -298,6 +295,9 @@ class ConnectionManager:
         async def attempt(address: PeerAddress, turn: Turn) -> Peer:
             peer = await self.transport_for(address).dial(address, turn)
             peer.is_chosen |= is_chosen
+            if Need.FEEDS not in need:
+                peer.only_tunnels = True
+                peer.is_outsider = self.objection(peer_id, is_chosen=False) is not None
             if instead_of is not None:
                 instead_of.connection.abort(NetworkError("it did not answer, and was replaced"))
             return self.register(peer)
@@ -312,20 +312,21 @@ class ConnectionManager:
             if dial.is_idle:
                 del self._dials[peer_id]
 
-    def _check_may_dial(self, addresses: Addresses, *, is_chosen: bool) -> None:
-        if (reason := self.objection_to(addresses, is_chosen=is_chosen)) is not None:
-            raise NetworkError(f"will not connect to {addresses[0].id}: {reason}")
+    def _check_may_dial(self, peer_id: str, need: Need, *, is_chosen: bool) -> None:
+        if (reason := self.objection_for(peer_id, need, is_chosen=is_chosen)) is not None:
+            raise NetworkError(f"will not connect to {peer_id}: {reason}")
 
     def _old_one_stays(self, old: Peer, new: Peer) -> bool:
         """A newer connection wins, since the old may be dead.
 
-        If two cross, a direct one wins over a tunnel, and otherwise the lower id's does.
+        If two cross, one that is inside a tunnel or only for tunnels gives way. Otherwise the
+        lower id's wins.
         """
         if now() - old.connected_at > CROSSING_SECONDS:
             return False
         if (old.through_room is None) != (new.through_room is None):
             return old.through_room is None
-        if old.connection.dialled == new.connection.dialled:
+        if old.connection.dialled == new.connection.dialled or old.only_tunnels > new.only_tunnels:
             return False
         return old.connection.dialled == new.has_higher_id_than(self._own_id)
 
@@ -333,7 +334,7 @@ class ConnectionManager:
         reason = self._gater.objection(
             peer.key, is_vouched=peer.is_vouched, is_chosen=peer.is_chosen
         )
-        if peer.is_only_room:
+        if peer.is_outsider:
             reason = self._gater.objection_to_room(peer.key)
         elif reason is None and isinstance(peer, SsbPeer) and peer.id != peer.key:
             reason = self._gater.objection(peer.id)  # A guest goes by an id of its own.
@@ -359,9 +360,3 @@ class ConnectionManager:
         self._notify(peer.id)
         if is_served:
             peer.stop(self._emit)
-
-
-def _meets(peer: Peer, need: Need) -> bool:
-    if need is Need.ROOM:
-        return True
-    return not peer.is_only_room and (need is Need.PEER or peer.through_room is None)

@@ -4,10 +4,11 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import NamedTuple, Protocol
 
 from ebt_node.errors import NetworkError
-from ebt_node.netproto.addresses import PeerAddress
+from ebt_node.netproto.addresses import Addresses, PeerAddress, is_only_room
 from ebt_node.netproto.budget import Budget
 from ebt_node.node.events import Emit, Event
 from ebt_node.node.runtime import Tasks, Work, now
@@ -51,6 +52,20 @@ class Connection(Protocol):
     async def wait_closed(self) -> None: ...
 
 
+class Need(Flag):
+    """What a caller needs of a connection."""
+
+    NOTHING = 0
+    # It is not only for tunnels.
+    FEEDS = auto()
+    # It is not inside a tunnel, so it can carry some.
+    DIRECT = auto()
+
+    @classmethod
+    def at(cls, addresses: Addresses) -> "Need":
+        return cls.DIRECT if is_only_room(addresses) else cls.FEEDS
+
+
 class Traffic(NamedTuple):
     """Messages and log entries, and TCP bytes, in each direction."""
 
@@ -89,10 +104,12 @@ class Peer(ABC):
         self.is_chosen = False
         # The id of the room whose tunnel carries it. None if it is direct.
         self.through_room: str | None = None
-        # We dialled it as a room and nothing more, so no service but that of rooms knows of it.
-        self.is_only_room = False
-        # False for such a room, and for any peer once it is known to have no way to replicate.
-        self.holds_feeds = True
+        # The end that dialled wants only a room, so no feeds cross this connection.
+        self.only_tunnels = False
+        # We dialled it for that, and the gater would not let it in for anything more.
+        self.is_outsider = False
+        # It is a room that has been found to have no way to replicate.
+        self.is_feedless = False
         # When it connected: in seconds since 1970, and by the loop's clock.
         self.since, self.connected_at = time.time(), now()
         # Charged to the connection's share of the CPU, and cancelled when it ends.
@@ -103,6 +120,15 @@ class Peer(ABC):
         self.received = self.sent = 0
         # Why it does not replicate, or has no topics, though it is connected.
         self.error: str | None = None
+
+    @property
+    def carries_feeds(self) -> bool:
+        return not (self.only_tunnels or self.is_feedless)
+
+    def meets(self, need: Need) -> bool:
+        if Need.FEEDS in need and self.only_tunnels:
+            return False
+        return Need.DIRECT not in need or self.through_room is None
 
     def traffic(self) -> Traffic:
         connection = self.connection

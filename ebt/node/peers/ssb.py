@@ -44,16 +44,21 @@ class SsbPeer(Peer):
         # None unless the peer is another program than ebt-node, which may ignore calls.
         self.first_call: asyncio.Task[Any] | None = None
 
+    @property
+    def _is_served(self) -> bool:
+        """A room that we dial only for tunnels is kept from every service but that of rooms."""
+        return not (self.only_tunnels and self.connection.dialled)
+
     def start(self, emit: Emit) -> None:
         self.streams[ping.PING] = ping.answer_pings
         self.connection.start(self.calls, self.streams)
-        if not self.is_only_room:
+        if self._is_served:
             emit(SsbConnected(self))
         if self.through_room is None:
             emit(CarrierConnected(self))
 
     def stop(self, emit: Emit) -> None:
-        if not self.is_only_room:
+        if self._is_served:
             emit(SsbDisconnected(self))
         if self.through_room is None:
             emit(CarrierDisconnected(self))

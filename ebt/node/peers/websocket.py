@@ -124,20 +124,21 @@ class WebSocketTransport:
 
     async def _accept_all(self, server: socket, listener: Listener) -> None:
         """asyncio's own server would run any number of TLS handshakes, unseen by the listener."""
-        loop, starting = asyncio.get_running_loop(), dict[asyncio.Task[None], None]()
+        loop, starting = asyncio.get_running_loop(), dict[asyncio.Task[None], str]()
         server.setblocking(False)
         while True:
             try:
-                client, _ = await loop.sock_accept(server)
+                client, place = await loop.sock_accept(server)
             except OSError:
                 await asyncio.sleep(ACCEPT_RETRY_SECONDS)
                 continue
             task = self._tasks.spawn(self._start(client, listener))
-            starting[task] = None
-            task.add_done_callback(starting.pop)
+            starting[task] = place[0].removeprefix("::ffff:")
+            task.add_done_callback(lambda done: starting.pop(done, None))
             await asyncio.sleep(0)  # It now owns the socket, and a flood lets others run.
             if len(starting) > self._upgrader.limits.max_handshakes:
-                next(one for one in starting if not one.cancelling()).cancel()
+                del starting[dropped := sockets.oldest_of_busiest(starting)]
+                dropped.cancel()
 
     async def _start(self, client: socket, listener: Listener) -> None:
         from ebt_node.netproto.websocket import WebSocket

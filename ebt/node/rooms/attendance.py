@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ebt_node.errors import NetworkError
+from ebt_node.netproto.addresses import is_only_room
 from ebt_node.netproto.ssb import muxrpc, rooms
 from ebt_node.node.peers.address_book import AddressBook
 from ebt_node.node.peers.ssb import SsbPeer
@@ -40,7 +41,7 @@ class _Visit:
     error: str | None = None
 
 
-async def is_room(peer: SsbPeer) -> bool:
+async def says_it_is_a_room(peer: SsbPeer) -> bool:
     """Rooms 1 lack the first call, and apps that only attend rooms may answer it with an error."""
     for method in (rooms.METADATA, rooms.IS_ROOM):
         if await peer.call_quietly(method, ANSWER_SECONDS):
@@ -107,8 +108,12 @@ class Attendance:
         ]
 
     async def _visit(self, peer: SsbPeer, visit: _Visit) -> None:
-        if not await is_room(peer):
-            visit.error = "it does not say that it is one" if peer.is_only_room else None
+        if not await says_it_is_a_room(peer):
+            visit.error = (
+                "it does not say that it is one"
+                if is_only_room(self._book.addresses(peer.id))
+                else None
+            )
             return
         self._on_room(peer)
         while self._may_attend and not peer.connection.closed:

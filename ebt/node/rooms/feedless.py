@@ -1,4 +1,4 @@
-"""Tells a peer that carries no feeds at all, such as most rooms, from one that has failed."""
+"""Tells a room that carries no feeds at all, as most do not, from one that has failed to."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ METHODS = history.METHOD, classic.METHOD
 
 @dataclass(frozen=True, slots=True)
 class FoundFeedless(Event):
-    """A peer has neither of the ways to replicate, so it cannot hold a feed of ours."""
+    """A room has neither of the ways to replicate, so it cannot hold a feed of ours."""
 
     peer_id: str
 
@@ -26,7 +26,7 @@ async def check(peer: SsbPeer, emit: Emit) -> None:
     if await _is_unknown(connection.open(history.METHOD, none_of_its_own, kind="source")) and (
         await _is_unknown(connection.open(classic.METHOD, {"version": 0}))
     ):
-        peer.holds_feeds = False
+        peer.is_feedless = True
         emit(FoundFeedless(peer.id))
 
 

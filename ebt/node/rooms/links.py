@@ -5,15 +5,18 @@ public as whoever named it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ebt_node.errors import InvalidInputError, NetworkError
+from ebt_node.netproto.interfaces import is_every_interface
 from ebt_node.netproto.ssb import room_links
-from ebt_node.netproto.ssb.room_address import PubAddress, RoomAddress, TunnelAddress
+from ebt_node.netproto.ssb.room_address import RoomAddress, SsbAddress, TunnelAddress
 from ebt_node.netproto.ssb.room_links import Link
-from ebt_node.netproto.ssb.ws_address import DirectAddress
+from ebt_node.netproto.ssb.ws_address import DirectAddress, WsAddress
 from ebt_node.node.peers.address_filter import AddressFilter, Reach, is_name
 from ebt_node.storage.keys import signatures
+
+Named = TypeVar("Named", bound=SsbAddress)
 
 
 class _Said(NamedTuple):
@@ -41,7 +44,7 @@ class RoomLinks:
             raise NetworkError("the room asks for its invite over plain HTTP, so it was not sent")
         claim = {"id": self._own_id, "invite": room_links.read_text(said.fields, "invite")}
         answer = await self._fetch(post_to, said.nearest, claim)
-        return await self._vetted(room_links.read_room(answer.fields), answer.nearest)
+        return await self._rooms_at(room_links.read_room(answer.fields), answer.nearest)
 
     async def resolve(self, link: Link) -> tuple[TunnelAddress, ...]:
         said = await self._read(link)
@@ -50,26 +53,29 @@ class RoomLinks:
             raise InvalidInputError(
                 f"the alias {alias.name} is not signed by the feed that it names, so it is not used"
             )
-        rooms = await self._vetted(alias.room, said.nearest)
+        rooms = await self._rooms_at(alias.room, said.nearest)
         return tuple(TunnelAddress(room.place.key, alias.user_key, room) for room in rooms)
 
-    async def vet_pasted(self, room: Sequence[RoomAddress]) -> tuple[RoomAddress, ...]:
-        """An open invite shows its host, as a web link does."""
-        passed = await self._filter.passing([one.place for one in room], Reach.MACHINE)
-        return tuple(one for one in room if one.place in passed)
+    async def vet_invite(self, addresses: Sequence[Named]) -> tuple[Named, ...]:
+        """Those of an invite's addresses that pass. Raises if none does.
 
-    async def vet_tunnels(self, addresses: Sequence[PubAddress]) -> tuple[PubAddress, ...]:
-        """A pub's invite may name rooms on a private network, as it may name the pub itself."""
-        passed, failure = [], None
-        for one in addresses:
+        The owner has chosen to use the invite, and private networks have invites too. So it may
+        name near hosts, though none that is never dialled, and no path on a near web server.
+        """
+        passed, failures = [], []
+        for address in addresses:
+            place = _place_of(address)
+            has_path = isinstance(place, WsAddress) and place.url.path
             try:
-                if isinstance(one, TunnelAddress) and one.room is not None:
-                    await self.vet_pasted([one.room])
-                passed.append(one)
+                if place is not None and not is_every_interface(place.host):
+                    await self._filter.passing(
+                        [place], self._nearest("") if has_path else Reach.MACHINE
+                    )
+                passed.append(address)
             except NetworkError as error:
-                failure = error
-        if failure and not passed:
-            raise failure
+                failures.append(error)
+        if not passed:
+            raise failures[0]
         return tuple(passed)
 
     async def _read(self, link: Link) -> _Said:
@@ -88,9 +94,15 @@ class RoomLinks:
     def _nearest(self, speaker: str) -> Reach:
         return Reach.MACHINE if self._private_hosts() else self._filter.standing(speaker)
 
-    async def _vetted(
+    async def _rooms_at(
         self, places: Sequence[DirectAddress], nearest: Reach
     ) -> tuple[RoomAddress, ...]:
         passed = await self._filter.passing(places, nearest)
         is_public = nearest is Reach.PUBLIC
         return tuple(RoomAddress(one, is_public and is_name(one.host)) for one in passed)
+
+
+def _place_of(address: SsbAddress) -> DirectAddress | None:
+    """The host that is dialled for it. None for a tunnel through a room that the node knows."""
+    outer = address.room if isinstance(address, TunnelAddress) else address
+    return outer.place if isinstance(outer, RoomAddress) else outer

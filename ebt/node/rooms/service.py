@@ -17,7 +17,7 @@ from ebt_node.node.peers.address_filter import AddressFilter
 from ebt_node.node.peers.dial_scheduler import DialScheduler
 from ebt_node.node.peers.gater import AccessRules
 from ebt_node.node.peers.manager import ConnectionManager
-from ebt_node.node.peers.peer import Peer, PeerFailed
+from ebt_node.node.peers.peer import Peer
 from ebt_node.node.peers.ssb import CarrierConnected, CarrierDisconnected, SsbPeer, Upgrader
 from ebt_node.node.rooms import attendance, feedless, server
 from ebt_node.node.rooms.attendance import Attendance
@@ -59,13 +59,16 @@ class Rooms:
         self._is_room = present_config().room
         self._emit = emit
         self._tasks = Tasks()
-        # The peers that we are asking, or have asked, whether they hold feeds.
-        self._checked: set[SsbPeer] = set()
         open_tunnels = OpenTunnels(manager.budget)
         self.transport = TunnelTransport(upgrader, manager, book, address_filter, open_tunnels)
         self.dialler = AttendantDialler(holdings, scheduler, present_config().pub.dial_attendants)
         self.attendance = Attendance(
-            own_id, book, self.transport, self._check_feeds, self.dialler.wake, may_attend=may_dial
+            own_id,
+            book,
+            self.transport,
+            self._on_room_found,
+            self.dialler.wake,
+            may_attend=may_dial,
         )
         self.links = RoomLinks(own_id, address_filter, lambda: present_config().pub.private_pubs)
         self._server = RoomServer(own_id, open_tunnels, self._describe)
@@ -90,7 +93,7 @@ class Rooms:
         if is_only_room(addresses):
             seconds = attendance.ANSWER_SECONDS
             async with self._manager.connection_to(addresses, check=True) as room:
-                if not (isinstance(room, SsbPeer) and await attendance.is_room(room)):
+                if not (isinstance(room, SsbPeer) and await attendance.says_it_is_a_room(room)):
                     raise RemoteError(f"{room.id} is no room; ask for its address, or its invite")
                 peer = await self._scheduler.connect(addresses)
         else:
@@ -103,7 +106,7 @@ class Rooms:
         """Join the room that an invite is for. None if the text is no room's invite."""
         if (link := room_links.parse_link(text)) is None:
             if room := room_links.parse_open_invite(text):
-                await self.connect(room := await self.links.vet_pasted(room))
+                await self.connect(room := await self.links.vet_invite(room))
             return room or None
         if not link.is_invite:
             room_links.refuse_as_address(text)
@@ -119,49 +122,50 @@ class Rooms:
 
     def on_connected(self, event: CarrierConnected) -> None:
         peer = event.peer
-        # A guest's id may be made up, and no tunnel to that id could ever be dialled.
-        if peer.id == self._own_id or self._gater.is_invite(peer.key):
-            return
-        if peer.is_only_room:
+        if peer.only_tunnels:
             peer.calls[LARGE_FRAMES] = peer.connection.accept_large_frames
-        elif self._is_room:
+            peer.tasks.spawn(peer.call_quietly(rooms.ONLY_TUNNELS))
+        if self._may_use_our_room(peer):
             self._server.serve(peer)
-            peer.streams[rooms.CONNECT] = partial(self._on_tunnel, peer)
+            if not peer.connection.dialled:
+                peer.calls[rooms.ONLY_TUNNELS] = partial(self._note_only_tunnels, peer)
         self._review(peer)
 
     def on_disconnected(self, event: CarrierDisconnected) -> None:
         self._server.roll.remove(event.peer)
         self.attendance.forget(event.peer)
-        self._checked.discard(event.peer)
 
     def on_address_book_changed(self, event: AddressBookChanged) -> None:
         peer = self._manager.peers.get(event.peer_id)
         if isinstance(peer, SsbPeer) and peer.through_room is None:
             self._review(peer)
-            if not (peer.holds_feeds or peer.is_only_room):
+            if peer.is_feedless:  # The fork guard has just begun to wait for it again.
                 self._emit(feedless.FoundFeedless(peer.id))
 
-    def on_peer_failed(self, event: PeerFailed) -> None:
-        """One that has come only for the room has not failed, though it refuses to replicate."""
-        peer = self._manager.connected(event.peer_id)
-        if self._is_room and event.feed is None and isinstance(peer, SsbPeer) and peer.error:
-            self._check_feeds(peer)
+    def _may_use_our_room(self, peer: SsbPeer) -> bool:
+        """No tunnel could be dialled to a guest, whose id may be made up, nor to our own id."""
+        is_unfit = peer.is_outsider or peer.id == self._own_id or self._gater.is_invite(peer.key)
+        return self._is_room and not is_unfit
 
     def _review(self, peer: SsbPeer) -> None:
-        if self.attendance.review(peer):
+        if self.attendance.review(peer) or self._may_use_our_room(peer):
             peer.streams[rooms.CONNECT] = partial(self._on_tunnel, peer)
 
-    def _check_feeds(self, peer: SsbPeer) -> None:
-        if peer not in self._checked and not peer.is_only_room and peer.through_room is None:
-            self._checked.add(peer)
-            peer.tasks.spawn(feedless.check(peer, self._emit))
+    def _on_room_found(self, room: SsbPeer) -> None:
+        """One that dialled us may keep from this connection what it would serve on another."""
+        if room.connection.dialled and not room.only_tunnels:
+            room.tasks.spawn(feedless.check(room, self._emit))
+
+    async def _note_only_tunnels(self, peer: SsbPeer, _: list[Any]) -> bool:
+        self._manager.mark_only_tunnels(peer)
+        return True
 
     async def _on_tunnel(self, peer: SsbPeer, stream: Stream, arguments: list[Any]) -> None:
         """A room's caller and an attendant's room use the same method."""
         request = server.request_in(arguments)
         if request.get("target") == self._own_id:
             await self.transport.answer(peer, stream, request)
-        elif self._is_room and not peer.is_only_room:
+        elif self._may_use_our_room(peer):
             await self._server.connect(peer, stream, request)
         else:
             raise RemoteError(muxrpc.unknown_method(rooms.CONNECT))

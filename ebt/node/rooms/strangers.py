@@ -1,12 +1,11 @@
 """Those who come to a room with `members_of` and are no members. They may have an invite."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from ebt_node.errors import NetworkError, RemoteError
-from ebt_node.netproto.sockets import origin_of
+from ebt_node.netproto.sockets import oldest_of_busiest
 from ebt_node.netproto.ssb import ping, rooms
 from ebt_node.netproto.ssb.stream import Stream
 from ebt_node.node.events import Event
@@ -50,8 +49,8 @@ class Strangers:
         self._tasks = Tasks()
         self._rate = RateLimit(TUNNELS_PER_SECOND, TUNNEL_BURST)
         self._changed = Signal()
-        # The oldest comes first.
-        self._waiting: dict[SsbPeer, None] = {}
+        # Each with its host, the oldest first.
+        self._waiting: dict[SsbPeer, str] = {}
 
     def on_arrived(self, event: StrangerArrived) -> None:
         peer = event.peer
@@ -59,8 +58,9 @@ class Strangers:
             peer.connection.close()
             return
         if len(self._waiting) >= MAX_STRANGERS:
-            self._turn_out_one()
-        self._waiting[peer], tunnels = None, _Tunnels()
+            del self._waiting[dropped := oldest_of_busiest(self._waiting)]
+            dropped.connection.abort(NetworkError("too many strangers at once"))
+        self._waiting[peer], tunnels = peer.connection.remote_host, _Tunnels()
         self._server.introduce(peer, is_member=False)
         # An unknown method would tell it that this room holds no feeds, or is of the older kind.
         refused = (*feedless.METHODS, rooms.ATTENDANTS, rooms.ENDPOINTS)
@@ -92,14 +92,6 @@ class Strangers:
     def _dismiss(self, peer: SsbPeer) -> None:
         self._waiting.pop(peer, None)
         peer.connection.close()
-
-    def _turn_out_one(self) -> None:
-        """The busiest host's oldest. Refusing newcomers would let a flood win."""
-        origins = {peer: origin_of(peer.connection.remote_host) for peer in self._waiting}
-        counts = Counter(origins.values())
-        peer = max(origins, key=lambda one: counts[origins[one]])
-        del self._waiting[peer]
-        peer.connection.abort(NetworkError("too many strangers at once"))
 
     async def _connect(
         self, peer: SsbPeer, tunnels: _Tunnels, stream: Stream, arguments: list[Any]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from ebt_node.errors import InvalidInputError, NetworkError, RemoteError
-from ebt_node.netproto.addresses import Addresses, PeerAddress, direct_ones
+from ebt_node.netproto.addresses import PeerAddress, direct_ones
 from ebt_node.netproto.sockets import Turn
 from ebt_node.netproto.ssb import muxrpc, rooms
 from ebt_node.netproto.ssb.room_address import NO_NESTING, RoomAddress, TunnelAddress
@@ -17,8 +17,8 @@ from ebt_node.netproto.ssb.tunnel import CREDIT, WINDOW_BYTES, Backlog, TunnelSo
 from ebt_node.netproto.ssb.ws_address import DirectAddress
 from ebt_node.node.peers.address_book import AddressBook
 from ebt_node.node.peers.address_filter import AddressFilter, Reach
-from ebt_node.node.peers.manager import ConnectionManager, Need
-from ebt_node.node.peers.peer import Peer
+from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.node.peers.peer import Need, Peer
 from ebt_node.node.peers.ssb import SsbPeer, Upgrader
 from ebt_node.node.peers.transport import OWN_ADDRESS
 from ebt_node.node.rooms.tunnels import OpenTunnels
@@ -46,7 +46,8 @@ class TunnelTransport:
         self._open_tunnels = open_tunnels
         self._tasks = Tasks()
         self._accept: Callable[[Peer], None] | None = None
-        # One for each room that we attend, so that no room can take the places of another.
+        self._attended: dict[SsbPeer, None] = {}
+        # One for each room, so that no room can take the places of another.
         self._listeners: dict[SsbPeer, Listener] = {}
 
     def can_dial(self, address: PeerAddress) -> bool:
@@ -69,7 +70,7 @@ class TunnelTransport:
         self._accept = accept
 
     def addresses(self) -> list[TunnelAddress]:
-        return [one for room in self._listeners for one in self.addresses_through(room)]
+        return [one for room in self._attended for one in self.addresses_through(room)]
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -92,19 +93,23 @@ class TunnelTransport:
 
         if room not in self._listeners:
             self._listeners[room] = self._upgrader.listener(accept)
+        self._attended[room] = None
 
     def stop_listening_through(self, room: SsbPeer) -> None:
-        self._listeners.pop(room, None)
+        """The tunnels that are open stay, and go on counting towards the room's limit."""
+        self._attended.pop(room, None)
+        if room.connection.closed:
+            self._listeners.pop(room, None)
 
     async def answer(self, room: SsbPeer, stream: Stream, request: dict[str, Any]) -> None:
         """Take a tunnel that a room has opened to us."""
-        if (listener := self._listeners.get(room)) is None:
+        if room not in self._attended:
             raise RemoteError(rooms.absent(self._upgrader.identity.id))
         backlog = self._open_tunnels.add(room, stream)
         if credit := credit_in(request):
             backlog.credit = credit
             stream.send_json({CREDIT: WINDOW_BYTES})
-        self._start(room, backlog, listener.new_protocol(), AsyncExitStack())
+        self._start(room, backlog, self._listeners[room].new_protocol(), AsyncExitStack())
         await stream.wait_ended()
 
     async def _dial_room(self, address: RoomAddress, turn: Turn) -> Peer:
@@ -112,33 +117,37 @@ class TunnelTransport:
         if address.must_be_public:
             place = (await self._filter.resolve([place], Reach.PUBLIC))[0]
         peer = await self._manager.transport_for(place).dial(place, turn)
-        peer.address, peer.is_only_room, peer.holds_feeds = address, True, False
+        peer.address = address
         return peer
 
     def _connection_to_room(self, address: TunnelAddress) -> AbstractAsyncContextManager[Peer]:
-        manager, room_id = self._manager, address.room_id
-        known = self._book.addresses(room_id)
-        places = [one for one in (*known, address.room) if isinstance(one, RoomAddress)]
-        if address.caps not in (None, self._upgrader.caps):  # It is from an invite.
-            return self._connection_to_other_network(places, address.caps)
-        addresses: Addresses = direct_ones(known) or tuple(dict.fromkeys(places))
-        if addresses:
-            return manager.connection_to(addresses, direct=True)
-        return self._present_connection(room_id)
+        room_id, given = address.room_id, [address.room] if address.room else []
+        if room_id == self._upgrader.identity.id:
+            raise NetworkError(
+                f"{address.id} can be reached only through this node's own room;"
+                " have it `connect` to this node's plain address"
+            )
+        known = tuple(dict.fromkeys([*direct_ones(self._book.addresses(room_id)), *given]))
+        if address.caps not in (None, self._upgrader.caps) and given:  # It is from an invite.
+            return self._connection_to_other_network(given[0], address.caps)
+        if not known:
+            return self._present_connection(room_id)
+        need = Need.DIRECT | Need.FEEDS if self._book.is_listed_as_peer(room_id) else Need.DIRECT
+        return self._manager.connection_to(known, need=need)
 
     @asynccontextmanager
     async def _connection_to_other_network(
-        self, places: list[RoomAddress], caps: bytes | None
+        self, address: RoomAddress, caps: bytes | None
     ) -> AsyncIterator[Peer]:
-        there = tuple(replace(one, place=replace(one.place, caps=caps)) for one in places)
-        async with self._manager.unmanaged_connection(there) as room:
+        there = replace(address, place=replace(address.place, caps=caps))
+        async with self._manager.unmanaged_connection((there,)) as room:
             assert isinstance(room, SsbPeer)
             room.connection.start({}, {})
             yield room
 
     @asynccontextmanager
     async def _present_connection(self, room_id: str) -> AsyncIterator[Peer]:
-        if (room := self._manager.connected(room_id, Need.ROOM)) is None:
+        if (room := self._manager.connected(room_id, Need.NOTHING)) is None:
             raise NetworkError(
                 f"the address of the room {room_id} is not known; `connect` to the room first,"
                 " or put its address and a ~ in front of tunnel:"
