@@ -5,7 +5,8 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from ebt_node.errors import StorageError
@@ -27,6 +28,13 @@ def now() -> float:
 def now_ms() -> int:
     """Milliseconds since 1970, as messages and records are stamped."""
     return time.time_ns() // 1_000_000
+
+
+async def at_most(seconds: float | None, waiting: Awaitable[object]) -> None:
+    """Wait for something, and give up quietly after so long."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await waiting
 
 
 def count_down(counts: Counter[Key], key: Key) -> None:

@@ -9,7 +9,7 @@ from aiohttp import WSCloseCode, web
 
 from ebt_node.errors import EbtError, GapError, InvalidInputError, PrivateLogError
 from ebt_node.node.feeds.change_reader import Change, ChangeReader, feed_filter
-from ebt_node.node.runtime import Tasks, log
+from ebt_node.node.runtime import Tasks, at_most, log
 from ebt_node.storage.feeds import cursors
 from ebt_node.storage.feeds.changes import Wanted
 from ebt_node.storage.formats.messages import Message
@@ -91,16 +91,15 @@ async def handle(request: web.Request) -> web.StreamResponse:
         sockets.discard(socket)
         await tasks.close()
         if socket.prepared and request.app[ACCESS].is_revoked(caller):
-            with contextlib.suppress(ConnectionError, TimeoutError):
+            with contextlib.suppress(ConnectionError):
                 farewell = _fail(socket, "unauthorized", REVOKED, WSCloseCode.POLICY_VIOLATION)
-                await asyncio.wait_for(farewell, CLOSE_SECONDS)
+                await at_most(CLOSE_SECONDS, farewell)
     return socket
 
 
 async def close_all(app: web.Application) -> None:
     closing = [socket.close(code=WSCloseCode.GOING_AWAY, drain=False) for socket in app[SOCKETS]]
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*closing, return_exceptions=True), CLOSE_SECONDS)
+    await at_most(CLOSE_SECONDS, asyncio.gather(*closing, return_exceptions=True))
 
 
 async def _streams(request: web.Request, caller: Caller) -> list[Events]:

@@ -9,7 +9,7 @@ from ebt_node.errors import EbtError, NetworkError, ProtocolError, RemoteError, 
 from ebt_node.netproto.ssb import blobs
 from ebt_node.node.blobs.wants import Wants
 from ebt_node.node.peers.ssb import SsbPeer
-from ebt_node.node.runtime import Signal, log
+from ebt_node.node.runtime import Signal, log, now
 from ebt_node.storage.blobs.blob_store import BlobStore, digest_of
 
 # A blob is in memory until its hash is known. Strangers, who may stall on purpose, get half.
@@ -196,8 +196,9 @@ class Fetcher:
         request = {"key": blobs.blob_id(digest), "max": largest}
         stream, data = self._peer.connection.open(blobs.GET, request, kind="source"), bytearray()
         try:
-            async with asyncio.timeout(DOWNLOAD_SECONDS):
-                while packets := await asyncio.wait_for(stream.receive(), STALL_SECONDS):
+            async with asyncio.timeout(DOWNLOAD_SECONDS), asyncio.timeout(STALL_SECONDS) as stall:
+                while packets := await stream.receive():
+                    stall.reschedule(now() + STALL_SECONDS)
                     self._peer.progress_count += 1
                     for packet in packets:
                         self._check_size(len(data) + len(packet.body))

@@ -1,7 +1,6 @@
 """The pubs that `pub` messages name, and the dialling of them if the operator asks for that."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import dataclass
 
 from ebt_node.config.settings import PubSettings
@@ -11,6 +10,7 @@ from ebt_node.netproto.ssb.address import Address, parse_address
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.peers.address_filter import Reach
 from ebt_node.node.peers.dial_scheduler import DialScheduler, DiscoverySource
+from ebt_node.node.runtime import at_most
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import indexes
@@ -76,8 +76,7 @@ class PubDirectory:
             self._news.clear()
             addresses = (parse_address(pub.address) for pub in await self.known())
             if not any(scheduler.suggest((address,), self._source) for address in addresses):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), LOOK_SECONDS)
+                await at_most(LOOK_SECONDS, self._news.wait())
 
 
 def _source(settings: PubSettings) -> DiscoverySource:

@@ -31,7 +31,7 @@ from ebt_node.node.invites.codes import InviteCode, Terms
 from ebt_node.node.peers.gater import Invitations
 from ebt_node.node.peers.manager import ConnectionManager, GuestArrived
 from ebt_node.node.peers.ssb import SsbPeer
-from ebt_node.node.runtime import Tasks, log, now_ms
+from ebt_node.node.runtime import Tasks, at_most, log, now_ms
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.db.committer import Committer
@@ -156,8 +156,7 @@ class InviteHost:
         guest.connection.start(guest.calls, guest.streams)
         self._kept_out.add(guest)
         try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(guest.connection.wait_closed(), GUEST_SECONDS)
+            await at_most(GUEST_SECONDS, guest.connection.wait_closed())
         finally:
             self._kept_out.remove(guest)
 

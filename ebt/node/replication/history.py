@@ -1,7 +1,6 @@
 """Decides, for each peer, when replication falls back on history streams."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from ebt_node.netproto.ssb import history
@@ -14,6 +13,7 @@ from ebt_node.node.replication.history_fetching import HistorySession
 from ebt_node.node.replication.history_serving import HistoryServer
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.sessions import Sessions
+from ebt_node.node.runtime import at_most
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import forks
 
@@ -48,8 +48,7 @@ class HistoryStreams:
             await server.serve(stream, request)
 
         async def fetch_unless_it_offers_ebt() -> None:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(asks_for_live.wait(), SILENCE_SECONDS)
+            await at_most(SILENCE_SECONDS, asks_for_live.wait())
             await self.fetch(peer)
 
         peer.streams[history.METHOD] = serve

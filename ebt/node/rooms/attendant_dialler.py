@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 from ebt_node.netproto.ssb.room_address import TunnelAddress
 from ebt_node.node.peers.dial_scheduler import DialScheduler, DiscoverySource
 from ebt_node.node.peers.ssb import SsbPeer
-from ebt_node.node.runtime import Pace
+from ebt_node.node.runtime import Pace, at_most
 from ebt_node.replication.holdings import Holdings
 from ebt_node.storage.keys import ids
 
@@ -37,8 +36,7 @@ class AttendantDialler:
             self._news.clear()
             await self._suggest(by_room := attendants())
             await asyncio.sleep(REST_SECONDS)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), LOOK_SECONDS if by_room else None)
+            await at_most(LOOK_SECONDS if by_room else None, self._news.wait())
 
     async def _suggest(self, by_room: Mapping[SsbPeer, set[str]]) -> None:
         holdings, pace = self._holdings, Pace()
