@@ -289,11 +289,13 @@ class Listener(Generic[Connection]):
         greet: Callable[[], Greeting[Connection]],
         on_connection: Callable[[Connection], None],
         limits: ListenerLimits,
+        takes_a_place: Callable[[Connection], bool] = lambda _: True,
     ) -> None:
         self.port = 0
         self._greet = greet
         self._on_connection = on_connection
         self._limits = limits
+        self._takes_a_place = takes_a_place
         self._server: asyncio.Server | None = None
         self._closed = False
         self._greetings: dict[Greeting[Connection], asyncio.TimerHandle] = {}  # Oldest first.
@@ -372,11 +374,12 @@ class Listener(Generic[Connection]):
         if isinstance(outcome, NetworkError):
             self._log_failure(greeting.host, outcome)
             return
-        is_full = len(self._places) >= self._limits.max_connections
-        if is_full and (rival := self._rival(greeting.host)) is not None:
-            del self._places[rival]
-            rival.close()
-        self._places[outcome] = greeting.origin
+        if self._takes_a_place(outcome):
+            is_full = len(self._places) >= self._limits.max_connections
+            if is_full and (rival := self._rival(greeting.host)) is not None:
+                del self._places[rival]
+                rival.close()
+            self._places[outcome] = greeting.origin
         watcher = asyncio.create_task(outcome.wait_closed())
         self._connections[watcher] = outcome
         watcher.add_done_callback(self._on_closed)

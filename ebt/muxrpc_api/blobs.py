@@ -5,7 +5,6 @@ stored even if the script then exits, and a call that asks about blobs waits unt
 """
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -39,7 +38,7 @@ class OwnerBlobs:
 
     async def want(self, arguments: list[Any]) -> bool:
         (given,) = positional(arguments, 1, "blobs.want(id)")
-        await self._node.get_blob(blob_id(decode_id(given)), timeout=math.inf)
+        await services_of(self._node).blobs.want(decode_id(given))
         return True
 
     async def has(self, arguments: list[Any]) -> bool | list[bool]:

@@ -21,6 +21,8 @@ async def create(node: Node, arguments: list[Any]) -> str:
     uses = options.whole_number("uses", 1) or 1
     note = options.text("note") if "note" in options else None
     host, port = parse_host_port(options.text("external"), 0) if "external" in options else ("", 0)
+    if options.flag("modern") and host:
+        raise InvalidInputError("a modern invite takes no external; set ws_external instead")
     code = codes.parse(await node.create_invite(uses, days=None, note=note))
     if options.flag("modern"):
         return f"{node.ws_address}:{ids.to_base64(code.seed)}"

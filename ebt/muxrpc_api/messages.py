@@ -1,6 +1,5 @@
 """The calls that publish or get one message."""
 
-import sqlite3
 from typing import Any
 
 from orjson import Fragment
@@ -8,8 +7,9 @@ from orjson import Fragment
 from ebt_node.errors import InvalidInputError, NotFoundError
 from ebt_node.muxrpc_api.options import Options, feed_id, positional
 from ebt_node.muxrpc_api.shapes import Shape
+from ebt_node.muxrpc_api.sources import stamped
 from ebt_node.node.node import Node, services_of
-from ebt_node.storage.feeds import reading, stamps
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.formats.messages import Message
 
 
@@ -47,10 +47,8 @@ async def latest_sequence(node: Node, arguments: list[Any]) -> int:
 
 async def _answer(node: Node, message: Message, shape: Shape) -> Fragment:
     """It is read back, so that its time is the one that the streams give it."""
-
-    def read(db: sqlite3.Connection) -> list[stamps.Stamped]:
-        return stamps.stamped(db, reading.page(db, message.author, message.sequence, 1))
-
-    if not (found := await services_of(node).opened.store.read(read)):
+    services = services_of(node)
+    page = await services.opened.store.read(reading.page, message.author, message.sequence, 1)
+    if not (found := await stamped(services, page)):
         raise NotFoundError(f"{message.id} has just been deleted; fetch its author's feed")
     return Fragment(shape.body(found[0]))

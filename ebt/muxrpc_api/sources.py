@@ -9,11 +9,13 @@ from functools import lru_cache
 from itertools import compress
 from typing import NamedTuple, Protocol
 
+from ebt_node.errors import NotFoundError
 from ebt_node.muxrpc_api.shapes import type_of
 from ebt_node.node.runtime import paced_map
 from ebt_node.node.wiring import Services
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import reading, stamps
+from ebt_node.storage.feeds.reading import Stored
 from ebt_node.storage.feeds.stamps import Stamped
 from ebt_node.storage.keys import box
 
@@ -36,7 +38,7 @@ class Source(Protocol):
     def last(self, db: sqlite3.Connection) -> int:
         """The highest position so far."""
 
-    def span(self, after: int, last: int) -> range:
+    async def span(self, after: int, last: int) -> range:
         """Of the positions between these, those that may be wanted."""
 
     async def page(self, span: range) -> tuple[list[Stamped], range]:
@@ -46,11 +48,24 @@ class Source(Protocol):
         """Wait for a higher position, and return the highest."""
 
 
+async def stamped(services: Services, messages: list[Stored]) -> list[Stamped]:
+    if not messages:
+        return []
+    await _stamp_up_to(services, max(one.arrival for one in messages))
+    return await services.opened.store.read(stamps.stamped, messages)
+
+
+async def _stamp_up_to(services: Services, arrival: int) -> None:
+    while await services.opened.store.read(stamps.stamped_to) < arrival:
+        await services.committer.submit(stamps.catch_up)
+
+
 class FeedSource:
     """One feed, between two sequences."""
 
     def __init__(self, services: Services, feed: str, sequences: Bounds) -> None:
         self._store, self._reader = services.opened.store, services.reader
+        self._services = services
         self._holdings = services.ebt.holdings
         self._feed = feed
         self._sequences = sequences
@@ -58,18 +73,16 @@ class FeedSource:
     def last(self, db: sqlite3.Connection) -> int:
         return reading.head(db, self._feed).sequence
 
-    def span(self, after: int, last: int) -> range:
+    async def span(self, after: int, last: int) -> range:
         low, high = (min(max(bound, after), last + 1) for bound in self._sequences)
         return range(max(math.ceil(low), after + 1), min(math.floor(high), last) + 1)
 
     async def page(self, span: range) -> tuple[list[Stamped], range]:
-        def read(db: sqlite3.Connection) -> list[Stamped]:
-            query = reading.page if span.step > 0 else reading.page_backwards
-            page = query(db, self._feed, span[0], min(len(span), PAGE_MESSAGES))
-            return stamps.stamped(db, [stored for stored in page if stored.last in span])
-
-        found = await self._store.read(read)
-        return found, span[span.index(found[-1].stored.last) + 1 :] if found else range(0)
+        query = reading.page if span.step > 0 else reading.page_backwards
+        page = await self._store.read(query, self._feed, span[0], min(len(span), PAGE_MESSAGES))
+        if not page or page[0].last != span[0]:
+            raise NotFoundError(f"{self._feed} was cut short while it was being read; ask again")
+        return await stamped(self._services, page), span[len(page) :]
 
     async def grown_past(self, position: int) -> int:
         with self._reader.watching(self._feed) as grown:
@@ -86,7 +99,6 @@ class Stretches:
     """
 
     def __init__(self) -> None:
-        self.times: dict[int, tuple[float, float] | None] = {}
         # For a type, the stretches that have no message of it.
         self.lacking = lru_cache(MAX_TYPES_REMEMBERED)(lambda _: set[int]())
         # A bit for each private message that is not for us, since to find that out is slow.
@@ -101,7 +113,8 @@ class LogSource:
     ) -> None:
         self._store, self._identity = services.opened.store, services.opened.identity
         self._changes = services.change_reader
-        self._known_times, self._closed = stretches.times, stretches.closed
+        self._services = services
+        self._closed = stretches.closed
         self._times = times
         self._kind = kind
         self._texts = [] if kind is None else [b'"type":' + canonical.compact(kind), box.BOXED_END]
@@ -112,13 +125,17 @@ class LogSource:
     def last(self, db: sqlite3.Connection) -> int:
         return reading.last_arrival(db)
 
-    def span(self, after: int, last: int) -> range:
-        return range(after + 1, last + 1)
+    async def span(self, after: int, last: int) -> range:
+        await _stamp_up_to(self._services, last)
+        low, high = self._times
+        first = await self._store.read(stamps.first_from, low)
+        end = await self._store.read(stamps.first_from, math.nextafter(high, math.inf))
+        return range(max(first, after + 1), min(end, last + 1))
 
     async def page(self, span: range) -> tuple[list[Stamped], range]:
         stretch, place = divmod(span[0] - 1, STRETCH)
         part = span[: STRETCH - place if span.step > 0 else place + 1]
-        if stretch in self._lacking or await self._is_out_of_time(stretch, part):
+        if stretch in self._lacking:
             return [], span[len(part) :]
         found = await self._store.read(self._read, part)
         if found:
@@ -126,8 +143,7 @@ class LogSource:
         if self._kind is not None:
             found = list(compress(found, await paced_map(self._has_type, found)))
             self._count_passed(stretch, 0 if found else len(part))
-        low, high = self._times
-        return [one for one in found if low <= one.stamp <= high], span[len(part) :]
+        return found, span[len(part) :]
 
     async def grown_past(self, position: int) -> int:
         while True:
@@ -152,14 +168,3 @@ class LogSource:
         self._stretch = stretch
         if self._passed == STRETCH:
             self._lacking.add(stretch)
-
-    async def _is_out_of_time(self, stretch: int, part: range) -> bool:
-        """A clock can step back, so no search by halves would be sure to find all."""
-        if self._times.low <= 0 and self._times.high >= canonical.MAX_SAFE_INTEGER:
-            return False
-        if stretch not in self._known_times:
-            if len(part) < STRETCH:
-                return False
-            self._known_times[stretch] = await self._store.read(stamps.extent, min(part), max(part))
-        extent = self._known_times[stretch]
-        return extent is None or extent[1] < self._times.low or extent[0] > self._times.high

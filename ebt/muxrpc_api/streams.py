@@ -83,7 +83,7 @@ class MessageStreams:
             if old:
                 last = await self._store.read(source.last)
                 count = UNLIMITED if limit < 0 else limit
-                await self._send(stream, source, source.span(0, last)[::step], shape, count)
+                await self._send(stream, source, (await source.span(0, last))[::step], shape, count)
             else:
                 # In the writers' queue, so that what the script publishes next counts as new.
                 last = await self._services.committer.submit(source.last)
@@ -91,7 +91,7 @@ class MessageStreams:
                 stream.send_json({"sync": True})
             while live:
                 before, last = last, await source.grown_past(last)
-                await self._send(stream, source, source.span(before, last), shape, UNLIMITED)
+                await self._send(stream, source, await source.span(before, last), shape, UNLIMITED)
 
     async def _send(
         self, stream: Stream, source: Source, span: range, shape: Shape, count: int

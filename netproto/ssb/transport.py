@@ -121,17 +121,22 @@ def new_listener(
     """One that is bound to no port, and takes the byte streams that it is given.
 
     `network` gives the network's key. A handshake during which that changes is refused.
+    Our own key needs no place, so that peers cannot lock the owner out.
     """
+    own_key = bytes(signing_key.verify_key)
 
     def greet() -> _Greeting:
         caps = network()
 
         def has_place_for(key: bytes) -> bool:
-            return caps == network() and listener.has_place_for(greeting.host) and admit(key)
+            has_place = key == own_key or listener.has_place_for(greeting.host)
+            return caps == network() and has_place and admit(key)
 
         handshake = ServerHandshake(signing_key, caps, os.urandom(_EPHEMERAL_BYTES), has_place_for)
         greeting = _Greeting(handshake, limits)
         return greeting
 
-    listener: Listener = Listener(greet, on_connection, limits)
+    listener: Listener = Listener(
+        greet, on_connection, limits, lambda one: one.remote_key != own_key
+    )
     return listener

@@ -252,7 +252,9 @@ MIGRATIONS: Sequence[str] = (
     CREATE TABLE kept_members (
         feed TEXT, contact TEXT, edge INTEGER NOT NULL, PRIMARY KEY (feed, contact)
     ) WITHOUT ROWID;
-    SELECT 1;
+
+    -- Filled on demand, for scripts that page by the time of arrival.
+    CREATE TABLE stamps (arrival INTEGER PRIMARY KEY, stamp REAL NOT NULL UNIQUE);
     """,
 )
 

@@ -1,62 +1,72 @@
-"""A time of arrival for each record that no other record shares.
+"""A time of arrival for each message that is later than the one before, and never changes.
 
-All the records of a commit have one `received`. A reader that goes on after the last time that it
-saw would skip the rest of that commit, so each record adds a fraction for its place in it.
+SSB's scripts page by that time, so `received` will not do: a whole commit shares it, and a clock
+can step back. The table has a row wherever `received` gets ahead, and the arrivals after that row
+each add a step. It is brought up to date on demand, so it costs a node without scripts nothing.
 """
 
+import math
 import sqlite3
-from bisect import bisect_left
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ebt_node.storage.db import meta
+from ebt_node.storage.feeds import reading
 from ebt_node.storage.feeds.reading import Stored
 
-# In milliseconds. A double holds it exactly until the year 2109, and no record is written in less,
-# so the stamps of a long commit end before those of the next begin.
+# In milliseconds. A double holds it exactly until the year 2109, and no record is written in less.
 STEP = 2**-11
+ROWS_A_COMMIT = 20_000
+_STAMPED_TO = "stamped_to"
 
 
 class Stamped(NamedTuple):
-    """A record, with its time in milliseconds since 1970."""
+    """A message, with its time in milliseconds since 1970."""
 
     stamp: float
     stored: Stored
 
 
-def stamped(db: sqlite3.Connection, records: Iterable[Stored]) -> list[Stamped]:
-    firsts: dict[int, int] = {}
-    found = []
-    for stored in records:
-        if stored.received not in firsts:
-            firsts[stored.received] = _first_at_same_time(db, stored)
-        found.append(
-            Stamped(stored.received + (stored.arrival - firsts[stored.received]) * STEP, stored)
-        )
-    return found
+class _Row(NamedTuple):
+    arrival: int = 0
+    stamp: float = 0
+
+    def stamp_of(self, arrival: int) -> float:
+        return self.stamp + (arrival - self.arrival) * STEP
 
 
-def extent(db: sqlite3.Connection, first: int, last: int) -> tuple[float, float] | None:
-    """Two times that enclose the stamps of these arrival numbers. None if no record has one."""
-    earliest, latest = db.execute(
-        "SELECT min(received), max(received) FROM records WHERE arrival BETWEEN ? AND ?",
-        (first, last),
-    ).fetchone()
-    return None if earliest is None else (earliest, latest + last * STEP)
+def stamped_to(db: sqlite3.Connection) -> int:
+    """The arrival number up to which the table is whole. Ask about no later one."""
+    return int(meta.get(db, _STAMPED_TO) or 0)
 
 
-def _first_at_same_time(db: sqlite3.Connection, stored: Stored) -> int:
-    """The arrival number at which the unbroken row of records with this one's time begins."""
+def catch_up(db: sqlite3.Connection) -> None:
+    """Take one step towards the last record."""
+    done = stamped_to(db)
+    query = "SELECT arrival, received, id_prefix FROM records WHERE arrival > ? ORDER BY 1 LIMIT ?"
+    records, row, new = db.execute(query, (done, ROWS_A_COMMIT)).fetchall(), _row_of(db, done), []
+    for arrival, received, id_prefix in records:
+        if id_prefix is not None and received > row.stamp_of(arrival):
+            new.append(row := _Row(arrival, received))
+    db.executemany("INSERT INTO stamps VALUES (?, ?)", new)
+    is_last = len(records) < ROWS_A_COMMIT
+    meta.put(db, _STAMPED_TO, max(done, reading.last_arrival(db)) if is_last else records[-1][0])
 
-    def first_from(arrival: int) -> tuple[int, int]:
-        query = "SELECT arrival, received FROM records WHERE arrival >= ? ORDER BY arrival LIMIT 1"
-        first, received = db.execute(query, (arrival,)).fetchone()
-        return first, received
 
-    def is_within(arrival: int) -> bool:
-        return first_from(arrival)[1] == stored.received
+def stamped(db: sqlite3.Connection, messages: Iterable[Stored]) -> list[Stamped]:
+    return [Stamped(_row_of(db, one.arrival).stamp_of(one.arrival), one) for one in messages]
 
-    reach = 1
-    while reach < stored.arrival and is_within(stored.arrival - reach):
-        reach *= 2
-    unsure = range(stored.arrival - reach + 1, stored.arrival - reach // 2)
-    return first_from(unsure.start + bisect_left(unsure, True, key=is_within))[0]
+
+def first_from(db: sqlite3.Connection, time: float) -> int:
+    """The lowest arrival number whose stamp is `time` or later. It may be yet to come."""
+    query = "SELECT arrival, stamp FROM stamps WHERE stamp <= ? ORDER BY stamp DESC LIMIT 1"
+    row = _Row(*db.execute(query, (time,)).fetchone() or ())
+    query = "SELECT min(arrival) FROM stamps WHERE arrival > ?"
+    end = db.execute(query, (row.arrival,)).fetchone()[0] or stamped_to(db) + 1
+    steps = (time - row.stamp) / STEP
+    return end if steps >= end - row.arrival else row.arrival + math.ceil(max(steps, 0))
+
+
+def _row_of(db: sqlite3.Connection, arrival: int) -> _Row:
+    query = "SELECT arrival, stamp FROM stamps WHERE arrival <= ? ORDER BY arrival DESC LIMIT 1"
+    return _Row(*db.execute(query, (arrival,)).fetchone() or ())

@@ -7,16 +7,19 @@ import time
 
 import pytest
 
-from ebt_node.errors import RemoteError
+from ebt_node.errors import NetworkError, RemoteError
 from ebt_node.muxrpc_api import sources
 from ebt_node.netproto.ssb.stream import BodyKind
 from ebt_node.node.feeds import publisher
+from ebt_node.node.maintenance import archive_import
 from ebt_node.node.node import services_of
-from ebt_node.storage.feeds import reading
+from ebt_node.storage.blobs.blob_store import BlobStore
+from ebt_node.storage.feeds import reading, stamps
 from ebt_node.storage.keys import ids
+from tests.support.counting import calls_to
 from tests.support.nodes import eventually, post
 from tests.support.pub import eventually_held, id_of, source, take
-from tests.support.signed import ANN, BOB, signed_anyway
+from tests.support.signed import ANN, BOB, posts, signed_anyway
 
 
 async def values(script, method, *arguments):
@@ -84,14 +87,59 @@ async def test_paging_by_time_skips_nothing_of_a_commit(pubs, pages, method):
     assert await values(script, "createUserStream", feed | {"gt": 2.5, "lt": 60}) == seen[1:-2]
 
 
-async def test_a_time_range_is_whole_after_the_clock_has_stepped_back(pubs, pages, monkeypatch):
+async def test_paging_skips_nothing_after_the_clock_has_stepped_back(pubs, pages, monkeypatch):
+    monkeypatch.setattr(stamps, "ROWS_A_COMMIT", 7)
     pub, now = await pubs.start(), int(time.time() * 1000)
     for name, at in (("early", now), ("reset", 1000), ("late", now + 50)):
         monkeypatch.setattr(publisher, "now_ms", lambda at=at: at)
         await pub.publish_many([post(name)] * 32)
-    found = await values(await pubs.script(pub), "createLogStream", {"gte": now})
-    assert texts(found) == ["early"] * 32 + ["late"] * 32
-    assert not any(40 in span for span in pages)
+    script, seen, asked = await pubs.script(pub), [], {"limit": 9}
+    assert texts(await values(script, "createLogStream", {"gte": now + 50})) == ["late"] * 32
+    assert min(span[0] for span in pages) == 65
+    while page := await values(script, "createLogStream", asked):
+        seen, asked["gt"] = seen + page, page[-1]["timestamp"]
+    assert texts(seen) == ["early"] * 32 + ["reset"] * 32 + ["late"] * 32
+    assert (seen[0]["timestamp"], seen[64]["timestamp"]) == (now, now + 50)
+
+
+async def test_a_time_stays_when_the_start_of_its_commit_is_forgotten(pubs, monkeypatch):
+    monkeypatch.setattr(archive_import, "now_ms", lambda: 1_700_000_000_000)
+    pub = await pubs.start()
+    for author in (ANN, BOB):
+        await pub.import_archive(io.BytesIO(b"\n".join(one.body for one in posts(10, author))))
+    script = await pubs.script(pub)
+    whole = await values(script, "createLogStream", {})
+    await pub.forget(ANN.id)
+    assert await values(script, "createLogStream", {"gt": whole[11]["timestamp"]}) == whole[12:]
+
+
+async def test_a_feed_that_is_forgotten_in_mid_stream_ends_it_with_an_error(pubs, monkeypatch):
+    pub, page = await pubs.start(), sources.FeedSource.page
+    await pub.import_archive(io.BytesIO(b"\n".join(one.body for one in posts(10, ANN))))
+
+    async def forget_first(self, span):
+        await pub.forget(ANN.id)
+        return await page(self, span)
+
+    monkeypatch.setattr(sources.FeedSource, "page", forget_first)
+    with pytest.raises(RemoteError, match="cut short while it was being read"):
+        await values(await pubs.script(pub), "createUserStream", {"id": ANN.id, "live": True})
+
+
+async def test_to_want_a_blob_that_is_held_reads_none_of_it(pubs, monkeypatch):
+    pub = await pubs.start()
+    id, reads = await pub.add_blob(b"picture"), calls_to(monkeypatch, BlobStore, "read_whole")
+    assert await (await pubs.script(pub)).call("blobs.want", id) is True and not reads
+
+
+async def test_scripts_and_peers_do_not_take_each_others_places(pubs, nodes):
+    pub = await pubs.start(settings={"limits": {"max_connections": 1}})
+    first, (ann, bob) = await pubs.script(pub), await nodes.several(2)
+    await ann.connect(pub.address)
+    for script in (first, await pubs.script(pub)):
+        assert await script.call("whoami") == {"id": pub.id}
+    with pytest.raises(NetworkError, match="or it is full"):
+        await bob.connect(pub.address)
 
 
 async def test_a_search_reads_no_more_than_it_must(pubs, pages):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -100,6 +101,13 @@ class Blobs:
         if self._is_writable:
             await self._blob_store.keep([digest])
         return data
+
+    async def want(self, digest: bytes) -> None:
+        """Wait until a blob is held, for however long, and read none of it."""
+        await self._blob_store.load()
+        if digest not in self._blob_store.sizes:
+            await self._fetch(digest, math.inf)
+        await self._blob_store.keep([digest])
 
     async def remove(self, id: str) -> None:
         digest = parse_blob_id(id)
