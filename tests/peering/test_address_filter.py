@@ -108,3 +108,8 @@ async def test_a_source_that_is_trusted_only_with_public_hosts_gets_no_other(hos
     public = Address("64:ff9b::b09:909", 8008, KEY)
     named = [Address(host, 8008, KEY), public]
     assert await AddressFilter().resolve(named, Reach.PUBLIC) == (public,)
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "127.0.0.1", "192.168.1.2"])
+def test_a_peer_with_no_host_as_in_a_tunnel_can_name_no_near_one(host):
+    assert AddressFilter().host(host, "") is None

@@ -7,8 +7,11 @@ import re
 import pytest
 
 from ebt_node import InvalidInputError, NetworkError, PublishRefusedError
-from ebt_node.node.node import services_of
+from ebt_node.config.loading import load_config
+from ebt_node.netproto.addresses import parse_addresses
+from ebt_node.node.node import reload, services_of
 from ebt_node.node.peers import dial, dial_scheduler, manager
+from ebt_node.node.peers.peer import Need
 from ebt_node.node.rooms import attendance, attendant_dialler
 from tests.support.nodes import collect, eventually, head, holds, is_connected, post
 from tests.support.proxy import proxy_to
@@ -63,7 +66,7 @@ async def test_logs_files_receipts_blobs_and_topics_cross_a_tunnel(nodes, room):
 
 
 @pytest.mark.parametrize("router", ["episub", "floodsub"])
-async def test_other_routers_cross_it_and_learn_no_address_from_it(nodes, room, router):
+async def test_other_routers_cross_it(nodes, room, router):
     ann, bob = [await attendant(nodes, room, router=router, listen="127.0.0.1:0") for _ in "ab"]
     await bob.connect(tunnel(room, ann))
     async with ann.subscribe("chat") as chat, bob.subscribe("chat"):
@@ -316,13 +319,51 @@ async def test_a_room_is_not_left_for_a_tunnel_to_it(nodes, room, monkeypatch):
     await ann.connect(invite_of(second))
     await ann.follow(second.id)
     assert not services_of(ann).dial_scheduler.is_missing(second.id)
-    assert (await second.connect(tunnel(room, ann))).room == room.id
-    await second.disconnect(ann.id)
+    link = services_of(ann).manager.peers[second.id]
+    for one, other in ((second, ann), (ann, second)):
+        with pytest.raises(NetworkError, match="cannot meet in a tunnel"):
+            await one.connect(tunnel(room, other))
+    unaware = services_of(second).manager.peers[ann.id]
+    unaware.through_room = room.id  # As an incoming tunnel would be.
+    assert services_of(ann).manager._old_one_stays(link, unaware) and len(await ann.rooms()) == 2
 
-    async def attends_both():
-        return len(await ann.rooms()) == 2
 
-    await eventually(attends_both)
+async def test_nobody_elses_word_makes_a_room_that_is_joined_a_peer(nodes, room):
+    ann, nearby = await nodes.start(listen=None), dial_scheduler.DiscoverySource("test", 2, 1, 1)
+    scheduler, plain = services_of(ann).dial_scheduler, parse_addresses(room.address)
+    async with proxy_to(room.address) as proxy:
+        proxy.answering.clear()
+        assert scheduler.suggest(parse_addresses(proxy.address), nearby)
+        await eventually(lambda: proxy.accepted)
+        await ann.use_invite(invite_of(room))
+        assert services_of(ann).manager.peers[room.id].only_tunnels
+    assert not scheduler.suggest(plain, nearby)
+    with pytest.raises(NetworkError, match="only as a room"):
+        await scheduler.visit(plain, None).__aenter__()
+
+
+async def test_a_reload_that_leaves_only_a_rooms_invite_stops_serving_it(nodes, room, tmp_path):
+    (tmp_path / "ann").mkdir()
+    config = tmp_path / "ann/config.toml"
+    config.write_text(f'connect = ["{invite_of(room)}", "{room.address}"]')
+    ann = await nodes.start("ann", listen=None)
+    assert not (await eventually(lambda: services_of(ann).manager.peers))[room.id].only_tunnels
+    config.write_text(f'connect = ["{invite_of(room)}"]')
+    await reload(ann, load_config(config, {}))
+    assert through(ann, room) is None
+    await eventually(lambda: services_of(ann).manager.connected(room.id, Need.DIRECT))
+    assert through(ann, room) is None
+
+
+async def test_a_node_that_is_a_room_no_more_can_still_dial_those_who_joined_it(nodes, room):
+    ann = await attendant(nodes, room, listen="127.0.0.1:0")
+    await ann.publish(post())
+    await nodes.stop(room)
+    former = await nodes.start("room", listen=room.address[4:].partition("~")[0])
+    await former.request(ann.id)
+    await eventually(lambda: is_connected(former, ann))
+    await former.connect(ann.address)
+    await holds(former, ann.id, 1)
 
 
 async def test_a_room_that_has_moved_is_found_by_its_new_invite(nodes, room):

@@ -23,11 +23,8 @@ class Dial:
     A caller that is cancelled harms no other, and an attempt ends when its last caller has left.
     """
 
-    def __init__(
-        self, attempt: Attempt, tasks: Tasks, existing: Callable[[], Peer | None] = lambda: None
-    ) -> None:
+    def __init__(self, tasks: Tasks, existing: Callable[[], Peer | None] = lambda: None) -> None:
         """`existing` gives a connection that makes the dial needless, as when the peer dials us."""
-        self._attempt = attempt
         self._tasks = tasks
         self._existing = existing
         # The one attempt that may prove who we are. From then on, it is seen through to its end.
@@ -43,8 +40,11 @@ class Dial:
     def is_idle(self) -> bool:
         return not self._callers
 
-    async def reach(self, addresses: Addresses) -> Peer:
-        """Raises once each of these addresses has failed, with the cause for each."""
+    async def reach(self, addresses: Addresses, make: Attempt) -> Peer:
+        """Raises once each of these addresses has failed, with the cause for each.
+
+        `make` dials those of them that no other caller is trying.
+        """
         mine: list[asyncio.Task[Peer]] = []
         self._callers += 1
         try:
@@ -53,7 +53,7 @@ class Dial:
                 if not untried:
                     await self.changed.until(lambda: self._outcome() or not self._runs_any(mine))
                 elif await self._turn_to_start(untried[0]):
-                    mine.append(self._join(untried.pop(0)))
+                    mine.append(self._join(untried.pop(0), make))
         finally:
             self._callers -= 1
             for attempt in mine:
@@ -92,11 +92,11 @@ class Dial:
     def _runs_any(self, attempts: list[asyncio.Task[Peer]]) -> bool:
         return any(attempt in attempts for attempt in self._attempts.values())
 
-    def _join(self, address: PeerAddress) -> asyncio.Task[Peer]:
+    def _join(self, address: PeerAddress, make: Attempt) -> asyncio.Task[Peer]:
         attempt = self._attempts.get(address)
         if attempt is None or attempt.cancelling():
             attempt = self._attempts[address] = self._tasks.start(
-                self._attempt(address, self._turn_to_finish)
+                make(address, self._turn_to_finish)
             )
             attempt.add_done_callback(self._on_done)
             self._started_at = now()

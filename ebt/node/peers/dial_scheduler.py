@@ -117,12 +117,16 @@ class DialScheduler:
         by_peer: dict[str, Addresses] = {}
         for address in chosen:
             by_peer[address.id] = (*by_peer.get(address.id, ()), address)
-        for text, peer_id in (await self._book.follow_config(filed, chosen)).items():
+        dropped = await self._book.follow_config(filed, chosen)
+        for text, peer_id in dropped.items():
             if peer_id in self._kept and peer_id not in self._book and peer_id not in by_peer:
                 await self._dismiss(peer_id)
             elif (peer := self._manager.connected(peer_id)) and str(peer.address) == text:
                 peer.connection.close()
         await asyncio.gather(*map(self.remember, by_peer.values()))
+        for peer_id in filter(self._is_mere_room, dropped.values()):
+            if (peer := self._manager.connected(peer_id)) is not None:
+                peer.connection.close()
 
     def resume(self) -> None:
         """Keep every peer in the address book."""
@@ -164,6 +168,7 @@ class DialScheduler:
             or peer_id == self._own_id
             or self._manager.connected(peer_id, need)
             or peer_id in self._dismissed
+            or self._is_mere_room(peer_id)
             or self._manager.objection(peer_id, is_chosen=False)
         ):
             return False
@@ -190,6 +195,8 @@ class DialScheduler:
         """A connection to a peer that others named, for a caller with its own plan of retries."""
         allowed: Addresses = tuple(addresses)
         if not self._manager.connected(addresses[0].id, need):
+            if self._is_mere_room(addresses[0].id):
+                raise NetworkError(f"{addresses[0].id} has been joined only as a room")
             await self._take_turn()
             allowed = await self._filter.resolve(addresses, nearest)
         async with self._manager.connection_to(
@@ -199,6 +206,10 @@ class DialScheduler:
 
     async def close(self) -> None:
         await self._tasks.close()
+
+    def _is_mere_room(self, peer_id: str) -> bool:
+        """The owner has said what that peer is for, and nobody else's word makes it more."""
+        return peer_id in self._book and not self._book.is_listed_as_peer(peer_id)
 
     async def _stay_connected(self, peer_id: str, first: Addresses) -> None:
         manager, backoff = self._manager, Backoff(FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS)

@@ -17,7 +17,7 @@ from functools import partial
 
 from ebt_node.config.settings import parse_key_name
 from ebt_node.errors import NetworkError
-from ebt_node.netproto.addresses import Addresses, PeerAddress, tunnels_last
+from ebt_node.netproto.addresses import Addresses, PeerAddress, direct_ones, tunnels_last
 from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.sockets import Turn
 from ebt_node.netproto.ssb.limits import TransportLimits
@@ -28,13 +28,15 @@ from ebt_node.node.peers.gater import Gater
 from ebt_node.node.peers.peer import Need, Peer, PeerFailed, Traffic
 from ebt_node.node.peers.ssb import SsbPeer
 from ebt_node.node.peers.transport import Transport
-from ebt_node.node.runtime import Signal, Tasks, count_down, log, now
+from ebt_node.node.runtime import Signal, Tasks, at_most, count_down, log, now
 from ebt_node.storage.keys import ids
 
 # Two peers that dial each other within this time are taken to have crossed.
 CROSSING_SECONDS = 5.0
 # How long a connection that the owner is about to use gets to show that it is alive.
 CHECK_SECONDS = 2.0
+# How long a node that closes keeps its rooms, for the goodbyes in their tunnels.
+GOODBYE_SECONDS = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,7 +185,7 @@ class ConnectionManager:
             return made[-1]
 
         try:
-            yield await self._tasks.run(Dial(attempt, self._tasks).reach(tunnels_last(addresses)))
+            yield await self._tasks.run(Dial(self._tasks).reach(tunnels_last(addresses), attempt))
         finally:
             for peer in made:
                 peer.connection.close()
@@ -247,12 +249,10 @@ class ConnectionManager:
     async def close(self) -> None:
         self._closed = True
         await self._tasks.close()
-        # A goodbye in a tunnel needs the connection to its room.
         tunnelled = [peer.connection for peer in self.peers.values() if peer.through_room]
         for connection in tunnelled:
             connection.close()
-        for connection in tunnelled:
-            await connection.wait_closed()
+        await at_most(GOODBYE_SECONDS, asyncio.gather(*(one.wait_closed() for one in tunnelled)))
         for peer in self.peers.values():
             peer.connection.close()
         for transport in self._transports:
@@ -283,6 +283,12 @@ class ConnectionManager:
     ) -> Peer:
         peer_id = addresses[0].id
         self._check_may_dial(peer_id, need, is_chosen=is_chosen)
+        present = self.connected(peer_id, Need.NOTHING)
+        if present and present.only_tunnels and not (addresses := direct_ones(addresses)):
+            raise NetworkError(
+                f"one of {peer_id} and this node is the other's room, so they cannot meet in a"
+                " tunnel; `connect` to the room's plain address"
+            )
         heard = instead_of and instead_of.connection.bytes_in
 
         def existing() -> Peer | None:
@@ -302,9 +308,9 @@ class ConnectionManager:
                 instead_of.connection.abort(NetworkError("it did not answer, and was replaced"))
             return self.register(peer)
 
-        dial = self._dials.setdefault(peer_id, Dial(attempt, self._tasks, existing))
+        dial = self._dials.setdefault(peer_id, Dial(self._tasks, existing))
         try:
-            return await dial.reach(addresses)
+            return await dial.reach(addresses, attempt)
         except NetworkError as error:
             self._emit(PeerFailed(peer_id, None, str(error)))
             raise
@@ -320,8 +326,10 @@ class ConnectionManager:
         """A newer connection wins, since the old may be dead.
 
         If two cross, one that is inside a tunnel or only for tunnels gives way. Otherwise the
-        lower id's wins.
+        lower id's wins. No tunnel ever replaces a room's link, which would be dialled again.
         """
+        if old.only_tunnels and new.through_room is not None:
+            return True
         if now() - old.connected_at > CROSSING_SECONDS:
             return False
         if (old.through_room is None) != (new.through_room is None):
@@ -331,12 +339,13 @@ class ConnectionManager:
         return old.connection.dialled == new.has_higher_id_than(self._own_id)
 
     def _hang_up_if_unwelcome(self, peer: Peer) -> None:
-        reason = self._gater.objection(
-            peer.key, is_vouched=peer.is_vouched, is_chosen=peer.is_chosen
-        )
         if peer.is_outsider:
             reason = self._gater.objection_to_room(peer.key)
-        elif reason is None and isinstance(peer, SsbPeer) and peer.id != peer.key:
+        else:
+            reason = self._gater.objection(
+                peer.key, is_vouched=peer.is_vouched, is_chosen=peer.is_chosen
+            )
+        if reason is None and isinstance(peer, SsbPeer) and peer.id != peer.key:
             reason = self._gater.objection(peer.id)  # A guest goes by an id of its own.
         if reason is not None:
             peer.connection.abort(NetworkError(reason))  # A goodbye would follow what is queued.

@@ -125,10 +125,10 @@ class Rooms:
         if peer.only_tunnels:
             peer.calls[LARGE_FRAMES] = peer.connection.accept_large_frames
             peer.tasks.spawn(peer.call_quietly(rooms.ONLY_TUNNELS))
+        elif not peer.connection.dialled:  # This node may have been a room when it was joined.
+            peer.calls[rooms.ONLY_TUNNELS] = partial(self._note_only_tunnels, peer)
         if self._may_use_our_room(peer):
             self._server.serve(peer)
-            if not peer.connection.dialled:
-                peer.calls[rooms.ONLY_TUNNELS] = partial(self._note_only_tunnels, peer)
         self._review(peer)
 
     def on_disconnected(self, event: CarrierDisconnected) -> None:
