@@ -10,6 +10,9 @@ def need(*names, package):
     """The path of the first of these programs that is installed."""
     found = next(filter(None, map(shutil.which, names)), None)
     if found is None:
-        notice = f"this test needs {names[0]}, from the package {package}"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(notice)
+        lacking(f"this test needs {names[0]}, from the package {package}")
     return found
+
+
+def lacking(notice):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(notice)

@@ -17,6 +17,11 @@ from ebt_node.node.node import services_of
 from tests.support.nodes import PATIENCE_SECONDS
 
 LOOPBACK = "127.0.0.1:0"
+NO_MESH = dict.fromkeys(("d", "d_low", "d_high", "d_score", "d_out"), 0) | {"flood_publish": False}
+
+
+def peer_id(node):
+    return node.libp2p_address.rpartition("/")[2]
 
 
 def pubsub_of(node):

@@ -11,9 +11,11 @@ from tests.support.nodes import PATIENCE_SECONDS, holds, post
 from tests.support.ssb_peer import SsbPeer
 from tests.support.topics import (
     LOOPBACK,
+    NO_MESH,
     heard,
     links,
     meshed,
+    peer_id,
     pubsub_of,
     take,
     topics,
@@ -23,11 +25,6 @@ from tests.support.topics import (
 pytestmark = pytest.mark.interop
 
 PATIENT = {"topic": "chat", "timeout_ms": PATIENCE_SECONDS * 1000}
-NO_MESH = dict.fromkeys(("d", "d_low", "d_high", "d_score", "d_out"), 0) | {"flood_publish": False}
-
-
-def peer_id(node):
-    return node.libp2p_address.rpartition("/")[2]
 
 
 def sender_name(js):
