@@ -1,8 +1,11 @@
 """Drives a real js-libp2p peer, tests/peers/libp2p/libp2p-peer.mjs."""
 
 import asyncio
+import atexit
 import json
-from contextlib import asynccontextmanager, suppress
+import subprocess
+import tempfile
+from contextlib import asynccontextmanager, closing, suppress
 
 from tests.support.npm import peer_folder
 
@@ -17,49 +20,52 @@ class JsPeerError(Exception):
 class Libp2pPeer:
     """`id` and `address` are text. `await peer.call("subscribe", topic="chat")` runs a command."""
 
-    def __init__(self, process):
-        self.pid = process.pid
+    def __init__(self, reader, writer):
         self.id = self.address = None
-        self._process = process
+        self._reader, self._writer = reader, writer
         self._turn = asyncio.Lock()
 
     async def call(self, command, **arguments):
-        async with self._turn:
-            self._process.stdin.write(json.dumps({"cmd": command, **arguments}).encode() + b"\n")
-            answer = await self.read_reply()
+        answer = await self.ask({"cmd": command, **arguments})
         if not answer.pop("ok"):
             raise JsPeerError(f"{command}: {answer['error']}")
         return answer
 
-    async def read_reply(self):
-        line = await self._process.stdout.readline()
+    async def ask(self, value):
+        async with self._turn:
+            self._writer.write(json.dumps(value).encode() + b"\n")
+            line = await self._reader.readline()
         if not line:
-            raise JsPeerError(f"the peer exited with status {await self._process.wait()}")
+            raise JsPeerError("the peer has stopped")
         return json.loads(line)
+
+
+_hosts = []
+
+
+def _host():
+    """The socket of the one process that runs this worker's peers. It is replaced if it dies."""
+    if not _hosts or _hosts[-1][0].poll() is not None:
+        script, folder = peer_folder("libp2p") / "libp2p-peer.mjs", tempfile.TemporaryDirectory()
+        path, pipes = f"{folder.name}/socket", dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        process = subprocess.Popen(["node", script, "--host", path], **pipes)
+        atexit.register(lambda: (process.communicate(), folder.cleanup()))
+        assert process.stdout.readline() == b"ready\n"
+        _hosts.append((process, path))
+    return _hosts[-1][1]
 
 
 @asynccontextmanager
 async def libp2p_peer(**flags):
     """Run a peer. Flags: `port`, `router`, `policy`, `message_id` and `key`."""
-    folder = await asyncio.to_thread(peer_folder, "libp2p")
-    process = await asyncio.create_subprocess_exec(
-        "node",
-        folder / "libp2p-peer.mjs",
-        *(f"--{name.replace('_', '-')}={value}" for name, value in flags.items()),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        limit=MAX_ANSWER_BYTES,
-    )
+    path = await asyncio.to_thread(_host)
+    reader, writer = await asyncio.open_unix_connection(path, limit=MAX_ANSWER_BYTES)
     try:
-        peer = Libp2pPeer(process)
-        hello = await peer.read_reply()
+        peer = Libp2pPeer(reader, writer)
+        hello = await peer.ask([f"--{name.replace('_', '-')}={to}" for name, to in flags.items()])
         peer.id, peer.address = hello["id"], hello["address"]
         yield peer
     finally:
-        process.stdin.close()
-        try:
-            await asyncio.wait_for(process.wait(), STOP_SECONDS)
-        except TimeoutError:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
+        with closing(writer), suppress(TimeoutError, ConnectionError):
+            writer.write_eof()
+            await asyncio.wait_for(reader.read(), STOP_SECONDS)  # It ends once the peer has.
