@@ -75,5 +75,5 @@ async def nodes(tmp_path, caplog):
 def homes(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # It doubles a command's start.
     monkeypatch.setenv("EBT_NODE_DEBUG", "1")
-    with Homes(tmp_path) as made:
+    with Homes(tmp_path, forks_serve=True) as made:
         yield made

@@ -2,6 +2,9 @@
 
 import atexit
 import json
+import os
+import select
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,27 +13,75 @@ from contextlib import ExitStack
 from functools import cache, cached_property
 from pathlib import Path
 
+from tests.support import fork_server
+
 PATIENCE_SECONDS = 120
 COMMAND = str(Path(sys.executable).with_name("ebt-node"))
 
 
-@cache
 def forked_command():
     """Stands in for `COMMAND`, where a test gives it only arguments and input."""
-    folder, script = tempfile.TemporaryDirectory(), Path(__file__).with_name("fork_server.py")
+    return [sys.executable, "-I", "-S", fork_server.__file__, "run", _fork_server()]
+
+
+@cache
+def _fork_server(*modules):
+    folder, script = tempfile.TemporaryDirectory(), fork_server.__file__
     path, pipes = f"{folder.name}/socket", dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-    server = subprocess.Popen([sys.executable, "-P", script, "serve", path], **pipes)
+    server = subprocess.Popen([sys.executable, "-P", script, "serve", path, *modules], **pipes)
     atexit.register(lambda: (server.communicate(), folder.cleanup()))
     assert server.stdout.readline() == b"ready\n"
-    return [sys.executable, "-I", "-S", script, "run", path]
+    return path
+
+
+class ForkedServe:
+    """As much of `Popen` as the tests use on a running node. `pid` is the node's own."""
+
+    def __init__(self, arguments, stderr):
+        # A server of its own, since these modules would slow the fork of every short command.
+        path = _fork_server("ebt_node.web.server", "uvloop")
+        reading, writing = os.pipe()
+        self.stdout, self.returncode = os.fdopen(reading, "rb"), None
+        with open(os.devnull) as stdin, open(writing, "wb"):
+            streams = stdin.fileno(), writing, stderr.fileno()
+            self.pid, self._server = fork_server.start(path, arguments, streams)
+
+    def poll(self, seconds=0):
+        if self.returncode is None:
+            (ended := select.poll()).register(self._server, select.POLLIN)
+            if ended.poll(seconds * 1000):
+                self.returncode = fork_server.next_number(self._server)
+        return self.returncode
+
+    def wait(self, timeout=PATIENCE_SECONDS):
+        if self.poll(timeout) is None:
+            raise subprocess.TimeoutExpired("serve", timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+    def close(self):
+        self.kill()
+        self.wait()
+        self.stdout.close()
+        self._server.close()
 
 
 class CommandHome:
     """`ann = homes("ann")`, then `ann.json("publish", "hi")` or `ann.serve()`."""
 
-    def __init__(self, path, stack):
+    def __init__(self, path, stack, forks_serve=False):
         self.path = path
         self._stack = stack
+        self._forks_serve = forks_serve
         # Words to put before the command, such as those that enter a network namespace.
         self.prefix = []
 
@@ -80,9 +131,13 @@ class CommandHome:
         """A running node, on free ports of loopback."""
         log = self.path.with_name(f"{self.path.name[:50]}.log")
         log.parent.mkdir(parents=True, exist_ok=True)
-        places = "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
+        words = "serve", "--json", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", *flags
         with log.open("wb") as file:
-            process = self.start("serve", "--json", *places, *flags, stderr=file, **options)
+            if self._forks_serve and not (self.prefix or options):
+                process = ForkedServe(self._command(words, []), file)
+                self._stack.callback(process.close)
+            else:
+                process = self.start(*words, stderr=file, **options)
         served = Served(self, process, log)
         self._stack.callback(served.stop)
         return served
@@ -116,12 +171,14 @@ class Served:
 
 
 class Homes(ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, forks_serve=False):
+        """A fork shares memory with its parent, so a benchmark must not measure one."""
         super().__init__()
         self._folder = folder
+        self._forks_serve = forks_serve
 
     def __call__(self, name):
-        return CommandHome(self._folder / name, self)
+        return CommandHome(self._folder / name, self, self._forks_serve)
 
 
 def eventually(ready):
