@@ -5,6 +5,7 @@ import shlex
 import site
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -120,9 +121,12 @@ def test_the_spark_submit_recipe_runs_on_a_cluster_of_processes(tmp_path):
     for package in packages.iterdir():
         if package.name != "nacl":
             (bare / package.name).symlink_to(package)
-    python.write_text(
-        f'#!/bin/sh\nexport PYTHONPATH="$PYTHONPATH:{bare}"\nexec "{sys.executable}" -S "$@"\n'
-    )
+    # Ahead of Spark's zip files, from which each worker would compile the same code again.
+    (compiled := tmp_path / "compiled").mkdir()
+    for name in ("pyspark", "py4j"):
+        (compiled / name).symlink_to(Path(find_spec(name).origin).parent)
+    path = f"{compiled}:$PYTHONPATH:{bare}"
+    python.write_text(f'#!/bin/sh\nexport PYTHONPATH="{path}"\nexec "{sys.executable}" -S "$@"\n')
     python.chmod(0o700)
     for name in ("ebt_node", "nacl"):
         assert subprocess.run([python, "-c", f"import {name}"], capture_output=True).returncode

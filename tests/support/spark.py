@@ -16,8 +16,19 @@ from tests.support import s3
 from tests.support.commands import eventually
 from tests.support.programs import need
 
+QUICK_JAVA = [
+    "-XX:TieredStopAtLevel=1",
+    "-XX:+UseSerialGC",
+    # With less room, the JVM compiles the same code and collects the same garbage many times.
+    "-XX:ReservedCodeCacheSize=256m",
+    "-XX:MetaspaceSize=512m",
+    "-Xms1g",
+    # Checking the bytecode of Spark's own classes is a good part of a start.
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
+]
 QUICK_SPARK = {
-    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.driver.defaultJavaOptions": " ".join(QUICK_JAVA),
     "spark.sql.shuffle.partitions": "2",
     # Planning and compiling a query take longer than running it on so few rows.
     "spark.sql.codegen.wholeStage": "false",
