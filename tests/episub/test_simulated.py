@@ -4,30 +4,44 @@ Near neighbours among 500 nodes: EBT_NODE_LONG=1 pytest tests/episub/test_simula
 """
 
 import json
+from functools import partial
 
 import pytest
 
+from benchmarks.episub import ONE_SENDER, one_sender, warm_up
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.census import take_census
 from ebt_node.sim.scenarios import run
 from tests.support.subject import LONG
 
-ONE_SENDER = {"router": "episub", "sources": 1, "warmup": 5, "messages": 30}
 IROH = {"nodes": 100, "max_latency": 0.1}
 
 
+@pytest.fixture(scope="module")
+def among_500():
+    """Most of a run is its warm-up, which these share. tests/sim shows that it changes nothing."""
+    yield partial(one_sender, 500)
+    warm_up.cache_clear()
+
+
 @pytest.mark.slow
-def test_one_sender_reaches_500_nodes_over_a_short_tree():
-    results = run("broadcast", nodes=500, **ONE_SENDER)
+@pytest.mark.xdist_group("500 nodes")
+def test_one_sender_reaches_500_nodes_over_a_short_tree(among_500):
+    results = among_500()
     assert (results["delivered"], results["delivered_twice"]) == (15_000, 0)
     assert results["redundancy"] <= 0.05 and results["last_hop"] < 15
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("500 nodes")
+def test_messages_arrive_though_half_of_500_nodes_fail(among_500):
+    assert among_500(fail=0.5)["reliability"] >= 0.995
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("faults", "least"),
     [
-        ({"nodes": 500, "fail": 0.5}, 0.995),
         ({"nodes": 200, "fail": 0.9}, 0.9),
         ({"nodes": 100, "churn": 0.3}, 0.99),
         ({"nodes": 100, "nat": 0.7}, 1),
