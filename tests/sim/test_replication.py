@@ -1,4 +1,7 @@
-"""The `replication` and `schedules` scenarios."""
+"""The `replication` and `schedules` scenarios.
+
+With 300 schedules: EBT_NODE_LONG=1 pytest tests/sim/test_replication.py
+"""
 
 import json
 from collections import Counter
@@ -13,8 +16,10 @@ from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.skipping import SkipCheck
 from ebt_node.sim.replica import Replica
 from ebt_node.sim.scenarios import run
+from tests.support.subject import LONG
 
 SMALL = {"nodes": 12, "feeds": 3, "messages": 9}
+SCHEDULES = 300 if LONG else 150
 
 
 @pytest.mark.slow
@@ -80,8 +85,8 @@ def test_settings_that_cannot_work_are_refused(scenario, settings, named):
 
 @pytest.mark.slow
 def test_seeded_schedules_converge_and_leak_nothing():
-    results = run("schedules", runs=300)
-    assert (results["passed"], results["leaks"], results["failed"]) == (300, 0, {})
+    results = run("schedules", runs=SCHEDULES)
+    assert (results["passed"], results["leaks"], results["failed"]) == (SCHEDULES, 0, {})
     assert min(results["steps"].values()) > 100
 
 
@@ -124,7 +129,8 @@ def test_the_command_prints_its_results_and_then_fails_if_a_schedule_did(monkeyp
 def test_schedules_catch_blind_skipping_and_a_failing_seed_replays(monkeypatch, tmp_path):
     compare = SkipCheck.compare
     monkeypatch.setattr(SkipCheck, "compare", lambda *digest: (compare(*digest)[0], []))
-    label, fault = next(iter(run("schedules", runs=100)["failed"].items()))
+    batches = (run("schedules", seed=seed, runs=10)["failed"] for seed in range(1, 101, 10))
+    label, fault = next(failure for failed in batches for failure in failed.items())
     traces = [tmp_path / "one.txt", tmp_path / "two.txt"]
     for trace in traces:
         replay = run("schedules", seed=label.split()[1], runs=1, trace=trace)

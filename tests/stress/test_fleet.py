@@ -1,4 +1,7 @@
-"""Devices, two relays that cannot read, and a headquarters that no device ever meets."""
+"""Devices, two relays that cannot read, and a headquarters that no device ever meets.
+
+With 50 devices and more rounds: EBT_NODE_LONG=1 pytest tests/stress/test_fleet.py
+"""
 
 import asyncio
 import random
@@ -17,7 +20,9 @@ from tests.support.proxy import proxy_to
 from tests.support.subject import LONG, DiedError, Subject
 from tests.support.twins import archive_of
 
-DEVICES = 50
+DEVICES = 50 if LONG else 20
+# Of the devices, about so many are killed in each round that has a fault.
+DEATHS = 5
 # One for each round. The last two let the receipts of the others come home.
 FAULTS = ["partition", "relay killed", "relay replaced", "hq killed"] * (8 if LONG else 1)
 FAULTS += ["none", "idle"]
@@ -120,7 +125,8 @@ class Fleet:
                 return await self.visit(device, fault, relay, dies_at)
 
         def plan():
-            dies_at = dice.randint(1, 4) if dice.random() < 0.1 and not is_quiet else None
+            dies = dice.random() < DEATHS / DEVICES and not is_quiet
+            dies_at = dice.randint(1, 4) if dies else None
             return dice.random() < 0.1 and not is_quiet, dice.randrange(2), dies_at
 
         return await asyncio.gather(*(one(device, *plan()) for device in self.devices))
@@ -144,7 +150,7 @@ class Fleet:
         for relay in self.relays:
             files = b"".join(path.read_bytes() for path in Path(relay.home).rglob("store*"))
             assert len(files) > DEVICES * ROUND_BYTES / 4
-            for device in self.devices[::5]:
+            for device in self.devices[:: DEVICES // 10]:
                 for sequence in range(1, device.written + 1, fleet.BATCH):
                     assert fleet.reading(device.id, sequence)[100:116] not in files
 
