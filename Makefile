@@ -7,7 +7,10 @@ INSTALL := PYTHONWARNINGS=ignore $(BIN)/python -m pip install --quiet --disable-
 UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 # mypy and import-linter can follow only a strict editable install: a link for each source file.
 EDITABLE := --config-settings editable_mode=strict --editable
+# PySpark has no wheel, and compressing its jars again would take most of the time of the install.
+UNZIPPED := --config-settings-package pyspark:--build-option=--compression=stored
 PYTEST := $(BIN)/pytest --quiet --numprocesses 4 --dist loadgroup
+PEERS := $(patsubst tests/peers/%/package-lock.json,peer-%,$(wildcard tests/peers/*/package-lock.json))
 QUICK := not slow and not interop and not spark
 LOWEST := .venv/lowest
 SPARKS := 3.5 4.0 connect
@@ -19,19 +22,28 @@ SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test packages quick lowest spark lint install dev clean FORCE
+.PHONY: demo test packages compiled quick lowest spark lint install dev clean FORCE
 
 demo: install
 	@$(BIN)/ebt-node demo $(ARGS)
 
 # Each of the first steps uses one core, so they run side by side.
 test:
-	$(MAKE) --no-print-directory --jobs lint $(if $(CI),packages) $(if $(ARGS),,$(LOWEST)/installed)
+	$(MAKE) --no-print-directory --jobs lint $(if $(CI),packages) \
+		$(if $(ARGS),,$(LOWEST)/installed compiled $(PEERS))
 	$(PYTEST) $(ARGS)
 	$(if $(ARGS),,$(MAKE) --no-print-directory lowest)
 
 packages:
 	.ci/system-packages
+
+# Or each worker would compile the same modules at the same time. The real run reports any error.
+compiled: dev
+	@$(BIN)/pytest --collect-only > /dev/null || true
+
+# Only a head start. A test that needs the peer tries again, and says what is wrong.
+peer-%: $(if $(CI),packages)
+	@tests/peers/install $* 2> /dev/null || true
 
 quick: dev
 	$(PYTEST) -m '$(QUICK)' $(ARGS)
@@ -76,7 +88,8 @@ $(BIN)/python:
 
 .venv/installed-dev: pyproject.toml constraints.txt .venv/sources
 	$(INSTALL) uv
-	$(UV_INSTALL) -c constraints.txt --reinstall-package ebt-node $(EDITABLE) '.[dev,connect]'
+	$(UV_INSTALL) -c constraints.txt --reinstall-package ebt-node $(UNZIPPED) \
+		$(EDITABLE) '.[dev,connect]'
 	@touch $@ .venv/installed
 
 # PySpark is left out for its size. `make spark` tries its older versions.
