@@ -12,11 +12,17 @@ UNZIPPED := --config-settings-package pyspark:--build-option=--compression=store
 PYTEST := $(BIN)/pytest --quiet --numprocesses 4 --dist loadgroup
 PEERS := $(patsubst tests/peers/%/package-lock.json,peer-%,$(wildcard tests/peers/*/package-lock.json))
 QUICK := not slow and not interop and not spark
-LOWEST := .venv/lowest
+# Under any other name, Hypothesis takes these packages for ours, and parses them all.
+LOWEST := .venv/lowest/site-packages
 SPARKS := 3.5 4.0 connect
 # These test our own rules, through the same use of the loop and the dependencies as the rest.
-RULES := $(addprefix --ignore=tests/,broadcast episub/test_simulated.py fuzz members membership \
-	receipts replication safety sim)
+RULES := $(addprefix --ignore=tests/,broadcast fuzz members membership receipts replication safety \
+	sim test_plumtree.py netproto/libp2p/test_protobuf.py \
+	$(patsubst %,episub/test_%.py,many_topics simulated topics tree) \
+	$(patsubst %,guarantees/test_%.py,blobs gaps holds whole_backups) \
+	$(patsubst %,logs/test_%.py,restored_author sharing stream_holds trimming trimming_everywhere) \
+	$(patsubst %,node/test_%.py,growth named_logs) \
+	$(patsubst %,pub/test_%.py,attachments attachments_and_trims))
 SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.pyc' | sort)
 
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
@@ -49,9 +55,10 @@ quick: dev
 	$(PYTEST) -m '$(QUICK)' $(ARGS)
 
 # These come first on the path, so they hide the pinned versions from tests and commands alike.
+# The pass is short, so a fourth worker would cost more to start than it saves.
 lowest: dev $(LOWEST)/installed
 	PYTHONPATH=$(abspath $(LOWEST)) $(PYTEST) -m 'lowest or $(QUICK)' --lowest-bounds \
-		--loop uvloop $(RULES) $(ARGS)
+		--numprocesses 3 --loop uvloop $(RULES) $(ARGS)
 
 # The pipeline's tests, on each of SPARKS in turn.
 spark: $(addprefix spark-,$(SPARKS))
