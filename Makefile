@@ -28,17 +28,20 @@ SOURCES := $(shell find ebt storage netproto cli pipeline -type f -not -name '*.
 # Without cached bytecode, each of the many commands that the tests run compiles the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test packages compiled quick lowest spark lint install dev clean FORCE
+.PHONY: demo test prepared packages compiled quick lowest spark lint install dev clean FORCE
 
 demo: install
 	@$(BIN)/ebt-node demo $(ARGS)
 
 # Each of the first steps uses one core, so they run side by side.
 test:
-	$(MAKE) --no-print-directory --jobs lint $(if $(CI),packages) \
-		$(if $(ARGS),,$(LOWEST)/installed compiled $(PEERS))
+	$(MAKE) --no-print-directory --jobs prepared $(if $(CI),packages) $(if $(ARGS),,$(PEERS))
 	$(PYTEST) $(ARGS)
 	$(if $(ARGS),,$(MAKE) --no-print-directory lowest)
+
+# In a make of its own, or a step that is ready may wait until some peer's install ends.
+prepared:
+	$(MAKE) --no-print-directory lint $(if $(ARGS),,$(LOWEST)/installed compiled)
 
 packages:
 	.ci/system-packages
