@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import sys
 from abc import ABC, abstractmethod
 from array import array
@@ -9,6 +10,7 @@ from array import array
 from ebt_node.errors import NetworkError
 from ebt_node.netproto.budget import Budget
 from ebt_node.netproto.cpu import TIME_SLICE, CpuAccount, CpuScheduler
+from ebt_node.netproto.sockets import set_option
 
 if sys.platform == "linux":  # Elsewhere a socket does not answer TIOCOUTQ.
     import fcntl
@@ -30,6 +32,7 @@ class PeerSocket(asyncio.Protocol, ABC):
         self.cpu = CpuAccount(CpuScheduler())
         self.budget: Budget | None = None
         self.bytes_in = 0
+        self.acks_at_once = False
         self.closed = False
         self.error: NetworkError | None = None
         self.released = asyncio.Event()  # The socket is gone.
@@ -86,6 +89,8 @@ class PeerSocket(asyncio.Protocol, ABC):
     def data_received(self, data: bytes) -> None:
         self.bytes_in += len(data)
         self._input += data
+        if self.acks_at_once:  # The kernel does not keep this option.
+            set_option(self._transport, socket.IPPROTO_TCP, "TCP_QUICKACK", 1)
         if not self._started or self._awaits_cpu:
             return
         if (turn := self.cpu.turn()) is None:

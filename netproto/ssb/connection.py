@@ -129,6 +129,10 @@ class Connection:
         """Have the kernel end it when TCP acknowledges nothing that we send for this long."""
         set_option(self._transport, socket.IPPROTO_TCP, "TCP_USER_TIMEOUT", round(seconds * 1000))
 
+    def ack_at_once(self) -> None:
+        """A JavaScript peer holds a small write until its last is acknowledged, 40 ms later."""
+        self._socket.acks_at_once = True
+
     async def wait_closed(self) -> None:
         """Wait until the socket is released and the handlers have finished."""
         await self._socket.released.wait()

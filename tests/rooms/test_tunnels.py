@@ -3,11 +3,13 @@
 import io
 import logging
 import re
+import socket
 
 import pytest
 
 from ebt_node import InvalidInputError, NetworkError, PublishRefusedError
 from ebt_node.config.loading import load_config
+from ebt_node.netproto import peer_socket
 from ebt_node.netproto.addresses import parse_addresses
 from ebt_node.node.node import reload, services_of
 from ebt_node.node.peers import dial, dial_scheduler, manager
@@ -84,6 +86,15 @@ async def test_sync_by_a_whole_address_leaves_nothing_open_and_says_goodbye(node
     await eventually(lambda: not (is_connected(room, bob) or is_connected(ann, bob)))
     assert await bob.peers() == [] and f"disconnected from {bob.id}: goodbye" in caplog.text
     assert "without a goodbye" not in caplog.text and "tunnel ended" not in caplog.text
+
+
+async def test_only_a_connection_with_a_tunnel_acknowledges_at_once(nodes, room, monkeypatch):
+    quick = []
+    monkeypatch.setattr(peer_socket, "set_option", lambda _, *option: quick.append(option))
+    ann, bob = await attendant(nodes, room), await nodes.start(listen=None)
+    assert not quick
+    await bob.sync(ann.address)
+    assert set(quick) == {(socket.IPPROTO_TCP, "TCP_QUICKACK", 1)}
 
 
 async def test_a_node_that_closes_says_goodbye_through_its_tunnels(nodes, room, caplog):

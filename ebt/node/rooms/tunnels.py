@@ -19,6 +19,7 @@ class OpenTunnels:
     def add(self, peer: SsbPeer, stream: Stream) -> Backlog:
         if not self._counts[peer]:  # A tunnel's bytes are encrypted twice, so this counts double.
             peer.tasks.spawn(peer.connection.offer_large_frames())
+            peer.connection.ack_at_once()  # Or each credit comes late.
         self._counts[peer] += 1
         return Backlog(stream, self._budget, is_alone=lambda: self._counts[peer] == 1)
 
