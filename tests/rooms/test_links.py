@@ -211,8 +211,9 @@ async def test_a_lookup_ends_when_the_node_closes(nodes):
             ann.connect(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
         )
         reader, writer = await accepted.get()
+        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"GET /?encoding=json")
         await nodes.stop(ann)
         with pytest.raises(StorageError, match="closed"):
             await call
-        assert (await reader.read()).startswith(b"GET /?encoding=json")
+        assert await reader.read() == b""
         writer.close()
