@@ -7,7 +7,7 @@ import pytest
 
 from ebt_node import NetworkError, PublishRefusedError
 from ebt_node.node.node import services_of
-from tests.support.nodes import eventually, head, holds, is_connected, post
+from tests.support.nodes import eventually, holds, is_connected, post
 from tests.support.rooms import through, tunnel
 from tests.support.ssb_peer import AppPeer
 
@@ -27,10 +27,10 @@ async def js(tmp_path):
 
 async def exchange(node, app):
     """Each publishes once more, and waits until the other has that."""
-    await app.call("publish", content=post("from the app"))
-    ours, theirs = await node.publish(post("from the node")), head(node, app.id) + 1
+    theirs = await app.call("publish", content=post("from the app"))
+    ours = await node.publish(post("from the node"))
     await app.call("wait", feed=node.id, seq=ours.sequence)
-    await holds(node, app.id, theirs)
+    await holds(node, app.id, theirs["value"]["sequence"])
 
 
 async def test_feeds_cross_ssb_room_whichever_dials_and_whichever_transport(nodes, js):
