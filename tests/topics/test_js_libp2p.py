@@ -102,6 +102,7 @@ async def test_unsigned_messages_cross_under_strict_no_sign(nodes):
     async with node.subscribe("chat") as chat, libp2p_peer(policy="StrictNoSign") as js:
         await link(node, js)
         await js_knows(js)
+        await meshed(node)  # Until its own stream is open, js-libp2p drops what it publishes.
         await js.call("publish", topic="chat", text="nobody's")
         assert [(e.sender, e.data) for e in await take(chat)] == [(None, b"nobody's")]
         await node.broadcast("chat", "anonymous", min_peers=1)

@@ -275,7 +275,9 @@ class ConnectionManager:
 
     async def _is_alive(self, peer: Peer) -> bool:
         # While the peer could take a new connection for a crossing one, it might keep the old.
-        crossing = 0 if peer.connection.dialled else peer.connected_at + CROSSING_SECONDS - now()
+        # Its end of the old one opened later than ours, hence the second more.
+        until = peer.connected_at + CROSSING_SECONDS + 1
+        crossing = 0 if peer.connection.dialled else until - now()
         return await liveness.shows_life_within(peer, max(CHECK_SECONDS, crossing))
 
     async def _dial(
