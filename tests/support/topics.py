@@ -8,7 +8,7 @@ from nacl.signing import SigningKey
 
 from ebt_node.netproto.libp2p import transport
 from ebt_node.netproto.libp2p.channel import PUBSUB_PROTOCOLS
-from ebt_node.netproto.libp2p.keys import format_peer_id
+from ebt_node.netproto.libp2p.keys import format_peer_id, key_name, parse_peer_id
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.rpc import decode_rpc, encode_rpc
 from ebt_node.netproto.libp2p.signing import Signer
@@ -22,6 +22,11 @@ NO_MESH = dict.fromkeys(("d", "d_low", "d_high", "d_score", "d_out"), 0) | {"flo
 
 def peer_id(node):
     return node.libp2p_address.rpartition("/")[2]
+
+
+def sender_name(peer):
+    """What an event calls a libp2p peer."""
+    return key_name(parse_peer_id(peer.id))
 
 
 def pubsub_of(node):

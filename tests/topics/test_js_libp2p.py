@@ -17,6 +17,7 @@ from tests.support.topics import (
     meshed,
     peer_id,
     pubsub_of,
+    sender_name,
     take,
     topics,
     until_topics,
@@ -25,10 +26,6 @@ from tests.support.topics import (
 pytestmark = pytest.mark.interop
 
 PATIENT = {"topic": "chat", "timeout_ms": PATIENCE_SECONDS * 1000}
-
-
-def sender_name(js):
-    return key_name(parse_peer_id(js.id))
 
 
 async def link(node, js, dialler="node"):

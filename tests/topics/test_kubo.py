@@ -4,13 +4,21 @@ import random
 
 import pytest
 
-from ebt_node.netproto.libp2p.keys import key_name, parse_peer_id
 from ebt_node.netproto.pubsub import GO_FRAME_BYTES
 from ebt_node.node.node import services_of
 from ebt_node.node.pubsub.wires import Wire
 from tests.support.kubo import kubo_program, loopback_alone, running_kubo
 from tests.support.nodes import eventually
-from tests.support.topics import LOOPBACK, NO_MESH, meshed, peer_id, pubsub_of, take, topics
+from tests.support.topics import (
+    LOOPBACK,
+    NO_MESH,
+    meshed,
+    peer_id,
+    pubsub_of,
+    sender_name,
+    take,
+    topics,
+)
 
 pytestmark = pytest.mark.interop
 
@@ -22,10 +30,6 @@ def start_kubo(tmp_path):
     program = kubo_program()  # Any download must come before the namespace.
     with loopback_alone():
         yield lambda **options: running_kubo(program, tmp_path / "kubo", **options)
-
-
-def sender_name(kubo):
-    return key_name(parse_peer_id(kubo.id))
 
 
 async def link(node, kubo, dialler="node"):

@@ -25,9 +25,11 @@ from ebt_node.node.pubsub import wires
 from tests.support.nodes import eventually, sockets_to
 from tests.support.topics import (
     LOOPBACK,
+    NO_MESH,
     heard,
     links,
     meshed,
+    peer_id,
     pubsub_of,
     scripted_peer,
     take,
@@ -36,14 +38,7 @@ from tests.support.topics import (
 )
 
 CHAT = [Subscription("chat")]
-GOSSIP_ONLY = dict.fromkeys(("d", "d_low", "d_high", "d_score", "d_out"), 0) | {
-    "flood_publish": False,
-    "heartbeat": 0.02,
-}
-
-
-def peer_id(node):
-    return node.libp2p_address.rpartition("/")[2]
+GOSSIP_ONLY = NO_MESH | {"heartbeat": 0.02}
 
 
 def connected(node):

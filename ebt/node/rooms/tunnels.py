@@ -17,7 +17,8 @@ class OpenTunnels:
         self._counts: Counter[SsbPeer] = Counter()
 
     def add(self, peer: SsbPeer, stream: Stream) -> Backlog:
-        if not self._counts[peer]:  # A tunnel's bytes are encrypted twice, so this counts double.
+        if not self._counts[peer]:
+            # A tunnel's bytes are encrypted twice, so large frames save twice as much.
             peer.tasks.spawn(peer.connection.offer_large_frames())
             peer.connection.ack_at_once()  # Or each credit comes late.
         self._counts[peer] += 1
