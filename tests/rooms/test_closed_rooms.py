@@ -11,7 +11,7 @@ from ebt_node.node.invites import codes
 from ebt_node.node.node import services_of
 from ebt_node.node.peers import dial_scheduler
 from ebt_node.node.rooms import strangers
-from tests.support.nodes import collect, eventually, holds, is_connected, post
+from tests.support.nodes import collect, eventually, holds, is_connected, parted, post
 from tests.support.rooms import attendant, caller_at, invite_of, through
 
 CAPS = base64.b64encode(b"a network of our own".ljust(32)).decode()
@@ -49,7 +49,7 @@ async def test_a_device_joins_by_an_invite_through_the_room_and_stays_after_a_re
     assert through(device, hq) == room.id and device.id not in await room.clock()
     assert await device.rooms() == []  # It need not hear of every other device.
     await hq.block(device.id)
-    await eventually(lambda: not (is_connected(room, device) or is_connected(hq, device)))
+    await parted(device, room, hq)
     with pytest.raises(NetworkError, match="refuses us"):
         await device.sync(hq.address)
 

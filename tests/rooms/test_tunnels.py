@@ -15,7 +15,7 @@ from ebt_node.node.node import reload, services_of
 from ebt_node.node.peers import dial, dial_scheduler, manager
 from ebt_node.node.peers.peer import Need
 from ebt_node.node.rooms import attendance, attendant_dialler
-from tests.support.nodes import collect, eventually, head, holds, is_connected, post
+from tests.support.nodes import collect, eventually, head, holds, is_connected, parted, post
 from tests.support.proxy import proxy_to
 from tests.support.rooms import attendant, invite_of, through, tunnel
 
@@ -131,7 +131,7 @@ async def test_blocks_and_allow_lists_apply_to_the_key_inside(nodes, room):
     await bob.connect(ann.address)
     await cat.connect(ann.address)
     await ann.block(cat.id)
-    await eventually(lambda: not is_connected(ann, cat))
+    await parted(ann, cat)
     for refused in (cat, eve):
         with pytest.raises(NetworkError, match="refuses us"):
             await refused.sync(ann.address)

@@ -84,6 +84,13 @@ def is_connected(node, other):
     return other.id in services_of(node).manager.peers
 
 
+async def parted(node, *others):
+    """Wait until both ends know. A node that has not heard yet would use the dead connection."""
+    await eventually(
+        lambda: not any(is_connected(node, other) or is_connected(other, node) for other in others)
+    )
+
+
 async def collect(items):
     return [item async for item in items]
 
