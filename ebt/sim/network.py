@@ -3,17 +3,22 @@
 Links behave like TCP connections. Frames arrive in order, after the pair's latency. A hang-up
 reaches the other end behind the frames sent before it. A crash, a cut or a partition is silent:
 frames vanish, and each living end learns of it only after `detection` seconds.
+
+A node with a bandwidth has a line of that rate each way. A frame passes its sender's, then
+travels, and then passes its receiver's.
 """
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from math import inf
 from random import Random
 from typing import Any, Protocol
 
 from ebt_node.sim.clock import Clock
 from ebt_node.sim.latency import Latency, uniform
+from ebt_node.sim.line import Line
 from ebt_node.sim.trace import Trace
 
 # TCP's shortest wait before it sends a lost segment again.
@@ -44,6 +49,8 @@ class _Host:
     node: int
     actor: Actor
     nat: bool
+    uplink: Line
+    downlink: Line
     alive: bool = True
     side: int = 0  # Only nodes on the same side of the partitions reach each other.
     ends: dict[int, "_End"] = field(default_factory=dict)
@@ -60,6 +67,7 @@ class _End:
     host: _Host
     peer: int
     latency: float
+    is_narrow: bool  # Either node has a bandwidth.
     other: "_End" = field(init=False, repr=False)
     open: bool = True
     last_arrival: float = 0  # Nothing overtakes a frame that was sent again.
@@ -76,21 +84,27 @@ class Network:
         loss: float = 0,
         retransmit: bool = False,
         detection: float = 1,
+        bandwidth: float | None = None,
         trace: Trace | None = None,
     ) -> None:
-        """`loss` is the share of frames lost. With `retransmit` they come late instead."""
+        """`loss` is the share of frames lost. With `retransmit` they come late instead.
+
+        `bandwidth` is in bytes a second, for each node that is not given its own.
+        """
         self.seed = seed
         self.clock = Clock()
         self.latency = latency or uniform(seed, 0.01, 0.15)
         self.loss = loss
         self.retransmit = retransmit
         self.detection = detection
+        self.bandwidth = bandwidth
         self.trace = trace
-        # frames, lost, dials, failed_dials, links, hangups, crashes
+        # frames, bytes, lost, dials, failed_dials, links, hangups, crashes
         self.counters: Counter[str] = Counter()
         self._hosts: list[_Host] = []
         self._losses = self.random("loss")
         self._sides = 0
+        self._unlimited = Line(self.clock, inf)
 
     def random(self, purpose: object) -> Random:
         """A source that depends only on the seed and on the purpose's text."""
@@ -107,9 +121,11 @@ class Network:
         """How many nodes were ever added, which is also the number of the next."""
         return len(self._hosts)
 
-    def add(self, actor: Actor, nat: bool = False) -> int:
+    def add(self, actor: Actor, nat: bool = False, bandwidth: float | None = None) -> int:
         """Start a node. One behind NAT can dial, and cannot be dialled."""
-        self._hosts.append(_Host(len(self._hosts), actor, nat))
+        rate = bandwidth or self.bandwidth
+        lines = (Line(self.clock, rate) if rate else self._unlimited for _ in range(2))
+        self._hosts.append(_Host(len(self._hosts), actor, nat, *lines))
         return len(self._hosts) - 1
 
     def is_alive(self, node: int) -> bool:
@@ -148,8 +164,9 @@ class Network:
             if stale:
                 self._close(stale)
         latency = self.latency(node, peer)
-        near = host.ends[peer] = _End(host, peer, latency)
-        far = target.ends[node] = _End(target, node, latency)
+        is_narrow = min(host.uplink.rate, target.uplink.rate) < inf
+        near = host.ends[peer] = _End(host, peer, latency, is_narrow)
+        far = target.ends[node] = _End(target, node, latency, is_narrow)
         near.other, far.other = far, near
         self.counters["links"] += 1
         self.note(node, f"links to {peer}")
@@ -173,13 +190,13 @@ class Network:
         self.note(node, f"hangs up on {peer}")
         end.open = False
         self.clock.after(0, self._report_unlinked, end.host, peer)
-        self.clock.at(max(self.clock.now + end.latency, end.last_arrival), self._close, end.other)
+        self._carry(end, 0, 0, partial(self._close, end.other))
 
-    def send(self, node: int, peer: int, frame: object) -> None:
-        self.send_all(node, (peer,), frame)
+    def send(self, node: int, peer: int, frame: object, size: int = 0) -> None:
+        self.send_all(node, (peer,), frame, size)
 
-    def send_all(self, node: int, peers: Iterable[int], frame: object) -> None:
-        """Send a frame, which is shared and not copied. Without a link it goes nowhere."""
+    def send_all(self, node: int, peers: Iterable[int], frame: object, size: int = 0) -> None:
+        """Send a frame of `size` bytes, which is not copied. Without a link it goes nowhere."""
         ends, now, sent = self._hosts[node].ends, self.clock.now, 0
         schedule, arrive = self.clock.at, self._arrive
         for peer in peers:
@@ -187,18 +204,27 @@ class Network:
             if end is None:
                 continue
             sent += 1
-            time = now + end.latency
+            late = 0.0
             if self.loss and self._losses.random() < self.loss:
                 self.counters["lost"] += 1
                 if not self.retransmit:
                     self.note(node, f"loses a frame to {peer}")
                     continue
-                late = time + _RETRANSMISSION_SECONDS + 2 * end.latency
-                end.last_arrival = max(end.last_arrival, late)
-            schedule(
-                time if time > end.last_arrival else end.last_arrival, arrive, end.other, frame
-            )
+                late = _RETRANSMISSION_SECONDS + 2 * end.latency
+            if late or end.is_narrow:
+                self._carry(end, size, late, partial(arrive, end.other, frame))
+            else:  # The same as `_carry`, and much quicker.
+                time = now + end.latency
+                schedule(
+                    time if time > end.last_arrival else end.last_arrival, arrive, end.other, frame
+                )
         self.counters["frames"] += sent
+        self.counters["bytes"] += sent * size
+
+    def when_sent(self, node: int, peer: int, action: Callable[[], object]) -> None:
+        """Call `action` once all that was sent to `peer` has left, unless the link ends first."""
+        if end := self._hosts[node].ends.get(peer):
+            end.host.uplink.put(end, 0, lambda size, is_last: action())
 
     # Faults.
 
@@ -224,7 +250,7 @@ class Network:
         """Run a new actor under an old number, with no links. Crashes the old one if it lives."""
         self.crash(node)
         old = self._hosts[node]
-        self._hosts[node] = _Host(node, actor, old.nat, side=old.side)
+        self._hosts[node] = _Host(node, actor, old.nat, old.uplink, old.downlink, side=old.side)
         self.note(node, "restarts")
 
     def stall(self, node: int, seconds: float) -> None:
@@ -263,6 +289,20 @@ class Network:
 
     # What the clock runs.
 
+    def _carry(self, end: _End, size: int, late: float, arrive: Callable[[], object]) -> None:
+        """Take bytes along a link, piece by piece, so that both lines work at the same time."""
+
+        def travel(piece: int, is_last: bool) -> None:
+            end.last_arrival = max(end.last_arrival, self.clock.now + end.latency + late)
+            on_passed = come_in if is_last else lambda piece, is_last: None
+            self.clock.at(end.last_arrival, end.other.host.downlink.put, end, piece, on_passed)
+
+        def come_in(piece: int, is_last: bool) -> None:
+            if is_last:
+                arrive()
+
+        end.host.uplink.put(end, size, travel)
+
     def _arrive(self, end: _End, frame: object) -> None:
         if not end.open:
             return
@@ -298,11 +338,16 @@ class Network:
 
     def _sever(self, end: _End) -> None:
         for side in (end, end.other):
-            side.open = False
+            self._shut(side)
             self.clock.after(self.detection + end.latency, self._close, side)
 
-    def _close(self, end: _End) -> None:
+    def _shut(self, end: _End) -> None:
         end.open = False
+        end.host.uplink.drop(end)
+        end.host.downlink.drop(end.other)
+
+    def _close(self, end: _End) -> None:
+        self._shut(end)
         if end.host.ends.get(end.peer) is end:
             del end.host.ends[end.peer]
             self.note(end.host.node, f"has lost {end.peer}")

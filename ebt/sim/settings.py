@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 MAX_NODES = 100_000
 MAX_SECONDS = 3600  # For any one wait.
+MAX_BANDWIDTH = 10**12
 
 _KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 _TRUTHS = {"true": True, "false": False}
@@ -41,6 +42,7 @@ class NetworkSettings:
     loss: float = option(0.0, "The share of frames that links lose.")
     retransmit: bool = option(False, "Lost frames come late, as over TCP, instead of never.")
     detection: float = option(1.0, "Seconds until a node notices that a link is dead.")
+    bandwidth: int | None = option(None, "Bytes a second that each node can send, and receive.")
     trace: Path | None = option(None, "Write every event to this file.")  # noqa: RUF009
     plot: Path | None = option(None, "Draw the results in this .png, .svg or .pdf.")  # noqa: RUF009
 
@@ -50,6 +52,8 @@ class NetworkSettings:
         check_range(self, "min_latency", "max_latency", "detection", low=0, high=MAX_SECONDS)
         check_order(self, "min_latency", "max_latency")
         check_range(self, "loss", low=0, high=1)
+        if self.bandwidth is not None:
+            check_range(self, "bandwidth", low=1, high=MAX_BANDWIDTH)
         if self.plot is not None:
             _check_plot_path(self.plot)
             if self.plot == self.trace:
@@ -62,6 +66,7 @@ class NetworkSettings:
             loss=self.loss,
             retransmit=self.retransmit,
             detection=self.detection,
+            bandwidth=self.bandwidth,
             trace=trace,
         )
 
