@@ -4,7 +4,7 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, inf
 from statistics import fmean
 from typing import Any
 
@@ -36,6 +36,9 @@ class Tally:
         self.sent: Counter[str] = Counter()
         self.counted: Collection[int] = ()  # The nodes that should get every message.
         self.latencies = array("d")  # At counted nodes, the publishers aside.
+        # The same, for the messages published from `late_from` on.
+        self.late_latencies = array("d")
+        self.late_from = inf
         self._network = network
         self._contents = contents
         self._spreads: dict[bytes, _Spread] = {}
@@ -93,6 +96,8 @@ class Tally:
             spread.last_hop = max(spread.last_hop, hops)
             if peer is not None:
                 self.latencies.append(self._network.clock.now - spread.published)
+                if spread.published >= self.late_from:
+                    self.late_latencies.append(self.latencies[-1])
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:
