@@ -93,12 +93,17 @@ class Plumtree(Generic[Key, Peer, Item]):
         _discard(self._lazy, key, peer)
         return _discard(self._eager, key, peer)
 
-    def remove_peer(self, peer: Peer) -> list[Key]:
-        """Drop all of a peer's links and announcements. Returns the keys where it was eager."""
+    def remove_peer(self, peer: Peer, among: Collection[Key] | None = None) -> list[Key]:
+        """Drop all of a peer's links and announcements. Returns the keys where it was eager.
+
+        A caller that knows `among` which keys those are saves a search of them all.
+        """
         for key in [key for key, peers in self._lazy.items() if peer in peers]:
             _discard(self._lazy, key, peer)
         for key, item in [slot for slot, gap in self._missing.items() if peer in gap.announcers]:
             self.retract(key, item, peer)
+        if among is not None:
+            return [key for key in among if _discard(self._eager, key, peer)]
         orphaned = [key for key, peers in self._eager.items() if peer in peers]
         if len(orphaned) == len(self._eager) == countOf(self._eager.values(), (peer,)):
             self._eager.clear()

@@ -5,7 +5,7 @@ The rules that it keeps:
 - A feed has at most one source (`sources.py`), and is pushed only on request (`outbox.py`).
 - Whoever sends -1 forgets the feed on that link, and so names it again when it next shares it.
   A -1 is therefore never answered. One from an earlier connection is only presumed to hold.
-- The side that answered the dial speaks first.
+- The side that answered the dial speaks first. To a leaf it offers nothing unasked (`leaves.py`).
 - No call writes more than a frame of notes, so a large clock leaves a frame at a time.
 
 After any call, the driver serves each peer of `take_woken` with `take_frames`, `take_reads` and
@@ -16,13 +16,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 from ebt_node.errors import ProtocolError
 from ebt_node.netproto.ebt.frames import HEAD_BYTES, Digest, Frame, Level, Note, Notes, Probe, Run
+from ebt_node.replication import leaves
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import DECLINED, OTHER_BRANCH, Link
 from ebt_node.replication.note_writer import NoteWriter
 from ebt_node.replication.outbox import Read
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.state import EbtState, OwnClaims
-from ebt_node.replication.tables import FeedMap, FeedSet
+from ebt_node.replication.tables import FeedMap, FeedNumbers, FeedSet
 from ebt_node.replication.tails import Backfill, Gap
 from ebt_node.storage.formats.records import Head
 
@@ -60,13 +61,13 @@ class Ebt(EbtState):
             holdings.windows.pop(feed, None)
             if keep:
                 holdings.windows[feed] = keep
-            self._reshare(feed, self.links.values(), now)
+            self._reshare(feed, now)
 
     def unwant(self, feed: str, now: float) -> None:
         if self.holdings.wanted.discard(feed):
             self.holdings.windows.pop(feed, None)
             self.fetching.release(feed)
-            self._reshare(feed, self.links.values(), now)
+            self._reshare(feed, now)
 
     def set_floor(self, feed: str, floor: int) -> None:
         """The entries of a log before `floor` are not wanted back."""
@@ -91,23 +92,23 @@ class Ebt(EbtState):
                 self._end(link, "we block this peer", now)
             for feed in self.holdings.feeds_of(peer):
                 self.fetching.release(feed)
-                self._reshare(feed, self.links.values(), now)
+                self._reshare(feed, now)
         elif link is not None:
             for feed in self.holdings.feeds_of(author):
-                self._reshare(feed, [link], now)
+                self._reshare(feed, now, link)
 
     def withhold(self, author: str, withholding: bool, now: float) -> None:
         """Stop serving an author's feeds to anyone but the author, or serve them again."""
         if (author in self.holdings.withheld) != withholding:
             self.holdings.withheld ^= {author}
             for feed in self.holdings.feeds_of(author):
-                self._reshare(feed, self.links.values(), now)
+                self._reshare(feed, now)
 
     def refuse(self, peer: str, feed: str, cause: str, now: float) -> None:
         """Stop one feed on one link: the peer's copy is bad, or ours cannot be read."""
         if (link := self.links.get(peer)) is not None:
             link.refused[feed] = cause
-            self._reshare(feed, [link], now)
+            self._reshare(feed, now, link)
 
     def readmit(self, link: Link, feed: str) -> None:
         """Undo a refusal. Call it before the peer's note on that feed is passed in."""
@@ -144,7 +145,7 @@ class Ebt(EbtState):
         before = self.holdings.head(feed)
         self.holdings.set_head(feed, head)
         if head.sequence < before.sequence:
-            self._reshare(feed, self.links.values(), now)
+            self._reshare(feed, now)
             return
         self.fetching.grew(feed, head, now)
         for link in self.audience.of(feed):
@@ -208,6 +209,7 @@ class Ebt(EbtState):
         skip_nothing: bool = False,
         forked: Iterable[str] = (),
         firsts: Mapping[str, int] | None = None,
+        is_leaf: bool = False,
     ) -> Link:
         """Open a link, given the peer's remembered clock. It replaces any link to that peer.
 
@@ -215,7 +217,8 @@ class Ebt(EbtState):
         says where its copies of logs started, if not at 1.
         """
         self.disconnect(peer, now)
-        numbers = self.holdings.numbers
+        # A table is as long as its numbering, so a leaf has its own.
+        numbers = FeedNumbers() if is_leaf else self.holdings.numbers
         remembered = FeedMap(numbers, clock)
         link = self.links[peer] = Link(
             peer,
@@ -228,12 +231,15 @@ class Ebt(EbtState):
             refused=dict.fromkeys(forked, OTHER_BRANCH),
             notes_allowed=self._settings.max_notes_burst,
             allowed_at=now,
+            listed={} if is_leaf else None,
         )
+        if is_leaf:
+            link.forget_presumed()
         self.audience.add(link)
         link.firsts = dict(firsts or {})
         link.first_claims = self._past_claims.pop(peer, {})
         own_id = self.holdings.own_id
-        link.dated = {feed: None for feed in self.holdings.feeds_of(own_id) if feed in clock}
+        link.dated = dict.fromkeys(filter(remembered.__contains__, self.holdings.feeds_of(own_id)))
         if self.holdings.blocks(own_id, peer):
             self._end(link, "we block this peer", now)
         elif not dialled:
@@ -243,7 +249,7 @@ class Ebt(EbtState):
     def disconnect(self, peer: str, now: float) -> None:
         if (link := self.links.get(peer)) is not None:
             self.fetching.remove_peer(link, now)
-            self.outbox.remove_peer(peer)
+            self.outbox.remove_peer(link)
             self.audience.remove(link)
             self._probed.pop(peer, None)
             del self.links[peer]
@@ -274,6 +280,7 @@ class Ebt(EbtState):
 
     def on_run(self, link: Link, run: Run, now: float) -> bool:
         """True if the driver should check and store the run, and then call `settled`."""
+        self._review_leaf(link)
         if self.shares(link, run.feed) and self.fetching.accept(link, run, now):
             return True
         self._charge(link, 1, now)
@@ -353,6 +360,7 @@ class Ebt(EbtState):
                 link.skip_check.leave_out(feed)
             if self._on_note(link, feed, note, now):
                 diverged.append(feed)
+        self._review_leaf(link)
         if len(link.declines) > self._settings.max_unknown_feeds:
             limit = self._settings.max_unknown_feeds
             raise ProtocolError(f"the peer named over {limit} unknown feeds and reads no answers")
@@ -363,12 +371,14 @@ class Ebt(EbtState):
             if link.tails:
                 self.tails.due[link.peer] = None
             if not link.opened:
-                self._notes.open(link, now)
+                self._notes.open(link, now, as_leaf=frame.to_leaf)
             elif link.skip_check is not None and link.opening is None:
                 self.outbox.queue_frame(link, link.skip_check.start())
         return diverged
 
     def _on_note(self, link: Link, feed: str, note: Note | None, now: float) -> bool:
+        if link.listed is not None:
+            self.audience.include(link, feed)
         if not self.shares(link, feed):
             if note is not None:
                 self.outbox.queue_decline(link, feed)
@@ -405,6 +415,13 @@ class Ebt(EbtState):
         head = note.head[:HEAD_BYTES]
         return note.sequence == ours.sequence and head not in (b"", ours.id[:HEAD_BYTES])
 
+    def _review_leaf(self, link: Link) -> None:
+        if link.listed is not None and len(link.listed) > leaves.MAX_LISTED_FEEDS:
+            self.audience.remove(link)
+            link.listed = None
+            link.renumber(self.holdings.numbers)
+            self.audience.add(link)
+
     def _restated(self, link: Link, feed: str) -> bool:
         """The peer's claim to a feed is changing. True if that is one of our own."""
         if is_own := self.holdings.author_of(feed) == self.holdings.own_id:
@@ -434,10 +451,10 @@ class Ebt(EbtState):
         if link.notes_allowed < 0:
             raise ProtocolError(f"the peer sent over {burst} notes at more than {rate} a second")
 
-    def _reshare(self, feed: str, links: Iterable[Link], now: float) -> None:
+    def _reshare(self, feed: str, now: float, only: Link | None = None) -> None:
         """Tell peers where we now stand on a feed."""
         self.fetching.recount(feed)
-        for link in links:
+        for link in [only] if only else self.audience.with_decliners(feed):
             in_play = feed in link.told or feed in link.notes
             if self.shares(link, feed):
                 if in_play:
@@ -465,5 +482,5 @@ class Ebt(EbtState):
     def _end(self, link: Link, reason: str, now: float) -> None:
         link.ended = reason
         self.fetching.remove_peer(link, now)
-        self.outbox.remove_peer(link.peer)
+        self.outbox.remove_peer(link)
         self.outbox.woken[link.peer] = None

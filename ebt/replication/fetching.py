@@ -168,7 +168,7 @@ class Fetching:
         is_trusted = not link.ended and link.peer not in self.sources.suspects
         offered = self.sources.offered_by(link.peer)
         self._put_off.discard(link.peer)
-        self.sources.remove_peer(link.peer, now)
+        self.sources.remove_peer(link.peer, now, link.listed)
         self._tidy(self._leave_behind(link, offered, is_trusted=is_trusted))
 
     def returned(self, peer: str) -> None:

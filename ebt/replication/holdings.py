@@ -45,6 +45,11 @@ class Holdings:
     def messages(self) -> int:
         return self.heads.messages
 
+    @property
+    def feed_count(self) -> int:
+        """How many feeds an opening looks at."""
+        return len(self.numbers.feeds)
+
     def wanted_from(self, feed: str) -> int:
         """The first entry of a log that we would like to hold."""
         window = self.windows.get(feed)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ebt_node.netproto.ebt.frames import ID_BYTES, Frame, Level, Note
 from ebt_node.replication.skipping import SkipCheck
-from ebt_node.replication.tables import FeedMap, FeedSet
+from ebt_node.replication.tables import FeedMap, FeedNumbers, FeedSet
 
 # In a clock: the peer does not replicate the feed, or not with us.
 DECLINED = -1
@@ -41,6 +41,8 @@ class Link:
 
     # Its place in the sets of `audience.py`.
     bit: int = 0
+    # If the peer is a leaf: the feeds that either side has named, or that we remember it to hold.
+    listed: dict[str, None] | None = None
 
     # We have begun our opening notes, and heard all of the peer's.
     opened: bool = False
@@ -127,10 +129,22 @@ class Link:
             logs.pop(feed, None)
         self.unqueue(feed)
 
+    def forget_presumed(self) -> None:
+        for feed in list(self.presumed):
+            self.forget(feed)
+
     def has_declined(self, feed: str) -> bool:
         """Whether the peer sent -1 on this connection, and we have not asked again since."""
         is_declined = self.clock.get(feed) == DECLINED
         return is_declined and feed not in self.presumed and feed not in self.told
+
+    def leaves_out(self, feed: str) -> bool:
+        """Whether the peer is a leaf that has not named the feed, which is as good as a -1."""
+        return self.listed is not None and self.heard and feed not in self.listed
+
+    def renumber(self, numbers: FeedNumbers) -> None:
+        self.clock = FeedMap(numbers, dict(self.clock))
+        self.unsaved, self.told = FeedSet(numbers, self.unsaved), FeedSet(numbers, self.told)
 
     def has_answered(self, probe: int) -> bool:
         """Whether the peer has said that it is level, to this probe or to a later one."""

@@ -17,12 +17,22 @@ class NoteWriter:
         self._ebt = ebt
         self._settings = settings
 
-    def open(self, link: Link, now: float) -> None:
+    def open(self, link: Link, now: float, *, as_leaf: bool = False) -> None:
         """Begin the opening notes: all that we share, less what the peer is known to agree on."""
-        wanted = self._ebt.holdings.wanted
-        link.opened, link.opening = True, deque(wanted.by_value() + wanted.others())
-        rechecked = sample(list(link.presumed), self._settings.declines_rechecked, now)
-        for feed in (self._ebt.holdings.own_id, link.peer, *rechecked):  # These are never skipped.
+        holdings = self._ebt.holdings
+        if link.listed is None:
+            feeds = holdings.wanted.by_value() + holdings.wanted.others()
+        else:  # An author that is not told of its own feeds takes it that we hold none of them.
+            feeds = holdings.by_priority(
+                dict.fromkeys([holdings.own_id, *holdings.feeds_of(link.peer), *link.listed])
+            )
+        link.opened, link.opening = True, deque(feeds)
+        never_skipped = [holdings.own_id, link.peer]
+        if as_leaf:
+            link.forget_presumed()
+            never_skipped += holdings.feeds_of(link.peer)
+        never_skipped += sample(list(link.presumed), self._settings.declines_rechecked, now)
+        for feed in never_skipped:
             if self._ebt.shares(link, feed) and not link.has_declined(feed):
                 self.name(link, feed)
         if link.native:
@@ -55,9 +65,10 @@ class NoteWriter:
         if feeds or link.declines:
             return [Notes(notes, more=True)] if notes else []
         link.opening, link.notes = None, dict(link.notes.items())  # A dict does not shrink.
+        last = Notes(notes, to_leaf=link.listed is not None)
         if link.heard and link.skip_check is not None:
-            return [Notes(notes), link.skip_check.start()]
-        return [Notes(notes)]
+            return [last, link.skip_check.start()]
+        return [last]
 
     def _name_or_skip(self, link: Link, feed: str) -> None:
         if feed in link.notes or feed in link.told:

@@ -80,9 +80,9 @@ class Outbox:
         if unsent and link.clock[feed] < self._holdings.head(feed).sequence:
             self.queue_note(link, feed, news_only=True)
 
-    def remove_peer(self, peer: str) -> None:
-        self._tree.remove_peer(peer)
-        self.woken.pop(peer, None)
+    def remove_peer(self, link: Link) -> None:
+        self._tree.remove_peer(link.peer, link.listed)
+        self.woken.pop(link.peer, None)
 
     def spread(self, link: Link, feed: str) -> None:
         """A feed has grown: push it on an eager link, and announce it on a lazy one."""

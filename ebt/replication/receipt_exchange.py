@@ -270,7 +270,8 @@ class ReceiptExchange:
         feeds = self._ebt.links.get(link.peer)
         if feeds is None or not self._ebt.shares(feeds, log):
             return False
-        return even_if_declined or feeds.clock.get(log) != DECLINED
+        is_declined = feeds.clock.get(log) == DECLINED or feeds.leaves_out(log)
+        return even_if_declined or not is_declined
 
     def _may_go(self, receipt: Receipt, to: str) -> bool:
         reader, holdings = receipt.reader, self._holdings

@@ -155,12 +155,13 @@ class Sources:
             self._tree.remove(feed, source)
             self._tell(source, feed)
 
-    def remove_peer(self, peer: str, now: float) -> None:
+    def remove_peer(self, peer: str, now: float, among: Collection[str] | None) -> None:
+        """If it is known to be the source of no feeds but those `among`, only they are searched."""
         self._offer_counts.pop(peer, None)
         self._acquit(peer)
         self._sole.remove_peer(peer)
         self._trials.remove_peer(peer)
-        orphaned = self._tree.remove_peer(peer)
+        orphaned = self._tree.remove_peer(peer, among)
         for feed in orphaned if self._debtors or self._tree.all_missing() else ():
             if feed in self._debtors or self._tree.missing(feed, None):
                 self._review(feed, now, restart=False)

@@ -36,7 +36,7 @@ class EbtState:
     def __init__(self, holdings: Holdings, settings: Settings) -> None:
         self.holdings = holdings
         self.links: dict[str, Link] = {}
-        self.audience = Audience(self.links)
+        self.audience = Audience()
         self.outbox = Outbox(holdings, self.audience)
         self.fetching = Fetching(holdings, self.links, self.audience, self.outbox, settings)
         self.tails = Tails(holdings, self.links, settings.timeout)

@@ -63,6 +63,7 @@ class Surroundings(Protocol):
     names: list[str]
     numbers: dict[str, int]
     classic_skips_nothing: bool
+    leaves: set[str]
     blocks: dict[str, dict[str, list[tuple[int, bool]]]]
     errors: list[str]
 
@@ -172,6 +173,7 @@ class Replica:
             native=native,
             skip_nothing=not native and self._fleet.classic_skips_nothing,
             firsts=self.disk.firsts.get(name),
+            is_leaf=native and not outbound and name in self._fleet.leaves,
         )
         self.react()
 

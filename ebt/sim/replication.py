@@ -9,10 +9,10 @@ from ebt_node.checks import check_order, check_range
 from ebt_node.errors import InvalidInputError
 from ebt_node.replication.settings import Settings
 from ebt_node.sim.broadcast import MAX_DELIVERIES, MAX_LINKS, MAX_MESSAGES, check_size
-from ebt_node.sim.fleet import Fleet, describe
 from ebt_node.sim.network import Network
 from ebt_node.sim.plots import COLOURS, panels
 from ebt_node.sim.progress import Progress, run_with_progress
+from ebt_node.sim.replicas import Replicas, describe
 from ebt_node.sim.settings import MAX_SECONDS, NetworkSettings, option, tuned
 from ebt_node.sim.tally import latency_summary
 from ebt_node.sim.trace import open_trace
@@ -60,7 +60,7 @@ class ReplicationSettings(NetworkSettings):
         return self.feeds or min(_DEFAULT_FEEDS, self.nodes)
 
 
-class _TimedFleet(Fleet):
+class _TimedReplicas(Replicas):
     """A fleet that records how long each message takes to reach each node."""
 
     def __init__(self, network: Network, settings: Settings) -> None:
@@ -102,7 +102,7 @@ class _TimedFleet(Fleet):
 
 def run_replication(settings: ReplicationSettings, progress: Progress) -> dict[str, Any]:
     with open_trace(settings.trace, describe) as trace:
-        fleet = _TimedFleet(settings.network(trace), tuned(Settings(), settings.set))
+        fleet = _TimedReplicas(settings.network(trace), tuned(Settings(), settings.set))
         authors = _populate(fleet, settings)
         run_with_progress(fleet.network.clock, _schedule(fleet, settings, authors), progress)
     if settings.plot:
@@ -127,7 +127,7 @@ def run_replication(settings: ReplicationSettings, progress: Progress) -> dict[s
     }
 
 
-def _populate(fleet: Fleet, settings: ReplicationSettings) -> list[str]:
+def _populate(fleet: Replicas, settings: ReplicationSettings) -> list[str]:
     """Returns the authors."""
     network, nodes = fleet.network, range(settings.nodes)
     random = network.random("topology")
@@ -144,7 +144,7 @@ def _populate(fleet: Fleet, settings: ReplicationSettings) -> list[str]:
     return authors
 
 
-def _schedule(fleet: _TimedFleet, settings: ReplicationSettings, authors: list[str]) -> float:
+def _schedule(fleet: _TimedReplicas, settings: ReplicationSettings, authors: list[str]) -> float:
     """Returns the length of the run."""
     network, clock = fleet.network, fleet.network.clock
 
@@ -168,7 +168,7 @@ def _schedule(fleet: _TimedFleet, settings: ReplicationSettings, authors: list[s
     return end
 
 
-def _plot(path: Path, settings: ReplicationSettings, fleet: _TimedFleet) -> None:
+def _plot(path: Path, settings: ReplicationSettings, fleet: _TimedReplicas) -> None:
     title = f"EBT: {settings.nodes:,} nodes, {settings.authors:,} feeds, seed {settings.seed}"
     with panels(path, title, 1, 2) as (traffic, speed):
         times = [time - fleet.samples[0][0] for time, _ in fleet.samples]

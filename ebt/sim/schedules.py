@@ -10,10 +10,10 @@ from typing import Any
 from ebt_node.checks import check_range
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.replication.settings import Settings
-from ebt_node.sim.fleet import Fleet, describe
 from ebt_node.sim.network import Network
 from ebt_node.sim.progress import Progress
 from ebt_node.sim.replica import Disk, Replica, author_of
+from ebt_node.sim.replicas import Replicas, describe
 from ebt_node.sim.settings import option
 from ebt_node.sim.trace import Trace, open_trace
 
@@ -119,12 +119,15 @@ class _Schedule:
     def __init__(self, seed: int, trace: Trace | None) -> None:
         self._network = network = _Network(seed, trace)
         self._random = random = network.random("schedule")
-        self.fleet = fleet = Fleet(network, Settings(notes_per_frame=random.choice((1, 3, 4096))))
+        self.fleet = fleet = Replicas(
+            network, Settings(notes_per_frame=random.choice((1, 3, 4096)))
+        )
         self.taken: Counter[str] = Counter()
         names = [str(node) for node in range(random.randint(2, 8))]
         fleet.classic = {name for name in names[1:] if random.random() < 0.15}
         # No digest guards a classic link, so it recovers from a rollback only by a whole clock.
         fleet.classic_skips_nothing = True
+        fleet.leaves = set(network.random("leaves").sample(names, len(names) // 2))
         self._authors = names[: random.randint(1, 5)]
         self._feeds = [*self._authors, _LOG]
         self._pairs = [pair for pair in combinations(range(len(names)), 2) if random.random() < 0.6]

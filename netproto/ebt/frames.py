@@ -42,6 +42,8 @@ class Notes:
     notes: dict[str, Note | None]
     # The opening notes go on in the next frame.
     more: bool = False
+    # They end an opening that offers only what the receiver is known to want.
+    to_leaf: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,18 @@ MAX_ITEMS = 1 << 16
 _NOTES, _RUN, _DIGEST, _PROBE, _LEVEL = range(5)
 
 
+def arguments_for(feeds: int) -> list[object]:
+    """Of a dialler with so many feeds. Version 0.1 reads only the first."""
+    return [ARGUMENTS, {"feeds": feeds}]
+
+
+def feeds_in(arguments: list[Any]) -> int | None:
+    match arguments:
+        case [_, {"feeds": int(feeds)}, *_]:
+            return feeds
+    return None
+
+
 class NativeCodec:
     """Turns frames into the msgpack packets of `ebtNode.replicate`, and back."""
 
@@ -39,8 +51,10 @@ class NativeCodec:
         match frame:
             case Run():
                 fields = (_RUN, frame.feed, frame.first, frame.last, frame.bodies)
-            case Notes():
+            case Notes(to_leaf=False):
                 fields = (_NOTES, frame.notes, frame.more)
+            case Notes():
+                fields = (_NOTES, frame.notes, frame.more, frame.to_leaf)
             case Digest():
                 fields = (_DIGEST, frame.feeds, frame.buckets)
             case Probe():
@@ -59,9 +73,10 @@ class NativeCodec:
         if not isinstance(fields, list) or not fields or type(fields[0]) is not int:
             raise ProtocolError("the peer sent a replication frame with no kind")
         match fields:
-            case [0, dict(notes), bool(more), *_]:
+            case [0, dict(notes), bool(more), *rest]:
                 feeds = (key for key in notes if isinstance(key, str) and self._is_feed(key))
-                return Notes({sys.intern(feed): _note(notes[feed]) for feed in feeds}, more)
+                known = {sys.intern(feed): _note(notes[feed]) for feed in feeds}
+                return Notes(known, more, to_leaf=bool(rest) and rest[0] is True)
             case [1, str(feed), first, last, list(bodies), *_] if (
                 self._is_feed(feed)
                 and 0 < checked_number(first) <= checked_number(last)

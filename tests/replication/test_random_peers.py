@@ -7,6 +7,7 @@ import pytest
 
 from ebt_node.errors import ProtocolError
 from ebt_node.netproto.ebt.frames import Digest, Level, Note, Notes, Probe, Run
+from ebt_node.replication import leaves
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.settings import Settings
 from ebt_node.sim.replica import author_of
@@ -26,7 +27,7 @@ def any_frame(random):
         return random.choice((None, Note(number(), mode, b"", number(), number())))
 
     first, feeds = number() + 1, random.sample(FEEDS, random.randint(0, 3))
-    notes = Notes({feed: note() for feed in feeds}, random.random() < 0.2)
+    notes = Notes({feed: note() for feed in feeds}, random.random() < 0.2, random.random() < 0.3)
     run = Run(random.choice(FEEDS), first, first + number(), [b""])
     frames = (notes, run, Digest(number(), (number(),)), Probe(number()), Level(number()))
     return random.choices(frames, (20, 10, 1, 1, 1))[0]
@@ -43,7 +44,8 @@ def serve(ebt):
 
 
 @pytest.mark.slow
-def test_any_frames_in_any_order_raise_only_our_error_and_leave_nothing_behind():
+def test_any_frames_in_any_order_raise_only_our_error_and_leave_nothing_behind(monkeypatch):
+    monkeypatch.setattr(leaves, "MAX_LISTED_FEEDS", len(FEEDS) - 1)
     for seed in range(150):
         random, ebt = Random(seed), Ebt("ann", {"dan": Head(3)}, Settings(), author_of)
         accepted = []
@@ -52,7 +54,8 @@ def test_any_frames_in_any_order_raise_only_our_error_and_leave_nothing_behind()
             link, coin, die = ebt.links.get(peer), random.random() < 0.5, random.randrange(20)
             if link is None or die == 0:
                 clock = {feed: random.choice((-1, 0, 3, 7)) for feed in random.sample(FEEDS, 2)}
-                ebt.connect(peer, clock, now, dialled=coin, native=random.random() < 0.7)
+                native, is_leaf = random.random() < 0.7, not coin and random.random() < 0.5
+                ebt.connect(peer, clock, now, dialled=coin, native=native, is_leaf=is_leaf)
             elif die in (1, 2):
                 ebt.want(feed, now, keep=2 * (coin and "/" in feed))
             elif die == 3:
@@ -79,6 +82,7 @@ def test_any_frames_in_any_order_raise_only_our_error_and_leave_nothing_behind()
             ebt.disconnect(peer, now)
         sources = ebt.fetching.sources
         assert sources.is_idle() and not sources.feeds_in_use(), f"seed {seed}"
+        assert not any(ebt.outbox.receivers(feed) or ebt.audience.of(feed) for feed in FEEDS)
         assert (ebt.next_deadline(), ebt.take_woken()) == (None, [])
 
 
@@ -107,6 +111,7 @@ def test_a_sync_ends_only_when_both_hold_the_same_whatever_either_has_lost():
                     node.disk.clocks.setdefault("bob" if node is ann else "ann", {})[feed] = (
                         sequence
                     )
+            net.leaves = {"ann", "bob"} if seed % 2 else set()
             net.connect(*random.sample((ann, bob), 2))
             until_level(net, ann, ann.ebt.links["bob"])
             assert ann.disk.heads == bob.disk.heads, f"seed {seed}"

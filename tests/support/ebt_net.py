@@ -6,9 +6,9 @@ from textwrap import dedent
 
 from ebt_node.netproto.ebt.frames import Note, Notes, Run
 from ebt_node.replication.settings import Settings
-from ebt_node.sim.fleet import Fleet, describe
 from ebt_node.sim.network import Network
 from ebt_node.sim.replica import TRUNK, Disk
+from ebt_node.sim.replicas import Replicas, describe
 
 LATENCY = 0.01
 # Longer than any wait for a source.
@@ -47,7 +47,7 @@ class Puppet:
     link_down = receive = wake = link_up
 
 
-class Net(Fleet):
+class Net(Replicas):
     def __init__(self, seed=None, **settings):
         """With a seed, each link has a latency of its own."""
         network = Network(0, lambda a, b: LATENCY) if seed is None else Network(seed)
@@ -65,12 +65,12 @@ class Net(Fleet):
             self.classic.add(name)
         return replica
 
-    def puppet(self, name, peer, *, classic=True, **notes):
+    def puppet(self, name, peer, *, classic=True, dials=False, **notes):
         """Connects to `peer`, and opens with these notes."""
         puppet = Puppet(self, name)
         if classic:
             self.classic.add(name)
-        self.connect(peer, puppet)
+        self.connect(*((puppet, peer) if dials else (peer, puppet)))
         puppet.notes(peer, **notes)
         return puppet
 

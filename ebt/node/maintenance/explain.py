@@ -248,6 +248,8 @@ class Explainer:
             return "other_branch" if link.refused[feed] == OTHER_BRANCH else "refused"
         if not ids.is_main_feed(feed) and not link.native:
             return "no_logs"
+        if link.leaves_out(feed) and ebt.shares(link, feed):
+            return "declined"
         if claim is None:
             return "silent" if ebt.shares(link, feed) else "not_asked"
         ours = holdings.head(feed).sequence

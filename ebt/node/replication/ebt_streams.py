@@ -17,6 +17,7 @@ from ebt_node.node.replication.ebt_session import EbtSession
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.sessions import Sessions
 from ebt_node.node.runtime import Pace, log
+from ebt_node.replication import leaves
 from ebt_node.storage.db.store import Store
 
 
@@ -49,7 +50,8 @@ class EbtStreams:
             if not arguments or arguments[0] != native.ARGUMENTS:
                 raise RemoteError("expected ebtNode.replicate({version: 1})")
             offered_native = True
-            await self._replicate(peer, stream, is_native=True)
+            is_leaf = leaves.is_leaf(native.feeds_in(arguments), self._holdings.feed_count)
+            await self._replicate(peer, stream, is_native=True, is_leaf=is_leaf)
 
         async def answer_classic(stream: Stream, arguments: list[Any]) -> None:
             classic.check_arguments(arguments)
@@ -66,7 +68,10 @@ class EbtStreams:
     async def _offer(self, peer: SsbPeer) -> None:
         """Open both kinds of stream at once, so that a classic peer costs no extra round trip."""
         await peer.may_replicate.wait()
-        streams = [peer.connection.open(kind.METHOD, kind.ARGUMENTS) for kind in (native, classic)]
+        streams = [
+            peer.connection.open(native.METHOD, *native.arguments_for(self._holdings.feed_count)),
+            peer.connection.open(classic.METHOD, classic.ARGUMENTS),
+        ]
         answer = await _first_to_speak(streams)
         if answer is not None:
             stream, packets = answer
@@ -77,13 +82,19 @@ class EbtStreams:
             self._sessions.fail(peer, "it refuses ebt.replicate, or it blocks you")
 
     async def _replicate(
-        self, peer: SsbPeer, stream: Stream, *, is_native: bool, heard: list[Packet] | None = None
+        self,
+        peer: SsbPeer,
+        stream: Stream,
+        *,
+        is_native: bool,
+        is_leaf: bool = False,
+        heard: list[Packet] | None = None,
     ) -> None:
         try:
             recalled = await self._sessions.recall(peer.id, native=is_native)
             make = partial(self._new_session, peer, stream=stream)
             with self._sessions.open(
-                peer, make, recalled, native=is_native, dialled=heard is not None
+                peer, make, recalled, native=is_native, dialled=heard is not None, is_leaf=is_leaf
             ) as session:
                 sender = peer.tasks.spawn(session.send())
                 sender.add_done_callback(lambda _: stream.end())

@@ -89,6 +89,7 @@ class Sessions:
         *,
         native: bool = False,
         dialled: bool = False,
+        is_leaf: bool = False,
     ) -> Iterator[Kind]:
         """A NetworkError in the block ends the session, and is kept as the peer's `error`."""
         self._supersede(peer.id)
@@ -103,6 +104,7 @@ class Sessions:
                 skip_nothing=recalled.skip_nothing,
                 forked=recalled.forked,
                 firsts=recalled.firsts,
+                is_leaf=is_leaf,
             )
             session = self.by_peer[peer.id] = make(link)
             peer.error = None

@@ -14,7 +14,7 @@ from ebt_node.sim.network import Network
 from ebt_node.sim.replica import Disk, Replica, author_of
 
 
-class Fleet:
+class Replicas:
     """Starts and restarts replicas, carries their frames, and checks the outcome."""
 
     def __init__(self, network: Network, settings: Settings) -> None:
@@ -26,6 +26,8 @@ class Fleet:
         # The nodes that speak only `ebt.replicate`.
         self.classic: set[str] = set()
         self.classic_skips_nothing = False
+        # The nodes that count as leaves whenever they dial, however many feeds they have.
+        self.leaves: set[str] = set()
         # For each author and peer, the sequences that block (True) and unblock it.
         self.blocks: dict[str, dict[str, list[tuple[int, bool]]]] = {}
         # frames, messages, notes and digests sent; messages delivered.
@@ -131,7 +133,8 @@ def describe(frame: Frame) -> str:
             return f"MESSAGES {frame.feed} {span}"
         case Notes():
             notes = ", ".join(f"{feed} {_describe_note(n)}" for feed, n in frame.notes.items())
-            return f"NOTES {notes or 'none'}{', and more' * frame.more}"
+            ending = ", and more" * frame.more + ", to a leaf" * frame.to_leaf
+            return f"NOTES {notes or 'none'}{ending}"
         case Digest():
             return f"DIGEST of {frame.feeds} in {len(frame.buckets)}"
         case Probe() | Level():
