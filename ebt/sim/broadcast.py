@@ -6,7 +6,8 @@ from typing import Any
 
 from ebt_node.checks import check_choice, check_order, check_range
 from ebt_node.errors import InvalidInputError
-from ebt_node.sim.cluster import Cluster
+from ebt_node.netproto.pubsub import MAX_DATA_BYTES
+from ebt_node.sim.cluster import DEFAULT_SIZE, Cluster
 from ebt_node.sim.plots import plot_broadcasts
 from ebt_node.sim.progress import Progress, part_of, run_with_progress
 from ebt_node.sim.routers import ROUTERS
@@ -18,6 +19,7 @@ MAX_MESSAGES = 1_000_000
 MAX_DELIVERIES = 20_000_000
 MAX_LINKS = 2_000_000
 MAX_NODE_SECONDS = 100_000_000
+SIZE_HELP = f"Bytes of data in each message, at most {MAX_DATA_BYTES:,}."
 _DEFAULT_FANOUT = 5
 # Lets the warm-up's last message arrive before the counts begin.
 _DRAIN_SECONDS = 3
@@ -26,6 +28,7 @@ _DRAIN_SECONDS = 3
 @dataclass(frozen=True, kw_only=True)
 class LoadSettings(NetworkSettings):
     messages: int = option(10, "How many messages are counted.")
+    size: int = option(DEFAULT_SIZE, SIZE_HELP)
     delay: float = option(1.0, "Seconds between messages.")
     connect: int = option(10, "How many random peers a node dials. Episub picks its own.")
     linger: float = option(10.0, "Seconds that the run goes on after the last message.")
@@ -35,6 +38,7 @@ class LoadSettings(NetworkSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range(self, "messages", low=1, high=MAX_MESSAGES)
+        check_range(self, "size", low=0, high=MAX_DATA_BYTES)
         check_range(self, "warmup", low=0, high=MAX_MESSAGES)
         check_range(self, "connect", low=1)
         check_range(self, "delay", "linger", low=0, high=MAX_SECONDS)
@@ -144,9 +148,10 @@ def heading(settings: LoadSettings) -> dict[str, Any]:
 def simulate(settings: BroadcastSettings, progress: Progress) -> Tally:
     kind = ROUTERS[settings.router]
     with open_trace(settings.trace, kind.describe) as trace:
-        cluster = Cluster(settings.network(trace), kind, settings.set, settings.connect)
+        network = settings.network(trace)
+        cluster = Cluster(network, kind, settings.set, settings.connect, settings.size)
         seconds = Script(settings, cluster).schedule()
-        run_with_progress(cluster.network.clock, seconds, progress)
+        run_with_progress(network.clock, seconds, progress)
     return cluster.tally
 
 
@@ -186,8 +191,10 @@ class Script:
         settle = cluster.kind.settle_seconds if settings.settle is None else settings.settle
         start = cluster.kind.join_seconds + settle
         if settings.warmup:
-            start = self._schedule_messages("w", settings.warmup, start) + _DRAIN_SECONDS
-            clock.at(start, cluster.tally.sent.clear)
+            # On narrow lines the last of them needs as long as any other.
+            drain = max(_DRAIN_SECONDS, settings.delay if settings.bandwidth else 0)
+            start = self._schedule_messages("w", settings.warmup, start) + drain
+            clock.at(start, cluster.tally.forget_traffic)
         self.faults_begin = start
         clock.at(start, self._begin_faults)
         return self._schedule_messages("m", settings.messages, start) + settings.linger
@@ -229,6 +236,8 @@ class Script:
 
 def _title(settings: _FaultSettings) -> str:
     parts = [f"{settings.nodes:,} nodes", f"{settings.messages:,} messages"]
+    if settings.bandwidth:
+        parts.append(f"{settings.size:,} bytes at {settings.bandwidth:,} a second")
     for name in ("loss", "fail", "churn", "nat", "partition"):
         if share := getattr(settings, name):
             parts.append(f"{name} {share:.0%}")

@@ -5,8 +5,15 @@ from statistics import fmean
 from typing import Any
 
 from ebt_node.checks import check_choice, check_range
-from ebt_node.sim.broadcast import MAX_DELIVERIES, MAX_LINKS, MAX_NODE_SECONDS, check_size
-from ebt_node.sim.cluster import Cluster
+from ebt_node.netproto.pubsub import MAX_DATA_BYTES
+from ebt_node.sim.broadcast import (
+    MAX_DELIVERIES,
+    MAX_LINKS,
+    MAX_NODE_SECONDS,
+    SIZE_HELP,
+    check_size,
+)
+from ebt_node.sim.cluster import DEFAULT_SIZE, Cluster
 from ebt_node.sim.plots import plot_broadcasts
 from ebt_node.sim.progress import Progress, run_with_progress
 from ebt_node.sim.routers import ROUTERS
@@ -21,6 +28,7 @@ class BurstSettings(NetworkSettings):
 
     router: str = option("episub", "The protocol.", ROUTERS)
     rounds: int = option(5, "How many times every node publishes.")
+    size: int = option(DEFAULT_SIZE, SIZE_HELP)
     delay: float = option(5.0, "Seconds that a round lasts.")
     connect: int = option(10, "How many random peers a node dials. Episub picks its own.")
     set: tuple[str, ...] = option((), "Change a router parameter: NAME=VALUE. Repeatable.")
@@ -29,6 +37,7 @@ class BurstSettings(NetworkSettings):
         super().__post_init__()
         check_choice(self, "router", ROUTERS)
         check_range(self, "rounds", "connect", low=1)
+        check_range(self, "size", low=0, high=MAX_DATA_BYTES)
         check_range(self, "delay", low=0, high=MAX_SECONDS)
         check_size("nodes × nodes × rounds", self.nodes**2 * self.rounds, MAX_DELIVERIES)
         check_size("nodes × connect", self.nodes * min(self.connect, self.nodes), MAX_LINKS)
@@ -47,10 +56,11 @@ class _RoundTally(Tally):
 def run_burst(settings: BurstSettings, progress: Progress) -> dict[str, Any]:
     kind, nodes = ROUTERS[settings.router], range(settings.nodes)
     with open_trace(settings.trace, kind.describe) as trace:
-        cluster = Cluster(settings.network(trace), kind, settings.set, settings.connect)
-        cluster.tally = tally = _RoundTally(cluster.network, kind.contents)
+        network = settings.network(trace)
+        cluster = Cluster(network, kind, settings.set, settings.connect, settings.size)
+        cluster.tally = tally = _RoundTally(network, kind.contents)
         tally.counted = nodes
-        clock, start = cluster.network.clock, kind.join_seconds + kind.settle_seconds
+        clock, start = network.clock, kind.join_seconds + kind.settle_seconds
         for node in nodes:
             clock.at(kind.join_seconds * node / settings.nodes, cluster.join, cluster.add())
         for index in range(settings.rounds):

@@ -1,20 +1,22 @@
 """Nodes that run one kind of router on one topic, and what it takes to plug a router in."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from random import Random
 from typing import Any
 
 from ebt_node.broadcast.router import Router
-from ebt_node.netproto.pubsub import MessageIdFunction, TopicMessage
+from ebt_node.netproto.pubsub import MessageIdFunction
+from ebt_node.sim.frame_sizes import signed_message
 from ebt_node.sim.network import Network
 from ebt_node.sim.routing import RouterNode
 from ebt_node.sim.tally import Contents, Tally, describe_rpc, rpc_contents
 
 TOPIC = "topic"
-# A simulated message's data is its name, such as b"m7", and that is its id too.
-message_name: MessageIdFunction = attrgetter("data")
+DEFAULT_SIZE = 256
+# A simulated message's seqno is its name, such as b"m7", and that is its id too.
+message_name: MessageIdFunction = attrgetter("seqno")
 # Makes the router of the node with this number.
 RouterFactory = Callable[[int, Random], Router[int, Any]]
 
@@ -52,7 +54,12 @@ class Cluster:
     """Starts and links the nodes of one broadcast run, and publishes through them."""
 
     def __init__(
-        self, network: Network, kind: RouterKind, changes: Sequence[str], connect: int
+        self,
+        network: Network,
+        kind: RouterKind,
+        changes: Sequence[str],
+        connect: int,
+        size: int = DEFAULT_SIZE,
     ) -> None:
         self.network = network
         self.kind = kind
@@ -60,6 +67,8 @@ class Cluster:
         self.members: dict[int, RouterNode] = {}
         self.tally = Tally(network, kind.contents)
         self._make_router = kind.configure(changes)
+        # All messages share its data. Its author is none of the nodes, since several publish each.
+        self._template = signed_message(TOPIC, size)
         self._dialable: list[int] = []
         self._random = network.random("contacts")
 
@@ -92,7 +101,7 @@ class Cluster:
 
     def publish(self, name: str, publishers: Iterable[int], counted: bool = True) -> None:
         """Hand one message to several nodes at the same instant."""
-        message = TopicMessage(TOPIC, name.encode())
+        message = replace(self._template, seqno=name.encode(), raw=None)
         if counted:
             self.tally.follow(message)
         for node in publishers:

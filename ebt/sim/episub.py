@@ -13,6 +13,7 @@ from ebt_node.sim.cluster import TOPIC, Cluster, RouterFactory, RouterKind, mess
 from ebt_node.sim.routing import RouterNode
 from ebt_node.sim.settings import tuned
 from ebt_node.sim.swarm import contact_of
+from ebt_node.sim.tally import describe_message
 
 
 def _configure(changes: Sequence[str]) -> RouterFactory:
@@ -50,7 +51,7 @@ def _describe(value: object) -> str:
         case Contact():
             return str(value.peer)
         case TopicMessage():
-            return value.data.decode()
+            return describe_message(value)
         case Enum():
             return value.name.lower()
         case bytes():

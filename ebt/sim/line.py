@@ -1,6 +1,6 @@
 """One direction of a node's access line, which all of its links share."""
 
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
@@ -27,12 +27,13 @@ class Line:
     So a large frame holds up its own link, and only slows the others, as between TCP connections.
     """
 
-    __slots__ = ("_clock", "_is_busy", "_queues", "rate")
+    __slots__ = ("_clock", "_is_busy", "_queued", "_queues", "rate")
 
     def __init__(self, clock: Clock, rate: float) -> None:
         self.rate = rate
         self._clock = clock
         self._queues: OrderedDict[object, deque[_Waiting]] = OrderedDict()
+        self._queued: Counter[object] = Counter()
         self._is_busy = False
 
     def put(self, link: object, size: int, on_passed: OnPassed) -> None:
@@ -42,11 +43,16 @@ class Line:
         if (queue := self._queues.get(link)) is None:
             queue = self._queues[link] = deque()
         queue.append(_Waiting(size, on_passed))
+        self._queued[link] += size
         if not self._is_busy:
             self._start_turn()
 
+    def queued_bytes(self, link: object) -> int:
+        return self._queued[link]
+
     def drop(self, link: object) -> None:
         self._queues.pop(link, None)
+        self._queued.pop(link, None)
 
     def _start_turn(self) -> None:
         self._is_busy = bool(self._queues)
@@ -59,11 +65,12 @@ class Line:
         if self._queues.get(link) is queue:
             first = queue[0]
             first.size -= piece
+            self._queued[link] -= piece
             if not first.size:
                 queue.popleft()
             if queue:
                 self._queues.move_to_end(link)
             else:
-                del self._queues[link]
+                self.drop(link)
             first.on_passed(piece, not first.size)
         self._start_turn()

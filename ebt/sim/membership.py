@@ -164,6 +164,7 @@ def run_membership(settings: SwarmSettings, progress: Progress) -> dict[str, Any
         "after": run.describe(after),
         "dials": swarm.network.counters["dials"],
         "sent": dict(sorted(swarm.sent.items())),
+        "bytes": swarm.network.counters["bytes"],
     }
 
 

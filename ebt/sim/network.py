@@ -124,8 +124,8 @@ class Network:
     def add(self, actor: Actor, nat: bool = False, bandwidth: float | None = None) -> int:
         """Start a node. One behind NAT can dial, and cannot be dialled."""
         rate = bandwidth or self.bandwidth
-        lines = (Line(self.clock, rate) if rate else self._unlimited for _ in range(2))
-        self._hosts.append(_Host(len(self._hosts), actor, nat, *lines))
+        uplink, downlink = (Line(self.clock, rate) if rate else self._unlimited for _ in range(2))
+        self._hosts.append(_Host(len(self._hosts), actor, nat, uplink, downlink))
         return len(self._hosts) - 1
 
     def is_alive(self, node: int) -> bool:
@@ -225,6 +225,12 @@ class Network:
         """Call `action` once all that was sent to `peer` has left, unless the link ends first."""
         if end := self._hosts[node].ends.get(peer):
             end.host.uplink.put(end, 0, lambda size, is_last: action())
+
+    def queued_bytes(self, node: int, peer: int) -> int:
+        """What waits at either line on its way to `peer`. TCP would hold both at the sender."""
+        if (end := self._hosts[node].ends.get(peer)) is None:
+            return 0
+        return end.host.uplink.queued_bytes(end) + end.other.host.downlink.queued_bytes(end)
 
     # Faults.
 

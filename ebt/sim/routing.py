@@ -1,14 +1,19 @@
 """Drives a topic router on the model network."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ebt_node.broadcast.router import Connect, ConnectionInfo, Deliver, Dial, Hangup, Router, Send
-from ebt_node.netproto.pubsub import PeerInfo, TopicMessage
+from ebt_node.netproto.pubsub import PeerInfo, Rpc, TopicMessage
+from ebt_node.sim.frame_sizes import frame_bytes
 from ebt_node.sim.network import Network
 
-# Told of each frame sent, and to how many peers.
-OnSend = Callable[[Any, int], None]
+# As in the live node, a peer for which more than this waits is sent no messages.
+MAX_QUEUED_BYTES = 16 << 20
+
+# Told of each frame sent, to how many peers, and its size.
+OnSend = Callable[[Any, int, int], None]
 # Told the node, the messages, and the neighbour that brought them.
 OnDeliver = Callable[[int, Sequence[TopicMessage], int | None], None]
 
@@ -61,9 +66,10 @@ class RouterNode:
         network, node = self._network, self.node
         for effect in self.router.take_effects():
             if isinstance(effect, Send):
-                network.send_all(node, effect.peers, effect.frame)
-                if self._on_send:
-                    self._on_send(effect.frame, len(effect.peers))
+                if network.bandwidth and getattr(effect.frame, "messages", None):
+                    self._send_unless_jammed(effect.peers, effect.frame)
+                else:
+                    self._send(effect.peers, effect.frame)
             elif isinstance(effect, Deliver):
                 if self._on_deliver:
                     self._on_deliver(node, effect.messages, effect.peer)
@@ -79,3 +85,19 @@ class RouterNode:
         if deadline != self._deadline:
             self._deadline = deadline
             network.wake_at(node, deadline)
+
+    def _send(self, peers: Sequence[int], frame: Any) -> None:
+        """As in the live node, nothing takes a frame out of a queue again, not even IDONTWANT."""
+        size = frame_bytes(frame)
+        self._network.send_all(self.node, peers, frame, size)
+        if self._on_send:
+            self._on_send(frame, len(peers), size)
+
+    def _send_unless_jammed(self, peers: Sequence[int], frame: Any) -> None:
+        for peer in peers:
+            if self._network.queued_bytes(self.node, peer) <= MAX_QUEUED_BYTES:
+                self._send((peer,), frame)
+                continue
+            self._network.note(self.node, f"drops messages for {peer}, whose queue is full")
+            if isinstance(frame, Rpc) and frame.control:
+                self._send((peer,), replace(frame, messages=()))

@@ -14,7 +14,7 @@ from ebt_node.sim.schedules import SchedulesSettings, check_schedules, run_sched
 from ebt_node.sim.settings import build
 from ebt_node.sim.sybil import SybilSettings, run_sybil
 
-_BROADCAST_KEYS = ("delivered", "expected", "sent", "redundancy", "last_hop", "latency_ms")
+_BROADCAST_KEYS = ("delivered", "expected", "sent", "bytes", "redundancy", "last_hop", "latency_ms")
 
 
 @dataclass(frozen=True)

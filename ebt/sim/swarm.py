@@ -7,6 +7,7 @@ from ebt_node.membership.protocol import SWARM, Membership
 from ebt_node.membership.settings import MembershipSettings
 from ebt_node.netproto.episub.frames import Contact, MembershipFrame
 from ebt_node.sim.census import Census, Graph, take_census
+from ebt_node.sim.frame_sizes import frame_bytes
 from ebt_node.sim.network import Network
 
 
@@ -44,7 +45,7 @@ class MemberNode:
         for effect in self.membership.take_effects():
             if isinstance(effect, Send):
                 self._sent[type(effect.frame).__name__.lower()] += 1
-                network.send(node, effect.peer, effect.frame)
+                network.send(node, effect.peer, effect.frame, frame_bytes(effect.frame))
             elif isinstance(effect, Dial):
                 network.dial(node, effect.peer)
             elif isinstance(effect, Release):

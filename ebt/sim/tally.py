@@ -34,6 +34,7 @@ class Tally:
 
     def __init__(self, network: Network, contents: Contents) -> None:
         self.sent: Counter[str] = Counter()
+        self.bytes = 0
         self.counted: Collection[int] = ()  # The nodes that should get every message.
         self.latencies = array("d")  # At counted nodes, the publishers aside.
         # The same, for the messages published from `late_from` on.
@@ -41,15 +42,21 @@ class Tally:
         self.late_from = inf
         self._network = network
         self._contents = contents
-        self._spreads: dict[bytes, _Spread] = {}
+        self._spreads: dict[object, _Spread] = {}
         self._receipts = 0  # First copies that came over a link, at any node.
         self._repeats = 0
 
     def follow(self, message: TopicMessage) -> None:
         """Count this message, which is about to be published."""
-        self._spreads[message.data] = _Spread(self._network.clock.now)
+        self._spreads[message.seqno] = _Spread(self._network.clock.now)
 
-    def on_send(self, frame: object, copies: int) -> None:
+    def forget_traffic(self) -> None:
+        """Leave all that was sent so far out of the counts."""
+        self.sent.clear()
+        self.bytes = 0
+
+    def on_send(self, frame: object, copies: int, size: int) -> None:
+        self.bytes += copies * size
         for kind, number in self._contents(frame):
             self.sent[kind] += number * copies
 
@@ -57,8 +64,8 @@ class Tally:
         network = self._network
         for message in messages:
             if network.trace:
-                network.note(node, f"delivers {message.data.decode()}")
-            if spread := self._spreads.get(message.data):
+                network.note(node, f"delivers {describe_message(message)}")
+            if spread := self._spreads.get(message.seqno):
                 self._record(spread, node, peer)
 
     def reliabilities(self) -> list[float]:
@@ -76,6 +83,7 @@ class Tally:
             "reliability": delivered / expected,
             "delivered_twice": self._repeats,
             "sent": dict.fromkeys(_ALWAYS_SHOWN, 0) | dict(sorted(self.sent.items())),
+            "bytes": self.bytes,
             "redundancy": round(copies - 1, 4),
             "last_hop": round(fmean(spread.last_hop for spread in spreads), 2),
             "latency_ms": latency_summary(self.latencies),
@@ -124,10 +132,14 @@ def rpc_contents(rpc: Rpc) -> list[tuple[str, int]]:
     return contents
 
 
+def describe_message(message: TopicMessage) -> str:
+    return (message.seqno or b"").decode()
+
+
 def describe_rpc(rpc: Rpc) -> str:
     """A frame of the simulator's one topic, whose message ids are short texts."""
     parts = ["SUBSCRIBE" if change.subscribe else "UNSUBSCRIBE" for change in rpc.subscriptions]
-    parts += [f"PUBLISH {message.data.decode()}" for message in rpc.messages]
+    parts += [f"PUBLISH {describe_message(message)}" for message in rpc.messages]
     for kind in _CONTROL_KINDS if rpc.control else ():
         for note in getattr(rpc.control, kind):
             words = [kind.upper(), *(id.decode() for id in getattr(note, "ids", ()))]

@@ -119,6 +119,8 @@ def test_one_seed_gives_one_trace_whatever_the_hash_seed(tmp_path):
         ("broadcast", {"nodes": 2.5}, "whole number"),
         ("broadcast", {"nodes": MAX_NODES + 1}, "at most 100,000"),
         ("broadcast", {"nodes": MAX_NODES, "messages": 201}, "nodes × messages"),
+        ("broadcast", {"size": 2**20 + 1}, "size.*1,048,576"),
+        ("burst", {"size": -1}, "size is -1"),
         ("broadcast", {"fanout": 101}, "fanout.*nodes"),
         ("broadcast", {"sources": 101}, "sources.*nodes"),
         ("broadcast", {"fail": 1}, "fail.*churn"),
@@ -156,7 +158,7 @@ def command(*arguments):
 def test_the_command_prints_what_the_function_returns():
     printed = command("broadcast", "--nodes", 30, "--set", "d=5", "--retransmit", "--json")
     results = run("broadcast", nodes=30, set="d=5", retransmit=True)
-    keys = ("delivered", "expected", "sent", "redundancy", "last_hop", "latency_ms")
+    keys = ("delivered", "expected", "sent", "bytes", "redundancy", "last_hop", "latency_ms")
     assert json.loads(printed) == {key: results[key] for key in keys}
 
 

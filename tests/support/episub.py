@@ -200,7 +200,7 @@ class Routers:
     def links(self, node):
         return self.nodes[node].router.links(TOPIC)
 
-    def _count(self, frame, peers):
+    def _count(self, frame, peers, size):
         self.sent[type(frame)] += peers
 
     def _deliver(self, node, messages, peer):
