@@ -31,11 +31,10 @@ def option(default: T, help: str, choices: Collection[str] = ()) -> T:
 
 
 @dataclass(frozen=True, kw_only=True)
-class NetworkSettings:
-    """What most scenarios have in common."""
+class LinkSettings:
+    """The model network."""
 
     seed: int = option(1, "The same seed gives the same run.")
-    nodes: int = option(100, "How many nodes start.")
     latency: str = option("uniform", "How a pair's delay is drawn.", LATENCY_MODELS)
     min_latency: float = option(0.01, "The shortest one-way delay, in seconds.")
     max_latency: float = option(0.15, "The longest one-way delay, in seconds.")
@@ -44,20 +43,14 @@ class NetworkSettings:
     detection: float = option(1.0, "Seconds until a node notices that a link is dead.")
     bandwidth: int | None = option(None, "Bytes a second that each node can send, and receive.")
     trace: Path | None = option(None, "Write every event to this file.")  # noqa: RUF009
-    plot: Path | None = option(None, "Draw the results in this .png, .svg or .pdf.")  # noqa: RUF009
 
     def __post_init__(self) -> None:
-        check_range(self, "nodes", low=2, high=MAX_NODES)
         check_choice(self, "latency", LATENCY_MODELS)
         check_range(self, "min_latency", "max_latency", "detection", low=0, high=MAX_SECONDS)
         check_order(self, "min_latency", "max_latency")
         check_range(self, "loss", low=0, high=1)
         if self.bandwidth is not None:
             check_range(self, "bandwidth", low=1, high=MAX_BANDWIDTH)
-        if self.plot is not None:
-            _check_plot_path(self.plot)
-            if self.plot == self.trace:
-                raise InvalidInputError("plot and trace name the same file; give each its own")
 
     def network(self, trace: Trace | None = None) -> Network:
         return Network(
@@ -69,6 +62,22 @@ class NetworkSettings:
             bandwidth=self.bandwidth,
             trace=trace,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings(LinkSettings):
+    """What most scenarios have in common."""
+
+    nodes: int = option(100, "How many nodes start.")
+    plot: Path | None = option(None, "Draw the results in this .png, .svg or .pdf.")  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range(self, "nodes", low=2, high=MAX_NODES)
+        if self.plot is not None:
+            _check_plot_path(self.plot)
+            if self.plot == self.trace:
+                raise InvalidInputError("plot and trace name the same file; give each its own")
 
 
 def kinds(settings: type) -> dict[str, Any]:
