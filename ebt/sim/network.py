@@ -128,6 +128,10 @@ class Network:
         self._hosts.append(_Host(len(self._hosts), actor, nat, uplink, downlink))
         return len(self._hosts) - 1
 
+    def replace(self, node: int, actor: Actor) -> None:
+        """Hand a node that has no links to another actor, and stop its timer."""
+        self._hosts[node].actor, self._hosts[node].wake_time = actor, None
+
     def is_alive(self, node: int) -> bool:
         return self._hosts[node].alive
 

@@ -18,6 +18,7 @@ def run_with_progress(clock: Clock, seconds: float, progress: Progress) -> None:
     try:
         for step in range(1, _STEPS + 1):
             clock.run_to(start + seconds * (step / _STEPS))
+            gc.collect(0)  # Only what this step made, so each object is walked once.
             progress(step / _STEPS)
     finally:
         if was_collecting:

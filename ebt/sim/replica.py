@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from heapq import heappop, heappush
 from itertools import count
-from typing import Protocol
+from typing import Any, Protocol
 
 from ebt_node.errors import ProtocolError
-from ebt_node.netproto.ebt.frames import Frame, Note, Notes, Run
+from ebt_node.netproto.ebt.frames import ID_BYTES, Frame, Note, Notes, Run
 from ebt_node.replication.core import Ebt
 from ebt_node.replication.link import Link
 from ebt_node.replication.outbox import Read
@@ -21,15 +21,14 @@ from ebt_node.replication.tails import Backfill, Gap
 from ebt_node.sim.network import Network
 from ebt_node.storage.formats.records import EMPTY, Head
 
-TRUNK, FORGED = b"trunk", b"forged"
+TRUNK, FORGED = b"trunk".ljust(ID_BYTES), b"forged".ljust(ID_BYTES)
 READ_SECONDS = 0.001
 WRITE_SECONDS = 0.002
 CALL_SECONDS = 0.1
 # Between two frames of notes.
 NOTES_SECONDS = 0.001
-# One turn of the sender takes this many feeds, and this many messages of each.
+# One turn of the sender takes this many feeds.
 TURN_FEEDS = 16
-TURN_MESSAGES = 10
 
 
 def author_of(feed: str) -> str:
@@ -64,6 +63,7 @@ class Surroundings(Protocol):
     numbers: dict[str, int]
     classic_skips_nothing: bool
     leaves: set[str]
+    turn_messages: int
     blocks: dict[str, dict[str, list[tuple[int, bool]]]]
     errors: list[str]
 
@@ -73,7 +73,7 @@ class Surroundings(Protocol):
 
     def send(self, sender: "Replica", peer: str, frame: Frame) -> None: ...
 
-    def on_stored(self, feed: str, first: int, last: int) -> None: ...
+    def on_stored(self, holder: str, feed: str, first: int, last: int) -> None: ...
 
     def held_before(self, taker: str, request: Backfill) -> int: ...
 
@@ -134,7 +134,7 @@ class Replica:
         if first < self.disk.floors.get(feed, 1):  # It has lost the log, and with it the floor.
             self._set_floor(feed, 1)
         self._apply_blocks(feed)
-        self.ebt.stored(feed, self.disk.heads[feed], self._now)
+        self._report_stored(feed, self.disk.heads[feed])
         self.react()
 
     def trim(self, feed: str, before: int) -> None:
@@ -162,39 +162,18 @@ class Replica:
 
     def link_up(self, peer: int, outbound: bool, now: float) -> None:
         name = self._fleet.names[peer]
-        if old := self.ebt.links.get(name):
-            self._save(old)
-        native = self._fleet.is_native(self.name, name)
-        self.ebt.connect(
-            name,
-            dict(self.disk.clocks.get(name, {})),
-            now,
-            dialled=outbound,
-            native=native,
-            skip_nothing=not native and self._fleet.classic_skips_nothing,
-            firsts=self.disk.firsts.get(name),
-            is_leaf=native and not outbound and name in self._fleet.leaves,
-        )
+        self._open(name, dialled=outbound, is_leaf=not outbound and name in self._fleet.leaves)
         self.react()
 
     def link_down(self, peer: int, now: float) -> None:
         if link := self.ebt.links.get(self._fleet.names[peer]):
             self._save(link)
+            self._reading.discard(link)
             self.ebt.disconnect(link.peer, now)
             self.react()
 
-    def receive(self, peer: int, frame: Frame, now: float) -> None:
-        link = self.ebt.links[self._fleet.names[peer]]
-        try:
-            if not isinstance(frame, Run):
-                feeds = self.ebt.on_control(link, frame, now)
-                self.diverged += [(link.peer, feed) for feed in feeds]
-            elif self.ebt.on_run(link, frame, now):
-                restart = frame.feed in link.restarts
-                self._later(self.write_seconds, partial(self._write, link.peer, frame, restart))
-        except ProtocolError as error:
-            self._fleet.errors.append(f"{self.name} drops {link.peer}: {error}")
-            self._network.hang_up(self.node, peer)
+    def receive(self, peer: int, frame: Any, now: float) -> None:
+        self._take(self.ebt.links[self._fleet.names[peer]], frame)
         self.react()
 
     def wake(self, now: float) -> None:
@@ -223,36 +202,75 @@ class Replica:
     def _later(self, delay: float, job: Callable[[], None]) -> None:
         heappush(self._jobs, (self._now + delay, next(self._tickets), job))
 
+    def _open(self, peer: str, *, dialled: bool, is_leaf: bool) -> None:
+        if old := self.ebt.links.get(peer):
+            self._save(old)
+        native = self._fleet.is_native(self.name, peer)
+        self.ebt.connect(
+            peer,
+            dict(self.disk.clocks.get(peer, {})),
+            self._now,
+            dialled=dialled,
+            native=native,
+            skip_nothing=not native and self._fleet.classic_skips_nothing,
+            firsts=self.disk.firsts.get(peer),
+            is_leaf=native and is_leaf,
+        )
+
+    def _take(self, link: Link, frame: Frame) -> None:
+        try:
+            if not isinstance(frame, Run):
+                feeds = self.ebt.on_control(link, frame, self._now)
+                self.diverged += [(link.peer, feed) for feed in feeds]
+            elif self.ebt.on_run(link, frame, self._now):
+                restart = frame.feed in link.restarts
+                self._later(self.write_seconds, partial(self._write, link.peer, frame, restart))
+        except ProtocolError as error:
+            self._fleet.errors.append(f"{self.name} drops {link.peer}: {error}")
+            self._network.hang_up(self.node, self._fleet.numbers[link.peer])
+
+    def _send(self, link: Link, frame: Frame) -> None:
+        self._fleet.send(self, link.peer, frame)
+
+    def _report_stored(self, feed: str, head: Head) -> None:
+        self.ebt.stored(feed, head, self._now)
+
     def _serve(self, link: Link) -> None:
         if link.ended:
             self._network.hang_up(self.node, self._fleet.numbers[link.peer])
         elif link not in self._reading:
             for frame in self.ebt.take_frames(link):
-                self._fleet.send(self, link.peer, frame if link.native else _as_classic(frame))
+                self._send(link, frame if link.native else _as_classic(frame))
             if reads := self.ebt.take_reads(link, TURN_FEEDS):
                 self._reading.add(link)
                 runs = [(read, self._read(read)) for read in reads]
-                self._later(self.read_seconds, partial(self._send_runs, link, runs))
+                self._later(self.read_seconds, partial(self._await_line, link, runs))
             elif link.has_notes() and link.opened:
                 self._reading.add(link)
-                self._later(NOTES_SECONDS, partial(self._send_runs, link, []))
+                self._later(NOTES_SECONDS, partial(self._await_line, link, []))
 
     def _read(self, read: Read) -> Run | None:
         if read.feed in self.unreadable:
             return None
-        last = min(read.end, read.start + TURN_MESSAGES - 1)
+        last = min(read.end, read.start + self._fleet.turn_messages - 1)
         return Run(read.feed, read.start, last, [self.disk.head(read.feed).id])
 
+    def _await_line(self, link: Link, runs: list[tuple[Read, Run | None]]) -> None:
+        """The store is read only as fast as the line takes what was read."""
+        peer = self._fleet.numbers[link.peer]
+        self._network.when_sent(self.node, peer, partial(self._send_runs, link, runs))
+
     def _send_runs(self, link: Link, runs: list[tuple[Read, Run | None]]) -> None:
-        self._reading.remove(link)
+        self._reading.discard(link)
         if self.ebt.links.get(link.peer) is not link:
             return
         for read, run in runs:
             if run is None:
                 self.ebt.unreadable(link.peer, read, self._now)
             elif self.ebt.sending(link, run):
-                self._fleet.send(self, link.peer, run)
+                self._send(link, run)
         self._serve(link)
+        self.react()
 
     def _write(self, peer: str, run: Run, restart: bool) -> None:
         held, keep = self.disk.head(run.feed), self.disk.wanted.get(run.feed, 0)
@@ -263,7 +281,7 @@ class Replica:
         if branch == FORGED or held.id not in (b"", branch):
             self.ebt.refuse(peer, run.feed, "its copy is invalid", self._now)
         elif run.first <= held.sequence + 1 <= run.last and not self.ebt.fetching.paused:
-            self._fleet.on_stored(run.feed, held.sequence + 1, run.last)
+            self._fleet.on_stored(self.name, run.feed, held.sequence + 1, run.last)
             first = max(held.first, run.last - keep + 1) if keep else held.first
             self.hold(run.feed, run.last, branch, first)
         self.ebt.settled(peer, run, self._now)
@@ -274,8 +292,12 @@ class Replica:
         is_open = self.ebt.links.get(link.peer) is link and not self.ebt.fetching.paused
         first = self._fleet.held_before(self.name, request) if is_open else before
         held, wanted_from = self.disk.head(feed), self.ebt.holdings.wanted_from(feed)
-        if (start := max(first, before - TURN_MESSAGES, wanted_from)) < before == held.first:
-            self._fleet.on_stored(feed, start, before - 1)
+        if (
+            (start := max(first, before - self._fleet.turn_messages, wanted_from))
+            < before
+            == held.first
+        ):
+            self._fleet.on_stored(self.name, feed, start, before - 1)
             self.hold(feed, held.sequence, held.id, start)
         self.ebt.backfilled(request, is_lacking=is_open and first >= before)
 

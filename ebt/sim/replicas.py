@@ -5,20 +5,32 @@ The checks read the replicas' disks, and never ask a replicator what it may shar
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 
 from ebt_node.netproto.ebt.frames import ANY_START, Digest, Frame, Level, Note, Notes, Probe, Run
+from ebt_node.netproto.ebt.native import NativeCodec
 from ebt_node.replication.settings import Settings
 from ebt_node.replication.tails import Backfill
 from ebt_node.sim.network import Network
 from ebt_node.sim.replica import Disk, Replica, author_of
+from ebt_node.sim.ssb_sizes import wire_bytes
+from ebt_node.storage.keys import ids
+
+_CODEC = NativeCodec(ids.is_feed_key)
+_ID_CHARACTERS = len(ids.feed_id(bytes(32)))
+_body = lru_cache(16)(bytes)
 
 
 class Replicas:
     """Starts and restarts replicas, carries their frames, and checks the outcome."""
 
-    def __init__(self, network: Network, settings: Settings) -> None:
+    def __init__(self, network: Network, settings: Settings, size: int = 0) -> None:
+        """`size` is the bytes of each message."""
         self.network = network
+        self._size = size
+        # How many messages of a feed one turn of a sender takes.
+        self.turn_messages = 10
         self.settings = settings
         self.replicas: dict[str, Replica] = {}
         self.names: list[str] = []
@@ -72,9 +84,22 @@ class Replicas:
             self.counts["digests"] += 1
         if self.blocks and any(self.forbids(sender, feed, peer) for feed in feeds):
             self.leaks.append(f"{sender.name} leaks to {peer}: {describe(frame)}")
-        self.network.send(sender.node, self.numbers[peer], frame)
+        self.network.send(sender.node, self.numbers[peer], frame, wire_bytes(self.size_of(frame)))
 
-    def on_stored(self, feed: str, first: int, last: int) -> None:
+    def size_of(self, frame: Frame) -> int:
+        """As ebt-node's own codec packs it, with real ids and messages."""
+        if isinstance(frame, Run):
+            bodies = list(map(_body, self.message_sizes(frame.feed, frame.first, frame.last)))
+            frame = Run(_real_key(frame.feed), frame.first, frame.last, bodies)
+        elif isinstance(frame, Notes):
+            notes = {_real_key(feed): note for feed, note in frame.notes.items()}
+            frame = Notes(notes, frame.more, frame.to_leaf)
+        return sum(map(len, _CODEC.encode(frame)))
+
+    def message_sizes(self, feed: str, first: int, last: int) -> list[int]:
+        return [self._size] * (last - first + 1)
+
+    def on_stored(self, holder: str, feed: str, first: int, last: int) -> None:
         self.counts["delivered"] += last - first + 1
 
     def held_before(self, taker: str, request: Backfill) -> int:
@@ -124,6 +149,10 @@ class Replicas:
         is_carried = taker.disk.is_relay and giver.name == author_of(feed)
         joins = theirs.first <= ours.sequence + 1 or keep > 0 or not ours.messages or is_carried
         return theirs.sequence > ours.sequence and theirs.messages > 0 and joins
+
+
+def _real_key(feed: str) -> str:
+    return feed.ljust(len(feed) - len(author_of(feed)) + _ID_CHARACTERS)
 
 
 def describe(frame: Frame) -> str:

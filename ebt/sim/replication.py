@@ -16,6 +16,7 @@ from ebt_node.sim.replicas import Replicas, describe
 from ebt_node.sim.settings import MAX_SECONDS, NetworkSettings, option, tuned
 from ebt_node.sim.tally import latency_summary
 from ebt_node.sim.trace import open_trace
+from ebt_node.storage.formats.logs import MAX_BLOCK_BYTES
 
 # The wait before the first message, and between the warm-up and the rest.
 _PAUSE_SECONDS = 5
@@ -29,6 +30,7 @@ class ReplicationSettings(NetworkSettings):
 
     feeds: int | None = option(None, "How many nodes are authors, followed by all.  [default: 20]")
     messages: int = option(200, "How many messages are counted, dealt to the feeds in turn.")
+    size: int = option(500, "The bytes of each message, its signature included.")
     delay: float = option(0.1, "Seconds between messages.")
     connect: int = option(3, "How many random peers a node dials.")
     linger: float = option(20.0, "Seconds that the run goes on after the last message.")
@@ -44,6 +46,7 @@ class ReplicationSettings(NetworkSettings):
             check_order(self, "feeds", "nodes")
         check_range(self, "connect", low=1)
         check_range(self, "messages", low=1, high=MAX_MESSAGES)
+        check_range(self, "size", low=1, high=MAX_BLOCK_BYTES)
         check_range(self, "warmup", low=0, high=MAX_MESSAGES)
         check_range(self, "delay", "linger", low=0, high=MAX_SECONDS)
         check_range(self, "fail", low=0, high=1)
@@ -63,8 +66,8 @@ class ReplicationSettings(NetworkSettings):
 class _TimedReplicas(Replicas):
     """A fleet that records how long each message takes to reach each node."""
 
-    def __init__(self, network: Network, settings: Settings) -> None:
-        super().__init__(network, settings)
+    def __init__(self, network: Network, settings: Settings, size: int) -> None:
+        super().__init__(network, settings, size)
         # When each counted message was published.
         self.published: dict[tuple[str, int], float] = {}
         self.latencies = array("d")
@@ -72,8 +75,8 @@ class _TimedReplicas(Replicas):
         self.samples: list[tuple[float, dict[str, int]]] = []
         self._duplicates_before = 0
 
-    def on_stored(self, feed: str, first: int, last: int) -> None:
-        super().on_stored(feed, first, last)
+    def on_stored(self, holder: str, feed: str, first: int, last: int) -> None:
+        super().on_stored(holder, feed, first, last)
         times = (self.published.get((feed, sequence)) for sequence in range(first, last + 1))
         self.latencies.extend(self.network.clock.now - time for time in times if time is not None)
 
@@ -87,11 +90,13 @@ class _TimedReplicas(Replicas):
 
     def start_counting(self) -> None:
         self.counts.clear()
+        self.network.counters.clear()
         self._duplicates_before = self._duplicates()
 
     def totals(self) -> dict[str, int]:
         counts = {name: self.counts[name] for name in ("delivered", "notes", "frames")}
-        return counts | {"duplicates": self._duplicates() - self._duplicates_before}
+        duplicates = self._duplicates() - self._duplicates_before
+        return counts | {"bytes": self.network.counters["bytes"], "duplicates": duplicates}
 
     def sample(self) -> None:
         self.samples.append((self.network.clock.now, self.totals()))
@@ -102,7 +107,9 @@ class _TimedReplicas(Replicas):
 
 def run_replication(settings: ReplicationSettings, progress: Progress) -> dict[str, Any]:
     with open_trace(settings.trace, describe) as trace:
-        fleet = _TimedReplicas(settings.network(trace), tuned(Settings(), settings.set))
+        fleet = _TimedReplicas(
+            settings.network(trace), tuned(Settings(), settings.set), settings.size
+        )
         authors = _populate(fleet, settings)
         run_with_progress(fleet.network.clock, _schedule(fleet, settings, authors), progress)
     if settings.plot:

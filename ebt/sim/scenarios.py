@@ -7,6 +7,8 @@ from typing import Any
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.broadcast import BroadcastSettings, CompareSettings, run_broadcast, run_compare
 from ebt_node.sim.burst import BurstSettings, run_burst
+from ebt_node.sim.fleet.scenario import run_fleet
+from ebt_node.sim.fleet.settings import FleetSettings
 from ebt_node.sim.membership import SwarmSettings, run_membership
 from ebt_node.sim.progress import Progress
 from ebt_node.sim.replication import ReplicationSettings, run_replication
@@ -32,6 +34,7 @@ SCENARIOS: dict[str, Scenario] = {
     "broadcast": Scenario(BroadcastSettings, run_broadcast, _BROADCAST_KEYS),
     "burst": Scenario(BurstSettings, run_burst),
     "compare": Scenario(CompareSettings, run_compare),
+    "fleet": Scenario(FleetSettings, run_fleet, ("delivered", "expected", "receipt_ms", "bytes")),
     "membership": Scenario(SwarmSettings, run_membership),
     "replication": Scenario(ReplicationSettings, run_replication),
     "schedules": Scenario(SchedulesSettings, run_schedules, check=check_schedules),

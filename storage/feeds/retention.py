@@ -52,6 +52,11 @@ def set_rule(db: sqlite3.Connection, log: str, rule: Rule | None) -> None:
         db.execute("INSERT INTO retention VALUES (?, ?, ?, ?)", row)
 
 
+def first_unreceipted(first: int, receipted: range) -> int:
+    """Only the front of a log can go, so a receipt that starts after `first` frees nothing."""
+    return receipted.stop if first in receipted else first
+
+
 def due(db: sqlite3.Connection, log: str, now_ms: int) -> Due:
     rule, head = rule_of(db, log), reading.head(db, log)
     if rule is None or not head.messages:
@@ -59,9 +64,7 @@ def due(db: sqlite3.Connection, log: str, now_ms: int) -> Due:
     before = head.sequence + 1 - (rule.entries or 0)
     signed = receipts.counted(db, log) if rule.until_held_by else {}
     for reader in rule.until_held_by:
-        # Only the front can go, so a receipt that starts later frees nothing.
-        entries = signed.get(reader, range(0))
-        before = min(before, entries.stop if head.first in entries else head.first)
+        before = min(before, first_unreceipted(head.first, signed.get(reader, range(0))))
     next_ms = None
     if rule.days is not None:
         for block in reading.in_order(db, log, head.first):

@@ -102,8 +102,8 @@ def test_a_leaf_that_names_too_many_feeds_becomes_an_ordinary_peer(net, monkeypa
     eve.notes(hub, **dict.fromkeys([*list(FEEDS)[1:6], *"abcdef"], note))
     net.begin()
     assert link.listed is None and link.clock["f0"] == 3
-    hub.hold("f0", 4)
     hub.follow("a")
+    hub.hold("f0", 4)
     net.expect("""
         hub > eve: NOTES a 0 lazy
         hub > eve: MESSAGES f0 4

@@ -1,0 +1,1 @@
+"""The `fleet` scenario: devices that come and go, relays, and a headquarters."""

@@ -1,0 +1,163 @@
+"""Builds a fleet, sends its devices on their visits, and keeps the figures."""
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from math import inf
+
+from ebt_node.replication.receipt_book import ReceiptBook
+from ebt_node.replication.scheduler import SchedulerState
+from ebt_node.replication.settings import Settings
+from ebt_node.sim.fleet import records, wire
+from ebt_node.sim.fleet.device import Device, Visit, new_device
+from ebt_node.sim.fleet.headquarters import Headquarters
+from ebt_node.sim.fleet.settings import FleetSettings
+from ebt_node.sim.fleet.station import Station
+from ebt_node.sim.network import Network
+from ebt_node.sim.replica import TRUNK, Disk, author_of
+from ebt_node.sim.replicas import Replicas
+from ebt_node.storage.feeds.edges import Edges
+from ebt_node.storage.feeds.indexes import FOLLOW
+from ebt_node.storage.formats.records import Head
+from ebt_node.storage.keys import ids
+from ebt_node.storage.keys.identity import SEED_BYTES, Identity
+
+HEADQUARTERS = 0
+# A visit that breaks does so within about this many of its round trips.
+_ROUND_TRIPS_A_VISIT = 10
+# What a node reads from its store for one write.
+_TURN_BYTES = 256 << 10
+
+
+def relay_dialled_by(node: int) -> int:
+    """Relays are numbered from 1 and form a binary tree, whose root headquarters dials."""
+    return node // 2 or 1
+
+
+class Fleet(Replicas):
+    """Headquarters follows every member, and the relays have heard so, before the first entry."""
+
+    def __init__(self, network: Network, plan: FleetSettings) -> None:
+        super().__init__(network, Settings())
+        self._plan = plan
+        self._random = network.random("fleet")
+        identity = next(one for one in _identities() if author_of(one.id) == one.id)
+        self.reader = identity.id
+        self._sizes = records.sizes(self.reader, plan.size)
+        self.turn_messages = max(1, _TURN_BYTES // self._sizes.entry)
+        self.names = [
+            self.reader,
+            *(records.id_for(f"relay{n + 1}") for n in range(plan.relays)),
+            *(records.id_for(f"device{n + 1}") for n in range(plan.devices)),
+        ]
+        self.numbers = {name: node for node, name in enumerate(self.names)}
+        self.servers = [self._add_server(node, identity) for node in range(1 + plan.relays)]
+        self.devices: list[Device] = []
+        # In seconds: from an entry's writing to headquarters, and to its receipt's return.
+        self.deliveries, self.receipts = array("d"), array("d")
+        self.syncs = array("d")
+        # The bytes that each server has sent and received, and all the devices under None.
+        self.traffic: Counter[int | None] = Counter()
+        self.visits = self.most_connections = 0
+
+    def link_servers(self) -> None:
+        """They exchange their clocks, which is left out of the counts."""
+        for node in (HEADQUARTERS, *range(2, len(self.servers))):
+            self.network.connect(node, relay_dialled_by(node))
+        self.network.clock.run_out()
+        self.network.counters.clear()
+        self.traffic.clear()
+
+    def start_devices(self) -> None:
+        plan, clock = self._plan, self.network.clock
+        online = round(plan.online * plan.devices)
+        for index, name in enumerate(self.names[len(self.servers) :]):
+            relay, is_online = 1 + index % plan.relays, index < online
+            start = clock.now + plan.period * (1 + self._random.random())
+            device = new_device(len(self.network), name, relay, start, is_online=is_online)
+            self.network.add(device, nat=True)
+            self.devices.append(device)
+            if is_online:
+                clock.at(start - plan.period, self._come_online, device)
+            else:
+                clock.at(start + plan.period * self._random.random(), self._visit, device)
+
+    def trimmed(self, device: Device) -> int:
+        return device.disk.head(device.log).first - 1
+
+    # What the members report.
+
+    def carry(self, sender: int, peer: int, write: wire.Write, size: int) -> None:
+        if peer in self.network.peers(sender):
+            self.network.send(sender, peer, write, size)
+            for node in (sender, peer):
+                self.traffic[node if node < len(self.servers) else None] += size
+
+    def message_sizes(self, feed: str, first: int, last: int) -> list[int]:
+        if ids.is_log(feed):
+            return [self._sizes.entry] * (last - first + 1)
+        return self._sizes.enrolment[first - 1 : last]
+
+    def on_stored(self, holder: str, feed: str, first: int, last: int) -> None:
+        if holder == self.reader and ids.is_log(feed):
+            device = self.devices[self.numbers[author_of(feed)] - len(self.servers)]
+            self.deliveries.extend(self._ages(device, range(first, last + 1)))
+
+    def on_receipted(self, device: Device, entries: range) -> None:
+        self.receipts.extend(self._ages(device, entries))
+
+    def on_synced(self, device: Device, seconds: float) -> None:
+        self.syncs.append(seconds)
+
+    # The devices' days.
+
+    def _come_online(self, device: Device) -> None:
+        visit = self._dial(device)
+        for index in range(self._plan.entries):
+            self.network.clock.at(device.start + index * self._plan.delay, visit.append)
+
+    def _visit(self, device: Device) -> None:
+        """A device goes on visiting until it holds no entry, and has none left to write."""
+        plan, network = self._plan, self.network
+        age = network.clock.now - device.start
+        written = min(plan.entries, 1 + int(age / plan.delay)) if plan.delay else plan.entries
+        device.disk.heads[device.log] = Head(written, TRUNK, 1 + self.trimmed(device))
+        self._dial(device, on_end=partial(self._rest, device, network.clock.now + plan.period))
+        if self._random.random() < plan.cut:
+            longest = 2 * _ROUND_TRIPS_A_VISIT * network.latency(device.node, device.relay)
+            delay = longest * self._random.random()
+            network.clock.after(delay, network.cut, device.node, device.relay)
+
+    def _rest(self, device: Device, until: float) -> None:
+        self.network.replace(device.node, device)
+        if self.trimmed(device) < self._plan.entries:
+            self.network.clock.at(until, self._visit, device)
+
+    def _dial(self, device: Device, on_end: Callable[[], None] = lambda: None) -> Visit:
+        self.visits += 1
+        self.network.replace(device.node, visit := Visit(self, device, on_end))
+        self.network.dial(device.node, device.relay)
+        self.most_connections = max(self.most_connections, len(self.network.peers(device.relay)))
+        return visit
+
+    def _ages(self, device: Device, entries: range) -> Iterator[float]:
+        age, delay = self.network.clock.now - device.start, self._plan.delay
+        return (age - (entry - 1) * delay for entry in entries)
+
+    def _add_server(self, node: int, identity: Identity) -> Station:
+        members = self.names[1:]
+        edges = {self.reader: Edges.of(dict.fromkeys(members, FOLLOW))}
+        state = SchedulerState(edges, {}, [], [], set(), {}, self.reader, None)
+        disk = Disk({self.reader: Head(len(members), TRUNK)}, is_relay=node != HEADQUARTERS)
+        if node == HEADQUARTERS:
+            server: Station = Headquarters(self, node, identity, disk, state)
+        else:
+            server = Station(self, node, self.names[node], disk, ReceiptBook({}), state)
+        self.network.add(server, bandwidth=self._plan.relay_bandwidth or inf)
+        return server
+
+
+def _identities() -> Iterator[Identity]:
+    return (Identity.from_seed(number.to_bytes(SEED_BYTES)) for number in count(1))
