@@ -1,15 +1,29 @@
 """The tables and the picture of docs/simulator.md and docs/gossipsub.md, as Markdown.
 
 Run it as `python -m benchmarks.gossipsub`, which takes about seven minutes, or name some tables.
-It exits with 1 if a result is outside its bound. Only times and memory depend on the machine.
+`published` and `large` run five seeds, and the others seed 1. It exits with 1 if a result is
+outside its bound. Only times and memory depend on the machine.
 """
 
 import time
+from functools import partial
+from itertools import pairwise
+from operator import eq, ge
 from pathlib import Path
 from random import Random
 
 from benchmarks.report import heading, row
-from benchmarks.simulated import delays, delivered, expect, forked, print_tables, table_parser
+from benchmarks.simulated import (
+    delays,
+    delivered,
+    expect,
+    expect_each,
+    forked,
+    print_tables,
+    seeds,
+    spread,
+    table_parser,
+)
 from ebt_node.broadcast.floodsub import Floodsub
 from ebt_node.broadcast.gossipsub.router import Gossipsub
 from ebt_node.broadcast.intake import Verdict
@@ -30,21 +44,53 @@ PUBLISHED = [
 ]
 BOUNDS = {"publish": 0.1, "graft": 0.1, "ihave": 0.15}
 LAGGED_RUNS = (3, 6)  # The original ran on a real clock, and seems to have fallen behind in these.
+LARGE = {"nodes": 200, "sources": 1, "warmup": 5, "messages": 5, "delay": 5}
+# Each message's size, and the bytes a second of each line.
+LARGE_LOADS = [(16 << 10, 1_250_000), (128 << 10, 1_250_000), (1 << 20, 12_500_000)]
+# From the most bytes to the fewest.
+LARGE_ROUTERS = {
+    **{f"gossipsub {number}": {"set": f"version={number}"} for number in ("1.0", "1.1", "1.2")},
+    "episub": {"router": "episub"},
+}
 
 
 def published():
     heading("Run", "Nodes", "Messages", "Delay", "Source", "Delivered", *KINDS)
     for number, (nodes, messages, delay, counts) in enumerate(PUBLISHED, 1):
-        results = run("broadcast", nodes=nodes, messages=messages, delay=delay)
-        expect(results["delivered"] == nodes * messages, f"run {number}: deliveries")
+        runs = seeds.run(run, "broadcast", nodes=nodes, messages=messages, delay=delay)
+        deliveries = [results["delivered"] for results in runs]
+        expect_each(deliveries, partial(eq, nodes * messages), f"run {number}: deliveries")
         cells = []
         for kind, theirs in zip(KINDS, counts, strict=True):
-            ours = results["sent"][kind]
-            cells.append(f"{ours:,} ({ours / theirs - 1:+.1%})" if kind in BOUNDS else ours)
-            if kind in BOUNDS and not (kind == "ihave" and number in LAGGED_RUNS):
-                expect(abs(ours / theirs - 1) <= BOUNDS[kind], f"run {number}: {kind}")
+            ours = [results["sent"][kind] for results in runs]
+            if kind not in BOUNDS:
+                cells.append(spread(ours))
+                continue
+            errors = [count / theirs - 1 for count in ours]
+            cells.append(spread(errors, "+.1%"))
+            if not (kind == "ihave" and number in LAGGED_RUNS):
+                expect_each(map(abs, errors), partial(ge, BOUNDS[kind]), f"run {number}: {kind}")
         row(number, nodes, messages, delay, "published", nodes * messages, *counts)
-        row("", "", "", "", "measured", results["delivered"], *cells)
+        row("", "", "", "", "measured", spread(deliveries), *cells)
+
+
+def large():
+    heading("Size", "Line", "Router", "Bytes sent for each delivered", "p99 seconds")
+    for size, bandwidth in LARGE_LOADS:
+        load = LARGE | {"size": size, "bandwidth": bandwidth}
+        labels, costs = (f"{size >> 10:,} KiB", f"{bandwidth * 8 // 10**6} Mbit/s"), []
+        for name, router in LARGE_ROUTERS.items():
+            runs = seeds.run(run, "broadcast", **load, **router)
+            costs.append([results["bytes"] / size / results["delivered"] for results in runs])
+            p99 = (results["latency_ms"]["p99"] / 1000 for results in runs)
+            row(*labels, name, spread(costs[-1], ".1f"), spread(p99, ".2f"))
+            expect_each(runs, lambda one: one["reliability"] == 1, f"{size} bytes: {name}")
+            labels = ("", "")
+        expect_each(zip(*costs, strict=True), _is_falling, f"{size} bytes: the order of the costs")
+
+
+def _is_falling(values):
+    return all(earlier > later for earlier, later in pairwise(values))
 
 
 def routers():
@@ -108,8 +154,8 @@ def cost():
 
 def main():
     # Scale goes first, since a child's peak memory starts from its parent's.
-    tables = [scale, published, routers, sybil, cost]
-    print_tables(table_parser(__doc__, tables).parse_args().tables)
+    tables = [scale, published, routers, large, sybil, cost]
+    print_tables(table_parser(__doc__, tables).parse_args())
 
 
 if __name__ == "__main__":
