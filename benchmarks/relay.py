@@ -40,17 +40,14 @@ from ebt_node.replication.core import Ebt
 from ebt_node.replication.receipt_book import ReceiptBook
 from ebt_node.replication.receipt_exchange import ReceiptExchange
 from ebt_node.replication.settings import Settings
+from ebt_node.sim.fleet.records import LOG, enrolment
 from ebt_node.storage.archive import ndjson
-from ebt_node.storage.feeds import indexes
-from ebt_node.storage.feeds.readers import Announcement
-from ebt_node.storage.formats import classic, encryption, logs
-from ebt_node.storage.formats.grants import Grant
+from ebt_node.storage.formats import encryption, logs
 from ebt_node.storage.formats.records import Head
-from ebt_node.storage.keys import box, ids
+from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 from tests.support.commands import Homes
 
-LOG = "sensor"
 # What docs/fleet.md sets for a relay of a large fleet.
 MAX_CONNECTIONS = 2000
 CONNECTING_AT_ONCE = 4
@@ -72,13 +69,8 @@ class Device:
         self._exchange = ReceiptExchange(self._ebt, self._book, relays=False)
         self._link = self._receipt_link = None
         self._bodies = {me.id: [], log: []}
-        for content in (
-            box.seal(Grant(log, [hq], [(epoch, 1)]).content(1), [hq, me.id]),
-            {"type": indexes.RECEIPT_ASK, "name": LOG, "readers": {hq: True}},
-            Announcement(log, epoch.id).content(),
-        ):
-            head = self._ebt.holdings.head(me.id)
-            self._hold(classic.create(me, head.id or None, head.sequence + 1, content, timestamp()))
+        for record in enrolment(me, hq, epoch, timestamp()):
+            self._hold(record)
         self._prepared = deque()
         self.prepare([0])
         self.append()
@@ -118,7 +110,9 @@ class Device:
         stack.callback(connection.close)
         connection.start({}, {receipt_frames.METHOD: self._take_receipts})
         self._link = ebt.connect(connection.remote_id, {}, 0, dialled=True, native=True)
-        self._stream = connection.open(native.METHOD, native.ARGUMENTS)
+        self._stream = connection.open(
+            native.METHOD, *native.arguments_for(ebt.holdings.feed_count)
+        )
         self._receipt_stream = connection.open(receipt_frames.METHOD, receipt_frames.ARGUMENTS)
         stack.callback(asyncio.create_task(self._take_notes()).cancel)
 

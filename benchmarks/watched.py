@@ -38,7 +38,7 @@ class Commands(worker.Commands):
 
     async def enrol(self, relay, devices, archive):
         """As headquarters, admit these, and take in what they have written so far."""
-        await asyncio.gather(*map(self.node.follow, [relay, *devices]))
+        await self.admit([relay, *devices])
         await self.node.share("commands", *devices)
         await self.node.append("commands", "carry on")
         await self.node.import_archive(archive)

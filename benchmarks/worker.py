@@ -109,6 +109,10 @@ class Commands:
     async def whoami(self):
         return {"id": self.node.id}
 
+    async def admit(self, members):
+        for start in range(0, len(members), 1000):
+            await asyncio.gather(*map(self.node.follow, members[start : start + 1000]))
+
     async def request_many(self, feeds, log=None, keep=None):
         await self.node.request(*feeds, log=log, keep=keep)
 
@@ -151,9 +155,11 @@ async def main(home, kind=Commands, **options):
     requests = asyncio.StreamReader(limit=1 << 30)
     protocol = asyncio.StreamReaderProtocol(requests)
     await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
-    async with Node(home, listen="127.0.0.1:0", **options) as node, AsyncExitStack() as stack:
+    options.setdefault("listen", "127.0.0.1:0")
+    async with Node(home, **options) as node, AsyncExitStack() as stack:
         commands = kind(node, home, stack)
-        print(json.dumps({"id": node.id, "address": node.address}), flush=True)
+        address = node.address if options["listen"] else None
+        print(json.dumps({"id": node.id, "address": address}), flush=True)
         async for line in requests:
             fields = json.loads(line)
             answer = await getattr(commands, fields.pop("cmd"))(**fields)

@@ -9,6 +9,7 @@ from tests.support.namespaces import Lan
 from tests.support.programs import need
 
 PORT = 8008
+_HEADER_BYTES = 14 + 20 + 32
 
 
 class FaultyLan(Lan):
@@ -49,8 +50,11 @@ class FaultyLan(Lan):
         for name in self.namespaces.values():
             _run(name, "nft", "flush", "ruleset")
 
-    def delay(self, address, milliseconds, jitter):
-        """Both ways on this host's link, from now on. Jitter also reorders packets."""
+    def delay(self, address, milliseconds, jitter, bandwidth=0):
+        """Both ways on this host's link, from now on. Jitter also reorders packets.
+
+        `bandwidth` is in bytes a second, headers included.
+        """
         need("vde_switch", package="vde-switch")
         need("wirefilter", package="vde-wirefilter")
         number = list(self.namespaces).index(address) + 1
@@ -66,7 +70,23 @@ class FaultyLan(Lan):
         _run(self._switch, "ip", "-batch", "-", input="\n".join(steps))
         self._start("vde_switch", "--hub", "--tap", near, "--sock", folder)
         eventually((folder / "ctl").exists)
-        self._start("wirefilter", "-v", f"{folder}:tap://{far}", "-d", f"{milliseconds}+{jitter}")
+        shape = "-d", f"{milliseconds}+{jitter}", "-b", str(bandwidth)
+        self._start("wirefilter", "-v", f"{folder}:tap://{far}", *shape)
+
+    def know_neighbours(self):
+        """Spare each pair's first packet a round trip of ARP."""
+        entries = [
+            f"neighbour replace {address} lladdr {_read(name, 'address')} dev eth0"
+            for address, name in self.namespaces.items()
+        ]
+        for name in self.namespaces.values():
+            _run(name, "ip", "-batch", "-", input="\n".join(entries))
+
+    def payload_sent(self, address):
+        """The bytes that a host has sent, less the headers of Ethernet, IP and TCP."""
+        name = self.namespaces[address]
+        sent, packets = (int(_read(name, f"statistics/tx_{unit}")) for unit in ("bytes", "packets"))
+        return sent - packets * _HEADER_BYTES
 
     def _drop(self, addresses, *matches):
         rules = "".join(f"{match} counter drop; " for match in matches)
@@ -85,6 +105,10 @@ class FaultyLan(Lan):
 
 def _set(items):
     return f"{{ {', '.join(items)} }}"
+
+
+def _read(namespace, file):
+    return _run(namespace, "cat", f"/sys/class/net/eth0/{file}")[0]
 
 
 def _run(namespace, *words, input=None):

@@ -1,7 +1,7 @@
 """A device writes entries, brings them to its relay, and trims what headquarters has signed for."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
@@ -34,23 +34,23 @@ class Device:
 
     node: int
     name: str
-    log: str
     relay: int
-    # When it writes its first entry.
+    # When it writes its first entry, and when it first dials.
     start: float
+    first_dial: float
     is_online: bool
-    disk: Disk
+    log: str = field(init=False)
+    disk: Disk = field(init=False)
     receipt: Receipt | None = None
+
+    def __post_init__(self) -> None:
+        self.log = ids.log_key(self.name, LOG)
+        self.disk = Disk({self.name: Head(ANNOUNCEMENT, TRUNK)})
 
     def link_up(self, *event: Any) -> None:
         """Nobody dials a device."""
 
     link_down = receive = wake = link_up
-
-
-def new_device(node: int, name: str, relay: int, start: float, *, is_online: bool) -> Device:
-    disk = Disk({name: Head(ANNOUNCEMENT, TRUNK)})
-    return Device(node, name, ids.log_key(name, LOG), relay, start, is_online, disk)
 
 
 class Visit(Station):

@@ -11,7 +11,7 @@ from ebt_node.replication.receipt_book import ReceiptBook
 from ebt_node.replication.scheduler import SchedulerState
 from ebt_node.replication.settings import Settings
 from ebt_node.sim.fleet import records, wire
-from ebt_node.sim.fleet.device import Device, Visit, new_device
+from ebt_node.sim.fleet.device import Device, Visit
 from ebt_node.sim.fleet.headquarters import Headquarters
 from ebt_node.sim.fleet.settings import FleetSettings
 from ebt_node.sim.fleet.station import Station
@@ -76,13 +76,11 @@ class Fleet(Replicas):
         for index, name in enumerate(self.names[len(self.servers) :]):
             relay, is_online = 1 + index % plan.relays, index < online
             start = clock.now + plan.period * (1 + self._random.random())
-            device = new_device(len(self.network), name, relay, start, is_online=is_online)
+            first_dial = start + plan.period * (-1 if is_online else self._random.random())
+            device = Device(len(self.network), name, relay, start, first_dial, is_online)
             self.network.add(device, nat=True)
             self.devices.append(device)
-            if is_online:
-                clock.at(start - plan.period, self._come_online, device)
-            else:
-                clock.at(start + plan.period * self._random.random(), self._visit, device)
+            clock.at(first_dial, self._come_online if is_online else self._visit, device)
 
     def trimmed(self, device: Device) -> int:
         return device.disk.head(device.log).first - 1
