@@ -91,6 +91,16 @@ class Gossip(Generic[Peer]):
         self._declines[peer] += len(allowed)
         self.declined.add(peer, allowed)
 
+    def answered_topics(self, peer: Peer, messages: Iterable[TopicMessage]) -> Collection[str]:
+        """The topics in which these messages answer our IWANT, and are the first copies."""
+        topics: dict[str, None] = {}
+        for message in messages:
+            id = self._settings.message_id(message)
+            missing = self._tree.missing(message.topic, id)
+            if missing and peer in missing.announcers and not self._intake.is_waiting(id):
+                topics[message.topic] = None
+        return topics
+
     def on_messages(self, peer: Peer, messages: Iterable[TopicMessage]) -> None:
         """A peer that sends a message has kept its promise, even if it names messages otherwise."""
         for message in messages:

@@ -12,6 +12,7 @@ from statistics import median
 from typing import Generic, TypeVar
 
 from ebt_node.broadcast.floodsub import Neighbour
+from ebt_node.broadcast.gossipsub.alarm import Alarms
 from ebt_node.broadcast.gossipsub.backoff import Backoffs
 from ebt_node.broadcast.gossipsub.score import Scores
 from ebt_node.broadcast.gossipsub.settings import MAX_BACKOFF_SECONDS, GossipSettings
@@ -47,6 +48,7 @@ class Mesh(Generic[Peer]):
         self._peers = peers
         self._topics = topics
         self._backoffs: Backoffs[Peer] = Backoffs()
+        self.alarms = Alarms(settings, tree, scores, self._backoffs, self._is_outbound)
         self._last_published: dict[str, float] = {}  # For each topic with a fanout.
         self._openings: dict[str, int] = {}  # What the last opportunistic graft left unfilled.
         # The peer's backoff began later than ours, by the time that the PRUNE took.
@@ -75,6 +77,7 @@ class Mesh(Generic[Peer]):
 
     def leave(self, topic: str, now: float) -> None:
         self._openings.pop(topic, None)
+        self.alarms.forget(topic)
         for peer in self._tree.shrink(topic, 0, self._random):
             self._tell_pruned(topic, peer, now, self._settings.unsubscribe_backoff)
 
@@ -85,8 +88,7 @@ class Mesh(Generic[Peer]):
 
     def on_graft(self, topic: str, peer: Peer, now: float) -> None:
         """A GRAFT from a lazy or eager link of a topic that we subscribe to."""
-        settings, mesh = self._settings, self._tree.eager(topic)
-        if peer in mesh:
+        if peer in self._tree.eager(topic):
             return
         age = self._backoffs.age(topic, peer, now)
         if age is not None:
@@ -95,7 +97,7 @@ class Mesh(Generic[Peer]):
             self.refuse(topic, peer, now)
         elif self._scores.of(peer) < 0:
             self.refuse(topic, peer, now)
-        elif settings.hardened and len(mesh) >= settings.d_high and not self._admit(topic, peer):
+        elif self._settings.hardened and not self._admit(topic, peer):
             self.refuse(topic, peer, now, suggest=True)
         elif self._tree.graft(topic, peer):
             self._scores.grafted(topic, peer, now)
@@ -112,6 +114,11 @@ class Mesh(Generic[Peer]):
             seconds = min(prune.backoff or settings.prune_backoff, MAX_BACKOFF_SECONDS)
             self._backoffs.start(topic, peer, seconds, now)
         return True
+
+    def on_fetched(self, topic: str, peer: Peer, now: float) -> None:
+        """A peer's answer to our IWANT has brought news."""
+        if self._settings.hardened and self._settings.alarm_misses and topic in self._topics:
+            self.alarms.fetched(topic, peer, now)
 
     def refuse(
         self, topic: str, peer: Peer, now: float, backoff: int | None = None, suggest: bool = False
@@ -146,7 +153,10 @@ class Mesh(Generic[Peer]):
         for peer in [peer for peer in tree.eager(topic) if self._scores.of(peer) < 0]:
             tree.prune(topic, peer)
             self._tell_pruned(topic, peer, now)
-        if len(tree.eager(topic)) < settings.d_low:
+        if self.alarms.review(topic, now):
+            self._replace_suspects(topic, now)
+        # In a siege, grafts at random would be refused, and would put every link in backoff.
+        if len(tree.eager(topic)) < settings.d_low and not self.alarms.is_besieged(topic):
             self._grow(topic, settings.d, now)
         elif len(tree.eager(topic)) > settings.d_high:
             keep = self._survivors(topic) if settings.hardened else ()
@@ -155,10 +165,40 @@ class Mesh(Generic[Peer]):
         if settings.hardened:
             mesh = tree.eager(topic)
             lacking = settings.d_out - sum(map(self._is_outbound, mesh))
-            if lacking > 0:
+            if lacking > 0 and self._can_risk_refusal(topic, now):
                 self._grow(topic, len(mesh) + lacking, now, self._is_outbound)
             if count % settings.opportunistic_heartbeats == 0:
                 self._graft_better_peers(topic, now)
+
+    def _replace_suspects(self, topic: str, now: float) -> None:
+        """Graft peers that have brought messages, and prune suspects to make way for them."""
+        settings, tree, alarms = self._settings, self._tree, self.alarms
+        suspects = alarms.suspects(topic)
+
+        def is_sure(peer: Peer) -> bool:
+            """It dialled us, so even a full mesh of its own will take us."""
+            return not (self._is_outbound(peer) or alarms.is_stranger(topic, peer))
+
+        self._grow(topic, settings.d + len(suspects), now, is_sure)
+        if not alarms.is_besieged(topic):
+            suspects = suspects[: max(0, len(tree.eager(topic)) - settings.d_high)]
+        for peer in suspects:
+            tree.prune(topic, peer)
+            self._tell_pruned(topic, peer, now, suggest=True)
+
+    def _can_risk_refusal(self, topic: str, now: float) -> bool:
+        """Whether to graft for the outbound quota, which full meshes refuse with a backoff.
+
+        Until our mesh has proved itself, and in an alarm, half of the peers that we dialled are
+        kept free of backoffs, so that they can graft us when their alarm is raised.
+        """
+        mesh = self._tree.eager(topic)
+        proven = any(self._scores.has_delivered(topic, peer) for peer in mesh)
+        if not self._settings.alarm_misses or (proven and not self.alarms.is_raised(topic)):
+            return True
+        dialled = list(filter(self._is_outbound, (*mesh, *self._tree.lazy(topic))))
+        barred = sum(self._backoffs.age(topic, peer, now) is not None for peer in dialled)
+        return 2 * barred <= len(dialled)
 
     def _survivors(self, topic: str) -> list[Peer]:
         """Who stays in a crowded mesh: the quota of outbound peers, the best, and any others."""
@@ -177,11 +217,16 @@ class Mesh(Generic[Peer]):
         self._openings[topic] = size - len(self._tree.eager(topic))
 
     def _admit(self, topic: str, peer: Peer) -> bool:
-        """Whether a full mesh takes a peer: one that we dialled, or a better one for an opening.
+        """Whether the mesh takes a peer that grafts it.
 
-        A peer that we keep refusing is always in backoff, so we could never graft it ourselves.
+        A full one takes a peer that we dialled, or a better one for a suspect's place or for an
+        opening. One that we keep refusing is always in backoff, so we could never graft it.
         """
-        if self._is_outbound(peer):
+        if self._is_shut_out(topic, peer):
+            return False
+        if len(self._tree.eager(topic)) < self._settings.d_high or self._is_outbound(peer):
+            return True
+        if self.alarms.suspects(topic) and not self.alarms.is_stranger(topic, peer):
             return True
         if self._openings.get(topic) and self._scores.of(peer) > self._score_to_beat(topic):
             self._openings[topic] -= 1
@@ -215,8 +260,13 @@ class Mesh(Generic[Peer]):
 
     def _may_graft(self, topic: str, peer: Peer, now: float) -> bool:
         return (
-            self._scores.of(peer) >= 0 and self._backoffs.age(topic, peer, now, self._slack) is None
+            self._scores.of(peer) >= 0
+            and self._backoffs.age(topic, peer, now, self._slack) is None
+            and not self._is_shut_out(topic, peer)
         )
+
+    def _is_shut_out(self, topic: str, peer: Peer) -> bool:
+        return self.alarms.is_besieged(topic) and self.alarms.is_stranger(topic, peer)
 
     def _tell_grafted(self, topic: str, peer: Peer, now: float) -> None:
         self._scores.grafted(topic, peer, now)

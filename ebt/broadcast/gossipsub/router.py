@@ -77,6 +77,8 @@ class Gossipsub(Floodsub[Peer]):
             frame = Rpc(frame.subscriptions)
         elif frame.messages:
             if peer in self._gossip.promises_due:
+                for topic in self._gossip.answered_topics(peer, frame.messages):
+                    self._mesh.on_fetched(topic, peer, now)
                 self._gossip.on_messages(peer, frame.messages)
             if self._scores.has_quotas:
                 for message in frame.messages:
@@ -183,6 +185,7 @@ class Gossipsub(Floodsub[Peer]):
             self._tree.arrived(topic, arrival.id)
             if scored:
                 self._scores.delivered(topic, arrival.id, arrival.peer, arrival.also_from, now)
+                self._mesh.alarms.delivered(topic, arrival.peer)
         if self.protocols[0] is Protocol.MESHSUB_1_2:
             self._send_idontwant(arrivals)
         super()._accept(arrivals, now)

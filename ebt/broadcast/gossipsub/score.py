@@ -61,6 +61,10 @@ class Scores(Generic[Peer]):
     def of(self, peer: Peer) -> float:
         return self.values.get(peer, 0)
 
+    def has_delivered(self, topic: str, peer: Peer) -> bool:
+        """Whether the peer has lately been the first to bring a message, as P2 counts it."""
+        return peer in self.records and self.records[peer].topics.get(topic, _BLANK).first > 0
+
     def add(self, peer: Peer, host: str | None, now: float) -> None:
         record = self._departed.pop(peer) if peer in self._departed else ScoreRecord(now)
         self.records[peer] = record

@@ -125,6 +125,7 @@ class GossipSettings(FloodSettings):
     peer_exchange: int = 16  # How many peers a PRUNE suggests, and how many we take from one.
     opportunistic_heartbeats: int = 60
     opportunistic_peers: int = 2
+    alarm_misses: int = 2  # How many messages in a row a full mesh may miss; see `alarm.py`.
     scoring: Scoring = field(default_factory=Scoring)
     idontwant_bytes: int = 1024  # Version 1.2: the size from which a message is worth declining.
 
@@ -150,7 +151,7 @@ class GossipSettings(FloodSettings):
 
     def _check_defences(self) -> None:
         check_range(self, "d_score", "d_out", "peer_exchange", "opportunistic_peers", low=0)
-        check_range(self, "idontwant_bytes", low=0)
+        check_range(self, "alarm_misses", "idontwant_bytes", low=0)
         check_range(self, "gossip_factor", low=0, high=1)
         check_range(self, "opportunistic_heartbeats", low=1)
         check_range(self, "prune_backoff", "unsubscribe_backoff", low=1, high=MAX_BACKOFF_SECONDS)
