@@ -29,7 +29,10 @@ class ConnectionState:
     # Whether it is ours to release: we dialled it, or claimed it.
     owned: bool
     used_at: float
-    topics: dict[str, None] = field(default_factory=dict)
+    # Our node dialled it for its own reasons, and not on another peer's word.
+    chosen: bool = False
+    # Since when we have known it to be in each topic.
+    topics: dict[str, float] = field(default_factory=dict)
     # How many topics have the peer as a neighbour.
     holds: int = 0
     heard_at: float = -inf
@@ -171,11 +174,11 @@ class ConnectionPool:
             if connection.owned:
                 self._check_after(peer, self.now)
 
-    def opened(self, peer: Peer, greeting: MembershipFrame) -> None:
+    def opened(self, peer: Peer, greeting: MembershipFrame, *, outbound: bool) -> None:
         dialling = self._dialling.pop(peer, None)
         address = dialling.address if dialling else None
         connection = self.up[peer] = ConnectionState(
-            address, owned=dialling is not None, used_at=self.now
+            address, owned=dialling is not None, used_at=self.now, chosen=outbound and not dialling
         )
         self.timers.cancel(peer)
         self.send(peer, greeting)

@@ -22,6 +22,7 @@ from ebt_node.netproto.episub.frames import (
 
 MAX_APPLICANTS = 64
 MAX_LOST = 8
+MAX_PROVEN = 8
 
 
 class Neighbors:
@@ -42,6 +43,8 @@ class Neighbors:
         self._applicants: dict[Peer, tuple[Peer, ...]] = {}
         # Neighbours that vanished, next to be tried first. They lead back after a partition.
         self._lost: dict[Peer, Contact] = {}
+        # Peers that had a message which no neighbour sent, and when we insisted on a link to each.
+        self._proven: dict[Peer, float] = {}
 
     def is_waiting(self) -> bool:
         return bool(self._asked)
@@ -92,6 +95,19 @@ class Neighbors:
             outside = [m.contact for peer, m in self._views.passive.items() if peer not in horizon]
             for contact in self._views.pick(outside, 1):
                 self._insist(contact)
+
+    def befriend(self, peer: Peer) -> None:
+        """Insist on a link to a connected peer that has proved itself, even at `max_active`."""
+        pool = self._pool
+        insisted_at = self._proven.get(peer, -inf)
+        if peer in self._views.active or pool.now < insisted_at + self._settings.timeout:
+            return
+        self._proven.pop(peer, None)
+        self._proven[peer] = pool.now
+        if len(self._proven) > MAX_PROVEN:
+            del self._proven[next(iter(self._proven))]
+        if self._can_link(peer):
+            pool.send(peer, Join(self._topic, pool.me, 0))
 
     def leave(self) -> None:
         farewell = Leave(self._topic, self._pool.me.peer, self._settings.leave_ttl)
@@ -204,6 +220,7 @@ class Neighbors:
         known = self._views.passive.get(peer)
         if known is not None and not self._views.has_room():
             self._make_way(known.rtt)
+        self._stay_within_limit()
         self._link(peer, peers)
         # Checks that the link still stands there, in case a DISCONNECT of ours crossed the ACCEPT.
         self._pool.send(peer, self._neighbor(Intent.UPDATE))
@@ -278,7 +295,18 @@ class Neighbors:
 
     def _can_link(self, peer: Peer) -> bool:
         views = self._views
-        return peer != self._pool.me.peer and peer not in views.active and not views.is_at_limit()
+        if peer == self._pool.me.peer or peer in views.active:
+            return False
+        if not views.is_at_limit():
+            return True
+        connection = self._pool.up.get(peer)
+        deserving = connection is not None and (connection.chosen or peer in self._proven)
+        return deserving and views.least_useful() is not None
+
+    def _stay_within_limit(self) -> None:
+        """Call this before a link is made."""
+        if self._views.is_at_limit() and (peer := self._views.least_useful()) is not None:
+            self._drop(peer)
 
     def _make_way(self, rtt: float) -> bool:
         displaced = self._views.displaced_by(rtt)
@@ -294,6 +322,7 @@ class Neighbors:
             self._views.walk_on(ForwardJoin(self._topic, contact, ttl), joiner)
 
     def _accept(self, peer: Peer, peers: tuple[Peer, ...], rtt: float = inf) -> None:
+        self._stay_within_limit()
         # Sent before the link is reported, so that it precedes whatever is broadcast over it.
         self._pool.send(peer, Neighbor(self._topic, Intent.ACCEPT, (*self._views.active, peer)))
         self._link(peer, (*peers, self._pool.me.peer), rtt)
@@ -305,6 +334,7 @@ class Neighbors:
             self._asked.pop(peer, None)
         member = self._views.activate(peer)
         member.peers = peers
+        member.relayed_at = self._proven.pop(peer, -inf)
         if member.rtt == inf:
             member.rtt = rtt
         if member.rtt == inf and self._settings.near_links:

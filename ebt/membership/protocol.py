@@ -83,6 +83,15 @@ class Membership:
         """The connected peers that are in a topic."""
         return self._pool.subscribers(topic)
 
+    def outsiders(self, topic: str) -> dict[Peer, float]:
+        """Those of the subscribers that are not neighbours, and since when each is in the topic."""
+        active, up = self.active(topic), self._pool.up
+        return {p: up[p].topics[topic] for p in self.subscribers(topic) if p not in active}
+
+    def is_chosen(self, peer: Peer) -> bool:
+        """Whether the node dialled a connected peer without this protocol asking for it."""
+        return self._pool.up[peer].chosen
+
     def take_effects(self) -> list[Effect]:
         effects, self._pool.effects = self._pool.effects, []
         return effects
@@ -137,6 +146,13 @@ class Membership:
         elif not visit.views.active:
             self._rounds.wake_by(topic, visit.schedule.hurry())
 
+    def befriend(self, topic: str, peer: Peer, now: float) -> None:
+        """Insist on a link to a connected member, which had a message that no neighbour sent."""
+        self._pool.now = now
+        connection = self._pool.up.get(peer)
+        if connection and topic in connection.topics and (overlay := self._overlays.get(topic)):
+            overlay.neighbors.befriend(peer)
+
     def claim(self, peer: Peer, now: float) -> bool:
         """Take over a connection that its opener is done with, if it is in use here.
 
@@ -147,7 +163,7 @@ class Membership:
 
     # Events.
 
-    def peer_up(self, peer: Peer, now: float) -> None:
+    def peer_up(self, peer: Peer, now: float, *, outbound: bool = False) -> None:
         pool = self._pool
         if peer == pool.me.peer:
             return
@@ -156,7 +172,7 @@ class Membership:
             self.peer_down(peer, now)
         pool.now = now
         is_first = not pool.up
-        pool.opened(peer, self._topics())
+        pool.opened(peer, self._topics(), outbound=outbound)
         for overlay in self._overlays.values():
             overlay.neighbors.connected(peer)
         if is_first:
@@ -196,6 +212,11 @@ class Membership:
         connection.heard_at = now
         return True
 
+    def relayed(self, topic: str, peer: Peer, now: float) -> None:
+        """Note that a peer was the first to bring a message, which a neighbour is kept for."""
+        if (overlay := self._overlays.get(topic)) and (member := overlay.views.active.get(peer)):
+            member.relayed_at = now
+
     def receive(self, peer: Peer, frame: Frame, now: float) -> None:
         pool = self._pool
         connection = pool.up.get(peer)
@@ -234,7 +255,7 @@ class Membership:
         for topic in frame.joined:
             if topic not in connection.topics and len(connection.topics) >= MAX_TOPICS:
                 continue
-            connection.topics[topic] = None
+            connection.topics.setdefault(topic, self._pool.now)
             if overlay := self._overlays.get(topic):
                 if member := overlay.views.find(peer):
                     member.contact = Contact(peer, frame.address)

@@ -26,6 +26,8 @@ class Member:
     peers: tuple[Peer, ...] = ()
     # It turned us down or dropped us, so others are asked first.
     refused: bool = False
+    # When it was last the first to bring a message.
+    relayed_at: float = -inf
 
     def sampled(self, rtt: float) -> None:
         self.rtt = rtt if self.rtt == inf else self.rtt + SMOOTHING * (rtt - self.rtt)
@@ -138,7 +140,9 @@ class Views:
         bar = max(rtt * settings.near_factor, rtt + settings.near_margin)
         for member in reversed(self.by_distance()[: settings.near_links]):
             if bar < member.rtt < inf and self._can_spare(member):
-                return member
+                crowded = len(self.active) > settings.active_size
+                if not (crowded and member.contact.peer in self._needed()):
+                    return member
         return None
 
     def candidates(self, count: int, besides: Collection[Peer]) -> list[Member]:
@@ -156,12 +160,30 @@ class Views:
     def most_redundant(self) -> Member | None:
         """The far neighbour that would miss its link least: well linked, best to our neighbours."""
         far = self.by_distance()[self._settings.near_links :]
-        spare = [member for member in far if self._can_spare(member)]
+        needed = self._needed()
+        spare = [m for m in far if self._can_spare(m) and m.contact.peer not in needed]
         return max(self.pick(spare, len(spare)), key=self._redundancy, default=None)
+
+    def least_useful(self) -> Peer | None:
+        """Who gives way at the limit: the oldest neighbour that never relayed, as a rule."""
+        needed, up = self._needed(), self._pool.up
+        spare = [peer for peer in self.active if peer not in needed]
+        return min(spare, key=lambda p: (up[p].chosen, self.active[p].relayed_at), default=None)
 
     def horizon(self) -> set[Peer]:
         """The peers within two hops, this node included."""
         return {self._pool.me.peer}.union(self.active, *(m.peers for m in self.active.values()))
+
+    def _needed(self) -> list[Peer]:
+        """Who stays in a crowded view, whatever the others say of their links.
+
+        These are the latest to relay, and the oldest of those that our node chose. A tree's leaves
+        relay nothing, so only the second rule keeps them.
+        """
+        active, up, count = self.active, self._pool.up, self._settings.random_links
+        relaying = [peer for peer, member in active.items() if member.relayed_at > -inf]
+        relaying.sort(key=lambda peer: active[peer].relayed_at)
+        return relaying[-count:] + [peer for peer in active if up[peer].chosen][:count]
 
     def _can_spare(self, member: Member) -> bool:
         return len(member.peers) > self._settings.random_links

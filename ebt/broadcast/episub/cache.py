@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from ebt_node.netproto.episub.frames import Peer
+from ebt_node.netproto.episub.frames import MAX_HOPS, Peer
 from ebt_node.netproto.pubsub import TopicMessage
 
 MAX_CACHED_MESSAGES = 200_000
@@ -22,6 +22,10 @@ class Cached:
     time: float
     # How often it has been sent again to each peer.
     resent: dict[Peer, int] | None = None
+
+    @property
+    def onward_hops(self) -> int:
+        return min(self.hops + 1, MAX_HOPS)
 
     def may_resend(self, peer: Peer, limit: int) -> bool:
         """Count a request for the message. False once the peer has had its share."""

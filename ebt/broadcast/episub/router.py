@@ -21,6 +21,7 @@ from math import inf
 from random import Random
 
 from ebt_node.broadcast.episub.cache import Cached
+from ebt_node.broadcast.episub.outsiders import Outsiders
 from ebt_node.broadcast.episub.settings import EpisubSettings
 from ebt_node.broadcast.episub.tree import Tree
 from ebt_node.broadcast.intake import Arrival, Verdict
@@ -79,13 +80,14 @@ class Episub(Router[Peer, Frame]):
         self._message_id = settings.message_id
         self._membership = Membership(me, random, settings.membership)
         self._tree = Tree(settings, self._intake, random, self._send)
+        self._outsiders = Outsiders(settings, self._membership, self._tree.cache, self._send)
         self._upkeep_at = inf
         self._sweep_at = inf
 
     # Events.
 
     def peer_up(self, peer: Peer, connection: ConnectionInfo, now: float) -> None:
-        self._membership.peer_up(peer, now)
+        self._membership.peer_up(peer, now, outbound=connection.outbound)
         self._follow_membership(now)
 
     def peer_down(self, peer: Peer, now: float) -> None:
@@ -102,6 +104,7 @@ class Episub(Router[Peer, Frame]):
 
     def unsubscribe(self, topic: str, now: float) -> None:
         self._tree.subscribed.pop(topic, None)
+        self._outsiders.forget(topic)
         self._membership.leave(topic, now)
         self._follow_membership(now)
 
@@ -157,6 +160,8 @@ class Episub(Router[Peer, Frame]):
             self._membership.handle_timer(now)
             self._follow_membership(now)
         self._tree.tick(now)
+        if self._outsiders.due_at <= now:
+            self._outsiders.round(now)
         if self._sweep_at <= now:
             self._tree.cache.expire(now)
             self._intake.expire(now)
@@ -171,6 +176,8 @@ class Episub(Router[Peer, Frame]):
             deadline = self._sweep_at
         if self._upkeep_at < deadline:
             deadline = self._upkeep_at
+        if self._outsiders.due_at < deadline:
+            deadline = self._outsiders.due_at
         return None if deadline == inf else deadline
 
     def topics(self) -> Collection[str]:
@@ -208,9 +215,15 @@ class Episub(Router[Peer, Frame]):
         self._sweep_at = min(self._sweep_at, now + SWEEP_INTERVAL)
         for (topic, peer, hops), group in groupby(arrivals, key=_route):
             run = [Cached(one.id, one.message, hops, peer, now) for one in group]
+            fetched = self._tree.was_asked(topic, run[0].id, peer)
             self._tree.spread(topic, run, now)
             if topic in self._tree.subscribed:
                 self._effects.append(Deliver([entry.message for entry in run], peer))
+                self._outsiders.on_news(topic, now)
+                self._membership.relayed(topic, peer, now)
+                if fetched:
+                    self._membership.befriend(topic, peer, now)
+                    self._follow_membership(now)
 
     def _follow_membership(self, now: float) -> None:
         for effect in self._membership.take_effects():

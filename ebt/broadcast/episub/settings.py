@@ -29,6 +29,8 @@ class EpisubSettings:
     hop_threshold: int = 2
     # Graft every lazy link as soon as an eager one is lost.
     eager_repair: bool = False
+    # How many subscribers that are not neighbours hear of a topic's newest messages each second.
+    outsiders: int = 32
 
     cache_ttl: float = 30.0
     seen_ttl: float = 120.0
@@ -38,6 +40,7 @@ class EpisubSettings:
     def __post_init__(self) -> None:
         check_range(self, "tick", "cache_ttl", "seen_ttl", low=0.001, high=MAX_SECONDS)
         check_range(self, "graft_ticks", "retry_ticks", "graft_attempts", low=1, high=MAX_TICKS)
+        check_range(self, "outsiders", low=0)
         check_range(self, "hop_threshold", low=0, high=MAX_HOPS)
         check_range(self, "max_data_bytes", low=1, high=MAX_DATA_BYTES)
         check_order(self, "cache_ttl", "seen_ttl")

@@ -31,8 +31,9 @@ MAX_MISSING = 200_000
 MAX_MISSING_PER_PEER = 20_000
 MAX_CATCH_UP_IDS = 4096
 
-# An announcer's rank is its hops. Once asked, it ranks behind all who have not been.
-_ASKED = MAX_HOPS + 1
+# A neighbour's rank as an announcer is its hops. Other peers come next, and last those asked.
+_UNLINKED = MAX_HOPS + 1
+_ASKED = MAX_HOPS + 2
 
 
 class Tree:
@@ -109,7 +110,7 @@ class Tree:
             for entry in map(self.cache.by_id.get, graft.ids)
             if entry and entry.message.topic == topic and entry.may_resend(peer, attempts)
         ]
-        for hops, run in groupby(entries, key=_onward_hops):
+        for hops, run in groupby(entries, key=lambda entry: entry.onward_hops):
             self._send((peer,), Gossip(topic, [entry.message for entry in run], hops))
 
     def prune(self, topic: str, peer: Peer) -> None:
@@ -126,7 +127,7 @@ class Tree:
 
     def spread(self, topic: str, run: Sequence[Cached], now: float) -> None:
         """Pass on new messages that came from one peer with one hop count, or from us."""
-        engine, parent, hops = self.engine, run[0].parent, _onward_hops(run[0])
+        engine, parent, hops = self.engine, run[0].parent, run[0].onward_hops
         if topic not in self.subscribed:
             engine.shrink(topic, 1, self._random)
             engine.grow(topic, 1, self._random)
@@ -179,8 +180,12 @@ class Tree:
         if (topic, peer) in self._fresh:
             self._fresh.remove((topic, peer))
             recent = self.cache.since(topic, now - request.milliseconds / 1000, MAX_CATCH_UP_IDS)
-            if summaries := [(entry.id, _onward_hops(entry)) for entry in recent]:
+            if summaries := [(entry.id, entry.onward_hops) for entry in recent]:
                 self._send((peer,), IHave(topic, summaries))
+
+    def was_asked(self, topic: str, id: bytes, peer: Peer) -> bool:
+        missing = self.engine.missing(topic, id)
+        return missing is not None and missing.announcers.get(peer) == _ASKED
 
     def stop_waiting(self, topic: str, id: bytes) -> Missing[Peer] | None:
         missing = self.engine.arrived(topic, id)
@@ -201,12 +206,16 @@ class Tree:
             return
         if missing is not None and peer in missing.announcers:
             return
-        ticks = settings.graft_ticks
+        ticks, rank = settings.graft_ticks, hops
         if peer not in engine.lazy(topic) and peer not in engine.eager(topic):
             # A visitor announces at the source, so the payload still has the whole tree to cross.
-            ticks += 2 * settings.retry_ticks
+            # An outsider is the last resort.
+            ticks, rank = ticks + 2 * settings.retry_ticks, _UNLINKED
         self._announced_by[peer] = count + 1
-        engine.announce(topic, id, peer, self._tick_after(now, ticks), rank=hops)
+        deadline = self._tick_after(now, ticks)
+        missing = engine.announce(topic, id, peer, deadline, rank)
+        if not missing.attempts and deadline < (missing.deadline or inf):
+            engine.wait_until(topic, id, deadline)
 
     def _graft_for_the_overdue(self, now: float) -> None:
         wanted: dict[tuple[str, Peer], list[bytes]] = {}
@@ -240,7 +249,3 @@ class Tree:
         tick = self._settings.tick
         # The small addition keeps a tick's own time from rounding down into the tick before.
         return self._phase + (floor((now - self._phase) / tick + 1e-3) + ticks) * tick
-
-
-def _onward_hops(entry: Cached) -> int:
-    return min(entry.hops + 1, MAX_HOPS)
