@@ -1,8 +1,8 @@
 """The tables and the picture of docs/simulator.md and docs/gossipsub.md, as Markdown.
 
-Run it as `python -m benchmarks.gossipsub`, which takes about seven minutes, or name some tables.
-`published` and `large` run five seeds, and the others seed 1. It exits with 1 if a result is
-outside its bound. Only times and memory depend on the machine.
+Run it as `python -m benchmarks.gossipsub`, which takes about twelve minutes, or name some tables.
+`published`, `large` and `sybil` run five seeds, and the others seed 1. It exits with 1 if a result
+is outside its bound. Only times and memory depend on the machine.
 """
 
 import time
@@ -104,13 +104,28 @@ def routers():
 
 
 def sybil():
-    columns = ("Delivered", "p50 ms", "p99 ms", "Max ms", "Sybils in meshes, first → last message")
+    columns = ("Delivered", "p99 ms", "p99 ms, last half", "Sybils in meshes at the end")
     heading("Attack", "Version", *columns)
     for attack in ("cold-boot", "covert"):
-        for version, results in run("sybil", attack=attack)["versions"].items():
-            shares = " → ".join(f"{s:.0%}" for s in results["sybil_share_of_meshes"].values())
-            row(attack, version, delivered(results), *delays(results), shares)
-            expect(version == "1.0" or results["reliability"] == 1, f"{attack}: {version}")
+        by_seed = [results["versions"] for results in seeds.run(run, "sybil", attack=attack)]
+        for version in by_seed[0]:
+            runs = [versions[version] for versions in by_seed]
+            row(
+                attack,
+                version,
+                spread((results["reliability"] for results in runs), ".1%"),
+                spread(results["latency_ms"]["p99"] for results in runs),
+                spread(results["last_half_p99_ms"] for results in runs),
+                spread((results["sybil_share_of_meshes"]["last"] for results in runs), ".0%"),
+            )
+            expect_each(runs, partial(_withstands, attack, version), f"{attack}: {version}")
+
+
+def _withstands(attack, version, results):
+    if version in ("1.0", "episub"):
+        return version == "1.0" or results["reliability"] >= 0.999
+    cleared = attack == "covert" or results["sybil_share_of_meshes"]["last"] < 0.2
+    return cleared and results["reliability"] == 1 and results["last_half_p99_ms"] < 400
 
 
 def scale():

@@ -84,7 +84,9 @@ def test_fixed_sources_are_the_only_publishers(tmp_path):
 @pytest.mark.parametrize("attack", ["cold-boot", "covert"])
 def test_version_1_1_delivers_everything_among_sybils_where_1_0_is_late_or_loses(attack):
     small = {"nodes": 40, "connect": 5, "sybil_connect": 30, "messages": 10, "warmup": 10}
-    versions = run("sybil", attack=attack, linger=10, **small)["versions"]
+    versions = run("sybil", attack=attack, versions="1.0,1.1,1.1+quota", linger=10, **small)[
+        "versions"
+    ]
     assert versions["1.1"]["reliability"] == versions["1.1+quota"]["reliability"] == 1
     assert versions["1.0"]["reliability"] < 1
     assert all(result["sybil_share_of_meshes"]["first"] > 0.2 for result in versions.values())
@@ -92,9 +94,10 @@ def test_version_1_1_delivers_everything_among_sybils_where_1_0_is_late_or_loses
 
 
 @pytest.mark.slow
-def test_meshes_that_sybils_have_taken_regain_honest_peers_with_no_quota():
+def test_meshes_that_sybils_have_taken_regain_honest_peers_with_no_quota_and_no_alarm():
     small = {"nodes": 12, "connect": 3, "messages": 80, "delay": 1, "linger": 3}
-    shares = run("sybil", **small)["versions"]["1.1"]["sybil_share_of_meshes"]
+    results = run("sybil", versions="1.1", set="alarm_misses=0", **small)
+    shares = results["versions"]["1.1"]["sybil_share_of_meshes"]
     assert shares["first"] > 0.95 > 0.8 > shares["last"]
 
 
