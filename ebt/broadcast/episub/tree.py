@@ -30,6 +30,8 @@ from ebt_node.plumtree import Missing, Plumtree
 MAX_MISSING = 200_000
 MAX_MISSING_PER_PEER = 20_000
 MAX_CATCH_UP_IDS = 4096
+# What one link gets of a 10 Mbit/s line that all of a node's neighbours share.
+_SLOW_LINK_BYTES_PER_SECOND = 160_000
 
 # A neighbour's rank as an announcer is its hops. Other peers come next, and last those asked.
 _UNLINKED = MAX_HOPS + 1
@@ -220,11 +222,23 @@ class Tree:
     def _graft_for_the_overdue(self, now: float) -> None:
         wanted: dict[tuple[str, Peer], list[bytes]] = {}
         for topic, id in self.engine.overdue(now):
-            peer = self._whom_to_ask(topic, id, self._tick_after(now, self._settings.retry_ticks))
+            peer = self._whom_to_ask(topic, id, self._tick_after(now, self._retry_ticks(topic, id)))
             if peer is not None:
                 wanted.setdefault((topic, peer), []).append(id)
         for (topic, peer), ids in wanted.items():
             self._graft(topic, peer, ids)
+
+    def _retry_ticks(self, topic: str, id: bytes) -> int:
+        """A large answer is long on its way, and each further copy asked for would slow it.
+
+        The topic's latest message stands for its size. Silent announcers must not outlast the
+        caches, so all of them together get half of `cache_ttl` at most.
+        """
+        settings, missing = self._settings, self.engine.missing(topic, id)
+        size = sum(len(entry.message.data) for entry in self.cache.since(topic, -inf, 1))
+        share = settings.cache_ttl / 2 / (len(missing.announcers) if missing else 1)
+        seconds = min(size / _SLOW_LINK_BYTES_PER_SECOND, share)
+        return max(settings.retry_ticks, int(seconds / settings.tick))
 
     def _whom_to_ask(self, topic: str, id: bytes, retry_at: float) -> Peer | None:
         engine = self.engine
