@@ -66,18 +66,17 @@ async def measure(folder, count, real, rounds):
             await device.share(LOG, hq.id)
             await device.retain(LOG, until_held_by=hq.id)
 
-        async def totals():
-            await hq.call("sync", address=relay.address)
-            cpu = usage(relay.process.pid)["cpu_s"], (await hq.call("stats"))["cpu_s"]
+        def totals():
+            cpu = (usage(pid)["cpu_s"] for pid in (relay.process.pid, hq.pid))
             return *cpu, stored_bytes(home.path)
 
         async def cost_of_a_sync(entries, rounds):
-            before = await totals()
+            before = totals()
             for device in devices * rounds:
                 for _ in range(entries):
                     await device.append(LOG, VALUE)
                 await device.sync(relay.address)
-            pairs = zip(before, await totals(), strict=True)
+            pairs = zip(before, totals(), strict=True)
             return [(end - start) / (real * rounds) for start, end in pairs]
 
         await cost_of_a_sync(FEW, 1)
@@ -90,7 +89,7 @@ async def measure(folder, count, real, rounds):
             "headquarters: ms of CPU for that sync": few[1] * 1000,
             "headquarters: µs for each further entry": entry[1] * 1e6,
             "relay: peak MiB": usage(relay.process.pid)["peak_rss_mb"],
-            "headquarters: peak MiB": (await hq.call("stats"))["peak_rss_mb"],
+            "headquarters: peak MiB": usage(hq.pid)["peak_rss_mb"],
             "relay: bytes on disk for each device": enrolled_bytes / count,
             "relay: bytes on disk for each entry": entry[2],
         }

@@ -36,6 +36,16 @@ def test_the_command_prints_json_and_leaves_the_warm_up_out():
     assert 0 < results["notes"] < run("replication", **SMALL)["notes"]
 
 
+def test_bytes_follow_the_size_and_a_narrow_line_takes_its_time():
+    pair = {"nodes": 2, "feeds": 1, "messages": 10, "warmup": 1, "delay": 2, "max_latency": 0.01}
+    small, large = (run("replication", **pair, size=size) for size in (500, 10_500))
+    # Each message now fills two more frames of the box stream.
+    assert large["bytes"] - small["bytes"] == 10 * (10_000 + 2 * 34)
+    narrow = run("replication", **pair, size=10_500, bandwidth=10_000)
+    assert narrow["bytes"] == large["bytes"] and large["latency_ms"]["p50"] < 20
+    assert 1050 < narrow["latency_ms"]["p50"] < 1300
+
+
 def test_a_small_network_has_fewer_feeds_by_default():
     assert run("replication", nodes=2, messages=2)["feeds"] == 2
 

@@ -28,7 +28,7 @@ HEADQUARTERS = 0
 # A visit that breaks does so within about this many of its round trips.
 _ROUND_TRIPS_A_VISIT = 10
 # What a node reads from its store for one write.
-_TURN_BYTES = 256 << 10
+TURN_BYTES = 256 << 10
 
 
 def relay_dialled_by(node: int) -> int:
@@ -46,7 +46,7 @@ class Fleet(Replicas):
         identity = next(one for one in _identities() if author_of(one.id) == one.id)
         self.reader = identity.id
         self._sizes = records.sizes(self.reader, plan.size)
-        self.turn_messages = max(1, _TURN_BYTES // self._sizes.entry)
+        self.turn_messages = max(1, TURN_BYTES // self._sizes.entry)
         self.names = [
             self.reader,
             *(records.id_for(f"relay{n + 1}") for n in range(plan.relays)),
