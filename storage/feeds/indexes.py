@@ -190,11 +190,6 @@ def asked(db: sqlite3.Connection, log: str) -> list[str]:
     return [reader for (reader,) in db.execute(query, ids.split_key(log))]
 
 
-def logs_asked_of(db: sqlite3.Connection, reader: str) -> list[str]:
-    query = "SELECT key || '/' || name FROM receipt_asks JOIN feeds ON id = author"
-    return [log for (log,) in db.execute(f"{query} WHERE reader = ? AND asked", (reader,))]
-
-
 def is_asked(db: sqlite3.Connection, log: str, reader: str) -> bool:
     query = f"SELECT 1 FROM receipt_asks {_OF_FEED} AND name = ? AND reader = ? AND asked"
     return db.execute(query, (*ids.split_key(log), reader)).fetchone() is not None

@@ -92,6 +92,18 @@ def promise_of(db: sqlite3.Connection, log: str) -> Promise | None:
     return row and Promise(*row)
 
 
+def logs_owed_by(db: sqlite3.Connection, reader: str) -> list[str]:
+    """Those of which this node, the reader, is asked for receipts and holds more than it signed."""
+    rows = db.execute(
+        "SELECT held.key FROM receipt_asks CROSS JOIN feeds AS main ON main.id = author"
+        " CROSS JOIN feeds AS held ON held.key = main.key || '/' || name"
+        " LEFT JOIN promises ON log = held.key"
+        " WHERE reader = ? AND asked AND held.sequence > coalesce(last, 0)",
+        (reader,),
+    )
+    return [log for (log,) in rows]
+
+
 def promises(db: sqlite3.Connection) -> dict[str, Promise]:
     rows = db.execute("SELECT log, first, last, main_sequence, bytes FROM promises")
     return {log: Promise(*rest) for log, *rest in rows}

@@ -9,7 +9,7 @@ from ebt_node import InvalidInputError, NetworkError, Node
 from ebt_node.config.settings import Config
 from ebt_node.node.node import reload, services_of
 from ebt_node.storage.keys import ids
-from tests.support.nodes import eventually, head, holds, is_connected, post
+from tests.support.nodes import eventually, head, holds, is_connected, parted, post
 
 
 def wanted(node):
@@ -196,3 +196,21 @@ async def test_an_empty_variable_does_not_open_the_node(monkeypatch):
     monkeypatch.setenv("EBT_NODE_MEMBERS_OF", "")
     with pytest.raises(InvalidInputError, match="members_of"):
         await Node(None).__aenter__()
+
+
+async def test_an_invited_device_hears_of_no_other_members_feeds(nodes):
+    hq = await nodes.start(members_of="me", logs="*")
+    for number in range(100):
+        await hq.follow(ids.feed_id(bytes([number]) * 32))
+    await hq.append("commands", "start")
+    device = await nodes.start(listen=None)
+    await device.use_invite(await hq.create_invite(share="commands"))
+    await device.disconnect(hq.id)
+    await parted(device, hq)
+
+    await device.connect(hq.address)
+    await device.caught_up(hq.id)
+    link = services_of(hq).ebt.links[device.id]
+    assert set(link.clock) == set(link.listed) == {hq.id, f"{hq.id}/commands", device.id}
+    (peer,) = (await hq.explain(ids.feed_id(bytes(32)))).peers
+    assert peer.state == "declined"

@@ -61,7 +61,7 @@ class ReceiptReports:
         ]
         room = eviction.room_for_promises(db, self.disk_budget, self.me.id)
         room -= receipts.promised_bytes(db)
-        for log in indexes.logs_asked_of(db, self.me.id):
+        for log in receipts.logs_owed_by(db, self.me.id):
             with _damage_noted_in(found):
                 if cause := self._withheld(db, log, room):
                     found.append(f"the author of {log} waits for this node's receipt, but {cause}")
