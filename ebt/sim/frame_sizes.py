@@ -63,7 +63,7 @@ def signed_message(topic: str, size: int) -> TopicMessage:
 
 
 def frame_bytes(frame: Rpc | Frame) -> int:
-    return _rpc_bytes(frame) if isinstance(frame, Rpc) else _episub_bytes(frame)
+    return _rpc_bytes(frame) if type(frame) is Rpc else _episub_bytes(frame)
 
 
 def _message_shapes(messages: Sequence[TopicMessage]) -> tuple[_MessageShape, ...]:
@@ -167,10 +167,16 @@ _SHAPERS = {
 }
 
 
-def _episub_bytes(frame: Frame) -> int:
-    if type(frame) is frames.IHave:  # The commonest frame, and twice as quick.
-        return _episub_twin_bytes(frames.IHave, frame.topic, len(frame.summaries))
+def _episub_bytes(frame: Any) -> int:
     kind: type = type(frame)
+    # The commonest frames are spelt out, which is twice as quick.
+    if kind is frames.IHave:
+        return _episub_twin_bytes(kind, frame.topic, len(frame.summaries))
+    if kind is frames.Gossip:
+        messages = _message_shapes(frame.messages)
+        return _episub_twin_bytes(kind, frame.topic, messages, frame.hops.bit_length())
+    if kind is frames.Ping or kind is frames.Pong:
+        return _episub_twin_bytes(kind, frame.nonce.bit_length())
     shapes = [shape(getattr(frame, name)) for name, shape in _SHAPERS[kind]]
     return _episub_twin_bytes(kind, *shapes)
 
