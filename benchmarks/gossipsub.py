@@ -11,6 +11,7 @@ from itertools import pairwise
 from operator import eq, ge
 from pathlib import Path
 from random import Random
+from statistics import fmean
 
 from benchmarks.report import heading, row
 from benchmarks.simulated import (
@@ -75,18 +76,19 @@ def published():
 
 
 def large():
-    heading("Size", "Line", "Router", "Bytes sent for each delivered", "p99 seconds")
+    """Each cell has the bytes sent for each byte delivered, and the p99 delay."""
+    heading("Message and line", *LARGE_ROUTERS)
     for size, bandwidth in LARGE_LOADS:
-        load = LARGE | {"size": size, "bandwidth": bandwidth}
-        labels, costs = (f"{size >> 10:,} KiB", f"{bandwidth * 8 // 10**6} Mbit/s"), []
+        label = f"{size >> 10:,} KiB, {bandwidth * 8 // 10**6} Mbit/s"
+        costs, cells = [], []
         for name, router in LARGE_ROUTERS.items():
-            runs = seeds.run(run, "broadcast", **load, **router)
+            runs = seeds.run(run, "broadcast", size=size, bandwidth=bandwidth, **LARGE, **router)
+            expect_each(runs, lambda one: one["reliability"] == 1, f"{label}: {name}")
             costs.append([results["bytes"] / size / results["delivered"] for results in runs])
-            p99 = (results["latency_ms"]["p99"] / 1000 for results in runs)
-            row(*labels, name, spread(costs[-1], ".1f"), spread(p99, ".2f"))
-            expect_each(runs, lambda one: one["reliability"] == 1, f"{size} bytes: {name}")
-            labels = ("", "")
-        expect_each(zip(*costs, strict=True), _is_falling, f"{size} bytes: the order of the costs")
+            p99 = fmean(results["latency_ms"]["p99"] for results in runs) / 1000
+            cells.append(f"{fmean(costs[-1]):.1f}×, {p99:.2f} s")
+        row(label, *cells)
+        expect_each(zip(*costs, strict=True), _is_falling, f"{label}: the order of the costs")
 
 
 def _is_falling(values):
@@ -169,7 +171,7 @@ def cost():
 
 def main():
     # Scale goes first, since a child's peak memory starts from its parent's.
-    tables = [scale, published, routers, large, sybil, cost]
+    tables = [scale, published, large, routers, sybil, cost]
     print_tables(table_parser(__doc__, tables).parse_args())
 
 
