@@ -217,6 +217,7 @@ class Ebt(EbtState):
         says where its copies of logs started, if not at 1.
         """
         self.disconnect(peer, now)
+        is_leaf = is_leaf and len(clock) <= leaves.MAX_LISTED_FEEDS
         # A table is as long as its numbering, so a leaf has its own.
         numbers = FeedNumbers() if is_leaf else self.holdings.numbers
         remembered = FeedMap(numbers, clock)
@@ -371,7 +372,9 @@ class Ebt(EbtState):
             if link.tails:
                 self.tails.due[link.peer] = None
             if not link.opened:
-                self._notes.open(link, now, as_leaf=frame.to_leaf)
+                if frame.to_leaf:
+                    link.forget_presumed()
+                self._notes.open(link, now)
             elif link.skip_check is not None and link.opening is None:
                 self.outbox.queue_frame(link, link.skip_check.start())
         return diverged
@@ -454,7 +457,9 @@ class Ebt(EbtState):
     def _reshare(self, feed: str, now: float, only: Link | None = None) -> None:
         """Tell peers where we now stand on a feed."""
         self.fetching.recount(feed)
-        for link in [only] if only else self.audience.with_decliners(feed):
+        is_own = self.holdings.author_of(feed) == self.holdings.own_id
+        everyone = self.links.values() if is_own else self.audience.with_decliners(feed)
+        for link in [only] if only else everyone:
             in_play = feed in link.told or feed in link.notes
             if self.shares(link, feed):
                 if in_play:

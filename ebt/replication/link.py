@@ -138,6 +138,10 @@ class Link:
         is_declined = self.clock.get(feed) == DECLINED
         return is_declined and feed not in self.presumed and feed not in self.told
 
+    def has_shown_what_it_shares(self) -> bool:
+        """Of a leaf that we have forgotten, only the digests show the feeds that it skipped."""
+        return self.heard and (self.listed is None or self.skip_check is None)
+
     def leaves_out(self, feed: str) -> bool:
         """Whether the peer is a leaf that has not named the feed, which is as good as a -1."""
         return self.listed is not None and self.heard and feed not in self.listed

@@ -17,22 +17,17 @@ class NoteWriter:
         self._ebt = ebt
         self._settings = settings
 
-    def open(self, link: Link, now: float, *, as_leaf: bool = False) -> None:
+    def open(self, link: Link, now: float) -> None:
         """Begin the opening notes: all that we share, less what the peer is known to agree on."""
         holdings = self._ebt.holdings
         if link.listed is None:
             feeds = holdings.wanted.by_value() + holdings.wanted.others()
-        else:  # An author that is not told of its own feeds takes it that we hold none of them.
-            feeds = holdings.by_priority(
-                dict.fromkeys([holdings.own_id, *holdings.feeds_of(link.peer), *link.listed])
-            )
+        else:
+            written = holdings.feeds_of(holdings.own_id) + holdings.feeds_of(link.peer)
+            feeds = holdings.by_priority(dict.fromkeys([*written, *link.listed]))
         link.opened, link.opening = True, deque(feeds)
-        never_skipped = [holdings.own_id, link.peer]
-        if as_leaf:
-            link.forget_presumed()
-            never_skipped += holdings.feeds_of(link.peer)
-        never_skipped += sample(list(link.presumed), self._settings.declines_rechecked, now)
-        for feed in never_skipped:
+        rechecked = sample(list(link.presumed), self._settings.declines_rechecked, now)
+        for feed in (holdings.own_id, link.peer, *rechecked):  # These are never skipped.
             if self._ebt.shares(link, feed) and not link.has_declined(feed):
                 self.name(link, feed)
         if link.native:

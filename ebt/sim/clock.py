@@ -38,10 +38,8 @@ class Clock:
             action(*arguments)
         self.now = end
 
-    def run_out(self) -> None:
-        """Run until nothing is scheduled."""
-        while self._queue:
-            self.run_to(self._queue[0][0])
+    def is_idle(self) -> bool:
+        return not self._queue
 
     def run_until(self, condition: Callable[[], bool], timeout: float, step: float = 0) -> bool:
         """Run until a condition holds. False if `timeout` seconds pass first.

@@ -57,6 +57,7 @@ class _Host:
     dialling: set[int] = field(default_factory=set)
     wake_time: float | None = None
     stalled_until: float = 0
+    bytes_moved: int = 0  # In and out.
     backlog: list[Callable[[float], None]] | None = None  # What waits for a stall to end.
 
 
@@ -135,6 +136,10 @@ class Network:
     def is_alive(self, node: int) -> bool:
         return self._hosts[node].alive
 
+    def bytes_moved(self, node: int) -> int:
+        """What has been sent by a node, or to it, since it started."""
+        return self._hosts[node].bytes_moved
+
     def is_behind_nat(self, node: int) -> bool:
         return self._hosts[node].nat
 
@@ -201,10 +206,10 @@ class Network:
 
     def send_all(self, node: int, peers: Iterable[int], frame: object, size: int = 0) -> None:
         """Send a frame of `size` bytes, which is not copied. Without a link it goes nowhere."""
-        ends, now, sent = self._hosts[node].ends, self.clock.now, 0
+        host, now, sent, at_once = self._hosts[node], self.clock.now, 0, 0
         schedule, arrive = self.clock.at, self._arrive
         for peer in peers:
-            end = ends.get(peer)
+            end = host.ends.get(peer)
             if end is None:
                 continue
             sent += 1
@@ -213,17 +218,21 @@ class Network:
                 self.counters["lost"] += 1
                 if not self.retransmit:
                     self.note(node, f"loses a frame to {peer}")
+                    at_once += size
                     continue
                 late = _RETRANSMISSION_SECONDS + 2 * end.latency
             if late or end.is_narrow:
                 self._carry(end, size, late, partial(arrive, end.other, frame))
             else:  # The same as `_carry`, and much quicker.
                 time = now + end.latency
+                at_once += size
+                end.other.host.bytes_moved += size
                 schedule(
                     time if time > end.last_arrival else end.last_arrival, arrive, end.other, frame
                 )
         self.counters["frames"] += sent
-        self.counters["bytes"] += sent * size
+        self.counters["bytes"] += at_once
+        host.bytes_moved += at_once
 
     def when_sent(self, node: int, peer: int, action: Callable[[], object]) -> None:
         """Call `action` once all that was sent to `peer` has left, unless the link ends first."""
@@ -303,6 +312,9 @@ class Network:
         """Take bytes along a link, piece by piece, so that both lines work at the same time."""
 
         def travel(piece: int, is_last: bool) -> None:
+            self.counters["bytes"] += piece  # Only now, since a queue may be dropped.
+            end.host.bytes_moved += piece
+            end.other.host.bytes_moved += piece
             end.last_arrival = max(end.last_arrival, self.clock.now + end.latency + late)
             on_passed = come_in if is_last else lambda piece, is_last: None
             self.clock.at(end.last_arrival, end.other.host.downlink.put, end, piece, on_passed)

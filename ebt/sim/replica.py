@@ -55,7 +55,7 @@ class Disk:
 
 
 class Surroundings(Protocol):
-    """What a replica needs of the fleet that it is part of."""
+    """What a replica needs of the replicas that it is among."""
 
     network: Network
     settings: Settings
@@ -81,18 +81,18 @@ class Surroundings(Protocol):
 class Replica:
     """Drives one `Ebt` over the model network and a model disk."""
 
-    def __init__(self, fleet: Surroundings, node: int, name: str, disk: Disk) -> None:
+    def __init__(self, others: Surroundings, node: int, name: str, disk: Disk) -> None:
         self.node = node
         self.name = name
         self.disk = disk
-        self.ebt = Ebt(name, disk.heads, fleet.settings, author_of)
+        self.ebt = Ebt(name, disk.heads, others.settings, author_of)
         # Feeds on which a peer's note showed another branch.
         self.diverged: list[tuple[str, str]] = []
         self.unreadable: set[str] = set()
         self.read_seconds = READ_SECONDS
         self.write_seconds = WRITE_SECONDS
-        self._fleet = fleet
-        self._network = fleet.network
+        self._others = others
+        self._network = others.network
         self._reading: set[Link] = set()
         self._jobs: list[tuple[float, int, Callable[[], None]]] = []
         self._tickets = count()
@@ -123,7 +123,7 @@ class Replica:
     def block(self, peer: str, blocking: bool = True) -> None:
         """As in SSB, a block is a message, and binds only those who have stored it."""
         sequence = self.disk.head(self.name).sequence + 1
-        self._fleet.blocks.setdefault(self.name, {}).setdefault(peer, []).append(
+        self._others.blocks.setdefault(self.name, {}).setdefault(peer, []).append(
             (sequence, blocking)
         )
         self.publish()
@@ -161,19 +161,19 @@ class Replica:
     # What the network does.
 
     def link_up(self, peer: int, outbound: bool, now: float) -> None:
-        name = self._fleet.names[peer]
-        self._open(name, dialled=outbound, is_leaf=not outbound and name in self._fleet.leaves)
+        name = self._others.names[peer]
+        self._open(name, dialled=outbound, is_leaf=not outbound and name in self._others.leaves)
         self.react()
 
     def link_down(self, peer: int, now: float) -> None:
-        if link := self.ebt.links.get(self._fleet.names[peer]):
+        if link := self.ebt.links.get(self._others.names[peer]):
             self._save(link)
             self._reading.discard(link)
             self.ebt.disconnect(link.peer, now)
             self.react()
 
     def receive(self, peer: int, frame: Any, now: float) -> None:
-        self._take(self.ebt.links[self._fleet.names[peer]], frame)
+        self._take(self.ebt.links[self._others.names[peer]], frame)
         self.react()
 
     def wake(self, now: float) -> None:
@@ -205,14 +205,14 @@ class Replica:
     def _open(self, peer: str, *, dialled: bool, is_leaf: bool) -> None:
         if old := self.ebt.links.get(peer):
             self._save(old)
-        native = self._fleet.is_native(self.name, peer)
+        native = self._others.is_native(self.name, peer)
         self.ebt.connect(
             peer,
             dict(self.disk.clocks.get(peer, {})),
             self._now,
             dialled=dialled,
             native=native,
-            skip_nothing=not native and self._fleet.classic_skips_nothing,
+            skip_nothing=not native and self._others.classic_skips_nothing,
             firsts=self.disk.firsts.get(peer),
             is_leaf=native and is_leaf,
         )
@@ -226,18 +226,18 @@ class Replica:
                 restart = frame.feed in link.restarts
                 self._later(self.write_seconds, partial(self._write, link.peer, frame, restart))
         except ProtocolError as error:
-            self._fleet.errors.append(f"{self.name} drops {link.peer}: {error}")
-            self._network.hang_up(self.node, self._fleet.numbers[link.peer])
+            self._others.errors.append(f"{self.name} drops {link.peer}: {error}")
+            self._network.hang_up(self.node, self._others.numbers[link.peer])
 
     def _send(self, link: Link, frame: Frame) -> None:
-        self._fleet.send(self, link.peer, frame)
+        self._others.send(self, link.peer, frame)
 
     def _report_stored(self, feed: str, head: Head) -> None:
         self.ebt.stored(feed, head, self._now)
 
     def _serve(self, link: Link) -> None:
         if link.ended:
-            self._network.hang_up(self.node, self._fleet.numbers[link.peer])
+            self._network.hang_up(self.node, self._others.numbers[link.peer])
         elif link not in self._reading:
             for frame in self.ebt.take_frames(link):
                 self._send(link, frame if link.native else _as_classic(frame))
@@ -252,12 +252,12 @@ class Replica:
     def _read(self, read: Read) -> Run | None:
         if read.feed in self.unreadable:
             return None
-        last = min(read.end, read.start + self._fleet.turn_messages - 1)
+        last = min(read.end, read.start + self._others.turn_messages - 1)
         return Run(read.feed, read.start, last, [self.disk.head(read.feed).id])
 
     def _await_line(self, link: Link, runs: list[tuple[Read, Run | None]]) -> None:
         """The store is read only as fast as the line takes what was read."""
-        peer = self._fleet.numbers[link.peer]
+        peer = self._others.numbers[link.peer]
         self._network.when_sent(self.node, peer, partial(self._send_runs, link, runs))
 
     def _send_runs(self, link: Link, runs: list[tuple[Read, Run | None]]) -> None:
@@ -281,7 +281,7 @@ class Replica:
         if branch == FORGED or held.id not in (b"", branch):
             self.ebt.refuse(peer, run.feed, "its copy is invalid", self._now)
         elif run.first <= held.sequence + 1 <= run.last and not self.ebt.fetching.paused:
-            self._fleet.on_stored(self.name, run.feed, held.sequence + 1, run.last)
+            self._others.on_stored(self.name, run.feed, held.sequence + 1, run.last)
             first = max(held.first, run.last - keep + 1) if keep else held.first
             self.hold(run.feed, run.last, branch, first)
         self.ebt.settled(peer, run, self._now)
@@ -290,14 +290,14 @@ class Replica:
         """The call is answered as it ends, from what the peer holds then."""
         link, feed, _, before = request
         is_open = self.ebt.links.get(link.peer) is link and not self.ebt.fetching.paused
-        first = self._fleet.held_before(self.name, request) if is_open else before
+        first = self._others.held_before(self.name, request) if is_open else before
         held, wanted_from = self.disk.head(feed), self.ebt.holdings.wanted_from(feed)
         if (
-            (start := max(first, before - self._fleet.turn_messages, wanted_from))
+            (start := max(first, before - self._others.turn_messages, wanted_from))
             < before
             == held.first
         ):
-            self._fleet.on_stored(self.name, feed, start, before - 1)
+            self._others.on_stored(self.name, feed, start, before - 1)
             self.hold(feed, held.sequence, held.id, start)
         self.ebt.backfilled(request, is_lacking=is_open and first >= before)
 
@@ -314,8 +314,8 @@ class Replica:
         self.ebt.set_floor(feed, floor)
 
     def _apply_blocks(self, feed: str) -> None:
-        for peer in self._fleet.blocks.get(feed, ()):
-            blocking = self._fleet.knows_block(self.disk, feed, peer)
+        for peer in self._others.blocks.get(feed, ()):
+            blocking = self._others.knows_block(self.disk, feed, peer)
             self.ebt.block(feed, peer, blocking, self._now)
 
     def _save(self, link: Link) -> None:

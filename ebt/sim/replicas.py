@@ -32,7 +32,7 @@ class Replicas:
         # How many messages of a feed one turn of a sender takes.
         self.turn_messages = 10
         self.settings = settings
-        self.replicas: dict[str, Replica] = {}
+        self.by_name: dict[str, Replica] = {}
         self.names: list[str] = []
         self.numbers: dict[str, int] = {}
         # The nodes that speak only `ebt.replicate`.
@@ -51,15 +51,15 @@ class Replicas:
         """Start a node, which follows itself."""
         disk = disk or Disk()
         disk.wanted.setdefault(name, 0)
-        replica = self.replicas[name] = Replica(self, len(self.names), name, disk)
+        replica = self.by_name[name] = Replica(self, len(self.names), name, disk)
         self.numbers[name] = self.network.add(replica)
         self.names.append(name)
         return replica
 
     def restart(self, name: str, disk: Disk | None = None) -> Replica:
         """Crash a node and start it again, from its own disk or from another."""
-        old = self.replicas[name]
-        new = self.replicas[name] = Replica(self, old.node, name, disk or old.disk)
+        old = self.by_name[name]
+        new = self.by_name[name] = Replica(self, old.node, name, disk or old.disk)
         self.network.restart(old.node, new)
         return new
 
@@ -104,7 +104,7 @@ class Replicas:
 
     def held_before(self, taker: str, request: Backfill) -> int:
         """From where the peer can give the past that is asked for: `before` if it cannot."""
-        giver, (_, feed, _, before) = self.replicas[request.link.peer], request
+        giver, (_, feed, _, before) = self.by_name[request.link.peer], request
         head = giver.disk.head(feed)
         is_served = giver.ebt.holdings.may_share(feed, taker)
         if not (is_served and head.first < before <= head.sequence + 1):
@@ -123,9 +123,9 @@ class Replicas:
         """What is wrong, once the network has come to rest."""
         yield from self.leaks
         yield from self.errors
-        feeds = sorted({feed for one in self.replicas.values() for feed in one.disk.wanted})
-        for taker in self.replicas.values():
-            givers = [self.replicas[self.names[peer]] for peer in self.network.peers(taker.node)]
+        feeds = sorted({feed for one in self.by_name.values() for feed in one.disk.wanted})
+        for taker in self.by_name.values():
+            givers = [self.by_name[self.names[peer]] for peer in self.network.peers(taker.node)]
             for giver in givers:
                 if not taker.ebt.is_level(taker.ebt.links[giver.name]):
                     yield f"{taker.name} is not level with {giver.name}"

@@ -64,7 +64,7 @@ class ReplicationSettings(NetworkSettings):
 
 
 class _TimedReplicas(Replicas):
-    """A fleet that records how long each message takes to reach each node."""
+    """Replicas that record how long each message takes to reach each node."""
 
     def __init__(self, network: Network, settings: Settings, size: int) -> None:
         super().__init__(network, settings, size)
@@ -81,7 +81,7 @@ class _TimedReplicas(Replicas):
         self.latencies.extend(self.network.clock.now - time for time in times if time is not None)
 
     def publish(self, author: str, counted: bool) -> None:
-        replica = self.replicas[author]
+        replica = self.by_name[author]
         sequence = replica.disk.head(author).sequence + 1
         self.network.note(author, f"publishes {sequence}")
         if counted:
@@ -102,25 +102,25 @@ class _TimedReplicas(Replicas):
         self.samples.append((self.network.clock.now, self.totals()))
 
     def _duplicates(self) -> int:
-        return sum(replica.ebt.fetching.duplicates for replica in self.replicas.values())
+        return sum(replica.ebt.fetching.duplicates for replica in self.by_name.values())
 
 
 def run_replication(settings: ReplicationSettings, progress: Progress) -> dict[str, Any]:
     with open_trace(settings.trace, describe) as trace:
-        fleet = _TimedReplicas(
+        replicas = _TimedReplicas(
             settings.network(trace), tuned(Settings(), settings.set), settings.size
         )
-        authors = _populate(fleet, settings)
-        run_with_progress(fleet.network.clock, _schedule(fleet, settings, authors), progress)
+        authors = _populate(replicas, settings)
+        run_with_progress(replicas.network.clock, _schedule(replicas, settings, authors), progress)
     if settings.plot:
-        _plot(settings.plot, settings, fleet)
-    living = [fleet.replicas[str(node)].disk for node in fleet.network.living()]
+        _plot(settings.plot, settings, replicas)
+    living = [replicas.by_name[str(node)].disk for node in replicas.network.living()]
     missing = sum(
-        fleet.replicas[feed].disk.head(feed).sequence - disk.head(feed).sequence
+        replicas.by_name[feed].disk.head(feed).sequence - disk.head(feed).sequence
         for feed in authors
         for disk in living
     )
-    totals = fleet.totals()
+    totals = replicas.totals()
     return {
         "seed": settings.seed,
         "nodes": settings.nodes,
@@ -130,17 +130,17 @@ def run_replication(settings: ReplicationSettings, progress: Progress) -> dict[s
         "missing": missing,
         **totals,
         "redundancy": round(totals["duplicates"] / max(1, totals["delivered"]), 4),
-        "latency_ms": latency_summary(fleet.latencies),
+        "latency_ms": latency_summary(replicas.latencies),
     }
 
 
-def _populate(fleet: Replicas, settings: ReplicationSettings) -> list[str]:
+def _populate(replicas: Replicas, settings: ReplicationSettings) -> list[str]:
     """Returns the authors."""
-    network, nodes = fleet.network, range(settings.nodes)
+    network, nodes = replicas.network, range(settings.nodes)
     random = network.random("topology")
     authors = [str(node) for node in random.sample(nodes, settings.authors)]
     for node in nodes:
-        fleet.add(str(node)).follow(*authors)
+        replicas.add(str(node)).follow(*authors)
     for node in nodes:
         # Its first peer is an older node, which makes the network one piece.
         older = [random.randrange(node)] if node else []
@@ -151,38 +151,38 @@ def _populate(fleet: Replicas, settings: ReplicationSettings) -> list[str]:
     return authors
 
 
-def _schedule(fleet: _TimedReplicas, settings: ReplicationSettings, authors: list[str]) -> float:
+def _schedule(replicas: _TimedReplicas, settings: ReplicationSettings, authors: list[str]) -> float:
     """Returns the length of the run."""
-    network, clock = fleet.network, fleet.network.clock
+    network, clock = replicas.network, replicas.network.clock
 
     def deal(count: int, start: float, counted: bool) -> float:
         for index in range(count):
             author = authors[index % len(authors)]
-            clock.at(start + index * settings.delay, fleet.publish, author, counted)
+            clock.at(start + index * settings.delay, replicas.publish, author, counted)
         return start + (count - 1) * settings.delay
 
     start: float = _PAUSE_SECONDS
     if settings.warmup:
         start = deal(settings.warmup, start, False) + _PAUSE_SECONDS
-        clock.at(start, fleet.start_counting)
+        clock.at(start, replicas.start_counting)
     last = deal(settings.messages, start, True)
     others = sorted(set(range(settings.nodes)) - set(map(int, authors)))
     for node in network.random("failures").sample(others, round(settings.fail * len(others))):
         clock.at((start + last) / 2, network.crash, node)
     end = last + settings.linger
     for step in range(_SAMPLES + 1) if settings.plot else ():
-        clock.at(start + (end - start) * step / _SAMPLES, fleet.sample)
+        clock.at(start + (end - start) * step / _SAMPLES, replicas.sample)
     return end
 
 
-def _plot(path: Path, settings: ReplicationSettings, fleet: _TimedReplicas) -> None:
+def _plot(path: Path, settings: ReplicationSettings, replicas: _TimedReplicas) -> None:
     title = f"EBT: {settings.nodes:,} nodes, {settings.authors:,} feeds, seed {settings.seed}"
     with panels(path, title, 1, 2) as (traffic, speed):
-        times = [time - fleet.samples[0][0] for time, _ in fleet.samples]
+        times = [time - replicas.samples[0][0] for time, _ in replicas.samples]
         for name, colour in zip(("delivered", "duplicates"), COLOURS, strict=False):
-            counts = [totals[name] for _, totals in fleet.samples]
+            counts = [totals[name] for _, totals in replicas.samples]
             traffic.plot(times, counts, color=colour, label=f"{name}: {counts[-1]:,}")
         traffic.set(title="Messages received", xlabel="seconds since the first", ylabel="in all")
         traffic.legend(frameon=False)
-        speed.hist([1000 * seconds for seconds in fleet.latencies], bins=50, color=COLOURS[0])
+        speed.hist([1000 * seconds for seconds in replicas.latencies], bins=50, color=COLOURS[0])
         speed.set(title="How fast they spread", xlabel="ms until stored", ylabel="deliveries")

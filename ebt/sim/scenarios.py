@@ -7,7 +7,7 @@ from typing import Any
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.broadcast import BroadcastSettings, CompareSettings, run_broadcast, run_compare
 from ebt_node.sim.burst import BurstSettings, run_burst
-from ebt_node.sim.fleet.scenario import run_fleet
+from ebt_node.sim.fleet.scenario import check_fleet, run_fleet
 from ebt_node.sim.fleet.settings import FleetSettings
 from ebt_node.sim.membership import SwarmSettings, run_membership
 from ebt_node.sim.progress import Progress
@@ -17,6 +17,7 @@ from ebt_node.sim.settings import build
 from ebt_node.sim.sybil import SybilSettings, run_sybil
 
 _BROADCAST_KEYS = ("delivered", "expected", "sent", "bytes", "redundancy", "last_hop", "latency_ms")
+_FLEET_KEYS = ("delivered", "expected", "receipt_ms", "bytes")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ SCENARIOS: dict[str, Scenario] = {
     "broadcast": Scenario(BroadcastSettings, run_broadcast, _BROADCAST_KEYS),
     "burst": Scenario(BurstSettings, run_burst),
     "compare": Scenario(CompareSettings, run_compare),
-    "fleet": Scenario(FleetSettings, run_fleet, ("delivered", "expected", "receipt_ms", "bytes")),
+    "fleet": Scenario(FleetSettings, run_fleet, _FLEET_KEYS, check_fleet),
     "membership": Scenario(SwarmSettings, run_membership),
     "replication": Scenario(ReplicationSettings, run_replication),
     "schedules": Scenario(SchedulesSettings, run_schedules, check=check_schedules),

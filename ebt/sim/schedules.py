@@ -72,9 +72,9 @@ def run_schedules(settings: SchedulesSettings, progress: Progress) -> dict[str, 
             if fault := schedule.run(settings.steps):
                 failures[seed] = fault
         steps += schedule.taken
-        delivered += schedule.fleet.counts["delivered"]
-        backfills += schedule.fleet.counts["backfills"]
-        leaks += len(schedule.fleet.leaks)
+        delivered += schedule.replicas.counts["delivered"]
+        backfills += schedule.replicas.counts["backfills"]
+        leaks += len(schedule.replicas.leaks)
         progress((index + 1) / settings.runs)
     return {
         "runs": settings.runs,
@@ -119,50 +119,52 @@ class _Schedule:
     def __init__(self, seed: int, trace: Trace | None) -> None:
         self._network = network = _Network(seed, trace)
         self._random = random = network.random("schedule")
-        self.fleet = fleet = Replicas(
+        self.replicas = replicas = Replicas(
             network, Settings(notes_per_frame=random.choice((1, 3, 4096)))
         )
         self.taken: Counter[str] = Counter()
         names = [str(node) for node in range(random.randint(2, 8))]
-        fleet.classic = {name for name in names[1:] if random.random() < 0.15}
+        replicas.classic = {name for name in names[1:] if random.random() < 0.15}
         # No digest guards a classic link, so it recovers from a rollback only by a whole clock.
-        fleet.classic_skips_nothing = True
-        fleet.leaves = set(network.random("leaves").sample(names, len(names) // 2))
+        replicas.classic_skips_nothing = True
+        replicas.leaves = set(network.random("leaves").sample(names, len(names) // 2))
         self._authors = names[: random.randint(1, 5)]
         self._feeds = [*self._authors, _LOG]
         self._pairs = [pair for pair in combinations(range(len(names)), 2) if random.random() < 0.6]
         self._pairs = self._pairs or [(0, 1)]
         for name in names:
             disk = Disk(is_relay=name != author_of(_LOG) and random.random() < 0.4)
-            fleet.add(name, disk).follow(*(feed for feed in self._feeds if random.random() < 0.6))
-        self._backups = {name: deepcopy(fleet.replicas[name].disk) for name in names}
+            replicas.add(name, disk).follow(
+                *(feed for feed in self._feeds if random.random() < 0.6)
+            )
+        self._backups = {name: deepcopy(replicas.by_name[name].disk) for name in names}
         # The longest that each feed has been. Nobody signs below it, which would be a fork.
         self._signed: Counter[str] = Counter()
 
     def run(self, steps: int) -> str | None:
         """The first thing that is wrong at the end, if any."""
-        network, fleet, random = self._network, self.fleet, self._random
+        network, replicas, random = self._network, self.replicas, self._random
         self._connect_all()
         for kind in random.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=steps):
             network.clock.run(random.choice((0, 0.001, 0.03, 0.3, 2)) * random.random())
-            replica = fleet.replicas[
-                random.choice(self._authors if kind in _SIGNS else fleet.names)
+            replica = replicas.by_name[
+                random.choice(self._authors if kind in _SIGNS else replicas.names)
             ]
             if not network.is_stalled(replica.node):
                 self.taken[kind] += 1
                 getattr(self, f"_{kind}")(replica)
         network.heal()
         network.clock.run(_SETTLE_SECONDS)
-        for replica in fleet.replicas.values():
+        for replica in replicas.by_name.values():
             if replica.ebt.fetching.paused:
                 replica.set_disk_full(False)
         self._connect_all()
         network.clock.run(_SETTLE_SECONDS)
-        frames = fleet.counts["frames"]
+        frames = replicas.counts["frames"]
         network.clock.run(_QUIET_SECONDS)
-        if fleet.counts["frames"] > frames:
+        if replicas.counts["frames"] > frames:
             return "the network never comes to rest"
-        return next(fleet.faults(), None)
+        return next(replicas.faults(), None)
 
     def _connect_all(self) -> None:
         for pair in self._pairs:
@@ -182,9 +184,11 @@ class _Schedule:
             replica.hold(feed, self._signed[feed], first=replica.disk.head(feed).first)
 
     def _block(self, replica: Replica) -> None:
-        name, fleet = replica.name, self.fleet
-        blocked = [peer for peer in fleet.names if fleet.knows_block(replica.disk, name, peer)]
-        peer = self._random.choice([*blocked * 3, *(p for p in fleet.names if p != name)])
+        name, replicas = replica.name, self.replicas
+        blocked = [
+            peer for peer in replicas.names if replicas.knows_block(replica.disk, name, peer)
+        ]
+        peer = self._random.choice([*blocked * 3, *(p for p in replicas.names if p != name)])
         if self._may_sign(replica, name):
             self._signed[name] += 1
             self._say(replica, f"{'unblocks' if peer in blocked else 'blocks'} {peer}")
@@ -223,7 +227,7 @@ class _Schedule:
         self._connect_all()
 
     def _crash(self, replica: Replica) -> None:
-        self._dial(self.fleet.restart(replica.name))
+        self._dial(self.replicas.restart(replica.name))
 
     def _stall(self, replica: Replica) -> None:
         self._network.stall(replica.node, round(self._random.uniform(0.1, 8), 1))
@@ -234,7 +238,7 @@ class _Schedule:
 
     def _roll_back(self, replica: Replica) -> None:
         self._say(replica, "goes back to its backup")
-        self._dial(self.fleet.restart(replica.name, deepcopy(self._backups[replica.name])))
+        self._dial(self.replicas.restart(replica.name, deepcopy(self._backups[replica.name])))
 
     def _lose(self, replica: Replica) -> None:
         """A repair cuts a feed short."""
@@ -254,7 +258,7 @@ class _Schedule:
 
     def _trim(self, replica: Replica) -> None:
         """Mostly the log's author frees its disk, and at times a peer that is short of room."""
-        author = self.fleet.replicas[author_of(_LOG)]
+        author = self.replicas.by_name[author_of(_LOG)]
         if self._random.random() < 0.7 and not self._network.is_stalled(author.node):
             replica = author
         head = replica.disk.head(_LOG)

@@ -118,6 +118,11 @@ def forget_clock(db: sqlite3.Connection, peer: str) -> None:
     db.execute("DELETE FROM peer_clocks WHERE peer = (SELECT id FROM peers WHERE key = ?)", (peer,))
 
 
+def forget_declines(db: sqlite3.Connection, peer: str) -> None:
+    of_peer = "peer = (SELECT id FROM peers WHERE key = ?)"
+    db.execute(f"DELETE FROM peer_clocks WHERE {of_peer} AND sequence < 0", (peer,))
+
+
 def holders(db: sqlite3.Connection, feed: str) -> dict[str, int]:
     """The sequence that each peer was last known to hold of a feed; -1 if it declined it."""
     query = (

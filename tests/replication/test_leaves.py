@@ -60,7 +60,11 @@ def test_a_hub_that_has_forgotten_a_leaf_finds_its_skipped_feeds_by_the_digest(n
     hub.disk.clocks.clear()
     hub.hold("f1", 5)
     net.connect(bob, hub)
+    link = hub.ebt.links["bob"]
+    net.run_until(lambda: link.heard)
+    assert link.leaves_out("f1") and not link.has_shown_what_it_shares()
     net.settle()
+    assert not link.leaves_out("f1") and link.has_shown_what_it_shares()
     hub.hold("f2", 6)
     net.converge()
     assert (held(bob, "f1"), held(bob, "f2")) == (5, 6)
@@ -73,9 +77,9 @@ def test_each_end_hears_of_its_own_logs_in_the_opening_which_is_what_ends_a_hold
     net.sync(bob, hub)
     hub.disk.clocks.clear()
     net.restart(restored, Disk(wanted={log: 0}))
-    ends = net.replicas["bob"], net.replicas["hub"]
+    ends = net.by_name["bob"], net.by_name["hub"]
     net.connect(*ends)
-    (link,) = net.replicas[restored].ebt.links.values()
+    (link,) = net.by_name[restored].ebt.links.values()
     net.run_until(lambda: link.heard)
     assert link.clock[log] == 7
 
@@ -110,12 +114,39 @@ def test_a_leaf_that_names_too_many_feeds_becomes_an_ordinary_peer(net, monkeypa
     """)
 
 
+def test_a_peer_that_is_remembered_to_hold_many_feeds_is_no_leaf(net, monkeypatch):
+    monkeypatch.setattr(leaves, "MAX_LISTED_FEEDS", 10)
+    hub, bob = net.node("hub", **FEEDS), net.node("bob")
+    hub.disk.clocks["bob"] = FEEDS
+    net.connect(bob, hub)
+    assert hub.ebt.links["bob"].listed is None
+
+
+def test_a_log_that_the_hub_begins_is_offered_so_that_its_refusal_is_heard(net):
+    hub, bob = net.node("hub", **FEEDS), net.node("bob")
+    net.connect(bob, hub)
+    net.begin()
+    hub.follow("hub/log")
+    net.expect("""
+        hub > bob: NOTES hub/log 0 lazy
+        bob > hub: NOTES hub/log declined
+    """)
+
+
 @pytest.mark.parametrize(
-    ("its_feeds", "our_feeds", "is_leaf"),
-    [(4, 32, True), (4, 31, False), (256, 10**6, True), (257, 10**6, False), (None, 10**6, False)],
+    ("its_feeds", "own_logs", "others", "is_leaf"),
+    [
+        (3, 0, 32, True),
+        (3, 0, 31, False),
+        (255, 0, 3000, True),
+        (256, 0, 3000, False),
+        (3, 253, 3000, False),
+        (None, 0, 3000, False),
+    ],
 )
-def test_who_counts_as_a_leaf(its_feeds, our_feeds, is_leaf):
-    assert leaves.is_leaf(its_feeds, our_feeds) == is_leaf
+def test_who_counts_as_a_leaf(net, its_feeds, own_logs, others, is_leaf):
+    feeds = [f"hub/{n}" for n in range(own_logs)] + [f"f{n}" for n in range(others - 1)]
+    assert leaves.is_leaf(its_feeds, net.node("hub", *feeds).ebt.holdings) == is_leaf
 
 
 def test_the_wire_carries_both_signs_and_takes_an_older_peers_words():

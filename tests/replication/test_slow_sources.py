@@ -223,10 +223,10 @@ def test_a_live_feed_keeps_a_source_that_is_a_little_late(pause, burst):
     net = Net()
     bob, ann = net.node("bob", "ann"), net.node("ann", "ann")
     relay(net, "cat", bob, ann=1)
-    net.connect(net.replicas["cat"], ann)
+    net.connect(net.by_name["cat"], ann)
     ann.hold("ann", 1)
     net.connect(bob, net.node("dan", "ann"), ann)
-    net.replicas["cat"].read_seconds = 0.1 if burst == 1 else 0.02
+    net.by_name["cat"].read_seconds = 0.1 if burst == 1 else 0.02
     net.begin()
     for _ in range(200):
         ann.publish(burst)

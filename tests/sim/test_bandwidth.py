@@ -48,7 +48,7 @@ def test_a_large_frame_holds_up_its_own_link_and_a_hang_up_but_no_other_link():
     network.hang_up(0, 1)
     network.clock.run(10)
     assert [what for _, what, _ in bob] == ["large", "small", "down"]
-    assert times(bob)[1] > 1.1 and times(cat) < [0.12]
+    assert times(bob)[1] > 1.1 and times(cat) == [pytest.approx(0.11, abs=0.001)]
 
 
 def test_what_waits_for_a_broken_link_gives_up_the_line():
@@ -58,6 +58,7 @@ def test_what_waits_for_a_broken_link_gives_up_the_line():
     network.clock.run(10)
     assert [what for _, what, _ in bob] == ["down"]
     assert times(cat) == [pytest.approx(1.1, abs=0.011)]
+    assert network.counters["bytes"] == network.bytes_moved(0) == 1_000_000
 
 
 def test_a_sender_can_wait_until_its_queue_is_empty():

@@ -33,6 +33,19 @@ def test_nothing_is_trimmed_if_the_exchange_carries_no_receipt(monkeypatch):
     assert results["receipt_ms"] == {"p50": None, "p99": None}
 
 
+def test_a_cut_always_breaks_its_sync_and_a_fleet_that_does_not_finish_fails_the_command():
+    narrow = {"devices": 2, "entries": 1, "size": 20_000, "bandwidth": 5000}
+    results = run("fleet", **narrow, cut=1)
+    assert (results["sync_ms"]["p50"], results["trimmed"], results["connections"]) == (None, 0, 200)
+    failed = CliRunner().invoke(sim, "fleet --devices 1 --entries 2 --cut 1 --json")
+    assert "2 entries were still not trimmed" in str(failed.exception)
+
+
+def test_a_run_lasts_as_long_as_its_lines_need_and_counts_the_connections():
+    results = run("fleet", devices=5, online=1, period=0.001, delay=0, relay_bandwidth=3)
+    assert (results["trimmed"], results["most_connections_at_a_relay"]) == (50, 6)
+
+
 def test_the_delays_of_one_device_are_those_worked_out_by_hand():
     """Two links of 50 ms each way. An entry of 10,000 bytes fills its line for a second."""
     results = run("fleet", devices=1, online=1, size=10_000, bandwidth=10_000, **EVEN)
@@ -66,8 +79,11 @@ def test_the_command_prints_json_and_the_same_seed_gives_the_same_run(tmp_path):
         ({"period": 0}, "period is 0"),
         ({"online": "nan"}, "online is nan"),
         ({"relay_bandwidth": 0}, "relay_bandwidth is 0"),
-        ({"devices": 10**6, "relays": 9}, "relays \\+ 1\\) is 10,000,000"),
-        ({"period": 0.001}, "÷ period is 60,000,000"),
+        ({"devices": 10**6, "relays": 9}, "relays is 10,000,100"),
+        ({"period": 0.001}, "syncs is 60,000,204"),
+        ({"devices": 60_000, "cut": 1}, "syncs is 6,060,000"),
+        ({"devices": 10_000, "size": 10**6}, "size is 200,000,000,000"),
+        ({"size": 1 << 20}, "size is 1048576"),
     ],
 )
 def test_bad_settings_are_refused_before_the_run(settings, cause):
@@ -106,7 +122,9 @@ async def test_a_real_first_sync_moves_the_models_bytes_whatever_the_size_of_the
     for _ in range(plan.entries):
         await member.append(LOG, value_of(plan.size))
     synced = await member.sync(relay.address)
-    assert model.traffic[None] == pytest.approx(synced.bytes_in + synced.bytes_out, rel=0.1)
+    assert sum(model.network.bytes_moved(one.node) for one in model.devices) == pytest.approx(
+        synced.bytes_in + synced.bytes_out, rel=0.1
+    )
 
 
 async def test_real_entries_and_their_receipts_move_the_models_bytes(nodes):

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from ebt_node.node.runtime import Tasks, log, now
+from ebt_node.replication import leaves
 from ebt_node.replication.link import DECLINED, Link
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.db.committer import Committer
@@ -48,16 +49,18 @@ class PeerClocks:
         self._asked_in_full: dict[str, float] = {}
         self._forget_visitors_at = 0.0
 
-    async def recall(self, peer: str, native: bool) -> Recalled:
+    async def recall(self, peer: str, native: bool, is_leaf: bool) -> Recalled:
         if self._saving is not None and not self._saving.done():
             await asyncio.wait([self._saving])
         clock, last_full, forked, firsts = await self._store.read(peers.saved_clock, peer)
         self._asked_in_full.pop(peer, None)
+        if is_leaf and len(clock) > leaves.MAX_LISTED_FEEDS:  # From before it was one.
+            self._submit(peers.forget_declines, peer)
+            clock = _without_declines(clock)
         if last_full is not None and 0 <= time.time() - last_full < FULL_CLOCK_SECONDS:
             return Recalled(clock, False, forked, firsts)
         self._asked_in_full[peer] = time.time()
-        held = {feed: sequence for feed, sequence in clock.items() if sequence != DECLINED}
-        return Recalled(held, not native, forked, firsts)
+        return Recalled(_without_declines(clock), not native, forked, firsts)
 
     def save_leaving(self, link: Link) -> None:
         update = self._update(link, link.clock.of_each(link.unsaved), is_last=True)
@@ -118,6 +121,10 @@ class PeerClocks:
             return peers.PeerUpdate(link.peer, changes, seen, None, None, firsts)
         full = self._asked_in_full.pop(link.peer, None)
         return peers.PeerUpdate(link.peer, changes, seen, seen, full, firsts)
+
+
+def _without_declines(clock: dict[str, int]) -> dict[str, int]:
+    return {feed: sequence for feed, sequence in clock.items() if sequence != DECLINED}
 
 
 def _record_in_parts(db: sqlite3.Connection, update: peers.PeerUpdate) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from ebt_node.node.replication.sessions import Sessions
 from ebt_node.node.runtime import Pace, log
 from ebt_node.replication import leaves
 from ebt_node.storage.db.store import Store
+from ebt_node.storage.feeds import forks
 
 
 class EbtStreams:
@@ -37,6 +39,7 @@ class EbtStreams:
         """`fallback` replicates with a peer that we dialled and that speaks no EBT."""
         self._holdings = driver.state.holdings
         self._sessions = sessions
+        self._store = store
         self._fallback = fallback
         self._new_session = partial(
             EbtSession, driver=driver, ingest=ingest, store=store, recent=recent, emit=emit
@@ -50,7 +53,7 @@ class EbtStreams:
             if not arguments or arguments[0] != native.ARGUMENTS:
                 raise RemoteError("expected ebtNode.replicate({version: 1})")
             offered_native = True
-            is_leaf = leaves.is_leaf(native.feeds_in(arguments), self._holdings.feed_count)
+            is_leaf = leaves.is_leaf(native.feeds_in(arguments), self._holdings)
             await self._replicate(peer, stream, is_native=True, is_leaf=is_leaf)
 
         async def answer_classic(stream: Stream, arguments: list[Any]) -> None:
@@ -69,7 +72,7 @@ class EbtStreams:
         """Open both kinds of stream at once, so that a classic peer costs no extra round trip."""
         await peer.may_replicate.wait()
         streams = [
-            peer.connection.open(native.METHOD, *native.arguments_for(self._holdings.feed_count)),
+            peer.connection.open(native.METHOD, *await self._arguments_for(peer)),
             peer.connection.open(classic.METHOD, classic.ARGUMENTS),
         ]
         answer = await _first_to_speak(streams)
@@ -81,6 +84,13 @@ class EbtStreams:
         else:
             self._sessions.fail(peer, "it refuses ebt.replicate, or it blocks you")
 
+    async def _arguments_for(self, peer: SsbPeer) -> list[object]:
+        """A leaf could never learn that a fork has been cured, since neither end would name it."""
+        with suppress(StorageError):  # Recalling its clock will report that.
+            if not await self._store.read(forks.forked_at, peer.id):
+                return native.arguments_for(self._holdings.feed_count)
+        return [native.ARGUMENTS]
+
     async def _replicate(
         self,
         peer: SsbPeer,
@@ -91,7 +101,7 @@ class EbtStreams:
         heard: list[Packet] | None = None,
     ) -> None:
         try:
-            recalled = await self._sessions.recall(peer.id, native=is_native)
+            recalled = await self._sessions.recall(peer.id, native=is_native, is_leaf=is_leaf)
             make = partial(self._new_session, peer, stream=stream)
             with self._sessions.open(
                 peer, make, recalled, native=is_native, dialled=heard is not None, is_leaf=is_leaf

@@ -163,7 +163,9 @@ class ReceiptStreams:
 
     async def _send(self, channel: _Channel, stream: Stream) -> None:
         peer_id, links = channel.peer.id, self._driver.state.links
-        await self._driver.changed.until(lambda: peer_id not in links or links[peer_id].heard)
+        await self._driver.changed.until(
+            lambda: peer_id not in links or links[peer_id].has_shown_what_it_shares()
+        )
         if channel.is_over:
             return
         link = channel.link = self._exchange.connect(peer_id)

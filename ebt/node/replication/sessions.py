@@ -75,10 +75,10 @@ class Sessions:
         """The peers that we have dialled to replicate with, and that are yet to answer."""
         return [peer.id for peer in self._dialled if peer.may_replicate.is_set()]
 
-    async def recall(self, peer_id: str, *, native: bool) -> Recalled:
+    async def recall(self, peer_id: str, *, native: bool, is_leaf: bool = False) -> Recalled:
         """The peer's clock, as any session that is still open with it leaves it."""
         self._supersede(peer_id)
-        return await self._clocks.recall(peer_id, native)
+        return await self._clocks.recall(peer_id, native, is_leaf)
 
     @contextmanager
     def open(

@@ -42,6 +42,8 @@ class Device:
     log: str = field(init=False)
     disk: Disk = field(init=False)
     receipt: Receipt | None = None
+    # How often it has dialled since it wrote its last entry.
+    last_syncs: int = 0
 
     def __post_init__(self) -> None:
         self.log = ids.log_key(self.name, LOG)
@@ -62,7 +64,7 @@ class Visit(Station):
         book = ReceiptBook({(device.log, fleet.reader): True}, filter(None, [device.receipt]))
         state = SchedulerState({}, {}, [device.log], [], set(), {}, None, None)
         super().__init__(fleet, device.node, device.name, device.disk, book, state)
-        self._fleet: DeviceSurroundings = fleet
+        self._others: DeviceSurroundings = fleet
         self._device = device
         self._on_end = on_end
         self._trim_soon = self.paced(lambda logs: self._trim(), TRIMMING_PAUSE_SECONDS)
@@ -88,15 +90,15 @@ class Visit(Station):
     def store_receipts(self, receipts: Iterable[Receipt], source: str | None) -> None:
         super().store_receipts(receipts, source)
         device = self._device
-        before, device.receipt = device.receipt, self.book.get(device.log, self._fleet.reader)
+        before, device.receipt = device.receipt, self.book.get(device.log, self._others.reader)
         if device.receipt is not None and device.receipt is not before:
             first = before.last + 1 if before else 1
-            self._fleet.on_receipted(device, range(first, device.receipt.last + 1))
+            self._others.on_receipted(device, range(first, device.receipt.last + 1))
             if device.is_online:
                 self._trim_soon(device.log)
 
     def _sync(self) -> _Steps:
-        began, relay = self._now, self._fleet.names[self._device.relay]
+        began, relay = self._now, self._others.names[self._device.relay]
         yield lambda: relay in self.ebt.links
         link = self.ebt.links[relay]
         yield partial(self.ebt.is_level, link)
@@ -108,8 +110,8 @@ class Visit(Station):
         number = self.exchange.ask_to_settle(receipts)
         yield lambda: receipts.settled >= number
         self._trim()
-        self._fleet.on_synced(self._device, self._now - began)
-        self._fleet.carry(self.node, self._device.relay, wire.Goodbye(False), wire.GOODBYE_BYTES)
+        self._others.on_synced(self._device, self._now - began)
+        self._network.send(self.node, self._device.relay, wire.Goodbye(False), wire.GOODBYE_BYTES)
         self._network.hang_up(self.node, self._device.relay)
 
     def _trim(self) -> None:

@@ -1,7 +1,6 @@
 """Builds a fleet, sends its devices on their visits, and keeps the figures."""
 
 from array import array
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
@@ -10,10 +9,10 @@ from math import inf
 from ebt_node.replication.receipt_book import ReceiptBook
 from ebt_node.replication.scheduler import SchedulerState
 from ebt_node.replication.settings import Settings
-from ebt_node.sim.fleet import records, wire
+from ebt_node.sim.fleet import records
 from ebt_node.sim.fleet.device import Device, Visit
 from ebt_node.sim.fleet.headquarters import Headquarters
-from ebt_node.sim.fleet.settings import FleetSettings
+from ebt_node.sim.fleet.settings import MAX_LAST_SYNCS, FleetSettings
 from ebt_node.sim.fleet.station import Station
 from ebt_node.sim.network import Network
 from ebt_node.sim.replica import TRUNK, Disk, author_of
@@ -25,8 +24,8 @@ from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import SEED_BYTES, Identity
 
 HEADQUARTERS = 0
-# A visit that breaks does so within about this many of its round trips.
-_ROUND_TRIPS_A_VISIT = 10
+# A sync takes more than this many after its dial, so a cut within them always breaks it.
+_ROUND_TRIPS = 7
 # What a node reads from its store for one write.
 TURN_BYTES = 256 << 10
 
@@ -58,17 +57,16 @@ class Fleet(Replicas):
         # In seconds: from an entry's writing to headquarters, and to its receipt's return.
         self.deliveries, self.receipts = array("d"), array("d")
         self.syncs = array("d")
-        # The bytes that each server has sent and received, and all the devices under None.
-        self.traffic: Counter[int | None] = Counter()
-        self.visits = self.most_connections = 0
+        self.visits = 0
+        self._bytes_before = [0] * len(self.servers)
 
     def link_servers(self) -> None:
         """They exchange their clocks, which is left out of the counts."""
         for node in (HEADQUARTERS, *range(2, len(self.servers))):
             self.network.connect(node, relay_dialled_by(node))
-        self.network.clock.run_out()
+        self.network.clock.run_until(self.network.clock.is_idle, timeout=inf)
         self.network.counters.clear()
-        self.traffic.clear()
+        self._bytes_before = list(map(self.network.bytes_moved, range(len(self.servers))))
 
     def start_devices(self) -> None:
         plan, clock = self._plan, self.network.clock
@@ -82,16 +80,13 @@ class Fleet(Replicas):
             self.devices.append(device)
             clock.at(first_dial, self._come_online if is_online else self._visit, device)
 
+    def server_bytes(self, node: int) -> int:
+        return self.network.bytes_moved(node) - self._bytes_before[node]
+
     def trimmed(self, device: Device) -> int:
         return device.disk.head(device.log).first - 1
 
     # What the members report.
-
-    def carry(self, sender: int, peer: int, write: wire.Write, size: int) -> None:
-        if peer in self.network.peers(sender):
-            self.network.send(sender, peer, write, size)
-            for node in (sender, peer):
-                self.traffic[node if node < len(self.servers) else None] += size
 
     def message_sizes(self, feed: str, first: int, last: int) -> list[int]:
         if ids.is_log(feed):
@@ -121,23 +116,25 @@ class Fleet(Replicas):
         plan, network = self._plan, self.network
         age = network.clock.now - device.start
         written = min(plan.entries, 1 + int(age / plan.delay)) if plan.delay else plan.entries
+        device.last_syncs += written == plan.entries
         device.disk.heads[device.log] = Head(written, TRUNK, 1 + self.trimmed(device))
         self._dial(device, on_end=partial(self._rest, device, network.clock.now + plan.period))
         if self._random.random() < plan.cut:
-            longest = 2 * _ROUND_TRIPS_A_VISIT * network.latency(device.node, device.relay)
-            delay = longest * self._random.random()
+            round_trip = 2 * network.latency(device.node, device.relay)
+            unsent = written - self.servers[device.relay].disk.head(device.log).sequence
+            sending = unsent * self._sizes.entry / (plan.bandwidth or inf)
+            delay = round_trip + self._random.random() * (_ROUND_TRIPS * round_trip + sending)
             network.clock.after(delay, network.cut, device.node, device.relay)
 
     def _rest(self, device: Device, until: float) -> None:
         self.network.replace(device.node, device)
-        if self.trimmed(device) < self._plan.entries:
+        if self.trimmed(device) < self._plan.entries and device.last_syncs < MAX_LAST_SYNCS:
             self.network.clock.at(until, self._visit, device)
 
     def _dial(self, device: Device, on_end: Callable[[], None] = lambda: None) -> Visit:
         self.visits += 1
         self.network.replace(device.node, visit := Visit(self, device, on_end))
         self.network.dial(device.node, device.relay)
-        self.most_connections = max(self.most_connections, len(self.network.peers(device.relay)))
         return visit
 
     def _ages(self, device: Device, entries: range) -> Iterator[float]:

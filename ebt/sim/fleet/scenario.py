@@ -4,17 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from ebt_node.errors import EbtError
 from ebt_node.sim.fleet import wire
 from ebt_node.sim.fleet.fleet import HEADQUARTERS, Fleet
-from ebt_node.sim.fleet.settings import FleetSettings
+from ebt_node.sim.fleet.settings import MAX_LAST_SYNCS, FleetSettings
 from ebt_node.sim.progress import Progress, run_with_progress
 from ebt_node.sim.replicas import describe
 from ebt_node.sim.tally import latency_summary
 from ebt_node.sim.trace import open_trace
-
-# After its last entry, a device has about this many syncs, or this long, to get its receipts.
-_LAST_SYNCS = 10
-_LAST_SECONDS = 3600
 
 
 def run_fleet(settings: FleetSettings, progress: Progress) -> dict[str, Any]:
@@ -23,12 +20,15 @@ def run_fleet(settings: FleetSettings, progress: Progress) -> dict[str, Any]:
         fleet = Fleet(settings.network(trace), settings)
         fleet.link_servers()
         fleet.start_devices()
-        writing = 2 * settings.period + settings.entries * settings.delay
-        seconds = writing + max(_LAST_SYNCS * settings.period, _LAST_SECONDS)
-        run_with_progress(
-            fleet.network.clock, seconds, lambda _: progress(len(fleet.receipts) / expected)
+        clock, seconds = (
+            fleet.network.clock,
+            4 * settings.period + settings.entries * settings.delay,
         )
-    relays = range(1, len(fleet.servers))
+        while not clock.is_idle():
+            run_with_progress(clock, seconds, lambda _: progress(len(fleet.receipts) / expected))
+            seconds *= 2
+    relays = fleet.servers[1:]
+    device_bytes = sum(fleet.network.bytes_moved(device.node) for device in fleet.devices)
     return {
         "seed": settings.seed,
         "devices": settings.devices,
@@ -40,15 +40,23 @@ def run_fleet(settings: FleetSettings, progress: Progress) -> dict[str, Any]:
         "delivery_ms": _delays(fleet.deliveries),
         "receipt_ms": _delays(fleet.receipts),
         "connections": fleet.visits,
-        "most_connections_at_a_relay": fleet.most_connections,
+        "most_connections_at_a_relay": max(relay.most_connections for relay in relays),
         "sync_ms": _delays(fleet.syncs),
         "bytes": fleet.network.counters["bytes"],
         "bytes_in_and_out": {
-            "device": round(fleet.traffic[None] / settings.devices),
-            "busiest_relay": max(fleet.traffic[relay] for relay in relays),
-            "headquarters": fleet.traffic[HEADQUARTERS],
+            "device": round(device_bytes / settings.devices),
+            "busiest_relay": max(fleet.server_bytes(relay.node) for relay in relays),
+            "headquarters": fleet.server_bytes(HEADQUARTERS),
         },
     }
+
+
+def check_fleet(results: dict[str, Any]) -> None:
+    if left := results["expected"] - results["trimmed"]:
+        raise EbtError(
+            f"{left:,} entries were still not trimmed {MAX_LAST_SYNCS} syncs after the last was"
+            " written, and the delays leave them out; lower cut, or raise period or the bandwidths"
+        )
 
 
 def _delays(seconds: Sequence[float]) -> dict[str, float | None]:

@@ -32,8 +32,6 @@ class FleetSurroundings(Surroundings, Protocol):
 
     def size_of(self, frame: Frame) -> int: ...
 
-    def carry(self, sender: int, peer: int, write: wire.Write, size: int) -> None: ...
-
 
 class Station(Replica):
     """As it is, this is a relay. Headquarters and a device each add their part."""
@@ -48,7 +46,7 @@ class Station(Replica):
         state: SchedulerState,
     ) -> None:
         super().__init__(fleet, node, name, disk)
-        self._fleet: FleetSurroundings = fleet
+        self._others: FleetSurroundings = fleet
         self.book = book
         self.exchange = ReceiptExchange(self.ebt, book, relays=disk.is_relay)
         self._scheduler = Scheduler(self.ebt, state, _SCOPE, self._now)
@@ -57,50 +55,57 @@ class Station(Replica):
         # By peer: the frames that will leave in one write, and the request to settle that waits.
         self._unwritten: dict[str, list[Frame]] = {}
         self._settles_owed: dict[str, int] = {}
+        # What a peer says of receipts waits until we know which logs it shares.
+        self._unread: dict[str, list[receipt_frames.Frame]] = {}
+        self.most_connections = 0
 
     def link_up(self, peer: int, outbound: bool, now: float) -> None:
+        self.most_connections = max(self.most_connections, len(self._network.peers(self.node)))
         if outbound:
             self._shake_hands(peer, 0)
 
     def link_down(self, peer: int, now: float) -> None:
-        self.exchange.disconnect(name := self._fleet.names[peer])
+        self.exchange.disconnect(name := self._others.names[peer])
         self._settles_owed.pop(name, None)
+        self._unread.pop(name, None)
         super().link_down(peer, now)
 
     def receive(self, peer: int, frame: wire.Write, now: float) -> None:
-        name = self._fleet.names[peer]
+        name = self._others.names[peer]
         match frame:
             case wire.FeedFrames(frames):
                 for one in frames:
                     self._take(self.ebt.links[name], one)
-            case wire.ReceiptFrames(frames):
+                self._open_receipts(self.ebt.links[name])
+            case wire.ReceiptFrames(frames) if name in self.exchange.links:
                 self._take_receipt_frames(self.exchange.links[name], frames)
+            case wire.ReceiptFrames(frames):
+                self._unread.setdefault(name, []).extend(frames)
             case wire.Handshake(step) if step + 1 < len(wire.HANDSHAKE_BYTES):
                 self._shake_hands(peer, step + 1)
             case wire.Handshake():
                 offer = wire.Offer(self.ebt.holdings.feed_count)
-                self._fleet.carry(self.node, peer, offer, wire.OFFER_BYTES)
+                self._network.send(self.node, peer, offer, wire.OFFER_BYTES)
                 self._open(name, dialled=True, is_leaf=False)
             case wire.Offer(feeds):
-                self._fleet.carry(self.node, peer, wire.Answer(), wire.ANSWER_BYTES)
-                is_leaf = leaves.is_leaf(feeds, self.ebt.holdings.feed_count)
+                self._network.send(self.node, peer, wire.Answer(), wire.ANSWER_BYTES)
+                is_leaf = leaves.is_leaf(feeds, self.ebt.holdings)
                 self._open(name, dialled=False, is_leaf=is_leaf)
             case wire.Goodbye(is_reply=False):
-                self._fleet.carry(self.node, peer, wire.Goodbye(True), wire.GOODBYE_BYTES)
+                self._network.send(self.node, peer, wire.Goodbye(True), wire.GOODBYE_BYTES)
         self.react()
 
     def react(self) -> None:
         super().react()
         unwritten, self._unwritten = self._unwritten, {}
         for peer, frames in unwritten.items():
-            size = wire_bytes(sum(map(self._fleet.size_of, frames)), len(frames))
-            self._fleet.carry(self.node, self._fleet.numbers[peer], wire.FeedFrames(frames), size)
-            self._open_receipts(self.ebt.links[peer])
+            size = wire_bytes(sum(map(self._others.size_of, frames)), len(frames))
+            self._network.send(self.node, self._others.numbers[peer], wire.FeedFrames(frames), size)
         for peer in self.exchange.take_woken():
             while waiting := self.exchange.take_frames(self.exchange.links[peer]):
                 size = wire_bytes(sum(map(len, map(receipt_frames.encode, waiting))), len(waiting))
                 write = wire.ReceiptFrames(waiting)
-                self._fleet.carry(self.node, self._fleet.numbers[peer], write, size)
+                self._network.send(self.node, self._others.numbers[peer], write, size)
 
     def paced(self, work: Callable[[list[str]], None], pause: float) -> Callable[[str], None]:
         """A function that has `work` done on a log at once, or else at the end of a pause."""
@@ -131,14 +136,15 @@ class Station(Replica):
         self.exchange.stored(new, source)
 
     def _shake_hands(self, peer: int, step: int) -> None:
-        self._fleet.carry(self.node, peer, wire.Handshake(step), wire.HANDSHAKE_BYTES[step])
+        self._network.send(self.node, peer, wire.Handshake(step), wire.HANDSHAKE_BYTES[step])
 
     def _send(self, link: Link, frame: Frame) -> None:
         self._unwritten.setdefault(link.peer, []).append(frame)
 
     def _open_receipts(self, link: Link) -> None:
-        if link.heard and link.opening is None and link.peer not in self.exchange.links:
-            self.exchange.connect(link.peer)
+        if link.peer not in self.exchange.links and link.has_shown_what_it_shares():
+            early = self._unread.pop(link.peer, ())
+            self._take_receipt_frames(self.exchange.connect(link.peer), early)
 
     def _take_receipt_frames(
         self, link: ReceiptLink, frames: Iterable[receipt_frames.Frame]
@@ -156,7 +162,7 @@ class Station(Replica):
 
     def _report_stored(self, feed: str, head: Head) -> None:
         held, run = self.ebt.holdings.head(feed).sequence, Appended(feed, head)
-        log, reader = feed if ids.is_log(feed) else f"{feed}/{LOG}", self._fleet.reader
+        log, reader = feed if ids.is_log(feed) else f"{feed}/{LOG}", self._others.reader
         if feed != log and held < ANNOUNCEMENT <= head.sequence:
             run.indexed.logs.append(log)
         self._scheduler.stored(run, {}, self._now, signed_here=False)
