@@ -59,13 +59,15 @@ def sweep(
     """
     opened = Lake(lake)
     plot = None if plot is None else opened.check_output(plot)
-    points = checked_points(scenario, grid, seeds, plot)
+    points = checked_points(scenario, grid, seeds, None)
     runs, started = len(points) * seeds, time.time_ns() // 1000
     tasks = min(runs, TASKS_PER_CORE * frames.cores(spark))
     _log.info("Simulating %s runs", f"{runs:,}")
     # Runs go to the tasks in turn, so that the slow end of the grid does not fall to one task.
     shares = [range(task, runs, tasks) for task in range(tasks)]
     with opened.workspace() as folder:
+        if plot is not None:  # Only now, since it may be in a lake that has just been made.
+            sweep_plot.check_path(Path(plot))
         simulate = partial(_simulate, folder, scenario, points, seeds, started)
         files = [file for some in frames.each_item(spark, shares, simulate) for file in some]
         while not opened["sweeps"].commit(opened["sweeps"].snapshot(), files):

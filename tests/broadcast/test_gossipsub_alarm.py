@@ -2,7 +2,7 @@
 
 import pytest
 
-from ebt_node.netproto.pubsub import Graft, IHave, Prune, spec_id
+from ebt_node.netproto.pubsub import Graft, IHave, IWant, Prune, spec_id
 from tests.support.pubsub import TOPIC, gossipsub, message, names
 
 GRAFT = [Graft(TOPIC)]
@@ -111,7 +111,7 @@ def test_a_peer_that_has_brought_a_message_keeps_its_place_and_can_take_one():
     assert stage.mesh == {IDLE[0], *GOOD, "dialled"}
 
 
-def test_a_siege_lasts_while_the_crowd_returns_and_a_quiet_topic_costs_no_place():
+def test_a_siege_lasts_while_the_crowd_returns_and_asks_for_nothing():
     stage = alarmed()
     for _ in range(20):
         stage.wait(61)
@@ -120,6 +120,26 @@ def test_a_siege_lasts_while_the_crowd_returns_and_a_quiet_topic_costs_no_place(
     stage.wait(125)
     graft(stage, IDLE[0])
     assert IDLE[0] in stage.mesh
+
+
+def test_strangers_that_fetch_our_messages_get_a_few_places_beside_the_better_peers():
+    stage = alarmed()
+    stage.hear(GOOD[0], news := message())
+    for peer in CROWD:
+        stage.hear(peer, iwant=[IWant([spec_id(news)])])
+    stage.wait(61)
+    graft(stage, *IDLE, *CROWD)
+    stage.beat(2)
+    assert stage.mesh == {*GOOD, "dialled", *CROWD[:6]}
+
+
+def test_a_siege_ends_when_the_better_peers_have_gone():
+    stage = alarmed()
+    for peer in (*GOOD, "dialled"):
+        stage.do("peer_down", peer)
+    stage.beat()
+    stage.add("new")
+    assert "new" in stage.mesh
 
 
 def test_leaving_the_topic_ends_its_alarm():

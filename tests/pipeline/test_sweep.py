@@ -10,7 +10,7 @@ pytestmark = pytest.mark.spark
 
 def test_each_run_gives_what_the_simulator_gives(spark, tmp_path):
     grid = {"router": ["floodsub", "gossipsub"], "nodes": [8, 12, 16], "messages": 2}
-    plot = tmp_path / "plot.svg"
+    plot = tmp_path / "lake" / "plot.svg"  # As by default, in a lake that is yet to be made.
     runs = pipeline.sweep(spark, tmp_path / "lake", "broadcast", grid, 2, plot=plot).collect()
     assert len({(*run.settings.values(), run.seed) for run in runs}) == 12
     for run in runs:

@@ -61,6 +61,7 @@ def test_episub_gives_a_large_answer_time_before_it_asks_for_another(size, annou
     me = ScriptedRouter()
     me.befriend("parent", *announcers)
     me.hear("parent", Gossip(TOPIC, [message(1, data=bytes(size))], 1))
+    me.wait(45)  # It has left the cache.
     for peer in announcers:
         me.hear(peer, Prune(TOPIC))
         me.hear(peer, IHave(TOPIC, [(id_of(2), 1)]))

@@ -103,7 +103,7 @@ class Episub(Router[Peer, Frame]):
         self._follow_membership(now)
 
     def unsubscribe(self, topic: str, now: float) -> None:
-        self._tree.subscribed.pop(topic, None)
+        self._tree.unsubscribe(topic)
         self._outsiders.forget(topic)
         self._membership.leave(topic, now)
         self._follow_membership(now)

@@ -52,6 +52,8 @@ class Tree:
         self.cache = Cache(settings.cache_ttl)
         # When we subscribed to each topic.
         self.subscribed: dict[str, float] = {}
+        # The bytes of data in the latest message of each of those.
+        self._sizes: dict[str, int] = {}
         self._settings = settings
         self._intake = intake
         self._random = random
@@ -65,6 +67,10 @@ class Tree:
         self._announced_by: dict[Peer, int] = {}
         # New links, each of which may ask once what it has missed.
         self._fresh: set[tuple[str, Peer]] = set()
+
+    def unsubscribe(self, topic: str) -> None:
+        self.subscribed.pop(topic, None)
+        self._sizes.pop(topic, None)
 
     def next_deadline(self) -> float:
         graft_at = self.engine.next_deadline()
@@ -133,8 +139,10 @@ class Tree:
         if topic not in self.subscribed:
             engine.shrink(topic, 1, self._random)
             engine.grow(topic, 1, self._random)
-        elif parent in engine.lazy(topic):
-            engine.graft(topic, parent)
+        else:
+            self._sizes[topic] = len(run[-1].message.data)
+            if parent in engine.lazy(topic):
+                engine.graft(topic, parent)
         if eager := [peer for peer in engine.eager(topic) if peer != parent]:
             self._send(eager, Gossip(topic, [entry.message for entry in run], hops))
         if lazy := tuple(engine.lazy(topic)):
@@ -232,10 +240,10 @@ class Tree:
         """A large answer is long on its way, and each further copy asked for would slow it.
 
         The topic's latest message stands for its size. Silent announcers must not outlast the
-        caches, so all of them together get half of `cache_ttl` at most.
+        caches, so each gets at most its share of half of `cache_ttl`.
         """
         settings, missing = self._settings, self.engine.missing(topic, id)
-        size = sum(len(entry.message.data) for entry in self.cache.since(topic, -inf, 1))
+        size = self._sizes.get(topic, 0)
         share = settings.cache_ttl / 2 / (len(missing.announcers) if missing else 1)
         seconds = min(size / _SLOW_LINK_BYTES_PER_SECOND, share)
         return max(settings.retry_ticks, int(seconds / settings.tick))

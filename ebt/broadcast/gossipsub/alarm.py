@@ -6,11 +6,12 @@ dialled, which can have a full mesh cut anyway with one GRAFT; or else while we 
 peers that we dialled, and have none of them in the mesh.
 
 A *stranger* is a peer that dialled us and has not lately been the first to bring a message. An
-alarm acts against strangers only, and changes no score.
+alarm acts against strangers only, and changes no score. An honest leaf is a stranger too, but
+shows by its own IWANTs that it depends on us, and may then have a place that nobody better needs.
 """
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ebt_node.broadcast.gossipsub.backoff import Backoffs
@@ -29,8 +30,10 @@ class _Alarm(Generic[Peer]):
     # The strangers that were in the mesh when it failed, and still are. The oldest is first.
     suspects: list[Peer]
     until: float
-    # We have better peers, and a meshful of strangers waits to get in. No stranger gets a place.
+    # We have better peers, and a meshful of strangers waits to get in.
     besieged: bool = False
+    # The peers that have fetched a message from us since it was raised.
+    dependants: set[Peer] = field(default_factory=set)
 
 
 class Alarms(Generic[Peer]):
@@ -65,8 +68,13 @@ class Alarms(Generic[Peer]):
         if self._misses[topic] == settings.alarm_misses:
             del self._misses[topic]
             strangers = [other for other in mesh if self.is_stranger(topic, other)]
-            until = now + settings.prune_backoff
-            self._raised[topic] = _Alarm(strangers, until, self.is_besieged(topic))
+            alarm = self._raised.setdefault(topic, _Alarm([], now))
+            alarm.suspects, alarm.until = strangers, now + settings.prune_backoff
+
+    def served(self, topic: str, peer: Peer) -> None:
+        """We have answered a peer's IWANT."""
+        if topic in self._raised:
+            self._raised[topic].dependants.add(peer)
 
     def delivered(self, topic: str, peer: Peer) -> None:
         """A peer was the first to bring a valid message."""
@@ -82,11 +90,13 @@ class Alarms(Generic[Peer]):
         alarm = self._raised.get(topic)
         if alarm is None:
             return False
+        alarm.dependants &= {*self._tree.eager(topic), *self._tree.lazy(topic)}
         waiting = sum(
             self._backoffs.age(topic, peer, now) is not None and self.is_stranger(topic, peer)
             for peer in self._tree.lazy(topic)
         )
-        sound = sum(not self.is_stranger(topic, peer) for peer in self._tree.eager(topic))
+        sound = len(self._tree.eager(topic)) - self.strangers_in_mesh(topic)
+        alarm.besieged &= sound > 0
         if waiting >= self._settings.d_high:
             alarm.until = now + self._settings.prune_backoff
             alarm.besieged |= sound >= _SOUND_PEERS_FOR_SIEGE
@@ -107,6 +117,16 @@ class Alarms(Generic[Peer]):
 
     def is_besieged(self, topic: str) -> bool:
         return topic in self._raised and self._raised[topic].besieged
+
+    def shuts_out(self, topic: str, peer: Peer) -> bool:
+        """In a siege, the only strangers in the mesh are up to `d` that depend on us."""
+        if not (self.is_besieged(topic) and self.is_stranger(topic, peer)):
+            return False
+        is_dependant = peer in self._raised[topic].dependants
+        return not is_dependant or self.strangers_in_mesh(topic) >= self._settings.d
+
+    def strangers_in_mesh(self, topic: str) -> int:
+        return sum(self.is_stranger(topic, peer) for peer in self._tree.eager(topic))
 
     def is_stranger(self, topic: str, peer: Peer) -> bool:
         return not (self._is_outbound(peer) or self._scores.has_delivered(topic, peer))

@@ -179,7 +179,8 @@ class Mesh(Generic[Peer]):
             """It dialled us, so even a full mesh of its own will take us."""
             return not (self._is_outbound(peer) or alarms.is_stranger(topic, peer))
 
-        self._grow(topic, settings.d + len(suspects), now, is_sure)
+        dependants = alarms.strangers_in_mesh(topic) if alarms.is_besieged(topic) else 0
+        self._grow(topic, settings.d + max(len(suspects), dependants), now, is_sure)
         if not alarms.is_besieged(topic):
             suspects = suspects[: max(0, len(tree.eager(topic)) - settings.d_high)]
         for peer in suspects:
@@ -222,7 +223,7 @@ class Mesh(Generic[Peer]):
         A full one takes a peer that we dialled, or a better one for a suspect's place or for an
         opening. One that we keep refusing is always in backoff, so we could never graft it.
         """
-        if self._is_shut_out(topic, peer):
+        if self.alarms.shuts_out(topic, peer):
             return False
         if len(self._tree.eager(topic)) < self._settings.d_high or self._is_outbound(peer):
             return True
@@ -262,11 +263,8 @@ class Mesh(Generic[Peer]):
         return (
             self._scores.of(peer) >= 0
             and self._backoffs.age(topic, peer, now, self._slack) is None
-            and not self._is_shut_out(topic, peer)
+            and not self.alarms.shuts_out(topic, peer)
         )
-
-    def _is_shut_out(self, topic: str, peer: Peer) -> bool:
-        return self.alarms.is_besieged(topic) and self.alarms.is_stranger(topic, peer)
 
     def _tell_grafted(self, topic: str, peer: Peer, now: float) -> None:
         self._scores.grafted(topic, peer, now)

@@ -221,6 +221,8 @@ class Gossipsub(Floodsub[Peer]):
             self._gossip.on_ihave(peer, control.ihave, now)
         if control.iwant:
             messages = self._gossip.on_iwant(peer, control.iwant)
+            for message in messages:
+                self._mesh.alarms.served(message.topic, peer)
             self._send((peer,), self._outbox.message_frames(messages))
         for graft in control.graft:
             self._on_graft(peer, graft.topic, now)
