@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from ebt_node.checks import check_order, check_range
-from ebt_node.errors import InvalidInputError
 from ebt_node.replication.settings import Settings
 from ebt_node.sim.broadcast import MAX_DELIVERIES, MAX_LINKS, MAX_MESSAGES, check_size
 from ebt_node.sim.network import Network
@@ -50,8 +49,7 @@ class ReplicationSettings(NetworkSettings):
         check_range(self, "warmup", low=0, high=MAX_MESSAGES)
         check_range(self, "delay", "linger", low=0, high=MAX_SECONDS)
         check_range(self, "fail", low=0, high=1)
-        if self.loss and not self.retransmit:
-            raise InvalidInputError("EBT needs links that lose nothing for good; use retransmit")
+        self.check_nothing_is_lost()
         links = self.nodes * min(self.connect, self.nodes)
         check_size("nodes × connect × feeds", links * self.authors, MAX_LINKS)
         messages = self.messages + self.warmup

@@ -52,6 +52,10 @@ class LinkSettings:
         if self.bandwidth is not None:
             check_range(self, "bandwidth", low=1, high=MAX_BANDWIDTH)
 
+    def check_nothing_is_lost(self) -> None:
+        if self.loss and not self.retransmit:
+            raise InvalidInputError("EBT needs links that lose nothing for good; use retransmit")
+
     def network(self, trace: Trace | None = None) -> Network:
         return Network(
             self.seed,

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from ebt_node.checks import check_range
-from ebt_node.errors import InvalidInputError
 from ebt_node.sim.broadcast import MAX_DELIVERIES, MAX_MESSAGES, check_size
 from ebt_node.sim.settings import MAX_BANDWIDTH, LinkSettings, option
 from ebt_node.storage.formats.values import MAX_ENTRY_BYTES
@@ -51,8 +50,7 @@ class FleetSettings(LinkSettings):
         check_range(self, "online", "cut", low=0, high=1)
         if self.relay_bandwidth is not None:
             check_range(self, "relay_bandwidth", low=1, high=MAX_BANDWIDTH)
-        if self.loss and not self.retransmit:
-            raise InvalidInputError("EBT needs links that lose nothing for good; use retransmit")
+        self.check_nothing_is_lost()
         servers = self.relays + 1
         check_size("(devices + relays) × relays", (self.devices + servers) * servers, MAX_COPIES)
         copies = self.devices * servers * self.entries
