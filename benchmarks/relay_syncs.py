@@ -99,7 +99,7 @@ def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", type=int, nargs="+", metavar="N")
     parser.add_argument("--real", type=int, default=50, metavar="N", help="how many are nodes")
-    parser.add_argument("--rounds", type=int, default=40, metavar="N")
+    parser.add_argument("--rounds", type=int, default=30, metavar="N")
     chosen = parser.parse_args(words)
     if not 0 < chosen.real <= min(chosen.sizes) or chosen.rounds < 1:
         parser.error("there must be a round, and a real device, and no more of those than devices")
