@@ -17,6 +17,7 @@ from ebt_node import (
     StorageError,
 )
 from ebt_node.netproto.addresses import parse_addresses
+from ebt_node.node.node import services_of
 from tests.support.nodes import eventually, post, sockets_to
 from tests.support.proxy import proxy_to
 from tests.support.ssb_wire import pass_time
@@ -83,7 +84,11 @@ async def test_a_link_that_dies_under_a_backlog_is_noticed_as_soon(nodes):
         proxy.answering.clear()
         for _ in range(40):
             await ann.append("bulk", bytes(250_000), public=True)
-        await pass_time(30, 0.5)
+        # The kernel's last acknowledgements follow the real clock, and each is a sign of life.
+        link, delivered = services_of(ann).manager.peers[bob.id].connection, None
+        while not link.closed and delivered != link.bytes_out - link.undelivered_bytes:
+            delivered = link.bytes_out - link.undelivered_bytes
+            await pass_time(30, 0.5)
         assert await connected(ann) == []
         assert "silent for 25 s" in (await ann.explain("me")).peers[0].error
 
