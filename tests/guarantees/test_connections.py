@@ -85,11 +85,12 @@ async def test_a_link_that_dies_under_a_backlog_is_noticed_as_soon(nodes):
         for _ in range(40):
             await ann.append("bulk", bytes(250_000), public=True)
         # The kernel's last acknowledgements follow the real clock, and each is a sign of life.
-        link, delivered = services_of(ann).manager.peers[bob.id].connection, None
-        while not link.closed and delivered != link.bytes_out - link.undelivered_bytes:
+        link, silent = services_of(ann).manager.peers[bob.id].connection, 0
+        while await connected(ann):
+            assert silent < 30
             delivered = link.bytes_out - link.undelivered_bytes
-            await pass_time(30, 0.5)
-        assert await connected(ann) == []
+            await pass_time(0.5, 0.5)
+            silent = silent + 0.5 if delivered == link.bytes_out - link.undelivered_bytes else 0
         assert "silent for 25 s" in (await ann.explain("me")).peers[0].error
 
 
