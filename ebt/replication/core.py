@@ -5,7 +5,7 @@ The rules that it keeps:
 - A feed has at most one source (`sources.py`), and is pushed only on request (`outbox.py`).
 - Whoever sends -1 forgets the feed on that link, and so names it again when it next shares it.
   A -1 is therefore never answered. One from an earlier connection is only presumed to hold.
-- The side that answered the dial speaks first. To a leaf it offers nothing unasked (`leaves.py`).
+- The side that answered the dial speaks first. It offers a leaf only a few feeds (`leaves.py`).
 - No call writes more than a frame of notes, so a large clock leaves a frame at a time.
 
 After any call, the driver serves each peer of `take_woken` with `take_frames`, `take_reads` and

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from ebt_node.netproto.ebt import frames, receipts
 from ebt_node.netproto.ssb import boxstream
+from ebt_node.netproto.ssb.handshake import CLIENT_PROOF_BYTES, HELLO_BYTES, SERVER_PROOF_BYTES
 from ebt_node.sim.ssb_sizes import wire_bytes
 
 # The messages of the secret handshake, of which the dialler sends the first.
-HANDSHAKE_BYTES = (64, 64, 112, 80)
+HANDSHAKE_BYTES = (HELLO_BYTES, HELLO_BYTES, CLIENT_PROOF_BYTES, SERVER_PROOF_BYTES)
 # The calls that open a connection's streams, and their answers, as two real nodes send them.
 OFFER_BYTES = 556
 ANSWER_BYTES = 279
