@@ -1,6 +1,6 @@
 """One relay with a fleet online: `python -m benchmarks.relay [--devices N] [--seconds S]`.
 
-The relay is `ebt-node serve`, and headquarters is an app on the library, as in docs/fleet.md.
+The relay is `ebt-node serve`, and headquarters is an app on the library, as in the fleet guide.
 Each device appends one reading a second to a private log. Headquarters reads them all with
 `changes`, and signs receipts, which the relay carries back.
 
@@ -48,7 +48,7 @@ from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
 from tests.support.commands import Homes
 
-# What docs/fleet.md sets for a relay of a large fleet.
+# What docs/guides/fleet.md sets for a relay of a large fleet.
 MAX_CONNECTIONS = 2000
 CONNECTING_AT_ONCE = 4
 # Between the first connections and the trial, so that the relay has saved each device's clock.

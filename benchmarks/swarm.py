@@ -1,6 +1,6 @@
 """Twenty `ebt-node serve` processes join through the first; then it and five more get SIGKILL.
 
-Run it as `python -m benchmarks.swarm`. It prints the swarm table of docs/topics.md. Every node
+Run it as `python -m benchmarks.swarm`. It prints the swarm table of the measurements. Every node
 fetches every feed. A topic's time runs until a message first reaches all its living subscribers.
 """
 

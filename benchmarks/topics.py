@@ -1,4 +1,4 @@
-"""Signed topic messages between two processes, beside js-libp2p: the table of docs/topics.md.
+"""Signed topic messages between two processes, beside js-libp2p: a table of the measurements.
 
 Run it as `python -m benchmarks.topics`. Each run has the three phases of bench-gossipsub.mjs: a
 warm-up, paced messages for the latency, and a burst for the rate. The stacks take turns, and the

@@ -2,7 +2,7 @@
 
     python examples/fleet.py FOLDER
 
-Only the relay stays online. Each run is one more day. docs/fleet.md explains the steps.
+Only the relay stays online. Each run is one more day. docs/guides/fleet.md explains the steps.
 """
 
 import asyncio

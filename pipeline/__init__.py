@@ -1,4 +1,4 @@
-"""The Spark jobs. Each takes the caller's SparkSession; docs/pipeline.md is the manual.
+"""The Spark jobs. Each takes the caller's SparkSession; docs/guides/pipeline.md is the manual.
 
 Names load on first use, so that executors import only what they run, and so that a missing extra
 is one line that names the cure.

@@ -11,7 +11,7 @@ import pytest
 from tests.support.commands import eventually
 from tests.support.manual import FENCED, ROOT, WITH_THE_COMMAND, blocks_around, run_in
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def examples():
@@ -46,7 +46,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
 
 
 @pytest.mark.slow
@@ -83,7 +83,7 @@ def test_the_page_on_rooms_works_as_written(homes, tmp_path):
 
 
 def test_every_file_and_folder_that_the_architecture_names_is_there():
-    text = (ROOT / "docs" / "architecture.md").read_text()
+    text = (ROOT / "docs/internals/architecture.md").read_text()
     named = re.findall(r"`((?:ebt|storage|netproto|cli|tests)/[\w/.]*)`", text)
     assert len(named) > 30
     assert [path for path in named if not (ROOT / path).exists()] == []

@@ -8,7 +8,7 @@ from ebt_node.node.arguments import FilePath
 class Node(node.Node):
     """One peer: an identity, the feeds that it holds, and its connections.
 
-    Use it as `async with Node(home) as node`. docs/library.md describes every method.
+    Use it as `async with Node(home) as node`. docs/reference/library.md describes every method.
     """
 
     @staticmethod

@@ -75,7 +75,7 @@ if TYPE_CHECKING:
 class Node:
     """One peer: an identity, the feeds that it holds, and its connections.
 
-    Use it as `async with Node(home) as node`. docs/library.md describes every method.
+    Use it as `async with Node(home) as node`. docs/reference/library.md describes every method.
     """
 
     def __init__(

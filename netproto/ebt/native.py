@@ -1,4 +1,4 @@
-"""Replication between two ebt-nodes: one msgpack array a packet. See docs/replication.md."""
+"""EBT between two ebt-nodes: one msgpack array a packet. See docs/internals/replication.md."""
 
 import sys
 from collections.abc import Callable, Iterable

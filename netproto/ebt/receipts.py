@@ -1,4 +1,4 @@
-"""The frames that carry receipts: one msgpack array a packet. See docs/replication.md."""
+"""The frames that carry receipts: one msgpack array a packet. See docs/internals/replication.md."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The table of the files attached to a block's last entry. docs/formats.md is the specification.
+"""The table of the files attached to a block's last entry. See docs/internals/formats.md.
 
 A file is cut into pieces, and each piece is a blob. The table follows the block's last entry, so it
 is as private as the entries are.

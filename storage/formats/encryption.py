@@ -1,4 +1,4 @@
-"""The entries field of a private log's block. docs/formats.md is the specification."""
+"""The entries field of a private log's block. docs/internals/formats.md is the specification."""
 
 import re
 import struct

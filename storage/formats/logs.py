@@ -1,4 +1,4 @@
-"""Named logs: chains of signed blocks of msgpack values. docs/formats.md is the specification.
+"""Named logs: chains of signed blocks of msgpack values. See docs/internals/formats.md.
 
 A block's id covers its signature, and the next block holds that id. So one good signature vouches
 for the blocks before it, as far back as SEAL_WINDOW.

@@ -1,4 +1,4 @@
-"""A reader's signed word that it holds a range of a log. docs/formats.md is the specification."""
+"""A reader's signed word that it holds a range of a log. See docs/internals/formats.md."""
 
 import struct
 import sys

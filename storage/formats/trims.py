@@ -1,4 +1,4 @@
-"""The message with which an author trims a log everywhere. docs/formats.md is the specification."""
+"""The message with which an author trims a log everywhere. See docs/internals/formats.md."""
 
 from typing import Any, NamedTuple
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ebt_node.broadcast.gossipsub.settings import GossipSettings, Scoring, TopicScoring
 
-PAGE = Path(__file__).parents[2] / "docs" / "gossipsub.md"
+PAGE = Path(__file__).parents[2] / "docs/internals/gossipsub.md"
 
 
 def test_the_manual_gives_every_parameter_with_its_default():

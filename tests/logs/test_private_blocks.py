@@ -14,7 +14,7 @@ from ebt_node.storage.formats import encryption, grants, logs
 from ebt_node.storage.formats.values import UNDECODABLE
 from tests.support.signed import ANN, BOB, EPOCH, SENSOR, private_block
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "formats.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs/internals/formats.md").read_text("utf-8")
 
 
 def block(values, **options):

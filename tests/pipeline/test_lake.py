@@ -11,7 +11,7 @@ from ebt_node.pipeline.lake import Lake
 from tests.pipeline.corpus import delta, table
 
 pytestmark = [pytest.mark.spark, pytest.mark.lowest]
-MANUAL = Path(__file__).parents[2] / "docs" / "pipeline.md"
+MANUAL = Path(__file__).parents[2] / "docs/guides/pipeline.md"
 
 
 def test_the_manuals_example_reads_the_lake_with_deltalake_alone(planted, tmp_path):

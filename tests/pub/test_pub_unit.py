@@ -1,4 +1,4 @@
-"""The systemd unit, and the settings that docs/pub.md lists."""
+"""The systemd unit, and the settings that docs/guides/pub.md lists."""
 
 import re
 import shutil
@@ -25,7 +25,9 @@ def test_systemd_finds_no_fault_in_the_unit(tmp_path):
 
 
 def test_the_page_gives_every_setting_with_its_default():
-    section = (ROOT / "docs" / "pub.md").read_text().partition("## Settings")[2].partition("##")[0]
+    section = (
+        (ROOT / "docs/guides/pub.md").read_text().partition("## Settings")[2].partition("##")[0]
+    )
     listed = dict(re.findall(r"^\| `(\w+)` \| ([\w,]+) \|", section, re.MULTILINE))
     assert listed == {
         name: str(value).lower() if isinstance(value, bool) else f"{value:,}"

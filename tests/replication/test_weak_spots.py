@@ -1,6 +1,6 @@
 """The sixteen ways in which the original module stalls, leaks or misleads: none happens here.
 
-docs/replication.md lists them in this order. Those of request skipping come first.
+docs/internals/replication.md lists them in this order. Those of request skipping come first.
 """
 
 import pytest

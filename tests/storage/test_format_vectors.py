@@ -10,7 +10,7 @@ from ebt_node.storage.formats import receipts
 from ebt_node.storage.formats.logs import LOGS, create_block
 from tests.support.signed import ANN, BOB, SENSOR
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "formats.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs/internals/formats.md").read_text("utf-8")
 
 
 def vectors():

@@ -38,7 +38,7 @@ from tests.support.nodes import eventually
 from tests.support.signed import ANN, SENSOR, posts
 from tests.support.ssb_wire import BYTES, ScriptedPeer, hold_stream, settle
 
-PAGE = Path(__file__).parents[2] / "docs" / "limits.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/limits.md"
 UNITS = {"": 1, "s": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GB": 10**9}
 ROWS = re.findall(r"^\|[^|]+\| `([\w.]+)` \| ([\d,.]+) ?(\w*) \|", PAGE.read_text(), re.MULTILINE)
 DOCUMENTED = {name: float(number.replace(",", "")) * UNITS[unit] for name, number, unit in ROWS}

@@ -14,7 +14,7 @@ FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 
 def blocks_of(page):
-    return [code for _, code in FENCED.findall((ROOT / "docs" / page).read_text())]
+    return [code for _, code in FENCED.findall((ROOT / "docs/guides" / page).read_text())]
 
 
 def blocks_around(page, serve):

@@ -16,7 +16,7 @@ from ebt_node.node.node import services_of
 from ebt_node.node.pubsub import ssb, swarm
 from tests.support.topics import heard, topics
 
-MANUAL = Path(__file__).parents[2] / "docs" / "topics.md"
+MANUAL = Path(__file__).parents[2] / "docs/guides/topics.md"
 
 
 def load(tmp_path, text):

@@ -32,7 +32,7 @@ _MORE = "publishing is held for {more:,} more of your logs; see `ebt-node explai
 class ForkGuard:
     """Places a hold on each own feed that must not be signed, and lifts it once peers confirm it.
 
-    Whoever signs calls `wait_until_signable` first. docs/safety.md gives the rules.
+    Whoever signs calls `wait_until_signable` first. docs/guides/safety.md gives the rules.
     A hold is looked at again only when something that bears on it has changed.
     """
 

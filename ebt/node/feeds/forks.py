@@ -21,7 +21,7 @@ class Fork:
     # The two histories differ here. If `exact`, they agree on everything before it.
     sequence: int
     exact: bool
-    # A signed record of each history; the first was held here. docs/safety.md has the format.
+    # A signed record of each history; the first was held here. See docs/guides/safety.md.
     proof: list[dict[str, Any]]
 
     @classmethod

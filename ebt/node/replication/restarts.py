@@ -1,7 +1,7 @@
 """Decides what to do when a peer's copy of a log starts beyond the end of ours.
 
 We start again there if that loses nothing that could be read here. Otherwise the log waits, and
-its readers are told. docs/replication.md gives the rules.
+its readers are told. docs/internals/replication.md gives the rules.
 """
 
 import asyncio
