@@ -1,4 +1,4 @@
-"""The tables of docs/internals/episub.md, as Markdown.
+"""The full tables of episub in docs/internals/simulator.md, as Markdown.
 
 Run it as `python -m benchmarks.episub`, or name some tables: `tree failure churn` are those beside
 Plumtree and HyParView. A cell has the mean and the range of five seeds. That takes about an hour of

@@ -1,4 +1,4 @@
-"""The tables and the picture of simulator.md and gossipsub.md in docs/internals, as Markdown.
+"""The full tables and the picture of gossipsub in docs/internals/simulator.md, as Markdown.
 
 Run it as `python -m benchmarks.gossipsub`, which takes about twelve minutes, or name some tables.
 `published`, `large` and `sybil` run five seeds, and the others seed 1. It exits with 1 if a result
