@@ -9,9 +9,7 @@ from itertools import pairwise, takewhile
 import pytest
 
 from tests.support.commands import eventually
-from tests.support.manual import FENCED, ROOT, WITH_THE_COMMAND, blocks_around, run_in
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+from tests.support.manual import FENCED, PAGES, ROOT, WITH_THE_COMMAND, blocks_around, run_in
 
 
 def examples():

@@ -31,7 +31,8 @@ _TABLES = {
 
 
 def present():
-    lines = {*_library(), *_commands(), *_routes(), *_settings(Config, "", ())}
+    lines = {*_library(), *_commands(), *_routes()}
+    lines |= {f"setting {key}" for key, _ in every_setting()}
     for table, layout in TABLES.items():
         lines |= {f"lake {table}.{column.name}: {column.type}" for column in layout.schema}
     return lines
@@ -47,6 +48,21 @@ def every_command(command=root, path="ebt-node"):
         context = click.Context(command)
         for name in command.list_commands(context):
             yield from every_command(command.get_command(context, name), f"{path} {name}")
+
+
+def every_setting(table=Config, prefix="", no_keys=()):
+    """Each key of `config.toml`, with its default."""
+    defaults = table()
+    for name, kind in get_type_hints(table).items():
+        key = prefix + name
+        if name in no_keys:
+            continue
+        if key in _TABLES:
+            yield from every_setting(_TABLES[key][0], f"{key}.", _TABLES[key][1])
+        elif dataclasses.is_dataclass(kind):
+            yield from every_setting(kind, f"{key}.")
+        else:
+            yield key, getattr(defaults, name)
 
 
 def _library():
@@ -156,19 +172,6 @@ def _type(schema):
     if "items" in schema:
         return f"[{_type(schema['items'])}]"
     return schema.get("$ref", schema.get("type", "any")).rpartition("/")[2]
-
-
-def _settings(table, prefix, no_keys):
-    for name, kind in get_type_hints(table).items():
-        key = prefix + name
-        if name in no_keys:
-            continue
-        if key in _TABLES:
-            yield from _settings(_TABLES[key][0], f"{key}.", _TABLES[key][1])
-        elif dataclasses.is_dataclass(kind):
-            yield from _settings(kind, f"{key}.", ())
-        else:
-            yield f"setting {key}"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The limits that span connections, just below and just above, and the table of all limits."""
+"""The limits that span connections, just below and just above, and the tables of fixed limits."""
 
 import asyncio
 import json
@@ -7,7 +7,6 @@ import resource
 import struct
 import sys
 import tracemalloc
-from dataclasses import fields
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -22,13 +21,11 @@ from ebt_node.netproto.ebt.classic import ClassicCodec
 from ebt_node.netproto.ebt.frames import Note, Notes
 from ebt_node.netproto.ssb import muxrpc
 from ebt_node.netproto.ssb.calls import HANDLER_BYTES
-from ebt_node.netproto.ssb.limits import TransportLimits
 from ebt_node.netproto.ssb.muxrpc import BodyKind, Packet
 from ebt_node.netproto.ssb.stream import PACKET_OVERHEAD_BYTES
 from ebt_node.node.node import services_of
 from ebt_node.node.replication import fork_detection, in_flight
 from ebt_node.node.replication.in_flight import InFlight
-from ebt_node.replication.settings import Settings
 from ebt_node.storage.feeds import forks, writing
 from ebt_node.storage.formats import classic, logs, registry
 from ebt_node.storage.keys import ids
@@ -39,14 +36,9 @@ from tests.support.signed import ANN, SENSOR, posts
 from tests.support.ssb_wire import BYTES, ScriptedPeer, hold_stream, settle
 
 PAGE = Path(__file__).parents[2] / "docs/reference/limits.md"
-UNITS = {"": 1, "s": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GB": 10**9}
+UNITS = {"": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GB": 10**9}
 ROWS = re.findall(r"^\|[^|]+\| `([\w.]+)` \| ([\d,.]+) ?(\w*) \|", PAGE.read_text(), re.MULTILINE)
 DOCUMENTED = {name: float(number.replace(",", "")) * UNITS[unit] for name, number, unit in ROWS}
-SETTINGS = {f"limits.{field.name}": field.default for field in fields(TransportLimits)} | {
-    f"replication.{field.name}": field.default
-    for field in fields(Settings)
-    if field.name.startswith("max_") or field.name == "timeout"
-}
 FIXED = {
     "MAX_JSON_ITEMS": "netproto.ssb.muxrpc",
     "MAX_JSON_CONTAINERS": "netproto.ssb.muxrpc",
@@ -76,9 +68,9 @@ FIXED = {
 }
 
 
-def test_the_table_gives_every_limit_with_its_default():
+def test_the_table_gives_every_named_limit_with_its_value():
     fixed = {name: getattr(import_module(f"ebt_node.{at}"), name) for name, at in FIXED.items()}
-    assert SETTINGS | fixed == DOCUMENTED
+    assert fixed == DOCUMENTED
 
 
 async def test_the_limits_in_the_file_hold_for_dialled_and_accepted_peers_alike(nodes, tmp_path):

@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.support.commands import COMMAND, forked_command
 
 ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WITH_THE_COMMAND = {"PATH": f"{Path(COMMAND).parent}{os.pathsep}{os.environ['PATH']}"}
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 

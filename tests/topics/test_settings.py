@@ -3,14 +3,13 @@
 import re
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from ebt_node import InvalidInputError, NetworkError, NotFoundError
 from ebt_node.config.loading import load_config
-from ebt_node.config.pubsub_settings import TopicsTable, topic_settings
+from ebt_node.config.pubsub_settings import topic_settings
 from ebt_node.netproto.pubsub import js_id
 from ebt_node.node.node import services_of
 from ebt_node.node.pubsub import ssb, swarm
@@ -32,10 +31,6 @@ def test_the_manuals_example_reaches_the_routers(tmp_path):
     assert scoring.of_topic("prices").invalid_weight == -100
     assert settings.episub.membership.random_links == 5
     assert settings.episub.max_data_bytes == gossipsub.max_data_bytes == 65536
-
-
-def test_the_manual_lists_every_setting():
-    assert [f.name for f in fields(TopicsTable) if f"{f.name}`" not in MANUAL.read_text()] == []
 
 
 @pytest.mark.parametrize(
