@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
 import pytest
 
@@ -57,11 +57,12 @@ def test_the_tutorial_works_as_written(homes, tmp_path):
 
 @pytest.mark.slow
 def test_the_fleet_guide_works_as_written(homes, tmp_path):
-    serve = """--home relay serve --members-of "$HQ" --logs '*'"""
+    serve = """--home relay serve --members-of "$(ebt-node --home hq whoami)" --logs '*'"""
     hq, (before, after) = homes("hq"), blocks_around("fleet.md", serve)
     run_in(tmp_path, before)
     relay = homes("relay").serve("--members-of", hq.id, "--logs", "*")
-    after = takewhile(lambda code: "LAKE" not in code, after)  # The pipeline's tests run the rest.
+    # The pipeline's tests serve headquarters, and run the blocks on the lake.
+    after = [code for code in after if "LAKE" not in code and "hq serve" not in code]
     output = run_in(tmp_path, after, HQ=hq.id, RELAY=relay.address)
     assert "the relay cannot read it" in output and "the relay refuses it" in output
 

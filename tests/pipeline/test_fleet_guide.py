@@ -49,7 +49,8 @@ def test_killing_the_stream_changes_no_hourly_mean(master, on_s3, homes, tmp_pat
 
     token, stream, query = (code for code in blocks_of("fleet.md") if "LAKE" in code)
     variables = {"LAKE": on_s3, "HQ_URL": served.http}
-    run_in(tmp_path, [token.replace("LAKE=s3://fleet/lake", "")])
+    run_in(tmp_path, [token])
+    stream = stream.replace(" --once", "")
     flags = shlex.join([*master, "--json"])
 
     def start_stream():

@@ -19,8 +19,8 @@ def blocks_of(page):
 
 
 def blocks_around(page, serve):
-    """A page's commands before the one that serves, and those after it."""
-    blocks = blocks_of(page)
+    """A page's commands before the one that serves, and those after it. None installs."""
+    blocks = [code for code in blocks_of(page) if "pip install" not in code]
     at = blocks.index(f"ebt-node {serve}\n")
     return blocks[:at], blocks[at + 1 :]
 
