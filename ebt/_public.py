@@ -19,7 +19,7 @@ from ebt_node.node.maintenance.archive_import import ImportResult as ImportResul
 from ebt_node.node.maintenance.backups import Backup as Backup
 from ebt_node.node.maintenance.eviction import Forgotten as Forgotten
 from ebt_node.node.maintenance.explain import Explanation as Explanation
-from ebt_node.node.maintenance.explain import PeerExplanation as PeerExplanation
+from ebt_node.node.maintenance.explain_peers import PeerExplanation as PeerExplanation
 from ebt_node.node.maintenance.migrate import MoveResult as MoveResult
 from ebt_node.node.maintenance.restore import Restored as Restored
 from ebt_node.node.maintenance.status import PeerInfo as PeerInfo

@@ -146,9 +146,6 @@ def status(app: App) -> None:
 
 
 def _state(peer: PeerInfo) -> str:
-    if not peer.connected:
-        return "offline"
-    if peer.protocol == "room":
+    if peer.protocol == "room" and peer.state == "connected":
         return "tunnels only"
-    state = "failed" if peer.error else "level" if peer.level else "online"
-    return f"{state}, by room" if peer.room else state
+    return f"{peer.state}, by room" if peer.room else peer.state

@@ -109,6 +109,8 @@ class Config:
     allow: tuple[str, ...] | None = None
     # A feed's id, or "me". Only it and those it follows may connect, besides any in `allow`.
     members_of: str | None = None
+    # A member counts as silent once nothing has been heard of it for this long.
+    silent_minutes: float = 60
     router: str = "gossipsub"
     lan: bool = False
     # Past this many bytes of records, the farthest feeds are dropped. 0 is no limit.

@@ -68,6 +68,8 @@ from ebt_node.node.logs.trimmer import Trimmer
 from ebt_node.node.maintenance.archive_import import Import, NewImport
 from ebt_node.node.maintenance.eviction import Eviction
 from ebt_node.node.maintenance.explain import Explainer
+from ebt_node.node.maintenance.explain_peers import PeerExplainer
+from ebt_node.node.maintenance.members import MemberReports
 from ebt_node.node.maintenance.migrate import Migration
 from ebt_node.node.maintenance.status import HasWarnings, StatusReporter
 from ebt_node.node.maintenance.verify import Fsck
@@ -197,6 +199,7 @@ class Services:
     new_import: NewImport
     new_migration: Callable[..., Migration]
     explainer: Explainer
+    members: MemberReports
     tokens: Tokens
     status: StatusReporter
 
@@ -449,6 +452,7 @@ async def build(
         Import, own_id, committer, verifiers, guard, honours, replica_trims.settle, emit
     )
     new_migration = partial(Migration, opened, guard, blob_store, new_import)
+    members = MemberReports(store, ebt, manager, exchange, forked_at, config.silent_minutes * 60)
     explainer = Explainer(
         opened,
         committer,
@@ -456,7 +460,8 @@ async def build(
         scheduler,
         forked_at,
         guard,
-        manager,
+        PeerExplainer(store, ebt, manager),
+        members,
         keyring,
         missing_past,
         reports.notes,
@@ -595,6 +600,7 @@ async def build(
         new_import=new_import,
         new_migration=new_migration,
         explainer=explainer,
+        members=members,
         tokens=Tokens(home.tokens if home else None, is_writer=store.writable),
         status=status,
     )

@@ -81,6 +81,21 @@ class ReceiptExchange:
         self._relay_links: dict[str, ReceiptLink] = {}
         self._woken: dict[str, None] = {}
 
+    def signed_to(self, log: str) -> dict[str, int]:
+        """How far each asked reader has signed for a log, of those whose receipts come here."""
+        asked, is_all = self._book.logs.get(log, {}), self._wants(log)
+        readers = asked if is_all else asked.keys() & {self._own_id}
+        return {reader: receipt.last if (receipt := asked[reader]) else 0 for reader in readers}
+
+    def unreceipted(self, log: str) -> int:
+        """How many of the entries held still wait for one of those receipts."""
+        if not (signed := self.signed_to(log)):
+            return 0
+        return self._holdings.head(log).messages_after(min(signed.values()))
+
+    def unreceipted_in_all(self) -> int:
+        return sum(map(self.unreceipted, self._book.logs))
+
     # What this node decides, and what its store reports.
 
     def set_relays(self, relays: bool) -> None:

@@ -256,6 +256,10 @@ MIGRATIONS: Sequence[str] = (
     -- Filled on demand, for scripts that page by the time of arrival.
     CREATE TABLE stamps (arrival INTEGER PRIMARY KEY, stamp REAL NOT NULL UNIQUE);
     """,
+    """
+    -- When each member was last connected, once its row in `peers` has made way for others.
+    CREATE TABLE members_seen (key TEXT PRIMARY KEY, last_seen REAL NOT NULL) WITHOUT ROWID;
+    """,
 )
 
 

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import NamedTuple
 
+MAX_BLOCK_BYTES_READ = 16 << 10
 _GIVEN = "key IN (SELECT value FROM json_each(?))"
 
 
@@ -15,8 +16,16 @@ class Arrival(NamedTuple):
     sequence: int
     entries: int
     received: int
-    # None but for a main feed's message, the only record with an `id_prefix`. A block can be large.
+    # None for a large block.
     body: bytes | None
+
+
+class Split(NamedTuple):
+    """Where a forked feed's two histories differ. If `exact`, they agree on all before."""
+
+    feed: str
+    sequence: int
+    exact: bool
 
 
 def names(db: sqlite3.Connection, feeds: Sequence[str]) -> dict[str, str]:
@@ -33,11 +42,25 @@ def last_received(db: sqlite3.Connection, feeds: Sequence[str]) -> dict[str, int
     return dict(db.execute(query, (json.dumps(feeds),)))
 
 
+def last_arrivals(db: sqlite3.Connection, author: str | None = None) -> dict[str, float]:
+    """For one author or for all, when the latest of its heads was stored, in seconds since 1970."""
+    query = (
+        "SELECT substr(key, 1, 53), max(received) / 1000.0 FROM feeds CROSS JOIN records"
+        " ON feed = id AND records.sequence = feeds.sequence WHERE key >= ? AND key < ? GROUP BY 1"
+    )
+    return dict(db.execute(query, (author or "", f"{author or ''}~")))
+
+
+def splits(db: sqlite3.Connection, limit: int) -> list[Split]:
+    rows = db.execute("SELECT feed, sequence, exact FROM forks ORDER BY feed LIMIT ?", (limit,))
+    return [Split(feed, sequence, bool(exact)) for feed, sequence, exact in rows]
+
+
 def latest(db: sqlite3.Connection, limit: int) -> list[Arrival]:
     rows = db.execute(
         "SELECT key, records.sequence, entries, received,"
-        " CASE WHEN id_prefix IS NOT NULL THEN body END"
+        " CASE WHEN id_prefix IS NOT NULL OR length(body) <= ? THEN body END"
         " FROM records CROSS JOIN feeds ON feeds.id = feed ORDER BY arrival DESC LIMIT ?",
-        (limit,),
+        (MAX_BLOCK_BYTES_READ, limit),
     )
     return [Arrival(*row) for row in rows]

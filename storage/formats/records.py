@@ -20,6 +20,9 @@ class Head(NamedTuple):
         """How many messages or entries are held."""
         return self.sequence - self.first + 1
 
+    def messages_after(self, sequence: int) -> int:
+        return max(0, min(self.messages, self.sequence - sequence))
+
 
 EMPTY = Head(0)
 

@@ -73,6 +73,15 @@ def known(db: sqlite3.Connection) -> list[KnownPeer]:
     return [KnownPeer(*row) for row in rows]
 
 
+def last_seen(db: sqlite3.Connection, only: str | None = None) -> dict[str, float]:
+    """When each remembered peer, and each member, was last connected."""
+    where, values = ("last_seen", []) if only is None else ("last_seen AND key = ?", [only])
+    seen: dict[str, float] = {}
+    for table in ("members_seen", "peers"):  # The second is the later.
+        seen.update(db.execute(f"SELECT key, last_seen FROM {table} WHERE {where}", values))
+    return seen
+
+
 def address_of(db: sqlite3.Connection, peer: str) -> str | None:
     """Several have `;` between them, as in any SSB address."""
     row = db.execute("SELECT address FROM peers WHERE key = ?", (peer,)).fetchone()
@@ -220,11 +229,23 @@ def record(db: sqlite3.Connection, updates: list[PeerUpdate]) -> None:
 
 
 def forget_old_visitors(db: sqlite3.Connection) -> None:
-    """Apply the limits on what is remembered. It counts every clock, so call it seldom."""
+    """Apply the limits on what is remembered. It counts every clock, so call it seldom.
+
+    Of a member, the time of its last visit stays. The list of members bounds those rows.
+    """
     stale = db.execute(
         "SELECT id FROM peers WHERE address IS NULL ORDER BY last_seen DESC LIMIT -1 OFFSET ?",
         (MAX_REMEMBERED_VISITORS,),
     ).fetchall()
+    db.execute(
+        "INSERT OR REPLACE INTO members_seen SELECT peers.key, last_seen FROM json_each(?) AS stale"
+        " CROSS JOIN peers ON peers.id = stale.value CROSS JOIN member_lists"
+        " CROSS JOIN feeds AS list ON list.key = member_lists.feed WHERE last_seen AND ("
+        " list.key = peers.key"
+        " OR EXISTS (SELECT 1 FROM contacts WHERE author = list.id AND contact = peers.key)"
+        " OR EXISTS (SELECT 1 FROM private_contacts WHERE contact = peers.key))",
+        [json.dumps([row for (row,) in stale])],
+    )
     db.executemany("DELETE FROM peer_clocks WHERE peer = ?", stale)
     db.executemany("DELETE FROM peer_tails WHERE peer = ?", stale)
     db.executemany("DELETE FROM peers WHERE id = ?", stale)

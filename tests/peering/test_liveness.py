@@ -16,7 +16,7 @@ SILENT_SECONDS = 25
 @asynccontextmanager
 async def watched(*, answer=True, is_classic=False, **limits):
     script = ScriptedPeer(start=False, **limits)
-    peer = SsbPeer(script.connection, None, "@us")
+    peer = script.peer = SsbPeer(script.connection, None, "@us")
     peer.start(lambda _: None)
     if is_classic:
         peer.try_first_call()
@@ -42,14 +42,17 @@ async def test_a_peer_that_refuses_every_probe_is_alive():
         for _ in range(30):
             await pass_time(5, 2.5)
             await probes_of(script, answer=True)
-        assert not script.connection.closed
+        assert not (script.connection.closed or script.peer.is_unresponsive)
 
 
 @pytest.mark.parametrize("is_classic", [True, False])
 async def test_a_probe_with_no_answer_ends_the_connection(is_classic):
     async with watched(is_classic=is_classic) as script:
         script.say(0, CALL, "its last words")
-        await pass_time(25, 2.5)
+        await pass_time(10, 2.5)
+        assert not script.peer.is_unresponsive
+        await pass_time(15, 2.5)
+        assert script.peer.is_unresponsive
         assert (await probes_of(script, answer=False), script.connection.closed) == (1, False)
         await pass_time(2.5, 2.5)
         assert str(script.connection.error) == "the peer was silent for 25 s"

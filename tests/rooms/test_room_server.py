@@ -114,7 +114,7 @@ async def test_a_tunnel_that_cannot_be_is_refused_with_the_cause(callers, room, 
         with pytest.raises(NetworkError, match=cause):
             await stream.receive()
     kept[0].end()
-    await eventually(lambda: services_of(room).rooms._server._opened.total() == 8)
+    await eventually(lambda: services_of(room).rooms.server._opened.total() == 8)
     ann.tunnel_to(cat)
     await eventually(lambda: cat.tunnels.qsize() == 2)
 

@@ -395,7 +395,7 @@ async def test_a_room_gains_no_places_by_ending_its_list(nodes, room, monkeypatc
     ann = await attendant(nodes, room, settings={"limits": {"max_connections": 1}})
     await (await attendant(nodes, room)).connect(tunnel(room, ann))
     lists, at_room = (
-        services_of(room).rooms._server.roll._watchers,
+        services_of(room).rooms.server.roll._watchers,
         services_of(room).manager.peers[ann.id],
     )
     (ended := lists[at_room]).stream.end()

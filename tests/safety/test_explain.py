@@ -1,5 +1,7 @@
 """`explain` names the reason that a feed is, or is not, arriving."""
 
+import io
+
 import pytest
 
 from ebt_node import NetworkError
@@ -7,7 +9,7 @@ from ebt_node.node.node import services_of
 from ebt_node.storage.network import peers
 from tests.support.nodes import eventually, post
 from tests.support.scripted_ebt import scripted_ebt_peer
-from tests.support.signed import ANN
+from tests.support.signed import ANN, posts
 from tests.support.twins import keeper_of, secret_of
 
 
@@ -83,6 +85,42 @@ async def test_it_shows_a_block_and_a_fork(nodes):
     await meet(me, eve, await keeper_of(nodes, twin))
     found = await me.explain(ann.id)
     assert (states(found), found.forked_at) == (["blocked", "other_branch", "offline"], 1)
+    assert found.summary[0].startswith("Forked")
+
+
+async def test_a_feed_whose_author_has_blocked_us_says_so(nodes):
+    me, ann = await nodes.several(2)
+    await ann.publish(post())
+    await me.request(ann.id)
+    relay = await keeper_of(nodes, ann)
+    await meet(me, relay)
+    await ann.block(me.id)
+    await relay.sync(ann.address)
+    await eventually(lambda: services_of(me).ebt.links[relay.id].clock.get(ann.id) != 1)
+    assert "its author blocks you" in (await me.explain(ann.id)).summary[0]
+
+
+async def test_what_a_peer_offered_before_it_left_is_not_up_to_date(nodes):
+    me, level = await nodes.several(2)
+    for node in (me, level):
+        await node.import_archive(io.BytesIO(posts(1)[0].body))
+        await node.request(ANN.id)
+    await meet(me, level)
+    async with scripted_ebt_peer({ANN.id: 5}, dialled_by=me) as peer:
+        await me.disconnect(peer.id)
+    assert (await me.status()).sync == "stalled"
+    assert "offered up to 5, but none of those" in (await me.explain(ANN.id)).summary[0]
+
+
+async def test_a_frozen_peer_is_neither_level_nor_syncing(nodes):
+    me, ann = await nodes.start(), await nodes.start()
+    await ann.publish(post())
+    await me.request(ann.id)
+    await meet(me, ann)
+    assert ((await me.peers())[0].state, (await me.status()).sync) == ("level", "up_to_date")
+    services_of(me).manager.peers[ann.id].is_unresponsive = True
+    assert ((await me.peers())[0].state, (await me.status()).sync) == ("unresponsive", "offline")
+    assert "stopped answering" in (await me.explain(ann.id)).summary[0]
 
 
 async def test_it_tells_a_source_at_work_from_one_that_has_stalled(nodes):
@@ -96,8 +134,10 @@ async def test_it_tells_a_source_at_work_from_one_that_has_stalled(nodes):
 
     async with scripted_ebt_peer({ANN.id: 1}, dialled_by=me):
         assert "stalled" in (await eventually(stalled)).summary[0]
+        assert ((await me.peers())[0].state, (await me.status()).sync) == ("stalled", "stalled")
     async with scripted_ebt_peer({ANN.id: 1}, dialled_by=patient):
         found = await patient.explain(ANN.id)
+        assert {(await patient.peers())[0].state, (await patient.status()).sync} == {"syncing"}
     assert (states(found), found.summary[0]) == (["sending"], "Arriving: peers hold up to 1.")
 
 

@@ -9,9 +9,10 @@ from functools import partial
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.node.feeds.known_receipts import ReceiptsCounted
 from ebt_node.node.feeds.publisher import Publisher
-from ebt_node.node.logs.receipt_reports import ReceiptReports, listed
+from ebt_node.node.logs.receipt_reports import ReceiptReports
 from ebt_node.node.runtime import Signal, count_down, now_ms
 from ebt_node.node.runtime import log as logger
+from ebt_node.node.wording import listed
 from ebt_node.replication.receipt_book import ReceiptBook
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import indexes, receipts, signing

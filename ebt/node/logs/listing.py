@@ -1,8 +1,9 @@
 """What `logs` shows."""
 
 import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 
 from ebt_node.storage.feeds import readers, reading, receipts, retention
 from ebt_node.storage.feeds.keyring import Keyring
@@ -45,22 +46,27 @@ def list_logs(
     rules = retention.rules(db) if author in (None, identity.id) else {}
     held |= dict.fromkeys(rules, (1, 0, 0))
     held |= {key: extent for key, *extent in rows if ids.is_log(key)}
-    announcements = cache(partial(readers.announcements, db))
-
-    def access(log: str) -> tuple[bool, bool]:
-        """Whether the log is private, and whether we can read it."""
-        if (last := reading.head_record(db, log)) is not None:
-            return logs.envelope_of(last.body) is not None, not keyring.is_head_closed(db, log)
-        announced = announcements(ids.author_of(log)).get(log)
-        private = announced is None or announced.epoch is not None
-        return private, not private or keyring.can_read(db, log)
-
+    announcements = cache(readers.announcements)
     found = []
     for log in sorted(held, key=lambda log: (not log.startswith(identity.id), log)):
-        private, readable = access(log)
+        private, readable = access_to(db, keyring, log, announcements)
         its_readers = sorted(shared.get(log, ())) if private else []
         feed, name = ids.split_key(log)
         signed = {reader: entries[-1] for reader, entries in receipts.counted(db, log).items()}
         own = its_readers, signed, rules.get(log)
         found.append(LogInfo(feed, name or "", private, readable, *held[log], *own))
     return found
+
+
+def access_to(
+    db: sqlite3.Connection,
+    keyring: Keyring,
+    log: str,
+    announcements: Callable[..., dict[str, readers.Announcement]] = readers.announcements,
+) -> tuple[bool, bool]:
+    """Whether the log is private, and whether we can read it."""
+    if (last := reading.head_record(db, log)) is not None:
+        return logs.envelope_of(last.body) is not None, not keyring.is_head_closed(db, log)
+    announced = announcements(db, ids.author_of(log)).get(log)
+    private = announced is None or announced.epoch is not None
+    return private, not private or keyring.can_read(db, log)

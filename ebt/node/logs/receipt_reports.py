@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from ebt_node.node.wording import MAX_NAMED, listed
 from ebt_node.storage.feeds import (
     attachments,
     contacts,
@@ -20,13 +21,6 @@ from ebt_node.storage.feeds import (
 from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import Identity
-
-MAX_NAMED = 5
-
-
-def listed(feeds: Sequence[str]) -> str:
-    more = len(feeds) - MAX_NAMED
-    return ", ".join(feeds[:MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,29 +1,32 @@
-"""Why a feed is, or is not, arriving: from the EBT machine, or what the store recalls."""
+"""Why a feed is, or is not, arriving."""
 
 import sqlite3
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ebt_node.node.feeds.fork_guard import ForkGuard
 from ebt_node.node.feeds.missing_past import MissingPast
 from ebt_node.node.home import OpenHome
-from ebt_node.node.peers.manager import ConnectionManager
+from ebt_node.node.maintenance.explain_peers import PeerExplainer, PeerExplanation
+from ebt_node.node.maintenance.members import Member, MemberReports
 from ebt_node.node.peers.peer import PeerFailed
+from ebt_node.node.wording import listed
 from ebt_node.replication import shortfalls
-from ebt_node.replication.link import DECLINED, OTHER_BRANCH
 from ebt_node.replication.scheduler import Scheduler
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.feeds import forks, gaps, indexes
+from ebt_node.storage.feeds import gaps, indexes
 from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.formats.records import EMPTY
 from ebt_node.storage.keys import ids
 from ebt_node.storage.network import peers
 
-# Beyond the connected and the dialled, only the latest peers that bear on the feed are shown.
-MAX_PAST_PEERS = 20
+# A connection's end, its error and its last commit are stamped within this of each other.
+_SAME_VISIT_SECONDS = 5
+_OFFERING, _LEVEL, _ABSENT = {"sending", "ahead"}, {"level", "behind"}, {"offline", "unresponsive"}
+_SPANS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 Interest = Literal[
     "own",
@@ -36,43 +39,6 @@ Interest = Literal[
     "log_not_chosen",
     "over_budget",
 ]
-PeerState = Literal[
-    "sending",
-    "ahead",
-    "stalled",
-    "level",
-    "behind",
-    "empty",
-    "only_tail",
-    "declined",
-    "silent",
-    "not_asked",
-    "no_logs",
-    "blocked",
-    "other_branch",
-    "refused",
-    "not_replicating",
-    "offline",
-]
-
-
-@dataclass(frozen=True, slots=True)
-class PeerExplanation:
-    """Where one peer stands on one feed."""
-
-    id: str
-    connected: bool
-    state: PeerState
-    # The same, as a sentence.
-    reason: str
-    # The sequence that it last said it holds. None if it has not said, or declines the feed.
-    holds: int | None
-    # It is the peer that we ask to push the feed.
-    source: bool
-    error: str | None
-    # Seconds since 1970.
-    error_at: float | None
-    last_level: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,38 +63,15 @@ class Explanation:
 
 
 class _Recalled(NamedTuple):
-    """What the store remembers of the peers, as it bears on one feed."""
+    """What the store says of one feed."""
 
-    known: dict[str, peers.KnownPeer]
-    clocks: dict[str, int]
-    ranges: dict[str, tuple[int, int]]
-    errors: dict[str, tuple[str, float]]
-    forked: list[str]
     is_announced: bool
     # It is a private log, and we have no key to its latest entry.
     is_closed: bool
     # The entries that come next, if no peer has been found to hold them.
     unreachable: range
-
-
-_REASONS: dict[PeerState, str] = {
-    "sending": "It holds up to {holds}, and is the source.",
-    "ahead": "It holds up to {holds}, and is not being asked to send.",
-    "stalled": "It claims up to {holds}, but has not sent what it was asked for.",
-    "level": "It holds the same {holds} as this node.",
-    "behind": "It holds only up to {holds}.",
-    "empty": "It wants this feed too, and holds none of it.",
-    "only_tail": "It holds up to {holds}, but not the part that comes next here.",
-    "declined": "It does not replicate this feed, or keeps it from you because of a block.",
-    "silent": "It has said nothing about this feed.",
-    "not_asked": "It has not been asked, since this node does not fetch the feed.",
-    "no_logs": "It is a classic SSB peer, which carries no named logs.",
-    "blocked": "The feed is not exchanged with it, because of a block.",
-    "other_branch": "It holds another branch of the feed, so it is not asked.",
-    "refused": "The feed is stopped on this connection: {error}.",
-    "not_replicating": "It is connected, but not replicating: {error}.",
-    "offline": "It is not connected{past}.",
-}
+    # For a main feed: the logs that it announces.
+    logs: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +84,8 @@ class Explainer:
     scheduler: Scheduler
     known_forks: Mapping[str, int]
     guard: ForkGuard
-    manager: ConnectionManager
+    peers: PeerExplainer
+    members: MemberReports
     keyring: Keyring
     missing_past: MissingPast
     receipt_notes: Callable[[sqlite3.Connection, str], list[str]]
@@ -157,7 +101,7 @@ class Explainer:
         recalled = await self.opened.store.read(_recall, self.keyring, feed)
         author = ids.author_of(feed)
         graph, holdings = self.scheduler.graph, self.ebt.holdings
-        views = [self._peer(feed, peer, recalled) for peer in self._peers_to_show(feed, recalled)]
+        views, member = await self.peers.of_feed(feed), await self.members.one(author)
         distance = graph.distances.get(author, -1)
         found = Explanation(
             feed=feed,
@@ -171,21 +115,12 @@ class Explainer:
             peers=views,
             summary=[],
         )
-        found.summary.extend([self._conclusion(found, recalled), *self._context(found, recalled)])
+        found.summary.append(self._own_cause(found) or self._cause_at_peers(found, member))
+        found.summary.extend(_about_member(member, recalled.logs, holdings.wanted))
+        found.summary.extend(self._context(found, recalled))
         found.summary.extend(f"The {text}." for text in await self.missing_past.of_log(feed))
         found.summary.extend(await self.opened.store.read(self.receipt_notes, feed))
         return found
-
-    def _peers_to_show(self, feed: str, recalled: _Recalled) -> list[str]:
-        seen = {peer: at for peer, (_, at) in recalled.errors.items()}
-        seen |= {peer.id: peer.last_seen or 0 for peer in recalled.known.values()}
-        bearing = {ids.author_of(feed), *recalled.clocks, *recalled.forked}
-        past = sorted(seen, key=lambda peer: (peer not in bearing, -seen[peer]))
-        dialled = [peer.id for peer in recalled.known.values() if peer.address is not None]
-        connected = filter(ids.is_feed_id, self.manager.peers)
-        rooms = {peer.id for peer in self.manager.peers.values() if not peer.carries_feeds}
-        shown = dict.fromkeys([*connected, *dialled, *past[:MAX_PAST_PEERS]])
-        return [peer for peer in shown if peer not in rooms]
 
     def _interest(self, feed: str) -> Interest:
         scheduler, author = self.scheduler, ids.author_of(feed)
@@ -207,84 +142,29 @@ class Explainer:
             return "requested"
         return "member" if author in self.ebt.holdings.members else "followed"
 
-    def _peer(self, feed: str, peer: str, recalled: _Recalled) -> PeerExplanation:
-        ebt, connected = self.ebt, self.manager.peers.get(peer)
-        link, known = self.ebt.links.get(peer), recalled.known.get(peer)
-        claim = link.clock.get(feed) if link else recalled.clocks.get(peer)
-        error, error_at = recalled.errors.get(peer, (None, None))
-        state = self._state(feed, peer, claim, recalled)
-        cause = link.refused.get(feed) if link else None
-        if connected and not link:
-            cause = connected.error or "it has opened no replication stream"
-        holds = None if claim == DECLINED else claim
-        past = "" if claim is None else f"; it last held {claim}"
-        if claim == DECLINED:
-            past = "; it last declined this feed"
-        if objection := self.manager.objection(peer, is_chosen=False):
-            past += f"; {objection}"
-        is_level = link is not None and ebt.is_level(link)
-        return PeerExplanation(
-            id=peer,
-            connected=connected is not None,
-            state=state,
-            reason=_REASONS[state].format(holds=holds, error=cause, past=past),
-            holds=holds,
-            source=ebt.fetching.sources.of(feed) == peer,
-            error=error,
-            error_at=error_at,
-            last_level=time.time() if is_level else known.last_level if known else None,
-        )
-
-    def _state(self, feed: str, peer: str, claim: int | None, recalled: _Recalled) -> PeerState:
-        ebt, link = self.ebt, self.ebt.links.get(peer)
-        holdings, sources, author = ebt.holdings, ebt.fetching.sources, ids.author_of(feed)
-        if holdings.blocks(author, peer) or holdings.is_blocked(peer):
-            return "blocked"
-        if link is None:
-            if peer in self.manager.peers:
-                return "not_replicating"
-            return "other_branch" if peer in recalled.forked else "offline"
-        if feed in link.refused:
-            return "other_branch" if link.refused[feed] == OTHER_BRANCH else "refused"
-        if not ids.is_main_feed(feed) and not link.native:
-            return "no_logs"
-        if link.leaves_out(feed) and ebt.shares(link, feed):
-            return "declined"
-        if claim is None:
-            return "silent" if ebt.shares(link, feed) else "not_asked"
-        ours = holdings.head(feed).sequence
-        if claim <= 0:
-            return "declined" if claim == DECLINED else "empty"
-        if claim <= ours:
-            return "level" if claim == ours else "behind"
-        if peer not in sources.offers(feed):
-            return "only_tail" if feed in ebt.fetching.gaps(link) else "ahead"
-        if peer in sources.suspects:
-            return "stalled"
-        return "sending" if sources.of(feed) == peer else "ahead"
-
-    def _conclusion(self, found: Explanation, recalled: _Recalled) -> str:
-        states = {peer.state for peer in found.peers if peer.connected}
+    def _own_cause(self, found: Explanation) -> str | None:
+        """The conclusion, if it does not depend on who is connected."""
         if not found.wanted and found.interest != "own":
             return f"Not arriving: {self._why_unwanted(found)}."
         if trouble := self.ebt.pause_cause:
             return f"Not arriving: fetching is paused, since this node {trouble}."
         if self.ebt.holdings.blocks(ids.author_of(found.feed), self.opened.identity.id):
             return "Not arriving: its author blocks you, so peers keep it from you."
-        claims = [peer.holds or 0 for peer in found.peers]
+        if found.forked_at is not None:
+            return "Forked: its author has signed two histories, and this node holds only one."
         may_sign = found.interest == "own" and self.guard.refusal(found.feed) is None
-        if may_sign and found.sequence >= max([1, *claims]):
-            whole = (peer for peer in found.peers if peer.holds == found.sequence)
-            count = sum(self._first_at(peer.id, found.feed, recalled) == 1 for peer in whole)
+        if may_sign and found.sequence >= max([1, *(peer.holds or 0 for peer in found.peers)]):
+            count = sum((peer.first, peer.holds) == (1, found.sequence) for peer in found.peers)
             return f"Written here. Peers known to hold all of it: {count}."
         if self.opened.runs_elsewhere:
             return "Not known: another node runs in this home, and only it sees who is connected."
-        if not states:
-            return (
-                "Not arriving: no peer is connected; use `ebt-node sync`, or `serve` and `connect`."
-            )
-        if states & {"sending", "ahead"}:
-            return f"Arriving: peers hold up to {max(claims)}."
+        return None
+
+    def _cause_at_peers(self, found: Explanation, member: Member | None) -> str:
+        states = {peer.state for peer in found.peers if peer.connected}
+        author = next((peer for peer in found.peers if peer.id == ids.author_of(found.feed)), None)
+        if coming := [peer.holds or 0 for peer in found.peers if peer.state in _OFFERING]:
+            return f"Arriving: peers hold up to {max(coming)}."
         if "stalled" in states:
             return "Not arriving: every peer that claims more has stalled; connect to another."
         if "only_tail" in states:
@@ -292,15 +172,29 @@ class Explainer:
                 "Not arriving: peers hold later entries, but not the next;"
                 " connect to one that does."
             )
-        if found.forked_at is not None and "other_branch" in states:
-            return "Not arriving from every peer: its author has signed two histories."
-        if states & {"level", "behind"}:
+        if member is not None and member.state in ("silent", "never_heard"):
+            return _why_silent(member, author, has_source=bool(states & _LEVEL))
+        if not states and member is None:
+            return (
+                "Not arriving: no peer is connected; use `ebt-node sync`, or `serve` and `connect`."
+            )
+        if states == {"unresponsive"}:
+            return "Not arriving: the connected peers have stopped answering."
+        absent = (peer.holds or 0 for peer in found.peers if peer.state in _ABSENT)
+        if (most := max(absent, default=0)) > found.sequence:
+            return f"Not arriving: peers have offered up to {most}, but none of those is there now."
+        if states & _LEVEL:
             return "Up to date: no connected peer offers more."
+        if author is not None and author.state == "declined":
+            return "Not arriving: its author declines to send it, as it does if it blocks you."
+        if member is not None and member.last_contact is not None:
+            return f"Up to date as of {_since(member.last_contact)} ago, its author's last contact."
+        if "declined" in states and found.sequence:
+            return (
+                "Not arriving: the connected peers decline it; either they do not replicate it,"
+                " or its author blocks you."
+            )
         return "Not arriving: no connected peer offers it; connect to its author, or to a follower."
-
-    def _first_at(self, peer: str, feed: str, recalled: _Recalled) -> int:
-        link = self.ebt.links.get(peer)
-        return link.firsts.get(feed, 1) if link else recalled.ranges.get(peer, (1, 0))[0]
 
     def _why_unwanted(self, found: Explanation) -> str:
         members = self.ebt.holdings.members
@@ -360,22 +254,54 @@ class Explainer:
             )
         if found.blocked_by:
             names = ["you" if one == self.opened.identity.id else one for one in found.blocked_by]
-            more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-            said.append(f"Its author is blocked by {', '.join(names[:5])}{more}.")
+            said.append(f"Its author is blocked by {listed(names)}.")
         if found.forked_at is not None:
             said.append(f"It has forked at sequence {found.forked_at}; see `ebt-node forks`.")
         return said
 
 
+def _why_silent(member: Member, author: PeerExplanation | None, *, has_source: bool) -> str:
+    """`has_source` says that a connected peer replicates the feed, and has no more of it."""
+    if member.last_contact is None:
+        return (
+            "Never heard: its author has not connected here, and nothing of it has arrived; check"
+            " that it has synced with a relay since it became a member."
+        )
+    last_visit = member.last_contact - _SAME_VISIT_SECONDS
+    if (member.last_connected or 0) >= last_visit:
+        error = author.error if author and (author.error_at or 0) >= last_visit else None
+        end = f"failed ({error})" if error else "ended well, and it has not come back"
+        cause = f"its last connection {end}; look at the device and its network"
+    elif has_source:
+        cause = "the connected peers have nothing newer; ask the relay that it dials"
+    else:
+        cause = "no connected peer carries it; connect to a relay"
+    return f"Silent for {_since(member.last_contact)}: {cause}."
+
+
+def _about_member(member: Member | None, logs: list[str], wanted: Container[str]) -> Iterator[str]:
+    if member is None or member.last_contact is None:
+        return
+    if member.last_connected is None:
+        yield "Its author has never connected to this node itself."
+    elif member.state != "connected":
+        yield f"Its author was last connected {_since(member.last_connected)} ago."
+    if member.last_arrival is not None:
+        yield f"Its author's latest record arrived {_since(member.last_arrival)} ago."
+    if left_out := [ids.split_key(log)[1] or "" for log in logs if log not in wanted]:
+        yield f"The setting `logs` leaves out its logs {listed(left_out)}."
+
+
+def _since(moment: float) -> str:
+    seconds = max(0, time.time() - moment)
+    unit, length = next((span for span in _SPANS if seconds >= 2 * span[1]), _SPANS[-1])
+    return f"{int(seconds // length)} {unit}{'s' * (int(seconds // length) != 1)}"
+
+
 def _recall(db: sqlite3.Connection, keyring: Keyring, feed: str) -> _Recalled:
     return _Recalled(
-        # A libp2p peer carries no feeds.
-        {peer.id: peer for peer in peers.known(db) if ids.is_feed_id(peer.id)},
-        peers.holders(db, feed),
-        peers.ranges_held(db, feed),
-        peers.last_errors(db, feed),
-        forks.on_other_branch(db, feed),
         not ids.is_log(feed) or indexes.is_announced(db, feed),
         ids.is_log(feed) and keyring.is_head_closed(db, feed),
         gaps.unreachable(db, feed),
+        indexes.logs_of(db, feed),
     )

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from ebt_node.errors import HomeBusyError, StorageError
 from ebt_node.node.feeds.missing_past import MissingPast
@@ -22,6 +22,11 @@ from ebt_node.storage.keys import ids
 from ebt_node.storage.network import peers as stored_peers
 
 MAX_GAPS_SHOWN = 5
+
+PeerStanding = Literal[
+    "offline", "stopped", "unresponsive", "stalled", "paused", "syncing", "level", "connected"
+]
+SyncState = Literal["paused", "offline", "stalled", "syncing", "up_to_date"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +52,8 @@ class PeerInfo:
     error: str | None = None
     # The id of the room that it is connected through. None if the connection is direct.
     room: str | None = None
+    # All of the above in a word. A peer that exchanges no feeds is only "connected".
+    state: PeerStanding = "offline"
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +70,8 @@ class Status:
     peers: int
     forks: int
     progress: Progress
+    # "stalled" means that more has been offered, and no peer is sending it.
+    sync: SyncState
     # The feed of `members_of`, and how many it follows. Both are None without that setting.
     members_of: str | None
     members: int | None
@@ -96,6 +105,7 @@ class StatusReporter:
         warnings = [text for service in self.services for text in service.warnings()]
         warnings += await store.read(self.receipt_warnings)
         warnings += await self.missing_past.of_all()
+        progress = self.ebt.fetching.progress()
         return Status(
             id=holdings.own_id,
             address=next(iter(self.manager.ssb_addresses()), None),
@@ -104,7 +114,8 @@ class StatusReporter:
             messages=holdings.messages,
             peers=sum(not peer.connection.closed for peer in self.manager.peers.values()),
             forks=await store.read(forks.count),
-            progress=self.ebt.fetching.progress(),
+            progress=progress,
+            sync=self._sync_state(progress),
             members_of=holdings.members.feed,
             members=len(holdings.members.admitted) if holdings.members.feed else None,
             warnings=warnings + await self._gaps() + await _wal_warnings(store),
@@ -130,6 +141,7 @@ class StatusReporter:
         protocol = None if link is None else "ebt-node" if link.native else "ssb"
         if not peer.carries_feeds:
             protocol = "room"
+        error = peer.error or shortfall if peer.carries_feeds else None
         return PeerInfo(
             id=peer.id,
             address=None if peer.address is None else str(peer.address),
@@ -137,8 +149,9 @@ class StatusReporter:
             protocol=protocol if isinstance(peer, SsbPeer) else "libp2p",
             since=peer.since,
             level=link is not None and self.ebt.is_level(link) and not shortfall,
-            error=peer.error or shortfall if peer.carries_feeds else None,
+            error=error,
             room=peer.through_room,
+            state="stopped" if error else self._standing(peer),
             **peer.traffic()._asdict(),
         )
 
@@ -148,6 +161,36 @@ class StatusReporter:
                 "another node runs in this home, and only it knows its peers and its progress;"
                 " ask that one, as `ebt-node status` does if it is `serve`"
             )
+
+    def _standing(self, peer: Peer) -> PeerStanding:
+        ebt, link = self.ebt, self.ebt.links.get(peer.id)
+        if peer.connection.closed:
+            return "offline"
+        if peer.is_unresponsive:
+            return "unresponsive"
+        if link is None:
+            return "connected"
+        if ebt.is_level(link):
+            return "level"
+        if ebt.pause_cause:
+            return "paused"
+        sources = ebt.fetching.sources
+        is_stalled = peer.id in sources.suspects and sources.offers_anything(peer.id)
+        return "stalled" if is_stalled else "syncing"
+
+    def _sync_state(self, progress: Progress) -> SyncState:
+        if self.ebt.pause_cause:
+            return "paused"
+        replicating = (peer for peer in self.manager.peers.values() if peer.id in self.ebt.links)
+        standings = {peer.id: self._standing(peer) for peer in replicating}
+        there = [peer for peer in standings if standings[peer] not in ("offline", "unresponsive")]
+        if not there:
+            return "offline"
+        if progress.current < progress.total:
+            working = (peer for peer in there if standings[peer] == "syncing")
+            return "syncing" if any(map(self.ebt.fetching.awaits, working)) else "stalled"
+        has_heard = any(self.ebt.links[peer].heard for peer in there)
+        return "up_to_date" if has_heard and not self.ebt.is_choosing else "syncing"
 
     def _objection(self, peer_id: str) -> str | None:
         return self.manager.objection_for(peer_id, Need.at(tuple(self.book.addresses(peer_id))))

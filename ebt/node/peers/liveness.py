@@ -48,6 +48,7 @@ class _Pulse:
         self._count()
         if self._suspect >= TICKS_TO_PROBE and peer.leave_to_tcp(TICKS_TO_PROBE * seconds):
             self._suspect = 0
+        peer.is_unresponsive = self._suspect > self._patience
         if self._suspect >= TICKS_TO_DROP:
             silence = TICKS_TO_DROP * seconds
             peer.connection.abort(NetworkError(f"the peer was silent for {silence:g} s"))

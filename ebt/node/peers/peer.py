@@ -120,6 +120,8 @@ class Peer(ABC):
         self.received = self.sent = 0
         # Why it does not replicate, or has no topics, though it is connected.
         self.error: str | None = None
+        # A probe has gone unanswered. The connection will be dropped unless that changes.
+        self.is_unresponsive = False
 
     @property
     def carries_feeds(self) -> bool:

@@ -40,6 +40,11 @@ class RoomServer:
         self._opened: Counter[SsbPeer | tuple[SsbPeer, str]] = Counter()
         self.roll = Roll()
 
+    @property
+    def tunnels(self) -> int:
+        """How many pass through now."""
+        return sum(count for key, count in self._opened.items() if isinstance(key, SsbPeer))
+
     def serve(self, peer: SsbPeer) -> None:
         """Add all of a room's calls but `tunnel.connect`, which an attendant serves too."""
         roll = self.roll

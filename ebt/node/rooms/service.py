@@ -71,8 +71,8 @@ class Rooms:
             may_attend=may_dial,
         )
         self.links = RoomLinks(own_id, address_filter, lambda: present_config().pub.private_pubs)
-        self._server = RoomServer(own_id, open_tunnels, self._describe)
-        self.strangers = Strangers(self._server, gater, holdings.members)
+        self.server = RoomServer(own_id, open_tunnels, self._describe)
+        self.strangers = Strangers(self.server, gater, holdings.members)
 
     def start(self) -> None:
         self._tasks.spawn(self.dialler.run(self.attendance.attendants))
@@ -80,7 +80,7 @@ class Rooms:
     async def close(self) -> None:
         await self._tasks.close()
         await self.strangers.close()
-        await self._server.close()
+        await self.server.close()
 
     async def addresses_of(self, text: str, parse: Callable[[str], Addresses]) -> Addresses:
         """Where an alias leads. Any other text is for `parse`."""
@@ -128,11 +128,11 @@ class Rooms:
         elif not peer.connection.dialled:  # This node may have been a room when it was joined.
             peer.calls[rooms.ONLY_TUNNELS] = partial(self._note_only_tunnels, peer)
         if self._may_use_our_room(peer):
-            self._server.serve(peer)
+            self.server.serve(peer)
         self._review(peer)
 
     def on_disconnected(self, event: CarrierDisconnected) -> None:
-        self._server.roll.remove(event.peer)
+        self.server.roll.remove(event.peer)
         self.attendance.forget(event.peer)
 
     def on_address_book_changed(self, event: AddressBookChanged) -> None:
@@ -166,7 +166,7 @@ class Rooms:
         if request.get("target") == self._own_id:
             await self.transport.answer(peer, stream, request)
         elif self._may_use_our_room(peer):
-            await self._server.connect(peer, stream, request)
+            await self.server.connect(peer, stream, request)
         else:
             raise RemoteError(muxrpc.unknown_method(rooms.CONNECT))
 
