@@ -138,7 +138,9 @@ def _check_host_and_origin(request: web.Request, access: Access) -> bool:
     host, origin = headers.get(hdrs.HOST, "localhost"), headers.get(hdrs.ORIGIN)
     if not access.is_own_host(host):
         raise ForbiddenError("that Host is not this node; add it to `http_hosts`")
-    if origin is None or origin in (f"http://{host}", f"https://{host}"):
+    # A proxy may rewrite Host. The browser still knows its own page, and no script can set this.
+    is_own_page = headers.get("Sec-Fetch-Site") == "same-origin"
+    if origin is None or is_own_page or origin in (f"http://{host}", f"https://{host}"):
         return False
     if origin not in access.origins:
         raise ForbiddenError(

@@ -8,12 +8,9 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from playwright.async_api import expect
 
-from tests.support.browser import browser_page
-from tests.support.nodes import PATIENCE_SECONDS
+from tests.support.browser import BROWSERS, browser_page, new_profile
 
 pytestmark = pytest.mark.slow
-
-expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 
 @asynccontextmanager
@@ -33,13 +30,13 @@ async def shows(page, state):
     await expect(page.locator("#connection")).to_have_text(state)
 
 
-async def test_another_port_gets_nothing_and_the_link_works_once_from_any_site(homes):
+@pytest.mark.parametrize("browser", BROWSERS)
+async def test_another_port_gets_nothing_and_the_link_works_once_from_any_site(homes, browser):
     ann = homes("ann")
     served = ann.serve()
     link = ann.one("dashboard")["url"]
-    async with other_program(link) as (port, seen), browser_page() as first:
-        browser = first.context.browser
-        page = await (await browser.new_context()).new_page()
+    async with other_program(link) as (port, seen), browser_page(browser) as first:
+        page = await new_profile(first.context.browser)
         await page.goto(f"http://localhost:{port}")  # To a browser, another site than 127.0.0.1.
         await page.click("a")
         await shows(page, "Live")

@@ -10,11 +10,11 @@ from ebt_node.netproto.addresses import parse_addresses
 
 
 class Proxy:
-    """Stands in front of one address. `address` is the same peer, reached through it."""
+    """Stands in front of one port. `address` is the peer there, reached through it."""
 
     def __init__(self, target):
-        (self._target,) = parse_addresses(target)
-        self.address = None
+        self._target = target
+        self.port = self.address = None
         self.accepted = 0
         # While this is clear, new connections are accepted and hear nothing.
         self.answering = asyncio.Event()
@@ -46,7 +46,7 @@ class Proxy:
                 if not self.answering.is_set():
                     await reader.read()
                     return
-                far_reader, far = await asyncio.open_connection("127.0.0.1", self._target.port)
+                far_reader, far = await asyncio.open_connection("127.0.0.1", self._target)
                 writers.append(far)
                 pumps = [asyncio.create_task(self._pump(far_reader, writer, number, math.inf))]
                 await self._pump(reader, far, number, self.lets_through)
@@ -77,15 +77,22 @@ class Proxy:
 
 
 @asynccontextmanager
-async def proxy_to(address):
-    proxy = Proxy(address)
+async def forwarding(port):
+    proxy = Proxy(port)
     server = await asyncio.start_server(proxy.serve, "127.0.0.1", 0)
     # With a small buffer, a frozen connection stops taking data at once.
     server.sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 15)
-    port = server.sockets[0].getsockname()[1]
-    proxy.address = str(replace(parse_addresses(address)[0], port=port))
+    proxy.port = server.sockets[0].getsockname()[1]
     try:
         yield proxy
     finally:
         server.close()
         await proxy.close()
+
+
+@asynccontextmanager
+async def proxy_to(address):
+    (target,) = parse_addresses(address)
+    async with forwarding(target.port) as proxy:
+        proxy.address = str(replace(target, port=proxy.port))
+        yield proxy

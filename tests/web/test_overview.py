@@ -1,10 +1,12 @@
 import io
+from urllib.parse import quote
 
 import pytest
 
 from ebt_node.storage.feeds.indexes import BLOCK, FOLLOW, UNFOLLOW
 from ebt_node.web.overview import follows
 from tests.support.nodes import holds, post
+from tests.support.receipts import LOG, write
 from tests.support.scripted_ebt import scripted_ebt_peer
 from tests.support.signed import ANN, signed_anyway
 from tests.support.twins import archive_of
@@ -40,6 +42,49 @@ async def test_feeds_are_searched_sorted_and_paged(api, nodes):
     assert (row["sequence"], row["hops"], row["wanted"]) == (3, None, False)
     assert row["received"] and 0 < row["bytes"] < found["bytes"]
     assert await api.get("/api/names", feed=eve.id) == {eve.id: "Éve Straße"}
+
+
+async def test_a_search_takes_what_the_page_shows_and_what_people_paste(api, nodes):
+    zed = await named(nodes, "Zed")
+    await zed.append("sensor", 1)
+    await api.node.import_archive(await archive_of(zed))
+    log, key = f"{zed.id}/sensor", quote(zed.id[1:45], safe="")
+    for search, expected in (
+        ("zed/sens", [log]),
+        (f"{zed.id[:9]}…/sensor", [log]),
+        (f"{zed.id[:9]}…", [zed.id, log]),
+        (f"“{log}”", [log]),
+        (f' "{zed.id}"', [zed.id, log]),
+        (f"ssb:feed/classic/{key}", [zed.id, log]),
+    ):
+        found = await api.get("/api/feeds", search=search)
+        assert [row["feed"] for row in found["feeds"]] == expected, search
+    unheld = await api.get("/api/feeds", search=f"'{ANN.id}'")
+    assert (unheld["feeds"], unheld["named"]) == ([], ANN.id)
+
+
+async def test_a_log_with_a_window_counts_what_is_held(api, nodes):
+    bob = await nodes.start()
+    await write(bob, 12, public=True)
+    await api.node.request(bob.id, log=LOG, keep=3)
+    await api.node.sync(bob.address)
+    (row,) = (await api.get("/api/feeds", search=f"/{LOG}"))["feeds"]
+    assert (row["sequence"], row["messages"], row["lag"]) == (12, 3, 0)
+
+
+async def test_a_logs_view_has_its_latest_values_its_readers_and_its_receipts(api):
+    await api.node.share(LOG, ANN.id)
+    await api.node.retain(LOG, until_held_by=[ANN.id])
+    await api.node.append(LOG, *range(20))
+    await api.node.append(LOG, b"hi", "x" * 100_000)
+    view = await api.get("/api/log", log=LOG)
+    assert [value["sequence"] for value in view["values"]] == list(range(22, 12, -1))
+    long, raw, number = (value["text"] for value in view["values"][:3])
+    assert (long, raw, number) == (f'"{"x" * 278}…', '{"$bytes":"aGk="}', "19")
+    assert (view["private"], view["readers"], view["reader_count"]) == (True, [ANN.id], 1)
+    assert view["receipts"] == [{"reader": ANN.id, "signed_to": 0, "waiting": 22}]
+    assert view["rule"]["until_held_by"] == [ANN.id]
+    assert (await api.get("/api/log", feed=ANN.id, log="unknown"))["values"] == []
 
 
 async def test_lag_is_what_a_peer_offers_and_has_not_sent(api, nodes):

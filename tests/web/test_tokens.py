@@ -24,7 +24,7 @@ READABLE = {"/healthz", "/metrics", "/openapi.json"} | {
     f"/api/{name}"
     for names in (
         ("whoami", "status", "clock", "names", "peers", "pubs", "topics", "forks", "explain"),
-        ("feeds", "links", "graph", "recent", "traffic", "records", "rooms"),
+        ("feeds", "links", "graph", "recent", "traffic", "records", "rooms", "members", "log"),
         ("message", "messages", "changes", "cursor", "events", "export", "logs", "blob", "blobs"),
     )
     for name in names

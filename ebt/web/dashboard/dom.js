@@ -22,7 +22,11 @@ export const html = (tag, attributes = {}, ...children) =>
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-export const empty = (text, tag = "p") => html(tag, { class: "empty" }, text);
+export const empty = (text, kind = "p") => html(kind, { class: "empty" }, text);
+
+export const tag = (text, tone) => html("bdi", { class: `tag ${tone}` }, text);
+
+export const numberCell = (text, kind = "") => html("td", { class: `number ${kind}` }, text);
 
 // Elements that stay are kept, and with them the focus, the selection and the scroll position.
 export function render(target, ...children) {

@@ -11,25 +11,30 @@ const LOWEST_PEAK = 2048;
 const meter = new Meter();
 let history = [];
 
-const figure = (title, value, detail, id) =>
+const figure = (title, value, detail, id, tone) =>
   html(
     "div",
     { class: "figure", id },
     html("h2", {}, title),
-    html("strong", {}, value),
+    html("strong", { class: tone }, value),
     html("span", { class: "note" }, detail),
   );
 
-function sync({ progress: { start, current, total }, peers }) {
-  if (current >= total) {
-    return peers
-      ? figure("Sync", "Up to date", "no peer offers more", "sync")
-      : figure("Sync", "Offline", "no peer is connected", "sync");
-  }
+function sync({ sync, progress: { start, current, total }, forks }) {
+  const toCome = `${count(total - current)} to come`;
   const [value, max] = [current - start, total - start];
   const bar = html("progress", { value, max, "aria-label": "Sync progress" });
-  const percent = `${Math.floor((100 * value) / max)}%`;
-  return figure("Sync", [percent, bar], `${count(total - current)} to come`, "sync");
+  const forked = forks > 0 && `except for ${counted(forks, "fork")}`;
+  const [headline, tone, detail] = {
+    paused: ["Paused", "bad", "the store cannot be written"],
+    offline: ["Offline", "", "no peer is replicating"],
+    stalled: ["Stalled", "bad", `${toCome}; no peer sends`],
+    syncing: total > current
+      ? [[`${Math.floor((100 * value) / max)}%`, bar], "", toCome]
+      : ["Comparing", "", "what peers hold"],
+    up_to_date: ["Up to date", forked ? "busy" : "", forked || "no peer offers more"],
+  }[sync];
+  return figure("Sync", headline, detail, "sync", tone);
 }
 
 function chart() {
@@ -61,7 +66,7 @@ export function showFigures({ status, peers, traffic, store }) {
   const at = performance.now();
   history = [...history.filter((sample) => at - sample.at < CHART.spanMs), { ...rates, at }];
   const offline = peers.filter((peer) => !peer.connected).length;
-  const level = peers.filter((peer) => peer.level).length;
+  const level = peers.filter((peer) => peer.state === "level").length;
   const flow = (side) => {
     const rate = html("b", {}, speed(rates[`bytes_${side}`]));
     return html("span", { class: `flow ${side}` }, rate, ` ${side}`);

@@ -2,6 +2,7 @@
 
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 const SPANS = [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]];
+const MAX_SKEW_MS = 20000;
 
 export const count = (number) => Math.round(number).toLocaleString("en");
 
@@ -16,11 +17,27 @@ export function size(bytes) {
 
 export const speed = (bytes) => `${size(bytes)}/s`;
 
-export function age(milliseconds) {
-  const seconds = (Date.now() - milliseconds) / 1000;
-  const span = SPANS.find(([, length]) => seconds >= length);
-  return span ? `${Math.floor(seconds / span[1])} ${span[0]}` : "now";
+export function span(seconds) {
+  const [unit, length] = SPANS.find(([, length]) => seconds >= length) ?? SPANS.at(-1);
+  return `${Math.floor(seconds / length)} ${unit}`;
 }
+
+// Ages are by the node's clock, if the browser's is far from it.
+let skewMs = 0;
+
+export function setNodeTime(milliseconds) {
+  const skew = milliseconds - Date.now();
+  skewMs = Math.abs(skew) > MAX_SKEW_MS ? skew : 0;
+}
+
+export function age(milliseconds) {
+  const seconds = (Date.now() + skewMs - milliseconds) / 1000;
+  return seconds >= 1 ? span(seconds) : "now";
+}
+
+// An author may claim any time.
+export const moment = (milliseconds) =>
+  Number.isNaN(new Date(milliseconds).getTime()) ? "" : new Date(milliseconds).toLocaleString();
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

@@ -77,7 +77,7 @@ function picture({ feeds, parents, follows, blocks }) {
 // Returns a function that centres the graph on another feed.
 export function watchGraph(own) {
   let centre = own;
-  const refresh = keepFresh(async () => {
+  const refresh = keepFresh(["graph-panel"], 5000, async () => {
     const graph = await get("graph", { feed: centre });
     await learn(graph.feeds);
     const { length } = graph.feeds;
@@ -85,7 +85,7 @@ export function watchGraph(own) {
     const lonely = centre === own ? nobody : "No follows of this feed are held.";
     render(byId("graph"), length > 1 ? picture(graph) : empty(lonely));
     render(byId("graph-note"), `${graph.partial ? "a sample of " : ""}${counted(length, "feed")}`);
-  }, 5000);
+  });
   const centreOn = (key) => {
     centre = split(key).feed;
     byId("graph-home").hidden = centre === own;

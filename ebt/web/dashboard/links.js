@@ -93,7 +93,7 @@ const feedCounts = (link) => [
 
 export function watchLinks(own) {
   const choice = byId("links-of");
-  choice.onchange = keepFresh(async () => {
+  choice.onchange = keepFresh(["links-panel"], 2000, async () => {
     const topics = await get("topics");
     const option = (value, title) => html("option", { value, "data-key": value }, title);
     const options = topics.map(({ topic }) => option(TOPIC + topic, `Topic ${shorten(topic, 30)}`));
@@ -110,5 +110,5 @@ export function watchLinks(own) {
     render(byId("links"), links.length ? linksPicture(own, links, captionOf) : empty(nobody));
     const crowd = links.length > MAX_DRAWN && `${MAX_DRAWN} of ${count(links.length)} peers`;
     render(byId("links-note"), crowd || (!topic && "numbers are feeds"));
-  }, 2000);
+  });
 }

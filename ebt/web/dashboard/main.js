@@ -1,55 +1,26 @@
-// Starts each view, and says how the connection to the node stands.
+// Starts each view, and gives the page its keys.
 
 import { connection, get, keepFresh } from "./api.js";
+import { notice, watchConnection } from "./connection.js";
 import { byId, html, moveFocus, render } from "./dom.js";
 import { watchExplanation } from "./explain.js";
 import { watchFeeds } from "./feeds.js";
 import { showFigures } from "./figures.js";
-import { sentence } from "./format.js";
 import { watchGraph } from "./graph.js";
 import { watchLinks } from "./links.js";
-import { showForks, watchMessages } from "./messages.js";
-import { label, learn, nameOf, withNames } from "./names.js";
-import { MAX_PEER_ROWS, showPeers } from "./peers.js";
+import { watchMembers } from "./members.js";
+import { watchMessages } from "./messages.js";
+import { label, learn, nameOf } from "./names.js";
+import { showPeers } from "./peers.js";
 import { signIn } from "./session.js";
 
-const STATES = {
-  connecting: ["Connecting", "faint"],
-  live: ["Live", "good"],
-  paused: ["Paused", "faint"],
-  unreachable: ["Reconnecting", "bad", "The node does not answer. This page keeps trying."],
-  "signed-out": [
-    "Signed out",
-    "bad",
-    "You are signed out. Run `ebt-node dashboard` to sign in. Its link works once, within ten" +
-      " minutes, and a session ends when the node stops.",
-  ],
-};
-
-let own, store;
-
-const notice = (text) => html("p", { class: "notice" }, withNames(sentence(text)));
-
-connection.onChange = () => {
-  const { state, paused, problems } = connection;
-  const [title, tone, trouble] = STATES[paused ? "paused" : state];
-  render(byId("connection"), html("span", { class: `state ${tone}` }, title));
-  render(byId("trouble"), (trouble ? [trouble] : [...new Set(problems.values())]).map(notice));
-  document.body.classList.toggle("stale", Boolean(trouble));
-  document.body.classList.toggle("empty", Boolean(trouble) && !own);
-  document.body.classList.toggle("paused", paused);
-};
-
-byId("pause").onclick = ({ target }) => {
-  connection.paused = !connection.paused;
-  render(target, connection.paused ? "Resume" : "Pause");
-  connection.onChange();
-};
+let own, store, showMembers;
 
 function startViews() {
   watchLinks(own);
   watchMessages();
   watchFeeds((totals) => (store = totals));
+  showMembers = watchMembers();
   const explain = watchExplanation(own, watchGraph(own));
   const open = ({ target }) => {
     const chosen = target.closest("[data-feed]");
@@ -60,8 +31,9 @@ function startViews() {
     const { key, target } = event;
     if (key === "/" && !target.matches("input, select") && !byId("explain").open) {
       event.preventDefault();
-      byId("search").select();
-      byId("search").focus();
+      const search = document.querySelector("section:not([hidden]) input");
+      search.select();
+      search.focus();
     } else if (target.matches("g[data-feed]") && (key === "Enter" || key === " ")) {
       event.preventDefault();
       open(event);
@@ -71,21 +43,35 @@ function startViews() {
   });
 }
 
-await signIn();
+function showIdentity({ address }) {
+  document.title = `${nameOf(own)} · ebt-node`;
+  const fact = (title, ...content) => [html("dt", {}, title), html("dd", {}, content)];
+  const nowhere = "It listens nowhere, so peers cannot dial it.";
+  render(byId("identity"), label(own, { dot: false }));
+  render(
+    byId("reach"),
+    fact("Id", html("code", { class: "id" }, own)),
+    fact("Address", address ? html("code", { class: "id", id: "address" }, address) : nowhere),
+  );
+}
 
-keepFresh(async () => {
-  const [status, peers, traffic] = await Promise.all([get("status"), get("peers"), get("traffic")]);
+connection.refusal = await signIn();
+
+keepFresh(["identity", "reach", "warnings", "figures", "peers-panel"], 1000, async () => {
+  const routes = ["status", "peers", "rooms", "traffic"];
+  const [status, peers, rooms, traffic] = await Promise.all(routes.map((route) => get(route)));
   if (!own) {
     own = status.id;
     startViews();
   } else if (own !== status.id) {
     return location.reload(); // Another node has taken the port.
   }
+  showMembers(status.members_of !== null);
   showFigures({ status, peers, traffic, store });
   render(byId("warnings"), status.warnings.map(notice));
-  await learn([own, ...peers.slice(0, MAX_PEER_ROWS).map((peer) => peer.id)]);
-  document.title = `${nameOf(own)} · ebt-node`;
-  render(byId("identity"), label(own, { dot: false }), html("code", { class: "id" }, own));
-  showPeers(peers);
-  await showForks(status.forks);
-}, 1000);
+  await learn([own]);
+  showIdentity(status);
+  await showPeers(peers, rooms);
+});
+
+watchConnection();

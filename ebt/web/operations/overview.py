@@ -2,10 +2,14 @@
 
 from typing import Annotated
 
+from ebt_node.node.maintenance.members import MemberState
 from ebt_node.node.peers.peer import Traffic
 from ebt_node.storage.keys import ids
 from ebt_node.web.operation import Call, Feed, Log, Needs, operation
-from ebt_node.web.overview import arrivals, feeds, follows, links
+from ebt_node.web.overview import arrivals, feeds, follows, links, members
+from ebt_node.web.overview import log as logs
+from ebt_node.web.overview.paging import Query
+from ebt_node.web.overview.search import Search
 from ebt_node.web.roles import Role
 from ebt_node.web.schema import Between
 
@@ -13,20 +17,48 @@ MAX_FEED_ROWS = 1000
 MAX_GRAPH_FEEDS = 300
 MAX_RECENT = 200
 
+Words = Annotated[str, "Part of a name, of `Name/log` or of an id, in any case."]
+Offset = Annotated[int, "How many rows to skip.", Between(0, 2**31)]
+Limit = Annotated[int, "The most rows.", Between(1, MAX_FEED_ROWS)]
+
 
 @operation("GET /api/feeds", Needs.SERVER, role=Role.DASHBOARD)
 async def list_feeds(
     call: Call,
-    search: Annotated[str, "Part of a name or an id, in any case."] = "",
+    search: Words = "",
     sort: Annotated[feeds.Order, "The nearest, A, or the largest comes first."] = "hops",
     reverse: bool = False,
-    offset: Annotated[int, "How many rows to skip.", Between(0, 2**31)] = 0,
-    limit: Annotated[int, "The most rows.", Between(1, MAX_FEED_ROWS)] = 100,
+    offset: Offset = 0,
+    limit: Limit = 100,
 ) -> feeds.FeedList:
     """The feeds and logs that are held or wanted, with their lag and size."""
-    services, query = call.services, feeds.Query(search, sort, reverse, offset, limit)
-    forks = services.known_forks.sequences
-    return await feeds.page(services.opened.store, services.ebt, services.graph, forks, query)
+    services, query = call.services, Query(Search.parse(search), sort, reverse, offset, limit)
+    return await feeds.page(services.opened.store, services.ebt, services.graph, query)
+
+
+@operation("GET /api/members", Needs.SERVER, role=Role.DASHBOARD)
+async def list_members(
+    call: Call,
+    search: Words = "",
+    state: Annotated[MemberState | None, "Only the members in this state."] = None,
+    sort: Annotated[members.Order, "The silent, A, the oldest or the most comes first."] = "state",
+    reverse: bool = False,
+    offset: Offset = 0,
+    limit: Limit = 100,
+) -> members.MemberList:
+    """The members of `members_of`, each with its last contact and its lag."""
+    query = Query(Search.parse(search), sort, reverse, offset, limit)
+    return await members.page(call.services.members, state, query)
+
+
+@operation("GET /api/log", Needs.SERVER, role=Role.DASHBOARD)
+async def log_view(
+    call: Call, log: Annotated[str, "The log's name."], feed: Feed = "me"
+) -> logs.LogView:
+    """A log's latest values, its readers, and the receipts that it waits for."""
+    services, opened = call.services, call.services.opened
+    key, receipts = ids.log_key(call.feed_id(feed), log), services.receipt_exchange
+    return await logs.view(opened.store, opened.identity, services.keyring, receipts, key)
 
 
 @operation("GET /api/links", Needs.SERVER, role=Role.DASHBOARD)

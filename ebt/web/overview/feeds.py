@@ -1,19 +1,19 @@
 """A page of the feeds and logs that are held or wanted, searched and sorted."""
 
-import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.state import EbtState
 from ebt_node.storage.db.store import Store
-from ebt_node.storage.feeds import indexes, listing, reading
-from ebt_node.storage.formats.records import EMPTY
+from ebt_node.storage.feeds import forks, indexes, listing, reading
 from ebt_node.storage.keys import ids
+from ebt_node.web.overview.paging import Query, by_name
 
-Order = Literal["hops", "name", "sequence", "lag", "bytes"]
+Order = Literal["hops", "name", "sequence", "messages", "lag", "bytes"]
 
+MAX_FORKS = 100
 _FAR = 1 << 30
 
 
@@ -24,7 +24,9 @@ class FeedRow:
     # A feed's id, or FEED/NAME for a log, and the name that its author gives itself.
     feed: str
     name: str | None
+    # The last sequence, and how many are held, which is fewer if a log's start is not.
     sequence: int
+    messages: int
     # Messages that peers offer and that are still to come.
     lag: int
     bytes: int
@@ -43,63 +45,46 @@ class FeedList:
     total: int
     behind: int
     bytes: int
+    # The first of the forks, without their proofs.
+    forks: list[listing.Split]
     matching: int
     feeds: list[FeedRow]
+    # The feed or log that the search names in full, even if it is not in the list.
+    named: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
-    """Which feeds to list."""
-
-    search: str
-    order: Order
-    reverse: bool
-    offset: int
-    limit: int
-
-
-async def page(
-    store: Store, ebt: EbtState, graph: FollowGraph, forks: Iterable[str], query: Query
-) -> FeedList:
-    """The sorting has a thread of its own, so that it holds up neither peers nor the store."""
+async def page(store: Store, ebt: EbtState, graph: FollowGraph, query: Query) -> FeedList:
     sizes, names = await store.read(reading.sizes), await store.read(indexes.names)
+    forked = await store.read(forks.splits)
     heads, wanted = ebt.holdings.heads.copy(), ebt.holdings.wanted.copy()
     lags, distances = ebt.fetching.lacking(), dict(graph.distances)
     every = {*wanted, *heads}
-    forked, words = set(forks), query.search.strip().casefold()
 
     def hops(feed: str) -> int:
         distance = distances.get(ids.author_of(feed), -1)
         return distance if distance >= 0 else _FAR
 
-    def by_name(feed: str) -> tuple[bool, str]:
-        name = names.get(ids.author_of(feed))
-        return not name, (name or "").casefold()
+    def name(feed: str) -> str | None:
+        return names.get(ids.author_of(feed))
 
-    def matches(feed: str) -> bool:
-        return words in feed.lower() or words in by_name(feed)[1]
-
-    keys: dict[Order, Callable[[str], Any]] = {
-        "hops": lambda feed: (hops(feed), *by_name(feed)),
-        "name": by_name,
+    orders: dict[str, Callable[[str], Any]] = {
+        "hops": lambda feed: (hops(feed), *by_name(name(feed))),
+        "name": lambda feed: by_name(name(feed)),
         "sequence": lambda feed: -heads.of(feed).sequence,
+        "messages": lambda feed: -heads.of(feed).messages,
         "lag": lambda feed: -lags.get(feed, 0),
         "bytes": lambda feed: -sizes.get(feed, 0),
     }
-
-    def select() -> list[str]:
-        # By id first, so that equal rows keep their places from one page to the next.
-        by_id = sorted(filter(matches, every) if words else every)
-        return sorted(by_id, key=keys[query.order], reverse=query.reverse)
-
-    found = await asyncio.to_thread(select)
-    shown = found[query.offset :][: query.limit]
+    matching, shown = await query.select(
+        every, lambda feed: query.search.matches(feed, name(feed)), orders[query.order]
+    )
     received = await store.read(listing.last_received, shown)
     rows = [
         FeedRow(
             feed=feed,
-            name=names.get(ids.author_of(feed)),
-            sequence=heads.get(feed, EMPTY).sequence,
+            name=name(feed),
+            sequence=heads.of(feed).sequence,
+            messages=heads.of(feed).messages,
             lag=lags.get(feed, 0),
             bytes=sizes.get(feed, 0),
             hops=None if hops(feed) == _FAR else hops(feed),
@@ -109,4 +94,5 @@ async def page(
         )
         for feed in shown
     ]
-    return FeedList(len(every), len(lags), sum(sizes.values()), len(found), rows)
+    splits, size = await store.read(listing.splits, MAX_FORKS), sum(sizes.values())
+    return FeedList(len(every), len(lags), size, splits, matching, rows, query.search.key)
