@@ -1,6 +1,7 @@
 """Cuts what a peer has sent into parts that the machine can take without holding up the loop."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 from ebt_node.netproto.ebt.frames import Frame, Notes
@@ -32,7 +33,7 @@ def in_turns(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
                 yield [*turn, Notes(dict(islice(notes, room)), more=True)] if room else turn
                 turn, left, room = [], left - room, NOTES_A_TURN
             room -= left
-            turn.append(frame if left == len(frame.notes) else Notes(dict(notes), frame.more))
+            turn.append(frame if left == len(frame.notes) else replace(frame, notes=dict(notes)))
             continue
         if room < NOTES_A_RUN:
             yield turn

@@ -222,6 +222,12 @@ def test_what_a_peer_sends_is_taken_in_turns_of_so_many_notes(monkeypatch, sizes
     assert [frame.more for turn in cut for frame in turn].count(False) == len(sizes)
 
 
+def test_an_opening_to_a_leaf_says_so_at_its_end_though_it_is_taken_in_turns():
+    opening = Notes(dict.fromkeys(names(turns.NOTES_A_TURN + 1)), to_leaf=True)
+    parts = [frame for turn in turns.in_turns([opening]) for frame in turn]
+    assert [(part.more, part.to_leaf) for part in parts] == [(True, False), (False, True)]
+
+
 def test_what_follows_a_large_packet_is_not_decoded_in_the_same_turn():
     def decode(bodies):
         groups.append(bodies)
