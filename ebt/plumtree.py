@@ -106,7 +106,7 @@ class Plumtree(Generic[Key, Peer, Item]):
             return [key for key in among if _discard(self._eager, key, peer)]
         orphaned = [key for key, peers in self._eager.items() if peer in peers]
         if len(orphaned) == len(self._eager) == countOf(self._eager.values(), (peer,)):
-            self._eager.clear()
+            self._eager.clear()  # It was every key's only eager link, as in a first sync.
         else:
             for key in orphaned:
                 _discard(self._eager, key, peer)

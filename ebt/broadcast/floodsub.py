@@ -196,10 +196,10 @@ class Floodsub(Router[Peer, Rpc]):
 
     def _check_own(self, message: TopicMessage) -> None:
         check_message(message, self._max_data_bytes)
-        if message.size > self._outbox.room:
+        if message.size > self._outbox.max_message_bytes:
             raise InvalidInputError(
                 f"the signed message takes {message.size:,} bytes and max_frame_bytes leaves"
-                f" {self._outbox.room:,}; send it in smaller parts"
+                f" {self._outbox.max_message_bytes:,}; send it in smaller parts"
             )
 
     def _note_subscription(self, peer: Peer, topic: str, now: float) -> bool:
@@ -230,7 +230,7 @@ class Floodsub(Router[Peer, Rpc]):
         return (
             message.topic in self._topics
             and len(message.data) <= self._max_data_bytes
-            and message.size <= self._outbox.room
+            and message.size <= self._outbox.max_message_bytes
             and len(id) <= MAX_MESSAGE_ID_BYTES
             and (self._author is None or message.author != self._author)
         )

@@ -76,7 +76,7 @@ class Intake(Generic[Peer]):
                 rival.also_from += (peer,)
                 return None
         cost = message.size + _BOOKKEEPING_BYTES
-        if len(rivals) >= MAX_MESSAGES_PER_ID or not self._has_room(peer, cost):
+        if len(rivals) >= MAX_MESSAGES_PER_ID or not self._can_hold(peer, cost):
             return None
         self._charge(peer, cost)
         arrival = Arrival(id, message, peer, hops)
@@ -123,7 +123,7 @@ class Intake(Generic[Peer]):
             return None
         return ceil(self.seen[self._oldest_first[0]] + self._seen_ttl)
 
-    def _has_room(self, peer: Peer, cost: int) -> bool:
+    def _can_hold(self, peer: Peer, cost: int) -> bool:
         return (
             self._backlog + cost <= MAX_BACKLOG_BYTES
             and self.backlog(peer) + cost <= MAX_BACKLOG_BYTES_PER_PEER

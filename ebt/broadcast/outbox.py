@@ -50,18 +50,18 @@ class Outbox(Generic[Peer]):
 
     def __init__(self, max_frame_bytes: int) -> None:
         # For a message that has a frame to itself.
-        self.room = max_frame_bytes - ENVELOPE_BYTES
-        self._batch_room = min(max_frame_bytes, BATCH_BYTES) - ENVELOPE_BYTES
-        self._control_room = min(max_frame_bytes, RUST_CONTROL_BYTES) - ENVELOPE_BYTES
+        self.max_message_bytes = max_frame_bytes - ENVELOPE_BYTES
+        self._max_batch_bytes = min(max_frame_bytes, BATCH_BYTES) - ENVELOPE_BYTES
+        self._max_control_bytes = min(max_frame_bytes, RUST_CONTROL_BYTES) - ENVELOPE_BYTES
         self.queued: dict[Peer, _Queued] = {}
 
     def message_frames(self, messages: Sequence[TopicMessage]) -> list[Rpc]:
         if len(messages) == 1:
             return [Rpc((), messages)]
-        return [Rpc((), run) for run in pack(messages, _message_size, self._batch_room)]
+        return [Rpc((), run) for run in pack(messages, _message_size, self._max_batch_bytes)]
 
     def subscription_frames(self, changes: Iterable[Subscription]) -> list[Rpc]:
-        runs = pack(changes, lambda change: _topic_size(change.topic), self._control_room)
+        runs = pack(changes, lambda change: _topic_size(change.topic), self._max_control_bytes)
         return [Rpc(run) for run in runs]
 
     def idontwant_frames(self, ids: Sequence[bytes]) -> list[Rpc]:
@@ -71,7 +71,7 @@ class Outbox(Generic[Peer]):
         self._queue(peer).mesh[topic] = Graft(topic)
 
     def prune(self, peer: Peer, prune: Prune) -> None:
-        while prune.peers and _mesh_note_size(prune) > self._control_room:
+        while prune.peers and _mesh_note_size(prune) > self._max_control_bytes:
             prune = Prune(prune.topic, prune.peers[:-1], prune.backoff)
         self._queue(peer).mesh[prune.topic] = prune
 
@@ -119,7 +119,7 @@ class Outbox(Generic[Peer]):
         self, send: Send[Peer, Rpc], waiting: dict[Peer, list[tuple[Control, int]]]
     ) -> Iterator[Send[Peer, Rpc]]:
         messages = send.frame.messages
-        room = self._batch_room - sum(map(_message_size, messages))
+        room = self._max_batch_bytes - sum(map(_message_size, messages))
         plain = []
         for peer in send.peers:
             controls = waiting.get(peer)
@@ -139,12 +139,14 @@ class Outbox(Generic[Peer]):
     def _runs(self, ids: Sequence[bytes], topic: str) -> list[tuple[list[bytes], int]]:
         """The ids in runs that each fit a frame, with the size of the note that holds the run."""
         header = _topic_size(topic)
-        runs = pack(ids, _id_size, self._control_room - header)
+        runs = pack(ids, _id_size, self._max_control_bytes - header)
         return [(run, header + sum(map(_id_size, run))) for run in runs]
 
     def _controls(self, queued: _Queued) -> list[tuple[Control, int]]:
         notes = [(note, _mesh_note_size(note)) for note in queued.mesh.values()] + queued.gossip
-        return [_control(run) for run in pack(notes, lambda sized: sized[1], self._control_room)]
+        return [
+            _control(run) for run in pack(notes, lambda sized: sized[1], self._max_control_bytes)
+        ]
 
 
 def pack(parts: Iterable[Part], size: Callable[[Part], int], room: int) -> Iterator[list[Part]]:

@@ -144,7 +144,7 @@ class Neighbors:
         onward = views.next_hop(sender, joiner) if join.ttl else None
         if joiner in views.active and sender == joiner:
             self._pool.send(joiner, self._neighbor(Intent.ACCEPT))
-        willing = (onward is None or views.has_room()) and self._can_link(joiner)
+        willing = (onward is None or views.has_vacancy()) and self._can_link(joiner)
         if willing and joiner in self._pool.up:
             self._welcome(joiner)
         elif willing and joiner not in self._joiners and self._pool.connect(join.joiner):
@@ -208,7 +208,7 @@ class Neighbors:
 
     def _on_request(self, peer: Peer, peers: tuple[Peer, ...]) -> None:
         starved = len(peers) < self._settings.random_links
-        if starved or self._views.has_room() or peer in self._asked:
+        if starved or self._views.has_vacancy() or peer in self._asked:
             self._accept(peer, peers)
         elif self._settings.near_links and len(self._applicants) < MAX_APPLICANTS:
             self._applicants[peer] = peers
@@ -218,7 +218,7 @@ class Neighbors:
 
     def _on_accept(self, peer: Peer, peers: tuple[Peer, ...]) -> None:
         known = self._views.passive.get(peer)
-        if known is not None and not self._views.has_room():
+        if known is not None and not self._views.has_vacancy():
             self._make_way(known.rtt)
         self._stay_within_limit()
         self._link(peer, peers)
@@ -240,7 +240,7 @@ class Neighbors:
         if peers is None:
             if member is not None and peer not in views.active:
                 self._consider(member)
-        elif views.has_room() or self._make_way(rtt):
+        elif views.has_vacancy() or self._make_way(rtt):
             self._accept(peer, peers, rtt)
         else:
             self._pool.send(peer, Disconnect(self._topic))

@@ -91,7 +91,7 @@ class Overlay:
     def round(self) -> float:
         """Do a round of upkeep. Returns the time of the next."""
         views = self.views
-        if views.has_room():
+        if views.has_vacancy():
             views.top_up(self._connected_members())
         self.neighbors.stabilise()
         # Few peers within two hops mean that the overlay is small, or that we are cut off.

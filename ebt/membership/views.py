@@ -48,7 +48,7 @@ class Views:
     def find(self, peer: Peer) -> Member | None:
         return self.active.get(peer) or self.passive.get(peer)
 
-    def has_room(self) -> bool:
+    def has_vacancy(self) -> bool:
         return len(self.active) < self._settings.active_size
 
     def is_starved(self) -> bool:
@@ -130,7 +130,7 @@ class Views:
             self._pool.send(peer, frame)
         return peer is not None
 
-    def by_distance(self) -> list[Member]:
+    def _by_distance(self) -> list[Member]:
         """The neighbours, nearest first. The first `near_links` count as near."""
         return sorted(self.active.values(), key=lambda member: member.rtt)
 
@@ -138,7 +138,7 @@ class Views:
         """The near neighbour that should give way to a peer at this distance, if any."""
         settings = self._settings
         bar = max(rtt * settings.near_factor, rtt + settings.near_margin)
-        for member in reversed(self.by_distance()[: settings.near_links]):
+        for member in reversed(self._by_distance()[: settings.near_links]):
             if bar < member.rtt < inf and self._can_spare(member):
                 crowded = len(self.active) > settings.active_size
                 if not (crowded and member.contact.peer in self._needed()):
@@ -152,14 +152,14 @@ class Views:
         willing = [member for member in free if not member.refused]
         if starved or not self._settings.near_links:
             return self.pick(willing, count)
-        near = self.by_distance()[: self._settings.near_links]
+        near = self._by_distance()[: self._settings.near_links]
         closer = sorted((m for m in willing if m.rtt < near[-1].rtt), key=lambda m: m.rtt)[:count]
         others = [member for member in willing if member.rtt >= near[-1].rtt]
         return closer + self.pick(others, count - len(closer))
 
     def most_redundant(self) -> Member | None:
         """The far neighbour that would miss its link least: well linked, best to our neighbours."""
-        far = self.by_distance()[self._settings.near_links :]
+        far = self._by_distance()[self._settings.near_links :]
         needed = self._needed()
         spare = [m for m in far if self._can_spare(m) and m.contact.peer not in needed]
         return max(self.pick(spare, len(spare)), key=self._redundancy, default=None)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from ebt_node.replication.link import DECLINED, Link
 
 
-class Audience:
+class FeedAudiences:
     """Finds a feed's links without looking at the others."""
 
     def __init__(self) -> None:

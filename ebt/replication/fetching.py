@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ebt_node.netproto.ebt.frames import Run
-from ebt_node.replication.audience import Audience
+from ebt_node.replication.audience import FeedAudiences
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.intake import Intake
 from ebt_node.replication.link import DECLINED, Link
@@ -35,7 +35,7 @@ class Fetching:
         self,
         holdings: Holdings,
         links: Mapping[str, Link],
-        audience: Audience,
+        audience: FeedAudiences,
         outbox: Outbox,
         settings: Settings,
     ) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ebt_node.netproto.ebt.frames import ANY_START, HEAD_BYTES, Frame, Note, Run
 from ebt_node.plumtree import Plumtree
-from ebt_node.replication.audience import Audience
+from ebt_node.replication.audience import FeedAudiences
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import DECLINED, Link
 
@@ -24,7 +24,7 @@ class Read(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, holdings: Holdings, audience: Audience) -> None:
+    def __init__(self, holdings: Holdings, audience: FeedAudiences) -> None:
         self._holdings = holdings
         self._audience = audience
         # A feed's eager links are the peers that asked us to push it.

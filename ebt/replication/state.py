@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from math import ceil
 
-from ebt_node.replication.audience import Audience
+from ebt_node.replication.audience import FeedAudiences
 from ebt_node.replication.fetching import Fetching
 from ebt_node.replication.holdings import Holdings
 from ebt_node.replication.link import Link
@@ -36,7 +36,7 @@ class EbtState:
     def __init__(self, holdings: Holdings, settings: Settings) -> None:
         self.holdings = holdings
         self.links: dict[str, Link] = {}
-        self.audience = Audience()
+        self.audience = FeedAudiences()
         self.outbox = Outbox(holdings, self.audience)
         self.fetching = Fetching(holdings, self.links, self.audience, self.outbox, settings)
         self.tails = Tails(holdings, self.links, settings.timeout)

@@ -211,7 +211,7 @@ class Calls:
     async def _wait_to_start(self) -> None:
         """No work is started for a peer that is over its share, or is not reading the results."""
         await self._wait_for_cpu()
-        while await self._wait_for_room():
+        while await self._wait_for_outbox():
             # Those that got the CPU before this one may have filled the outbox again.
             if not (await self._wait_for_cpu() and self._socket.outbox.full):
                 return
@@ -222,7 +222,7 @@ class Calls:
             await turn
         return turn is not None
 
-    async def _wait_for_room(self) -> bool:
+    async def _wait_for_outbox(self) -> bool:
         """True if it had to wait."""
         if self._socket.inbox_full or (turn := self._socket.outbox.turn()) is None:
             return False

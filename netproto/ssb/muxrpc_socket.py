@@ -37,12 +37,12 @@ class MuxrpcSocket(PeerSocket):
         self.limits = limits
         self.budget = Budget(limits.max_buffered_bytes)  # Its own, until it shares one.
         self.boxer = Boxer(session.send_key, session.send_nonce)
-        self.outbox = Outbox(transport, self.boxer, self.cpu, limits.outbox_bytes, self._on_room)
+        self.outbox = Outbox(transport, self.boxer, self.cpu, limits.outbox_bytes, self._on_space)
         self.unboxer = Unboxer(session.receive_key, session.receive_nonce)
         self._decoder = muxrpc.Decoder(limits.max_packet_bytes)
         self._unread_bytes = 0
         self._served_bytes = 0  # Held by handlers and readers on the peer's behalf.
-        self._reply_bytes = 0  # Queued since the outbox last had room.
+        self._reply_bytes = 0  # Queued since the outbox last had space.
         self._seen_in = self._seen_sent = 0
         self._active_at = self._sending_at = self._taken_at = self._loop.time()
 
@@ -117,7 +117,7 @@ class MuxrpcSocket(PeerSocket):
         self.close(NetworkError("the peer hung up without a goodbye"))
 
     def resume_writing(self) -> None:
-        self.outbox.offer_room()
+        self.outbox.offer_space()
 
     def _read(self, data: bytes) -> None:
         if self.closed:
@@ -139,7 +139,7 @@ class MuxrpcSocket(PeerSocket):
                 return
             self.owner.on_run(run)
 
-    def _on_room(self) -> None:
+    def _on_space(self) -> None:
         if self._reply_bytes:
             self._reply_bytes = 0
             self._steer_reading()

@@ -17,7 +17,7 @@ class Outbox:
         boxer: Boxer,
         cpu: CpuAccount,
         mark: int,
-        on_room: Callable[[], None],
+        on_space: Callable[[], None],
     ) -> None:
         self.written = 0  # Bytes handed to the transport.
         self._loop = asyncio.get_running_loop()
@@ -25,10 +25,10 @@ class Outbox:
         self._boxer = boxer
         self._cpu = cpu
         self._mark = mark
-        self._on_room = on_room
+        self._on_space = on_space
         self._pending: list[bytes] = []  # Plain text of this loop turn.
         self._pending_bytes = 0
-        self._turns = Turns(self.offer_room)
+        self._turns = Turns(self.offer_space)
         transport.set_write_buffer_limits(high=mark, low=mark // 2)
 
     @property
@@ -51,13 +51,13 @@ class Outbox:
         self._pending_bytes += len(plain)
 
     def turn(self) -> asyncio.Future[None] | None:
-        """None if there is room now; otherwise a place in the queue for it."""
+        """None if there is space now; otherwise a place in the queue for it."""
         return self._turns.join() if self._turns.has_waiters or self.full else None
 
-    def offer_room(self) -> None:
-        """Wake one waiter at a time, so that a thousand streams do not all fill the same room."""
+    def offer_space(self) -> None:
+        """Wake one waiter at a time, so that a thousand streams do not all fill the same space."""
         if not self._turns.is_taken and not self.full:
-            self._on_room()
+            self._on_space()
             self._turns.wake_next()
 
     def flush(self) -> None:
@@ -77,7 +77,7 @@ class Outbox:
     def _flush_and_offer(self) -> None:
         if self._pending:
             self._cpu.run(self.flush)
-        self.offer_room()
+        self.offer_space()
 
     def _send(self, data: bytes) -> None:
         if not self._transport.is_closing():

@@ -79,7 +79,7 @@ class Stream:
         self._socket.outbox.flush()
 
     async def drain(self) -> None:
-        """Wait for room in the connection's outbox. Streams get it in the order they asked."""
+        """Wait for space in the connection's outbox. Streams get it in the order they asked."""
         if not self.ended and (turn := self._socket.cpu.turn()) is not None:
             await self._wait(turn)
         if not self.ended and (turn := self._socket.outbox.turn()) is not None:

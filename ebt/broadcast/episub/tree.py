@@ -152,7 +152,7 @@ class Tree:
                 self._announce_at = self._tick_after(now, 1)
         for entry in run:
             self.cache.add(entry)
-            if missing := self.stop_waiting(topic, entry.id):
+            if missing := self._stop_waiting(topic, entry.id):
                 nearest = min(missing.announcers, key=missing.announcers.__getitem__)
                 self._shorten(topic, entry, nearest, missing.announcers[nearest])
 
@@ -197,7 +197,7 @@ class Tree:
         missing = self.engine.missing(topic, id)
         return missing is not None and missing.announcers.get(peer) == _ASKED
 
-    def stop_waiting(self, topic: str, id: bytes) -> Missing[Peer] | None:
+    def _stop_waiting(self, topic: str, id: bytes) -> Missing[Peer] | None:
         missing = self.engine.arrived(topic, id)
         for peer in missing.announcers if missing else ():
             if left := self._announced_by.pop(peer) - 1:
@@ -257,7 +257,7 @@ class Tree:
             or id in self._intake.seen
             or missing.attempts >= self._settings.graft_attempts * len(missing.announcers)
         ):
-            self.stop_waiting(topic, id)
+            self._stop_waiting(topic, id)
             return None
         if self._intake.is_waiting(id):
             # It has come and awaits validation. If it is forged, we must still ask.
