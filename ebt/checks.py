@@ -1,8 +1,10 @@
 """Checks for a dataclass of settings. Each refusal names the setting."""
 
 from collections.abc import Collection
+from dataclasses import fields
 from itertools import pairwise
 from math import inf, isfinite
+from typing import Any
 
 from ebt_node.errors import InvalidInputError
 
@@ -32,3 +34,12 @@ def check_choice(settings: object, name: str, choices: Collection[str]) -> None:
     value = getattr(settings, name)
     if value not in choices:
         raise InvalidInputError(f"{name} is {value!r}; choose one of {', '.join(choices)}")
+
+
+def check_limits(limits: Any) -> None:
+    """Refuse a dataclass of limits unless each is a number above 0."""
+    for field in fields(limits):
+        value = getattr(limits, field.name)
+        if type(value) not in (int, field.type) or not value > 0:
+            kind = "whole number" if field.type is int else "number"
+            raise InvalidInputError(f"{field.name} must be a {kind} above 0, not {value!r}")

@@ -3,15 +3,12 @@
 import asyncio
 import os
 import time
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
 from nacl.signing import SigningKey
 
 from ebt_node.errors import NetworkError, ProtocolError
-from ebt_node.netproto.budget import Budget
-from ebt_node.netproto.cpu import Result
 from ebt_node.netproto.libp2p import identify
 from ebt_node.netproto.libp2p.channel import PUBSUB_PROTOCOLS, Channel, Inbox
 from ebt_node.netproto.libp2p.keys import format_peer_id
@@ -22,6 +19,7 @@ from ebt_node.netproto.libp2p.protobuf import FrameReader, prefixed
 from ebt_node.netproto.libp2p.upgrade import Upgrade
 from ebt_node.netproto.libp2p.yamux import Stream
 from ebt_node.netproto.libp2p.yamux_socket import YamuxSocket
+from ebt_node.netproto.peer_connection import PeerConnection
 from ebt_node.netproto.pubsub import Protocol
 
 __all__ = ["PUBSUB_PROTOCOLS", "Channel", "Connection"]
@@ -30,7 +28,7 @@ PING_PROTOCOL = "/ipfs/ping/1.0.0"
 _PING_BYTES = 32
 
 
-class Connection:
+class Connection(PeerConnection[YamuxSocket]):
     """Speaks identify, ping and pubsub with one libp2p peer. Nothing is read before `start`."""
 
     def __init__(
@@ -70,33 +68,6 @@ class Connection:
     @property
     def bytes_out(self) -> int:
         return self._socket.bytes_out
-
-    @property
-    def undelivered_bytes(self) -> int:
-        """Of `bytes_out`, those that the peer's machine has not acknowledged."""
-        return self._socket.undelivered_bytes
-
-    @property
-    def closed(self) -> bool:
-        return self._socket.closed
-
-    @property
-    def error(self) -> NetworkError | None:
-        """Why the connection ended; None while it is open, and after a goodbye."""
-        return self._socket.error
-
-    @property
-    def paused(self) -> bool:
-        """We have stopped reading, so silence is not the peer's fault."""
-        return self._socket.paused
-
-    def share(self, budget: Budget) -> None:
-        """Share memory and CPU time with other connections. Call it before `start`."""
-        self._socket.share(budget)
-
-    def metered(self, work: Coroutine[Any, Any, Result]) -> Coroutine[Any, Any, Result]:
-        """Charge this connection for work on its input. Its handlers are charged already."""
-        return self._socket.cpu.metered(work)
 
     def start(
         self, protocols: Sequence[Protocol] = PUBSUB_PROTOCOLS, addresses: Sequence[Multiaddr] = ()
@@ -151,10 +122,6 @@ class Connection:
     def close(self, error: NetworkError | None = None) -> None:
         """Say goodbye: after what is queued, or at once if there is an error."""
         self._socket.close(error)
-
-    def abort(self, error: NetworkError) -> None:
-        """End it at once, with no goodbye."""
-        self._socket.abort(error)
 
     def probe(self) -> None:
         """Send yamux's own ping, which every peer answers. The answer shows in `bytes_in`."""

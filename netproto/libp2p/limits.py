@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ebt_node.checks import check_limits
 from ebt_node.netproto.libp2p.rpc import MAX_RPC_BYTES
-from ebt_node.netproto.sockets import check_limits
 
 MAX_LOGGED_FAULTS = 20
 """For each connection. The rest are logged at debug level, so that no peer can fill a disk."""

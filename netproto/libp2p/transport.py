@@ -7,21 +7,23 @@ from nacl.signing import SigningKey
 
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto import sockets
+from ebt_node.netproto.greeting import Greeting, connect
 from ebt_node.netproto.libp2p.connection import Connection
 from ebt_node.netproto.libp2p.keys import format_peer_id
 from ebt_node.netproto.libp2p.limits import TransportLimits
 from ebt_node.netproto.libp2p.multiaddr import Multiaddr
 from ebt_node.netproto.libp2p.upgrade import Upgrade
+from ebt_node.netproto.listener import Listener as AnyListener
 
 __all__ = ["Listener", "TransportLimits", "dial", "listen"]
 
-Listener = sockets.Listener[Connection]
+Listener = AnyListener[Connection]
 
 _DEFAULT_LIMITS = TransportLimits()
 _FAMILIES = {"dns4": socket.AF_INET, "dns6": socket.AF_INET6}
 
 
-class _Greeting(sockets.Greeting[Connection]):
+class _Greeting(Greeting[Connection]):
     def __init__(
         self,
         signing_key: SigningKey,
@@ -80,9 +82,7 @@ async def dial(
     family = _FAMILIES.get(address.kind, socket.AF_UNSPEC)
     host, port, seconds = address.host, address.port, limits.handshake_seconds
     open_tcp = sockets.tcp_opener(host, port, seconds, family)
-    return await sockets.connect(
-        open_tcp, greeting, seconds, sockets.format_host_port(host, port), turn
-    )
+    return await connect(open_tcp, greeting, seconds, sockets.format_host_port(host, port), turn)
 
 
 async def listen(

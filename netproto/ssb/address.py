@@ -125,7 +125,7 @@ def parse_key_and_seed(text: str) -> tuple[bytes, bytes | None]:
     """Read what follows `~shs:`."""
     key, has_seed, seed = text.partition(":")
     return (
-        parse_key(key.removeprefix("@").removesuffix(".ed25519"), "the key in the address"),
+        parse_key_or_id(key, "the key in the address"),
         parse_key(seed, "the seed in the address") if has_seed else None,
     )
 
@@ -160,3 +160,7 @@ def parse_key(text: str, what: str) -> bytes:
             f"{what} is not 32 bytes in base64; copy all 44 characters, with the final ="
         )
     return base64.b64decode(text)
+
+
+def parse_key_or_id(text: str, what: str) -> bytes:
+    return parse_key(text.removeprefix("@").removesuffix(".ed25519"), what)

@@ -2,13 +2,12 @@
 
 import asyncio
 import socket
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
 from ebt_node.errors import NetworkError
-from ebt_node.netproto.budget import Budget
-from ebt_node.netproto.cpu import Result
+from ebt_node.netproto.peer_connection import PeerConnection
 from ebt_node.netproto.sockets import set_option
 from ebt_node.netproto.ssb import handshake
 from ebt_node.netproto.ssb.address import feed_id
@@ -27,7 +26,7 @@ _CLIENT_BYTES = handshake.HELLO_BYTES + handshake.CLIENT_PROOF_BYTES
 _SERVER_BYTES = handshake.HELLO_BYTES + handshake.SERVER_PROOF_BYTES
 
 
-class Connection:
+class Connection(PeerConnection[MuxrpcSocket]):
     """Makes and serves calls and streams with one SSB peer. Nothing is read before `start`."""
 
     def __init__(
@@ -56,36 +55,9 @@ class Connection:
         return self._socket.outbox.written + (_CLIENT_BYTES if self.dialled else _SERVER_BYTES)
 
     @property
-    def undelivered_bytes(self) -> int:
-        """Of `bytes_out`, those that the peer's machine has not acknowledged."""
-        return self._socket.undelivered_bytes
-
-    @property
-    def closed(self) -> bool:
-        return self._socket.closed
-
-    @property
-    def error(self) -> NetworkError | None:
-        """Why the connection ended; None while it is open, and after a goodbye."""
-        return self._socket.error
-
-    @property
-    def paused(self) -> bool:
-        """We have stopped reading, so silence is not the peer's fault."""
-        return self._socket.paused
-
-    @property
     def queued_bytes(self) -> int:
         """Sent by us, and not yet taken by the kernel."""
         return self._socket.outbox.size
-
-    def share(self, budget: Budget) -> None:
-        """Share memory and CPU time with other connections. Call it before `start`."""
-        self._socket.share(budget)
-
-    def metered(self, work: Coroutine[Any, Any, Result]) -> Coroutine[Any, Any, Result]:
-        """Charge this connection for work on its input. Its handlers are charged already."""
-        return self._socket.cpu.metered(work)
 
     def start(self, calls: Mapping[str, CallHandler], streams: Mapping[str, StreamHandler]) -> None:
         """Serve these dotted names. Each handler runs in a task, cancelled when we close."""
@@ -120,10 +92,6 @@ class Connection:
     def close(self, error: NetworkError | None = None) -> None:
         """Send what is queued, and say goodbye. `error` is for our side; the peer is not told."""
         self._socket.close(error)
-
-    def abort(self, error: NetworkError) -> None:
-        """End it at once, with no goodbye."""
-        self._socket.abort(error)
 
     def require_acks_within(self, seconds: float) -> None:
         """Have the kernel end it when TCP acknowledges nothing that we send for this long."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ebt_node.netproto.sockets import check_limits
+from ebt_node.checks import check_limits
 from ebt_node.netproto.ssb.muxrpc import MAX_PACKET_BYTES
 
 _KIB = 1024

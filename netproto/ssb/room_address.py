@@ -11,7 +11,7 @@ from base64 import b64decode
 from dataclasses import dataclass, field, replace
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.netproto.ssb.address import feed_id, format_key, parse_key, parse_key_and_seed
+from ebt_node.netproto.ssb.address import feed_id, format_key, parse_key_and_seed, parse_key_or_id
 from ebt_node.netproto.ssb.ws_address import DirectAddress, parse_direct
 
 # Every open invite ends in these words, which also pass for the seed of a pub's invite.
@@ -93,10 +93,7 @@ def _parse_tunnel(text: str, room: RoomAddress | None) -> TunnelAddress:
     names = names.removesuffix(":0")  # ssb-tunnel numbers the devices that share a key.
     if not found or names.count(":") != 1:
         raise InvalidInputError(f"the tunnel's address is not whole; {_CURE}")
-    room_key, target = (
-        parse_key(name.removeprefix("@").removesuffix(".ed25519"), "an id in the address")
-        for name in names.split(":")
-    )
+    room_key, target = (parse_key_or_id(name, "an id in the address") for name in names.split(":"))
     key, seed = parse_key_and_seed(secrets)
     if key != target:
         raise InvalidInputError("the key after ~shs: is not that of the tunnel's target")

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 
 from ebt_node import pasted
 from ebt_node.errors import InvalidInputError
-from ebt_node.netproto.ssb.address import MAX_ADDRESS_CHARS, alternatives, feed_id, parse_key
+from ebt_node.netproto.ssb.address import MAX_ADDRESS_CHARS, alternatives, feed_id, parse_key_or_id
 from ebt_node.netproto.ssb.room_address import RoomAddress, parse_ssb_alternative
 from ebt_node.netproto.ssb.ws_address import DirectAddress, parse_direct
 
@@ -108,6 +108,5 @@ def read_alias(fields: Mapping[str, object]) -> Alias:
         raise InvalidInputError("the alias or its signature is malformed; copy all of the link")
     if read_text(fields, "roomId") != room[0].id:
         raise InvalidInputError("the alias is for one room, and gives the address of another")
-    user = read_text(fields, "userId").removeprefix("@").removesuffix(".ed25519")
-    user_key = parse_key(user, "the alias's userId")
+    user_key = parse_key_or_id(read_text(fields, "userId"), "the alias's userId")
     return Alias(name, user_key, room, urlsafe_b64decode(f"{signature[1]}=="))

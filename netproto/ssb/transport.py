@@ -9,6 +9,8 @@ from nacl.signing import SigningKey
 
 from ebt_node.errors import NetworkError
 from ebt_node.netproto import sockets
+from ebt_node.netproto.greeting import Greeting, connect
+from ebt_node.netproto.listener import Listener as AnyListener
 from ebt_node.netproto.ssb.address import Address
 from ebt_node.netproto.ssb.connection import Connection
 from ebt_node.netproto.ssb.handshake import HELLO_BYTES, ClientHandshake, Handshake, ServerHandshake
@@ -16,13 +18,13 @@ from ebt_node.netproto.ssb.limits import TransportLimits
 
 __all__ = ["Listener", "TransportLimits", "dial", "listen"]
 
-Listener = sockets.Listener[Connection]
+Listener = AnyListener[Connection]
 
 _DEFAULT_LIMITS = TransportLimits()
 _EPHEMERAL_BYTES = 32
 
 
-class _Greeting(sockets.Greeting[Connection]):
+class _Greeting(Greeting[Connection]):
     def __init__(self, handshake: Handshake, limits: TransportLimits) -> None:
         super().__init__()
         self._handshake = handshake
@@ -92,7 +94,7 @@ async def upgrade(
     except NetworkError as error:
         raise NetworkError(f"cannot connect to {place}: {error}") from None
     greeting = _Greeting(handshake, limits)
-    return await sockets.connect(open_stream, greeting, limits.handshake_seconds, place, turn)
+    return await connect(open_stream, greeting, limits.handshake_seconds, place, turn)
 
 
 async def listen(

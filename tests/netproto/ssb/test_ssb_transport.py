@@ -332,7 +332,7 @@ def test_an_ipv6_network_counts_as_one_host():
 
 async def test_failed_handshakes_cannot_fill_the_log(caplog, monkeypatch):
     caplog.set_level("INFO", "ebt_node")
-    monkeypatch.setattr(sockets, "MAX_LOGGED_FAILURES_A_MINUTE", 2)
+    monkeypatch.setattr("ebt_node.netproto.listener.MAX_LOGGED_FAILURES_A_MINUTE", 2)
     async with Server() as server:
         for _ in range(5):
             await refusal(server.address, caps=bytes(32))
