@@ -1,19 +1,18 @@
 """`Node`'s methods, on the `serve` that runs in a home."""
 
 import asyncio
-import gzip
-import inspect
 import io
 import os
-import sys
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, aclosing, closing
+from contextlib import aclosing, closing
 from dataclasses import replace
 from functools import wraps
 from itertools import islice
 from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
+from ebt_node.client import archives
+from ebt_node.client.arguments import FOR_EVER_SECONDS, binder, finite_seconds, sendable
 from ebt_node.client.client import Client
 from ebt_node.client.read_method import ReadMethod
 from ebt_node.client.subscription import AttachedSubscription
@@ -24,7 +23,6 @@ from ebt_node.node.arguments import (
     bytes_or_text,
     check_decryptable,
     check_published,
-    check_timeout,
     check_validator,
     feed_list,
     path_of,
@@ -37,7 +35,6 @@ from ebt_node.node.feeds.publisher import MAX_CONTENTS
 from ebt_node.node.invites.codes import InviteCode
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS, shared_logs
 from ebt_node.node.logs.retention import Retained, rule_from
-from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
 from ebt_node.node.maintenance.archive_import import ImportResult
 from ebt_node.node.maintenance.backups import Backup
 from ebt_node.node.maintenance.migrate import MoveResult, check_folder
@@ -45,19 +42,14 @@ from ebt_node.node.maintenance.restore import Restored
 from ebt_node.node.node import Node
 from ebt_node.node.pubsub.subscriptions import BUFFER_EVENTS, Subscription, Validator
 from ebt_node.replication.fetching import Progress
-from ebt_node.storage.archive.outputs import writing_to
-from ebt_node.storage.db.store import to_the_end
-from ebt_node.storage.encoding import canonical
 from ebt_node.storage.files.home import Home
-from ebt_node.storage.files.locks import refuse_open_store
 from ebt_node.storage.formats import values as log_values
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.keys.box import unseal
 from ebt_node.storage.keys.identity import Identity, read_secret
 from ebt_node.storage.keys.ids import to_base64
-from ebt_node.web.operation import AnyOperation, OnProgress, Operation
+from ebt_node.web.operation import OnProgress, Operation
 from ebt_node.web.operations import (
-    archives,
     attachments,
     maintenance,
     migrate,
@@ -74,8 +66,6 @@ from ebt_node.web.operations import tokens as token_operations
 from ebt_node.web.operations import topics as topic_operations
 from ebt_node.web.operations.publishing import Content
 
-# JSON has no infinity, so this stands for a timeout that never ends.
-FOR_EVER_SECONDS = 1e9
 # How long a method that is no coroutine may hold up its caller's event loop.
 BLOCKING_SECONDS = 10
 
@@ -88,13 +78,13 @@ def _calling(
     operation: Operation[..., Coroutine[Any, Any, Result]],
 ) -> Callable[Concatenate["AttachedNode", Params], Coroutine[Any, Any, Result]]:
     """A coroutine of `Node`, done by an operation that takes the same arguments."""
-    by_name = _binder(method, operation)
+    by_name = binder(method, operation)
 
     @wraps(method)
     async def call(self: "AttachedNode", /, *arguments: Any, **keywords: Any) -> Result:
         given = by_name(self, *arguments, **keywords)
         if "timeout" in given:
-            given["timeout"] = _seconds(given["timeout"])
+            given["timeout"] = finite_seconds(given["timeout"])
         return await self._client.call(operation, **given)
 
     return call
@@ -105,7 +95,7 @@ def _iterating(
     operation: Operation[..., AsyncIterator[Any]],
 ) -> Callable[Concatenate["AttachedNode", Params], AsyncIterator[Result]]:
     """An iterator of `Node`, done by a stream that takes the same arguments."""
-    by_name = _binder(method, operation)
+    by_name = binder(method, operation)
 
     async def items(client: Client, given: dict[str, Any]) -> AsyncIterator[Result]:
         try:
@@ -124,26 +114,6 @@ def _iterating(
         return items(self._client, given)
 
     return iterate
-
-
-def _binder(method: Callable[..., Any], operation: AnyOperation) -> Callable[..., dict[str, Any]]:
-    """A function that names the arguments of a call of `method`, and adds its defaults.
-
-    `Node` takes any value for a flag, and an operation only True or False.
-    """
-    signature = inspect.signature(method)
-    names = list(signature.parameters)[1:]
-    if missing := set(names) - {*operation.parameters, *operation.callbacks}:
-        raise TypeError(f"the operation {operation.name} must take {missing}, as `Node` does")
-    flags = [name for name in names if isinstance(signature.parameters[name].default, bool)]
-
-    def by_name(*arguments: Any, **keywords: Any) -> dict[str, Any]:
-        bound = signature.bind(*arguments, **keywords)
-        bound.apply_defaults()
-        given = {name: bound.arguments[name] for name in names}
-        return given | {name: bool(given[name]) for name in flags}
-
-    return by_name
 
 
 class AttachedNode:
@@ -207,7 +177,7 @@ class AttachedNode:
     async def publish(
         self, content: Content, *, expect: int | None = None, force: bool = False
     ) -> Message:
-        return await self._client.call(publishing.publish, _sendable(content), expect, bool(force))
+        return await self._client.call(publishing.publish, sendable(content), expect, bool(force))
 
     async def publish_many(
         self, contents: Iterable[Content], *, expect: int | None = None, force: bool = False
@@ -217,7 +187,7 @@ class AttachedNode:
         batch = list(islice(contents, MAX_CONTENTS + 1))
         for index, content in enumerate(batch):
             try:
-                batch[index] = _sendable(content)
+                batch[index] = sendable(content)
             except InvalidInputError as error:
                 position = f"item {index + 1}: " if len(batch) > 1 else ""
                 raise InvalidInputError(f"{position}{error}") from None
@@ -227,7 +197,7 @@ class AttachedNode:
         self, content: dict[str, Any], to: str | Sequence[str], *, force: bool = False
     ) -> Message:
         readers = list(to) if isinstance(to, list | tuple) else [cast(str, to)]
-        sent = _sendable(content) if isinstance(content, dict) else {}
+        sent = sendable(content) if isinstance(content, dict) else {}
         return await self._client.call(private.publish_private, readers, sent, bool(force))
 
     async def append(
@@ -318,7 +288,7 @@ class AttachedNode:
     ) -> list[str]:
         check_published(message)
         form = (replace(message, value=None) if isinstance(message, Entry) else message).to_json()
-        seconds = None if timeout is None else _seconds(timeout)
+        seconds = None if timeout is None else finite_seconds(timeout)
         readers = None if by is None else feed_list("by", by)
         return await self._client.call(network.held_by, form, peers, readers, seconds)
 
@@ -340,7 +310,7 @@ class AttachedNode:
     ) -> int:
         data = bytes_or_text(data)
         text, encoded = (data, None) if isinstance(data, str) else (None, to_base64(data))
-        seconds = FOR_EVER_SECONDS if timeout is None else _seconds(timeout)
+        seconds = FOR_EVER_SECONDS if timeout is None else finite_seconds(timeout)
         sent = await self._client.call(
             topic_operations.broadcast, topic, text, encoded, min_peers, seconds
         )
@@ -407,29 +377,7 @@ class AttachedNode:
         self, output: FilePath | IO[bytes], *feeds: str, on_progress: OnProgress = None
     ) -> int:
         """This process writes the file, so it may lie where `serve` cannot write."""
-        exported = 0
-
-        def advance(done: int, total: int) -> None:
-            nonlocal exported
-            exported = done
-            if on_progress is not None:
-                on_progress(done, total)
-
-        chunks = self._client.stream(archives.export_archive, list(feeds), advance)
-        try:
-            with ExitStack() as stack:
-                file = await self._open_output(output, stack)
-                async with aclosing(chunks):
-                    async for chunk in chunks:
-                        writing = asyncio.to_thread(file.write, chunk)
-                        # On cancellation, wait for a write to our own temporary file before it is
-                        # closed. The caller's file may be a pipe that never drains, so leave that.
-                        await (writing if file is output else to_the_end(writing))
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise StorageError(f"cannot write the archive: {error.strerror or error}") from None
-        return exported
+        return await archives.export_to(self._client, output, feeds, on_progress)
 
     async def import_archive(
         self,
@@ -438,10 +386,7 @@ class AttachedNode:
         on_rejected: Callable[[int, str], object] | None = None,
         on_progress: OnProgress = None,
     ) -> ImportResult:
-        with ExitStack() as stack:
-            file = _open_input(source, stack)
-            done = await self._client.call(archives.import_archive, file, on_rejected, on_progress)
-        return ImportResult(done.imported, done.duplicates, done.rejected, done.uncounted)
+        return await archives.import_from(self._client, source, on_rejected, on_progress)
 
     async def backup(self, file: FilePath, *, on_progress: OnProgress = None) -> Backup:
         path = path_of(file)
@@ -497,37 +442,3 @@ class AttachedNode:
 
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(asyncio.run, call()).result()
-
-    async def _open_output(self, output: FilePath | IO[bytes], stack: ExitStack) -> IO[bytes]:
-        if hasattr(output, "write"):
-            return cast(IO[bytes], output)
-        path = path_of(output)
-        mode = await self._client.call(archives.check_archive_target, os.path.realpath(path))
-        file = stack.enter_context(writing_to(path, mode))
-        if path.suffix == ".gz":
-            return cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", GZIP_LEVEL, file)))
-        return file
-
-
-def _open_input(source: FilePath | IO[bytes], stack: ExitStack) -> IO[bytes]:
-    if hasattr(source, "read"):
-        return cast(IO[bytes], source)
-    if source == "-":
-        return sys.stdin.buffer
-    refuse_open_store(path := path_of(source))
-    try:
-        return stack.enter_context(path.open("rb", buffering=0))
-    except OSError as error:
-        raise InvalidInputError(f"cannot read {path}: {error.strerror}; check the path") from None
-
-
-def _sendable(content: object) -> Any:
-    """Refuses what `Node` would, such as a number for a key, which `json` would turn into text."""
-    canonical.compact(content)
-    # The operation takes no other type, and the node refuses "" with the error that `Node` gives.
-    return content if isinstance(content, dict | str) else ""
-
-
-def _seconds(timeout: float) -> float:
-    check_timeout(timeout)
-    return float(min(timeout, FOR_EVER_SECONDS))
