@@ -8,17 +8,22 @@ from ebt_node.checks import check_choice, check_order, check_range
 from ebt_node.errors import InvalidInputError
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
 from ebt_node.sim.cluster import DEFAULT_SIZE, Cluster
+from ebt_node.sim.faults import choose_behind_nat, describe_faults
+from ebt_node.sim.limits import (
+    MAX_DELIVERIES,
+    MAX_LINKS,
+    MAX_MESSAGES,
+    MAX_NODE_SECONDS,
+    MAX_SECONDS,
+    check_size,
+)
 from ebt_node.sim.plots import plot_broadcasts
 from ebt_node.sim.progress import Progress, part_of, run_with_progress
 from ebt_node.sim.routers import ROUTERS
-from ebt_node.sim.settings import MAX_SECONDS, NetworkSettings, option
+from ebt_node.sim.settings import NetworkSettings, option
 from ebt_node.sim.tally import Tally
 from ebt_node.sim.trace import labelled, open_trace
 
-MAX_MESSAGES = 1_000_000
-MAX_DELIVERIES = 20_000_000
-MAX_LINKS = 2_000_000
-MAX_NODE_SECONDS = 100_000_000
 SIZE_HELP = f"Bytes of data in each message, at most {MAX_DATA_BYTES:,}."
 _DEFAULT_FANOUT = 5
 # Lets the warm-up's last message arrive before the counts begin.
@@ -117,11 +122,6 @@ class CompareSettings(_FaultSettings):
         ]
 
 
-def check_size(what: str, size: float, limit: int) -> None:
-    if size > limit:
-        raise InvalidInputError(f"{what} is {size:,.0f} and the limit is {limit:,}; lower one")
-
-
 def run_broadcast(settings: BroadcastSettings, progress: Progress) -> dict[str, Any]:
     tally = simulate(settings, progress)
     if settings.plot:
@@ -182,9 +182,7 @@ class Script:
     def schedule(self) -> float:
         """Returns the length of the run."""
         settings, cluster, clock = self._settings, self._cluster, self._network.clock
-        # The first node can always be dialled, so that there is a way in.
-        hidden_count = min(round(settings.nat * settings.nodes), settings.nodes - 1)
-        hidden = set(self._random.sample(range(1, settings.nodes), hidden_count))
+        hidden = choose_behind_nat(self._random, settings.nodes, settings.nat)
         for node in range(settings.nodes):
             time = cluster.kind.join_seconds * node / settings.nodes
             clock.at(time, cluster.join, cluster.add(node in hidden))
@@ -238,7 +236,5 @@ def _title(settings: _FaultSettings) -> str:
     parts = [f"{settings.nodes:,} nodes", f"{settings.messages:,} messages"]
     if settings.bandwidth:
         parts.append(f"{settings.size:,} bytes at {settings.bandwidth:,} a second")
-    for name in ("loss", "fail", "churn", "nat", "partition"):
-        if share := getattr(settings, name):
-            parts.append(f"{name} {share:.0%}")
-    return ", ".join([*parts, f"{settings.latency} latency", f"seed {settings.seed}"])
+    parts += [*describe_faults(settings), f"{settings.latency} latency", f"seed {settings.seed}"]
+    return ", ".join(parts)

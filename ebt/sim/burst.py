@@ -6,18 +6,13 @@ from typing import Any
 
 from ebt_node.checks import check_choice, check_range
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
-from ebt_node.sim.broadcast import (
-    MAX_DELIVERIES,
-    MAX_LINKS,
-    MAX_NODE_SECONDS,
-    SIZE_HELP,
-    check_size,
-)
+from ebt_node.sim.broadcast import SIZE_HELP
 from ebt_node.sim.cluster import DEFAULT_SIZE, Cluster
+from ebt_node.sim.limits import MAX_DELIVERIES, MAX_LINKS, MAX_NODE_SECONDS, MAX_SECONDS, check_size
 from ebt_node.sim.plots import plot_broadcasts
 from ebt_node.sim.progress import Progress, run_with_progress
 from ebt_node.sim.routers import ROUTERS
-from ebt_node.sim.settings import MAX_SECONDS, NetworkSettings, option
+from ebt_node.sim.settings import NetworkSettings, option
 from ebt_node.sim.tally import Tally
 from ebt_node.sim.trace import open_trace
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from ebt_node.checks import check_range
 from ebt_node.errors import InvalidInputError
 from ebt_node.membership.settings import MembershipSettings
-from ebt_node.sim.broadcast import MAX_LINKS, MAX_NODE_SECONDS, check_size
 from ebt_node.sim.census import Census
 from ebt_node.sim.episub import EPISUB, describe_frame
+from ebt_node.sim.faults import choose_behind_nat, describe_faults
+from ebt_node.sim.limits import MAX_LINKS, MAX_NODE_SECONDS, MAX_SECONDS, check_size
 from ebt_node.sim.plots import COLOURS, panels
 from ebt_node.sim.progress import Progress, run_with_progress
-from ebt_node.sim.settings import MAX_SECONDS, NetworkSettings, option, tuned
+from ebt_node.sim.settings import NetworkSettings, option, tuned
 from ebt_node.sim.swarm import Swarm
 from ebt_node.sim.trace import open_trace
 
@@ -76,9 +77,7 @@ class _Run:
     def schedule(self) -> float:
         """Returns the length of the run."""
         settings, clock = self._settings, self._network.clock
-        # The first node can always be dialled, so that there is a way in.
-        hidden_count = min(settings.count(settings.nat), settings.nodes - 1)
-        hidden = set(self._random.sample(range(1, settings.nodes), hidden_count))
+        hidden = choose_behind_nat(self._random, settings.nodes, settings.nat)
         for node in range(settings.nodes):
             clock.at(EPISUB.join_seconds * node / settings.nodes, self._join, node in hidden)
         start = EPISUB.join_seconds + settings.settle
@@ -169,8 +168,7 @@ def run_membership(settings: SwarmSettings, progress: Progress) -> dict[str, Any
 
 
 def _plot(path: Path, settings: SwarmSettings, run: _Run, after: Census) -> None:
-    names = ("loss", "fail", "churn", "nat", "partition")
-    faults = [f"{name} {share:.0%}" for name in names if (share := getattr(settings, name))]
+    faults = describe_faults(settings)
     title = ", ".join([f"{settings.nodes:,} nodes", *faults, f"seed {settings.seed}"])
     times = [sample.seconds for sample in run.samples]
     with panels(path, title, 1, 3) as (whole, dead, degrees):

@@ -56,9 +56,8 @@ def plot_broadcasts(path: Path, title: str, tallies: Mapping[str, Tally]) -> Non
         speed.set_xlim(left=0)
         speed.legend(frameon=False, loc="lower right")
         reach.set(title="How far each message gets", xlabel="message", ylabel="% of nodes")
-        reach.set_ylim(
-            min(95, reach.get_ylim()[0]), 100 + (100 - min(95, reach.get_ylim()[0])) / 30
-        )
+        lowest = min(95, reach.get_ylim()[0])
+        reach.set_ylim(lowest, 100 + (100 - lowest) / 30)
         reach.locator_params(axis="x", integer=True)
         _draw_costs(payloads, control, tallies)
 

@@ -20,6 +20,7 @@ from ebt_node.replication.settings import Settings
 from ebt_node.replication.tails import Backfill, Gap
 from ebt_node.sim.network import Network
 from ebt_node.storage.formats.records import EMPTY, Head
+from ebt_node.storage.keys import ids
 
 TRUNK, FORGED = b"trunk".ljust(ID_BYTES), b"forged".ljust(ID_BYTES)
 READ_SECONDS = 0.001
@@ -32,7 +33,8 @@ TURN_FEEDS = 16
 
 
 def author_of(feed: str) -> str:
-    return feed.partition("/")[0]
+    """For a short name, such as "ann/log", or a real id, which may have a slash of its own."""
+    return ids.author_of(feed) if feed.startswith("@") else feed.partition("/")[0]
 
 
 @dataclass(slots=True)
@@ -292,11 +294,8 @@ class Replica:
         is_open = self.ebt.links.get(link.peer) is link and not self.ebt.fetching.paused
         first = self._others.held_before(self.name, request) if is_open else before
         held, wanted_from = self.disk.head(feed), self.ebt.holdings.wanted_from(feed)
-        if (
-            (start := max(first, before - self._others.turn_messages, wanted_from))
-            < before
-            == held.first
-        ):
+        start = max(first, before - self._others.turn_messages, wanted_from)
+        if start < before == held.first:
             self._others.on_stored(self.name, feed, start, before - 1)
             self.hold(feed, held.sequence, held.id, start)
         self.ebt.backfilled(request, is_lacking=is_open and first >= before)

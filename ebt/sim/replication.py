@@ -7,12 +7,12 @@ from typing import Any
 
 from ebt_node.checks import check_order, check_range
 from ebt_node.replication.settings import Settings
-from ebt_node.sim.broadcast import MAX_DELIVERIES, MAX_LINKS, MAX_MESSAGES, check_size
+from ebt_node.sim.limits import MAX_DELIVERIES, MAX_LINKS, MAX_MESSAGES, MAX_SECONDS, check_size
 from ebt_node.sim.network import Network
 from ebt_node.sim.plots import COLOURS, panels
 from ebt_node.sim.progress import Progress, run_with_progress
 from ebt_node.sim.replicas import Replicas, describe
-from ebt_node.sim.settings import MAX_SECONDS, NetworkSettings, option, tuned
+from ebt_node.sim.settings import NetworkSettings, option, tuned
 from ebt_node.sim.tally import latency_summary
 from ebt_node.sim.trace import open_trace
 from ebt_node.storage.formats.logs import MAX_BLOCK_BYTES

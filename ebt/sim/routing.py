@@ -18,7 +18,7 @@ OnSend = Callable[[Any, int, int], None]
 OnDeliver = Callable[[int, Sequence[TopicMessage], int | None], None]
 
 
-def author_of(node: int) -> bytes:
+def peer_id_of(node: int) -> bytes:
     """A simulated node's peer id."""
     return node.to_bytes(4)
 
@@ -43,7 +43,7 @@ class RouterNode:
 
     def link_up(self, peer: int, outbound: bool, now: float) -> None:
         connection = ConnectionInfo(
-            self.router.protocols[0], outbound, info=PeerInfo(author_of(peer))
+            self.router.protocols[0], outbound, info=PeerInfo(peer_id_of(peer))
         )
         self.router.peer_up(peer, connection, now)
         self.flush()

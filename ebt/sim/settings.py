@@ -13,14 +13,12 @@ from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 from ebt_node.checks import check_choice, check_order, check_range
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.latency import LATENCY_MODELS
+from ebt_node.sim.limits import MAX_BANDWIDTH, MAX_NODES, MAX_SECONDS
 from ebt_node.sim.network import Network
 from ebt_node.sim.trace import Trace
 
 T = TypeVar("T")
 
-MAX_NODES = 100_000
-MAX_SECONDS = 3600  # For any one wait.
-MAX_BANDWIDTH = 10**12
 
 _KIND_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 _TRUTHS = {"true": True, "false": False}

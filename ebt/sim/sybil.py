@@ -11,12 +11,13 @@ from typing import Any
 from ebt_node.checks import check_choice, check_range
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.attackers import EpisubSybil, GossipsubSybil
-from ebt_node.sim.broadcast import MAX_LINKS, LoadSettings, check_size, heading
+from ebt_node.sim.broadcast import LoadSettings, heading
 from ebt_node.sim.cluster import TOPIC, Cluster, RouterKind, dial_random_peers
+from ebt_node.sim.limits import MAX_LINKS, MAX_NODES, check_size
 from ebt_node.sim.plots import plot_broadcasts
 from ebt_node.sim.progress import Progress, part_of, run_with_progress
 from ebt_node.sim.routers import ROUTERS
-from ebt_node.sim.settings import MAX_NODES, option
+from ebt_node.sim.settings import option
 from ebt_node.sim.tally import Tally, latency_summary
 from ebt_node.sim.trace import labelled, open_trace
 
@@ -140,10 +141,8 @@ def _schedule(settings: SybilSettings, version: str, cluster: Cluster) -> tuple[
         member.router.subscribe(TOPIC, 0)
         member.flush()
         clock.at(0 if covert else _HEAD_START_SECONDS, cluster.join, member)
-    gang, silent_from = (
-        range(len(honest), len(honest) * (1 + settings.sybils)),
-        turn if covert else 0,
-    )
+    gang = range(len(honest), len(honest) * (1 + settings.sybils))
+    silent_from = turn if covert else 0
     for _ in gang:
         sybil = (
             EpisubSybil(network, silent_from, gang)

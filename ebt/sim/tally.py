@@ -43,7 +43,7 @@ class Tally:
         self._network = network
         self._contents = contents
         self._spreads: dict[object, _Spread] = {}
-        self._receipts = 0  # First copies that came over a link, at any node.
+        self._first_copies = 0  # Those that came over a link, at any node.
         self._repeats = 0
 
     def follow(self, message: TopicMessage) -> None:
@@ -76,7 +76,7 @@ class Tally:
         spreads = self._spreads.values()
         delivered = sum(spread.delivered for spread in spreads)
         expected = len(spreads) * len(self.counted)
-        copies = self.sent["publish"] / self._receipts if self._receipts else 1
+        copies = self.sent["publish"] / self._first_copies if self._first_copies else 1
         return {
             "delivered": delivered,
             "expected": expected,
@@ -98,7 +98,7 @@ class Tally:
             return
         hops = 0 if peer is None else reached[peer]
         reached[node] = hops + 1
-        self._receipts += peer is not None
+        self._first_copies += peer is not None
         if node in self.counted:
             spread.delivered += 1
             spread.last_hop = max(spread.last_hop, hops)

@@ -17,7 +17,7 @@ from ebt_node.netproto.pubsub import Control, PeerInfo, Rpc, TopicMessage, spec_
 from ebt_node.netproto.ssb.address import Address
 from ebt_node.node.pubsub.wires import SsbChannel
 from ebt_node.sim.frame_sizes import frame_bytes
-from ebt_node.sim.routing import author_of
+from ebt_node.sim.routing import peer_id_of
 from ebt_node.sim.swarm import contact_of
 from tests.support.libp2p_wire import ANN, BOB, BOB_ID, dialling, listening
 from tests.support.ssb_wire import Server
@@ -29,7 +29,7 @@ NOW = 1_700_000_000 * 10**9
 
 
 class Simulated:
-    id, contact, info = b"m7", contact_of(7), PeerInfo(author_of(7))
+    id, contact, info = b"m7", contact_of(7), PeerInfo(peer_id_of(7))
 
     @staticmethod
     def message(size):

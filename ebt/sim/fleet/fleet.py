@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
 from math import inf
 
 from ebt_node.replication.receipt_book import ReceiptBook
@@ -15,7 +14,7 @@ from ebt_node.sim.fleet.headquarters import Headquarters
 from ebt_node.sim.fleet.settings import MAX_LAST_SYNCS, FleetSettings
 from ebt_node.sim.fleet.station import Station
 from ebt_node.sim.network import Network
-from ebt_node.sim.replica import TRUNK, Disk, author_of
+from ebt_node.sim.replica import TRUNK, Disk
 from ebt_node.sim.replicas import Replicas
 from ebt_node.storage.feeds.edges import Edges
 from ebt_node.storage.feeds.indexes import FOLLOW
@@ -24,6 +23,7 @@ from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import SEED_BYTES, Identity
 
 HEADQUARTERS = 0
+_HEADQUARTERS_SEED = (2).to_bytes(SEED_BYTES)
 # A sync takes more than this many after its dial, so a cut within them always breaks it.
 _ROUND_TRIPS = 7
 # What a node reads from its store for one write.
@@ -42,7 +42,7 @@ class Fleet(Replicas):
         super().__init__(network, Settings())
         self._plan = plan
         self._random = network.random("fleet")
-        identity = next(one for one in _identities() if author_of(one.id) == one.id)
+        identity = Identity.from_seed(_HEADQUARTERS_SEED)
         self.reader = identity.id
         self._sizes = records.sizes(self.reader, plan.size)
         self.turn_messages = max(1, TURN_BYTES // self._sizes.entry)
@@ -95,7 +95,7 @@ class Fleet(Replicas):
 
     def on_stored(self, holder: str, feed: str, first: int, last: int) -> None:
         if holder == self.reader and ids.is_log(feed):
-            device = self.devices[self.numbers[author_of(feed)] - len(self.servers)]
+            device = self.devices[self.numbers[ids.author_of(feed)] - len(self.servers)]
             self.deliveries.extend(self._ages(device, range(first, last + 1)))
 
     def on_receipted(self, device: Device, entries: range) -> None:
@@ -152,7 +152,3 @@ class Fleet(Replicas):
             server = Station(self, node, self.names[node], disk, ReceiptBook({}), state)
         self.network.add(server, bandwidth=self._plan.relay_bandwidth or inf)
         return server
-
-
-def _identities() -> Iterator[Identity]:
-    return (Identity.from_seed(number.to_bytes(SEED_BYTES)) for number in count(1))

@@ -20,10 +20,8 @@ def run_fleet(settings: FleetSettings, progress: Progress) -> dict[str, Any]:
         fleet = Fleet(settings.network(trace), settings)
         fleet.link_servers()
         fleet.start_devices()
-        clock, seconds = (
-            fleet.network.clock,
-            4 * settings.period + settings.entries * settings.delay,
-        )
+        clock = fleet.network.clock
+        seconds = 4 * settings.period + settings.entries * settings.delay
         while not clock.is_idle():
             run_with_progress(clock, seconds, lambda _: progress(len(fleet.receipts) / expected))
             seconds *= 2

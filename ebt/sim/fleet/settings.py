@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ebt_node.checks import check_range
-from ebt_node.sim.broadcast import MAX_DELIVERIES, MAX_MESSAGES, check_size
-from ebt_node.sim.settings import MAX_BANDWIDTH, LinkSettings, option
+from ebt_node.sim.limits import MAX_BANDWIDTH, MAX_DELIVERIES, MAX_MESSAGES, check_size
+from ebt_node.sim.settings import LinkSettings, option
 from ebt_node.storage.formats.values import MAX_ENTRY_BYTES
 
 MAX_DEVICES = 1_000_000
