@@ -1,19 +1,18 @@
 """The real `ebt-node` command and a real `serve`, for tests. See the `homes` fixture."""
 
-import atexit
 import json
 import os
 import select
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
 from functools import cache, cached_property
 from pathlib import Path
 
 from tests.support import fork_server
+from tests.support.hosts import start_host
 
 PATIENCE_SECONDS = 120
 COMMAND = str(Path(sys.executable).with_name("ebt-node"))
@@ -26,11 +25,9 @@ def forked_command():
 
 @cache
 def _fork_server(*modules):
-    folder, script = tempfile.TemporaryDirectory(), fork_server.__file__
-    path, pipes = f"{folder.name}/socket", dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-    server = subprocess.Popen([sys.executable, "-P", script, "serve", path, *modules], **pipes)
-    atexit.register(lambda: (server.communicate(), folder.cleanup()))
-    assert server.stdout.readline() == b"ready\n"
+    _, path = start_host(
+        lambda path: [sys.executable, "-P", fork_server.__file__, "serve", path, *modules]
+    )
     return path
 
 

@@ -1,12 +1,10 @@
 """Drives a real js-libp2p peer, tests/peers/libp2p/libp2p-peer.mjs."""
 
 import asyncio
-import atexit
 import json
-import subprocess
-import tempfile
 from contextlib import asynccontextmanager, closing, suppress
 
+from tests.support.hosts import start_host
 from tests.support.npm import peer_folder
 
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
@@ -46,18 +44,14 @@ _hosts = []
 def _host():
     """The socket of the one process that runs this worker's peers. It is replaced if it dies."""
     if not _hosts or _hosts[-1][0].poll() is not None:
-        script, folder = peer_folder("libp2p") / "libp2p-peer.mjs", tempfile.TemporaryDirectory()
-        path, pipes = f"{folder.name}/socket", dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-        process = subprocess.Popen(["node", script, "--host", path], **pipes)
-        atexit.register(lambda: (process.communicate(), folder.cleanup()))
-        assert process.stdout.readline() == b"ready\n"
-        _hosts.append((process, path))
+        script = peer_folder("libp2p") / "libp2p-peer.mjs"
+        _hosts.append(start_host(lambda path: ["node", script, path]))
     return _hosts[-1][1]
 
 
 @asynccontextmanager
 async def libp2p_peer(**flags):
-    """Run a peer. Flags: `port`, `router`, `policy`, `message_id` and `key`."""
+    """Run a peer. Flags: `router`, `policy`, `message_id` and `key`."""
     path = await asyncio.to_thread(_host)
     reader, writer = await asyncio.open_unix_connection(path, limit=MAX_ANSWER_BYTES)
     try:
