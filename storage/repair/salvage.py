@@ -17,6 +17,8 @@ _LAST_ROWID = 1 << 40
 # Where SQLite's header holds the file's length. Zero there means "look at the file".
 _PAGE_COUNT = slice(28, 32)
 _FAULTS = (sqlite3.DatabaseError, UnicodeDecodeError)
+# An integer column with one of these names holds the number of a row of that table.
+_REFERS_TO = {"feed": "feeds", "author": "feeds", "peer": "peers"}
 
 
 def rebuild(source: Path, target: Path, on_progress: ReportProgress) -> None:
@@ -38,6 +40,7 @@ def rebuild(source: Path, target: Path, on_progress: ReportProgress) -> None:
         for rows_of_table in schema.mistyped_rows(new):
             new.execute(f"DELETE {rows_of_table}")
         _rebuild_feed_list(new)
+        _drop_orphans(new)
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -132,7 +135,15 @@ def _rebuild_feed_list(db: sqlite3.Connection) -> None:
     for row, body, _ in db.execute(firsts).fetchall():
         if type(row) is int and type(body) is bytes and (key := registry.feed_of(body)):
             db.execute("INSERT OR IGNORE INTO feeds (id, key) VALUES (?, ?)", (row, key))
-    db.execute(f"DELETE {orphans}")
-    # A lost feed's number is given to another, which must not inherit its trims.
-    for table, column in (("cuts", "feed"), ("unreachable", "feed"), ("signed_trims", "author")):
-        db.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT id FROM feeds)")
+
+
+def _drop_orphans(db: sqlite3.Connection) -> None:
+    """The number of a lost feed or peer is given to another, which must inherit nothing."""
+    columns = db.execute(
+        "SELECT tables.name, columns.name FROM sqlite_master AS tables,"
+        " pragma_table_info(tables.name) AS columns"
+        " WHERE tables.type = 'table' AND columns.type = 'INTEGER'"
+    )
+    for table, column in columns.fetchall():
+        if parent := _REFERS_TO.get(column):
+            db.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT id FROM {parent})")

@@ -164,6 +164,26 @@ async def test_a_corrupt_file_is_rebuilt_and_no_sequence_is_reused(nodes, pair, 
     assert (await ann.append("sensor", 7)).sequence == 7
 
 
+async def test_a_feed_that_takes_a_lost_ones_number_inherits_nothing(nodes):
+    ann, bob, cat = [await nodes.start(name) for name in ("ann", "bob", "cat")]
+    await ann.publish({"type": "about", "about": ann.id, "name": "Ann"})
+    await ann.follow(cat.id)
+    await bob.request(ann.id)
+    await bob.sync(ann.address)
+    await nodes.stop(bob)
+    path = damage.store_of(nodes, "bob")
+    damage.run_sql(path, "DELETE FROM feeds")
+    damage.run_sql(path, "UPDATE records SET body = x'00'")
+    await Node(path.parent).verify(repair=True)
+
+    bob = await nodes.start("bob")
+    await cat.publish(post())
+    await bob.request(cat.id)
+    await bob.sync(cat.address)
+    assert await bob.names() == {}
+    assert (await bob.verify()).damage == []
+
+
 @pytest.mark.slow
 async def test_random_damage_always_ends_in_a_sound_store(nodes, pair):
     ann, bob = pair
