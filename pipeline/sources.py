@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -13,11 +12,13 @@ from ebt_node.pipeline import store_reader
 from ebt_node.pipeline.paths import Location, is_on_s3, local_path
 from ebt_node.pipeline.places import Place
 from ebt_node.pipeline.schemas import storable
-from ebt_node.storage.archive.ndjson import Found, parse_line, read_archive
-from ebt_node.storage.archive.outputs import Kind, kind_of
+from ebt_node.storage.archive.ndjson import Found, parse_line
+from ebt_node.storage.archive.outputs import Kind, kind_in
 from ebt_node.storage.encoding.json_stream import MAX_RECORD_BYTES
 from ebt_node.storage.feeds import reading
 from ebt_node.storage.files.home import Home, is_own_name
+from ebt_node.storage.files.locks import refuse_open_store
+from ebt_node.storage.files.streams import SQLITE
 
 PART_BYTES = 32 << 20
 
@@ -48,7 +49,18 @@ def source_name(path: Source) -> str:
 
 
 def open_file(path: Source) -> IO[bytes]:
-    return path.open("rb") if isinstance(path, Path) else path.open()
+    if isinstance(path, Place):
+        return path.open()
+    refuse_open_store(path)
+    return path.open("rb")
+
+
+def is_store(path: Source) -> bool:
+    try:
+        with open_file(path) as file:
+            return file.read(len(SQLITE)) == SQLITE
+    except InvalidInputError:  # This process has it open, and opening it again would unlock it.
+        return True
 
 
 def plan(sources: Iterable[Location], lake: Place) -> list[Part]:
@@ -118,12 +130,10 @@ def _is_own(path: Source) -> bool:
 
 def _holds_messages(path: Source) -> bool:
     try:
-        if isinstance(path, Path):
-            return path.is_file() and (path.name == _STORE or kind_of(path) in _KINDS_READ)
-        if _size_of(path) is not None:
-            with path.open() as file, suppress(InvalidInputError):
-                return any(isinstance(record, Found) for record in read_archive(file))
-        return path.name == _STORE
+        if not _is_file(path):
+            return False
+        with open_file(path) as file:
+            return path.name == _STORE or kind_in(file) in _KINDS_READ
     except (OSError, EbtError):
         return True  # Reading it will name the cause.
 
@@ -134,17 +144,13 @@ def _is_side_file(path: Source) -> bool:
         return False
     store = path.parent / side[1]
     try:
-        return (
-            _exists(store)
-            if isinstance(store, Place)
-            else store.is_file() and store_reader.is_store(store)
-        )
+        return _is_file(store) and is_store(store)
     except OSError:
         return False
 
 
 def _parts_of(path: Source, size: int) -> list[Part]:
-    if isinstance(path, Path) and store_reader.is_store(path):
+    if isinstance(path, Path) and is_store(path):
         with store_reader.opened(path) as db:
             spans = store_reader.ranges(0, reading.last_arrival(db))
         return [Part(path, (b - a) * _TYPICAL_RECORD_BYTES, a, b, is_store=True) for a, b in spans]
@@ -170,6 +176,12 @@ def _size_of(path: Source) -> int | None:
     if not path.is_file():
         raise InvalidInputError("it is a pipe, socket or device; save its content to a file")
     return size
+
+
+def _is_file(path: Source) -> bool:
+    if isinstance(path, Path):
+        return path.is_file()
+    return (found := path.find()) is not None and found.size is not None
 
 
 def _exists(path: Source) -> bool:

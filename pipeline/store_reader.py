@@ -7,13 +7,11 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ebt_node.errors import InvalidInputError, NotFoundError, StorageError
+from ebt_node.errors import NotFoundError, StorageError
 from ebt_node.pipeline.paths import local_path
 from ebt_node.storage.db import database, schema
 from ebt_node.storage.feeds import indexes, kept_blocks, private_contacts, reading, stream_holds
 from ebt_node.storage.files.home import Home
-from ebt_node.storage.files.locks import refuse_open_store
-from ebt_node.storage.files.streams import SQLITE
 from ebt_node.storage.keys.identity import read_secret
 
 PART_RECORDS = 50_000
@@ -26,16 +24,6 @@ def store_at(location: str | os.PathLike[str]) -> Path:
     if not store.is_file():
         raise NotFoundError(f"there is no node's store at {home.path}; check the path of the home")
     return store.resolve()
-
-
-def is_store(path: Path) -> bool:
-    """A store that this process has open is known without opening it, which would unlock it."""
-    try:
-        refuse_open_store(path)
-    except InvalidInputError:
-        return True
-    with path.open("rb") as file:
-        return file.read(len(SQLITE)) == SQLITE
 
 
 @contextmanager

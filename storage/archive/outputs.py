@@ -1,5 +1,6 @@
 """Keeps an output file from overwriting a secret, a store, a backup or an archive."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -63,17 +64,22 @@ def writing_to(path: Path, mode: int) -> Iterator[IO[bytes]]:
 def kind_of(path: Path) -> Kind | None:
     """Told from the content. Raises OSError."""
     refuse_open_store(path)
-    path = path.absolute()  # To the readers below, "-" is standard input.
     with path.open("rb") as file:
-        start = file.read(_LARGEST_SECRET_BYTES)
+        return kind_in(file)
+
+
+def kind_in(file: IO[bytes]) -> Kind | None:
+    """As `kind_of`, for a file that is open at its start and can seek."""
+    start = file.read(_LARGEST_SECRET_BYTES)
     if start.startswith(SQLITE):
         is_ours = int.from_bytes(start[_APPLICATION_ID]) == schema.APPLICATION_ID
         return Kind.BACKUP if is_ours else Kind.DATABASE
     if len(start) < _LARGEST_SECRET_BYTES:
         with suppress(InvalidInputError):
-            read_secret(path)
+            read_secret(io.BytesIO(start))
             return Kind.SECRET
-    with suppress(InvalidInputError), closing(ndjson.read_archive(path)) as records:
+    file.seek(0)
+    with suppress(InvalidInputError), closing(ndjson.read_archive(file)) as records:
         if any(isinstance(record, ndjson.Found) for record in records):
             return Kind.ARCHIVE
     return None

@@ -15,7 +15,7 @@ from nacl.signing import SigningKey
 from ebt_node.errors import InvalidInputError, StorageError
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.files.atomic_write import put_in_place, temp_file_beside
-from ebt_node.storage.files.streams import name_of
+from ebt_node.storage.files.streams import Source, name_of
 from ebt_node.storage.files.text_files import read_text
 from ebt_node.storage.keys import ids
 
@@ -56,7 +56,7 @@ class Identity:
         return crypto_sign(data, self.seed + self.public_key)[:SIGNATURE_BYTES]
 
 
-def read_secret(path: str | os.PathLike[str]) -> Identity:
+def read_secret(path: Source) -> Identity:
     """From SSB's `secret`, solar's `secret.toml`, or a file with Manyverse's recovery phrase."""
     if len(name_of(path).split()) >= PHRASE_WORDS:
         raise InvalidInputError("the secret is given as words; save them in a file, and name that")

@@ -69,6 +69,32 @@ def test_two_ingests_at_once_add_no_row_twice(spark, on_s3, tmp_path, monkeypatc
     assert rows == {"entries": 6, "sightings": 33, "rejected": 1, "gaps": 0}
 
 
+def test_the_same_files_are_read_on_a_disk_and_on_s3(anywhere, tmp_path):
+    archive = save(tmp_path / "archive", chain(person("a"), posts(1))).read_bytes()
+    on_node(tmp_path / "home", lambda node: node.backup(tmp_path / "backup"))
+    backup, top = (tmp_path / "backup").read_bytes(), Place.at(anywhere)
+    read = {
+        "march": archive,
+        "march-journal": archive,
+        "backup": backup,
+        ".ssb/flume/log.offset": b"",
+        ".ssb/backup": backup,
+        ".ssb/export": archive,
+    }
+    passed_over = {
+        "backup-shm": b"",
+        ".ssb/secret": (tmp_path / "home" / "secret").read_bytes(),
+        ".ssb/index.sqlite": b"SQLite format 3\0" + bytes(200),
+        ".ssb/db/export": archive,
+    }
+    for name, data in (read | passed_over).items():
+        (top / name).write(data)
+    parts = sources.plan([anywhere], Place.at(tmp_path / "elsewhere"))
+    assert {str(part.path).removeprefix(f"{top}/"): part.fault for part in parts} == dict.fromkeys(
+        read
+    )
+
+
 def test_a_bucket_or_a_source_that_is_not_there_is_named(on_s3):
     with pytest.raises(NotFoundError, match="no bucket nowhere"):
         pipeline.ingest(None, "s3://nowhere/lake", __file__)
