@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from ebt_node.pipeline.querying import sql as sql
     from ebt_node.pipeline.reporting import report as report
     from ebt_node.pipeline.session import register as register
-    from ebt_node.pipeline.session import ship_code as ship_code
     from ebt_node.pipeline.session import spark_session as spark_session
+    from ebt_node.pipeline.shipping import ship_code as ship_code
     from ebt_node.pipeline.sink import write_log as write_log
     from ebt_node.pipeline.streaming import stream as stream
     from ebt_node.pipeline.sweeping import sweep as sweep
@@ -36,7 +36,7 @@ _MODULES = {
     "read_table": "querying",
     "register": "session",
     "report": "reporting",
-    "ship_code": "session",
+    "ship_code": "shipping",
     "spark_session": "session",
     "sql": "querying",
     "stream": "streaming",

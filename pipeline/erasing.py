@@ -18,7 +18,7 @@ from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.parquet import File
 from ebt_node.pipeline.places import Place
 from ebt_node.pipeline.schemas import TABLES, Row, rows_of
-from ebt_node.pipeline.session import SPARK_ERRORS, has_ended
+from ebt_node.pipeline.spark_errors import SPARK_ERRORS, has_ended
 from ebt_node.pipeline.table import storage_errors
 from ebt_node.pipeline.tombstones import Tombstones
 from ebt_node.pipeline.work import DEPENDENTS, OvertakenError, Work

@@ -1,40 +1,33 @@
-"""Starts Spark quietly, ships our code to a cluster, and turns Spark's failures into one line."""
+"""Starts Spark quietly, or connects to it. A failure of Spark ends the session with one line."""
 
-import atexit
 import logging
 import os
 import re
-import shutil
 import socket
 import sys
 import tempfile
 import warnings
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
-from importlib import import_module
 from pathlib import Path
-from pkgutil import iter_modules
 from urllib.parse import urlsplit
 
-from py4j.protocol import Py4JError, Py4JNetworkError
+from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from ebt_node.errors import EbtError, InvalidInputError
-from ebt_node.pipeline.frames import is_connect
+from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline.requirements import (
     PipelineError,
     require_connect,
     require_java,
     require_spark,
 )
+from ebt_node.pipeline.shipping import ship_code
+from ebt_node.pipeline.spark_errors import SPARK_ERRORS, cause_in, cause_of
 
-MAX_CAUSE_CHARACTERS = 300
 CONNECT_PORT = 15002
 CONNECT_SECONDS = 10
-SPARK_ERRORS = (PySparkException, Py4JError, ConnectionRefusedError)
 
 _log = logging.getLogger(__name__)
 # A server of Spark Connect lets a session choose only settings such as these.
@@ -68,8 +61,6 @@ _ON_ONE_MACHINE = {
     "spark.shuffle.compress": "false",  # No network is crossed, and signatures do not shrink.
     "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
 }
-_OUR_ERROR = re.compile(r"^\s*ebt_node\.[\w.]+Error: (.+)", re.MULTILINE)
-_ANY_ERROR = re.compile(r"(?:^\s*|: |\" )([\w.]+(?:Error|Exception): .+)", re.MULTILINE)
 
 
 @contextmanager
@@ -85,17 +76,12 @@ def spark_session(
         yield running
         return
     master = master or os.environ.get("SPARK_REMOTE")
-    start = _connected if master and master.startswith("sc:") else _started
-    with start(master, settings or {}) as spark:
-        yield spark
-
-
-def ship_code(spark: SparkSession) -> None:
-    """Send ebt-node itself to the executors. They must already have its dependencies."""
-    if is_connect(spark):
-        spark.addArtifacts(str(_zipped_code()), pyfile=True)
+    if master and master.startswith("sc:"):
+        session = _connected(master, settings or {})
     else:
-        spark.sparkContext.addPyFile(str(_zipped_code()))
+        session = _started(master, settings or {})
+    with session as spark:
+        yield spark
 
 
 def register(spark: SparkSession) -> None:
@@ -106,25 +92,14 @@ def register(spark: SparkSession) -> None:
     spark.dataSource.register(EbtDataSource)
 
 
-def has_ended(error: Exception) -> bool:
-    """Whether it shows that the JVM is gone."""
-    return isinstance(error, Py4JNetworkError | ConnectionRefusedError)
-
-
-def cause_of(error: Exception) -> str:
-    if has_ended(error):
-        return "its JVM ended, perhaps for lack of memory"
-    return str(error) if isinstance(error, EbtError) else _cause_in(str(error))
-
-
 @contextmanager
-def _connected(url: str | None, settings: Mapping[str, str]) -> Iterator[SparkSession]:
+def _connected(url: str, settings: Mapping[str, str]) -> Iterator[SparkSession]:
     require_connect()
-    _check_reachable(url or "")
+    _check_reachable(url)
     try:
         spark = (
             SparkSession.Builder()
-            .remote(url or "")
+            .remote(url)
             .config(map={**_OF_THE_SESSION, **settings})
             .getOrCreate()
         )
@@ -172,19 +147,11 @@ def _started(master: str | None, settings: Mapping[str, str]) -> Iterator[SparkS
     except SPARK_ERRORS as error:
         log, cause = None, cause_of(error)
         if "JAVA_GATEWAY_EXITED" in str(error):  # Only the log says why the JVM would not start.
-            cause = _cause_in(Path(name).read_text(errors="replace") or str(error))
+            cause = cause_in(Path(name).read_text(errors="replace") or str(error))
         raise PipelineError(f"Spark failed: {cause} (its log is {name})") from error
     finally:
         if log:
             log.unlink(missing_ok=True)
-
-
-def _cause_in(text: str) -> str:
-    """The one line that matters among the stack traces of two languages."""
-    if ours := _OUR_ERROR.findall(text):
-        return str(ours[-1])
-    lines = _ANY_ERROR.findall(text) or text.strip().splitlines()[:1] or ["it gave no cause"]
-    return str(lines[-1])[:MAX_CAUSE_CHARACTERS]
 
 
 def _is_embedded(master: str) -> bool:
@@ -220,23 +187,3 @@ def _output_to(descriptor: int) -> Iterator[None]:
         for number, original in saved.items():
             os.dup2(original, number)
             os.close(original)
-
-
-@cache
-def _zipped_code() -> Path:
-    """It lasts as long as this process, since an executor fetches it when it first needs it."""
-    path = Path(tempfile.mkdtemp(prefix="ebt-node-code-"), "ebt_node.zip")
-    atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, file in _source_files("ebt_node"):
-            archive.write(file, name)
-    return path
-
-
-def _source_files(package: str) -> Iterator[tuple[str, Path]]:
-    folders = import_module(package).__path__
-    for file in Path(folders[0]).glob("*.py"):
-        yield f"{package.replace('.', '/')}/{file.name}", file
-    for module in iter_modules(folders):
-        if module.ispkg:
-            yield from _source_files(f"{package}.{module.name}")

@@ -15,11 +15,12 @@ from hashlib import sha256
 from pyspark.sql import DataFrame, SparkSession
 
 from ebt_node.errors import NetworkError, StorageError
-from ebt_node.pipeline import admitting, session, upkeep
+from ebt_node.pipeline import admitting, upkeep
 from ebt_node.pipeline.ingesting import Intake
 from ebt_node.pipeline.keys import Keys
 from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.paths import Location
+from ebt_node.pipeline.spark_errors import SPARK_ERRORS, cause_of, has_ended
 from ebt_node.pipeline.staging import Stager
 from ebt_node.pipeline.stream_sources import StreamSource, source_at
 from ebt_node.pipeline.table import storage_errors
@@ -98,14 +99,14 @@ def stream(
     while not stopping():
         try:
             counts = follower.step()
-        except (NetworkError, StorageError, OSError, *session.SPARK_ERRORS) as error:
+        except (NetworkError, StorageError, OSError, *SPARK_ERRORS) as error:
             failures += 1
             is_awaited = isinstance(error, NetworkError) and not once
             is_spent = failures >= (MAX_FAILURES_ONCE if once else MAX_FAILURES)
-            if stopping() or session.has_ended(error) or (is_spent and not is_awaited):
+            if stopping() or has_ended(error) or (is_spent and not is_awaited):
                 raise
             pause = min(POLL_SECONDS * 2 ** min(failures - 1, 16), MAX_PAUSE_SECONDS)
-            _log.warning("Trying again in %g s: %s", pause, session.cause_of(error))
+            _log.warning("Trying again in %g s: %s", pause, cause_of(error))
             _wait(pause, stopping)
             continue
         failures = 0
