@@ -178,7 +178,7 @@ def sql(job: "Job", query: str, feed: str | None, **narrowing: Any) -> None:
     from ebt_node.pipeline import querying
     from ebt_node.pipeline.lake import Lake
 
-    author = feed and _feed(feed, job.app.home.path)
+    author = None if feed is None else _feed(feed, job.app.home.path)
     Lake.existing(job.lake)
     with job.spark() as spark:
         print_rows(job.app.out, querying.sql(spark, job.lake, query, feed=author, **narrowing))
@@ -294,10 +294,12 @@ def sweep(
     from ebt_node.pipeline.lake import Lake
 
     axes: dict[str, list[str]] = {}
-    for text in grid or DEFAULT_GRID * (scenario == "broadcast"):
+    for text in grid or (DEFAULT_GRID if scenario == "broadcast" else ()):
         name, values = _pair("--grid", text)
         axes.setdefault(name, []).extend(value.strip() for value in values.split(","))
-    points = sweeping.checked_points(scenario, axes, seeds, plot)
+    points = sweeping.checked_points(scenario, axes, seeds)
+    if plot is not None:
+        sweep_plot.check_path(plot)
     lake = Lake(job.lake)
     plot = lake.check_output(plot or Path("" if lake.place.on_s3 else lake.place.path, "sweep.png"))
     with job.spark() as spark:

@@ -23,6 +23,7 @@ _MARKERS = "osD^vP"
 
 
 def check_path(path: Path) -> None:
+    """Refuses what the simulator would refuse for a plot of its own."""
     NetworkSettings(plot=path)
 
 

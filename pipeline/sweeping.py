@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
@@ -59,7 +58,7 @@ def sweep(
     """
     opened = Lake(lake)
     plot = None if plot is None else opened.check_output(plot)
-    points = checked_points(scenario, grid, seeds, None)
+    points = checked_points(scenario, grid, seeds)
     runs, started = len(points) * seeds, time.time_ns() // 1000
     tasks = min(runs, TASKS_PER_CORE * frames.cores(spark))
     _log.info("Simulating %s runs", f"{runs:,}")
@@ -67,7 +66,7 @@ def sweep(
     shares = [range(task, runs, tasks) for task in range(tasks)]
     with opened.workspace() as folder:
         if plot is not None:  # Only now, since it may be in a lake that has just been made.
-            sweep_plot.check_path(Path(plot))
+            sweep_plot.check_path(plot)
         simulate = partial(_simulate, folder, scenario, points, seeds, started)
         files = [file for some in frames.each_item(spark, shares, simulate) for file in some]
         while not opened["sweeps"].commit(opened["sweeps"].snapshot(), files):
@@ -79,7 +78,7 @@ def sweep(
     return results
 
 
-def checked_points(scenario: str, grid: Grid, seeds: int, plot: Location | None) -> list[Point]:
+def checked_points(scenario: str, grid: Grid, seeds: int) -> list[Point]:
     """Refuses, before anything runs, whatever one of the runs would refuse."""
     axes: dict[str, list[str]] = {}
     for given, values in grid.items():
@@ -96,8 +95,6 @@ def checked_points(scenario: str, grid: Grid, seeds: int, plot: Location | None)
     points = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
     for point in points:
         scenarios.settings_for(scenario, **point)
-    if plot is not None:
-        sweep_plot.check_path(Path(plot))
     return points
 
 

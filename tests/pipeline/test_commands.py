@@ -70,6 +70,7 @@ def test_load_goes_through_a_running_node(spark, planted, homes):
         ("ingest . --lake s3://key:secret@bucket/x", "s3://BUCKET/PREFIX"),
         ("ingest . --lake s3://bucket/x", "cannot use the lake s3://bucket/x"),
         ("sql SELECT", "there is no lake"),
+        ("sql SELECT --feed=", "not a feed id"),
         ("forget ann", "not a feed id"),
         ("report", "there is no lake"),
         ("compact", "there is no lake"),
@@ -86,8 +87,9 @@ def test_load_goes_through_a_running_node(spark, planted, homes):
 def test_a_mistake_is_refused_before_spark_starts(words, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ebt_node.pipeline.session.spark_session", None)
-    with pytest.raises(EbtError, match=cause):
+    with pytest.raises(EbtError, match=cause) as refusal:
         run_here(*words.split())
+    assert ":secret" not in str(refusal.value)
     assert not any(tmp_path.iterdir())
 
 

@@ -22,6 +22,6 @@ def test_each_run_gives_what_the_simulator_gives(spark, tmp_path):
 
 
 def test_the_size_of_a_grid_is_limited():
-    assert len(sweeping.checked_points("broadcast", {}, sweeping.MAX_RUNS, None)) == 1
+    assert len(sweeping.checked_points("broadcast", {}, sweeping.MAX_RUNS)) == 1
     with pytest.raises(InvalidInputError, match="100,001 runs"):
-        sweeping.checked_points("broadcast", {}, sweeping.MAX_RUNS + 1, None)
+        sweeping.checked_points("broadcast", {}, sweeping.MAX_RUNS + 1)
