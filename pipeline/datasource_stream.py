@@ -49,7 +49,7 @@ class StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
                 store_reader.hold(self._selection.store, stream, cursor.arrival)
             end = min(reading.last_arrival(db), self._stop_at)
             if isinstance(limit, ReadMaxRows) and cursor.arrival + limit.max_rows < end:
-                end = _sealed_from(db, cursor.arrival + limit.max_rows, end)
+                end = record_pages.next_seal(db, cursor.arrival + limit.max_rows, end)
             if end <= cursor.arrival:
                 return start
             return record_pages.moved(db, cursor, end)._asdict() | {"stream": stream}
@@ -82,9 +82,3 @@ def _cursor(db: sqlite3.Connection, offset: Offset) -> Cursor:
             "the store was replaced or restored since the stream's checkpoint; use a new checkpoint"
         )
     return cursor
-
-
-def _sealed_from(db: sqlite3.Connection, arrival: int, up_to: int) -> int:
-    """Where a batch may end: never between a block and the signature that vouches for it."""
-    query = "SELECT min(arrival) FROM records WHERE arrival BETWEEN ? AND ? AND sealed"
-    return int(db.execute(query, (arrival, up_to)).fetchone()[0] or up_to)

@@ -9,7 +9,7 @@ import orjson
 from pyspark.sql import DataFrame
 
 from ebt_node.pipeline import frames, parquet
-from ebt_node.pipeline.keys import Epoch, Keys
+from ebt_node.pipeline.keys import Keys, LogEpoch
 from ebt_node.pipeline.parquet import File, Writer
 from ebt_node.pipeline.places import Place
 from ebt_node.pipeline.schemas import (
@@ -92,17 +92,17 @@ def _not_in(work: Work, name: str, files: Sequence[File], blocks: DataFrame) -> 
     return frames.among(blocks, work.read(name, files, "id"), ["id"], "anti") if files else blocks
 
 
-def _epochs(blocks: DataFrame) -> set[Epoch]:
-    return set[Epoch]().union(*frames.each_partition(blocks, _epochs_in))
+def _epochs(blocks: DataFrame) -> set[LogEpoch]:
+    return set[LogEpoch]().union(*frames.each_partition(blocks, _epochs_in))
 
 
-def _epochs_in(blocks: frames.Batches) -> set[Epoch]:
+def _epochs_in(blocks: frames.Batches) -> set[LogEpoch]:
     envelopes = ((feed, logs.envelope_of(block)) for feed, _, block in rows_of(blocks))
     return {(feed, envelope.epoch) for feed, envelope in envelopes if envelope is not None}
 
 
 def _decoded(
-    work: Work, blocks: DataFrame, keys: Mapping[Epoch, bytes]
+    work: Work, blocks: DataFrame, keys: Mapping[LogEpoch, bytes]
 ) -> tuple[list[File], list[File]]:
     """Files for `closed` and for `entries`. Executors get only the keys of these blocks."""
     parts = frames.each_partition(blocks, partial(_write_entries, work.folder, keys))
@@ -110,7 +110,7 @@ def _decoded(
 
 
 def _write_entries(
-    folder: Place, keys: Mapping[Epoch, bytes], blocks: frames.Batches
+    folder: Place, keys: Mapping[LogEpoch, bytes], blocks: frames.Batches
 ) -> tuple[list[File], list[File]]:
     closed, layout = Writer(folder, TABLES["closed"]), TABLES["entries"]
 
@@ -123,10 +123,8 @@ def _write_entries(
                 if envelope is not None and key is None:
                     closed.add_row((*place, envelope.epoch, id))
                 else:
-                    files = (
-                        _json(list(map(asdict, entry.attachments))) if entry.attachments else None
-                    )
-                    yield *place, _json(values.to_json(entry.value)), files, id
+                    value, files = values.to_json(entry.value), list(map(asdict, entry.attachments))
+                    yield *place, _json(value), _json(files) if files else None, id
 
     entries = parquet.write(batches(opened(), layout.schema, "value"), folder, layout)
     return closed.close(), entries

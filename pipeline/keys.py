@@ -10,20 +10,22 @@ from ebt_node.pipeline import store_reader
 from ebt_node.pipeline.paths import Location, local_path
 from ebt_node.pipeline.places import Place
 from ebt_node.pipeline.work import Work
-from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import reading
-from ebt_node.storage.feeds.keyring import Granted
+from ebt_node.storage.feeds.keyring import Granted, grant_in
 from ebt_node.storage.files.home import Home
-from ebt_node.storage.formats import encryption, grants
+from ebt_node.storage.formats import encryption
 from ebt_node.storage.keys import box, ids
 from ebt_node.storage.keys.identity import read_secret
 
 # A log's key, and the id of one of its epochs.
-Epoch = tuple[str, bytes]
+LogEpoch = tuple[str, bytes]
 
 
 class Keys:
-    """Looks for grants in the home's store, if it has one, and then among the lake's messages."""
+    """Looks for grants in the home's store, if it has one, and then among the lake's messages.
+
+    The node's `Keyring` will not do, since it needs a store, and one of the present version.
+    """
 
     def __init__(self, home: Location) -> None:
         self._home = Home.at(local_path(home))
@@ -39,7 +41,7 @@ class Keys:
     def __reduce__(self) -> NoReturn:
         raise TypeError("an identity's secret must not be sent to executors")
 
-    def find(self, work: Work, epochs: Iterable[Epoch]) -> dict[Epoch, bytes]:
+    def find(self, work: Work, epochs: Iterable[LogEpoch]) -> dict[LogEpoch, bytes]:
         """The key of each epoch that this identity can read."""
         wanted = set(epochs)
         if (authors := self._lacking(wanted)) and self._home.store.is_file():
@@ -54,7 +56,7 @@ class Keys:
             return encryption.own_epoch(self._identity, name or "", epoch).key
         return self._granted[author].key(log, epoch) if author in self._granted else None
 
-    def _lacking(self, epochs: Iterable[Epoch]) -> set[str]:
+    def _lacking(self, epochs: Iterable[LogEpoch]) -> set[str]:
         return {ids.author_of(log) for log, epoch in epochs if self._key(log, epoch) is None}
 
     def _search_store(self, authors: set[str]) -> None:
@@ -80,8 +82,5 @@ class Keys:
         self._authors_searched, self._files_searched = authors, {file.place for file in files}
 
     def _learn(self, message: bytes | str) -> None:
-        value = canonical.loads(message)
-        content = box.unseal(self._identity, value["content"])
-        grant = grants.read(content, value["author"], value["sequence"])
-        if isinstance(grant, grants.Grant):
-            self._granted.setdefault(value["author"], Granted()).add(grant, 0)
+        if grant := grant_in(self._identity, message):
+            self._granted.setdefault(ids.author_of(grant.log), Granted()).add(grant, 0)

@@ -87,7 +87,7 @@ def api_at(node: Location, token_file: Location | None) -> NodeApi | None:
         if token_file is not None:
             raise InvalidInputError("a token is for a node's URL, which starts with http")
         return None
-    url = _checked_url(os.fspath(node))
+    url = _checked_url(os.fspath(node).strip())
     if token_file is None:
         raise InvalidInputError(
             "a node's URL needs --token-file; save what `ebt-node token create` prints there"
@@ -96,9 +96,8 @@ def api_at(node: Location, token_file: Location | None) -> NodeApi | None:
 
 
 def _read_token(file: Location) -> str:
-    if not os.path.lexists(
-        path := local_path(file)
-    ):  # It may be the token itself, so is not quoted.
+    path = local_path(file)
+    if not os.path.lexists(path):  # It may be the token itself, so it is not quoted.
         raise InvalidInputError(
             "there is no such file as --token-file names; save the token in one"
         )
@@ -111,10 +110,8 @@ def _read_token(file: Location) -> str:
 def _checked_url(url: str) -> str:
     """It is not quoted in an error, since a token may have been put in it."""
     try:
-        parts = urlsplit(url.strip())
-        is_sound = (
-            parts.hostname and parts.port != 0 and url.strip().isascii() and " " not in url.strip()
-        )
+        parts = urlsplit(url)
+        is_sound = parts.hostname and parts.port != 0 and url.isascii() and " " not in url
     except ValueError:
         is_sound = False
     if not is_sound or "@" in parts.netloc or parts.query or parts.fragment:

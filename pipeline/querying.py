@@ -40,7 +40,7 @@ def read_table(
     """
     if name not in TABLES:
         raise InvalidInputError(f"there is no table {name!r}; choose from {', '.join(TABLES)}")
-    ranges = ranges_for(feed, log, since, until)
+    ranges = _ranges(feed, log, since, until)
     if ranges and name not in _NARROWED:
         raise InvalidInputError(
             f"only {', '.join(_NARROWED)} can be narrowed; filter {name} instead"
@@ -59,11 +59,10 @@ def sql(
     until: datetime | None = None,
 ) -> DataFrame:
     """A query. Each table that it names becomes a temporary view, narrowed as by `read_table`."""
-    opened, ranges = Lake.existing(lake), ranges_for(feed, log, since, until)
+    opened, ranges = Lake.existing(lake), _ranges(feed, log, since, until)
     for name in TABLES.keys() & set(re.findall(r"\w+", query.lower())):
-        _table(spark, opened, name, ranges if name in _NARROWED else ()).createOrReplaceTempView(
-            name
-        )
+        rows = _table(spark, opened, name, ranges if name in _NARROWED else ())
+        rows.createOrReplaceTempView(name)
     # Only a query can stand in brackets. An INSERT could overwrite the lake, past Delta's log.
     bracketed = "(" + query.strip().rstrip(";") + "\n)"
     try:
@@ -75,7 +74,7 @@ def sql(
         raise InvalidInputError(f"the query is refused: {cause}") from None
 
 
-def ranges_for(
+def _ranges(
     feed: str | None, log: str | None, since: datetime | None, until: datetime | None
 ) -> list[Range]:
     """`until` is the first time that is left out. A time with no zone is UTC."""

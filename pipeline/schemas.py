@@ -112,15 +112,23 @@ def batches(rows: Iterable[Row], schema: pa.Schema, *large: str) -> Iterator[pa.
         yield batch_of(held, schema)
 
 
+def in_groups(
+    items: Iterable[Item], size_of: Callable[[Item], int], size: int
+) -> Iterator[list[Item]]:
+    """Neighbouring items. Each group ends once it has reached `size`, and none is empty."""
+    group, reached = list[Item](), 0
+    for item in items:
+        group.append(item)
+        if (reached := reached + size_of(item)) >= size:
+            yield group
+            group, reached = [], 0
+    if group:
+        yield group
+
+
 def in_turns(items: Iterable[Item], size_of: Callable[[Item], int]) -> Iterator[list[Item]]:
     """A few at a time, since the processor's caches favour taking each step for many in a row."""
-    some, size = list[Item](), 0
-    for item in items:
-        some.append(item)
-        if (size := size + size_of(item)) >= _TURN_BYTES:
-            yield some
-            some, size = [], 0
-    yield some
+    return in_groups(items, size_of, _TURN_BYTES)
 
 
 def batch_of(rows: Sequence[Row], schema: pa.Schema) -> pa.RecordBatch:

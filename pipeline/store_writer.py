@@ -16,7 +16,7 @@ from ebt_node.errors import InvalidInputError, InvalidMessageError
 from ebt_node.node.home import open_home
 from ebt_node.pipeline import parquet
 from ebt_node.pipeline.parquet import File
-from ebt_node.pipeline.schemas import BYTES, FLAG, TABLES, TEXT, Row, extended, rows_of
+from ebt_node.pipeline.schemas import BYTES, FLAG, TABLES, TEXT, Row, extended, in_groups, rows_of
 from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import publish_locks, receiving
 from ebt_node.storage.files.home import Home
@@ -62,7 +62,7 @@ def write(home: Home, files: Sequence[File]) -> Written:
     async def write_all() -> None:
         async with open_home(home, wait=WAIT_SECONDS) as opened:
             done = 0
-            for runs in _commits(runs_in(files, written.refused)):
+            for runs in in_groups(runs_in(files, written.refused), _size_of, COMMIT_BYTES):
                 if interrupted.is_set():
                     return
                 await opened.store.write(append_runs, runs, opened.identity.id, written)
@@ -128,17 +128,8 @@ def _content(body: bytes) -> dict[str, Any] | None:
     raise InvalidMessageError("a row's text is not a message")
 
 
-def _commits(runs: Iterable[list[Record]]) -> Iterator[list[list[Record]]]:
-    batch: list[list[Record]] = []
-    size = 0
-    for run in runs:
-        batch.append(run)
-        size += sum([len(record.body) for record in run])
-        if size >= COMMIT_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _size_of(run: list[Record]) -> int:
+    return sum([len(record.body) for record in run])
 
 
 def append_runs(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.pipeline import parquet
@@ -9,6 +10,7 @@ from ebt_node.pipeline.lake import Lake
 from ebt_node.pipeline.parquet import FULL, File
 from ebt_node.pipeline.paths import Location
 from ebt_node.pipeline.places import Place
+from ebt_node.pipeline.schemas import in_groups
 from ebt_node.pipeline.stretches import CHAIN_TABLES
 from ebt_node.pipeline.table import CLEANED, Snapshot, Table, storage_errors
 
@@ -43,9 +45,9 @@ def tidy(lake: Lake) -> None:
 
 def merge_files(lake: Lake, up_to_bytes: int) -> None:
     with lake.workspace() as folder, storage_errors(lake.place):
-        for table in map(lake.tables.__getitem__, _GROWING):
-            for files in _groups(table, up_to_bytes):
-                _merge(lake, table, files, folder)
+        for name in _GROWING:
+            for files in _groups(lake[name], up_to_bytes):
+                _merge(lake, lake[name], files, folder)
 
 
 def clean(lake: Location, keep_hours: int = KEEP_HOURS) -> dict[str, int]:
@@ -90,23 +92,18 @@ def _shorten_logs(lake: Lake) -> None:
 
 
 def _is_data(place: Place, table: Table) -> bool:
-    return place.name.endswith(".parquet") and not place.path.startswith(
-        (table.place / "_delta_log").path
-    )
+    log = table.place / "_delta_log"
+    return place.name.endswith(".parquet") and not place.path.startswith(log.path)
 
 
 def _groups(table: Table, up_to_bytes: int) -> Iterator[list[File]]:
     """In the order of time, so that the merged files can still be skipped by it."""
     files = table.snapshot().files
     loose = [one for one in files if one.size < up_to_bytes and not one.place.name.endswith(FULL)]
-    group, size = list[File](), 0
-    for file in sorted(loose, key=_start):
-        group.append(file)
-        if (size := size + file.size) >= COMMIT_BYTES:
+    for group in in_groups(sorted(loose, key=_start), attrgetter("size"), COMMIT_BYTES):
+        # A file of an earlier release has no bounds, and gets them by being written again.
+        if len(group) > 1 or (table.layout.bounded and not group[0].bounds):
             yield group
-            group, size = [], 0
-    if len(group) > 1 or any(table.layout.bounded and not file.bounds for file in group):
-        yield group
 
 
 def _start(file: File) -> int:

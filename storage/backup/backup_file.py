@@ -122,7 +122,7 @@ def only_in(old: sqlite3.Connection, new: sqlite3.Connection, owner: str) -> str
 
     What a store has dropped of others since its own last backup, it dropped on purpose.
     """
-    is_same_store = meta.get(old, "store_id") == meta.get(new, "store_id")
+    is_same_store = meta.store_id(old) == meta.store_id(new)
     query = "SELECT key, sequence FROM feeds WHERE sequence > 0"
     heads, own = dict(new.execute(query)), publish_locks.own_heads(old, owner)
     for feed, sequence in own.items():

@@ -28,11 +28,13 @@ def carry_over(
     former: sqlite3.Connection, restored: sqlite3.Connection, owner: str, identity: Identity | None
 ) -> None:
     """`former` may be damaged or of an older version. `restored` is in a transaction."""
-    blocks = _kept_blocks, _blocks, partial(_private_blocks, identity=identity), _imports
     for carry in (
         _heads,
         _holds,
-        *blocks,
+        _kept_blocks,
+        _blocks,
+        partial(_private_blocks, identity=identity),
+        _imports,
         _removed_readers,
         _invites,
         _members,
@@ -128,7 +130,7 @@ def _member_lists(former: sqlite3.Connection, restored: sqlite3.Connection, owne
 
 def _rules(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
     """A rule that the owner has ended or tightened since the backup must delete nothing."""
-    is_origin = meta.get(former, "store_id") == meta.get(restored, "store_id")
+    is_origin = meta.store_id(former) == meta.store_id(restored)
     later = retention.rules(former)
     for log in [*later, *(retention.rules(restored) if is_origin else ())]:
         retention.set_rule(restored, log, later.get(log))
@@ -143,7 +145,7 @@ def _promises(former: sqlite3.Connection, restored: sqlite3.Connection, owner: s
 
 def _addresses(former: sqlite3.Connection, restored: sqlite3.Connection, owner: str) -> None:
     """The store that a backup was made from also knows whom it has stopped dialling since."""
-    is_origin = meta.get(former, "store_id") == meta.get(restored, "store_id")
+    is_origin = meta.store_id(former) == meta.store_id(restored)
     dialled = {peer.id for peer in peers.known(restored) if peer.address is not None}
     for peer in peers.known(former):
         if peer.address is not None or (is_origin and peer.id in dialled):

@@ -12,6 +12,11 @@ def get(db: sqlite3.Connection, key: str) -> Any:
     return row[0] if row else None
 
 
+def number(db: sqlite3.Connection, key: str) -> int:
+    """0 if it is not set."""
+    return int(get(db, key) or 0)
+
+
 def put(db: sqlite3.Connection, key: str, value: str | float | None) -> None:
     db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, value))
 
@@ -24,6 +29,11 @@ def owner(db: sqlite3.Connection) -> str | None:
     """The id of the key that the store belongs to."""
     found: str | None = get(db, OWNER)
     return found
+
+
+def store_id(db: sqlite3.Connection) -> Any:
+    """Text, unless the store is damaged. A backup has the id of its store."""
+    return get(db, "store_id")
 
 
 def renew_store_id(db: sqlite3.Connection) -> None:

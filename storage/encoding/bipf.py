@@ -61,9 +61,8 @@ def _value(data: bytes, at: int, limit: int, levels: int) -> tuple[Any, int]:
     keys, values = items[::2], items[1::2]
     if len(keys) != len(values) or not all(type(key) is str for key in keys):
         raise ValueError("an object does not alternate text keys and values")
-    return {
-        key: item for key, item in zip(keys, values, strict=True) if item is not _UNDEFINED
-    }, end
+    pairs = zip(keys, values, strict=True)
+    return {key: item for key, item in pairs if item is not _UNDEFINED}, end
 
 
 def _scalar(kind: int, data: bytes) -> Any:

@@ -37,7 +37,7 @@ class Position(NamedTuple):
 
 def latest(db: sqlite3.Connection) -> Position:
     """The place after all that has arrived."""
-    store_id, arrival = meta.get(db, "store_id"), reading.last_arrival(db)
+    store_id, arrival = meta.store_id(db), reading.last_arrival(db)
     return Position(store_id, arrival, END, gaps.latest(db))
 
 

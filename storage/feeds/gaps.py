@@ -87,7 +87,7 @@ def clear_unreachable(db: sqlite3.Connection, feed: str) -> None:
 
 
 def clear(db: sqlite3.Connection, feed: str) -> None:
-    db.execute("DELETE FROM gaps WHERE feed = (SELECT id FROM feeds WHERE key = ?)", (feed,))
+    db.execute(f"DELETE FROM gaps WHERE feed = {_ROW}", {"feed": feed})
 
 
 def dropped_to(db: sqlite3.Connection, feed: str) -> int:

@@ -29,6 +29,15 @@ MAX_HOST_CHARACTERS = 253
 
 # Matched anywhere in a message, since clients put blob ids in fields of their own and in Markdown.
 _BLOB_ID = re.compile(rb"&([A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=)\.sha256")
+_TABLES = (
+    "contacts",
+    "announced_logs",
+    "names",
+    "named_blobs",
+    "named_pubs",
+    "receipt_asks",
+    "signed_trims",
+)
 _OF_FEED = "WHERE author = (SELECT id FROM feeds WHERE key = ?)"
 
 
@@ -130,10 +139,8 @@ def update(db: sqlite3.Connection, author: int, records: Sequence[Record]) -> In
 
 
 def clear(db: sqlite3.Connection, author: int) -> None:
-    db.execute("DELETE FROM receipt_asks WHERE author = ?", (author,))
-    for table in ("contacts", "announced_logs", "names", "named_blobs", "named_pubs"):
+    for table in _TABLES:
         db.execute(f"DELETE FROM {table} WHERE author = ?", (author,))
-    db.execute("DELETE FROM signed_trims WHERE author = ?", (author,))
 
 
 def stored(db: sqlite3.Connection, feed: str) -> Indexed:

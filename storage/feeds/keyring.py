@@ -140,6 +140,13 @@ class Keyring:
         )
 
 
+def grant_in(identity: Identity, message: bytes | str) -> Grant | None:
+    """None unless this verified message is a grant that the identity can open."""
+    value = canonical.loads(message)
+    said = grants.read(box.unseal(identity, value["content"]), value["author"], value["sequence"])
+    return said if isinstance(said, Grant) else None
+
+
 def reset_index(db: sqlite3.Connection, author: int | None = None) -> None:
     """That of the feed in this row of `feeds`, or else that of all."""
     where, values = ("", []) if author is None else (" WHERE author = ?", [author])
@@ -177,6 +184,5 @@ def _grants(
         if not reading.is_intact(body, checksum):
             rows.close()
             raise reading.DamagedRecordError(author, sequence)
-        content = box.unseal(identity, canonical.loads(body)["content"])
-        if isinstance(grant := grants.read(content, author, sequence), Grant):
+        if grant := grant_in(identity, body):
             yield sequence, arrival, grant

@@ -15,7 +15,7 @@ def find(db: sqlite3.Connection, message_hash: bytes) -> reading.Stored | None:
     candidates = db.execute(
         "SELECT arrival FROM message_ids WHERE id_prefix = :prefix UNION ALL"
         " SELECT arrival FROM records WHERE arrival > :indexed AND id_prefix = :prefix",
-        {"prefix": writing.id_prefix(message_hash), "indexed": _indexed_to(db)},
+        {"prefix": writing.id_prefix(message_hash), "indexed": meta.number(db, _INDEXED_TO)},
     )
     for (arrival,) in candidates:
         # The index may name a record that has since been deleted.
@@ -26,14 +26,14 @@ def find(db: sqlite3.Connection, message_hash: bytes) -> reading.Stored | None:
 
 
 def is_behind(db: sqlite3.Connection) -> bool:
-    return reading.last_arrival(db) - _indexed_to(db) > MAX_UNINDEXED
+    return reading.last_arrival(db) - meta.number(db, _INDEXED_TO) > MAX_UNINDEXED
 
 
 def catch_up(db: sqlite3.Connection) -> None:
     db.execute(
         "INSERT INTO message_ids SELECT id_prefix, arrival FROM records"
         " WHERE arrival > ? AND id_prefix IS NOT NULL ORDER BY id_prefix",
-        (_indexed_to(db),),
+        (meta.number(db, _INDEXED_TO),),
     )
     meta.put(db, _INDEXED_TO, reading.last_arrival(db))
 
@@ -43,7 +43,7 @@ def is_complete(db: sqlite3.Connection) -> bool:
         "SELECT 1 FROM records WHERE arrival <= ? AND id_prefix IS NOT NULL AND NOT EXISTS"
         " (SELECT 1 FROM message_ids AS ids"
         " WHERE ids.id_prefix = records.id_prefix AND ids.arrival = records.arrival)",
-        (_indexed_to(db),),
+        (meta.number(db, _INDEXED_TO),),
     )
     return missing.fetchone() is None
 
@@ -52,7 +52,3 @@ def reset(db: sqlite3.Connection) -> None:
     """Empty the index. The next search builds it again."""
     db.execute("DELETE FROM message_ids")
     meta.put(db, _INDEXED_TO, 0)
-
-
-def _indexed_to(db: sqlite3.Connection) -> int:
-    return int(meta.get(db, _INDEXED_TO) or 0)

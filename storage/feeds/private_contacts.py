@@ -51,7 +51,7 @@ def contents(identity: Identity, bodies: Iterable[bytes]) -> Iterator[dict[str, 
 
 
 def indexed_to(db: sqlite3.Connection) -> int:
-    return int(meta.get(db, _INDEXED_TO) or 0)
+    return meta.number(db, _INDEXED_TO)
 
 
 def catch_up(db: sqlite3.Connection, identity: Identity) -> None:

@@ -167,13 +167,9 @@ def reset(db: sqlite3.Connection) -> None:
     meta.delete(db, _INDEXED_TO)
 
 
-def _indexed_to(db: sqlite3.Connection) -> int:
-    return int(meta.get(db, _INDEXED_TO) or 0)
-
-
 def _unindexed(db: sqlite3.Connection, identity: Identity) -> Iterator[tuple[int, _Said]]:
     """Each with its sequence. A grant comes without the readers that a later message removed."""
-    for stored in reading.in_order(db, identity.id, _indexed_to(db) + 1):
+    for stored in reading.in_order(db, identity.id, meta.number(db, _INDEXED_TO) + 1):
         at = stored.last
         said = _said_in(stored.body, identity, at)
         if isinstance(said, Grant):

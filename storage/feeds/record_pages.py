@@ -92,6 +92,12 @@ def page(db: sqlite3.Connection, start: Cursor, restarted: bool, limit: int) -> 
     return RecordPage(records, damaged, lost, str(cursor), end < top, restarted)
 
 
+def next_seal(db: sqlite3.Connection, arrival: int, up_to: int) -> int:
+    """The first place from `arrival` at which a page could end, found without reading a body."""
+    query = "SELECT min(arrival) FROM records WHERE arrival BETWEEN ? AND ? AND sealed"
+    return int(db.execute(query, (arrival, up_to)).fetchone()[0] or up_to)
+
+
 def resume(db: sqlite3.Connection, after: str | None) -> tuple[Cursor, bool]:
     """Where to go on from, and whether that is the start because `after` does not fit."""
     if after is not None and fits(db, cursor := Cursor.parse(after)):
@@ -100,7 +106,7 @@ def resume(db: sqlite3.Connection, after: str | None) -> tuple[Cursor, bool]:
 
 
 def beginning(db: sqlite3.Connection) -> Cursor:
-    return Cursor(meta.get(db, "store_id"), 0, 0, 0, gaps.latest(db) if _has_gaps(db) else 0)
+    return Cursor(meta.store_id(db), 0, 0, 0, gaps.latest(db) if _has_gaps(db) else 0)
 
 
 def moved(db: sqlite3.Connection, cursor: Cursor, arrival: int) -> Cursor:
@@ -115,7 +121,7 @@ def fits(db: sqlite3.Connection, cursor: Cursor) -> bool:
 
     So the last record that is left at or before the cursor must have been there when it was made.
     """
-    if cursor.store != meta.get(db, "store_id") or cursor.arrival > reading.last_arrival(db):
+    if cursor.store != meta.store_id(db) or cursor.arrival > reading.last_arrival(db):
         return False
     arrival, mark, received = _last_record(db, cursor.arrival)
     if cursor.received and received > cursor.received:

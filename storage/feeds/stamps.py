@@ -37,7 +37,7 @@ class _Row(NamedTuple):
 
 def stamped_to(db: sqlite3.Connection) -> int:
     """The arrival number up to which the table is whole. Ask about no later one."""
-    return int(meta.get(db, _STAMPED_TO) or 0)
+    return meta.number(db, _STAMPED_TO)
 
 
 def catch_up(db: sqlite3.Connection) -> None:

@@ -20,7 +20,6 @@ from ebt_node.storage.formats.encryption import Envelope, Epoch
 from ebt_node.storage.formats.feed_format import FeedFormat
 from ebt_node.storage.formats.messages import Entry
 from ebt_node.storage.formats.records import Checked, Record, check_follows, not_covered
-from ebt_node.storage.formats.values import MAX_ENTRY_BYTES as MAX_ENTRY_BYTES
 from ebt_node.storage.formats.values import pack, split, unpack
 from ebt_node.storage.keys import ids
 from ebt_node.storage.keys.identity import SIGNATURE_BYTES, Identity
@@ -58,15 +57,13 @@ class _Logs(FeedFormat):
             return Checked([])
         # The last block's signature is nearly always tried, so it is hashed once for both uses.
         signed, last_id = _hashes(bodies[-1])
-        chain, error = _read_chain(
-            feed, bodies, [*[sha256(b).digest() for b in bodies[:-1]], last_id]
-        )
+        block_ids = [sha256(body).digest() for body in bodies[:-1]] + [last_id]
+        chain, error = _read_chain(feed, bodies, block_ids)
         starts = [0, *accumulate(map(len, bodies[: len(chain)]))]
 
         def is_signed(at: int) -> bool:
-            return _verifies(
-                bodies[at], signed if at == len(bodies) - 1 else _hashes(bodies[at])[0]
-            )
+            digest = signed if at == len(bodies) - 1 else _hashes(bodies[at])[0]
+            return _verifies(bodies[at], digest)
 
         valid = _seal(chain, starts, is_signed)
         if valid == len(chain):
@@ -153,10 +150,8 @@ def entries(body: bytes, key: bytes | None, *, reverse: bool = False) -> Iterato
     author, name = ids.split_key(_feed_of(label))
     first, count, timestamp, _ = _header(body, len(label))
     payload = payload_of(body, key) or b""
-    packed, attached = (
-        split(payload, count),
-        tuple([one.describe() for one in files_in(body, payload)]),
-    )
+    packed = split(payload, count)
+    attached = tuple([one.describe() for one in files_in(body, payload)])
     # One at a time, since a value can take many times the room of its encoding.
     for index in range(count)[:: -1 if reverse else 1]:
         value, files = unpack(packed[index]), attached if index == count - 1 else ()

@@ -161,7 +161,7 @@ def _check_structure(db: sqlite3.Connection, findings: Findings) -> None:
         findings.mark_broken("the list of feeds holds something that is no feed")
     elif db.execute(orphans).fetchone():
         findings.mark_broken("some records belong to no feed")
-    elif not isinstance(meta.get(db, "store_id"), str):
+    elif not isinstance(meta.store_id(db), str):
         findings.mark_broken("the store's id is missing")
     elif not publish_locks.is_readable(db):
         findings.mark_broken("its holds on publishing cannot be read")

@@ -5,6 +5,7 @@ import pytest
 from ebt_node import InvalidInputError
 from ebt_node.node.node import services_of
 from ebt_node.storage.formats import logs
+from ebt_node.storage.formats.values import MAX_ENTRY_BYTES
 from tests.support.nodes import collect, holds, post
 
 
@@ -98,7 +99,7 @@ async def test_a_block_keeps_the_authors_logs_from_the_peer(nodes):
     [
         ("sensor", [1, object()], "object"),
         ("sensor", [1, 2**64], "out of range"),
-        ("sensor", [1, bytes(logs.MAX_ENTRY_BYTES + 1)], "limit"),
+        ("sensor", [1, bytes(MAX_ENTRY_BYTES + 1)], "limit"),
         ("sensor", [], "1 to"),
         ("n" * 129, [1], "longer than 128"),
         ("", [1], "empty"),

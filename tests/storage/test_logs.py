@@ -168,7 +168,7 @@ def test_a_malformed_block_gives_our_error(body):
 
 
 def test_each_limit_allows_its_own_size():
-    largest = bytes(logs.MAX_ENTRY_BYTES - 5)
+    largest = bytes(values.MAX_ENTRY_BYTES - 5)
     full = [largest] * 3 + [largest[OVERHEAD:]]
     assert len(block_of(full).body) == logs.MAX_BLOCK_BYTES
     for entries in (full, [0] * logs.MAX_BLOCK_ENTRIES, [nested(values.MAX_ENTRY_NESTING)]):
@@ -182,7 +182,7 @@ def test_each_limit_allows_its_own_size():
     [
         ([], "1 to"),
         ([0] * (logs.MAX_BLOCK_ENTRIES + 1), "1 to"),
-        ([0, bytes(logs.MAX_ENTRY_BYTES - 4)], "over the limit"),
+        ([0, bytes(values.MAX_ENTRY_BYTES - 4)], "over the limit"),
         ([nested(values.MAX_ENTRY_NESTING + 1)], "nested"),
         ([0, {1, 2}], "msgpack cannot"),
         ([2**64], "msgpack cannot"),
