@@ -760,8 +760,7 @@ class Node:
         if self._on_own_key is not None:
             self._built.manager.on_own_key = self._on_own_key
         if not self._readonly:
-            in_file = self._connect_in_file() if self._redial else ()
-            await wiring.go_online(self._built, stack, in_file, may_dial=self._redial)
+            await self._built.start(self._connect_in_file() if self._redial else ())
         self._calls = Tasks()
         stack.push_async_callback(self._calls.close)
 
@@ -792,7 +791,7 @@ class Node:
     @property
     def _pubsub(self) -> "PubSub":
         pubsub = self._writable.pubsub
-        assert pubsub is not None, "only a read-only node has none"
+        assert pubsub is not None, "a node that is open only to read or to sign has none"
         return pubsub
 
     def _feed_key(self, feed: str, log: str | None = None) -> str:

@@ -2,12 +2,14 @@
 
 Each service is built from those before it, and is given only what it uses. They stop in the reverse
 order. What an earlier service must learn from a later one, it learns by an event.
+
+`build` lists the stages, `Services._subscribe` says who hears of each event, and `Services.start`
+goes online.
 """
 
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -111,7 +113,6 @@ from ebt_node.node.rooms.service import Rooms
 from ebt_node.node.runtime import Tasks
 from ebt_node.node.tokens import Tokens
 from ebt_node.replication.core import Ebt
-from ebt_node.replication.graph import FollowGraph
 from ebt_node.replication.heads import Heads
 from ebt_node.replication.receipt_book import ReceiptBook
 from ebt_node.replication.receipt_exchange import ReceiptExchange
@@ -141,64 +142,58 @@ INVITE_SYNC_SECONDS = 30.0
 State = TypeVar("State")
 
 
-@dataclass(frozen=True, slots=True)
-class Services:
-    """What `Node`, the web layer and tests call. No service is given this."""
+async def build(
+    opened: OpenHome,
+    config: Config,
+    stack: AsyncExitStack,
+    *,
+    may_dial: bool = False,
+    only_own: bool = False,
+) -> "Services":
+    """Build every service, and put what stops each on `stack`. Nothing listens or dials yet.
 
-    opened: OpenHome
-    config: Config
-    # What the store looked like as the services were built.
-    data_version: int
-    # Nothing is loaded of others' feeds, nor of the own ones if the node is read-only.
-    only_own: bool
-    committer: Committer
-    ebt: EbtState
-    graph: FollowGraph
-    driver: EbtDriver
-    scheduling: SchedulerDriver
-    known_forks: KnownForks
-    guard: ForkGuard
-    publisher: Publisher
-    trimmer: Trimmer
-    own_trims: OwnTrims
-    replica_trims: ReplicaTrims
-    missing_past: MissingPast
-    own_logs: OwnLogs
-    keyring: Keyring
-    reader: Reader
-    change_reader: ChangeReader
-    next_hop: NextHop
-    known_receipts: KnownReceipts
-    asks: Asks
-    retention: Retention
-    receipt_signer: ReceiptSigner
-    receipt_role: ReceiptRole
-    receipt_exchange: ReceiptExchange
-    gater: AccessRules
-    tcp: TcpTransport
-    websocket: WebSocketTransport
-    libp2p: Libp2pTransport
-    manager: ConnectionManager
-    dial_scheduler: DialScheduler
-    blob_store: BlobStore
-    blobs: Blobs
-    collector: Collector
-    attachments: Attachments
-    catch_up: CatchUp
-    invite_host: InviteHost
-    invite_redeemer: InviteRedeemer
-    pubs: PubDirectory
-    rooms: Rooms
-    live_settings: LiveSettings
-    # None in a node that can meet no peer.
-    pubsub: "PubSub | None"
-    eviction: Eviction
-    fsck: Fsck
-    new_import: NewImport
-    new_migration: Callable[..., Migration]
-    explainer: Explainer
-    tokens: Tokens
-    status: StatusReporter
+    With `only_own`, they are fit only to read the store and to sign. That is all that most commands
+    need, and it takes the same time however many feeds the home holds.
+    """
+    services = Services(opened, config, stack, may_dial=may_dial, only_own=only_own)
+    await services._add_disk()
+    await services._add_machine()
+    await services._add_feeds()
+    services._add_replication()  # Before the peers, to stop after them and store all they sent.
+    await services._add_peers()
+    services._add_blobs()
+    await services._add_receipts()
+    services._add_sync()
+    services._add_rooms()
+    services._add_invites()
+    services._add_maintenance()
+    services._add_topics()  # They stop first, to say goodbye over connections that are still open.
+    services._add_reports()
+    services._subscribe()
+    return services
+
+
+class Services:
+    """What `Node`, the web layer and tests call. `build` makes it, and no service is given it."""
+
+    def __init__(
+        self,
+        opened: OpenHome,
+        config: Config,
+        stack: AsyncExitStack,
+        *,
+        may_dial: bool,
+        only_own: bool,
+    ) -> None:
+        self.opened = opened
+        # As it was when the node opened.
+        self.config = config
+        # Nothing is loaded of others' feeds, nor of the own ones if the node is read-only.
+        self.only_own = only_own
+        self._may_meet_peers = opened.store.writable and not only_own
+        self._may_dial = may_dial
+        self._stack = stack
+        self._events = EventBus()
 
     def present_config(self) -> Config:
         """As it is now, since a reload or an invite can change a running node's."""
@@ -213,429 +208,499 @@ class Services:
         async with AsyncExitStack() as stack:
             return await (await build(self.opened, self.config, stack)).missing_past.of_log(log)
 
+    # Building, in the order that `build` calls these.
 
-async def build(
-    opened: OpenHome,
-    config: Config,
-    stack: AsyncExitStack,
-    *,
-    may_dial: bool = False,
-    only_own: bool = False,
-) -> Services:
-    """Build every service, and put what stops each on `stack`. Nothing listens or dials yet.
-
-    With `only_own`, they are fit only to read the store and to sign. That is all that most commands
-    need, and it takes the same time however many feeds the home holds.
-    """
-    home, identity, store, own_id = opened.home, opened.identity, opened.store, opened.identity.id
-    data_version = await store.read(database.data_version)
-    events = EventBus()
-    emit = events.emit
-
-    async def load(query: Callable[[sqlite3.Connection], State], empty: State) -> State:
-        """For what a node needs in order to sign, and a command that only reads can do without."""
-        return empty if only_own and not store.writable else await store.read(query)
-
-    # The disk: one committer writes it, and a pool of threads checks signatures for it.
-    verifiers = Verifiers()
-    stack.callback(verifiers.shutdown, cancel_futures=True)
-    own_heads: dict[str, int] = await load(partial(publish_locks.own_heads, own_id=own_id), {})
-    watermark = Watermark(home.watermark if home and store.writable else None, own_id, own_heads)
-    stack.callback(watermark.close)
-    committer = Committer(store, on_commit=partial(emit, Committed()))
-    stack.push_async_callback(committer.close)
-    spare_bytes = partial(space.spare_bytes, home.path if home else None, config.disk_reserve)
-
-    # The EBT machine, with what it holds, and the scheduler that tells it what to fetch.
-    heads = partial(reading.heads_of, author=own_id) if only_own else _all_heads
-    ebt = Ebt(own_id, await load(heads, {}), config.replication, ids.author_of)
-    scope, members_of = Scope(config.hops, config.logs), config.members_feed(own_id)
-    scheduler, own_contacts = await load_scheduler(
-        store, committer, identity, ebt, scope, members_of, only_own=only_own
-    )
-    holdings, graph = ebt.holdings, scheduler.graph
-    driver = EbtDriver(ebt, emit)
-    stack.callback(driver.close)
-    scheduling = SchedulerDriver(driver, scheduler, own_contacts, committer, emit)
-    stack.callback(scheduling.close)
-
-    # Feeds: reading them, and signing our own once the fork guard allows it.
-    recent = RecentRuns()
-    keyring = Keyring(identity)
-    grant_index = GrantIndex(keyring, committer, holdings)
-    honours = TrimPolicy(holdings, config.honour_trims).honours
-    missing_past = MissingPast(store, holdings, keyring, honours)
-    reader = Reader(store, committer, holdings.heads, recent, keyring, missing_past)
-    stack.callback(reader.close)
-    change_reader = ChangeReader(store, keyring)
-    stack.callback(change_reader.close)
-    known_forks = KnownForks(store, emit, await load(forks.splits, {}))
-    forked_at = known_forks.sequences
-    book = await AddressBook.load(store, committer, emit)
-    configured = map(parse_addresses, (*config.connect, *config.join))
-    chosen = [addresses[0].id for addresses in configured if not is_only_room(addresses)]
-    chosen += filter(book.is_listed_as_peer, book)
-    witnesses = Witnesses(own_id, chosen, await store.read(indexes.pubs_named_by, own_id))
-    holds = Holds(committer, await load(publish_locks.load, {}))
-    guard = ForkGuard(ebt, driver.ask_again, driver.changed, witnesses, forked_at, holds, watermark)
-    stack.callback(guard.close)
-    publisher = Publisher(identity, committer, guard, emit)
-    trimmer = Trimmer(store, committer, emit, lambda: collector.sweep())
-    replica_trims = ReplicaTrims(own_id, store, trimmer, honours)
-    stack.push_async_callback(replica_trims.close)
-    own_logs = OwnLogs(identity, store, committer, publisher, config.readers)
-
-    # Replication. It is built before the peers, so it stops after them and stores all they sent.
-    fork_detector = ForkDetector(driver, forked_at, store, committer, verifiers, emit)
-    delivered = partial(Delivered, store, keyring, trimmer)
-    disk_room = delivered(lambda size: spare_bytes() < size, for_blobs=False)
-    ingest = Ingest(
-        driver,
-        scheduling,
-        fork_detector,
-        verifiers,
-        store,
-        committer,
-        spare_bytes,
-        disk_room.make_room,
-        honours,
-        emit,
-    )
-    stack.push_async_callback(ingest.close)
-    clocks = PeerClocks(store, committer, ebt)
-    stack.push_async_callback(clocks.close)
-    sessions = Sessions(driver, clocks, emit)
-    histories = HistoryStreams(driver, sessions, ingest, store, reader)
-    ebt_streams = EbtStreams(
-        driver, sessions, ingest, store, recent, emit, fallback=histories.fetch
-    )
-    next_hop = NextHop(driver, sessions, fork_detector, store, committer)
-    backfiller = Backfiller(driver, ingest, fork_detector, store, verifiers, honours)
-    restarts = Restarts(
-        driver, fork_detector, store, committer, honours, keyring, witnesses.is_trusted, emit
-    )
-    tail_requests = TailRequests(driver, sessions, backfiller, restarts)
-    copies = Copies(driver, sessions, fork_detector, store, committer)
-    own_trims = OwnTrims(identity, store, publisher, trimmer, copies.of)
-
-    # Peers: the gater, the transports, the one table of connections, and when to dial.
-    may_meet_peers = store.writable and not only_own
-    topics = _topic_settings(config) if may_meet_peers else None
-    invitations = Invitations(await load(invites.keys, set()), await load(invites.invited, set()))
-    is_private = config.on_private_network
-    dialled = [*chosen, *(one[0].id for one in (topics.direct if topics else ()))]
-    gater = AccessRules(
-        holdings,
-        graph,
-        invitations,
-        config.allow,
-        dialled,
-        emit,
-        is_private=is_private,
-        is_room=config.room,
-    )
-    upgrader = Upgrader(identity, parse_caps(config.caps), config.limits, gater)
-    tcp = TcpTransport(upgrader, config.listen, config.external)
-    websocket = WebSocketTransport(upgrader, config, home.path if home else None)
-    libp2p_limits = topics.table.libp2p if topics else Libp2pLimits()
-    libp2p = Libp2pTransport(identity, gater, libp2p_limits, config.libp2p, config.external)
-    others = [make(upgrader) for make in transport.REGISTERED]
-    manager = ConnectionManager(
-        own_id, [tcp, websocket, libp2p, *others], gater, config.limits, emit
-    )
-    stack.push_async_callback(manager.close)
-    address_filter = AddressFilter(dial_private=topics is not None and topics.table.dial_private)
-    dial_scheduler = DialScheduler(own_id, manager, book, address_filter)
-    stack.push_async_callback(dial_scheduler.close)
-
-    # Blobs.
-    pub = config.pub
-    blob_store = BlobStore(
-        BlobFolder(home.blobs) if home else BlobsInMemory(),
-        pub.max_blob_bytes,
-        pub.blob_budget,
-        spare_bytes,
-        on_added=lambda digest: emit(BlobAdded(digest)),
-    )
-    blob_room = delivered(blob_store.shortage, for_blobs=True)
-    blobs = Blobs(blob_store, pub, store, committer, holdings, graph, blob_room.make_room)
-    stack.push_async_callback(blobs.close)
-    collector: Collector = Collector(
-        blob_store, store, committer, identity, keyring, blobs.on_unattached
-    )
-    stack.push_async_callback(collector.close)
-    attachments = Attachments(blobs, blob_store, collector, store, keyring, emit)
-    stack.push_async_callback(attachments.close)
-
-    # Receipts and retention, and `sync`, which waits for feeds, then blobs, then those two.
-    receipt_book = await store.read(load_book) if may_meet_peers else ReceiptBook({})
-    known_receipts = KnownReceipts(own_id, receipt_book, committer, emit)
-    reports = ReceiptReports(identity, keyring, config.disk_budget, config.readers)
-    asks = Asks(identity, receipt_book, publisher, store, reports)
-    retention = Retention(reports, await load(rules, {}), asks, trimmer, store, committer)
-    stack.push_async_callback(retention.close)
-    signer = ReceiptSigner(
-        identity, known_receipts, keyring, holdings, store, blob_store, config.disk_budget
-    )
-    stack.push_async_callback(signer.close)
-    role = ReceiptRole(known_receipts, keyring, holdings, store, committer, emit)
-    stack.push_async_callback(role.close)
-    exchange = ReceiptExchange(ebt, receipt_book, relays=False)
-    settlers = known_receipts.settle, role.settle, signer.settle, retention.settle
-    receipt_streams = ReceiptStreams(exchange, known_receipts, driver, verifiers, settlers)
-    level_check = LevelCheck(driver, fork_detector)
-    catch_up = CatchUp(
-        manager,
-        driver,
-        sessions,
-        level_check,
-        guard,
-        missing_past,
-        replica_trims.settle,
-        blobs.settle,
-        receipt_streams.settle,
-    )
-
-    # Rooms, the pubs that feeds name, and invites in both directions.
-    pubs = PubDirectory(store, holdings, pub)
-    live_settings = LiveSettings(config, upgrader, gater, manager, scheduling, pubs)
-    rooms = Rooms(
-        upgrader,
-        manager,
-        dial_scheduler,
-        book,
-        address_filter,
-        gater,
-        holdings,
-        lambda: live_settings.config,
-        emit,
-        may_dial=may_dial,
-    )
-    stack.push_async_callback(rooms.close)
-    manager.add_transport(rooms.transport)
-    invite_host = InviteHost(
-        identity,
-        store,
-        committer,
-        publisher,
-        holdings,
-        graph,
-        invitations,
-        manager,
-        lambda: [*tcp.addresses()[:1], *websocket.addresses()[:1], *rooms.transport.addresses()],
-        lambda: live_settings.config,
-    )
-    stack.push_async_callback(invite_host.close)
-    invite_redeemer = InviteRedeemer(
-        own_id,
-        store,
-        publisher,
-        guard,
-        graph,
-        manager,
-        dial_scheduler,
-        Settling(opened, graph, manager, lambda: live_settings.config, live_settings.set_network),
-        catch_up_with=partial(catch_up.caught_up, timeout=INVITE_SYNC_SECONDS),
-        request=lambda feeds: scheduling.request(feeds, None, stop=False),
-        join_room=rooms.join,
-        vet=rooms.links.vet_invite,
-    )
-
-    # Maintenance.
-    eviction = Eviction(config.disk_budget, store, committer, holdings, scheduling.settle, emit)
-    stack.push_async_callback(eviction.close)
-    fsck = Fsck(opened, committer, guard, blob_store, emit)
-    new_import = partial(
-        Import, own_id, committer, verifiers, guard, honours, replica_trims.settle, emit
-    )
-    new_migration = partial(Migration, opened, guard, blob_store, new_import)
-    explainer = Explainer(
-        opened,
-        committer,
-        ebt,
-        scheduler,
-        forked_at,
-        guard,
-        manager,
-        keyring,
-        missing_past,
-        reports.notes,
-    )
-
-    # Topics. They stop first, so that they can say goodbye over connections that are still open.
-    pubsub = None
-    if topics is not None:
-        from ebt_node.node.pubsub.service import PubSub
-
-        pubsub = PubSub(
-            identity,
-            topics,
-            holdings,
-            verifiers,
-            manager,
-            dial_scheduler,
-            address_filter,
-            own_address=lambda: None if tcp.announced is None else str(tcp.announced),
-            may_dial=may_dial,
+    async def _add_disk(self) -> None:
+        """One committer writes the store, and a pool of threads checks signatures for it."""
+        home, store, own_id = self.opened.home, self.opened.store, self.opened.identity.id
+        # What the store looked like before any service had read it.
+        self.data_version = await store.read(database.data_version)
+        self._verifiers = Verifiers()
+        self._stack.callback(self._verifiers.shutdown, cancel_futures=True)
+        heads: dict[str, int] = await self._load(
+            partial(publish_locks.own_heads, own_id=own_id), {}
         )
-        stack.push_async_callback(pubsub.close)
+        mark_file = home.watermark if home and store.writable else None
+        self._watermark = Watermark(mark_file, own_id, heads)
+        self._stack.callback(self._watermark.close)
+        self.committer = Committer(store, on_commit=partial(self._events.emit, Committed()))
+        self._stack.push_async_callback(self.committer.close)
+        reserve = self.config.disk_reserve
+        self._spare_bytes = partial(space.spare_bytes, home.path if home else None, reserve)
 
-    # `status`, which gathers the warnings of the others.
-    warners: list[HasWarnings] = [guard, ingest, scheduling, gater, manager, tcp, libp2p, blobs]
-    warners += [rooms.attendance, pubsub] if pubsub else []
-    status = StatusReporter(
-        opened, ebt, manager, book, dial_scheduler.errors, warners, reports.warnings, missing_past
-    )
+    async def _add_machine(self) -> None:
+        """The EBT machine, with what it holds, and the scheduler that tells it what to fetch."""
+        identity, store, config = self.opened.identity, self.opened.store, self.config
+        committer, emit = self.committer, self._events.emit
+        heads = partial(reading.heads_of, author=identity.id) if self.only_own else _all_heads
+        ebt = Ebt(identity.id, await self._load(heads, {}), config.replication, ids.author_of)
+        scope, members_of = Scope(config.hops, config.logs), config.members_feed(identity.id)
+        self._scheduler, contacts = await load_scheduler(
+            store, committer, identity, ebt, scope, members_of, only_own=self.only_own
+        )
+        self.ebt: EbtState = ebt
+        self.graph = self._scheduler.graph
+        self.driver = EbtDriver(ebt, emit)
+        self._stack.callback(self.driver.close)
+        self.scheduling = SchedulerDriver(self.driver, self._scheduler, contacts, committer, emit)
+        self._stack.callback(self.scheduling.close)
 
-    # Who hears of what, and in which order. The scheduler hears of a commit before the guard and
-    # the readers do, since they need its blocks in force and its heads known.
-    events.on(Stored, recent.on_stored, scheduling.on_stored, known_forks.on_stored)
-    events.on(
-        Stored, guard.on_stored, reader.on_stored, change_reader.on_stored, catch_up.on_stored
-    )
-    events.on(Stored, blobs.on_stored, collector.on_stored, eviction.on_stored)
-    events.on(Stored, replica_trims.on_stored)
-    events.on(Stranded, reader.on_stranded)
-    events.on(Committed, collector.on_committed)
-    events.on(Stored, grant_index.on_stored)
-    events.on(Stored, pubs.on_stored)
-    events.on(Dropped, recent.on_dropped, scheduling.on_dropped, known_forks.on_dropped)
-    events.on(Dropped, guard.on_dropped)
-    events.on(Stored, known_receipts.on_stored, role.on_stored, signer.on_stored)
-    events.on(Stored, retention.on_stored)
-    events.on(Dropped, known_receipts.on_dropped, role.on_dropped, signer.on_dropped)
-    events.on(Asked, role.on_asked, signer.on_asked, receipt_streams.on_asked)
-    events.on(AttachmentArrived, signer.on_attachment)
-    events.on(ReceiptsStored, receipt_streams.on_receipts, tail_requests.on_receipts)
-    events.on(ReceiptsStored, disk_room.on_receipts, blob_room.on_receipts)
-    events.on(ReceiptsCounted, retention.on_counted, asks.on_counted)
-    events.on(RoleChanged, lambda role: receipt_streams.set_relays(role.relays))
-    events.on(SessionOpened, receipt_streams.on_session_opened)
-    events.on(SsbConnected, receipt_streams.on_connected)
-    events.on(SsbDisconnected, receipt_streams.on_disconnected)
-    events.on(FeedServed, role.on_served)
-    events.on(Evicted, scheduling.on_evicted)
-    events.on(Forked, guard.on_forked)
-    events.on(OwnFeedsClaimed, lambda event: guard.review_claims(event.claims))
-    events.on(TailsDue, tail_requests.on_due)
-    events.on(ContactsChanged, manager.enforce_gater, lambda _: guard.review_witnesses())
-    events.on(AuthorsReviewed, blobs.on_reviewed)
-    events.on(AllowListChanged, manager.enforce_gater, lambda _: guard.review_witnesses())
-    events.on(MembersChanged, manager.enforce_gater, lambda _: guard.review_witnesses())
-    events.on(AddressBookChanged, gater.on_address_book_changed)
-    events.on(AddressBookChanged, lambda entry: guard.set_dialled(entry.peer_id, entry.is_listed))
-    events.on(
-        SsbConnected, fork_detector.on_connected, backfiller.on_connected, histories.on_connected
-    )
-    events.on(SsbConnected, sessions.on_connected, ebt_streams.on_connected, blobs.on_connected)
-    events.on(SsbDisconnected, fork_detector.on_disconnected, histories.on_disconnected)
-    events.on(SsbDisconnected, sessions.on_disconnected, blobs.on_disconnected)
-    events.on(CarrierConnected, rooms.on_connected)
-    events.on(CarrierDisconnected, rooms.on_disconnected)
-    events.on(AddressBookChanged, rooms.on_address_book_changed)
-    events.on(AuthorsReviewed, lambda _: rooms.dialler.wake())
-    events.on(FoundFeedless, lambda found: guard.set_dialled(found.peer_id, False))
-    events.on(StrangerArrived, rooms.strangers.on_arrived)
-    for change in (ContactsChanged, AllowListChanged, MembersChanged):
-        events.on(change, rooms.strangers.review)
-    events.on(GuestArrived, invite_host.on_guest)
-    events.on(PeerFailed, explainer.on_peer_failed)
-    events.on(BlobAdded, blobs.on_added, attachments.on_added)
-    if pubsub is not None:
-        events.on(SsbConnected, pubsub.on_ssb_connected)
-        events.on(Libp2pConnected, pubsub.on_libp2p_connected)
+    async def _add_feeds(self) -> None:
+        """Reading feeds, signing our own once the fork guard allows it, and trimming logs."""
+        identity, store, config = self.opened.identity, self.opened.store, self.config
+        committer, holdings, emit = self.committer, self.ebt.holdings, self._events.emit
+        self._recent = RecentRuns()
+        self.keyring = keyring = Keyring(identity)
+        self._grant_index = GrantIndex(keyring, committer, holdings)
+        self._honours = TrimPolicy(holdings, config.honour_trims).honours
+        self.missing_past = MissingPast(store, holdings, keyring, self._honours)
+        self.reader = Reader(
+            store, committer, holdings.heads, self._recent, keyring, self.missing_past
+        )
+        self._stack.callback(self.reader.close)
+        self.change_reader = ChangeReader(store, keyring)
+        self._stack.callback(self.change_reader.close)
 
-    return Services(
-        opened=opened,
-        config=config,
-        data_version=data_version,
-        only_own=only_own,
-        committer=committer,
-        ebt=ebt,
-        graph=graph,
-        driver=driver,
-        scheduling=scheduling,
-        known_forks=known_forks,
-        guard=guard,
-        publisher=publisher,
-        trimmer=trimmer,
-        own_trims=own_trims,
-        replica_trims=replica_trims,
-        missing_past=missing_past,
-        own_logs=own_logs,
-        keyring=keyring,
-        reader=reader,
-        change_reader=change_reader,
-        next_hop=next_hop,
-        known_receipts=known_receipts,
-        asks=asks,
-        retention=retention,
-        receipt_signer=signer,
-        receipt_role=role,
-        receipt_exchange=exchange,
-        gater=gater,
-        tcp=tcp,
-        websocket=websocket,
-        libp2p=libp2p,
-        manager=manager,
-        dial_scheduler=dial_scheduler,
-        blob_store=blob_store,
-        blobs=blobs,
-        collector=collector,
-        attachments=attachments,
-        catch_up=catch_up,
-        invite_host=invite_host,
-        invite_redeemer=invite_redeemer,
-        pubs=pubs,
-        rooms=rooms,
-        live_settings=live_settings,
-        pubsub=pubsub,
-        eviction=eviction,
-        fsck=fsck,
-        new_import=new_import,
-        new_migration=new_migration,
-        explainer=explainer,
-        tokens=Tokens(home.tokens if home else None, is_writer=store.writable),
-        status=status,
-    )
+        self.known_forks = KnownForks(store, emit, await self._load(forks.splits, {}))
+        self._address_book = await AddressBook.load(store, committer, emit)
+        pubs = await store.read(indexes.pubs_named_by, identity.id)
+        self._chosen = _chosen_peers(config, self._address_book)
+        self._witnesses = Witnesses(identity.id, self._chosen, pubs)
+        self.guard = ForkGuard(
+            self.ebt,
+            self.driver.ask_again,
+            self.driver.changed,
+            self._witnesses,
+            self.known_forks.sequences,
+            Holds(committer, await self._load(publish_locks.load, {})),
+            self._watermark,
+        )
+        self._stack.callback(self.guard.close)
+        self.publisher = Publisher(identity, committer, self.guard, emit)
+        self.own_logs = OwnLogs(identity, store, committer, self.publisher, config.readers)
 
+        # The collector comes later, and a trim must wait for it, so no event will do.
+        self.trimmer = Trimmer(store, committer, emit, lambda: self.collector.sweep())
+        self.replica_trims = ReplicaTrims(identity.id, store, self.trimmer, self._honours)
+        self._stack.push_async_callback(self.replica_trims.close)
 
-async def go_online(
-    services: Services, stack: AsyncExitStack, connect_in_file: Sequence[str], *, may_dial: bool
-) -> None:
-    """Make room, listen, dial the chosen peers, and then look for others."""
-    opened, config, dial_scheduler = services.opened, services.config, services.dial_scheduler
-    services.guard.start()
-    await services.collector.start()
-    if services.pubsub is None:
-        await services.retention.start()
-        await _remember_audience(opened, config)
-        return
-    await services.replica_trims.start()
-    await services.eviction.start()
-    await services.receipt_role.start()
-    services.receipt_signer.start()
-    await services.retention.start()
-    await services.manager.listen()
-    if may_dial:
-        await dial_scheduler.follow_config(config.connect, connect_in_file)
-        dial_scheduler.resume()
-        services.rooms.start()
-    services.pubsub.start()
-    if config.lan:
-        caps, bound = parse_caps(config.caps), services.tcp.bound
-        lan = LanDiscovery(opened.identity, caps, bound, dial_scheduler)
-        await stack.enter_async_context(lan.running())
-    if may_dial:
-        tasks = Tasks()
-        stack.push_async_callback(tasks.close)
-        tasks.spawn(services.pubs.keep_connected(dial_scheduler))
-    await _remember_audience(opened, config)
+    def _add_replication(self) -> None:
+        """A session with each peer, and the way from it to the disk."""
+        store, committer, emit = self.opened.store, self.committer, self._events.emit
+        driver, verifiers, honours = self.driver, self._verifiers, self._honours
+        self._fork_detector = detector = ForkDetector(
+            driver, self.known_forks.sequences, store, committer, verifiers, emit
+        )
+        self._delivered_entries = Delivered(
+            store,
+            self.keyring,
+            self.trimmer,
+            lambda size: self._spare_bytes() < size,
+            for_blobs=False,
+        )
+        self._ingest = ingest = Ingest(
+            driver,
+            self.scheduling,
+            detector,
+            verifiers,
+            store,
+            committer,
+            self._spare_bytes,
+            self._delivered_entries.make_room,
+            honours,
+            emit,
+        )
+        self._stack.push_async_callback(ingest.close)
+        clocks = PeerClocks(store, committer, self.ebt)
+        self._stack.push_async_callback(clocks.close)
+        self._sessions = sessions = Sessions(driver, clocks, emit)
+        self._histories = HistoryStreams(driver, sessions, ingest, store, self.reader)
+        self._ebt_streams = EbtStreams(
+            driver, sessions, ingest, store, self._recent, emit, fallback=self._histories.fetch
+        )
 
+        self._backfiller = Backfiller(driver, ingest, detector, store, verifiers, honours)
+        is_trusted = self._witnesses.is_trusted
+        restarts = Restarts(
+            driver, detector, store, committer, honours, self.keyring, is_trusted, emit
+        )
+        self._tail_requests = TailRequests(driver, sessions, self._backfiller, restarts)
 
-async def _remember_audience(opened: OpenHome, config: Config) -> None:
-    if opened.home is not None:
-        await audience.remember(opened.store, opened.home, config)
+        self.next_hop = NextHop(driver, sessions, detector, store, committer)
+        copies = Copies(driver, sessions, detector, store, committer)
+        identity = self.opened.identity
+        self.own_trims = OwnTrims(identity, store, self.publisher, self.trimmer, copies.of)
+
+    async def _add_peers(self) -> None:
+        """The gater, the transports, the one table of connections, and when to dial."""
+        home, identity, config = self.opened.home, self.opened.identity, self.config
+        book, emit = self._address_book, self._events.emit
+        self._topics = topics = _topic_settings(config) if self._may_meet_peers else None
+        self._invitations = Invitations(
+            await self._load(invites.keys, set()), await self._load(invites.invited, set())
+        )
+        direct = [addresses[0].id for addresses in topics.direct] if topics else []
+        self.gater = gater = AccessRules(
+            self.ebt.holdings,
+            self.graph,
+            self._invitations,
+            config.allow,
+            [*self._chosen, *direct],
+            emit,
+            is_private=config.on_private_network,
+            is_room=config.room,
+        )
+
+        self._upgrader = upgrader = Upgrader(
+            identity, parse_caps(config.caps), config.limits, gater
+        )
+        self.tcp = TcpTransport(upgrader, config.listen, config.external)
+        self.websocket = WebSocketTransport(upgrader, config, home.path if home else None)
+        limits = topics.table.libp2p if topics else Libp2pLimits()
+        self.libp2p = Libp2pTransport(identity, gater, limits, config.libp2p, config.external)
+        others = [make(upgrader) for make in transport.REGISTERED]
+        self.manager = ConnectionManager(
+            identity.id,
+            [self.tcp, self.websocket, self.libp2p, *others],
+            gater,
+            config.limits,
+            emit,
+        )
+        self._stack.push_async_callback(self.manager.close)
+
+        dial_private = topics is not None and topics.table.dial_private
+        self._address_filter = AddressFilter(dial_private=dial_private)
+        self.dial_scheduler = DialScheduler(identity.id, self.manager, book, self._address_filter)
+        self._stack.push_async_callback(self.dial_scheduler.close)
+        self.pubs = PubDirectory(self.opened.store, self.ebt.holdings, config.pub)
+        self.live_settings = LiveSettings(
+            config, upgrader, gater, self.manager, self.scheduling, self.pubs
+        )
+
+    def _add_blobs(self) -> None:
+        home, identity, store = self.opened.home, self.opened.identity, self.opened.store
+        pub, keyring, emit = self.config.pub, self.keyring, self._events.emit
+        self.blob_store = blob_store = BlobStore(
+            BlobFolder(home.blobs) if home else BlobsInMemory(),
+            pub.max_blob_bytes,
+            pub.blob_budget,
+            self._spare_bytes,
+            on_added=lambda digest: emit(BlobAdded(digest)),
+        )
+        self._delivered_blobs = delivered = Delivered(
+            store, keyring, self.trimmer, blob_store.shortage, for_blobs=True
+        )
+        committer, holdings = self.committer, self.ebt.holdings
+        self.blobs = Blobs(
+            blob_store, pub, store, committer, holdings, self.graph, delivered.make_room
+        )
+        self._stack.push_async_callback(self.blobs.close)
+        self.collector: Collector = Collector(
+            blob_store, store, committer, identity, keyring, self.blobs.on_unattached
+        )
+        self._stack.push_async_callback(self.collector.close)
+        self.attachments = Attachments(self.blobs, blob_store, self.collector, store, keyring, emit)
+        self._stack.push_async_callback(self.attachments.close)
+
+    async def _add_receipts(self) -> None:
+        """Asking for receipts, signing and carrying them, and the rules that wait for them."""
+        identity, store, budget = self.opened.identity, self.opened.store, self.config.disk_budget
+        committer, keyring, holdings = self.committer, self.keyring, self.ebt.holdings
+        emit = self._events.emit
+        book = await store.read(load_book) if self._may_meet_peers else ReceiptBook({})
+        self.known_receipts = known = KnownReceipts(identity.id, book, committer, emit)
+        self._reports = reports = ReceiptReports(identity, keyring, budget, self.config.readers)
+        self.asks = Asks(identity, book, self.publisher, store, reports)
+        self.retention = Retention(
+            reports, await self._load(rules, {}), self.asks, self.trimmer, store, committer
+        )
+        self._stack.push_async_callback(self.retention.close)
+        self.receipt_signer = signer = ReceiptSigner(
+            identity, known, keyring, holdings, store, self.blob_store, budget
+        )
+        self._stack.push_async_callback(signer.close)
+        self.receipt_role = role = ReceiptRole(known, keyring, holdings, store, committer, emit)
+        self._stack.push_async_callback(role.close)
+        self.receipt_exchange = ReceiptExchange(self.ebt, book, relays=False)
+        settlers = known.settle, role.settle, signer.settle, self.retention.settle
+        self._receipt_streams = ReceiptStreams(
+            self.receipt_exchange, known, self.driver, self._verifiers, settlers
+        )
+
+    def _add_sync(self) -> None:
+        """It waits for feeds, then for trims, blobs and receipts."""
+        self.catch_up = CatchUp(
+            self.manager,
+            self.driver,
+            self._sessions,
+            LevelCheck(self.driver, self._fork_detector),
+            self.guard,
+            self.missing_past,
+            self.replica_trims.settle,
+            self.blobs.settle,
+            self._receipt_streams.settle,
+        )
+
+    def _add_rooms(self) -> None:
+        self.rooms = Rooms(
+            self._upgrader,
+            self.manager,
+            self.dial_scheduler,
+            self._address_book,
+            self._address_filter,
+            self.gater,
+            self.ebt.holdings,
+            self.present_config,
+            self._events.emit,
+            may_dial=self._may_dial,
+        )
+        self._stack.push_async_callback(self.rooms.close)
+        self.manager.add_transport(self.rooms.transport)
+
+    def _add_invites(self) -> None:
+        """Giving them out, and redeeming those of others."""
+        tcp, websocket, tunnels = self.tcp, self.websocket, self.rooms.transport
+        self.invite_host = InviteHost(
+            self.opened.identity,
+            self.opened.store,
+            self.committer,
+            self.publisher,
+            self.ebt.holdings,
+            self.graph,
+            self._invitations,
+            self.manager,
+            lambda: [*tcp.addresses()[:1], *websocket.addresses()[:1], *tunnels.addresses()],
+            self.present_config,
+        )
+        self._stack.push_async_callback(self.invite_host.close)
+        adopt = self.live_settings.set_network
+        self.invite_redeemer = InviteRedeemer(
+            self.opened.identity.id,
+            self.opened.store,
+            self.publisher,
+            self.guard,
+            self.graph,
+            self.manager,
+            self.dial_scheduler,
+            Settling(self.opened, self.graph, self.manager, self.present_config, adopt),
+            catch_up_with=partial(self.catch_up.caught_up, timeout=INVITE_SYNC_SECONDS),
+            request=lambda feeds: self.scheduling.request(feeds, None, stop=False),
+            join_room=self.rooms.join,
+            vet=self.rooms.links.vet_invite,
+        )
+
+    def _add_maintenance(self) -> None:
+        opened, committer, guard, emit = self.opened, self.committer, self.guard, self._events.emit
+        budget, until_chosen = self.config.disk_budget, self.scheduling.settle
+        self.eviction = Eviction(
+            budget, opened.store, committer, self.ebt.holdings, until_chosen, emit
+        )
+        self._stack.push_async_callback(self.eviction.close)
+        self.fsck = Fsck(opened, committer, guard, self.blob_store, emit)
+        own_id, settle_trims = opened.identity.id, self.replica_trims.settle
+        self.new_import: NewImport = partial(
+            Import, own_id, committer, self._verifiers, guard, self._honours, settle_trims, emit
+        )
+        self.new_migration = partial(Migration, opened, guard, self.blob_store, self.new_import)
+        folder = opened.home.tokens if opened.home else None
+        self.tokens = Tokens(folder, is_writer=opened.store.writable)
+
+    def _add_topics(self) -> None:
+        # None in a node that can meet no peer.
+        self.pubsub: PubSub | None = None
+        if self._topics is None:
+            return
+        from ebt_node.node.pubsub import service
+
+        self.pubsub = service.PubSub(
+            self.opened.identity,
+            self._topics,
+            self.ebt.holdings,
+            self._verifiers,
+            self.manager,
+            self.dial_scheduler,
+            self._address_filter,
+            own_address=lambda: None if self.tcp.announced is None else str(self.tcp.announced),
+            may_dial=self._may_dial,
+        )
+        self._stack.push_async_callback(self.pubsub.close)
+
+    def _add_reports(self) -> None:
+        """`explain`, and `status`, which gathers the warnings of the others."""
+        self.explainer = Explainer(
+            self.opened,
+            self.committer,
+            self.ebt,
+            self._scheduler,
+            self.known_forks.sequences,
+            self.guard,
+            self.manager,
+            self.keyring,
+            self.missing_past,
+            self._reports.notes,
+        )
+        warners: list[HasWarnings] = [self.guard, self._ingest, self.scheduling, self.gater]
+        warners += [self.manager, self.tcp, self.libp2p, self.blobs]
+        warners += [self.rooms.attendance, self.pubsub] if self.pubsub else []
+        self.status = StatusReporter(
+            self.opened,
+            self.ebt,
+            self.manager,
+            self._address_book,
+            self.dial_scheduler.errors,
+            warners,
+            self._reports.warnings,
+            self.missing_past,
+        )
+
+    async def _load(self, query: Callable[[sqlite3.Connection], State], empty: State) -> State:
+        """For what a node needs in order to sign, and a command that only reads can do without."""
+        store = self.opened.store
+        return empty if self.only_own and not store.writable else await store.read(query)
+
+    def _subscribe(self) -> None:
+        """Who hears of each event, in order."""
+        on, guard, rooms, blobs = self._events.on, self.guard, self.rooms, self.blobs
+        role, signer, receipt_streams = (
+            self.receipt_role,
+            self.receipt_signer,
+            self._receipt_streams,
+        )
+
+        # Feeds. The guard and the readers need the scheduler's blocks in force and heads known.
+        on(
+            Stored,
+            self._recent.on_stored,
+            self.scheduling.on_stored,
+            self.known_forks.on_stored,
+            guard.on_stored,
+            self.reader.on_stored,
+            self.change_reader.on_stored,
+            self.catch_up.on_stored,
+            blobs.on_stored,
+            self.collector.on_stored,
+            self.eviction.on_stored,
+            self.replica_trims.on_stored,
+            self._grant_index.on_stored,
+            self.pubs.on_stored,
+            self.known_receipts.on_stored,
+            role.on_stored,
+            signer.on_stored,
+            self.retention.on_stored,
+        )
+        on(
+            Dropped,
+            self._recent.on_dropped,
+            self.scheduling.on_dropped,
+            self.known_forks.on_dropped,
+            guard.on_dropped,
+            self.known_receipts.on_dropped,
+            role.on_dropped,
+            signer.on_dropped,
+        )
+        on(Committed, self.collector.on_committed)
+        on(Evicted, self.scheduling.on_evicted)
+        on(Forked, guard.on_forked)
+        on(OwnFeedsClaimed, lambda event: guard.review_claims(event.claims))
+        on(Stranded, self.reader.on_stranded)
+        on(TailsDue, self._tail_requests.on_due)
+
+        # Blobs and receipts.
+        on(BlobAdded, blobs.on_added, self.attachments.on_added)
+        on(AttachmentArrived, signer.on_attachment)
+        on(Asked, role.on_asked, signer.on_asked, receipt_streams.on_asked)
+        on(
+            ReceiptsStored,
+            receipt_streams.on_receipts,
+            self._tail_requests.on_receipts,
+            self._delivered_entries.on_receipts,
+            self._delivered_blobs.on_receipts,
+        )
+        on(ReceiptsCounted, self.retention.on_counted, self.asks.on_counted)
+        on(FeedServed, role.on_served)
+        on(RoleChanged, lambda event: receipt_streams.set_relays(event.relays))
+
+        # Whom we let in, fetch and dial.
+        for change in (ContactsChanged, AllowListChanged, MembersChanged):
+            on(
+                change,
+                self.manager.enforce_gater,
+                lambda _: guard.review_witnesses(),
+                rooms.strangers.review,
+            )
+        on(AuthorsReviewed, blobs.on_reviewed, lambda _: rooms.dialler.wake())
+        on(
+            AddressBookChanged,
+            self.gater.on_address_book_changed,
+            lambda event: guard.set_dialled(event.peer_id, event.is_listed),
+            rooms.on_address_book_changed,
+        )
+        on(FoundFeedless, lambda event: guard.set_dialled(event.peer_id, False))
+
+        # Connections.
+        on(
+            SsbConnected,
+            receipt_streams.on_connected,
+            self._fork_detector.on_connected,
+            self._backfiller.on_connected,
+            self._histories.on_connected,
+            self._sessions.on_connected,
+            self._ebt_streams.on_connected,
+            blobs.on_connected,
+        )
+        on(
+            SsbDisconnected,
+            receipt_streams.on_disconnected,
+            self._fork_detector.on_disconnected,
+            self._histories.on_disconnected,
+            self._sessions.on_disconnected,
+            blobs.on_disconnected,
+        )
+        on(SessionOpened, receipt_streams.on_session_opened)
+        on(CarrierConnected, rooms.on_connected)
+        on(CarrierDisconnected, rooms.on_disconnected)
+        on(GuestArrived, self.invite_host.on_guest)
+        on(StrangerArrived, rooms.strangers.on_arrived)
+        on(PeerFailed, self.explainer.on_peer_failed)
+        if self.pubsub is not None:
+            on(SsbConnected, self.pubsub.on_ssb_connected)
+            on(Libp2pConnected, self.pubsub.on_libp2p_connected)
+
+    # Starting.
+
+    async def start(self, connect_in_file: Sequence[str]) -> None:
+        """For a node that writes: finish what its last run left undone, and then go online."""
+        self.guard.start()
+        await self.collector.start()
+        if self._may_meet_peers:
+            await self.replica_trims.start()
+            await self.eviction.start()
+            await self.receipt_role.start()
+            self.receipt_signer.start()
+        await self.retention.start()
+        if self._may_meet_peers:
+            await self._go_online(connect_in_file)
+        if self.opened.home is not None:
+            await audience.remember(self.opened.store, self.opened.home, self.config)
+
+    async def _go_online(self, connect_in_file: Sequence[str]) -> None:
+        """Listen, dial the chosen peers, and then look for others."""
+        config, dial_scheduler = self.config, self.dial_scheduler
+        await self.manager.listen()
+        if self._may_dial:
+            await dial_scheduler.follow_config(config.connect, connect_in_file)
+            dial_scheduler.resume()
+            self.rooms.start()
+        assert self.pubsub is not None
+        self.pubsub.start()
+        if config.lan:
+            caps = parse_caps(config.caps)
+            lan = LanDiscovery(self.opened.identity, caps, self.tcp.bound, dial_scheduler)
+            await self._stack.enter_async_context(lan.running())
+        if self._may_dial:
+            tasks = Tasks()
+            self._stack.push_async_callback(tasks.close)
+            tasks.spawn(self.pubs.keep_connected(dial_scheduler))
 
 
 @asynccontextmanager
@@ -647,6 +712,13 @@ async def up_to_date(services: Services) -> AsyncIterator[Services]:
     else:
         async with AsyncExitStack() as stack:
             yield await build(services.opened, services.config, stack)
+
+
+def _chosen_peers(config: Config, book: AddressBook) -> list[str]:
+    """The ids of those that the owner has the node dial, other than mere rooms."""
+    configured = map(parse_addresses, (*config.connect, *config.join))
+    chosen = [addresses[0].id for addresses in configured if not is_only_room(addresses)]
+    return [*chosen, *filter(book.is_listed_as_peer, book)]
 
 
 def _all_heads(db: sqlite3.Connection) -> Mapping[str, Head]:
