@@ -306,7 +306,7 @@ class Services:
             store,
             committer,
             self._spare_bytes,
-            self._delivered_entries.make_room,
+            self._delivered_entries.free_space,
             honours,
             emit,
         )
@@ -392,7 +392,7 @@ class Services:
         )
         committer, holdings = self.committer, self.ebt.holdings
         self.blobs = Blobs(
-            blob_store, pub, store, committer, holdings, self.graph, delivered.make_room
+            blob_store, pub, store, committer, holdings, self.graph, delivered.free_space
         )
         self._stack.push_async_callback(self.blobs.close)
         self.collector: Collector = Collector(

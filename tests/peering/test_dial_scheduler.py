@@ -88,7 +88,7 @@ async def test_a_source_has_only_so_many_places(scheduler, network):
     taken = [scheduler.suggest(address(number), source) for number in (1, 1, 2, 3)]
     assert taken == [True, False, True, False]
     network.may_fail.set()
-    await scheduler.room_for(source)
+    await scheduler.until_slot_for(source)
     assert scheduler.suggest(address(3), source)
 
 

@@ -217,7 +217,7 @@ async def test_no_more_attendants_are_dialled_than_the_limit_and_the_nearest_go_
     await eventually(
         lambda: is_connected(ann, other) and far.id in services_of(ann).ebt.holdings.wanted
     )
-    assert not services_of(ann).dial_scheduler.has_room_for(services_of(ann).rooms.dialler._source)
+    assert not services_of(ann).dial_scheduler.has_slot_for(services_of(ann).rooms.dialler._source)
     assert not is_connected(ann, far)
     await nodes.stop(other)
     await eventually(lambda: is_connected(ann, far))

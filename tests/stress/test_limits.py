@@ -261,14 +261,14 @@ async def test_a_peer_that_always_has_more_takes_its_turn_for_the_verifiers():
 
     async def send(peer, batches):
         for _ in range(batches):
-            await queue.room_for(peer, full)
+            await queue.until_space_for(peer, full)
             queue.add(peer, full)
             order.append(peer)
 
     senders = asyncio.gather(send("flooder", 4), send("honest", 2))
     await settle()
     assert order == ["flooder"]
-    await queue.room_for("live", in_flight.LIVE_BYTES)
+    await queue.until_space_for("live", in_flight.LIVE_BYTES)
     while not senders.done():
         queue.remove(order[-1], full)
         await settle()

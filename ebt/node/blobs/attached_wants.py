@@ -114,14 +114,14 @@ class AttachedWants:
             if len(self) >= MAX_WANTED:
                 break
             wanted = self._of_author.get(author, ())
-            room = min(MAX_OF_AN_AUTHOR - len(wanted), MAX_WANTED - len(self))
+            places = min(MAX_OF_AN_AUTHOR - len(wanted), MAX_WANTED - len(self))
             found = await self._store.read(
                 _missing, self._holdings.feeds_of(author), held, set(wanted)
             )
             del self._waiting[author]
-            if len(found) > room:
+            if len(found) > places:
                 self._waiting[author] = None
-            new += self._add(author, found[:room])
+            new += self._add(author, found[:places])
         return new
 
     def _add(self, author: str, digests: Iterable[bytes]) -> list[bytes]:

@@ -58,11 +58,11 @@ class Attachments:
         try:
             files: list[AttachedFile] = []
             for source in sources:
-                room = table.MAX_BYTES - sum(file.size for file in files)
+                bytes_left = table.MAX_BYTES - sum(file.size for file in files)
                 key = random(table.KEY_BYTES) if private else None
                 with closing(SourceReader(source)) as file:
                     files.append(
-                        await self._store_file(source.name, file, key, room, pinned, thread)
+                        await self._store_file(source.name, file, key, bytes_left, pinned, thread)
                     )
             yield files
         finally:
@@ -109,7 +109,7 @@ class Attachments:
         name: str,
         file: SourceReader,
         key: bytes | None,
-        room: int,
+        bytes_left: int,
         pinned: list[bytes],
         thread: ThreadPoolExecutor,
     ) -> AttachedFile:
@@ -128,7 +128,7 @@ class Attachments:
         taken = length
         while taken == length:
             taken, blob = await asyncio.wrap_future(thread.submit(next_piece))
-            if (size := size + taken) > room:
+            if (size := size + taken) > bytes_left:
                 raise too_large()
             if taken or not pieces:
                 if len(pinned) == table.MAX_PIECES:

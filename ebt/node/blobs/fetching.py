@@ -27,9 +27,9 @@ MAX_RETRY_SECONDS = 30.0
 class Downloads:
     """Those under way with all peers. No blob comes from two at once."""
 
-    def __init__(self, make_room: Callable[[int], Awaitable[None]]) -> None:
+    def __init__(self, free_space: Callable[[int], Awaitable[None]]) -> None:
         # Frees what it can for a blob of that size which this node wants itself.
-        self.make_room = make_room
+        self.free_space = free_space
         self.running: set[bytes] = set()
         self.changed = Signal()
         # The last reason logged for not keeping a blob, which is often the same for thousands.
@@ -152,7 +152,7 @@ class Fetcher:
             if not isinstance(error, _NotToBeHadError):
                 offer.error = type(error)(str(error))  # Its traceback would hold the blob's bytes.
             if isinstance(error, StorageError) and digest in self._due and self._retrying is None:
-                self._retrying = self._peer.tasks.spawn(self._retry_until_there_is_room())
+                self._retrying = self._peer.tasks.spawn(self._retry_until_there_is_space())
         if offer.error is None:
             self._due.pop(digest, None)
 
@@ -166,13 +166,13 @@ class Fetcher:
             offer.size = await self._ask_size(digest)
         self._check_size(offer.size or 1)
         if not carried:
-            await self._downloads.make_room(offer.size or 1)
+            await self._downloads.free_space(offer.size or 1)
         if shortage := blob_store.shortage(offer.size or 1, carried=carried):
             raise StorageError(shortage)
         data = await self._download(digest)
         offer.size = len(data)
         if not carried:
-            await self._downloads.make_room(len(data))
+            await self._downloads.free_space(len(data))
         if digest in wants:
             await blob_store.put_fetched(digest, data, carried=not wants.is_own(digest))
             self.fetched += 1
@@ -219,7 +219,7 @@ class Fetcher:
             raise RemoteError("the peer hung up while it was sending it")
         raise ProtocolError("what the peer sent has the wrong hash")
 
-    async def _retry_until_there_is_room(self) -> None:
+    async def _retry_until_there_is_space(self) -> None:
         delay = FIRST_RETRY_SECONDS
         while True:
             await asyncio.sleep(delay)
@@ -229,7 +229,7 @@ class Fetcher:
             if not waiting:
                 self._retrying = None
                 return
-            await self._downloads.make_room(min(waiting.values()))
+            await self._downloads.free_space(min(waiting.values()))
             if self._blob_store.shortage(min(waiting.values())) is None:
                 for digest in waiting:
                     self.offer(digest)

@@ -53,14 +53,14 @@ class Blobs:
         committer: Committer,
         holdings: Holdings,
         graph: FollowGraph,
-        make_room: Callable[[int], Awaitable[None]],
+        free_space: Callable[[int], Awaitable[None]],
     ) -> None:
         self._blob_store = blob_store
         self._is_writable = store.writable
         self._wants = wants = Wants(
             blob_store, store, holdings, graph, settings.blob_hops, self._tell
         )
-        self._downloads = Downloads(make_room)
+        self._downloads = Downloads(free_space)
         self._new_exchange = partial(
             Exchange,
             blob_store=blob_store,
@@ -156,8 +156,8 @@ class Blobs:
     def warnings(self) -> list[str]:
         if self._downloads.complaint is None:
             return []
-        no_room = self._blob_store.shortage(self._blob_store.max_blob_bytes)
-        return [f"not all blobs are fetched: {no_room}"] if no_room else []
+        shortage = self._blob_store.shortage(self._blob_store.max_blob_bytes)
+        return [f"not all blobs are fetched: {shortage}"] if shortage else []
 
     async def close(self) -> None:
         self._closed = True

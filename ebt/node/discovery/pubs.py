@@ -72,7 +72,7 @@ class PubDirectory:
             await self._news.wait()
             self._news.clear()
         while True:
-            await scheduler.room_for(self._source)
+            await scheduler.until_slot_for(self._source)
             self._news.clear()
             addresses = (parse_address(pub.address) for pub in await self.known())
             if not any(scheduler.suggest((address,), self._source) for address in addresses):

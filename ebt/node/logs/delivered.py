@@ -44,7 +44,7 @@ class Delivered:
         self._has_looked_at_store = False
         self._turn = asyncio.Lock()
 
-    async def make_room(self, size: int) -> None:
+    async def free_space(self, size: int) -> None:
         """For so many bytes, as far as it can."""
         if not self._is_short_of(size):
             return

@@ -59,11 +59,11 @@ class ReceiptReports:
             " `forget` the log to end that promise"
             for log in receipts.overridden_keeps(db)
         ]
-        room = eviction.room_for_promises(db, self.disk_budget, self.me.id)
-        room -= receipts.promised_bytes(db)
+        spare = eviction.room_for_promises(db, self.disk_budget, self.me.id)
+        spare -= receipts.promised_bytes(db)
         for log in receipts.logs_owed_by(db, self.me.id):
             with _damage_noted_in(found):
-                if cause := self._withheld(db, log, room):
+                if cause := self._withheld(db, log, spare):
                     found.append(f"the author of {log} waits for this node's receipt, but {cause}")
         more = len(found) - MAX_NAMED
         return found[:MAX_NAMED] + [f"{more:,} more logs have trouble with receipts"] * (more > 0)
@@ -101,7 +101,7 @@ class ReceiptReports:
                 " from there; `share` the log with it" + ", or begin it with --public" * is_new
             )
 
-    def _withheld(self, db: sqlite3.Connection, log: str, room: float) -> str | None:
+    def _withheld(self, db: sqlite3.Connection, log: str, spare: float) -> str | None:
         """Why our receipt falls short of what is held, unless it is only about to be signed."""
         head, promise = reading.head(db, log), receipts.promise_of(db, log)
         start = max(head.first, promise.last + 1 if promise else 1)
@@ -110,7 +110,7 @@ class ReceiptReports:
         keep, size = promising.extent(db, log)
         if keep:
             return "`keep` would drop the entries; `request` the log without it"
-        if size - (promise.bytes if promise else 0) > room:
+        if size - (promise.bytes if promise else 0) > spare:
             return "the disk budget has no room to keep the entries for good; raise disk_budget"
         last = reading.head_record(db, log)
         if last is not None and not self.keyring.payload(db, log, last.body):

@@ -162,7 +162,7 @@ class DialScheduler:
         peer_id, backoff = addresses[0].id, self._backoffs.get(addresses)
         need = _DIRECT_PEER if direct_ones(addresses) else Need.NOTHING
         if (
-            not self.has_room_for(source)
+            not self.has_slot_for(source)
             or addresses in self._suggested
             or (backoff is not None and backoff.retry_at > now())
             or peer_id == self._own_id
@@ -177,11 +177,11 @@ class DialScheduler:
         self._tasks.spawn(self._seek(addresses, source))
         return True
 
-    def has_room_for(self, source: DiscoverySource) -> bool:
+    def has_slot_for(self, source: DiscoverySource) -> bool:
         return self._count_by_source[source] < source.max_peers
 
-    async def room_for(self, source: DiscoverySource) -> None:
-        await self._slot_freed.until(lambda: self.has_room_for(source))
+    async def until_slot_for(self, source: DiscoverySource) -> None:
+        await self._slot_freed.until(lambda: self.has_slot_for(source))
 
     @asynccontextmanager
     async def visit(

@@ -19,7 +19,7 @@ def follow_suggestion(
     scheduler: DialScheduler, address_filter: AddressFilter, info: PeerInfo, speaker: Wire
 ) -> None:
     """The record of an SSB peer is its address as text. A libp2p peer's is signed by that peer."""
-    if not info.record or not scheduler.has_room_for(PEER_EXCHANGE):
+    if not info.record or not scheduler.has_slot_for(PEER_EXCHANGE):
         return
     found: list[HostAddress] = []
     with suppress(EbtError):

@@ -40,11 +40,11 @@ class RpcDriver(RouterDriver[Rpc]):
         self._pubsub = _rpc_router(settings, author)
         super().__init__(self._pubsub, host)
         self._on_suggestion = on_suggestion
-        self._room = settings.gossipsub.max_frame_bytes - ENVELOPE_BYTES
+        self._max_message_bytes = settings.gossipsub.max_frame_bytes - ENVELOPE_BYTES
 
     def pass_on(self, messages: Sequence[TopicMessage]) -> None:
         """Episub's frames can hold more than ours, and `publish` would raise at such a message."""
-        self.publish([message for message in messages if message.size <= self._room])
+        self.publish([message for message in messages if message.size <= self._max_message_bytes])
 
     def greet(self, peer: str) -> None:
         """Our stream to the peer is new."""

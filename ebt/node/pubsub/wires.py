@@ -23,11 +23,11 @@ Frame = TypeVar("Frame")
 
 
 class Backpressure:
-    """Waits for room. After one wait in vain, it waits no more until there has been room again."""
+    """Waits while a queue is full. After one wait in vain, it waits no more until that ends."""
 
-    def __init__(self, is_full: Callable[[], bool], room: Callable[[], Awaitable[object]]) -> None:
+    def __init__(self, is_full: Callable[[], bool], drain: Callable[[], Awaitable[object]]) -> None:
         self._is_full = is_full
-        self._room = room
+        self._drain = drain
         self._exhausted = False
 
     def should_wait(self) -> bool:
@@ -39,7 +39,7 @@ class Backpressure:
     async def wait(self) -> None:
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                await self._room()
+                await self._drain()
         except TimeoutError:
             self._exhausted = True
 

@@ -74,7 +74,7 @@ class Backfiller:
             answer = await peer.connection.call(FETCH, log, before - 1)
         if not (bodies := unpack_answer(answer)):
             return False
-        await self._ingest.room_for(peer, bodies)
+        await self._ingest.until_space_for(peer, bodies)
         records = await self._checked(log, bodies, before)
         if not records[0].first < before <= records[-1].last + 1:
             raise InvalidMessageError(f"it sent other blocks than those before {before}")

@@ -75,7 +75,7 @@ class EbtSession(Session):
         """Take these packets, and all that follow, until the stream ends."""
         while packets or (packets := await self.stream.receive()):
             bodies, packets = [packet.body for packet in packets], []
-            await self._ingest.room_for(self.peer, bodies)
+            await self._ingest.until_space_for(self.peer, bodies)
             if self.stopped:
                 return
             self.activity += 1

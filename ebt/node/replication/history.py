@@ -64,7 +64,7 @@ class HistoryStreams:
         if self._has_used_ebt(peer):
             return
         forked = await self._store.read(forks.forked_at, peer.id)
-        if self._has_used_ebt(peer) or not (peer.connection.dialled or self._has_room_for(peer)):
+        if self._has_used_ebt(peer) or not (peer.connection.dialled or self._take_slot(peer)):
             return
         with self._sessions.open(
             peer,
@@ -79,7 +79,7 @@ class HistoryStreams:
         session = self._sessions.by_peer.get(peer.id)
         return bool(peer.connection.closed or peer.error or (session and session.peer is peer))
 
-    def _has_room_for(self, peer: SsbPeer) -> bool:
+    def _take_slot(self, peer: SsbPeer) -> bool:
         if peer.id not in self._driver.state.holdings.wanted:
             if len(self._strangers) >= MAX_STRANGERS:
                 return False

@@ -142,7 +142,7 @@ class HistorySession(Session):
         stream = connection.open(history.METHOD, history.encode_request(request), kind="source")
         try:
             while bodies := [packet.body for packet in await stream.receive()]:
-                await self._ingest.room_for(self.peer, bodies)
+                await self._ingest.until_space_for(self.peer, bodies)
                 if self.stopped or not self._is_shared(request.feed):
                     return
                 self.activity += 1

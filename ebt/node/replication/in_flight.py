@@ -11,7 +11,7 @@ LIVE_BYTES = 16 << 10
 
 
 class InFlight:
-    """Counts the bytes of each peer that are not stored yet, and makes peers queue for room."""
+    """Counts the bytes of each peer that are not stored yet, and makes peers queue for space."""
 
     def __init__(self) -> None:
         self._by_peer: Counter[str] = Counter()
@@ -19,8 +19,8 @@ class InFlight:
         self._changed = Signal()
         self._queue: deque[object] = deque()
 
-    async def room_for(self, peer: str, size: int) -> None:
-        """Peers get room in the order that they asked, so one that always has more starves none."""
+    async def until_space_for(self, peer: str, size: int) -> None:
+        """Peers pass in the order that they asked, so one that always has more starves none."""
         if self._by_peer.get(peer, 0) + size <= LIVE_BYTES:
             return
 

@@ -37,7 +37,7 @@ RETRY_SECONDS = (1, 2, 4, 8, 15)
 ALLOWANCE_BYTES = 256 << 10
 # With less than this to spare, a relay drops what it has delivered, so that it need not pause.
 MARGIN_BYTES = 4 * MAX_BYTES_IN_FLIGHT
-NO_ROOM = (
+NO_SPACE = (
     "cannot store more without using the disk's reserve; free some space, or lower disk_reserve"
 )
 
@@ -74,7 +74,7 @@ class Ingest:
         store: Store,
         committer: Committer,
         spare_bytes: Callable[[], int],
-        make_room: Callable[[int], Awaitable[None]],
+        free_space: Callable[[int], Awaitable[None]],
         honours: Honours,
         emit: Emit,
     ) -> None:
@@ -86,7 +86,7 @@ class Ingest:
         self._store = store
         self._committer = committer
         self._spare_bytes = spare_bytes
-        self._make_room = make_room
+        self._free_space = free_space
         self._honours = honours
         self._emit = emit
         # What may still be stored before the disk is asked again.
@@ -99,14 +99,14 @@ class Ingest:
         self._tasks = Tasks()
         self._failures = 0
 
-    async def room_for(self, peer: SsbPeer, bodies: list[bytes]) -> None:
+    async def until_space_for(self, peer: SsbPeer, bodies: list[bytes]) -> None:
         if self._may_be_short and bodies:
             await self._keep_margin()
             self._may_be_short = self._spare_bytes() < MARGIN_BYTES
-        await self._in_flight.room_for(peer.id, sum(map(len, bodies)))
+        await self._in_flight.until_space_for(peer.id, sum(map(len, bodies)))
 
     def take(self, peer: SsbPeer, link: Link, frames: Iterable[Frame]) -> None:
-        """Call `room_for` first. If a frame breaks the protocol, the runs before it are stored."""
+        """Call `until_space_for` first. If a frame is bad, the runs before it are still stored."""
         at, accepted = now(), []
         with self._driver.step() as ebt:
             try:
@@ -137,8 +137,8 @@ class Ingest:
 
         self._in_flight.add(sender.id, size)
         try:
-            if not self._take_room(size):
-                raise StorageError(NO_ROOM)
+            if not self._take_space(size):
+                raise StorageError(NO_SPACE)
             return await self._committer.submit(change, stored)
         except StorageError as error:
             if self._driver.state.pause_cause is None:
@@ -188,8 +188,8 @@ class Ingest:
 
     def _commit(self, batch: _Batch, verdicts: list[Checked]) -> None:
         """Batches that wait for the same commit share one job, and so one `Stored`."""
-        if not self._take_room(batch.size):
-            asyncio.get_running_loop().call_soon(self._settle, [batch], StorageError(NO_ROOM))
+        if not self._take_space(batch.size):
+            asyncio.get_running_loop().call_soon(self._settle, [batch], StorageError(NO_SPACE))
             return
         batch.verdicts = verdicts
         if (link := self._driver.state.links.get(batch.peer)) and link.restarts:
@@ -230,9 +230,9 @@ class Ingest:
 
     async def _keep_margin(self) -> None:
         with suppress(StorageError):  # The next commit finds out whether there is room.
-            await self._make_room(MARGIN_BYTES)
+            await self._free_space(MARGIN_BYTES)
 
-    def _take_room(self, size: int) -> bool:
+    def _take_space(self, size: int) -> bool:
         if size > self._allowance:
             spare = self._spare_bytes()
             self._allowance = min(spare, max(size, ALLOWANCE_BYTES))

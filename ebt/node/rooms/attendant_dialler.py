@@ -32,7 +32,7 @@ class AttendantDialler:
     async def run(self, attendants: Callable[[], Mapping[SsbPeer, set[str]]]) -> None:
         """Runs for ever."""
         while True:
-            await self._scheduler.room_for(self._source)
+            await self._scheduler.until_slot_for(self._source)
             self._news.clear()
             await self._suggest(by_room := attendants())
             await asyncio.sleep(REST_SECONDS)
@@ -48,7 +48,7 @@ class AttendantDialler:
                 if pace.is_due():
                     await pace.pause()
         for feed in holdings.by_priority(rooms_of):
-            if not self._scheduler.has_room_for(self._source):
+            if not self._scheduler.has_slot_for(self._source):
                 return
             key = ids.public_key(feed)
             tunnels = tuple(TunnelAddress(room, key) for room in rooms_of[feed])
