@@ -94,6 +94,7 @@ from ebt_node.node.replication.backfill import Backfiller
 from ebt_node.node.replication.catch_up import CatchUp
 from ebt_node.node.replication.clocks import PeerClocks
 from ebt_node.node.replication.copies import Copies
+from ebt_node.node.replication.disk_space import DiskSpace
 from ebt_node.node.replication.driver import EbtDriver, OwnFeedsClaimed, TailsDue
 from ebt_node.node.replication.ebt_session import FeedServed
 from ebt_node.node.replication.ebt_streams import EbtStreams
@@ -298,17 +299,9 @@ class Services:
             lambda size: self._spare_bytes() < size,
             for_blobs=False,
         )
+        disk = DiskSpace(store, self._spare_bytes, self._delivered_entries.free_space)
         self._ingest = ingest = Ingest(
-            driver,
-            self.scheduling,
-            detector,
-            verifiers,
-            store,
-            committer,
-            self._spare_bytes,
-            self._delivered_entries.free_space,
-            honours,
-            emit,
+            driver, self.scheduling, detector, verifiers, committer, disk, honours, emit
         )
         self._stack.push_async_callback(ingest.close)
         clocks = PeerClocks(store, committer, self.ebt)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from ebt_node import Node, Rule
 from ebt_node.node.node import services_of
-from ebt_node.node.replication.ingest import ALLOWANCE_BYTES
+from ebt_node.node.replication.disk_space import ALLOWANCE_BYTES
 from ebt_node.storage.feeds import eviction
 from tests.support.nodes import collect, head, post
 from tests.support.receipts import (

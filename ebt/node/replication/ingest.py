@@ -3,8 +3,7 @@
 import asyncio
 import sqlite3
 from collections import deque
-from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,15 +12,14 @@ from ebt_node.netproto.ebt.frames import Frame, Notes, Run
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.peers.ssb import SsbPeer
+from ebt_node.node.replication.disk_space import NO_SPACE, DiskSpace
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.fork_detection import ForkDetector
-from ebt_node.node.replication.in_flight import MAX_BYTES_IN_FLIGHT, InFlight
+from ebt_node.node.replication.in_flight import InFlight
 from ebt_node.node.replication.scheduler_driver import SchedulerDriver
 from ebt_node.node.runtime import Tasks, log, now, now_ms
 from ebt_node.replication.link import Link
-from ebt_node.storage.db import vacuum
 from ebt_node.storage.db.committer import Committer
-from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import receiving
 from ebt_node.storage.feeds.signed_trims import Honours
 from ebt_node.storage.feeds.writing import Appended
@@ -32,14 +30,8 @@ from ebt_node.storage.keys.verifiers import Verifiers
 BATCH_BYTES = 128 << 10
 # What a run costs in objects on its way to the disk, besides its bodies.
 RUN_BYTES = 2048
+# The waits before each look at a disk that has failed. The last repeats.
 RETRY_SECONDS = (1, 2, 4, 8, 15)
-# The disk's free space is looked at again after this much has been stored.
-ALLOWANCE_BYTES = 256 << 10
-# With less than this to spare, a relay drops what it has delivered, so that it need not pause.
-MARGIN_BYTES = 4 * MAX_BYTES_IN_FLIGHT
-NO_SPACE = (
-    "cannot store more without using the disk's reserve; free some space, or lower disk_reserve"
-)
 
 
 @dataclass(slots=True)
@@ -71,38 +63,30 @@ class Ingest:
         scheduling: SchedulerDriver,
         forks: ForkDetector,
         verifiers: Verifiers,
-        store: Store,
         committer: Committer,
-        spare_bytes: Callable[[], int],
-        free_space: Callable[[int], Awaitable[None]],
+        space: DiskSpace,
         honours: Honours,
         emit: Emit,
     ) -> None:
-        """`spare_bytes` says how much of the disk is free beyond its reserve."""
         self._driver = driver
         self._scheduling = scheduling
         self._forks = forks
         self._verifiers = verifiers
-        self._store = store
         self._committer = committer
-        self._spare_bytes = spare_bytes
-        self._free_space = free_space
+        self._space = space
         self._honours = honours
         self._emit = emit
-        # What may still be stored before the disk is asked again.
-        self._allowance = 0
-        self._may_be_short = True
         self._in_flight = InFlight()
         self._checking: deque[tuple[_Batch, asyncio.Future[list[Checked]]]] = deque()
-        # The last job that was given to the committer, with its batches, until it is settled.
+        # The job that new batches join until its commit begins. They join no retry.
         self._job: tuple[asyncio.Future[_Outcomes], list[_Batch]] | None = None
         self._tasks = Tasks()
-        self._failures = 0
+        # Since a batch was last stored, so that a disk which only seems well is tried ever less.
+        self._retries = 0
 
     async def until_space_for(self, peer: SsbPeer, bodies: list[bytes]) -> None:
-        if self._may_be_short and bodies:
-            await self._keep_margin()
-            self._may_be_short = self._spare_bytes() < MARGIN_BYTES
+        if self._space.may_be_short and bodies:
+            await self._space.keep_margin()
         await self._in_flight.until_space_for(peer.id, sum(map(len, bodies)))
 
     def take(self, peer: SsbPeer, link: Link, frames: Iterable[Frame]) -> None:
@@ -137,7 +121,7 @@ class Ingest:
 
         self._in_flight.add(sender.id, size)
         try:
-            if not self._take_space(size):
+            if not self._space.take(size):
                 raise StorageError(NO_SPACE)
             return await self._committer.submit(change, stored)
         except StorageError as error:
@@ -188,7 +172,7 @@ class Ingest:
 
     def _commit(self, batch: _Batch, verdicts: list[Checked]) -> None:
         """Batches that wait for the same commit share one job, and so one `Stored`."""
-        if not self._take_space(batch.size):
+        if not self._space.take(batch.size):
             asyncio.get_running_loop().call_soon(self._settle, [batch], StorageError(NO_SPACE))
             return
         batch.verdicts = verdicts
@@ -197,14 +181,15 @@ class Ingest:
         if self._job is not None and self._committer.is_last_in_queue(self._job[0]):
             self._job[1].append(batch)
         else:
-            self._start_job([batch])
+            batches = [batch]
+            self._job = self._start_job(batches), batches
 
-    def _start_job(self, batches: list[_Batch]) -> None:
+    def _start_job(self, batches: list[_Batch]) -> asyncio.Future[_Outcomes]:
         outcome = self._committer.submit(
             partial(self._receive, batches), partial(self._stored, batches)
         )
         outcome.add_done_callback(partial(self._job_ended, batches))
-        self._job = outcome, batches
+        return outcome
 
     def _job_ended(self, batches: list[_Batch], outcome: asyncio.Future[_Outcomes]) -> None:
         if self._job is not None and self._job[0] is outcome:
@@ -212,7 +197,6 @@ class Ingest:
         if (error := outcome.exception()) is not None and len(batches) > 1:
             for batch in batches:  # One peer's batch may be at fault, and must cost no other.
                 self._start_job([batch])
-            self._job = None  # No newcomer joins a retry.
         else:
             self._settle(batches, error)
 
@@ -228,22 +212,8 @@ class Ingest:
                     outcomes.append((batch, appended))
         return outcomes
 
-    async def _keep_margin(self) -> None:
-        with suppress(StorageError):  # The next commit finds out whether there is room.
-            await self._free_space(MARGIN_BYTES)
-
-    def _take_space(self, size: int) -> bool:
-        if size > self._allowance:
-            spare = self._spare_bytes()
-            self._allowance = min(spare, max(size, ALLOWANCE_BYTES))
-            self._may_be_short = spare - size < MARGIN_BYTES
-        if size > self._allowance:
-            return False
-        self._allowance -= size
-        return True
-
     def _stored(self, batches: list[_Batch], outcomes: _Outcomes) -> None:
-        self._failures = 0
+        self._retries = 0
         with self._driver.step():
             for batch, appended in outcomes:
                 if added := appended.added:
@@ -283,16 +253,10 @@ class Ingest:
 
     async def _resume_when_writable(self) -> None:
         while True:
-            await asyncio.sleep(RETRY_SECONDS[min(self._failures, len(RETRY_SECONDS) - 1)])
-            self._failures += 1
-            await self._keep_margin()
-            if self._spare_bytes() < 2 * MAX_BYTES_IN_FLIGHT:
-                continue
-            try:
-                await self._store.write(vacuum.prove_room, 2 * MAX_BYTES_IN_FLIGHT)
+            await asyncio.sleep(RETRY_SECONDS[min(self._retries, len(RETRY_SECONDS) - 1)])
+            self._retries += 1
+            if await self._space.has_recovered():
                 break
-            except StorageError:
-                continue
         log.info("the store can be written again, and fetching goes on")
         with self._driver.step() as ebt, self._scheduling.step() as scheduler:
             ebt.resume(now())
