@@ -188,12 +188,16 @@ class Tasks:
                 ) from None
             raise
 
+    async def wait(self) -> None:
+        """Until those that are running now have ended."""
+        if self._running:
+            await asyncio.wait(self._running)
+
     async def close(self) -> None:
         self._closed = True
         for task in self._running:
             task.cancel()
-        if self._running:
-            await asyncio.wait(self._running)
+        await self.wait()
 
 
 def _log_failure(task: asyncio.Task[Any]) -> None:

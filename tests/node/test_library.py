@@ -27,6 +27,10 @@ async def sequences(items):
     return [item.sequence async for item in items]
 
 
+async def take_sequences(changes, count):
+    return [(await anext(changes)).message.sequence for _ in range(count)]
+
+
 async def test_a_home_keeps_its_identity_and_feed_for_its_owner_alone(tmp_path):
     async with Node(tmp_path / "ann") as ann:
         message = await ann.publish(post())
@@ -70,14 +74,14 @@ async def test_a_live_read_has_no_gap_and_no_repeat_and_ends_with_the_node(nodes
     await ann.publish_many(map(post, range(600)))
     reading = asyncio.create_task(sequences(ann.read("me", live=True, end=700)))
     endless = asyncio.create_task(sequences(ann.read(BOB.id, live=True)))
-    following = asyncio.create_task(collect(ann.changes(live=True)))
+    changes = ann.changes(live=True)
+    following = asyncio.create_task(take_sequences(changes, 700))
     for number in range(100):
         await ann.publish(post(number))
-    assert await reading == list(range(1, 701))
+    assert await reading == await following == list(range(1, 701))
+    rest = asyncio.create_task(collect(changes))
     await nodes.stop(ann)
-    assert await endless == []
-    seen = [change.message.sequence for change in await following]
-    assert seen == list(range(1, len(seen) + 1))
+    assert await endless == await rest == []
 
 
 async def test_a_readonly_node_follows_a_running_one_and_writes_nothing(nodes):

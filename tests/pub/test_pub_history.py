@@ -111,8 +111,7 @@ async def test_a_peer_that_does_not_read_is_not_buffered_for_and_a_block_cuts_it
         streams = [bob.open(METHOD, {"id": ann.id}, kind="source") for _ in range(200)]
         await eventually(lambda: BOB.id in services_of(pub).manager.peers)
         served = services_of(pub).manager.peers[BOB.id]
-        while not (bob.paused and served.connection.queued_bytes > 256 << 10):
-            await asyncio.sleep(0.01)
+        await eventually(lambda: bob.paused and served.connection.queued_bytes > 256 << 10)
         await ann.block(BOB.id)
         await holds(pub, ann.id, 301)
         sent = served.sent

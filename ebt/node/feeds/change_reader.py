@@ -131,7 +131,7 @@ class ChangeReader:
     async def private_messages(
         self, identity: Identity, after: str | None, *, live: bool
     ) -> AsyncIterator[PrivateMessage]:
-        # A gap is in a log, or is a whole feed that the disk budget dropped.
+        # Gaps are passed over: each is in a log, or is a whole feed that the disk budget dropped.
         async for step in self.steps(after, None, live=live, containing=box.BOXED_END):
             if isinstance(step, Change) and isinstance(step.message, Message):
                 content = box.unseal(identity, step.message.content)

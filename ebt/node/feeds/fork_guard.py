@@ -59,7 +59,8 @@ class ForkGuard:
         self._signed: set[str] = set()
         self._repairs = 0
         self._witnesses = witnesses
-        self._book, self._holds = holds, holds.by_feed
+        self._holds = holds.by_feed
+        self._hold_writer = holds
         # The witnesses that we did not shun when `review_witnesses` last looked.
         self._awaited = self._unshunned()
         # The holds that peers may have confirmed since they were last looked at.
@@ -70,7 +71,7 @@ class ForkGuard:
         # How long each own feed has been at most, while this node has run.
         heads, own_feeds = ebt.holdings.heads, ebt.holdings.feeds_of(self._own_id)
         self._reached = {feed: heads[feed].sequence for feed in own_feeds if feed in heads}
-        self._mark = watermark
+        self._watermark = watermark
 
     def start(self) -> None:
         """A hold may have waited only for a peer that is no longer dialled."""
@@ -120,8 +121,8 @@ class ForkGuard:
         self._signed.add(feed)
         for key, kind in overridden.items():
             if key in self._holds and self._holds[key].kind is kind:
-                self._book.put(key, None)
-        self._book.save()
+                self._hold_writer.put(key, None)
+        self._hold_writer.save()
 
     async def level_with(self, peer: str) -> None:
         """A sync has ended, so a peer that said nothing of an own feed has none of it."""
@@ -129,10 +130,10 @@ class ForkGuard:
         stated = link.clock if link is not None and link.heard else ()
         for feed in list(self._holds) if peer in self._awaited else ():
             if (held := self._holds.get(feed)) and peer not in held.heard and feed not in stated:
-                self._book.put(feed, held._replace(heard=(*held.heard, peer)))
+                self._hold_writer.put(feed, held._replace(heard=(*held.heard, peer)))
                 self._due[feed] = None
             if pace.is_due():
-                self._book.save()
+                self._hold_writer.save()
                 await pace.pause()
         self._review_due()
         await self._changed.until(lambda: not self._has_leftovers)
@@ -170,13 +171,13 @@ class ForkGuard:
             if not event.signed_here:
                 self._on_received(run)
             self._reached[run.feed] = max(run.head.sequence, self._reached.get(run.feed, 0))
-            self._mark.move(run.feed, run.head.sequence)
+            self._watermark.move(run.feed, run.head.sequence)
             if run.feed in self._holds:
                 self._due[run.feed] = None
             if run.indexed.pubs and run.feed == self._own_id:
                 self._witnesses.add_pubs(run.indexed.pubs)
                 self.review_witnesses()
-        self._book.retry()
+        self._hold_writer.retry()
         if self._due:
             self._review_due()
 
@@ -186,7 +187,7 @@ class ForkGuard:
             if ids.author_of(feed) == self._own_id:
                 if had > head.sequence:
                     self.place(feed, HoldReason.BEHIND, had)
-                self._mark.move(feed, self._head(feed))
+                self._watermark.move(feed, self._head(feed))
 
     def on_forked(self, event: Forked) -> None:
         if event.feed.startswith(self._own_id):
@@ -248,7 +249,7 @@ class ForkGuard:
             self._due[feed] = None
             claim = link.clock.get(feed)
             if claim == 0 or (claim and link.peer in held.echoes):
-                self._book.put(feed, self._with_echoes(feed, held, {link.peer: claim}))
+                self._hold_writer.put(feed, self._with_echoes(feed, held, {link.peer: claim}))
             if claim is not None and feed not in link.told:
                 self._ask_again(feed)
 
@@ -266,14 +267,14 @@ class ForkGuard:
                 if self._ebt.links:
                     held = self._with_echoes(feed, held, self._claims(feed))
                     self._ask_again(feed)
-            self._book.put(feed, held)
+            self._hold_writer.put(feed, held)
             if before is None or before.kind is not held.kind:
                 news.append(feed)
         for warning in self._describe(news):
             log.warning("%s", warning)
         if self._due:
             self._alarm.set(now())
-        self._book.save()
+        self._hold_writer.save()
 
     def _describe(self, feeds: Collection[str]) -> list[str]:
         """The main feed comes first, and then the logs that only the owner can release."""
@@ -353,13 +354,13 @@ class ForkGuard:
             if self._due:
                 self._has_leftovers = True
                 self._alarm.set(now())
-        self._book.save()
+        self._hold_writer.save()
 
     def _review(self, feeds: Iterable[str]) -> None:
         for feed in feeds:
             if (held := self._holds.get(feed)) is not None and held.kind is HoldReason.BEHIND:
                 self._release_if_confirmed(feed, held)
-        self._book.save()
+        self._hold_writer.save()
 
     def _release_if_confirmed(self, feed: str, held: PublishLock) -> None:
         # With no peer there is no news, and only the loss of a witness can end a hold.
@@ -369,9 +370,9 @@ class ForkGuard:
         if held.confirmed and self._head(feed) >= longest and not self._unheard(held):
             if feed == self._own_id or len(self._holds) <= MAX_HOLDS_NAMED:
                 log.info("peers have confirmed the head of %s, so it may be signed again", feed)
-            self._book.put(feed, None)
+            self._hold_writer.put(feed, None)
         else:
-            self._book.put(feed, held)
+            self._hold_writer.put(feed, held)
 
     def _with_echoes(self, feed: str, held: PublishLock, claims: Mapping[str, int]) -> PublishLock:
         """A peer that had none of the feed has only what we sent it, and so confirms nothing."""

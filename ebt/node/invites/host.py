@@ -145,7 +145,7 @@ class InviteHost:
     async def _terms(self, logs: list[str]) -> Terms:
         config, relays = self._config(), None
         for name in logs:
-            ids.log_key(self._identity.id, name)
+            ids.log_key(self._identity.id, name)  # It refuses a bad name.
         if config.allow is not None and config.members_of is None:
             named = await self._store.read(indexes.pubs_named_by, self._identity.id)
             let_in = (pub for pub in named if not self._manager.objection(pub, is_chosen=False))

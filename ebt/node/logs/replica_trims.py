@@ -1,6 +1,5 @@
 """Obeys `trim --everywhere`: drops what authors have trimmed, as their messages arrive."""
 
-import asyncio
 import sqlite3
 from collections.abc import Iterable
 from contextlib import suppress
@@ -41,7 +40,6 @@ class ReplicaTrims:
         self._trimmer = trimmer
         self._honours = honours
         self._tasks = Tasks()
-        self._running: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
         """A crash, a load by the pipeline or a change of the settings may have left some undone."""
@@ -51,14 +49,11 @@ class ReplicaTrims:
     def on_stored(self, event: Stored) -> None:
         logs = {signed.trim.log for run in event.runs for signed in run.indexed.trims}
         if logs and not event.signed_here:
-            task = self._tasks.spawn(self._apply(logs))
-            self._running.add(task)
-            task.add_done_callback(self._running.discard)
+            self._tasks.spawn(self._apply(logs))
 
     async def settle(self) -> None:
         """Wait until the trims that have been stored so far are carried out."""
-        if self._running:
-            await asyncio.wait(self._running)
+        await self._tasks.wait()
 
     async def close(self) -> None:
         await self.settle()

@@ -73,7 +73,7 @@ class ConnectionManager:
         self._protected: Counter[str] = Counter()
         self._tasks = Tasks()
         # One for each connection that has not been released, whether or not it is in the table.
-        self._watchers: set[asyncio.Task[None]] = set()
+        self._watchers = Tasks()
         self._closed = False
         self._past_traffic = Traffic()
         self.budget = Budget(limits.max_buffered_bytes)
@@ -216,9 +216,7 @@ class ConnectionManager:
         connection.share(self.budget)
         is_unwanted = self._closed or (connection.dialled and peer.id not in self._protected)
         stays = not (is_unwanted or (rival and self._old_one_stays(rival, peer)))
-        watcher = asyncio.create_task(self._watch(peer, is_served=stays))
-        self._watchers.add(watcher)
-        watcher.add_done_callback(self._watchers.discard)
+        self._watchers.spawn(self._watch(peer, is_served=stays))
         if not stays:
             connection.close()
             return rival or peer
@@ -258,7 +256,7 @@ class ConnectionManager:
         for transport in self._transports:
             await transport.close()
         while self._watchers:
-            await asyncio.wait(self._watchers)
+            await self._watchers.wait()
 
     def _accept(self, peer: Peer) -> None:
         peer.connection.share(self.budget)

@@ -11,7 +11,7 @@ from ebt_node.errors import NetworkError
 from ebt_node.netproto.addresses import Addresses, PeerAddress, is_only_room
 from ebt_node.netproto.budget import Budget
 from ebt_node.node.events import Emit, Event
-from ebt_node.node.runtime import Tasks, Work, now
+from ebt_node.node.runtime import Tasks, Work, log, now
 
 
 class Connection(Protocol):
@@ -133,6 +133,11 @@ class Peer(ABC):
     def traffic(self) -> Traffic:
         connection = self.connection
         return Traffic(self.received, self.sent, connection.bytes_in, connection.bytes_out)
+
+    def drop(self, error: Exception) -> None:
+        """Hang up because of a fault, and log it."""
+        log.warning("dropping %s: %s", self.id, error)
+        self.connection.close(NetworkError(str(error)))
 
     @abstractmethod
     def start(self, emit: Emit) -> None:

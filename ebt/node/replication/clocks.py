@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -54,7 +54,7 @@ class PeerClocks:
             await asyncio.wait([self._saving])
         clock, last_full, forked, firsts = await self._store.read(peers.saved_clock, peer)
         self._asked_in_full.pop(peer, None)
-        if is_leaf and len(clock) > leaves.MAX_LISTED_FEEDS:  # From before it was one.
+        if is_leaf and len(clock) > leaves.MAX_LISTED_FEEDS:  # Saved before it was a leaf.
             self._submit(peers.forget_declines, peer)
             clock = _without_declines(clock)
         if last_full is not None and 0 <= time.time() - last_full < FULL_CLOCK_SECONDS:
@@ -115,8 +115,7 @@ class PeerClocks:
         self, link: Link, changes: dict[str, int | None], *, is_last: bool
     ) -> peers.PeerUpdate:
         """A peer counts as level only once all of its clock is saved."""
-        seen = time.time()
-        firsts = {feed: link.firsts[feed] for feed in changes.keys() & link.firsts.keys()}
+        seen, firsts = time.time(), _firsts_among(changes, link.firsts)
         if not (is_last and self._ebt.is_level(link)):
             return peers.PeerUpdate(link.peer, changes, seen, None, None, firsts)
         full = self._asked_in_full.pop(link.peer, None)
@@ -127,13 +126,16 @@ def _without_declines(clock: dict[str, int]) -> dict[str, int]:
     return {feed: sequence for feed, sequence in clock.items() if sequence != DECLINED}
 
 
+def _firsts_among(clock: Mapping[str, object], firsts: Mapping[str, int]) -> dict[str, int]:
+    return {feed: firsts[feed] for feed in clock.keys() & firsts.keys()}
+
+
 def _record_in_parts(db: sqlite3.Connection, update: peers.PeerUpdate) -> None:
     """The JSON of a whole large clock would set the node's peak of memory."""
     entries = iter(update.clock.items())
     for _ in range(0, len(update.clock) or 1, ENTRIES_A_COMMIT):
         clock = dict(islice(entries, ENTRIES_A_COMMIT))
-        firsts = {feed: update.firsts[feed] for feed in clock.keys() & update.firsts.keys()}
-        peers.record(db, [update._replace(clock=clock, firsts=firsts)])
+        peers.record(db, [update._replace(clock=clock, firsts=_firsts_among(clock, update.firsts))])
 
 
 def _report_failure(saving: asyncio.Future[None]) -> None:

@@ -17,7 +17,7 @@ from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.ebt_session import EbtSession
 from ebt_node.node.replication.ingest import Ingest
 from ebt_node.node.replication.sessions import Sessions
-from ebt_node.node.runtime import Pace, log
+from ebt_node.node.runtime import Pace
 from ebt_node.replication import leaves
 from ebt_node.storage.db.store import Store
 from ebt_node.storage.feeds import forks
@@ -85,7 +85,11 @@ class EbtStreams:
             self._sessions.fail(peer, "it refuses ebt.replicate, or it blocks you")
 
     async def _arguments_for(self, peer: SsbPeer) -> list[object]:
-        """A leaf could never learn that a fork has been cured, since neither end would name it."""
+        """We give our number of feeds, so that the peer may treat us as a leaf.
+
+        Not to a peer that was seen on another branch of a feed: on a link to a leaf neither end
+        would name that feed, so we would never learn that the fork has been cured.
+        """
         with suppress(StorageError):  # Recalling its clock will report that.
             if not await self._store.read(forks.forked_at, peer.id):
                 return native.arguments_for(self._holdings.feed_count)
@@ -111,12 +115,12 @@ class EbtStreams:
                 try:
                     await session.receive(heard or [])
                 except ProtocolError as error:
-                    _drop(peer, error)
+                    peer.drop(error)
                 finally:
                     sender.cancel()
                 raise NetworkError("it ended the replication stream")
         except StorageError as error:
-            _drop(peer, error)
+            peer.drop(error)
         finally:
             stream.end()
 
@@ -128,11 +132,6 @@ class EbtStreams:
             if pace.is_due():
                 await pace.pause()
         return clock
-
-
-def _drop(peer: SsbPeer, error: Exception) -> None:
-    log.warning("dropping %s: %s", peer.id, error)
-    peer.connection.close(NetworkError(str(error)))
 
 
 async def _was_refused(ended: Stream) -> bool:

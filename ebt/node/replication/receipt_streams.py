@@ -19,7 +19,7 @@ from ebt_node.node.peers.ssb import SsbConnected, SsbDisconnected, SsbPeer
 from ebt_node.node.replication.driver import EbtDriver
 from ebt_node.node.replication.level_check import SessionEndedError
 from ebt_node.node.replication.sessions import Session, SessionOpened
-from ebt_node.node.runtime import Signal, log
+from ebt_node.node.runtime import Signal
 from ebt_node.replication.receipt_exchange import ReceiptExchange, ReceiptLink
 from ebt_node.storage.formats import receipts
 from ebt_node.storage.formats.receipts import Receipt
@@ -110,8 +110,8 @@ class ReceiptStreams:
     def on_asked(self, event: Asked) -> None:
         for channel in list(self._idle):
             self._open(channel)
-        for log_key, readers in event.readers.items():
-            self._exchange.on_news(log_key, readers)
+        for log, readers in event.readers.items():
+            self._exchange.on_news(log, readers)
         self._wake()
 
     def on_receipts(self, event: ReceiptsStored) -> None:
@@ -189,8 +189,7 @@ class ReceiptStreams:
                     if frame is not None and not channel.is_over:
                         await self._take(channel, channel.link, frame)
         except ProtocolError as error:
-            log.warning("dropping %s: %s", channel.peer.id, error)
-            channel.peer.connection.close(NetworkError(str(error)))
+            channel.peer.drop(error)
         finally:
             self._close(channel)
             stream.end()
