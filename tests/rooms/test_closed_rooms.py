@@ -48,7 +48,7 @@ async def test_a_device_joins_by_an_invite_through_the_room_and_stays_after_a_re
     await device.held_by(await device.append("sensor", 21.5), by=hq.id, timeout=30)
     assert through(device, hq) == room.id and device.id not in await room.clock()
     assert await device.rooms() == []  # It need not hear of every other device.
-    await hq.block(device.id)
+    await holds(room, hq.id, (await hq.block(device.id)).sequence)
     await parted(device, room, hq)
     with pytest.raises(NetworkError, match="refuses us"):
         await device.sync(hq.address)
