@@ -6,6 +6,8 @@ that waits so has an equal share, and all the others that have had work lately g
 them. A connection with no competition has the whole loop, so it only yields and never waits.
 
 The time is taken by the wall clock. On a busy machine, CPU time would understate what others lose.
+
+A single packet cannot be interrupted, but its sender waits for as long afterwards.
 """
 
 import asyncio

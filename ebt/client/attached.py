@@ -1,4 +1,8 @@
-"""`Node`'s methods, on the `serve` that runs in a home."""
+"""`Node`'s methods, on the `serve` that runs in a home.
+
+`progress` and `rate_peer` hold up the caller's loop for one round trip. The node checks an
+iterator's arguments at its first step, and a validator runs in the caller's process.
+"""
 
 import asyncio
 import io

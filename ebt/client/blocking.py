@@ -1,4 +1,8 @@
-"""`Node`'s methods as plain calls, for code with no event loop."""
+"""`Node`'s methods as plain calls, for code with no event loop.
+
+Ctrl-C cancels the waiting call and leaves the node open. A callback runs in the calling thread, and
+a validator in a thread of its own.
+"""
 
 import asyncio
 import inspect

@@ -1,4 +1,7 @@
-"""One direction of a node's access line, which all of its links share."""
+"""One direction of a node's access line, which all of its links share.
+
+As in the live node, a queued frame is never taken back, so a large one holds up its own link.
+"""
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable

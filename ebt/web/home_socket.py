@@ -7,6 +7,8 @@ parameters as a JSON body, since a query cannot carry every value.
 A request with `CALLBACKS_HEADER` is answered by a run of msgpack pairs, each a name and a payload.
 The name of a callback comes with its arguments, as a JSON array. `RESULT` comes with the result or
 with one item of a stream, as JSON unless it is bytes. `ERROR` comes last, if the call fails.
+
+The callbacks and the `SOCKET_ONLY` operations are private, and may change between versions.
 """
 
 import os

@@ -1,4 +1,7 @@
-"""Keeps our pubsub stream to a libp2p peer open, and off it the frames that would end it."""
+"""Keeps our pubsub stream to a libp2p peer open, and off it the frames that would end it.
+
+What was on its way when the peer ended a stream is lost, unless gossip repairs it.
+"""
 
 import logging
 from collections.abc import Callable, Iterable

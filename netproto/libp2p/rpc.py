@@ -3,6 +3,8 @@
 Decoding skips unknown fields. It also leaves out an entry whose topic or id is over its limit,
 since no such topic can be joined here and the rest of the RPC is still of use. Topic messages
 all pass, so that the verifier can hold a bad one against the peer that sent it.
+
+A message is relayed as the bytes that arrived, so fields of later versions keep their signature.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

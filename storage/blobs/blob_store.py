@@ -174,14 +174,14 @@ class BlobStore:
             if fetched:
                 if digest in self.sizes:
                     return
-                await self._make_room(len(data), hold is Hold.CARRIED)
+                await self._make_space(len(data), hold is Hold.CARRIED)
             if digest != EMPTY_BLOB or hold is Hold.ADDED:
                 hold = await _on_disk(self._files.write, digest, data, hold)
                 self._count(digest, len(data))
                 self._set_hold(digest, hold)
         self._on_added(digest)
 
-    async def _make_room(self, size: int, carried: bool) -> None:
+    async def _make_space(self, size: int, carried: bool) -> None:
         while (shortage := self.shortage(size, carried=carried)) is None:
             if not (self.carried and self._shortage(size)):
                 return

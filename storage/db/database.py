@@ -16,6 +16,7 @@ from ebt_node.storage.db import schema
 from ebt_node.storage.files import locks
 
 BUSY_SECONDS = 30
+# Pages are small, since every page of a commit delays its fsync.
 PAGE_BYTES = 4096
 WAL_BYTES = 16 << 20
 

@@ -9,7 +9,7 @@ VACUUM_PAGES = 256
 _USUAL_FREE_PAGES = 4
 
 
-def prove_room(db: sqlite3.Connection, size: int) -> None:
+def prove_space(db: sqlite3.Connection, size: int) -> None:
     """Write and free this many bytes, which fails if the disk has no room for them."""
     db.execute("INSERT OR REPLACE INTO meta VALUES ('room', zeroblob(?))", (size,))
     db.execute("DELETE FROM meta WHERE key = 'room'")

@@ -39,7 +39,7 @@ def used(db: sqlite3.Connection) -> int:
     return int(db.execute("SELECT total(bytes) FROM feeds").fetchone()[0])
 
 
-def room_for_promises(db: sqlite3.Connection, budget: int, own_id: str) -> float:
+def space_for_promises(db: sqlite3.Connection, budget: int, own_id: str) -> float:
     """How many bytes may be promised in all, so that eviction can still keep to the budget."""
     if not budget:
         return math.inf

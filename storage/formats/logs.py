@@ -144,8 +144,10 @@ def payload_of(body: bytes, key: bytes | None) -> bytes | None:
     return None if key is None else encryption.decrypt(body, envelope, end, key)
 
 
-def entries(body: bytes, key: bytes | None, *, reverse: bool = False) -> Iterator[Entry]:
-    """A block's entries. Those of a private block that `key` does not open are undecodable."""
+def entries(
+    body: bytes, key: bytes | None, *, reverse: bool = False, start: int = 1
+) -> Iterator[Entry]:
+    """A block's entries from `start` on. Those that `key` does not open are undecodable."""
     label = _label_in(body)
     author, name = ids.split_key(_feed_of(label))
     first, count, timestamp, _ = _header(body, len(label))
@@ -153,7 +155,7 @@ def entries(body: bytes, key: bytes | None, *, reverse: bool = False) -> Iterato
     packed = split(payload, count)
     attached = tuple([one.describe() for one in files_in(body, payload)])
     # One at a time, since a value can take many times the room of its encoding.
-    for index in range(count)[:: -1 if reverse else 1]:
+    for index in range(max(0, start - first), count)[:: -1 if reverse else 1]:
         value, files = unpack(packed[index]), attached if index == count - 1 else ()
         yield Entry(author, name or "", first + index, timestamp, value, files)
 

@@ -1,4 +1,4 @@
-"""Fuzzes each group of parsers with atheris, one process at a time, and prints a table.
+"""Fuzzes each parser with atheris, in a process of its own, and prints a table.
 
 pip install atheris && python -m tests.fuzz.run [--seconds CPU_SECONDS] [GROUP_OR_PARSER ...]
 
@@ -11,53 +11,49 @@ import subprocess
 import sys
 import time
 import traceback
-from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-GROUPS = ("records", "files", "typed", "ssb", "topics", "logs", "rooms")
 FOLDER = Path("build/fuzz")
 
 
-def fuzz(group, seconds):
-    """An input's first byte chooses the parser."""
+def load_targets():
+    from tests.fuzz import (  # noqa: F401
+        network_targets,
+        private_log_targets,
+        receipt_targets,
+        storage_targets,
+        trim_targets,
+    )
+    from tests.fuzz.target import TARGETS
+
+    return TARGETS
+
+
+def fuzz(name, seconds):
     import atheris
 
     with atheris.instrument_imports(include=["ebt_node"]):
-        from tests.fuzz import (  # noqa: F401
-            network_targets,
-            private_log_targets,
-            receipt_targets,
-            storage_targets,
-            trim_targets,
-        )
-    from tests.fuzz.target import TARGETS
-
-    names = [name for name, target in TARGETS.items() if group in (target.group, name)]
-    corpus, faults = FOLDER / group, FOLDER / "faults"
+        target = load_targets()[name]
+    corpus, faults = FOLDER / name, FOLDER / "faults"
     for folder in (corpus, faults):
         folder.mkdir(parents=True, exist_ok=True)
-    for index, name in enumerate(names):
-        for number, seed in enumerate(TARGETS[name].seeds):
-            (corpus / f"{name}-{number}").write_bytes(bytes([index]) + seed)
-    runs, found = Counter(), set()
-    start, start_cpu = time.monotonic(), time.process_time()
+    for number, seed in enumerate(target.seeds):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    runs, found, start = 0, set(), time.process_time()
 
     def run_one(data):
-        name = names[data[0] % len(names) if data else 0]
-        runs[name] += 1
+        nonlocal runs
+        runs += 1
         try:
-            TARGETS[name].run(data[1:])
+            target.run(data)
         except Exception as error:
             line = traceback.extract_tb(error.__traceback__)[-1].lineno
             if (fault := f"{name}-{type(error).__name__}-{line}") not in found:
                 found.add(fault)
-                (faults / fault).write_bytes(data[1:])
-        if (cpu := time.process_time() - start_cpu) > seconds:
-            print(
-                f"{group:8} {len(names):7} {cpu:6.0f} {time.monotonic() - start:6.0f}"
-                f" {runs.total():10,} {min(runs[name] for name in names):11,} {len(found):6}",
-                flush=True,
-            )
+                (faults / fault).write_bytes(data)
+        if (cpu := time.process_time() - start) > seconds:
+            print(f"{name:22} {cpu:6.0f} {runs:11,} {len(found):6}", flush=True)
             os._exit(bool(found))  # libFuzzer itself counts only wall time.
 
     flags = ["-max_len=4096", "-timeout=60", "-rss_limit_mb=1024", f"-artifact_prefix={faults}/"]
@@ -65,24 +61,30 @@ def fuzz(group, seconds):
     atheris.Fuzz()
 
 
+def has_faults(name, seconds):
+    command = [sys.executable, "-m", __spec__.name, "--here", f"--seconds={seconds}", name]
+    with (FOLDER / f"{name}.log").open("w") as log:
+        if failed := subprocess.run(command, stderr=log).returncode != 0:
+            print(f"{name} failed: see {log.name} and {FOLDER / 'faults'}", flush=True)
+    return failed
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", default=GROUPS, help=", ".join(GROUPS))
-    parser.add_argument("--seconds", type=float, default=180)
+    parser.add_argument("chosen", nargs="*", metavar="GROUP_OR_PARSER")
+    parser.add_argument("--seconds", type=float, default=180, help="for each parser")
     parser.add_argument("--here", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.here:
-        fuzz(options.groups[0], options.seconds)
+        fuzz(options.chosen[0], options.seconds)
+    targets, chosen = load_targets(), set(options.chosen)
+    names = [name for name in targets if not chosen or chosen & {name, targets[name].group}]
+    if not names:
+        parser.error(f"choose from {', '.join(targets)}")
     FOLDER.mkdir(parents=True, exist_ok=True)
-    print("group    targets  CPU s wall s       runs fewest runs faults", flush=True)
-    failed = False
-    for group in options.groups:
-        command = [sys.executable, "-m", __spec__.name, "--here", f"--seconds={options.seconds}"]
-        with (FOLDER / f"{group}.log").open("w") as log:
-            if subprocess.run([*command, group], stderr=log).returncode:
-                failed = True
-                print(f"{group} failed: see {log.name} and {FOLDER / 'faults'}", flush=True)
-    return failed
+    print(f"{'parser':22} {'CPU s':>6} {'runs':>11} faults", flush=True)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return any([*pool.map(lambda name: has_faults(name, options.seconds), names)])
 
 
 if __name__ == "__main__":

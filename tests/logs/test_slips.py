@@ -18,6 +18,8 @@ async def test_text_is_no_answer_to_a_choice_that_cannot_be_undone(nodes):
     for choice in ("everywhere", "force"):
         with pytest.raises(InvalidInputError, match=f"{choice} must be true or false"):
             await ann.trim("sensor", before=2, **{choice: "no"})
+    with pytest.raises(InvalidInputError, match="force must be true or false"):
+        await ann.publish({"type": "post"}, force="false")
     assert [(log.private, log.first) for log in await ann.logs()] == [(True, 1)]
 
 

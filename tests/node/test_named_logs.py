@@ -6,6 +6,7 @@ from ebt_node import InvalidInputError
 from ebt_node.node.node import services_of
 from ebt_node.storage.formats import logs
 from ebt_node.storage.formats.values import MAX_ENTRY_BYTES
+from tests.support.counting import calls_to
 from tests.support.nodes import collect, holds, post
 
 
@@ -143,3 +144,14 @@ async def test_an_append_looks_at_no_other_log_of_its_author(nodes, monkeypatch)
     monkeypatch.setattr(ebt, "want", lambda feed, *a, **k: seen.add(feed) or want(feed, *a, **k))
     await ann.append("new", 1, public=True)
     assert seen == {ann.id, f"{ann.id}/new"}
+
+
+async def test_a_read_decodes_only_the_entries_that_it_gives(nodes, monkeypatch):
+    ann = await nodes.start()
+    await ann.append("sensor", *range(1, 101))
+    decoded = calls_to(monkeypatch, logs, "unpack")
+    assert [entry.value async for entry in ann.read("me", log="sensor", start=50, limit=2)] == [
+        50,
+        51,
+    ]
+    assert len(decoded) == 2

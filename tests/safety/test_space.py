@@ -173,8 +173,10 @@ async def test_a_full_disk_stops_traffic_blames_no_peer_and_resumes_with_room(no
         await bob.caught_up(ann.id)
     with pytest.raises(StorageError, match="disk is full"):
         await bob.publish_many(LOAD * 10)
-    trials, prove_room = [], vacuum.prove_room
-    monkeypatch.setattr(vacuum, "prove_room", lambda *given: trials.append(1) or prove_room(*given))
+    trials, prove_space = [], vacuum.prove_space
+    monkeypatch.setattr(
+        vacuum, "prove_space", lambda *given: trials.append(1) or prove_space(*given)
+    )
     await eventually(lambda: len(trials) >= 10)
     assert (await ann.peers())[0].sent <= 400
     assert "disk is full" in (await bob.status()).warnings[0]

@@ -18,6 +18,7 @@ from tests.support.scripted_ebt import scripted_ebt_peer
 from tests.support.twins import archive_of, twin_of
 
 ALERTS = Path(__file__).parents[2] / "deploy" / "alerts.yml"
+GUIDE = Path(__file__).parents[2] / "docs/guides/dashboard.md"
 
 
 async def metrics(api):
@@ -152,7 +153,7 @@ async def test_the_metrics_count_rooms_and_tunnels(nodes):
         assert [figures[f"ebt_node_{name}"] for name in names] == expected
 
 
-async def test_the_example_alerts_name_only_series_that_exist(nodes):
+async def test_the_guide_names_every_metric_and_the_alerts_only_series_that_exist(nodes):
     _, relay, (device,) = await start_fleet(nodes, 1)
     await via(relay, device)
     await parted(relay, device)
@@ -161,6 +162,10 @@ async def test_the_example_alerts_name_only_series_that_exist(nodes):
         series = set(await metrics(api))
     used = re.findall(r'(ebt_node_\w+)(?:\{state[=!]~?"([\w|]+)"\})?', ALERTS.read_text())
     assert len(used) > 5
+    table = GUIDE.read_text().partition("| metrics |")[2].splitlines()[2:]
+    documented = re.findall(r"`(\w+)`", " ".join(row.split("|")[1] for row in table))
+    ours = {one.split()[0] for one in series if one.startswith("ebt_node_")}
+    assert {f"ebt_node_{name}" for name in documented} == ours
     for name, states in used:
-        assert name in {one.split()[0] for one in series}
+        assert name in ours
         assert {f"{name} {state}" for state in filter(None, states.split("|"))} <= series

@@ -2,6 +2,9 @@
 
 A topic's eager links are its mesh if we subscribe to it, and otherwise its fanout, of which the
 peers are not told. Under version 1.0 no peer is scored, so each test of a score passes.
+
+The protocol has no acknowledgements, so a GRAFT that crosses an unsubscribe and a resubscribe can
+leave a link that only one end takes for eager. Gossip covers the other direction.
 """
 
 from collections.abc import Callable, Collection, Hashable, Mapping

@@ -34,6 +34,9 @@ class ForkGuard:
 
     Whoever signs calls `wait_until_signable` first. docs/guides/safety.md gives the rules.
     A hold is looked at again only when something that bears on it has changed.
+
+    A claim of 0, a refusal and silence confirm nothing, nor does what a peer said before the hold.
+    Witnesses need not be connected at the same time.
     """
 
     def __init__(

@@ -76,7 +76,7 @@ class ForwardRead:
             else:
                 self.next = 1
             self._closed, self._has_reported = None, False
-            for item in pages.items(self.feed, *record):
+            for item in pages.items(self.feed, *record, start=self.next):
                 if 1 < self.next < item.sequence:
                     self.dropped_to(item.sequence - 1)
                 is_due = self.next <= item.sequence <= self._end and self._limit > 0
@@ -84,6 +84,8 @@ class ForwardRead:
                 if is_due:
                     self._limit -= 1
                     yield item
+                if not self.wants_more:
+                    return
 
     def dropped_to(self, last: int) -> None:
         """The sequences up to `last` are not held."""

@@ -83,8 +83,15 @@ def of_run(keyring: Keyring, feed: str, run: RecentRun) -> Page | None:
 
 
 def items(
-    feed: str, body: bytes, received: int, key: bytes | None, *, reverse: bool = False
+    feed: str,
+    body: bytes,
+    received: int,
+    key: bytes | None,
+    *,
+    reverse: bool = False,
+    start: int = 1,
 ) -> Iterator[Message | Entry]:
-    if key is None:
+    """A block's entries before `start` are not even decoded."""
+    if not ids.is_log(feed):
         return registry.decode(feed, body, received, reverse=reverse)
-    return logs.entries(body, key, reverse=reverse)
+    return logs.entries(body, key, reverse=reverse, start=start)

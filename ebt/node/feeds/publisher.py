@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from ebt_node.errors import InvalidInputError
-from ebt_node.node.arguments import whole_number
+from ebt_node.node.arguments import true_or_false, whole_number
 from ebt_node.node.events import Emit
 from ebt_node.node.feeds.events import Stored
 from ebt_node.node.feeds.fork_guard import ForkGuard
@@ -86,6 +86,7 @@ class Publisher:
 
         `with_main` makes a log wait for the main feed's hold too.
         """
+        force = true_or_false("force", force)
         overridden = await self._guard.wait_until_signable(feed, force=force, with_main=with_main)
 
         def committed(signed: Signed) -> None:

@@ -53,7 +53,7 @@ class ReceiptReports:
             " `forget` the log to end that promise"
             for log in receipts.overridden_keeps(db)
         ]
-        spare = eviction.room_for_promises(db, self.disk_budget, self.me.id)
+        spare = eviction.space_for_promises(db, self.disk_budget, self.me.id)
         spare -= receipts.promised_bytes(db)
         for log in receipts.logs_owed_by(db, self.me.id):
             with _damage_noted_in(found):

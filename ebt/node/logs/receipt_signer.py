@@ -136,7 +136,7 @@ class ReceiptSigner:
         def sign(db: sqlite3.Connection) -> list[Receipt]:
             nonlocal total
             total = receipts.promised_bytes(db) if before is None else before
-            limit, signed = eviction.room_for_promises(db, self._budget, me.id), []
+            limit, signed = eviction.space_for_promises(db, self._budget, me.id), []
             for log, offer in offers.items():
                 receipt = receipt_format.create(me, log, offer.first, offer.last, offer.block)
                 made, earlier = promising.promise_for(db, receipt), receipts.promise_of(db, log)

@@ -3,8 +3,8 @@
 import asyncio
 import gzip
 import sqlite3
-from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import IO, NoReturn, cast
@@ -37,29 +37,40 @@ async def export(
     store = opened.store
     heads = await choose(store, authors)
     done, total = 0, sum(head.messages for head in heads.values())
+
+    async def mode_of(path: Path) -> int:
+        await check_target(store, path)
+        return audience.output_mode(opened.home, present)
+
+    async with writer(output, mode_of) as write:
+        async for count, chunk in chunks(store, heads):
+            await write(chunk)
+            done += count
+            if on_progress is not None:
+                on_progress(done, max(done, total))
+    return done
+
+
+@asynccontextmanager
+async def writer(
+    output: Path | IO[bytes], mode_of: Callable[[Path], Awaitable[int]]
+) -> AsyncIterator[Callable[[bytes], Awaitable[object]]]:
+    """Gives a function that writes. `mode_of` refuses a path, or gives its file's permissions."""
     try:
         with ExitStack() as stack:
             if isinstance(output, Path):
-                await check_target(store, output)
-                mode = audience.output_mode(opened.home, present)
-                file = stack.enter_context(writing_to(output, mode))
+                file = stack.enter_context(writing_to(output, await mode_of(output)))
                 if output.suffix == ".gz":
                     zipped = gzip.GzipFile("", "wb", GZIP_LEVEL, file)
                     file = cast(IO[bytes], stack.enter_context(zipped))
-            else:
-                file = output
-            async for count, chunk in chunks(store, heads):
-                writing = asyncio.to_thread(file.write, chunk)
-                # A caller's pipe may never take it, and our own file must not be closed under it.
-                await (writing if file is output else to_the_end(writing))
-                done += count
-                if on_progress is not None:
-                    on_progress(done, max(done, total))
+                # Our own file must not be closed under a write, even on cancellation.
+                yield lambda chunk: to_the_end(asyncio.to_thread(file.write, chunk))
+            else:  # A caller's pipe may never take the chunk, so that write is not waited for.
+                yield lambda chunk: asyncio.to_thread(output.write, chunk)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise StorageError(f"cannot write the archive: {error.strerror or error}") from None
-    return done
 
 
 async def check_target(store: Store, path: Path) -> None:

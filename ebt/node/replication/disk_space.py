@@ -58,7 +58,7 @@ class DiskSpace:
         if self._spare_bytes() < RESUME_BYTES:
             return False
         try:
-            await self._store.write(vacuum.prove_room, RESUME_BYTES)
+            await self._store.write(vacuum.prove_space, RESUME_BYTES)
         except StorageError:
             return False
         return True

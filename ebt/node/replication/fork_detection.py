@@ -1,4 +1,8 @@
-"""Finds where two branches of a feed part, by bisecting the peer's copy."""
+"""Finds where two branches of a feed part, by bisecting the peer's copy.
+
+Two ebt-nodes both find a fork at any lengths. With a classic peer, a shorter branch is found only
+by `sync`, and one of equal length only once either side grows.
+"""
 
 import asyncio
 import sqlite3

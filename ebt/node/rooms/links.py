@@ -2,6 +2,8 @@
 
 The owner has seen the host of a web link. Every other host is a stranger's word, and must be as
 public as whoever named it.
+
+No redirect is followed. A name that had to be public is checked again at each dial.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,7 @@
-"""The transport of `tunnel:` addresses, and of the addresses of rooms."""
+"""The transport of `tunnel:` addresses, and of the addresses of rooms.
+
+A node takes tunnels only from a room that it attends, and never through another tunnel.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable

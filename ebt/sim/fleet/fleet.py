@@ -1,4 +1,7 @@
-"""Builds a fleet, sends its devices on their visits, and keeps the figures."""
+"""Builds a fleet, sends its devices on their visits, and keeps the figures.
+
+The relays form a binary tree, and headquarters stays connected to the first.
+"""
 
 from array import array
 from collections.abc import Callable, Iterator

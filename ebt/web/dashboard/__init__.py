@@ -1,4 +1,8 @@
-"""Serves the dashboard: the files beside this one, as they are."""
+"""Serves the dashboard: the files beside this one, as they are.
+
+They are ES modules with no build step. Build elements with `dom.js`, and restart `serve` to see an
+edit.
+"""
 
 from functools import cache
 from importlib.resources import files
