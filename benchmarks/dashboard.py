@@ -1,4 +1,7 @@
-"""What the dashboard's requests cost a node with many feeds: python -m benchmarks.dashboard"""
+"""What the dashboard's requests cost a node with many feeds or members.
+
+Run it as `python -m benchmarks.dashboard [--fleet]`.
+"""
 
 import argparse
 import asyncio
@@ -14,7 +17,9 @@ import aiohttp
 from benchmarks.report import heading, machine, row
 from ebt_node import Node
 from ebt_node.node.node import services_of
-from ebt_node.storage.formats import classic
+from ebt_node.storage.archive import ndjson
+from ebt_node.storage.feeds.indexes import LOG_ANNOUNCEMENT
+from ebt_node.storage.formats import classic, logs
 from ebt_node.storage.keys.identity import Identity
 from ebt_node.web.server import serving
 
@@ -24,15 +29,22 @@ ROUNDS = 15
 REQUESTS = {
     "status": 1,
     "peers": 1,
+    "rooms": 1,
     "traffic": 1,
     "recent": 1,
     "topics": 2,
     "links": 2,
     "feeds?limit=50": 3,
+    "members?limit=50": 5,
     "graph": 5,
     "feeds?limit=50&search=feed 12&sort=name": None,
     "explain?feed=me": None,
+    "../metrics": None,
 }
+
+
+def follow(author):
+    return {"type": "contact", "contact": author.id, "following": True}
 
 
 def archive(authors):
@@ -41,7 +53,7 @@ def archive(authors):
     for number, author in enumerate(authors):
         followed = authors[FRIENDS + number :: FRIENDS] if number < FRIENDS else []
         contents = [{"type": "about", "about": author.id, "name": f"feed {number}"}]
-        contents += [{"type": "contact", "contact": one.id, "following": True} for one in followed]
+        contents += map(follow, followed)
         previous = None
         for sequence, content in enumerate(contents, 1):
             record = classic.create(author, previous, sequence, content, 1)
@@ -54,7 +66,7 @@ def archive(authors):
 async def network(folder, feeds, peers):
     """A node that holds the feeds, and peers that have fetched them from it."""
     authors = [Identity.from_seed(number.to_bytes(32)) for number in range(feeds)]
-    follows = [{"type": "contact", "contact": a.id, "following": True} for a in authors[:FRIENDS]]
+    follows = list(map(follow, authors[:FRIENDS]))
     async with AsyncExitStack() as stack:
         node = await stack.enter_async_context(Node(folder / "node", listen="127.0.0.1:0"))
         await node.import_archive(io.BytesIO(archive(authors)))
@@ -64,6 +76,24 @@ async def network(folder, feeds, peers):
             await peer.publish_many(follows)
             await peer.connect(node.address)
             await peer.caught_up(node.id, timeout=120)
+        yield node
+
+
+def readings(author):
+    """A device's name, and a log with one entry."""
+    about = {"type": "about", "about": author.id, "name": author.id[1:9]}
+    named = classic.create(author, None, 1, about, 1)
+    announced = classic.create(author, named.id, 2, {"type": LOG_ANNOUNCEMENT, "name": "sensor"}, 2)
+    block = logs.create_block(author, "sensor", None, 1, [21.5], 3)
+    return b"".join(ndjson.archive_line(one.feed, one.body, 0) for one in (named, announced, block))
+
+
+@asynccontextmanager
+async def fleet(folder, members):
+    devices = [Identity.from_seed(number.to_bytes(32)) for number in range(members)]
+    async with Node(folder / "node", members_of="me", logs="*") as node:
+        await node.publish_many(map(follow, devices))
+        await node.import_archive(io.BytesIO(b"".join(map(readings, devices))))
         yield node
 
 
@@ -88,13 +118,15 @@ async def cost(client, request):
     return spent * 1000, longest * 1000, size
 
 
-async def main(feeds, peers):
+async def main(feeds, peers, is_fleet):
     with tempfile.TemporaryDirectory() as folder:
-        async with network(Path(folder), feeds, peers) as node:
+        place = Path(folder)
+        async with fleet(place, feeds) if is_fleet else network(place, feeds, peers) as node:
             home = services_of(node).opened.home
             async with serving(node, home, "127.0.0.1:0") as url:
                 headers = {"Authorization": f"Bearer {home.token.read_text()}"}
-                print(f"{feeds:,} feeds, {peers} peers; {machine()}; medians, client included")
+                kind = "members with a log each" if is_fleet else f"feeds, {peers} peers"
+                print(f"{feeds:,} {kind}; {machine()}; medians, client included")
                 heading("request", "CPU ms", "longest stall, CPU ms", "bytes")
                 busy = 0
                 async with aiohttp.ClientSession(url, headers=headers) as client:
@@ -110,4 +142,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--feeds", type=int, default=10_000)
     parser.add_argument("--peers", type=int, default=3)
+    parser.add_argument("--fleet", dest="is_fleet", action="store_true")
     asyncio.run(main(**vars(parser.parse_args())))
