@@ -70,6 +70,7 @@ from ebt_node.web.operations import (
     sharing,
     trimming,
 )
+from ebt_node.web.operations import blobs as blob_operations
 from ebt_node.web.operations import tokens as token_operations
 from ebt_node.web.operations import topics as topic_operations
 from ebt_node.web.operations.publishing import Content
@@ -355,7 +356,7 @@ class AttachedNode:
     revoke_invite = _calling(Node.revoke_invite, pub.revoke_invite)
     use_invite = _calling(Node.use_invite, pub.use_invite)
     pubs = _calling(Node.pubs, pub.pubs)
-    remove_blob = _calling(Node.remove_blob, pub.remove_blob)
+    remove_blob = _calling(Node.remove_blob, blob_operations.remove_blob)
 
     async def create_invite(
         self,
@@ -375,17 +376,17 @@ class AttachedNode:
 
     async def add_blob(self, data: bytes) -> str:
         blob = io.BytesIO(blob_bytes(data))
-        return (await self._client.call(pub.add_blob, blob)).id
+        return (await self._client.call(blob_operations.add_blob, blob)).id
 
     async def get_blob(self, id: str, *, timeout: float = 30) -> bytes:
         return b"".join([piece async for piece in self.read_blob(id, timeout=timeout)])
 
     def read_blob(self, id: str, *, timeout: float = 30) -> AsyncIterator[bytes]:
         seconds = float(timeout) if isinstance(timeout, float) else timeout  # Such as NumPy's.
-        return self._client.stream(pub.get_blob, id, seconds)
+        return self._client.stream(blob_operations.get_blob, id, seconds)
 
-    blobs = _calling(Node.blobs, pub.blobs)
-    gc_blobs = _calling(Node.gc_blobs, pub.gc_blobs)
+    blobs = _calling(Node.blobs, blob_operations.blobs)
+    gc_blobs = _calling(Node.gc_blobs, blob_operations.gc_blobs)
 
     # Tokens for the HTTP API.
 

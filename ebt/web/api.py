@@ -2,11 +2,22 @@
 
 from aiohttp import web
 
-from ebt_node.web import cors, dashboard, events, home_socket, metrics, middleware, openapi, routes
+from ebt_node.web import (
+    blob_route,
+    cors,
+    dashboard,
+    events,
+    home_socket,
+    metrics,
+    middleware,
+    openapi,
+    routes,
+)
 from ebt_node.web.access import SIGN_IN_PATH
 from ebt_node.web.bodies import MAX_JSON_BYTES
 from ebt_node.web.operation import EVENTS
 from ebt_node.web.operations import every_operation
+from ebt_node.web.operations.blobs import get_blob
 from ebt_node.web.roles import Role
 
 
@@ -28,7 +39,7 @@ def http_application() -> web.Application:
     }
     for operation in every_operation().values():
         if operation.is_public:
-            handler = routes.handler_of(operation)
+            handler = blob_route.handle if operation is get_blob else routes.handler_of(operation)
             roles[app.router.add_route(operation.method, operation.path, handler)] = operation.role
     return app
 

@@ -10,7 +10,7 @@ from ebt_node.web.operation import CURSOR_HEADER, WARNING_HEADER
 
 PREFLIGHT_SECONDS = 600
 
-_EXPOSED = f"Link, {CURSOR_HEADER}, {WARNING_HEADER}"
+_EXPOSED = f"Link, {CURSOR_HEADER}, {WARNING_HEADER}, Accept-Ranges, Content-Range, ETag"
 _PREFLIGHT_HEADERS = {
     "Access-Control-Allow-Methods": "GET, POST",
     # The wildcard does not cover Authorization.

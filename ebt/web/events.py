@@ -20,7 +20,7 @@ from ebt_node.web.error_codes import TooManyError
 from ebt_node.web.middleware import CALLER, TOKEN_PROTOCOL
 from ebt_node.web.operation import EVENTS, AnyOperation, Call, Needs, operation
 from ebt_node.web.operations import every_operation
-from ebt_node.web.operations.pages import START, Authors, LogPattern
+from ebt_node.web.operations.pages import Authors, LogPattern
 from ebt_node.web.roles import Role
 from ebt_node.web.routes import query_arguments
 
@@ -52,8 +52,6 @@ async def events(
     wanted = feed_filter(map(call.feed_id, feed or ()), log)
     if after is None:
         after = await reader.latest_cursor()
-    elif after == START:
-        after = None
     else:  # A bad cursor fails before the upgrade.
         cursors.parse(after, await call.services.opened.store.read(cursors.latest))
     return _changes(reader, after, wanted) if messages else None

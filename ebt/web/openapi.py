@@ -8,6 +8,7 @@ from typing import Any, TypedDict, get_origin
 from ebt_node.web import events, schema
 from ebt_node.web.operation import CURSOR_HEADER, WARNING_HEADER, AnyOperation, Page, Parameter
 from ebt_node.web.operations import every_operation
+from ebt_node.web.operations.blobs import get_blob
 from ebt_node.web.roles import Role
 
 Json = dict[str, Any]
@@ -49,6 +50,10 @@ def document() -> Json:
     for found in every_operation().values():
         if found.is_public:
             paths.setdefault(found.path, {})[found.method.lower()] = _describe(found, named)
+    paths[get_blob.path]["get"]["responses"] |= {
+        "206": {"description": "The range asked for.", "content": {get_blob.content_type: {}}},
+        "304": {"description": "`If-None-Match` names it."},
+    }
     for methods in paths.values():
         for described in methods.values():
             described["responses"]["default"] = failure

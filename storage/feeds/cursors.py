@@ -12,6 +12,8 @@ from ebt_node.storage.feeds import gaps, reading
 AFTER_GRANT = 10**16
 # The sequence after everything with one arrival number.
 END = 10**17 - 1
+# Wherever a cursor is taken, this stands for the place before all that is held.
+START = "start"
 
 _CURSOR = re.compile(r"([0-9a-f]{16})-([0-9]{1,16})-([0-9]{1,17})(?:-([0-9]{1,16}))?")
 
@@ -41,10 +43,16 @@ def latest(db: sqlite3.Connection) -> Position:
     return Position(store_id, arrival, END, gaps.latest(db))
 
 
+def is_start(cursor: object) -> bool:
+    return cursor is None or (isinstance(cursor, str) and cursor.strip() == START)
+
+
 def parse(cursor: object, now: Position) -> Position:
+    if is_start(cursor):
+        return now._replace(arrival=0, sequence=0)
     match = _CURSOR.fullmatch(cursor.strip()) if isinstance(cursor, str) else None
     if match is None:
-        raise InvalidInputError("that is not a cursor; pass one that `changes` gave, unchanged")
+        raise InvalidInputError("that is not a cursor; pass `start`, or one that `changes` gave")
     if match[1] != now.store_id or int(match[2]) > now.arrival:
         raise InvalidInputError(
             "the cursor is from another store, or from before a restore; start again without it"

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.db import meta
-from ebt_node.storage.feeds import gaps, reading
+from ebt_node.storage.feeds import cursors, gaps, reading
 
 PAGE_BYTES = 4 << 20
 PAGE_RECORDS = 10_000
@@ -94,9 +94,10 @@ def page(db: sqlite3.Connection, start: Cursor, restarted: bool, limit: int) -> 
 
 def resume(db: sqlite3.Connection, after: str | None) -> tuple[Cursor, bool]:
     """Where to go on from, and whether that is the start because `after` does not fit."""
-    if after is not None and fits(db, cursor := Cursor.parse(after)):
-        return cursor, False
-    return beginning(db), after is not None
+    if after is None or cursors.is_start(after):
+        return beginning(db), False
+    cursor = Cursor.parse(after)
+    return (cursor, False) if fits(db, cursor) else (beginning(db), True)
 
 
 def beginning(db: sqlite3.Connection) -> Cursor:

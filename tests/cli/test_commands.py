@@ -115,3 +115,9 @@ def test_the_demo_checks_each_step_and_can_stay(homes):
     demo.terminate()
     assert demo.wait(PATIENCE_SECONDS) == 0
     assert not carol.path.exists() and not homes("unused").path.exists()
+
+
+def test_start_is_a_cursor_for_every_command(ann):
+    ann.run("private", "send", "hi", "--to", "me")
+    for words in (["changes"], ["private", "read"]):
+        assert ann.one(*words, "--after", "start") == ann.one(*words)

@@ -212,3 +212,10 @@ def test_the_command_filters_and_goes_on_across_a_restart_of_serve(homes):
     served.stop()
     ann.run("append", "sensor-1", "3")
     assert live.stdout.readline().split()[::4] == [f"{served.id}/sensor-1".encode(), b"3"]
+
+
+@pytest.mark.parametrize("route", ["/api/changes", "/api/private", "/api/records"])
+async def test_start_is_a_cursor_on_every_route(api, route):
+    await api.node.publish_private(post(), [api.node.id])
+    assert await api.get(route, after="start") == await api.get(route) != []
+    await api.get(route, after="begin", status=400)

@@ -3,14 +3,21 @@
 import asyncio
 import hashlib
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing
+from functools import partial
+from typing import NamedTuple
 
 from nacl.utils import random
 
 from ebt_node.errors import InvalidInputError, InvalidMessageError, NotFoundError
-from ebt_node.netproto.ssb.blobs import MAX_COMMON_BYTES, blob_id, parse_attachment_id
+from ebt_node.netproto.ssb.blobs import (
+    MAX_COMMON_BYTES,
+    blob_id,
+    parse_attachment_id,
+    parse_blob_id,
+)
 from ebt_node.node.attached_files import Source, SourceReader, too_large
 from ebt_node.node.blobs.collector import Collector
 from ebt_node.node.blobs.service import BlobAdded, Blobs
@@ -25,6 +32,17 @@ from ebt_node.storage.feeds.keyring import Keyring
 from ebt_node.storage.formats import attachments as table
 from ebt_node.storage.formats import logs
 from ebt_node.storage.formats.attachments import AttachedFile
+
+GetBlob = Callable[[str], Awaitable[bytes]]
+
+
+class Content(NamedTuple):
+    """A blob or an attachment that is held."""
+
+    id: str
+    size: int
+    # Gives the bytes from one offset up to another.
+    read: Callable[[int, int], AsyncGenerator[bytes]]
 
 
 class Attachments:
@@ -69,23 +87,19 @@ class Attachments:
             thread.shutdown(wait=False)
             await to_the_end(self._collector.unpin(pinned))
 
-    async def read(self, id: str, get: Callable[[str], Awaitable[bytes]]) -> AsyncIterator[bytes]:
-        """An attachment or a plain blob, once all of it is held. `get` gives one blob."""
+    async def open(self, id: str, get: GetBlob) -> Content:
+        """An attachment or a plain blob, once all of it is held."""
         if (file := await self._file(id)) is None:
-            yield await get(id)
-            return
+            data = await get(id)
+            return Content(blob_id(parse_blob_id(id)), len(data), partial(_part_of_blob, data))
         for piece in file.pieces:
             if await self._blob_store.read(piece, 0, 0) is None:
                 await get(blob_id(piece))
-        whole, size = hashlib.sha256(), 0
-        for index, piece in enumerate(file.pieces):
-            blob = await get(blob_id(piece))
-            data = await asyncio.to_thread(table.decrypt, file.key, index, blob)
-            if data is None or (size := size + len(data)) > file.size:
-                raise _undecodable(file)
-            await asyncio.to_thread(whole.update, data)
-            if index == len(file.pieces) - 1 and (size, whole.digest()) != (file.size, file.digest):
-                raise _undecodable(file)
+        return Content(file.id, file.size, partial(self._part_of_file, file, get))
+
+    async def read(self, id: str, get: GetBlob) -> AsyncIterator[bytes]:
+        content = await self.open(id, get)
+        async for data in content.read(0, content.size):
             yield data
 
     async def remove(self, id: str) -> None:
@@ -142,6 +156,33 @@ class Attachments:
                 await self._blob_store.put(digest, blob, Hold.COLLECTABLE)
         return AttachedFile(name, size, whole.digest(), key, pieces)
 
+    async def _part_of_file(
+        self, file: AttachedFile, get: GetBlob, start: int, stop: int
+    ) -> AsyncGenerator[bytes]:
+        """Each piece is checked by its hash. Only a whole file can be checked by its own."""
+        if (start, stop) == (0, file.size):
+            async for data in _whole_file(file, get):
+                yield data
+            return
+        offset = 0
+        for index, length in enumerate(await self._piece_lengths(file, get)):
+            if start < offset + length and offset < stop:
+                data = await _piece(file, index, get)
+                if len(data) != length:
+                    raise _undecodable(file)
+                yield data[max(0, start - offset) : stop - offset]
+            offset += length
+
+    async def _piece_lengths(self, file: AttachedFile, get: GetBlob) -> list[int]:
+        await self._blob_store.load()
+        overhead = table.OVERHEAD_BYTES if file.key else 0
+        lengths = [self._blob_store.sizes.get(piece, 0) - overhead for piece in file.pieces]
+        if sum(lengths) != file.size:  # A blob's file may be damaged, which `get` finds out.
+            lengths = [len(await get(blob_id(piece))) - overhead for piece in file.pieces]
+        if sum(lengths) != file.size or min(lengths) < 0:
+            raise _undecodable(file)
+        return lengths
+
     async def _file(self, id: str) -> AttachedFile | None:
         """None for the id of a plain blob."""
         if (parsed := parse_attachment_id(id)) is None:
@@ -164,6 +205,31 @@ class Attachments:
     async def _tell_logs(self, digest: bytes) -> None:
         for log in await self._store.read(attachments.logs_with, digest):
             self._emit(AttachmentArrived(log))
+
+
+async def _part_of_blob(data: bytes, start: int, stop: int) -> AsyncGenerator[bytes]:
+    yield data[start:stop]
+
+
+async def _whole_file(file: AttachedFile, get: GetBlob) -> AsyncIterator[bytes]:
+    whole, size = hashlib.sha256(), 0
+    for index in range(len(file.pieces)):
+        data = await _piece(file, index, get)
+        if (size := size + len(data)) > file.size:
+            raise _undecodable(file)
+        await asyncio.to_thread(whole.update, data)
+        # A reader that knows the size takes the last byte for success, so the check comes first.
+        is_last = size == file.size or index == len(file.pieces) - 1
+        if is_last and (size, whole.digest()) != (file.size, file.digest):
+            raise _undecodable(file)
+        yield data
+
+
+async def _piece(file: AttachedFile, index: int, get: GetBlob) -> bytes:
+    blob = await get(blob_id(file.pieces[index]))
+    if (data := await asyncio.to_thread(table.decrypt, file.key, index, blob)) is None:
+        raise _undecodable(file)
+    return data
 
 
 def _undecodable(file: AttachedFile) -> InvalidMessageError:

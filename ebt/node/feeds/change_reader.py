@@ -96,7 +96,7 @@ class ChangeReader:
         A record whose body lacks `containing` is passed over without being decoded.
         """
         now = await self._store.read(cursors.latest)
-        start = now._replace(arrival=0, sequence=0) if after is None else cursors.parse(after, now)
+        start = cursors.parse(after, now)
         reported: set[str] = set()
         pace = Pace()
         while True:

@@ -53,7 +53,7 @@ async def export_archive(
 @operation("GET /api/records", Needs.READER, role=Role.READ_ONLY, only_own=True)
 async def records(
     call: Call,
-    after: Annotated[str | None, "The cursor of the last page. By default, the start."] = None,
+    after: Annotated[str | None, "The cursor of the last page. By default, `start`."] = None,
     stream: Annotated[str | None, "Keep what follows `after` for the stream of this name."] = None,
     limit: Annotated[int, "About the most records.", Between(0, PAGE_RECORDS)] = PAGE_RECORDS,
 ) -> RecordPage:

@@ -5,6 +5,7 @@ from typing import Annotated
 from ebt_node.errors import GapError, InvalidInputError, PrivateLogError
 from ebt_node.node.feeds.change_reader import Change, ChangeReader, Passed, feed_filter
 from ebt_node.storage.feeds.changes import Wanted
+from ebt_node.storage.feeds.cursors import START
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.web.long_polls import MAX_WAIT_SECONDS
@@ -16,8 +17,6 @@ DEFAULT_PAGE_ITEMS = 100
 MAX_PAGE_ITEMS = 10_000
 # A page ends early once its log entries hold about this much.
 MAX_PAGE_BYTES = 16 << 20
-# In place of a cursor, it stands for the first message held.
-START = "start"
 
 First = Annotated[int, "The lowest sequence.", Between(0, MAX_SEQUENCE)]
 Last = Annotated[int | None, "The highest sequence.", Between(0, MAX_SEQUENCE)]
@@ -70,7 +69,7 @@ async def changes(
     reader = call.services.change_reader
     wanted = feed_filter(map(call.feed_id, feed or ()), log)
     page: Page[Change] = Page([], None)
-    page.cursor = None if after == START else after
+    page.cursor = after
     await _add_changes(page, reader, wanted, limit, live=False)
     if wait and not page:
         async with call.polls.waiting(wait):

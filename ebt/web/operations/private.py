@@ -8,7 +8,7 @@ from ebt_node.storage.formats.messages import Message
 from ebt_node.web.operation import SOCKET_ONLY, Call, Feed, Force, Needs, Page, operation
 from ebt_node.web.operations.pages import DEFAULT_PAGE_ITEMS, Limit
 
-After = Annotated[str | None, "The cursor of the last message seen."]
+After = Annotated[str | None, "The cursor of the last message seen. By default, `start`."]
 
 
 @operation("POST /api/private", Needs.WRITER, only_own=True)
