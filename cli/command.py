@@ -9,27 +9,32 @@ in `ebt_node.cli.main.SUBJECTS`. Its commands are plain functions that call its 
         peer = app.call(network.connect, address=address)
         app.out.result(peer, f"Connected to {app.name(peer.id)}.")
 
-To fail, raise an `EbtError`.
+To fail, raise an `EbtError`. A feed, a log or a file takes its type from `ebt_node.cli.parameters`.
 """
 
 from collections.abc import Callable
 from contextlib import closing
 from functools import wraps
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ebt_node.errors import EbtError
+from ebt_node.cli.parameters import FOLDER, FeedType
+from ebt_node.errors import EbtError, InvalidInputError
+
+if TYPE_CHECKING:
+    from ebt_node.cli.app import App
 
 Target = TypeVar("Target", bound=Callable[..., Any])
 
-_FEED = "FEED is an id such as @KEY.ed25519, as `ebt-node whoami` prints it, or `me`."
-# What the help says of an argument with this name.
-_GLOSSARY = {
-    "feed": _FEED,
-    "feeds": _FEED,
-    "address": "ADDRESS is what the peer's `ebt-node serve` prints: 'net:HOST:PORT~shs:KEY'.",
-}
+# A shell that wants completions sets this. click fixes its form.
+COMPLETION_VARIABLE = "_EBT_NODE_COMPLETE"
+
+_WHOLE_FEED = "FEED is a whole id, @KEY.ed25519, as `ebt-node whoami` prints it, or `me`."
+_ANY_FEED = (
+    "FEED is an id, `me`, or a name or short id that fits only one, as in 'Ann (@10CzibMf)'."
+)
+_ADDRESS = "ADDRESS is what the peer's `ebt-node serve` prints: 'net:HOST:PORT~shs:KEY'."
 
 
 def common_options(target: Target) -> Target:
@@ -43,6 +48,7 @@ def common_options(target: Target) -> Target:
         click.option(
             flag,
             metavar=metavar,
+            type=FOLDER if metavar == "DIR" else None,
             is_flag=not metavar,
             help=text,
             expose_value=False,
@@ -75,7 +81,7 @@ def command(
             app = App(home, Output(as_json="json" in common), options)
             with logging_to_stderr(Logging(level="error")), closing(app):
                 try:
-                    function(app, **arguments)
+                    _run_with_feeds(function, app, arguments)
                 except BrokenPipeError:
                     if app.only_prints:
                         raise
@@ -86,11 +92,28 @@ def command(
                     ) from None
 
         declared: click.Command = (group.command if group else click.command)(name, cls=cls)(run)
-        terms = (_GLOSSARY.get(str(parameter.name)) for parameter in declared.params)
+        terms = dict.fromkeys(map(_explanation, declared.params))
         declared.epilog = " ".join(filter(None, terms)) or None
         return common_options(declared)
 
     return declare
+
+
+def _run_with_feeds(function: Callable[..., None], app: "App", arguments: dict[str, Any]) -> None:
+    from ebt_node.cli.feed_arguments import FeedArguments
+
+    feeds = FeedArguments(app, click.get_current_context().command, arguments)
+    resolved = feeds.resolved()
+    try:
+        function(app, **resolved)
+    except InvalidInputError as error:
+        raise feeds.refusal() or error from None
+
+
+def _explanation(parameter: click.Parameter) -> str | None:
+    if isinstance(kind := parameter.type, FeedType):
+        return (_WHOLE_FEED if kind.whole else _ANY_FEED) + " FEED/NAME is a log." * kind.with_log
+    return _ADDRESS if parameter.name == "address" else None
 
 
 def _keep(context: click.Context, option: click.Parameter, value: object) -> None:

@@ -10,6 +10,7 @@ from typing import IO
 
 import click
 
+from ebt_node.cli.parameters import FILE
 from ebt_node.config.audience import Audience, output_mode
 from ebt_node.config.loading import load_config
 from ebt_node.errors import InvalidInputError
@@ -42,7 +43,7 @@ def _output_name(_context: click.Context, _option: click.Parameter, name: str) -
 
 
 output_option = partial(
-    click.option, "--output", "-o", metavar="F", default="-", callback=_output_name
+    click.option, "--output", "-o", metavar="F", type=FILE, default="-", callback=_output_name
 )
 
 

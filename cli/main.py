@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 from ebt_node.cli import signals
-from ebt_node.cli.command import common_options
+from ebt_node.cli.command import COMPLETION_VARIABLE, common_options
 from ebt_node.cli.output import safe
 from ebt_node.errors import EbtError
 
@@ -25,10 +25,10 @@ SUBJECTS = (
     ("Start", "commands.identity", "init whoami"),
     ("Start", "commands.serve", "serve dashboard"),
     ("Start", "commands.tokens", "token"),
+    ("Start", "completion", "completion"),
     ("Write", "commands.publishing", "publish append follow unfollow block unblock request"),
     ("Logs", "commands.sharing", "logs share unshare"),
-    ("Logs", "commands.retention", "retain"),
-    ("Logs", "commands.trimming", "trim"),
+    ("Logs", "commands.retention", "retain trim"),
     ("Read", "commands.reading", "read changes get clock"),
     ("Peers", "commands.network", "sync connect disconnect peers rooms status"),
     ("Topics", "commands.topics", "subscribe broadcast topics"),
@@ -37,7 +37,8 @@ SUBJECTS = (
     ("Pub", "commands.blobs", "blob"),
     ("Pub", "commands.private", "private"),
     ("Archives", "commands.archives", "export import"),
-    ("Maintenance", "commands.maintenance", "explain forks verify backup restore forget"),
+    ("Maintenance", "commands.diagnosis", "explain forks"),
+    ("Maintenance", "commands.maintenance", "verify backup restore forget"),
     ("Study", "sim", "sim"),
     ("Study", "pipeline", "pipeline"),
 )
@@ -97,6 +98,10 @@ def main() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         signals.install()
+        if instruction := os.environ.get(COMPLETION_VARIABLE):
+            from ebt_node.cli.completion import answer
+
+            sys.exit(answer(root, instruction))
         with root.make_context("ebt-node", sys.argv[1:]) as context:
             root.invoke(context)
         sys.stdout.flush()
@@ -106,8 +111,9 @@ def main() -> NoReturn:
         error.show()
         sys.exit(2)
     except click.UsageError as error:
-        where = error.ctx.command_path if error.ctx else "ebt-node"
-        _fail(f"{' '.join(error.format_message().split())} See `{where} --help`.", 2)
+        from ebt_node.cli.usage import in_one_line
+
+        _fail(in_one_line(error), 2)
     except click.ClickException as error:
         _fail(error.format_message())
     except EbtError as error:

@@ -2,9 +2,10 @@
 
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ebt_node.cli.signals import drop_output
@@ -42,6 +43,15 @@ def size(number: float) -> str:
             break
         number /= 1024
     return f"{number:,.{0 if unit == 'B' else 1}f} {unit}"
+
+
+@lru_cache(1)  # The entries of a block share their time.
+def when(milliseconds: float) -> str:
+    """An author may claim any time."""
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(milliseconds / 1000))
+    except (OverflowError, OSError, ValueError):
+        return f"{milliseconds:>19g}"
 
 
 def without_empty(result: Mapping[str, object], *caveats: str) -> dict[str, object]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ebt_node.cli.command import command, common_options
+from ebt_node.cli.parameters import FEED_OR_LOG, FILE, FOLDER, LOG, WHOLE_FEED, WHOLE_FEED_OR_LOG
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.pipeline.paths import local_path
 from ebt_node.pipeline.requirements import require_packages
@@ -65,6 +66,7 @@ def _job(run: Callable[..., None]) -> Callable[..., None]:
         envvar="EBT_NODE_LAKE",
         show_default=True,
         metavar="DIR",
+        type=FOLDER,
         help="The folder of Delta tables, or s3://BUCKET/PREFIX.",
     )
     @click.option(
@@ -86,7 +88,7 @@ def _job(run: Callable[..., None]) -> Callable[..., None]:
 
 
 @command(group=pipeline)
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...", type=FILE)
 @_AS
 @_HONOUR_TRIMS
 @_job
@@ -111,7 +113,7 @@ def ingest(job: "Job", sources: tuple[str, ...], as_home: Path | None, honour_tr
 
 
 @command(group=pipeline)
-@click.argument("node", metavar="HOME")
+@click.argument("node", metavar="HOME", type=FOLDER)
 @click.option("--once", is_flag=True, help="Stop when the lake is level.")
 @click.option(
     "--token-file", type=_PATH, metavar="FILE", help="A token of the node, if HOME is its URL."
@@ -165,8 +167,10 @@ def stream(job: "Job", node: str, once: bool, **options: Any) -> None:
 
 @command(group=pipeline)
 @click.argument("query")
-@click.option("--feed", metavar="FEED", help="Read only this author's messages and entries.")
-@click.option("--log", metavar="NAME", help="Read only the logs with this name.")
+@click.option(
+    "--feed", metavar="FEED", type=FEED_OR_LOG, help="Read only this author's messages and entries."
+)
+@click.option("--log", metavar="NAME", type=LOG, help="Read only the logs with this name.")
 @click.option(
     "--since", type=_time, metavar="TIME", help="Read only from this time, as 2026-01-31T08:00."
 )
@@ -185,8 +189,10 @@ def sql(job: "Job", query: str, feed: str | None, **narrowing: Any) -> None:
 
 
 @command(group=pipeline)
-@click.argument("feed")
-@click.option("--log", metavar="NAME", help="Only this log, not the feed with all its logs.")
+@click.argument("feed", type=WHOLE_FEED_OR_LOG)
+@click.option(
+    "--log", metavar="NAME", type=LOG, help="Only this log, not the feed with all its logs."
+)
 @_job
 def forget(job: "Job", feed: str, log: str | None) -> None:
     """Delete a feed from every table and file of the lake, and keep it out."""
@@ -204,7 +210,13 @@ def forget(job: "Job", feed: str, log: str | None) -> None:
 
 @command(group=pipeline)
 @click.option(
-    "--from", "roots", multiple=True, required=True, metavar="FEED", help="A root. Repeatable."
+    "--from",
+    "roots",
+    multiple=True,
+    required=True,
+    metavar="FEED",
+    type=WHOLE_FEED,
+    help="A root. Repeatable.",
 )
 @_HOPS
 @_job
@@ -240,7 +252,12 @@ def report(job: "Job", output: Path) -> None:
 @command(group=pipeline)
 @click.argument("folder", type=_PATH, metavar="HOME")
 @click.option(
-    "--from", "roots", multiple=True, metavar="FEED", help="Only feeds near this one. Repeatable."
+    "--from",
+    "roots",
+    multiple=True,
+    metavar="FEED",
+    type=WHOLE_FEED,
+    help="Only feeds near this one. Repeatable.",
 )
 @_HOPS
 @click.option("--trust-lake", is_flag=True, help="Do not check the signatures again.")

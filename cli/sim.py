@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from ebt_node.cli.command import common_options
+from ebt_node.cli.parameters import Choice
 
 
 class _Scenarios(click.Group):
@@ -50,7 +51,7 @@ def _option(field: "Field[Any]", kind: Any) -> click.Option:
     if kind is tuple:
         return click.Option([f"--{flag}"], multiple=True, **common)
     if choices := field.metadata.get("choices"):
-        kind = click.Choice(list(choices))
+        kind = Choice(list(choices))
     elif kind is Path:
         kind = click.Path(dir_okay=False, path_type=Path)
     return click.Option([f"--{flag}"], type=kind, show_default=True, **common)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from itertools import pairwise
 from math import inf, isfinite
 
+from ebt_node import spelling
 from ebt_node.errors import InvalidInputError
 
 
@@ -31,4 +32,4 @@ def check_order(settings: object, *names: str) -> None:
 def check_choice(settings: object, name: str, choices: Collection[str]) -> None:
     value = getattr(settings, name)
     if value not in choices:
-        raise InvalidInputError(f"{name} is {value!r}; choose one of {', '.join(choices)}")
+        raise InvalidInputError(f"{name} is {value!r}; {spelling.cure(value, choices)}")

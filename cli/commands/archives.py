@@ -10,6 +10,7 @@ from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count, safe_json, without_empty
+from ebt_node.cli.parameters import FEED, FILE
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.maintenance.archive_export import GZIP_LEVEL
 from ebt_node.storage.archive.outputs import Kind
@@ -17,7 +18,7 @@ from ebt_node.web.operations import archives
 
 
 @command()
-@click.argument("feeds", nargs=-1, metavar="[FEED]...")
+@click.argument("feeds", nargs=-1, metavar="[FEED]...", type=FEED)
 @files.output_option(help="A file; F.gz is compressed.")
 def export(app: App, feeds: tuple[str, ...], output: str) -> None:
     """Write feeds with their logs, or all that is held, as NDJSON."""
@@ -43,7 +44,7 @@ def export(app: App, feeds: tuple[str, ...], output: str) -> None:
 
 
 @command("import")
-@click.argument("file")
+@click.argument("file", type=FILE)
 def import_(app: App, file: str) -> None:
     """Verify and store an archive or an SSB log. FILE may be - for stdin.
 

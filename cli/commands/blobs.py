@@ -8,6 +8,7 @@ from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command, common_options
 from ebt_node.cli.output import count, size
+from ebt_node.cli.parameters import FILE
 from ebt_node.netproto.ssb.blobs import blob_id, parse_attachment_id, parse_blob_id
 from ebt_node.storage.keys import ids
 from ebt_node.web.operations import blobs
@@ -20,7 +21,7 @@ def blob() -> None:
 
 
 @command("add", group=blob)
-@click.argument("file")
+@click.argument("file", type=FILE)
 def add_blob(app: App, file: str) -> None:
     """Store a file, and print the id to put in a message. FILE may be - for stdin."""
     with files.source(file) as data:

@@ -6,13 +6,16 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
+from ebt_node.cli.parameters import FILE
 from ebt_node.errors import StorageError
 from ebt_node.storage.keys.identity import read_secret
 from ebt_node.web.operations import reading
 
 
 @command()
-@click.option("--secret", metavar="FILE", help="Restore the identity in this SSB secret file.")
+@click.option(
+    "--secret", metavar="FILE", type=FILE, help="Restore the identity in this SSB secret file."
+)
 def init(app: App, secret: str | None) -> None:
     """Make an identity, or restore one. A home that has one keeps it."""
     from ebt_node.web.operations import network  # It is large, and `whoami` does without it.

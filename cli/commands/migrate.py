@@ -7,6 +7,7 @@ import click
 from ebt_node.cli.app import TURN_SECONDS, App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count
+from ebt_node.cli.parameters import FOLDER
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.maintenance.migrate import check_folder, prepare
 from ebt_node.web.operations import migrate
@@ -16,7 +17,7 @@ MAX_PROBLEMS_SHOWN = 50
 
 
 @command("move-in")
-@click.argument("folder")
+@click.argument("folder", type=FOLDER)
 def move_in(app: App, folder: str) -> None:
     """Take over the identity, feeds and blobs of an .ssb folder.
 

@@ -7,6 +7,7 @@ import click
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count, safe, size, without_empty
+from ebt_node.cli.parameters import PEER, hops_option, logs_option
 from ebt_node.config.settings import split_list
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.addresses import parse_addresses
@@ -14,13 +15,6 @@ from ebt_node.netproto.ssb.room_links import parse_link
 from ebt_node.node.maintenance.status import PeerInfo
 from ebt_node.replication.fetching import Progress
 from ebt_node.web.operations import network, reading
-
-hops_option = click.option(
-    "--hops", metavar="N", type=click.IntRange(0), help="Fetch feeds this far away.  [default: 2]"
-)
-logs_option = click.option(
-    "--logs", metavar="PATTERN", multiple=True, help="Also fetch named logs, such as 'sensor-*'."
-)
 
 
 @command()
@@ -71,7 +65,7 @@ def connect(app: App, address: str) -> None:
 
 
 @command()
-@click.argument("feed")
+@click.argument("feed", type=PEER)
 def disconnect(app: App, feed: str) -> None:
     """Have the running node hang up on a peer, and stop dialling it."""
     app.call(network.disconnect, peer=feed)

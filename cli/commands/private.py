@@ -4,9 +4,10 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command, common_options
-from ebt_node.cli.commands.publishing import force_option, parse_json
-from ebt_node.cli.commands.reading import feeds_in, gist, when
-from ebt_node.errors import InvalidInputError
+from ebt_node.cli.inputs import content_given
+from ebt_node.cli.output import when
+from ebt_node.cli.parameters import WHOLE_FEED, after_option, force_option
+from ebt_node.cli.wording import feeds_in, gist
 from ebt_node.node.feeds.change_reader import PrivateMessage
 from ebt_node.web.operations import private as operations
 
@@ -19,7 +20,14 @@ def private() -> None:
 
 @command("send", group=private)
 @click.argument("text", required=False)
-@click.option("--to", metavar="FEED", multiple=True, required=True, help="A reader; up to six.")
+@click.option(
+    "--to",
+    metavar="FEED",
+    type=WHOLE_FEED,
+    multiple=True,
+    required=True,
+    help="A reader; up to six.",
+)
 @click.option("--content", metavar="JSON", help="Any content, in place of a post.")
 @force_option
 def send_private(
@@ -28,15 +36,12 @@ def send_private(
     """Publish a message that only you and its recipients can read."""
     if (text is None) == (content is None):
         raise click.UsageError("Give either TEXT or --content.")
-    if text is not None and not text.strip():
-        raise InvalidInputError("the text is empty; write something")
-    body = {"type": "post", "text": text} if content is None else parse_json(content, "--content")
-    message = app.call(operations.publish_private, to=list(to), content=body, force=force)
+    message = app.call(operations.publish_private, list(to), content_given(text, content), force)
     app.out.result(message, f"Published {message.id} as {message.sequence}.")
 
 
 @command("read", group=private)
-@click.option("--after", metavar="CURSOR", help="Go on from a cursor that --json gave.")
+@after_option
 @click.option("--live", is_flag=True, help="Then wait for new ones.")
 def read_private(app: App, after: str | None, live: bool) -> None:
     """Print the private messages that you can read, in the order that they arrived."""

@@ -6,8 +6,8 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command, common_options
-from ebt_node.cli.commands.reading import when
-from ebt_node.cli.output import safe
+from ebt_node.cli.output import safe, when
+from ebt_node.cli.parameters import OWN_LOG
 from ebt_node.node.invites.host import DEFAULT_INVITE_DAYS
 from ebt_node.storage.files import text_files
 from ebt_node.web.operations import pub
@@ -30,7 +30,9 @@ def invite() -> None:
     help=f"How long it lasts ({DEFAULT_INVITE_DAYS}); 0 is for ever.",
 )
 @click.option("--note", metavar="TEXT", help="A reminder for `invite list`. Never published.")
-@click.option("--share", metavar="LOG", multiple=True, help="Let whoever uses it read this log.")
+@click.option(
+    "--share", metavar="LOG", type=OWN_LOG, multiple=True, help="Let whoever uses it read this log."
+)
 def create_invite(
     app: App, uses: int, days: float | None, note: str | None, share: tuple[str, ...]
 ) -> None:

@@ -1,7 +1,7 @@
 """Writing to the own feed and logs, and choosing what to fetch."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import islice
 from typing import Any
@@ -12,14 +12,23 @@ from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.bulk_writer import BulkWriter
 from ebt_node.cli.command import command
-from ebt_node.cli.commands.reading import show_attachments
+from ebt_node.cli.inputs import content_given, feeds_given, parse_json
 from ebt_node.cli.output import count
+from ebt_node.cli.parameters import (
+    FILE,
+    LOG,
+    OWN_LOG,
+    WHOLE_FEED,
+    WHOLE_FEED_OR_LOG,
+    Choice,
+    feeds_file_option,
+    force_option,
+)
+from ebt_node.cli.wording import show_attachments
 from ebt_node.errors import InvalidInputError
 from ebt_node.node.attached_files import sources_of
 from ebt_node.node.runtime import now_ms
-from ebt_node.storage.encoding import canonical
 from ebt_node.storage.feeds import sealing
-from ebt_node.storage.files import text_files
 from ebt_node.storage.files.streams import name_of
 from ebt_node.storage.formats import classic, logs, values
 from ebt_node.storage.keys import ids
@@ -31,21 +40,17 @@ from ebt_node.web.operations import attachments, publishing
 BATCH_CONTENTS = 1000
 _NEGATIVE = re.compile(r"-[0-9][0-9.eE+-]*")
 
-force_option = click.option(
-    "--force", is_flag=True, help="Sign even though your feed may be longer elsewhere."
-)
+
+def _expect_option(item: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    text = f"The sequence that the first {item} should get, which makes a retry safe."
+    return click.option("--expect", metavar="SEQ", type=click.IntRange(1), help=text)
 
 
 @command()
 @click.argument("text", required=False)
 @click.option("--content", metavar="JSON", help='Any content, such as \'{"type": "about"}\'.')
-@click.option("--file", metavar="F", help="One content a line; - is stdin.")
-@click.option(
-    "--expect",
-    metavar="SEQ",
-    type=click.IntRange(1),
-    help="The sequence that the first message should get, which makes a retry safe.",
-)
+@click.option("--file", metavar="F", type=FILE, help="One content a line; - is stdin.")
+@_expect_option("message")
 @force_option
 def publish(
     app: App,
@@ -61,10 +66,7 @@ def publish(
     if file is not None:
         _publish_file(app, file, expect, force)
         return
-    if text is not None and not text.strip():
-        raise InvalidInputError("the text is empty, and a post is for good; write something")
-    body = {"type": "post", "text": text} if content is None else parse_json(content, "--content")
-    message = app.call(publishing.publish, content=body, expect=expect, force=force)
+    message = app.call(publishing.publish, content_given(text, content), expect, force)
     app.out.result(message, f"Published message {message.sequence:,}: {message.id}")
 
 
@@ -77,27 +79,23 @@ class _TakesNegativeNumbers(click.Command):
 
 
 @command(cls=_TakesNegativeNumbers)
-@click.argument("log")
+@click.argument("log", type=OWN_LOG)
 @click.argument("value", required=False)
-@click.option("--file", metavar="F", help="One value a line; - is stdin.")
+@click.option("--file", metavar="F", type=FILE, help="One value a line; - is stdin.")
 @click.option(
     "--arrays",
-    type=click.Choice(["items", "whole"]),
+    type=Choice(["items", "whole"]),
     help="Whether an array in F stands for its items, or is one entry.",
 )
 @click.option(
     "--attach",
     metavar="FILE",
+    type=FILE,
     multiple=True,
     help="Attach a file to VALUE; - is stdin. Repeat it for more.",
 )
 @click.option("--public", is_flag=True, help="Let anyone read a new log, for good.")
-@click.option(
-    "--expect",
-    metavar="SEQ",
-    type=click.IntRange(1),
-    help="The sequence that the first value should get, which makes a retry safe.",
-)
+@_expect_option("value")
 @force_option
 def append(
     app: App,
@@ -147,7 +145,7 @@ def append(
         if last is None:
             raise InvalidInputError(f"{name_of(file)} holds no value; write one JSON value a line")
     assert last is not None
-    app.out.result(last, f"The log {log} now ends at {last.sequence:,}.")
+    _show_end(app, last)
 
 
 def _contact_command(operation: AnyOperation, done: str) -> click.Command:
@@ -160,7 +158,7 @@ def _contact_command(operation: AnyOperation, done: str) -> click.Command:
     if "private" in operation.parameters:
         text = "Encrypt it to yourself. Others do not learn of it, or act on it."
         declared = click.option("--private", is_flag=True, help=text)(declared)
-    return command(operation.name)(click.argument("feed")(declared))
+    return command(operation.name)(click.argument("feed", type=WHOLE_FEED)(declared))
 
 
 follow = _contact_command(publishing.follow, "Following")
@@ -170,9 +168,9 @@ unblock = _contact_command(publishing.unblock, "Unblocked")
 
 
 @command()
-@click.argument("feeds", nargs=-1, metavar="[FEED]...")
-@click.option("--file", metavar="F", help="One feed a line; - is stdin.")
-@click.option("--log", metavar="NAME", help="Fetch this log of each feed.")
+@click.argument("feeds", nargs=-1, metavar="[FEED]...", type=WHOLE_FEED_OR_LOG)
+@feeds_file_option
+@click.option("--log", metavar="NAME", type=LOG, help="Fetch this log of each feed.")
 @click.option(
     "--keep", metavar="N", type=click.IntRange(1), help="Hold only about the log's last N entries."
 )
@@ -203,9 +201,12 @@ def _append_files(
         given = [stack.enter_context(files.source(name)) if name == "-" else name for name in names]
         body = attachments.files_body(log, forms, sources_of(given), *options)
         last = app.call(attachments.append_files, body)
-    ended = publishing.Appended(last.log, last.sequence)
-    app.out.result(ended, f"The log {log} now ends at {last.sequence:,}.")
+    _show_end(app, publishing.Appended(last.log, last.sequence))
     show_attachments(last, app)
+
+
+def _show_end(app: App, end: publishing.Appended) -> None:
+    app.out.result(end, f"The log {end.log} now ends at {end.sequence:,}.")
 
 
 def _publish_file(app: App, file: str, expect: int | None, force: bool) -> None:
@@ -229,34 +230,3 @@ def _publish_file(app: App, file: str, expect: int | None, force: bool) -> None:
     with app.out.progress("Publishing"):
         writer.run(file)
     app.out.say(f"Published {count(writer.sent, 'message')}.")
-
-
-def parse_json(text: str, what: str) -> Any:
-    try:
-        return canonical.loads_unrounded(text.lstrip("\ufeff"))
-    except InvalidInputError as error:
-        raise InvalidInputError(
-            f"{what} is {error}; JSON puts text in double quotes, as in '\"hello\"'"
-        ) from None
-
-
-def feeds_given(feeds: Iterable[str], file: str | None) -> list[str]:
-    """Those in a command's arguments, then those in its `--file`."""
-    if not feeds and file is None:
-        raise click.UsageError("Give at least one FEED, or --file.")
-    return list(dict.fromkeys([*feeds, *(() if file is None else listed_feeds(file))]))
-
-
-def listed_feeds(file: str) -> list[str]:
-    """One a line, perhaps with commas, a comment, or the brackets of a JSON array around them."""
-    found = []
-    for number, line in enumerate(text_files.read_text(file).split("\n"), 1):
-        words = line.partition("#")[0].translate(dict.fromkeys(map(ord, ",;[]\ufeff\x1a"), " "))
-        for word in words.split():
-            try:
-                found.append(word if word == "me" else ids.parse_feed_id(word))
-            except InvalidInputError as error:
-                raise InvalidInputError(f"{name_of(file)}, line {number}: {error}") from None
-    if not found:
-        raise InvalidInputError(f"{name_of(file)} names no feed; write one id a line")
-    return found

@@ -1,16 +1,16 @@
 """Reading what the node holds."""
 
 import sys
-import time
 from contextlib import nullcontext, suppress
-from functools import lru_cache
 from typing import Any
 
 import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
-from ebt_node.cli.output import size
+from ebt_node.cli.output import when
+from ebt_node.cli.parameters import FEED_OR_LOG, LOG, after_option
+from ebt_node.cli.wording import feeds_in, gist, show_attachments
 from ebt_node.errors import GapError, NodeStoppedError, NotFoundError, PrivateLogError
 from ebt_node.node.feeds.change_reader import Change
 from ebt_node.storage.encoding import canonical
@@ -20,17 +20,10 @@ from ebt_node.storage.keys import ids
 from ebt_node.web import json_codec
 from ebt_node.web.operations import reading
 
-_CONTACTS = (
-    ("blocking", True, "blocks"),
-    ("following", True, "follows"),
-    ("blocking", False, "unblocks"),
-    ("following", False, "unfollows"),
-)
-
 
 @command()
-@click.argument("feed")
-@click.option("--log", metavar="NAME", help="Read this log of the feed.")
+@click.argument("feed", type=FEED_OR_LOG)
+@click.option("--log", metavar="NAME", type=LOG, help="Read this log of the feed.")
 @click.option("--from", "start", metavar="SEQ", type=click.IntRange(0), help="The lowest sequence.")
 @click.option("--to", "end", metavar="SEQ", type=click.IntRange(0), help="The highest sequence.")
 @click.option("--limit", metavar="N", type=click.IntRange(0), help="Stop after this many.")
@@ -87,9 +80,11 @@ def read(app: App, feed: str, **span: Any) -> None:
 
 
 @command()
-@click.option("--after", metavar="CURSOR", help="Go on from a cursor that --json gave.")
-@click.option("--feed", metavar="FEED", help="Only what this author writes.")
-@click.option("--log", metavar="PATTERN", help="Only the logs whose names match, as in 'sensor-*'.")
+@after_option
+@click.option("--feed", metavar="FEED", type=FEED_OR_LOG, help="Only what this author writes.")
+@click.option(
+    "--log", metavar="PATTERN", type=LOG, help="Only the logs whose names match, as in 'sensor-*'."
+)
 @click.option("--live", is_flag=True, help="Then wait for new ones.")
 def changes(app: App, after: str | None, feed: str | None, log: str | None, live: bool) -> None:
     """Print all messages and entries, in the order that they arrived."""
@@ -155,12 +150,6 @@ def clock(app: App) -> None:
         app.out.table(("feed", "name", "log", "sequence"), rows)
 
 
-def show_attachments(entry: Entry, app: App) -> None:
-    """Each has a line of its own, with the name last, so that no text can pass for an id."""
-    for file in entry.attachments:
-        app.out.say(f"        attached  {file.id}  {size(file.size)}  {file.name}")
-
-
 def _source(item: Message | Entry, app: App) -> str:
     author = app.name(item.author)
     return author if isinstance(item, Message) else f"{author}/{item.log}"
@@ -174,36 +163,5 @@ def _line(item: Message | Entry, app: App) -> str:
     return f"{item.sequence:>6}  {when(item.timestamp)}  {text}"
 
 
-@lru_cache(1)  # The entries of a block share their time.
-def when(milliseconds: float) -> str:
-    """An author may claim any time."""
-    try:
-        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(milliseconds / 1000))
-    except (OverflowError, OSError, ValueError):
-        return f"{milliseconds:>19g}"
-
-
 def _feeds_in_line(item: Message | Entry) -> list[str]:
     return feeds_in(item.content) if isinstance(item, Message) else []
-
-
-def feeds_in(content: Any) -> list[str]:
-    """Those that `gist` may name."""
-    match content:
-        case {"type": "contact", "contact": str(contact)}:
-            return [contact]
-    return []
-
-
-def gist(content: Any, app: App) -> str:
-    """The kind comes first, so that no post can pass for a follow."""
-    match content:
-        case str():
-            return "private"
-        case {"type": "post", "text": str(text)}:
-            return f"post     {text}"
-        case {"type": "contact", "contact": contact} if ids.is_feed_id(contact):
-            for field, value, verb in _CONTACTS:
-                if content.get(field) is value:
-                    return f"contact  {verb} {app.name(contact)}"
-    return canonical.compact(content).decode()

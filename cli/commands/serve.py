@@ -12,13 +12,11 @@ import click
 
 from ebt_node.cli.app import TURN_SECONDS, App
 from ebt_node.cli.command import command
-from ebt_node.cli.commands.network import hops_option, logs_option
 from ebt_node.cli.log_output import logging_to_stderr
+from ebt_node.cli.parameters import WHOLE_FEED, hops_option, logs_option, offering
 from ebt_node.cli.reloading import Reloader
-from ebt_node.config.settings import (
-    DEFAULT_PORT,
-    split_list,
-)
+from ebt_node.config.pubsub_settings import ROUTERS
+from ebt_node.config.settings import DEFAULT_PORT, LOG_FORMATS, LOG_LEVELS, split_list
 from ebt_node.errors import HomeBusyError
 from ebt_node.netproto.interfaces import is_loopback
 from ebt_node.netproto.ssb.address import Address
@@ -53,14 +51,26 @@ _LAST_STEP = "`ebt-node dashboard` shows this node in a browser. Ctrl-C stops it
 @click.option(
     "--router",
     metavar="NAME",
+    type=offering(ROUTERS),
     help="For topics: gossipsub (the default), episub, floodsub, meshsub or randomsub.",
 )
 @click.option("--lan/--no-lan", default=None, help="Find peers on the local network.")
 @click.option("--room/--no-room", default=None, help="Let peers behind NAT meet here.")
-@click.option("--allow", metavar="FEED", multiple=True, help="Talk to these peers alone.")
-@click.option("--members-of", metavar="FEED", help="Talk only to FEED and those it follows.")
-@click.option("--log-level", metavar="LEVEL", help="debug, info (the default), warning or error.")
-@click.option("--log-format", metavar="NAME", help="text (the default) or json.")
+@click.option(
+    "--allow", metavar="FEED", type=WHOLE_FEED, multiple=True, help="Talk to these peers alone."
+)
+@click.option(
+    "--members-of", metavar="FEED", type=WHOLE_FEED, help="Talk only to FEED and those it follows."
+)
+@click.option(
+    "--log-level",
+    metavar="LEVEL",
+    type=offering(LOG_LEVELS),
+    help="debug, info (the default), warning or error.",
+)
+@click.option(
+    "--log-format", metavar="NAME", type=offering(LOG_FORMATS), help="text (the default) or json."
+)
 def serve(app: App, log_level: str | None, log_format: str | None, **flags: Any) -> None:
     """Run the peer until SIGINT or SIGTERM.
 

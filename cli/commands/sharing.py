@@ -6,22 +6,22 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
-from ebt_node.cli.commands.publishing import feeds_given, force_option
-from ebt_node.cli.commands.retention import in_words
+from ebt_node.cli.inputs import feeds_given
 from ebt_node.cli.output import count, size, without_empty
+from ebt_node.cli.parameters import FEED, OWN_LOG, WHOLE_FEED, feeds_file_option, force_option
+from ebt_node.cli.wording import rule_in_words
 from ebt_node.node.logs.listing import LogInfo
 from ebt_node.web.operations import sharing
 
 MAX_READERS_SHOWN = 3
 
-_feeds_argument = click.argument("feeds", nargs=-1, metavar="[FEED]...")
-_file_option = click.option("--file", metavar="F", help="One feed a line; - is stdin.")
+_feeds_argument = click.argument("feeds", nargs=-1, metavar="[FEED]...", type=WHOLE_FEED)
 
 
 @command()
-@click.argument("log")
+@click.argument("log", type=OWN_LOG)
 @_feeds_argument
-@_file_option
+@feeds_file_option
 @click.option("--from-now", is_flag=True, help="Leave the entries so far closed to them.")
 @force_option
 def share(
@@ -35,9 +35,9 @@ def share(
 
 
 @command()
-@click.argument("log")
+@click.argument("log", type=OWN_LOG)
 @_feeds_argument
-@_file_option
+@feeds_file_option
 @force_option
 def unshare(app: App, log: str, feeds: tuple[str, ...], file: str | None, force: bool) -> None:
     """Close a log's later entries to feeds."""
@@ -50,7 +50,7 @@ def unshare(app: App, log: str, feeds: tuple[str, ...], file: str | None, force:
 
 
 @command()
-@click.argument("feed", required=False)
+@click.argument("feed", type=FEED, required=False)
 def logs(app: App, feed: str | None) -> None:
     """List the logs held, and who can read yours."""
     held = app.call(sharing.logs, feed)
@@ -75,7 +75,7 @@ def logs(app: App, feed: str | None) -> None:
         app.out.table(("author", "log", "access", "entries", "size", "readers"), rows)
         for one in held:
             if one.rule is not None:
-                app.out.say(f"The log {one.log} is kept {in_words(app, one.rule)}.")
+                app.out.say(f"The log {one.log} is kept {rule_in_words(one.rule, app)}.")
 
 
 def _access(info: LogInfo) -> str:

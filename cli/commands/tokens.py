@@ -4,7 +4,7 @@ import click
 
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command, common_options
-from ebt_node.cli.commands.reading import when
+from ebt_node.cli.output import when
 from ebt_node.storage.files import text_files
 from ebt_node.web.operations import tokens
 

@@ -9,6 +9,7 @@ from ebt_node.cli import files
 from ebt_node.cli.app import App
 from ebt_node.cli.command import command
 from ebt_node.cli.output import count
+from ebt_node.cli.parameters import FILE
 from ebt_node.errors import InvalidInputError, NetworkError
 from ebt_node.netproto.pubsub import MAX_DATA_BYTES
 from ebt_node.web.operations import topics as operations
@@ -34,7 +35,7 @@ def subscribe(app: App, topic: str, limit: int | None) -> None:
 @command()
 @click.argument("topic")
 @click.argument("text", required=False)
-@click.option("--file", metavar="F", help="Send this file as one message; - is stdin.")
+@click.option("--file", metavar="F", type=FILE, help="Send this file as one message; - is stdin.")
 @click.option(
     "--min-peers",
     metavar="N",

@@ -68,7 +68,6 @@ from ebt_node.web.operations import (
     reading,
     retention,
     sharing,
-    trimming,
 )
 from ebt_node.web.operations import blobs as blob_operations
 from ebt_node.web.operations import tokens as token_operations
@@ -401,7 +400,7 @@ class AttachedNode:
     explain = _calling(Node.explain, maintenance.explain)
     forks = _calling(Node.forks, maintenance.forks)
     verify = _calling(Node.verify, maintenance.verify)
-    trim = _calling(Node.trim, trimming.trim)
+    trim = _calling(Node.trim, retention.trim)
     forget = _calling(Node.forget, maintenance.forget)
 
     async def export_archive(

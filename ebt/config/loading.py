@@ -1,6 +1,5 @@
 """Gathers the settings: the defaults, under `config.toml`, the environment and arguments."""
 
-import difflib
 import os
 import re
 import tomllib
@@ -10,6 +9,7 @@ from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from ebt_node import spelling
 from ebt_node.config.settings import Config, section, without_none
 from ebt_node.errors import InvalidInputError
 from ebt_node.storage.files.text_files import read_text
@@ -94,8 +94,8 @@ def _setting_of(name: str) -> tuple[str | None, str, Any]:
         elif name.startswith(f"{outer}_"):
             return outer, name.removeprefix(f"{outer}_"), Any
     if name not in known:
-        close = difflib.get_close_matches(name, [*known, "home"], n=1)
-        cure = f"did you mean {_PREFIX}{close[0].upper()}?" if close else "unset it"
+        meant = spelling.closest(name, [*known, "home"])
+        cure = f"did you mean {_PREFIX}{meant.upper()}?" if meant else "unset it"
         raise InvalidInputError(f"the variable {_PREFIX}{name.upper()} is no setting; {cure}")
     return known[name]
 

@@ -1,13 +1,12 @@
 """What a node can be set to, and the check of each value."""
 
-import difflib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_type_hints
 
-from ebt_node import pasted
+from ebt_node import pasted, spelling
 from ebt_node.checks import check_range
 from ebt_node.config.origins import parse_origin
 from ebt_node.errors import InvalidInputError
@@ -46,7 +45,7 @@ class Logging:
             object.__setattr__(self, name, value := getattr(self, name).lower())
             if value not in choices:
                 raise InvalidInputError(
-                    f"the setting logging.{name} must be one of {', '.join(choices)}, not {value!r}"
+                    f"the setting logging.{name} is {value!r}; {spelling.cure(value, choices)}"
                 )
 
 
@@ -184,8 +183,7 @@ def section(kind: type[Section], values: Mapping[str, object], prefix: str = "")
     types = get_type_hints(kind)
     for name in values:
         if name not in types:
-            close = difflib.get_close_matches(name, types, n=1)
-            cure = f"did you mean {close[0]}?" if close else f"choose from {', '.join(types)}"
+            cure = spelling.cure(name, types)
             if prefix and name in Config.__annotations__:
                 cure = f"move {name} above the first [table]"
             raise InvalidInputError(f"there is no setting {prefix + name!r}; {cure}")

@@ -251,7 +251,7 @@ class Node:
     ) -> Retained:
         """Set an own log's standing rule: entries are trimmed once all its conditions allow it.
 
-        Without `until_held_by`, the only copy may go. With `all`, or no condition, none does.
+        Without `until_held_by`, the only copy may go. `all` ends the rule.
         """
         readers = list(map(self._feed_key, feed_list("until_held_by", until_held_by)))
         rule = rule_from(readers, entries, days, keep_all=bool(all))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ebt_node import spelling
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.broadcast import BroadcastSettings, CompareSettings, run_broadcast, run_compare
 from ebt_node.sim.burst import BurstSettings, run_burst
@@ -47,7 +48,7 @@ def settings_for(scenario_name: str, /, **settings: object) -> object:
     """Check settings without running anything. A value may be given as text."""
     if scenario_name not in SCENARIOS:
         raise InvalidInputError(
-            f"there is no scenario {scenario_name!r}; choose one of {', '.join(SCENARIOS)}"
+            f"there is no scenario {scenario_name!r}; {spelling.cure(scenario_name, SCENARIOS)}"
         )
     return build(SCENARIOS[scenario_name].settings, settings)
 

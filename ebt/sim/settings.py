@@ -10,6 +10,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
+from ebt_node import spelling
 from ebt_node.checks import check_choice, check_order, check_range
 from ebt_node.errors import InvalidInputError
 from ebt_node.sim.latency import LATENCY_MODELS
@@ -135,7 +136,7 @@ def tuned(settings: T, changes: Iterable[str]) -> T:
 
 def _check_known(name: str, known: Collection[str]) -> None:
     if name not in known:
-        raise InvalidInputError(f"there is no setting {name!r}; choose from {', '.join(known)}")
+        raise InvalidInputError(f"there is no setting {name!r}; {spelling.cure(name, known)}")
 
 
 def _convert(name: str, kind: Any, value: Any) -> object:

@@ -68,6 +68,7 @@ Upload = Annotated[IO[bytes], BODY]
 Feed = Annotated[str, "A feed id, its `ssb:feed/classic/` form, or `me`."]
 Force = Annotated[bool, "Sign even though the own feed may be longer elsewhere."]
 Log = Annotated[str | None, "The name of one of the feed's logs."]
+OwnLog = Annotated[str, "The name of one of this identity's logs."]
 # Gets how much is done, and the total.
 OnProgress = Callable[[int, int], object] | None
 # It may depend on the arguments.

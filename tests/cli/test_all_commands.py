@@ -105,7 +105,6 @@ def test_failures_are_one_line_with_the_right_status(homes, tmp_path):
     ann = homes("ann")
     assert "Made a new identity" in ann.run("--json", "whoami").stderr
     assert "`ebt-node publish --help`" in ann.fails("publish", status=2)
-    assert "No such command" in ann.fails("pubish", status=2)
     assert "'\\x1b[2J' is not a feed id" in ann.fails("follow", "\x1b[2J")
     assert "it is empty" in ann.fails("whoami", "--home", "", status=2)
     (tmp_path / "file").touch()

@@ -12,14 +12,6 @@ from tests.support.nodes import post
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["alone", "served"])
-def ann(request, homes):
-    home = homes("ann")
-    if request.param == "served":
-        home.serve()
-    return home
-
-
 def lines(values):
     return "".join(f"{json.dumps(value)}\n" for value in values)
 

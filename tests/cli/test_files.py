@@ -5,7 +5,8 @@ import json
 import pytest
 
 from ebt_node import InvalidInputError
-from ebt_node.cli.commands.publishing import BATCH_CONTENTS, listed_feeds
+from ebt_node.cli.commands.publishing import BATCH_CONTENTS
+from ebt_node.cli.inputs import listed_feeds
 from ebt_node.storage.keys.identity import Identity
 from tests.support.commands import PATIENCE_SECONDS
 from tests.support.nodes import post

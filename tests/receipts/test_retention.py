@@ -202,6 +202,8 @@ def test_the_command(homes):
         ({"until_held_by": "me"}, "another node"),
         ({"until_held_by": ["hq"]}, "not a feed id"),
         ({"until_held_by": None}, "must be a feed id"),
+        ({}, "no condition"),
+        ({"until_held_by": []}, "no condition"),
         ({"all": True, "entries": 1}, "takes no condition"),
     ],
 )

@@ -41,7 +41,7 @@ def test_the_manual_lists_every_setting():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('router = "gossip"', "router is 'gossip'; choose one of gossipsub, episub"),
+        ('router = "gossip"', "router is 'gossip'; did you mean gossipsub"),
         ("topics.signin = 1", "'topics.signin'; did you mean signing"),
         ('topics.signing = "none"', "choose one of StrictSign, StrictNoSign"),
         ('topics.message_id = "go"', "choose one of auto, spec"),

@@ -52,7 +52,10 @@ def rule_from(
     if days is not None and not (type(days) in (int, float) and 0 <= days <= MAX_DAYS):
         raise InvalidInputError(f"days must be a number from 0 to {MAX_DAYS:,}, not {days!r}")
     if not readers and entries is None and days is None:
-        return None
+        if keep_all:
+            return None
+        # An empty list of readers is more likely a slip than a wish to end the rule.
+        raise InvalidInputError("the rule has no condition; give one, or `all` to end the rule")
     if keep_all:
         raise InvalidInputError("`all` keeps every entry, so it takes no condition; give only one")
     return Rule(list(dict.fromkeys(readers)), entries, days)

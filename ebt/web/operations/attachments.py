@@ -11,11 +11,10 @@ from ebt_node.storage.encoding import canonical
 from ebt_node.storage.formats import values as log_values
 from ebt_node.storage.formats.messages import Entry
 from ebt_node.web import file_stream, home_socket, json_codec
-from ebt_node.web.operation import SOCKET_ONLY, Call, Force, Needs, Upload, operation
+from ebt_node.web.operation import SOCKET_ONLY, Call, Force, Needs, OwnLog, Upload, operation
 from ebt_node.web.operations.publishing import (
     Appended,
     Expect,
-    OwnLog,
     Public,
     append_entries,
     say_if_unshared,

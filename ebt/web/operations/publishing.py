@@ -10,14 +10,13 @@ from ebt_node.storage.formats import values as log_values
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.storage.keys import ids
-from ebt_node.web.operation import BODY, SOCKET_ONLY, Call, Feed, Force, Needs, operation
+from ebt_node.web.operation import BODY, SOCKET_ONLY, Call, Feed, Force, Needs, OwnLog, operation
 from ebt_node.web.schema import Between
 
 MAX_LOGS_NAMED = 8
 
 Content = dict[str, Any] | str
 Private = Annotated[bool, "Encrypt it to this node. Others do not learn of it, or act on it."]
-OwnLog = Annotated[str, "The name of one of this identity's logs."]
 Public = Annotated[bool, "Let anyone read a new log, for good."]
 Expect = Annotated[
     int | None,

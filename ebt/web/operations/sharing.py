@@ -6,10 +6,8 @@ from typing import Annotated
 from ebt_node.node.logs.listing import LogInfo
 from ebt_node.storage.feeds import readers, reading
 from ebt_node.storage.keys import ids
-from ebt_node.web.operation import Call, Feed, Force, Needs, operation
+from ebt_node.web.operation import Call, Feed, Force, Needs, OwnLog, operation
 from ebt_node.web.roles import Role
-
-OwnLog = Annotated[str, "The name of one of this identity's logs."]
 
 
 @operation("POST /api/share", Needs.WRITER, only_own=True)
