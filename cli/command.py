@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ebt_node.cli.parameters import FOLDER, FeedType
+from ebt_node.cli.parameters import FOLDER, FeedType, texts_in
 from ebt_node.errors import EbtError, InvalidInputError
 
 if TYPE_CHECKING:
@@ -100,9 +100,19 @@ def command(
 
 
 def _run_with_feeds(function: Callable[..., None], app: "App", arguments: dict[str, Any]) -> None:
+    from ebt_node.storage.keys.ids import is_feed_id
+
+    types = {
+        str(parameter.name): parameter.type
+        for parameter in click.get_current_context().command.params
+        if isinstance(parameter.type, FeedType)
+    }
+    given = (text for name in types for text in texts_in(arguments[name]))
+    if all(text == "me" or is_feed_id(text) for text in given):  # As usual, so it loads no more.
+        return function(app, **arguments)
     from ebt_node.cli.feed_arguments import FeedArguments
 
-    feeds = FeedArguments(app, click.get_current_context().command, arguments)
+    feeds = FeedArguments(app, types, arguments)
     resolved = feeds.resolved()
     try:
         function(app, **resolved)

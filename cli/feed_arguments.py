@@ -4,11 +4,9 @@ import shlex
 from contextlib import suppress
 from typing import Any
 
-import click
-
 from ebt_node import pasted
 from ebt_node.cli.app import App
-from ebt_node.cli.parameters import FeedType
+from ebt_node.cli.parameters import FeedType, texts_in
 from ebt_node.errors import EbtError, InvalidInputError
 from ebt_node.netproto.libp2p.keys import parse_peer_id
 from ebt_node.netproto.libp2p.multiaddr import is_multiaddr
@@ -23,21 +21,17 @@ MAX_SHORT_CHARACTERS = 43
 class FeedArguments:
     """The arguments of one command that have a `FeedType`."""
 
-    def __init__(self, app: App, command: click.Command, arguments: dict[str, Any]) -> None:
+    def __init__(self, app: App, types: dict[str, FeedType], arguments: dict[str, Any]) -> None:
         self._app = app
+        self._types = types
         self._arguments = arguments
         self._taken: dict[str, str] = {}
-        self._types = {
-            parameter.name: parameter.type
-            for parameter in command.params
-            if parameter.name and isinstance(parameter.type, FeedType)
-        }
 
     def resolved(self) -> dict[str, Any]:
         """All the arguments. Where only a whole id will do, nothing is looked up."""
         arguments = dict(self._arguments)
         for name, kind in self._types.items():
-            found = [self._resolve(text, kind) for text in self._texts(name)]
+            found = [self._resolve(text, kind) for text in texts_in(self._arguments[name])]
             if any(log is not None for _, log in found):
                 arguments["log"] = _one_log([log for _, log in found], arguments["log"])
             if found:
@@ -49,9 +43,8 @@ class FeedArguments:
 
     def refusal(self) -> InvalidInputError | None:
         """For a command that has refused its input: the ids to use in place of a name, if any."""
-        texts = (
-            text for name, kind in self._types.items() if kind.whole for text in self._texts(name)
-        )
+        names = (name for name, kind in self._types.items() if kind.whole)
+        texts = (text for name in names for text in texts_in(self._arguments[name]))
         with suppress(EbtError):  # There may be no home, and then the first error stands.
             for text in texts:
                 if _is_shorthand(text) and (found := self._app.call(matching_feeds, text)).total:
@@ -60,10 +53,6 @@ class FeedArguments:
                         f" if you mean it, give {_listed(found)}"
                     )
         return None
-
-    def _texts(self, name: str) -> tuple[str, ...]:
-        value = self._arguments[name]
-        return (value,) if isinstance(value, str) else value or ()
 
     def _resolve(self, text: str, kind: FeedType) -> tuple[str, str | None]:
         feed, log = _whole_log(text) or (text, None)

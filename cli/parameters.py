@@ -58,6 +58,11 @@ def offering(words: Collection[str]) -> Text:
     return Text(lambda _, typed: [_item(word) for word in words if word.startswith(typed)])
 
 
+def texts_in(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    """What was given for a parameter, which may be optional or repeated."""
+    return (value,) if isinstance(value, str) else value or ()
+
+
 def _item(value: str, kind: str = "plain") -> "CompletionItem":
     from click.shell_completion import CompletionItem
 

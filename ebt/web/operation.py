@@ -45,6 +45,7 @@ from typing import (
 )
 
 from ebt_node.errors import InvalidInputError
+from ebt_node.spelling import closest
 from ebt_node.storage.keys import ids
 from ebt_node.web import schema
 from ebt_node.web.long_polls import LongPolls
@@ -239,8 +240,10 @@ class Operation(Generic[Params, Result]):
                     raise InvalidInputError(f"{name} must be a function; leave it out otherwise")
                 keywords[name] = value
             else:
+                meant = closest(name[:40], self.parameters)
                 known = ", ".join(self.parameters) or "none"
-                raise InvalidInputError(f"there is no parameter {name[:40]!r}; this takes {known}")
+                cure = f"did you mean {meant}?" if meant else f"this takes {known}"
+                raise InvalidInputError(f"there is no parameter {name[:40]!r}; {cure}")
         for name in self._required:
             if name not in given:
                 raise InvalidInputError(f"the parameter {name} is missing; add it")

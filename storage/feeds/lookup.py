@@ -34,7 +34,11 @@ _KNOWN_IDS = """
     UNION SELECT value FROM meta WHERE key = 'owner' AND value BETWEEN :low AND :high
     UNION SELECT contact FROM private_contacts WHERE contact BETWEEN :low AND :high
     UNION SELECT reader FROM log_readers WHERE reader BETWEEN :low AND :high
-    -- One seek for each author, since no index leads with the contact.
+    UNION SELECT contact FROM feeds JOIN contacts ON author = id
+        WHERE key = (SELECT value FROM meta WHERE key = 'owner') AND contact BETWEEN :low AND :high
+"""
+# One seek for each author, since no index leads with the contact.
+_CONTACTS_OF_ALL = """
     UNION SELECT contact FROM feeds CROSS JOIN contacts
         ON author = id AND contact BETWEEN :low AND :high
 """
@@ -65,8 +69,12 @@ def is_whole(text: str) -> bool:
 
 
 def ids_starting(db: sqlite3.Connection, start: str) -> list[str]:
-    """Of feeds that are held, requested, followed, blocked, met or given a log's key."""
-    rows = db.execute(_KNOWN_IDS, {"low": start, "high": start + _AFTER_IDS})
+    """Of feeds that are held, requested, followed, blocked, met or given a log's key.
+
+    Whom others follow counts only for a start as long as a short id, since they may be millions.
+    """
+    query = _KNOWN_IDS + (_CONTACTS_OF_ALL if re.fullmatch(_SHORT_ID, start) else "")
+    rows = db.execute(query, {"low": start, "high": start + _AFTER_IDS})
     return [feed for (feed,) in rows if feed.startswith(start)]
 
 

@@ -97,6 +97,7 @@ def test_a_command_that_talks_to_serve_does_not_load_a_node_of_its_own(homes):
     ann.serve()
     trace = ann.run("publish", "hi", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "ebt_node.client.client" in trace
+    assert "shell_completion" not in trace and "lookup" not in trace
     assert "ebt_node.node.wiring" not in trace and "aiohttp" not in trace
 
 

@@ -107,3 +107,14 @@ def test_the_command_reports_damage_and_never_makes_its_home_in_the_folder(homes
     for words in ("record 4:", "and 7 more problems", "Publishing is held", "left out 57 records"):
         assert words in done.stderr
     assert snapshot(folder) == before
+
+
+@pytest.mark.parametrize("level", range(3))
+async def test_blobs_in_a_folder_that_cannot_be_listed_are_not_passed_over(nodes, tmp_path, level):
+    folder = dot_ssb(tmp_path, b"", [b"picture"])
+    closed = blob_path(folder, b"picture").parents[level]
+    closed.rename(tmp_path / "away")
+    closed.symlink_to(tmp_path / "a disk that is not mounted")
+    _, moved, (problem,) = await move(nodes, folder)
+    assert (moved.blobs, moved.blobs_rejected) == (0, 1)
+    assert problem.startswith(f"{closed.relative_to(folder)}: cannot be listed")

@@ -217,5 +217,8 @@ def test_the_command_filters_and_goes_on_across_a_restart_of_serve(homes):
 @pytest.mark.parametrize("route", ["/api/changes", "/api/private", "/api/records"])
 async def test_start_is_a_cursor_on_every_route(api, route):
     await api.node.publish_private(post(), [api.node.id])
-    assert await api.get(route, after="start") == await api.get(route) != []
+    page = await api.get(route, after="start")
+    assert (
+        page == await api.get(route) and len(page["records"] if "records" in route else page) == 1
+    )
     await api.get(route, after="begin", status=400)

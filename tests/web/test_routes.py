@@ -54,7 +54,7 @@ async def test_pages_link_to_the_next_in_either_direction(api):
 
 async def test_a_plus_that_was_not_escaped_still_names_its_feed(api):
     feed = f"@{'+' * 42}A=.ed25519"
-    assert await api.get(f"/api/messages?feed={feed}") == []
+    assert (await api.get(f"/api/explain?feed={feed}"))["feed"] == feed
 
 
 async def test_peers_are_managed_and_counted(api, nodes):
@@ -113,7 +113,7 @@ async def test_archives_go_in_and_out(api, nodes):
         ("POST", "/api/publish", b"[" * 100_000, 400, "nested"),
         ("POST", "/api/publish", b"[1]", 400, "must be a JSON object or text"),
         ("POST", "/api/publish", b'{"text": "hi"}', 400, '"type"'),
-        ("POST", "/api/publish", b'{"type": "post", "x": 1e999}', 400, ""),
+        ("POST", "/api/publish", b'{"type": "post", "x": 1e999}', 400, "infinite"),
         ("POST", "/api/publish", b" " * (MAX_JSON_BYTES + 1), 413, "over the limit"),
         ("POST", "/api/follow", b"[]", 400, "must be a JSON object"),
         ("POST", "/api/follow", b"", 400, "feed is missing"),
@@ -123,7 +123,13 @@ async def test_archives_go_in_and_out(api, nodes):
         ("GET", "/api/messages?feed=me&limit=10001", None, 400, "from 1 to 10000"),
         ("GET", "/api/messages?feed=me&from=x", None, 400, "from must be a whole number"),
         ("GET", "/api/messages?feed=me&feed=me", None, 400, "must be text"),
-        ("GET", "/api/messages?feed=me&lmit=1", None, 400, "no parameter 'lmit'"),
+        (
+            "GET",
+            "/api/messages?feed=me&lmit=1",
+            None,
+            400,
+            "no parameter 'lmit'; did you mean limit?",
+        ),
         ("GET", "/api/events", None, 400, "WebSocket"),
         ("GET", "/api/publish", None, 405, "another method"),
         ("GET", "/api/nothing", None, 404, "no such route"),

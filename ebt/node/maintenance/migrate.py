@@ -202,6 +202,9 @@ class Migration:
 
     async def _copy_blobs(self, folder: Path) -> tuple[int, int]:
         """They are the operator's own, so the budget does not stop them."""
+        unlisted = await asyncio.to_thread(_unlistable, folder / "blobs")
+        for path, cause in unlisted:
+            self._on_problem(f"{path.relative_to(folder)}: cannot be listed: {cause}")
         files = await asyncio.to_thread(lambda: list(BlobFolder(folder / "blobs").files()))
         rejected, read = 0, partial(_read_blob, limit=self._blobs.max_blob_bytes)
         await self._blobs.load()
@@ -214,7 +217,22 @@ class Migration:
                     rejected += 1
                     self._on_problem(f"{path.relative_to(folder)}: {data}")
             self._on_progress(done, len(files))
-        return len(files) - rejected, rejected
+        return len(files) - rejected, rejected + len(unlisted)
+
+
+def _unlistable(blobs: Path) -> list[tuple[Path, str | None]]:
+    """A search passes in silence over another user's folder, and over a broken link."""
+    found, paths = [], [blobs, blobs / "sha256"]
+    for path in paths:
+        try:
+            names = os.listdir(path)
+        except OSError as error:
+            if os.path.lexists(path):
+                found.append((path, error.strerror))
+        else:
+            if path.name == "sha256":
+                paths.extend(path / name for name in names if len(name) == 2)
+    return found
 
 
 def _read_blob(path: Path, digest: bytes, limit: int) -> bytes | str:

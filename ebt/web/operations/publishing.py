@@ -2,6 +2,7 @@
 
 from binascii import a2b_base64
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
@@ -85,7 +86,7 @@ async def append_entries(
     """As `append`, but it gives the last entry, without the value that its caller knows."""
     decoded = map(log_values.from_json, values)
     last = await call.node.append(log, *decoded, public=public, expect=expect, force=force)
-    return Entry(last.author, last.log, last.sequence, last.timestamp, None)
+    return replace(last, value=None)
 
 
 @operation("POST /api/follow", Needs.WRITER, only_own=True)
