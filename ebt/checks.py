@@ -6,6 +6,7 @@ from itertools import pairwise
 from math import inf, isfinite
 from typing import Any
 
+from ebt_node import spelling
 from ebt_node.errors import InvalidInputError
 
 
@@ -33,7 +34,7 @@ def check_order(settings: object, *names: str) -> None:
 def check_choice(settings: object, name: str, choices: Collection[str]) -> None:
     value = getattr(settings, name)
     if value not in choices:
-        raise InvalidInputError(f"{name} is {value!r}; choose one of {', '.join(choices)}")
+        raise InvalidInputError(f"{name} is {value!r}; {spelling.cure(value, choices)}")
 
 
 def check_limits(limits: Any) -> None:

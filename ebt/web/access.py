@@ -107,8 +107,9 @@ class Access:
         # Set once the server listens.
         self.url = ""
 
-    def sign_in_link(self) -> str:
-        return f"{self.url}{SIGN_IN_PATH}?code={self.codes.issue()}"
+    def sign_in_link(self, url: str | None) -> str:
+        """`url` is where a browser reaches this server, if not where it listens."""
+        return f"{(url or self.url).rstrip('/')}{SIGN_IN_PATH}?code={self.codes.issue()}"
 
     def caller(self, bearer: str) -> Caller | None:
         if secrets.compare_digest(hash_of(bearer), self._own_token):

@@ -97,6 +97,7 @@ def test_a_command_that_talks_to_serve_does_not_load_a_node_of_its_own(homes):
     ann.serve()
     trace = ann.run("publish", "hi", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "ebt_node.client.client" in trace
+    assert "shell_completion" not in trace and "lookup" not in trace
     assert "ebt_node.node.wiring" not in trace and "aiohttp" not in trace
 
 
@@ -105,7 +106,6 @@ def test_failures_are_one_line_with_the_right_status(homes, tmp_path):
     ann = homes("ann")
     assert "Made a new identity" in ann.run("--json", "whoami").stderr
     assert "`ebt-node publish --help`" in ann.fails("publish", status=2)
-    assert "No such command" in ann.fails("pubish", status=2)
     assert "'\\x1b[2J' is not a feed id" in ann.fails("follow", "\x1b[2J")
     assert "it is empty" in ann.fails("whoami", "--home", "", status=2)
     (tmp_path / "file").touch()

@@ -12,14 +12,6 @@ from tests.support.nodes import post
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["alone", "served"])
-def ann(request, homes):
-    home = homes("ann")
-    if request.param == "served":
-        home.serve()
-    return home
-
-
 def lines(values):
     return "".join(f"{json.dumps(value)}\n" for value in values)
 
@@ -115,3 +107,9 @@ def test_the_demo_checks_each_step_and_can_stay(homes):
     demo.terminate()
     assert demo.wait(PATIENCE_SECONDS) == 0
     assert not carol.path.exists() and not homes("unused").path.exists()
+
+
+def test_start_is_a_cursor_for_every_command(ann):
+    ann.run("private", "send", "hi", "--to", "me")
+    for words in (["changes"], ["private", "read"]):
+        assert ann.one(*words, "--after", "start") == ann.one(*words)

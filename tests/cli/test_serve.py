@@ -108,6 +108,9 @@ def test_serve_says_where_it_is_logs_json_and_stops_on_sigint(homes):
         "ws": None,
     }
     assert ann.one("dashboard")["url"].startswith(f"{served.http}/signin?code=")
+    proxied = ann.one("dashboard", "--url", "https://pub.example/node/")["url"]
+    assert proxied.startswith("https://pub.example/node/signin?code=")
+    assert "not the dashboard's URL" in ann.fails("dashboard", "--url", "pub.example")
     assert f"process {served.process.pid}" in ann.fails("serve", "--listen", "127.0.0.1:0")
     served.process.send_signal(signal.SIGINT)
     assert (served.process.wait(PATIENCE_SECONDS), served.process.stdout.read()) == (0, b"")

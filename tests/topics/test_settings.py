@@ -36,7 +36,7 @@ def test_the_manuals_example_reaches_the_routers(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('router = "gossip"', "router is 'gossip'; choose one of gossipsub, episub"),
+        ('router = "gossip"', "router is 'gossip'; did you mean gossipsub"),
         ("topics.signin = 1", "'topics.signin'; did you mean signing"),
         ('topics.signing = "none"', "choose one of StrictSign, StrictNoSign"),
         ('topics.message_id = "go"', "choose one of auto, spec"),

@@ -2,6 +2,7 @@
 
 from binascii import a2b_base64
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from ebt_node.errors import InvalidInputError
@@ -10,14 +11,13 @@ from ebt_node.storage.formats import values as log_values
 from ebt_node.storage.formats.messages import Entry, Message
 from ebt_node.storage.formats.records import MAX_SEQUENCE
 from ebt_node.storage.keys import ids
-from ebt_node.web.operation import BODY, SOCKET_ONLY, Call, Feed, Force, Needs, operation
+from ebt_node.web.operation import BODY, SOCKET_ONLY, Call, Feed, Force, Needs, OwnLog, operation
 from ebt_node.web.schema import Between
 
 MAX_LOGS_NAMED = 8
 
 Content = dict[str, Any] | str
 Private = Annotated[bool, "Encrypt it to this node. Others do not learn of it, or act on it."]
-OwnLog = Annotated[str, "The name of one of this identity's logs."]
 Public = Annotated[bool, "Let anyone read a new log, for good."]
 Expect = Annotated[
     int | None,
@@ -86,7 +86,7 @@ async def append_entries(
     """As `append`, but it gives the last entry, without the value that its caller knows."""
     decoded = map(log_values.from_json, values)
     last = await call.node.append(log, *decoded, public=public, expect=expect, force=force)
-    return Entry(last.author, last.log, last.sequence, last.timestamp, None)
+    return replace(last, value=None)
 
 
 @operation("POST /api/follow", Needs.WRITER, only_own=True)
