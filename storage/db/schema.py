@@ -259,6 +259,8 @@ MIGRATIONS: Sequence[str] = (
     """
     -- When each member was last connected, once its row in `peers` has made way for others.
     CREATE TABLE members_seen (key TEXT PRIMARY KEY, last_seen REAL NOT NULL) WITHOUT ROWID;
+    -- When the head was stored, as of the last trim, which may have deleted that record.
+    ALTER TABLE feeds ADD COLUMN head_received INTEGER;
     """,
 )
 

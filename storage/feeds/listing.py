@@ -7,6 +7,11 @@ from typing import NamedTuple
 
 MAX_BLOCK_BYTES_READ = 16 << 10
 _GIVEN = "key IN (SELECT value FROM json_each(?))"
+# Each feed, and when its head was stored. The record itself may have been trimmed.
+_HEADS = (
+    "(SELECT key, coalesce(received, head_received) AS at FROM feeds LEFT JOIN records"
+    " ON feed = id AND records.sequence = feeds.sequence WHERE feeds.sequence > 0) WHERE at"
+)
 
 
 class Arrival(NamedTuple):
@@ -35,19 +40,14 @@ def names(db: sqlite3.Connection, feeds: Sequence[str]) -> dict[str, str]:
 
 def last_received(db: sqlite3.Connection, feeds: Sequence[str]) -> dict[str, int]:
     """When each feed's head was stored, in milliseconds since 1970."""
-    query = (
-        "SELECT key, received FROM feeds JOIN records"
-        f" ON feed = id AND records.sequence = feeds.sequence WHERE {_GIVEN}"
-    )
+    query = f"SELECT key, at FROM {_HEADS} AND {_GIVEN}"
     return dict(db.execute(query, (json.dumps(feeds),)))
 
 
 def last_arrivals(db: sqlite3.Connection, author: str | None = None) -> dict[str, float]:
     """For one author or for all, when the latest of its heads was stored, in seconds since 1970."""
-    query = (
-        "SELECT substr(key, 1, 53), max(received) / 1000.0 FROM feeds CROSS JOIN records"
-        " ON feed = id AND records.sequence = feeds.sequence WHERE key >= ? AND key < ? GROUP BY 1"
-    )
+    between = "key >= ? AND key < ?"
+    query = f"SELECT substr(key, 1, 53), max(at) / 1000.0 FROM {_HEADS} AND {between} GROUP BY 1"
     return dict(db.execute(query, (author or "", f"{author or ''}~")))
 
 

@@ -32,8 +32,12 @@ def drop_front(db: sqlite3.Connection, log: str, before: int, *, for_good: bool 
     if for_good:
         note_cut(db, log, cut_before(db, log, first), for_good=True)
     gaps.mark(db, log, first - 1)
+    db.execute(
+        "UPDATE feeds SET first = ?, head_received = (SELECT received FROM records"
+        " WHERE feed = feeds.id AND sequence = feeds.sequence) WHERE key = ?",
+        (first, log),
+    )
     delete_records(db, log, before=first)
-    db.execute("UPDATE feeds SET first = ? WHERE key = ?", (first, log))
     return held._replace(first=first)
 
 

@@ -82,6 +82,11 @@ def last_seen(db: sqlite3.Connection, only: str | None = None) -> dict[str, floa
     return seen
 
 
+def note_seen(db: sqlite3.Connection, peers: list[str], at: float) -> None:
+    query = "UPDATE peers SET last_seen = ? WHERE key IN (SELECT value FROM json_each(?))"
+    db.execute(query, (at, json.dumps(peers)))
+
+
 def address_of(db: sqlite3.Connection, peer: str) -> str | None:
     """Several have `;` between them, as in any SSB address."""
     row = db.execute("SELECT address FROM peers WHERE key = ?", (peer,)).fetchone()

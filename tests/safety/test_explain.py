@@ -98,6 +98,11 @@ async def test_a_feed_whose_author_has_blocked_us_says_so(nodes):
     await relay.sync(ann.address)
     await eventually(lambda: services_of(me).ebt.links[relay.id].clock.get(ann.id) != 1)
     assert "its author blocks you" in (await me.explain(ann.id)).summary[0]
+    await me.disconnect(relay.id)
+    with pytest.raises(NetworkError) as refusal:
+        await me.sync(ann.address)
+    assert "block" in str(refusal.value)
+    assert str(refusal.value) in (await me.explain(ann.id)).summary[0]
 
 
 async def test_what_a_peer_offered_before_it_left_is_not_up_to_date(nodes):
@@ -108,7 +113,7 @@ async def test_what_a_peer_offered_before_it_left_is_not_up_to_date(nodes):
     await meet(me, level)
     async with scripted_ebt_peer({ANN.id: 5}, dialled_by=me) as peer:
         await me.disconnect(peer.id)
-    assert (await me.status()).sync == "stalled"
+    assert (await me.status()).sync == "incomplete"
     assert "offered up to 5, but none of those" in (await me.explain(ANN.id)).summary[0]
 
 

@@ -39,6 +39,9 @@ async def test_every_route_but_health_needs_the_token(api, stranger, header):
         ({"Origin": "http://other.example"}, 403),
         ({"Origin": "http://127.0.0.1:1"}, 403),
         ({"Origin": "null"}, 403),
+        ({"Origin": "https://proxy.example", "Sec-Fetch-Site": "same-origin"}, 200),
+        ({"Origin": "http://127.0.0.1:1", "Sec-Fetch-Site": "same-site"}, 403),
+        ({"Host": "other.example", "Sec-Fetch-Site": "same-origin"}, 403),
     ],
 )
 async def test_host_and_origin_are_checked_even_with_the_token(api, headers, status):

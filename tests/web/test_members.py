@@ -1,18 +1,21 @@
 """The members of a fleet, as the dashboard's route, `explain` and the metrics all give them."""
 
 import re
+import time
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from ebt_node.node.node import services_of
 from ebt_node.node.peers.peer import PeerFailed
+from ebt_node.node.replication import clocks
+from ebt_node.storage.feeds import deletion
 from ebt_node.storage.keys import ids
 from ebt_node.storage.network import peers
 from tests.support.api import served
 from tests.support.members import set_back, start_fleet
-from tests.support.nodes import parted, post
-from tests.support.receipts import LOG, via, write
+from tests.support.nodes import eventually, parted, post
+from tests.support.receipts import LOG, extent, via, write
 from tests.support.rooms import attendant, tunnel
 from tests.support.scripted_ebt import scripted_ebt_peer
 from tests.support.twins import archive_of, twin_of
@@ -73,8 +76,8 @@ async def test_the_silent_come_first_and_each_state_has_its_headline(nodes):
     assert 3 <= figures[f"ebt_node_member_silent_seconds {broke.id}"] / 3600 < 4
     assert f"ebt_node_member_silent_seconds {heard.id}" not in figures
     for member, start in (
-        (gone, "Silent for 3 days: its last connection ended well"),
-        (broke, "Silent for 3 hours: its last connection failed (it timed out)"),
+        (gone, "Silent for 3 days: it has not connected again; look"),
+        (broke, "Silent for 3 hours: it has not connected again (last error: it timed out)"),
         (new, "Never heard"),
         (forked, "Forked"),
         (heard, "Up to date as of"),
@@ -88,7 +91,7 @@ async def test_headquarters_hears_of_a_device_through_a_relay(nodes):
     await write(device, 1)
     await via(relay, device, hq)
     await parted(hq, relay)
-    assert (await headline(hq, device)).startswith("Up to date as of")
+    assert (await headline(hq, device)).startswith("Not arriving: no peer is connected")
     await set_back(hq, device, hours=2)
     assert (await headline(hq, device)).endswith(
         "no connected peer carries it; connect to a relay."
@@ -99,7 +102,9 @@ async def test_headquarters_hears_of_a_device_through_a_relay(nodes):
     await nodes.stop(hq)
     patient = await nodes.start("hq", members_of="me", logs="", settings={"silent_minutes": 180})
     summary = (await patient.explain(device.id)).summary
-    assert "Silent" not in summary[0] and f"`logs` leaves out its logs {LOG}." in " ".join(summary)
+    assert "Silent" not in summary[
+        0
+    ] and f"`logs` leaves out these of its logs: {LOG}." in " ".join(summary)
 
 
 async def test_lag_and_receipts_are_counted_for_each_member(nodes):
@@ -113,6 +118,7 @@ async def test_lag_and_receipts_are_counted_for_each_member(nodes):
     async with served(relay) as api, scripted_ebt_peer({late.id: 7}, dialled_by=relay):
         assert await rows(api, "id", "lag", sort="lag", limit=1) == [(late.id, 7)]
         assert await rows(api, "id", "unreceipted", sort="unreceipted", limit=1) == [(device.id, 3)]
+        assert await rows(api, "id", search=f"{device.id[:9]}…/{LOG}") == [(device.id,)]
         assert (await metrics(api))["ebt_node_entries_unreceipted"] == 3
         log = await api.get("/api/log", feed=device.id, log=LOG)
         assert log["receipts"] == [{"reader": hq.id, "signed_to": 2, "waiting": 3}]
@@ -136,6 +142,35 @@ async def test_a_members_last_visit_outlasts_the_limit_on_visitors(nodes, monkey
     assert before.pop(stranger) == 1 and len(before) == 3
     assert await committer.submit(peers.last_seen) == before
     assert {member.state for member in await services_of(relay).members.everyone()} == {"heard"}
+
+
+async def test_the_last_arrival_outlasts_the_entries(nodes):
+    hq, relay, (device,) = await start_fleet(nodes, 1)
+    await write(device, 1)
+    await via(relay, device, hq)
+    await set_back(hq, device, hours=5)
+    await write(device, 1)
+    await via(relay, device, hq)
+    services = services_of(hq)
+    await services.trimmer.commit(lambda db: deletion.trim(db, {f"{device.id}/{LOG}": 3}))
+    assert await extent(hq, device) == (3, 2)
+    assert (await services.members.one(device.id)).state == "heard"
+
+
+async def test_an_idle_members_presence_is_saved_now_and_then(nodes, monkeypatch):
+    monkeypatch.setattr(clocks, "SAVE_SECONDS", 0.01)
+    _, relay, (device,) = await start_fleet(nodes, 1)
+    await device.connect(relay.address)
+    await relay.caught_up(device.id)
+    services = services_of(relay)
+    await eventually(lambda: not services.ebt.links[device.id].unsaved)
+    await set_back(relay, device, hours=5)
+
+    async def is_recent():
+        seen = await services.opened.store.read(peers.last_seen)
+        return time.time() - seen[device.id] < 3600
+
+    await eventually(is_recent)
 
 
 async def test_a_node_without_members_lists_none(api):

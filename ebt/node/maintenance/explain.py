@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -23,9 +23,10 @@ from ebt_node.storage.formats.records import EMPTY
 from ebt_node.storage.keys import ids
 from ebt_node.storage.network import peers
 
-# A connection's end, its error and its last commit are stamped within this of each other.
+# A connection's end and the commit of its last record are stamped within this of each other.
 _SAME_VISIT_SECONDS = 5
 _OFFERING, _LEVEL, _ABSENT = {"sending", "ahead"}, {"level", "behind"}, {"offline", "unresponsive"}
+_DECLINED = "the connected peers decline it, since they do not carry it or its author blocks you"
 _SPANS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 Interest = Literal[
@@ -115,8 +116,8 @@ class Explainer:
             peers=views,
             summary=[],
         )
-        found.summary.append(self._own_cause(found) or self._cause_at_peers(found, member))
-        found.summary.extend(_about_member(member, recalled.logs, holdings.wanted))
+        found.summary.append(self._own_cause(found, member) or self._cause_at_peers(found, member))
+        found.summary.extend(self._about_member(member, recalled.logs))
         found.summary.extend(self._context(found, recalled))
         found.summary.extend(f"The {text}." for text in await self.missing_past.of_log(feed))
         found.summary.extend(await self.opened.store.read(self.receipt_notes, feed))
@@ -142,7 +143,7 @@ class Explainer:
             return "requested"
         return "member" if author in self.ebt.holdings.members else "followed"
 
-    def _own_cause(self, found: Explanation) -> str | None:
+    def _own_cause(self, found: Explanation, member: Member | None) -> str | None:
         """The conclusion, if it does not depend on who is connected."""
         if not found.wanted and found.interest != "own":
             return f"Not arriving: {self._why_unwanted(found)}."
@@ -150,7 +151,7 @@ class Explainer:
             return f"Not arriving: fetching is paused, since this node {trouble}."
         if self.ebt.holdings.blocks(ids.author_of(found.feed), self.opened.identity.id):
             return "Not arriving: its author blocks you, so peers keep it from you."
-        if found.forked_at is not None:
+        if found.forked_at is not None and not (member and member.state == "silent"):
             return "Forked: its author has signed two histories, and this node holds only one."
         may_sign = found.interest == "own" and self.guard.refusal(found.feed) is None
         if may_sign and found.sequence >= max([1, *(peer.holds or 0 for peer in found.peers)]):
@@ -173,28 +174,36 @@ class Explainer:
                 " connect to one that does."
             )
         if member is not None and member.state in ("silent", "never_heard"):
-            return _why_silent(member, author, has_source=bool(states & _LEVEL))
-        if not states and member is None:
-            return (
-                "Not arriving: no peer is connected; use `ebt-node sync`, or `serve` and `connect`."
-            )
+            return _why_silent(member, author, states)
         if states == {"unresponsive"}:
             return "Not arriving: the connected peers have stopped answering."
+        if author is not None and author.state == "unresponsive":
+            return "Not arriving: its author is connected, but has stopped answering."
         absent = (peer.holds or 0 for peer in found.peers if peer.state in _ABSENT)
-        if (most := max(absent, default=0)) > found.sequence:
+        if states and (most := max(absent, default=0)) > found.sequence:
             return f"Not arriving: peers have offered up to {most}, but none of those is there now."
         if states & _LEVEL:
             return "Up to date: no connected peer offers more."
         if author is not None and author.state == "declined":
             return "Not arriving: its author declines to send it, as it does if it blocks you."
-        if member is not None and member.last_contact is not None:
-            return f"Up to date as of {_since(member.last_contact)} ago, its author's last contact."
-        if "declined" in states and found.sequence:
-            return (
-                "Not arriving: the connected peers decline it; either they do not replicate it,"
-                " or its author blocks you."
-            )
-        return "Not arriving: no connected peer offers it; connect to its author, or to a follower."
+        if member and (visit := _last_visit(member)) and author and author.holds == found.sequence:
+            return f"Up to date as of {_since(visit)} ago, when its author was last connected."
+        return f"Not arriving: {_why_nobody_offers(found, author, states)}."
+
+    def _about_member(self, member: Member | None, logs: list[str]) -> Iterator[str]:
+        if member is None or member.last_contact is None:
+            return
+        if member.last_connected is None:
+            yield "Its author has never connected to this node itself."
+        elif member.state != "connected":
+            yield f"Its author was last connected {_since(member.last_connected)} ago."
+        if member.last_arrival is not None:
+            yield f"Its author's latest record arrived {_since(member.last_arrival)} ago."
+        names = {log: ids.split_key(log)[1] or "" for log in logs}
+        if left_out := [names[log] for log in logs if log not in self.ebt.holdings.wanted]:
+            yield f"The setting `logs` leaves out these of its logs: {listed(left_out)}."
+        if forked := [names[log] for log in logs if log in self.known_forks]:
+            yield f"These of its logs have forked: {listed(forked)}."
 
     def _why_unwanted(self, found: Explanation) -> str:
         members = self.ebt.holdings.members
@@ -260,36 +269,42 @@ class Explainer:
         return said
 
 
-def _why_silent(member: Member, author: PeerExplanation | None, *, has_source: bool) -> str:
-    """`has_source` says that a connected peer replicates the feed, and has no more of it."""
+def _why_nobody_offers(found: Explanation, author: PeerExplanation | None, states: Set[str]) -> str:
+    if not states:
+        cause, cure = "no peer is connected", "use `ebt-node sync`, or `serve` and `connect`"
+    elif "declined" in states and found.sequence:
+        cause, cure = _DECLINED, "connect to a peer that carries it"
+    else:
+        cause, cure = "no connected peer offers it", "connect to its author, or to a follower"
+    if author and author.error and (author.error_at or 0) > (author.last_level or 0):
+        return f"{cause}, and the last contact with its author failed: {author.error}"
+    return f"{cause}; {cure}"
+
+
+def _why_silent(member: Member, author: PeerExplanation | None, states: Set[str]) -> str:
     if member.last_contact is None:
         return (
             "Never heard: its author has not connected here, and nothing of it has arrived; check"
             " that it has synced with a relay since it became a member."
         )
-    last_visit = member.last_contact - _SAME_VISIT_SECONDS
-    if (member.last_connected or 0) >= last_visit:
-        error = author.error if author and (author.error_at or 0) >= last_visit else None
-        end = f"failed ({error})" if error else "ended well, and it has not come back"
-        cause = f"its last connection {end}; look at the device and its network"
-    elif has_source:
+    if visit := _last_visit(member):
+        # An error that repeats keeps its first time for a while.
+        is_late = author and (author.error_at or 0) >= visit - peers.REPEAT_SECONDS
+        error = f" (last error: {author.error})" if author and is_late else ""
+        cause = f"it has not connected again{error}; look at the device and its network"
+    elif states & _LEVEL:
         cause = "the connected peers have nothing newer; ask the relay that it dials"
+    elif "declined" in states:
+        cause = f"{_DECLINED}; connect to a relay that carries it"
     else:
         cause = "no connected peer carries it; connect to a relay"
     return f"Silent for {_since(member.last_contact)}: {cause}."
 
 
-def _about_member(member: Member | None, logs: list[str], wanted: Container[str]) -> Iterator[str]:
-    if member is None or member.last_contact is None:
-        return
-    if member.last_connected is None:
-        yield "Its author has never connected to this node itself."
-    elif member.state != "connected":
-        yield f"Its author was last connected {_since(member.last_connected)} ago."
-    if member.last_arrival is not None:
-        yield f"Its author's latest record arrived {_since(member.last_arrival)} ago."
-    if left_out := [ids.split_key(log)[1] or "" for log in logs if log not in wanted]:
-        yield f"The setting `logs` leaves out its logs {listed(left_out)}."
+def _last_visit(member: Member) -> float | None:
+    """When it was last connected, unless something of it has arrived since by another way."""
+    is_latest = (member.last_connected or 0) >= (member.last_contact or 0) - _SAME_VISIT_SECONDS
+    return member.last_connected if is_latest else None
 
 
 def _since(moment: float) -> str:

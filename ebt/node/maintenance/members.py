@@ -70,8 +70,8 @@ class MemberReports:
 
     def _describe(self, member: str, times: _Times, lags: Mapping[str, int]) -> Member:
         now, holdings = time.time(), self.ebt.holdings
-        feeds, is_connected = holdings.feeds_of(member), member in self.manager.peers
-        connected = now if is_connected else times.connected.get(member)
+        feeds, peer = holdings.feeds_of(member), self.manager.peers.get(member)
+        connected = now if peer else times.connected.get(member)
         arrived = times.arrived.get(member)
         contact = max(connected or 0, arrived or 0) or None
         state: MemberState
@@ -79,12 +79,12 @@ class MemberReports:
             state = "revoked"
         elif contact is None:
             state = "never_heard"
-        elif now - contact > self.silent_seconds and not is_connected:
+        elif now - contact > self.silent_seconds and not peer:
             state = "silent"
         elif any(feed in self.known_forks for feed in feeds):
             state = "forked"
         else:
-            state = "connected" if is_connected else "heard"
+            state = "connected" if peer and not peer.is_unresponsive else "heard"
         lag = sum(lags.get(feed, 0) for feed in feeds)
         unreceipted = sum(map(self.receipts.unreceipted, feeds))
         return Member(member, state, connected, arrived, contact, lag, unreceipted)

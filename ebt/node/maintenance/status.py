@@ -26,7 +26,7 @@ MAX_GAPS_SHOWN = 5
 PeerStanding = Literal[
     "offline", "stopped", "unresponsive", "stalled", "paused", "syncing", "level", "connected"
 ]
-SyncState = Literal["paused", "offline", "stalled", "syncing", "up_to_date"]
+SyncState = Literal["paused", "offline", "stalled", "incomplete", "syncing", "up_to_date"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ class Status:
     peers: int
     forks: int
     progress: Progress
-    # "stalled" means that more has been offered, and no peer is sending it.
+    # If more was offered and nobody sends it: "stalled", or "incomplete" if those peers have left.
     sync: SyncState
     # The feed of `members_of`, and how many it follows. Both are None without that setting.
     members_of: str | None
@@ -188,7 +188,10 @@ class StatusReporter:
             return "offline"
         if progress.current < progress.total:
             working = (peer for peer in there if standings[peer] == "syncing")
-            return "syncing" if any(map(self.ebt.fetching.awaits, working)) else "stalled"
+            if any(map(self.ebt.fetching.awaits, working)):
+                return "syncing"
+            is_stuck = "stalled" in standings.values() or self.ebt.fetching.beyond_gaps()
+            return "stalled" if is_stuck else "incomplete"
         has_heard = any(self.ebt.links[peer].heard for peer in there)
         return "up_to_date" if has_heard and not self.ebt.is_choosing else "syncing"
 

@@ -4,7 +4,8 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from functools import partial
+from itertools import count, islice
 from typing import NamedTuple, TypeVar
 
 from ebt_node.node.runtime import Tasks, log, now
@@ -17,6 +18,8 @@ from ebt_node.storage.network import peers
 
 # A crash loses at most this much of what peers have said that they hold.
 SAVE_SECONDS = 30.0
+# An idle peer has nothing to save, but after a crash it must not seem to have left long ago.
+ROUNDS_TO_NOTE_IDLE = 10
 # Open links are saved about this many entries to a commit, so that no live message waits long.
 ENTRIES_A_COMMIT = 1000
 # How often a peer is asked again about what cannot be checked by a digest.
@@ -84,9 +87,12 @@ class PeerClocks:
         await self._tasks.close()
 
     async def _save_now_and_then(self) -> None:
-        while True:
+        for round in count(1):
             await asyncio.sleep(SAVE_SECONDS)
             await self.save_open_links()
+            if round % ROUNDS_TO_NOTE_IDLE == 0 and self._ebt.links:
+                seen = partial(peers.note_seen, peers=list(self._ebt.links), at=time.time())
+                self._committer.submit_quietly(seen)
 
     def _submit(
         self, record: Callable[[sqlite3.Connection, News], None], news: News

@@ -29,6 +29,7 @@ function sync({ sync, progress: { start, current, total }, forks }) {
     paused: ["Paused", "bad", "the store cannot be written"],
     offline: ["Offline", "", "no peer is replicating"],
     stalled: ["Stalled", "bad", `${toCome}; no peer sends`],
+    incomplete: ["Incomplete", "busy", `${toCome} from peers that left`],
     syncing: total > current
       ? [[`${Math.floor((100 * value) / max)}%`, bar], "", toCome]
       : ["Comparing", "", "what peers hold"],

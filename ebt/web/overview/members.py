@@ -34,9 +34,14 @@ def count_states(members: list[Member]) -> dict[str, int]:
 async def page(reports: MemberReports, state: MemberState | None, query: Query) -> MemberList:
     everyone = await reports.everyone()
     names = await reports.store.read(indexes.names) if everyone else {}
+
+    def matches(member: Member) -> bool:
+        feeds = reports.ebt.holdings.feeds_of(member.id)
+        return any(query.search.matches(feed, names.get(member.id)) for feed in feeds)
+
     matching, shown = await query.select(
         (member for member in everyone if state in (None, member.state)),
-        matches=lambda member: query.search.matches(member.id, names.get(member.id)),
+        matches=matches,
         order=_orders(names)[query.order],
     )
     named = {member.id: names[member.id] for member in shown if member.id in names}
