@@ -99,7 +99,7 @@ def _whole_log(text: str) -> tuple[str, str] | None:
 
 def _is_shorthand(text: str) -> bool:
     """False for all that the node reads by itself, so that no feed's name can stand in for it."""
-    if is_whole(text) or ids.is_feed_key(pasted.unwrap(text)) or _whole_log(text):
+    if not text or is_whole(text) or ids.is_feed_key(pasted.unwrap(text)) or _whole_log(text):
         return False
     with suppress(InvalidInputError):
         return not parse_peer_id(text)

@@ -3,8 +3,10 @@
 import gzip
 import io
 import json
+import sqlite3
 import struct
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import msgpack
@@ -19,12 +21,14 @@ from ebt_node.netproto.ssb.blobs import parse_attachment_id
 from ebt_node.node.maintenance import ssb_config
 from ebt_node.node.tokens import parse_token_file
 from ebt_node.storage.archive import ndjson
+from ebt_node.storage.db import schema
 from ebt_node.storage.encoding import bipf, canonical
-from ebt_node.storage.feeds import cursors, forks, indexes
+from ebt_node.storage.feeds import cursors, forks, indexes, lookup
 from ebt_node.storage.files import text_files
 from ebt_node.storage.formats import attachments, classic, logs, messages, registry, values
 from ebt_node.storage.formats.registry import format_of
 from ebt_node.storage.keys import box, identity, ids
+from ebt_node.web.overview.search import Search
 from tests.fuzz.target import Trickle, each, however_split, target, text
 from tests.storage.test_ndjson import BIPF, flume
 from tests.support.signed import ANN, BOB, SENSOR, blocks, posts
@@ -189,6 +193,21 @@ def pasted_id(data):
     checks = ids.is_feed_id, ids.is_feed_key, ids.message_hash
     each(text(data), *checks, ids.parse_feed_id, ids.parse_message_id, parse_key_name)
     ids.log_key(ANN.id, text(data))
+
+
+@cache
+def store_with_a_name():
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    schema.migrate(db, 0)
+    db.execute("INSERT INTO feeds (id, key) VALUES (1, ?)", (ANN.id,))
+    db.execute("INSERT INTO names VALUES (1, 'Ann')")
+    return db
+
+
+@target("typed", "Ann/sensor", f"Ann ({ANN.id[:9]})", f"'{ANN.id[:9]}…/sensor'", SENSOR)
+def name_or_short_id(data):
+    lookup.matches(store_with_a_name(), text(data))
+    Search.parse(text(data)).matches(SENSOR, "Ann")
 
 
 @target(

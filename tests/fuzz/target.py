@@ -55,7 +55,11 @@ def however_split(read, data):
     dice = random.Random(data)
     cuts = [dice.randint(min(len(data), 12), len(data)) for _ in range(dice.randrange(1, 9))]
     whole, split = (_outcome(read, chunks) for chunks in ([data], pieces(data, cuts)))
-    assert whole == split, f"cut at {sorted(cuts)}"
+    # Python's decoder gives up on a whole buffer, so how much it read first depends on the cuts.
+    is_damaged = all("text is damaged" in one or one.startswith("error") for one in (whole, split))
+    assert whole == split or (is_damaged and "text is damaged" in whole + split), (
+        f"cut at {sorted(cuts)}"
+    )
 
 
 def _outcome(read, chunks):

@@ -5,16 +5,9 @@ import random
 import pytest
 
 from ebt_node.errors import EbtError
-from tests.fuzz import (  # noqa: F401
-    network_targets,
-    private_log_targets,
-    receipt_targets,
-    run,
-    storage_targets,
-    trim_targets,
-)
-from tests.fuzz.target import TARGETS
+from tests.fuzz.run import load_targets
 
+TARGETS = load_targets()
 MUTATIONS = 150
 SPLINTERS = [b"", b"\0", b"\xff", b"\x80\x80", b"[", b"{", b'"', b"\\", b"\n", b"-1", b"9" * 30]
 
@@ -39,7 +32,6 @@ def test_a_parser_raises_only_our_own_errors_in_one_line(name):
 @pytest.mark.parametrize("name", TARGETS)
 def test_a_target_has_a_seed_that_reaches_its_end(name):
     target, refusals = TARGETS[name], []
-    assert target.group in run.GROUPS
     for seed in target.seeds:
         try:
             target.parse(seed)

@@ -21,6 +21,8 @@ from ebt_node.node.replication.clocks import PeerClocks
 from ebt_node.pipeline import store_reader
 from ebt_node.storage.feeds import record_pages
 from ebt_node.web.overview import feeds
+from ebt_node.web.overview.paging import Query
+from ebt_node.web.overview.search import Search
 from tests.support import damage
 from tests.support.nodes import collect
 from tests.support.trims import LOG, changed, fetching, grow, key, numbers, span, values
@@ -101,10 +103,10 @@ async def test_the_dashboard_and_the_pipeline_see_an_emptied_log(nodes, ann):
     with store_reader.opened(store) as db:
         cursor = record_pages.moved(db, record_pages.beginning(db), 4)
     await ann.trim(LOG, before=7, force=True)
-    query = feeds.Query("/" + LOG, "name", False, 0, 10)
-    listed = await feeds.page(services.opened.store, services.ebt, services.graph, [], query)
+    query = Query(Search.parse("/" + LOG), "name", False, 0, 10)
+    listed = await feeds.page(services.opened.store, services.ebt, services.graph, query)
     (row,) = (row for row in listed.feeds if row.feed == key(ann))
-    assert (row.sequence, row.lag, row.bytes, row.received) == (6, 0, 0, None)
+    assert (row.sequence, row.messages, row.lag, row.bytes) == (6, 0, 0, 0) and row.received
     await grow(ann, 7)
     with store_reader.opened(store) as db:
         assert record_pages.fits(db, cursor)
