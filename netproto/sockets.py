@@ -16,7 +16,7 @@ from ebt_node.errors import NetworkError
 NO_TOR = "an onion address needs Tor, which this node does not use; ask for another address"
 
 _LISTEN_CURES = {
-    errno.EADDRINUSE: "the port is in use; stop what holds it, or choose another port",
+    errno.EADDRINUSE: "the port is in use; stop what holds it, or give another, as with --listen",
     errno.EADDRNOTAVAIL: "this machine has no such address; choose one of its own",
     errno.EACCES: "permission denied; choose a port above 1023",
 }

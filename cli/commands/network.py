@@ -14,7 +14,7 @@ from ebt_node.netproto.addresses import parse_addresses
 from ebt_node.netproto.ssb.room_links import parse_link
 from ebt_node.node.maintenance.status import PeerInfo
 from ebt_node.replication.fetching import Progress
-from ebt_node.web.operations import network, reading
+from ebt_node.web.operations import network, overview, reading
 
 
 @command()
@@ -121,6 +121,8 @@ def status(app: App) -> None:
         return
     missing = progress and progress.total - progress.current
     members = {"members": state.members, "members of": state.members_of} if state.members_of else {}
+    if members and app.is_served():
+        members["silent"] = app.call(overview.list_members, limit=1).states["silent"]
     app.out.fields(
         {
             "id": state.id,

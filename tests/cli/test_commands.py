@@ -113,3 +113,13 @@ def test_start_is_a_cursor_for_every_command(ann):
     ann.run("private", "send", "hi", "--to", "me")
     for words in (["changes"], ["private", "read"]):
         assert ann.one(*words, "--after", "start") == ann.one(*words)
+
+
+def test_a_sync_says_when_it_has_ended_a_hold(homes):
+    ann, keeper, restored = homes("ann"), homes("keeper"), homes("restored")
+    ann.run("publish", "hello")
+    keeper.run("follow", ann.id)
+    address = keeper.serve().address
+    assert "no longer held" not in ann.run("sync", address).stderr
+    restored.run("init", "--secret", ann.path / "secret")
+    assert "publishing is no longer held" in restored.run("sync", address).stderr

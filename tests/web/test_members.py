@@ -4,6 +4,7 @@ import re
 import time
 from pathlib import Path
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ebt_node.node.node import services_of
@@ -12,6 +13,7 @@ from ebt_node.node.replication import clocks
 from ebt_node.storage.feeds import deletion
 from ebt_node.storage.keys import ids
 from ebt_node.storage.network import peers
+from tests.support import commands
 from tests.support.api import served
 from tests.support.members import set_back, start_fleet
 from tests.support.nodes import eventually, parted, post
@@ -98,7 +100,7 @@ async def test_headquarters_hears_of_a_device_through_a_relay(nodes):
     )
     await hq.connect(relay.address)
     await hq.caught_up(relay.id)
-    assert (await headline(hq, device)).endswith("ask the relay that it dials.")
+    assert (await headline(hq, device)).endswith(f"ask at {relay.id}.")
     await nodes.stop(hq)
     patient = await nodes.start("hq", members_of="me", logs="", settings={"silent_minutes": 180})
     summary = (await patient.explain(device.id)).summary
@@ -204,3 +206,12 @@ async def test_the_guide_names_every_metric_and_the_alerts_only_series_that_exis
     for name, states in used:
         assert name in ours
         assert {f"{name} {state}" for state in filter(None, states.split("|"))} <= series
+
+
+@pytest.mark.slow
+def test_the_status_command_counts_the_silent(homes):
+    hq, device = homes("hq"), homes("device")
+    hq.run("follow", device.id)
+    (hq.path / "config.toml").write_text('members_of = "me"\nsilent_minutes = 0')
+    device.run("sync", hq.serve().address)
+    commands.eventually(lambda: re.search(r"silent +1\n", hq.run("status").stdout))

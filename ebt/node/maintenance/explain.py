@@ -174,7 +174,7 @@ class Explainer:
                 " connect to one that does."
             )
         if member is not None and member.state in ("silent", "never_heard"):
-            return _why_silent(member, author, states)
+            return _why_silent(member, author, found.peers)
         if states == {"unresponsive"}:
             return "Not arriving: the connected peers have stopped answering."
         if author is not None and author.state == "unresponsive":
@@ -229,7 +229,8 @@ class Explainer:
 
     def _context(self, found: Explanation, recalled: _Recalled) -> list[str]:
         head = self.ebt.holdings.head(found.feed)
-        held = f"{head.first} to {head.sequence}" if head.messages else "none"
+        spans = {0: "none", 1: f"only number {head.sequence}"}
+        held = spans.get(head.messages, f"{head.first} to {head.sequence}")
         said = [f"This node holds {held} of it."]
         if head.sequence and not head.messages:
             said.append(f"It was trimmed up to {head.sequence}, and goes on from there.")
@@ -246,7 +247,7 @@ class Explainer:
         elif found.interest == "requested":
             said.append("You requested it, or one of its author's logs.")
         elif found.interest == "member":
-            said.append(f"You fetch it since `members_of` is {self.ebt.holdings.members.feed}.")
+            said.append("You fetch it since its author is a member.")
         if ids.author_of(found.feed) in self.ebt.holdings.withheld:
             said.append(
                 "It is not served to others, since its author's later blocks would be missed."
@@ -281,7 +282,9 @@ def _why_nobody_offers(found: Explanation, author: PeerExplanation | None, state
     return f"{cause}; {cure}"
 
 
-def _why_silent(member: Member, author: PeerExplanation | None, states: Set[str]) -> str:
+def _why_silent(
+    member: Member, author: PeerExplanation | None, views: list[PeerExplanation]
+) -> str:
     if member.last_contact is None:
         return (
             "Never heard: its author has not connected here, and nothing of it has arrived; check"
@@ -292,9 +295,9 @@ def _why_silent(member: Member, author: PeerExplanation | None, states: Set[str]
         is_late = author and (author.error_at or 0) >= visit - peers.REPEAT_SECONDS
         error = f" (last error: {author.error})" if author and is_late else ""
         cause = f"it has not connected again{error}; look at the device and its network"
-    elif states & _LEVEL:
-        cause = "the connected peers have nothing newer; ask the relay that it dials"
-    elif "declined" in states:
+    elif carriers := [peer.id for peer in views if peer.state in _LEVEL]:
+        cause = f"the connected peers have nothing newer; ask at {listed(carriers)}"
+    elif any(peer.state == "declined" for peer in views):
         cause = f"{_DECLINED}; connect to a relay that carries it"
     else:
         cause = "no connected peer carries it; connect to a relay"

@@ -185,7 +185,7 @@ class Migration:
             (others, f"{others} records are of feeds that are not classic, and were left"),
             (access.caps not in (None, MAIN_NETWORK), "it stays on its own network, by `caps`"),
             (access.refuses_strangers, "it refused strangers, so only peers in `allow` get in"),
-            (access.is_local, "it had no public address; `listen` says where peers reach it"),
+            (access.is_local, "it was closed to other machines; change `listen` to admit them"),
         )
         return [note for applies, note in notes if applies]
 

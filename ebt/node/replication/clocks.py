@@ -19,7 +19,7 @@ from ebt_node.storage.network import peers
 # A crash loses at most this much of what peers have said that they hold.
 SAVE_SECONDS = 30.0
 # An idle peer has nothing to save, but after a crash it must not seem to have left long ago.
-ROUNDS_TO_NOTE_IDLE = 10
+TURNS_TO_NOTE_IDLE = 10
 # Open links are saved about this many entries to a commit, so that no live message waits long.
 ENTRIES_A_COMMIT = 1000
 # How often a peer is asked again about what cannot be checked by a digest.
@@ -87,10 +87,10 @@ class PeerClocks:
         await self._tasks.close()
 
     async def _save_now_and_then(self) -> None:
-        for round in count(1):
+        for turn in count(1):
             await asyncio.sleep(SAVE_SECONDS)
             await self.save_open_links()
-            if round % ROUNDS_TO_NOTE_IDLE == 0 and self._ebt.links:
+            if turn % TURNS_TO_NOTE_IDLE == 0 and self._ebt.links:
                 seen = partial(peers.note_seen, peers=list(self._ebt.links), at=time.time())
                 self._committer.submit_quietly(seen)
 

@@ -8,7 +8,7 @@ import { linksPicture } from "./links.js";
 import { aside, feedsIn, logParts, part } from "./log.js";
 import { label, learn, split, withNames } from "./names.js";
 
-const [MIN_PEERS, MAX_PEERS] = [3, 50];
+const [FEW_PEERS, MAX_PEERS] = [3, 50];
 const MAX_LOGS = 50;
 const TONES = {
   level: "good",
@@ -51,10 +51,10 @@ const logItem = (log) =>
     log.received && html("span", { class: "note" }, age(log.received)),
   );
 
-// A relay may have thousands of peers, so of those that do not bear on the feed only a few show.
+// A relay may have thousands of peers, so those that do not bear on the feed show only if none does.
 function mostTelling({ feed, peers }) {
   const weight = (peer) => 2 * feed.startsWith(peer.id) + (peer.state in TONES || peer.holds > 0);
-  const most = Math.min(MAX_PEERS, Math.max(MIN_PEERS, peers.filter(weight).length));
+  const most = Math.min(MAX_PEERS, peers.filter(weight).length || FEW_PEERS);
   return peers.toSorted((one, other) => weight(other) - weight(one)).slice(0, most);
 }
 

@@ -74,9 +74,9 @@ function picture({ feeds, parents, follows, blocks }) {
   );
 }
 
-// Returns a function that centres the graph on another feed.
-export function watchGraph(own) {
-  let centre = own;
+// Returns a function that centres the graph on another feed than `home`.
+export function watchGraph(own, home) {
+  let centre = home;
   const refresh = keepFresh(["graph-panel"], 5000, async () => {
     const graph = await get("graph", { feed: centre });
     await learn(graph.feeds);
@@ -88,9 +88,9 @@ export function watchGraph(own) {
   });
   const centreOn = (key) => {
     centre = split(key).feed;
-    byId("graph-home").hidden = centre === own;
+    byId("graph-home").hidden = centre === home;
     refresh();
   };
-  byId("graph-home").onclick = () => centreOn(own);
+  byId("graph-home").onclick = () => centreOn(home);
   return centreOn;
 }

@@ -66,9 +66,10 @@ export function linksPicture(own, links, captionOf) {
     ["in", "out"].map((side) => strand(link, side, places[place], most));
   const caption = (link) => drawn.length <= MAX_CAPTIONED && captionOf(link);
   const height = drawn.length > 2 ? HEIGHT : HEIGHT / 3;
+  const left = -WIDTH / 2 + (drawn.length === 1 ? RADIUS.x * 0.75 : 0);
   return svg(
     "svg",
-    { viewBox: `${-WIDTH / 2} ${-height / 2} ${WIDTH} ${height}`, role: "group" },
+    { viewBox: `${left} ${-height / 2} ${WIDTH} ${height}`, role: "group" },
     drawn.map((link, place) => svg("g", { "data-key": `link ${link.peer}` }, strands(link, place))),
     marker(
       own,

@@ -16,12 +16,13 @@ import { signIn } from "./session.js";
 
 let own, store, showMembers;
 
-function startViews() {
+function startViews({ members_of }) {
   watchLinks(own);
   watchMessages();
   watchFeeds((totals) => (store = totals));
   showMembers = watchMembers();
-  const explain = watchExplanation(own, watchGraph(own));
+  // A relay follows nobody, so a fleet is drawn around the feed that names its members.
+  const explain = watchExplanation(own, watchGraph(own, members_of ?? own));
   const open = ({ target }) => {
     const chosen = target.closest("[data-feed]");
     if (chosen) explain(chosen.dataset.feed);
@@ -62,7 +63,7 @@ keepFresh(["identity", "reach", "warnings", "figures", "peers-panel"], 1000, asy
   const [status, peers, rooms, traffic] = await Promise.all(routes.map((route) => get(route)));
   if (!own) {
     own = status.id;
-    startViews();
+    startViews(status);
   } else if (own !== status.id) {
     return location.reload(); // Another node has taken the port.
   }

@@ -44,7 +44,7 @@ const row = (member) =>
   html(
     "tr",
     { "data-key": member.id },
-    html("td", {}, label(member.id)),
+    html("td", {}, label(member.id, { dot: false })),
     html("td", {}, html("span", { class: `state ${TONES[member.state]}` }, words(member.state))),
     numberCell(member.state === "connected" ? "now" : since(member.last_contact)),
     numberCell(since(member.last_arrival), "faint spare"),

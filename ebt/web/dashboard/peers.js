@@ -43,7 +43,7 @@ function row(peer, room) {
   return html(
     "tr",
     { "data-key": peer.id },
-    html("td", {}, html("div", { class: "line" }, label(peer.id), way(peer, room))),
+    html("td", {}, html("div", { class: "line" }, label(peer.id, { dot: false }), way(peer, room))),
     html("td", { title: about }, state),
     peer.connected && !peer.error
       ? [

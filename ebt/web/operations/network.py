@@ -101,7 +101,11 @@ async def sync(
     with _dialling(address), ExitStack() as stack:
         if logs or (hops or 0) > own_hops:
             stack.enter_context(call.services.scheduling.widened(hops or 0, logs or ()))
-        return await call.node.sync(address, timeout=timeout, on_progress=on_progress)
+        was_held = call.services.guard.is_held(call.node.id)
+        result = await call.node.sync(address, timeout=timeout, on_progress=on_progress)
+    if was_held and not call.services.guard.is_held(call.node.id):
+        call.notice("Peers have confirmed your feed, so publishing is no longer held.")
+    return result
 
 
 @operation(SOCKET_ONLY, Needs.SERVER)
